@@ -1,0 +1,87 @@
+// A step as the scheduler writes it and the kernels read it, and the results that come back.
+// Both are runs of 32-bit words; every `_at` is an offset in words. src/channel writes and reads the same layout.
+#pragma once
+
+#include <cstdint>
+
+namespace octavo {
+
+// The step starts with this header.
+struct StepHeader {
+  int32_t words;         // size of the whole step
+  int32_t result_words;  // size of its results
+  int32_t longest;       // no row's position reaches this
+  int32_t row_count;
+  int32_t rows_at;  // StepRow[row_count]; a sequence's rows are adjacent, with consecutive positions
+  int32_t output_count;
+  int32_t outputs_at;  // StepOutput[output_count]; may be none, as in the middle of a long prompt
+  int32_t page_count;
+  int32_t pages_at;  // StepPage[page_count]
+};
+
+// Stands for the token that an earlier step last sampled for the row's sequence, which the host may not have seen yet.
+constexpr int32_t kLastSampled = -1;
+
+struct StepRow {
+  int32_t token;
+  int32_t position;
+  int32_t sequence;  // a row of the page table
+};
+
+// page_table[sequence][index] = page. The table stays on the device, so a step carries only its changes.
+struct StepPage {
+  int32_t sequence;
+  int32_t index;
+  int32_t page;
+};
+
+constexpr int32_t kSample = -1;
+constexpr int32_t kNoMask = -1;
+
+// A row whose next-token distribution is wanted. Several outputs may name one row.
+struct StepOutput {
+  int32_t row;
+  int32_t target;         // kSample, or a token to score: then only the probe and top fields below apply
+  int32_t prompt_length;  // presence and frequency count positions from here on, repetition all
+  uint32_t seed_low;      // the draw depends on the seed, the row's position and the logits, and on nothing else
+  uint32_t seed_high;
+  float temperature;  // 0 is greedy, with ties to the lowest id
+  float top_p;        // 1 is off
+  float min_p;        // 0 is off
+  int32_t top_k;      // 0 is off
+  float presence_penalty;
+  float frequency_penalty;
+  float repetition_penalty;  // 1 is off
+  int32_t mask_at;           // kNoMask, or one bit a token (id & 31 of word id >> 5), set where the token is allowed
+  int32_t edit_count;
+  int32_t edits_at;  // TokenValue[edit_count] with distinct tokens, added to the logits; -infinity bans
+  int32_t probe_count;
+  int32_t probes_at;  // int32_t[probe_count]: tokens to report whatever their rank
+  int32_t top_count;  // how many of the best tokens to report, ties to the lowest id; at most the vocabulary
+  int32_t report_at;  // in the results: TokenValue[top_count] in any order, then TokenValue[probe_count]
+};
+
+struct TokenValue {
+  int32_t token;
+  float value;
+};
+
+enum class OutputStatus : int32_t { kOk = 0, kNotFinite = 1, kAllMasked = 2 };
+
+// The results start with one of these for each output.
+struct OutputResult {
+  int32_t token;  // a valid id whatever the status, since the next step may already be queued
+  float logprob;
+  int32_t rank;  // 1 + the number of tokens with a larger value
+  OutputStatus status;
+};
+
+// A row as begin_step lays it out for the other operations.
+struct Row {
+  int32_t token;
+  int32_t position;  // -1 marks padding: a launch may cover more rows than the step has
+  int32_t sequence;
+  int32_t slot;  // page * page size + offset: this token's row in every cache
+};
+
+}  // namespace octavo

@@ -1,0 +1,163 @@
+// The whole native interface. Every call blocks its thread.
+import type { NamedOperation } from './ops.js';
+
+/** An `operand` is an input to products, in whatever layout the back end wants. Its width is a multiple of 32. */
+export type BufferFormat = 'f32' | 'i32' | 'f16' | 'operand';
+
+export interface BufferShape {
+  readonly format: BufferFormat;
+  readonly rows: number;
+  readonly width: number;
+}
+
+/** Device memory, zeroed at first. It lives until it is released or its device is closed. */
+export interface DeviceBuffer extends BufferShape {
+  readonly id: number;
+}
+
+/** `groups` matrices of `rows` x `cols`, quantized along `cols`, which is a multiple of 32. */
+export interface MatrixShape {
+  /** GGUF's type id. */
+  readonly type: number;
+  readonly groups: number;
+  readonly rows: number;
+  readonly cols: number;
+}
+
+/** Weights, repacked for the back end's kernels at the size that they have in the file. */
+export interface Matrix extends MatrixShape {
+  readonly id: number;
+}
+
+/** `count` runs of `run` bytes, `stride` apart, from `offset` in a file. */
+export interface FileSpan {
+  readonly offset: number;
+  readonly run: number;
+  readonly stride: number;
+  readonly count: number;
+}
+
+/** Bytes of a file which, end to end, are a matrix's rows in order. */
+export interface FileSource {
+  readonly path: string;
+  readonly spans: readonly FileSpan[];
+}
+
+/** How much of the buffers a run covers. */
+export interface Extent {
+  readonly rows: number;
+  readonly outputs: number;
+  /** No row's position reaches this. */
+  readonly longest: number;
+}
+
+export interface Program {
+  readonly id: number;
+}
+
+export interface MemoryInfo {
+  readonly total: number;
+  readonly free: number;
+}
+
+/** One rank's back end. */
+export interface Device {
+  /** Such as "CPU (avx512, 4 threads)", or the GPU's name. */
+  describe(): string;
+  memory(): MemoryInfo;
+  createBuffer(shape: BufferShape): DeviceBuffer;
+  createMatrix(shape: MatrixShape): Matrix;
+  /** Frees a buffer. Programs that use it must not run again. */
+  release(buffer: DeviceBuffer): void;
+  /** Fills whole rows. Values are Int32Array for `i32` and Float32Array for every other format. */
+  write(buffer: DeviceBuffer, values: Float32Array | Int32Array, firstRow?: number): void;
+  read(buffer: DeviceBuffer, values: Float32Array | Int32Array, firstRow?: number): void;
+  /** Fills a matrix from its rows in GGUF's layout. */
+  load(matrix: Matrix, source: FileSource | Uint8Array): void;
+  /** Checks the operations' shapes and reserves their scratch memory, so that a step allocates nothing. */
+  compile(operations: readonly NamedOperation[]): Program;
+  /** Runs a program on what its buffers hold, and waits for it. */
+  run(program: Program, extent: Extent): void;
+  /**
+   * Starts a step (kernels/step.h) through a program that opens with `begin_step` and closes with `sample`. The step's
+   * words are copied before this returns. At most two steps may await `collect`.
+   */
+  submit(program: Program, step: Int32Array): void;
+  /** Waits for the oldest submitted step, and copies out its results. */
+  collect(results: Int32Array): void;
+  close(): void;
+}
+
+export type CpuIsa = 'portable' | 'avx2' | 'avx512';
+
+/** The ranks that run one model. Each opens its device with the same region and size. */
+export interface TeamOptions {
+  /** From `createRegion(teamBytes(size))`. */
+  readonly fd: number;
+  readonly rank: number;
+  readonly size: number;
+  /** How long a rank waits for the others, in a collective or a barrier, before it throws. */
+  readonly timeoutMs: number;
+}
+
+export interface Team {
+  /** Waits for every rank, and gives each the values of all, in rank order. */
+  exchange(value: number): number[];
+}
+
+export type DeviceOptions = { readonly team?: Team | undefined } & (
+  | {
+      readonly kind: 'cpu';
+      readonly threads: number;
+      /** `int8` rounds the activations of products to 8 bits. */
+      readonly operands: 'float32' | 'int8';
+      /** The best that the processor has, by default. */
+      readonly isa?: CpuIsa | undefined;
+    }
+  | {
+      readonly kind: 'cuda';
+      readonly ordinal: number;
+      /** Whether small steps are captured and replayed as graphs. */
+      readonly graphs: boolean;
+    }
+);
+
+export interface GpuInfo {
+  readonly name: string;
+  readonly memory: number;
+  /** Such as 120. */
+  readonly architecture: number;
+  readonly multiprocessors: number;
+}
+
+export interface Addon {
+  /** False in a CPU-only build. */
+  readonly hasCuda: boolean;
+  /** The GGUF type ids that the kernels serve. */
+  readonly tensorTypes: readonly number[];
+  /** The instruction sets that this processor runs, best last. */
+  readonly cpuIsas: readonly CpuIsa[];
+  /** Throws, saying why, when there is no working driver. */
+  listGpus(): GpuInfo[];
+  openDevice(options: DeviceOptions): Device;
+  /** Whole blocks of a GGUF type, decoded plainly. */
+  dequantize(type: number, blocks: Uint8Array): Float32Array;
+  /** Rounds to float16, as the bytes of an F16 tensor. Throws on a value out of range. */
+  toHalves(values: Float32Array): Uint8Array;
+
+  /** Zeroed shared memory with no name, as a file descriptor: it vanishes with its last user, however that ends. */
+  createRegion(bytes: number): number;
+  /** Maps a whole region of under 2 GiB. Each thread and process maps it for itself. */
+  mapRegion(fd: number): ArrayBuffer;
+  /** Spins briefly, then sleeps, while `words[index]` is `value`. False means that the time ran out. */
+  waitWhile(words: Int32Array, index: number, value: number, timeoutMs: number): boolean;
+  /** Wakes every waiter on `words[index]`, in any process. */
+  wake(words: Int32Array, index: number): void;
+
+  teamBytes(size: number): number;
+  joinTeam(options: TeamOptions): Team;
+  /** Makes every rank's waits, present and future, throw. */
+  abortTeam(fd: number): void;
+  /** Has the kernel kill this process when the thread that started it ends. */
+  dieWithParent(): void;
+}

@@ -1,0 +1,198 @@
+// What the engine offers to the layers above it. It knows tokens, never text.
+import type { LogprobsMode } from '../addon/ops.js';
+
+export type DeviceChoice = 'auto' | 'cuda' | 'cpu';
+export type Dtype = 'auto' | 'float16' | 'bfloat16' | 'float32' | 'int8';
+
+/** A setting that is absent gets a default that suits the model and the device. */
+export interface EngineOptions {
+  /** A GGUF file, any part of one, or their folder. */
+  readonly modelPath: string;
+  readonly ranks: number;
+  readonly device: DeviceChoice;
+  /** The GPU of each rank; the first `ranks` by default. */
+  readonly gpus?: readonly number[] | undefined;
+  readonly dtype: Dtype;
+  /** CPU threads for each rank. */
+  readonly threads?: number | undefined;
+  /** Absent: the model's context, or what the cache holds if that is less. */
+  readonly maxModelLength?: number | undefined;
+  readonly maxSequences?: number | undefined;
+  readonly maxBatchedTokens?: number | undefined;
+  readonly pageSize?: number | undefined;
+  /** The cache's size on each rank; `cachePages` overrides it, and both override `gpuMemoryUtilization`. */
+  readonly cacheBytes?: number | undefined;
+  readonly cachePages?: number | undefined;
+  readonly gpuMemoryUtilization?: number | undefined;
+  readonly enforceEager?: boolean | undefined;
+  readonly prefixCaching?: boolean | undefined;
+  readonly schedulingPolicy?: 'fcfs' | 'priority' | undefined;
+  /** Past this many waiting sequences, `generate` throws `QueueFullError`. */
+  readonly maxQueuedSequences?: number | undefined;
+  readonly logprobsMode?: LogprobsMode | undefined;
+  /** Seeds the requests that bring no seed. */
+  readonly seed?: bigint | undefined;
+  /** Loaded on the scheduler's thread. */
+  readonly constraints?: ConstraintModule | undefined;
+}
+
+export interface EngineInfo {
+  readonly device: 'cpu' | 'cuda';
+  readonly ranks: number;
+  readonly vocabularySize: number;
+  readonly maxModelLength: number;
+  readonly pageSize: number;
+  readonly cachePages: number;
+  /** Device memory that each rank holds. */
+  readonly rankMemory: readonly { readonly weights: number; readonly cache: number; readonly activations: number }[];
+}
+
+/** Values are already checked against their ranges, and ids against the vocabulary. */
+export interface SamplingSettings {
+  /** 0 is greedy. */
+  readonly temperature: number;
+  readonly topP: number;
+  /** 0 is off. */
+  readonly topK: number;
+  readonly minP: number;
+  readonly presencePenalty: number;
+  readonly frequencyPenalty: number;
+  readonly repetitionPenalty: number;
+  readonly seed?: bigint | undefined;
+  readonly logitBias?: ReadonlyMap<number, number> | undefined;
+  readonly allowedTokens?: readonly number[] | undefined;
+  /** The last token of each is banned whenever the output ends with the others. */
+  readonly bannedSequences?: readonly (readonly number[])[] | undefined;
+}
+
+/** One prompt, continued `n` times. */
+export interface GenerationRequest {
+  readonly prompt: readonly number[];
+  readonly n: number;
+  /** May be 0, to score the prompt alone. The prompt plus this is at most the model length. */
+  readonly maxTokens: number;
+  /** Stop tokens are banned until this many are out. */
+  readonly minTokens: number;
+  /** Drawing one ends the sample; it is the last token reported. */
+  readonly stopTokens: readonly number[];
+  readonly sampling: SamplingSettings;
+  /** How many alternatives to report with each generated token; absent reports no logprobs. */
+  readonly logprobs?: number | undefined;
+  /** Tokens to report at each generated position, whatever their rank. */
+  readonly probeTokens?: readonly number[] | undefined;
+  /** As `logprobs`, for each prompt token after the first. */
+  readonly promptLogprobs?: number | undefined;
+  /** Lower runs sooner. */
+  readonly priority?: number | undefined;
+  readonly cacheSalt?: string | undefined;
+  /** Given to the constraint factory, once for each sample. It must survive `structuredClone`. */
+  readonly constraint?: unknown;
+}
+
+export interface ScoredToken {
+  readonly token: number;
+  /** May be -Infinity. */
+  readonly logprob: number;
+}
+
+export interface TokenScores extends ScoredToken {
+  /** 1 for the best token. */
+  readonly rank: number;
+  /** Best first. */
+  readonly top: readonly ScoredToken[];
+  readonly probes: readonly ScoredToken[];
+}
+
+export type FinishReason = 'stop' | 'length' | 'abort';
+
+/** Comes once, when the prompt has been read, before any `TokensEvent`. */
+export interface PromptEvent {
+  readonly type: 'prompt';
+  readonly cachedTokens: number;
+  /** For prompt tokens 1 and on, if asked for. */
+  readonly scores?: readonly TokenScores[] | undefined;
+}
+
+/** What one sample gained: a step's tokens, or those of several steps if the reader lags. */
+export interface TokensEvent {
+  readonly type: 'tokens';
+  readonly sample: number;
+  readonly tokens: readonly number[];
+  readonly scores?: readonly TokenScores[] | undefined;
+  /** Set on a sample's last event. */
+  readonly finish?: 'stop' | 'length' | undefined;
+}
+
+/** Iteration ends once every sample has, and throws if the request fails. Leaving it early cancels the request. */
+export interface Generation extends AsyncIterable<PromptEvent | TokensEvent> {
+  /** Ends one sample, as when its text meets a stop string. No further event of it is delivered. */
+  stop(sample: number): void;
+  /** Ends every sample, and the iteration. Harmless after the end. */
+  cancel(): void;
+}
+
+/** What happened since the last report. One follows every step, and every change in the gauges. */
+export interface EngineReport {
+  readonly running: number;
+  readonly waiting: number;
+  /** From 0 to 1. */
+  readonly cacheUsage: number;
+  readonly promptTokens: number;
+  readonly generatedTokens: number;
+  readonly preemptions: number;
+  readonly prefixQueries: number;
+  readonly prefixHits: number;
+  readonly steps: readonly { readonly tokens: number; readonly rankSeconds: readonly number[] }[];
+  readonly firstTokenSeconds: readonly number[];
+  readonly interTokenSeconds: readonly number[];
+  readonly finished: readonly FinishedRequest[];
+}
+
+export interface FinishedRequest {
+  readonly promptTokens: number;
+  readonly maxTokens: number;
+  readonly samples: readonly { readonly reason: FinishReason | 'error'; readonly tokens: number }[];
+  readonly queueSeconds: number;
+  readonly prefillSeconds: number;
+  readonly decodeSeconds: number;
+}
+
+/** `stalled`: there is work, and no step has ended for too long. */
+export type EngineHealth = 'ready' | 'stalled' | 'dead';
+
+export interface Engine {
+  readonly info: EngineInfo;
+  health(): EngineHealth;
+  /** Queues the request at once. Throws `EngineDeadError` or `QueueFullError`. */
+  generate(request: GenerationRequest): Generation;
+  resetPrefixCache(): Promise<void>;
+  /** Fails what is still open, and resolves when every worker has gone. */
+  close(): Promise<void>;
+}
+
+export interface EngineObserver {
+  /** A line for the log. */
+  notice(level: 'info' | 'warn', message: string): void;
+  /** Bytes of weights, over all ranks. */
+  loading(loadedBytes: number, totalBytes: number): void;
+  report(report: EngineReport): void;
+  /** The engine will serve no more. Open requests have been failed. */
+  died(error: Error): void;
+}
+
+/** Limits one sample's tokens, as a grammar does. Its sequence waits for each token before the next is planned. */
+export interface Constraint {
+  /** Sets bit `id & 31` of word `id >> 5` for each token that may come next. False means that any may. */
+  fillMask(mask: Int32Array): boolean;
+  accept(token: number): void;
+  dispose(): void;
+}
+
+/** A rejection, or a throw from the constraint, fails that request alone. */
+export type ConstraintFactory = (description: unknown) => Promise<Constraint>;
+
+export interface ConstraintModule {
+  /** A module whose default export is `(settings: unknown) => ConstraintFactory`. */
+  readonly url: string;
+  readonly settings: unknown;
+}

@@ -1,0 +1,49 @@
+// The boundary between a worker's life as a process and the model that it runs.
+import type { LogprobsMode } from '../addon/ops.js';
+import type { DeviceOptions, TeamOptions } from '../addon/types.js';
+
+/** What a step may hold. The scheduler keeps within these, and the buffers are sized by them. */
+export interface StepLimits {
+  readonly rows: number;
+  readonly outputs: number;
+  readonly sequences: number;
+  readonly stepWords: number;
+  readonly resultWords: number;
+  readonly pageSize: number;
+  /** The longest sequence, in tokens. */
+  readonly length: number;
+}
+
+/** A fixed number of pages, or what is left of this share of the GPU's memory. */
+export type CacheSize = { readonly pages: number } | { readonly utilization: number; readonly maxPages: number };
+
+/** Plain JSON, the same for every rank but for `team.rank` and the GPU. */
+export interface RankSettings {
+  readonly modelPath: string;
+  readonly team: TeamOptions;
+  readonly device: DeviceOptions;
+  readonly limits: StepLimits;
+  readonly cache: CacheSize;
+  /** A cache of fewer pages is an error, raised before any weight is read. */
+  readonly minPages: number;
+  readonly logprobsMode: LogprobsMode;
+}
+
+export interface RankSummary {
+  readonly device: string;
+  /** The same on every rank. */
+  readonly cachePages: number;
+  readonly memory: { readonly weights: number; readonly cache: number; readonly activations: number };
+}
+
+/** One rank's share of the model, loaded. Every rank must be given the same steps in the same order. */
+export interface Rank {
+  readonly summary: RankSummary;
+  /** As `Device.submit`. */
+  submit(step: Int32Array): void;
+  /** As `Device.collect`. Every rank gets the same results. */
+  collect(results: Int32Array): void;
+}
+
+/** Loads a rank in step with the others, and tells `progress` how many bytes of its weights are in. */
+export type RankLoader = (settings: RankSettings, progress: (loadedBytes: number) => void) => Rank;
