@@ -1,0 +1,65 @@
+// The structs of kernels/step.h, as offsets and sizes in 32-bit words.
+
+export const StepHeader = {
+  words: 0,
+  resultWords: 1,
+  longest: 2,
+  rowCount: 3,
+  rowsAt: 4,
+  outputCount: 5,
+  outputsAt: 6,
+  pageCount: 7,
+  pagesAt: 8,
+  size: 9,
+} as const;
+
+export const StepRow = { token: 0, position: 1, sequence: 2, size: 3 } as const;
+
+export const StepPage = { sequence: 0, index: 1, page: 2, size: 3 } as const;
+
+export const StepOutput = {
+  row: 0,
+  target: 1,
+  promptLength: 2,
+  seedLow: 3,
+  seedHigh: 4,
+  temperature: 5,
+  topP: 6,
+  minP: 7,
+  topK: 8,
+  presencePenalty: 9,
+  frequencyPenalty: 10,
+  repetitionPenalty: 11,
+  maskAt: 12,
+  editCount: 13,
+  editsAt: 14,
+  probeCount: 15,
+  probesAt: 16,
+  topCount: 17,
+  reportAt: 18,
+  size: 19,
+} as const;
+
+export const TokenValue = { token: 0, value: 1, size: 2 } as const;
+
+export const OutputResult = { token: 0, logprob: 1, rank: 2, status: 3, size: 4 } as const;
+
+export const OutputStatus = { ok: 0, notFinite: 1, allMasked: 2 } as const;
+
+export const LAST_SAMPLED = -1;
+export const SAMPLE = -1;
+export const NO_MASK = -1;
+
+export function maskWords(vocabularySize: number): number {
+  return Math.ceil(vocabularySize / 32);
+}
+
+/** The same words, seen as float32. */
+export function asFloats(words: Int32Array): Float32Array {
+  return new Float32Array(words.buffer, words.byteOffset, words.length);
+}
+
+/** The size of a step's results. */
+export function resultWordsOf(step: Int32Array): number {
+  return step[StepHeader.resultWords] as number;
+}

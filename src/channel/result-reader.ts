@@ -1,0 +1,67 @@
+import { asFloats, OutputResult, StepHeader, StepOutput, TokenValue } from './layout.js';
+
+/** Reads results in place. It follows whatever its two arrays hold, so one reader serves step after step. */
+export class ResultReader {
+  private readonly floats: Float32Array;
+
+  constructor(
+    private readonly step: Int32Array,
+    private readonly results: Int32Array,
+  ) {
+    this.floats = asFloats(results);
+  }
+
+  get rowCount(): number {
+    return this.step[StepHeader.rowCount] as number;
+  }
+
+  get outputCount(): number {
+    return this.step[StepHeader.outputCount] as number;
+  }
+
+  /** The token that the output scored, or `SAMPLE`. */
+  target(output: number): number {
+    return this.asked(output, StepOutput.target);
+  }
+
+  token(output: number): number {
+    return this.results[output * OutputResult.size + OutputResult.token] as number;
+  }
+
+  logprob(output: number): number {
+    return this.floats[output * OutputResult.size + OutputResult.logprob] as number;
+  }
+
+  rank(output: number): number {
+    return this.results[output * OutputResult.size + OutputResult.rank] as number;
+  }
+
+  status(output: number): number {
+    return this.results[output * OutputResult.size + OutputResult.status] as number;
+  }
+
+  topCount(output: number): number {
+    return this.asked(output, StepOutput.topCount);
+  }
+
+  probeCount(output: number): number {
+    return this.asked(output, StepOutput.probeCount);
+  }
+
+  /** An output's entries are its best tokens, in any order, and then its probes. */
+  entryToken(output: number, entry: number): number {
+    return this.results[this.entryAt(output, entry) + TokenValue.token] as number;
+  }
+
+  entryValue(output: number, entry: number): number {
+    return this.floats[this.entryAt(output, entry) + TokenValue.value] as number;
+  }
+
+  private entryAt(output: number, entry: number): number {
+    return this.asked(output, StepOutput.reportAt) + entry * TokenValue.size;
+  }
+
+  private asked(output: number, field: number): number {
+    return this.step[(this.step[StepHeader.outputsAt] as number) + output * StepOutput.size + field] as number;
+  }
+}

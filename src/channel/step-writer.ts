@@ -1,0 +1,220 @@
+import {
+  asFloats,
+  maskWords,
+  NO_MASK,
+  OutputResult,
+  SAMPLE,
+  StepHeader,
+  StepOutput,
+  StepPage,
+  StepRow,
+  TokenValue,
+} from './layout.js';
+
+export interface StepCapacity {
+  readonly rows: number;
+  readonly outputs: number;
+  readonly stepWords: number;
+  readonly resultWords: number;
+}
+
+/** What is wanted of a row's distribution: `StepOutput` in kernels/step.h, with its lists in place of their offsets. */
+export interface OutputSettings {
+  target: number;
+  promptLength: number;
+  seedLow: number;
+  seedHigh: number;
+  temperature: number;
+  topP: number;
+  minP: number;
+  topK: number;
+  presencePenalty: number;
+  frequencyPenalty: number;
+  repetitionPenalty: number;
+  /** From `encodeMask`. */
+  mask: Int32Array | undefined;
+  /** From `encodeEdits`. */
+  edits: Int32Array | undefined;
+  probes: Int32Array | undefined;
+  topCount: number;
+}
+
+/** A greedy draw with nothing to report. */
+export function plainOutput(): OutputSettings {
+  return {
+    target: SAMPLE,
+    promptLength: 0,
+    seedLow: 0,
+    seedHigh: 0,
+    temperature: 0,
+    topP: 1,
+    minP: 0,
+    topK: 0,
+    presencePenalty: 0,
+    frequencyPenalty: 0,
+    repetitionPenalty: 1,
+    mask: undefined,
+    edits: undefined,
+    probes: undefined,
+    topCount: 0,
+  };
+}
+
+export function encodeMask(allowed: Iterable<number>, vocabularySize: number): Int32Array {
+  const mask = new Int32Array(maskWords(vocabularySize));
+  for (const token of allowed) mask[token >> 5] = (mask[token >> 5] as number) | (1 << (token & 31));
+  return mask;
+}
+
+export function encodeEdits(edits: ReadonlyMap<number, number>): Int32Array {
+  const words = new Int32Array(edits.size * TokenValue.size);
+  const floats = asFloats(words);
+  let at = 0;
+  for (const [token, value] of edits) {
+    words[at + TokenValue.token] = token;
+    floats[at + TokenValue.value] = value;
+    at += TokenValue.size;
+  }
+  return words;
+}
+
+export function stepWordsFor(output: OutputSettings): number {
+  return StepOutput.size + (output.mask?.length ?? 0) + (output.edits?.length ?? 0) + (output.probes?.length ?? 0);
+}
+
+export function resultWordsFor(output: OutputSettings): number {
+  return OutputResult.size + (output.topCount + (output.probes?.length ?? 0)) * TokenValue.size;
+}
+
+/** Gathers one step after another, in any order of rows, pages and outputs, without allocating. */
+export class StepWriter {
+  rowCount = 0;
+  outputCount = 0;
+  /** What the step and its results may still grow by. */
+  freeStepWords = 0;
+  freeResultWords = 0;
+
+  private readonly rows: Int32Array;
+  private readonly pages: Int32Array;
+  private readonly outputs: Int32Array;
+  private readonly outputFloats: Float32Array;
+  /** Masks, edits and probes. They follow the header, so their offsets are known as they are added. */
+  private readonly lists: Int32Array;
+  private pageCount = 0;
+  private listWords = 0;
+  private reportWords = 0;
+  private longest = 0;
+
+  constructor(private readonly capacity: StepCapacity) {
+    this.rows = new Int32Array(capacity.rows * StepRow.size);
+    this.pages = new Int32Array(capacity.stepWords);
+    this.outputs = new Int32Array(capacity.outputs * StepOutput.size);
+    this.outputFloats = asFloats(this.outputs);
+    this.lists = new Int32Array(capacity.stepWords);
+    this.clear();
+  }
+
+  /** Returns the row's index. */
+  addRow(token: number, position: number, sequence: number): number {
+    this.spend(StepRow.size, 0, this.rowCount < this.capacity.rows);
+    const at = this.rowCount * StepRow.size;
+    this.rows[at + StepRow.token] = token;
+    this.rows[at + StepRow.position] = position;
+    this.rows[at + StepRow.sequence] = sequence;
+    if (position >= this.longest) this.longest = position + 1;
+    return this.rowCount++;
+  }
+
+  addPage(sequence: number, index: number, page: number): void {
+    this.spend(StepPage.size, 0, true);
+    const at = this.pageCount++ * StepPage.size;
+    this.pages[at + StepPage.sequence] = sequence;
+    this.pages[at + StepPage.index] = index;
+    this.pages[at + StepPage.page] = page;
+  }
+
+  /** Returns the output's index. */
+  addOutput(row: number, output: OutputSettings): number {
+    const resultWords = resultWordsFor(output);
+    this.spend(stepWordsFor(output), resultWords, this.outputCount < this.capacity.outputs);
+    const { outputs: words, outputFloats: floats } = this;
+    const at = this.outputCount * StepOutput.size;
+    words[at + StepOutput.row] = row;
+    words[at + StepOutput.target] = output.target;
+    words[at + StepOutput.promptLength] = output.promptLength;
+    words[at + StepOutput.seedLow] = output.seedLow;
+    words[at + StepOutput.seedHigh] = output.seedHigh;
+    floats[at + StepOutput.temperature] = output.temperature;
+    floats[at + StepOutput.topP] = output.topP;
+    floats[at + StepOutput.minP] = output.minP;
+    words[at + StepOutput.topK] = output.topK;
+    floats[at + StepOutput.presencePenalty] = output.presencePenalty;
+    floats[at + StepOutput.frequencyPenalty] = output.frequencyPenalty;
+    floats[at + StepOutput.repetitionPenalty] = output.repetitionPenalty;
+    words[at + StepOutput.maskAt] = output.mask ? this.addList(output.mask) : NO_MASK;
+    words[at + StepOutput.editCount] = output.edits ? output.edits.length / TokenValue.size : 0;
+    words[at + StepOutput.editsAt] = output.edits ? this.addList(output.edits) : 0;
+    words[at + StepOutput.probeCount] = output.probes ? output.probes.length : 0;
+    words[at + StepOutput.probesAt] = output.probes ? this.addList(output.probes) : 0;
+    words[at + StepOutput.topCount] = output.topCount;
+    words[at + StepOutput.reportAt] = this.reportWords;
+    this.reportWords += resultWords - OutputResult.size;
+    return this.outputCount++;
+  }
+
+  /** Lays the step out at the start of `step`, returns its size in words, and starts on the next. */
+  finish(step: Int32Array): number {
+    const rowsAt = copyWords(this.lists, this.listWords, step, StepHeader.size);
+    const pagesAt = copyWords(this.rows, this.rowCount * StepRow.size, step, rowsAt);
+    const outputsAt = copyWords(this.pages, this.pageCount * StepPage.size, step, pagesAt);
+    const words = copyWords(this.outputs, this.outputCount * StepOutput.size, step, outputsAt);
+    const reportsAt = this.outputCount * OutputResult.size;
+    for (let at = outputsAt + StepOutput.reportAt; at < words; at += StepOutput.size)
+      step[at] = (step[at] as number) + reportsAt;
+    step[StepHeader.words] = words;
+    step[StepHeader.resultWords] = reportsAt + this.reportWords;
+    step[StepHeader.longest] = this.longest;
+    step[StepHeader.rowCount] = this.rowCount;
+    step[StepHeader.rowsAt] = rowsAt;
+    step[StepHeader.outputCount] = this.outputCount;
+    step[StepHeader.outputsAt] = outputsAt;
+    step[StepHeader.pageCount] = this.pageCount;
+    step[StepHeader.pagesAt] = pagesAt;
+    this.clear();
+    return words;
+  }
+
+  private clear(): void {
+    this.rowCount = 0;
+    this.outputCount = 0;
+    this.pageCount = 0;
+    this.listWords = 0;
+    this.reportWords = 0;
+    this.longest = 0;
+    this.freeStepWords = this.capacity.stepWords - StepHeader.size;
+    this.freeResultWords = this.capacity.resultWords;
+  }
+
+  private spend(stepWords: number, resultWords: number, withinCount: boolean): void {
+    if (!withinCount || stepWords > this.freeStepWords || resultWords > this.freeResultWords)
+      throw new RangeError('a step outgrew its limits');
+    this.freeStepWords -= stepWords;
+    this.freeResultWords -= resultWords;
+  }
+
+  private addList(list: Int32Array): number {
+    const at = StepHeader.size + this.listWords;
+    this.lists.set(list, this.listWords);
+    this.listWords += list.length;
+    return at;
+  }
+}
+
+/** Below this many words, a loop is quicker than making the view that `set` needs. */
+const SHORT_COPY = 64;
+
+function copyWords(source: Int32Array, count: number, target: Int32Array, at: number): number {
+  if (count > SHORT_COPY) target.set(source.subarray(0, count), at);
+  else for (let word = 0; word < count; word++) target[at + word] = source[word] as number;
+  return at + count;
+}
