@@ -184,7 +184,8 @@ export interface EngineObserver {
 export interface Constraint {
   /** Sets bit `id & 31` of word `id >> 5` for each token that may come next. False means that any may. */
   fillMask(mask: Int32Array): boolean;
-  accept(token: number): void;
+  /** Given a promise, this sequence alone waits for it before `fillMask` is called. A rejection fails the request. */
+  accept(token: number): void | Promise<void>;
   dispose(): void;
 }
 
