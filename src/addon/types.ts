@@ -88,7 +88,7 @@ export interface Device {
   close(): void;
 }
 
-export type CpuIsa = 'portable' | 'avx2' | 'avx512';
+export type CpuIsa = 'portable' | 'avx2' | 'avx512' | 'avx512vnni';
 
 /** The ranks that run one model. Each opens its device with the same region and size. */
 export interface TeamOptions {

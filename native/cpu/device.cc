@@ -1,0 +1,116 @@
+#include "native/cpu/device.h"
+
+#include <sys/mman.h>
+#include <sys/sysinfo.h>
+
+#include <cstring>
+#include <stdexcept>
+
+#include "native/cpu/ops.h"
+
+namespace octavo::cpu {
+
+std::vector<Isa> supported_isas() {
+  std::vector<Isa> isas{Isa::kPortable};
+#if defined(__x86_64__)
+  // Every processor with AVX2 and FMA has F16C too.
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return isas;
+  isas.push_back(Isa::kAvx2);
+  if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512bw") ||
+      !__builtin_cpu_supports("avx512vl") || !__builtin_cpu_supports("avx512dq")) {
+    return isas;
+  }
+  isas.push_back(Isa::kAvx512);
+  if (__builtin_cpu_supports("avx512vnni")) isas.push_back(Isa::kAvx512Vnni);
+#endif
+  return isas;
+}
+
+const char* isa_name(Isa isa) {
+  constexpr const char* kNames[] = {"portable", "avx2", "avx512", "avx512vnni"};
+  return kNames[static_cast<int>(isa)];
+}
+
+Device::Device(std::shared_ptr<Team> team, int threads, Isa isa, bool int8_operands)
+    : team_(std::move(team)), pool_(threads), isa_(isa), int8_operands_(int8_operands) {}
+
+Device::~Device() {
+  shared_.clear();
+  for (const auto& [data, bytes] : allocations_) munmap(data, bytes);
+}
+
+std::string Device::describe() const {
+  const int threads = pool_.size();
+  return std::string("CPU (") + isa_name(isa_) + ", " + std::to_string(threads) + (threads > 1 ? " threads)" : " thread)");
+}
+
+MemoryInfo Device::memory() const {
+  struct sysinfo info;
+  sysinfo(&info);
+  return {size_t{info.totalram} * info.mem_unit, size_t{info.freeram} * info.mem_unit};
+}
+
+// Pages are backed on first touch, so a large cache costs nothing until it fills.
+void* Device::allocate(size_t bytes) {
+  bytes = std::max<size_t>(bytes, 1);
+  void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (data == MAP_FAILED) throw std::runtime_error("out of memory: cannot allocate " + std::to_string(bytes) + " bytes");
+  madvise(data, bytes, MADV_HUGEPAGE);
+  allocations_[data] = bytes;
+  return data;
+}
+
+void Device::release(void* data) {
+  munmap(data, allocations_.at(data));
+  allocations_.erase(data);
+}
+
+void Device::upload(void* to, const void* from, size_t bytes) { std::memcpy(to, from, bytes); }
+
+void Device::download(void* to, const void* from, size_t bytes) { std::memcpy(to, from, bytes); }
+
+size_t Device::operand_row_bytes(int width) const { return width * sizeof(float); }
+
+void Device::pack_operand(const float* values, int width, void* row) const {
+  std::memcpy(row, values, operand_row_bytes(width));
+}
+
+void Device::unpack_operand(const void* row, int width, float* values) const {
+  std::memcpy(values, row, operand_row_bytes(width));
+}
+
+size_t Device::matrix_bytes(const Matrix& matrix) const { return packed_bytes(*this, matrix); }
+
+void Device::fill(const Matrix& matrix, const MatrixPiece& piece) { repack(*this, matrix, piece); }
+
+Kernel Device::prepare(const Operation& operation) {
+  return std::visit([this](const auto& op) { return cpu::prepare(*this, op); }, operation);
+}
+
+void Device::reserve_scratch(size_t bytes) { wanted_scratch_bytes_ = std::max(wanted_scratch_bytes_, bytes); }
+
+void Device::commit_scratch() {
+  if (wanted_scratch_bytes_ <= scratch_bytes_) return;
+  void* larger = allocate(wanted_scratch_bytes_);
+  if (scratch_) release(scratch_);
+  scratch_ = static_cast<uint8_t*>(larger);
+  scratch_bytes_ = wanted_scratch_bytes_;
+}
+
+void Device::run(const Program& program, const Extent& extent) { program.launch(extent); }
+
+// The work happens in collect, so that queueing the next step does not hold back this one's results.
+void Device::submit(const Program& program, std::span<const int32_t> step) {
+  queue_.push_back({&program, {step.begin(), step.end()}});
+}
+
+std::span<const int32_t> Device::collect() {
+  const QueuedStep step = std::move(queue_.front());
+  queue_.pop_front();
+  const StepHeader& header = header_of(step.words);
+  upload(step.program->step->data, step.words.data(), step.words.size() * sizeof(int32_t));
+  step.program->launch({header.row_count, header.output_count, header.longest});
+  return {step.program->results->as<int32_t>(), static_cast<size_t>(header.result_words)};
+}
+
+}  // namespace octavo::cpu

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <deque>
+#include <unordered_map>
+
+#include "kernels/cpu/isa.h"
+#include "native/cpu/thread_pool.h"
+#include "native/program/backend.h"
+#include "native/program/shared_objects.h"
+#include "native/team/team.h"
+
+namespace octavo::cpu {
+
+// The instruction sets that this processor runs, best last.
+std::vector<Isa> supported_isas();
+const char* isa_name(Isa isa);
+
+class Device final : public Backend {
+ public:
+  Device(std::shared_ptr<Team> team, int threads, Isa isa, bool int8_operands);
+  ~Device() override;
+
+  Team& team() const { return *team_; }
+  ThreadPool& pool() { return pool_; }
+  Isa isa() const { return isa_; }
+  bool int8_operands() const { return int8_operands_; }
+
+  // Scratch memory is shared by all operations, and holds nothing from one to the next. Ask while preparing, and
+  // fetch it while running.
+  void reserve_scratch(size_t bytes);
+  uint8_t* scratch() const { return scratch_; }
+
+  // This device's one T, built from the device on first use.
+  template <typename T>
+  T& shared() {
+    return shared_.get<T>(*this);
+  }
+
+  std::string describe() const override;
+  MemoryInfo memory() const override;
+  void* allocate(size_t bytes) override;
+  void release(void* data) override;
+  void upload(void* to, const void* from, size_t bytes) override;
+  void download(void* to, const void* from, size_t bytes) override;
+  size_t operand_row_bytes(int width) const override;
+  void pack_operand(const float* values, int width, void* row) const override;
+  void unpack_operand(const void* row, int width, float* values) const override;
+  size_t matrix_bytes(const Matrix& matrix) const override;
+  void fill(const Matrix& matrix, const MatrixPiece& piece) override;
+  Kernel prepare(const Operation& operation) override;
+  void commit_scratch() override;
+  void run(const Program& program, const Extent& extent) override;
+  void submit(const Program& program, std::span<const int32_t> step) override;
+  std::span<const int32_t> collect() override;
+
+ private:
+  struct QueuedStep {
+    const Program* program;
+    std::vector<int32_t> words;
+  };
+
+  std::shared_ptr<Team> team_;
+  ThreadPool pool_;
+  Isa isa_;
+  bool int8_operands_;
+  std::unordered_map<void*, size_t> allocations_;
+  uint8_t* scratch_ = nullptr;
+  size_t scratch_bytes_ = 0, wanted_scratch_bytes_ = 0;
+  std::deque<QueuedStep> queue_;
+  SharedObjects shared_;
+};
+
+}  // namespace octavo::cpu

@@ -1,0 +1,75 @@
+// One GPU's driver objects: its context, our kernels, one stream, and everything allocated on it.
+#pragma once
+
+#include <string>
+#include <type_traits>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "native/cuda/driver.h"
+
+namespace octavo::cuda {
+
+struct Function {
+  CUfunction handle;
+  const char* name;
+};
+
+struct Grid {
+  unsigned x, y, z;
+
+  Grid(size_t x, size_t y = 1, size_t z = 1) : x(x), y(y), z(z) {}
+};
+
+class Context {
+ public:
+  explicit Context(int ordinal);
+  ~Context();
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+
+  void make_current() const;
+  CUdevice handle() const { return device_; }
+  CUstream stream() const { return stream_; }
+
+  // The extern "C" kernel of that name, allowed up to `shared_bytes` of dynamic shared memory.
+  Function function(const std::string& name, size_t shared_bytes = 0);
+
+  template <typename Params>
+  void launch(const Function& function, Grid grid, unsigned threads, size_t shared_bytes, const Params& params) {
+    static_assert(std::is_trivially_copyable_v<Params> && sizeof params <= 4096);
+    void* arguments[] = {const_cast<Params*>(&params)};
+    check(driver().cuLaunchKernel(function.handle, grid.x, grid.y, grid.z, threads, 1, 1, shared_bytes, stream_,
+                                  arguments, nullptr),
+          function.name);
+  }
+
+  // Zeroed in the stream's order.
+  void* allocate(size_t bytes);
+  void release(void* data);
+  // Zeroed host memory that the GPU reaches at the same address.
+  void* allocate_pinned(size_t bytes);
+  void release_pinned(void* data);
+
+  CUevent create_event();
+  void synchronize();
+
+ private:
+  struct Loaded {
+    CUfunction handle;
+    size_t shared_bytes;
+  };
+
+  void destroy();
+
+  CUdevice device_;
+  CUcontext context_;
+  CUstream stream_ = nullptr;
+  std::vector<CUmodule> modules_;
+  std::unordered_map<std::string, Loaded> functions_;
+  std::unordered_set<void*> allocations_, pinned_;
+  std::vector<CUevent> events_;
+};
+
+}  // namespace octavo::cuda

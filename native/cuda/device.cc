@@ -1,0 +1,91 @@
+#include "native/cuda/device.h"
+
+#include <stdexcept>
+
+#include "native/cuda/ops.h"
+
+namespace octavo::cuda {
+namespace {
+
+GpuInfo describe_usable_gpu(int ordinal) {
+  const GpuInfo info = describe_gpu(ordinal);
+  if (info.architecture < 80) {
+    throw std::runtime_error("GPU " + std::to_string(ordinal) + " (" + info.name + ") is sm_" +
+                             std::to_string(info.architecture) + ", and the kernels need sm_80 or later");
+  }
+  return info;
+}
+
+}  // namespace
+
+Device::Device(std::shared_ptr<Team> team, int ordinal, bool graphs)
+    : team_(std::move(team)),
+      ordinal_(ordinal),
+      info_(describe_usable_gpu(ordinal)),
+      context_(ordinal),
+      steps_(context_, graphs) {}
+
+Device::~Device() { driver().cuStreamSynchronize(context_.stream()); }
+
+std::string Device::describe() const { return info_.name; }
+
+MemoryInfo Device::memory() const {
+  MemoryInfo memory;
+  OCTAVO_CUDA(cuMemGetInfo, &memory.free, &memory.total);
+  return memory;
+}
+
+void* Device::allocate(size_t bytes) { return context_.allocate(bytes); }
+
+void Device::release(void* data) { context_.release(data); }
+
+void Device::upload(void* to, const void* from, size_t bytes) {
+  OCTAVO_CUDA(cuMemcpyHtoDAsync, address(to), from, bytes, context_.stream());
+  context_.synchronize();
+}
+
+void Device::download(void* to, const void* from, size_t bytes) {
+  OCTAVO_CUDA(cuMemcpyDtoHAsync, to, address(from), bytes, context_.stream());
+  context_.synchronize();
+}
+
+size_t Device::operand_row_bytes(int width) const { return operand_bytes(width); }
+
+void Device::pack_operand(const float* values, int width, void* row) const { narrow_operand(values, width, row); }
+
+void Device::unpack_operand(const void* row, int width, float* values) const { widen_operand(row, width, values); }
+
+size_t Device::matrix_bytes(const Matrix& matrix) const { return packed_bytes(matrix); }
+
+void Device::fill(const Matrix& matrix, const MatrixPiece& piece) { repack(*this, matrix, piece); }
+
+Kernel Device::prepare(const Operation& operation) {
+  return std::visit([this](const auto& op) { return cuda::prepare(*this, op); }, operation);
+}
+
+void Device::reserve_scratch(size_t bytes) { wanted_scratch_bytes_ = std::max(wanted_scratch_bytes_, bytes); }
+
+void Device::commit_scratch() {
+  if (wanted_scratch_bytes_ <= scratch_bytes_) return;
+  void* larger = allocate(wanted_scratch_bytes_);
+  if (scratch_) release(scratch_);
+  steps_.forget_graphs();
+  scratch_ = static_cast<uint8_t*>(larger);
+  scratch_bytes_ = wanted_scratch_bytes_;
+}
+
+void Device::run(const Program& program, const Extent& extent) {
+  program.launch(extent);
+  context_.synchronize();
+  for (const auto& check : checks_) check();
+}
+
+void Device::submit(const Program& program, std::span<const int32_t> step) { steps_.submit(program, step); }
+
+std::span<const int32_t> Device::collect() {
+  const std::span<const int32_t> results = steps_.collect();
+  for (const auto& check : checks_) check();
+  return results;
+}
+
+}  // namespace octavo::cuda

@@ -1,0 +1,64 @@
+#pragma once
+
+#include "native/cuda/context.h"
+#include "native/cuda/gpus.h"
+#include "native/cuda/step_runner.h"
+#include "native/program/shared_objects.h"
+
+namespace octavo::cuda {
+
+class Device final : public Backend {
+ public:
+  Device(std::shared_ptr<Team> team, int ordinal, bool graphs);
+  ~Device() override;
+
+  Team& team() const { return *team_; }
+  Context& context() { return context_; }
+  int ordinal() const { return ordinal_; }
+  int multiprocessors() const { return info_.multiprocessors; }
+
+  // Scratch memory is shared by all operations, and holds nothing from one to the next. Ask while preparing, and
+  // fetch it while launching.
+  void reserve_scratch(size_t bytes);
+  uint8_t* scratch() const { return scratch_; }
+
+  // This device's one T, built from the device on first use.
+  template <typename T>
+  T& shared() {
+    return shared_.get<T>(*this);
+  }
+
+  // `check` runs after each wait for a program, and throws if a kernel has reported a fault, such as a silent peer.
+  void after_each_run(std::function<void()> check) { checks_.push_back(std::move(check)); }
+
+  std::string describe() const override;
+  MemoryInfo memory() const override;
+  void* allocate(size_t bytes) override;
+  void release(void* data) override;
+  void upload(void* to, const void* from, size_t bytes) override;
+  void download(void* to, const void* from, size_t bytes) override;
+  size_t operand_row_bytes(int width) const override;
+  void pack_operand(const float* values, int width, void* row) const override;
+  void unpack_operand(const void* row, int width, float* values) const override;
+  size_t matrix_bytes(const Matrix& matrix) const override;
+  void fill(const Matrix& matrix, const MatrixPiece& piece) override;
+  Kernel prepare(const Operation& operation) override;
+  void commit_scratch() override;
+  void run(const Program& program, const Extent& extent) override;
+  void submit(const Program& program, std::span<const int32_t> step) override;
+  std::span<const int32_t> collect() override;
+  void enter() const override { context_.make_current(); }
+
+ private:
+  std::shared_ptr<Team> team_;
+  int ordinal_;
+  GpuInfo info_;
+  Context context_;
+  StepRunner steps_;
+  uint8_t* scratch_ = nullptr;
+  size_t scratch_bytes_ = 0, wanted_scratch_bytes_ = 0;
+  std::vector<std::function<void()>> checks_;
+  SharedObjects shared_;
+};
+
+}  // namespace octavo::cuda

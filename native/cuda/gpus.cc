@@ -1,0 +1,37 @@
+#include "native/cuda/gpus.h"
+
+#include "native/cuda/device.h"
+
+namespace octavo::cuda {
+
+GpuInfo describe_gpu(int ordinal) {
+  CUdevice device;
+  OCTAVO_CUDA(cuDeviceGet, &device, ordinal);
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value;
+    OCTAVO_CUDA(cuDeviceGetAttribute, &value, which, device);
+    return value;
+  };
+  char name[256];
+  OCTAVO_CUDA(cuDeviceGetName, name, sizeof name, device);
+  size_t memory;
+  OCTAVO_CUDA(cuDeviceTotalMem, &memory, device);
+  return {name, memory,
+          10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+              attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+          attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)};
+}
+
+std::vector<GpuInfo> list_gpus() {
+  int count;
+  OCTAVO_CUDA(cuDeviceGetCount, &count);
+  std::vector<GpuInfo> gpus;
+  for (int ordinal = 0; ordinal < count; ordinal++) gpus.push_back(describe_gpu(ordinal));
+  return gpus;
+}
+
+std::unique_ptr<Backend> open_gpu(std::shared_ptr<Team> team, int ordinal, bool graphs) {
+  return std::make_unique<Device>(std::move(team), ordinal, graphs);
+}
+
+}  // namespace octavo::cuda

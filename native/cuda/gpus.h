@@ -1,0 +1,22 @@
+// The way into the CUDA back end, free of CUDA's own headers.
+#pragma once
+
+#include <memory>
+
+#include "native/program/backend.h"
+#include "native/team/team.h"
+
+namespace octavo::cuda {
+
+struct GpuInfo {
+  std::string name;
+  size_t memory;
+  int architecture;
+  int multiprocessors;
+};
+
+GpuInfo describe_gpu(int ordinal);
+std::vector<GpuInfo> list_gpus();
+std::unique_ptr<Backend> open_gpu(std::shared_ptr<Team> team, int ordinal, bool graphs);
+
+}  // namespace octavo::cuda

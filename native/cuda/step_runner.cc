@@ -1,0 +1,99 @@
+#include "native/cuda/step_runner.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace octavo::cuda {
+namespace {
+
+// Past this, a step takes long enough to hide its launches.
+constexpr int kMaxGraphRows = 256;
+
+// Every size up to 8, where each row's experts show in the time; then four sizes to each doubling.
+int bucket_for(int rows) {
+  const int grain = std::max(1u, std::bit_floor(static_cast<unsigned>(rows)) / 4);
+  return (rows + grain - 1) / grain * grain;
+}
+
+}  // namespace
+
+StepRunner::StepRunner(Context& context, bool graphs) : context_(context), use_graphs_(graphs) {
+  for (Flight& flight : flights_) flight.done = context.create_event();
+}
+
+StepRunner::~StepRunner() { forget_graphs(); }
+
+void StepRunner::forget_graphs() {
+  for (const auto& [key, graph] : graphs_) driver().cuGraphExecDestroy(graph);
+  graphs_.clear();
+}
+
+void StepRunner::reserve(Staging& staging, size_t words) {
+  if (words <= staging.capacity) return;
+  void* larger = context_.allocate_pinned(words * sizeof(int32_t));
+  if (staging.words) context_.release_pinned(staging.words);
+  staging = {static_cast<int32_t*>(larger), words};
+}
+
+void StepRunner::submit(const Program& program, std::span<const int32_t> step) {
+  // Pinning memory can wait for the GPU, so do it for every flight before the first is in the air.
+  if (submitted_ == collected_) {
+    for (Flight& flight : flights_) {
+      reserve(flight.step, program.step->width);
+      reserve(flight.results, program.results->width);
+    }
+  }
+  Flight& flight = flights_[submitted_ % std::size(flights_)];
+  reserve(flight.step, program.step->width);
+  reserve(flight.results, program.results->width);
+
+  const StepHeader& header = header_of(step);
+  const CUstream stream = context_.stream();
+  std::ranges::copy(step, flight.step.words);
+  OCTAVO_CUDA(cuMemcpyHtoDAsync, address(program.step->data), flight.step.words, step.size_bytes(), stream);
+  launch(program, header);
+  flight.result_words = header.result_words;
+  if (flight.result_words > 0) {
+    OCTAVO_CUDA(cuMemcpyDtoHAsync, flight.results.words, address(program.results->data),
+                flight.result_words * sizeof(int32_t), stream);
+  }
+  OCTAVO_CUDA(cuEventRecord, flight.done, stream);
+  submitted_++;
+}
+
+std::span<const int32_t> StepRunner::collect() {
+  const Flight& flight = flights_[collected_++ % std::size(flights_)];
+  OCTAVO_CUDA(cuEventSynchronize, flight.done);
+  return {flight.results.words, flight.result_words};
+}
+
+void StepRunner::launch(const Program& program, const StepHeader& header) {
+  const bool decoding = header.output_count == header.row_count && header.row_count <= kMaxGraphRows;
+  if (!use_graphs_ || !decoding) return program.launch({header.row_count, header.output_count, header.longest});
+  const int rows = std::min({bucket_for(header.row_count), program.capacity.rows, program.capacity.outputs});
+  auto found = graphs_.find({&program, rows});
+  if (found == graphs_.end()) {
+    const CUgraphExec graph = capture(program, {rows, rows, program.capacity.longest});
+    found = graphs_.emplace(std::pair(&program, rows), graph).first;
+  }
+  OCTAVO_CUDA(cuGraphLaunch, found->second, context_.stream());
+}
+
+CUgraphExec StepRunner::capture(const Program& program, const Extent& extent) {
+  CUgraph graph = nullptr;
+  OCTAVO_CUDA(cuStreamBeginCapture, context_.stream(), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+  try {
+    program.launch(extent);
+  } catch (...) {
+    if (driver().cuStreamEndCapture(context_.stream(), &graph) == CUDA_SUCCESS) driver().cuGraphDestroy(graph);
+    throw;
+  }
+  OCTAVO_CUDA(cuStreamEndCapture, context_.stream(), &graph);
+  CUgraphExec executable;
+  const CUresult result = driver().cuGraphInstantiateWithFlags(&executable, graph, 0);
+  driver().cuGraphDestroy(graph);
+  check(result, "cuGraphInstantiateWithFlags");
+  return executable;
+}
+
+}  // namespace octavo::cuda

@@ -1,0 +1,43 @@
+// Runs steps on a GPU: one copy in, one graph (or the plain launches), one copy out, and no waiting in between.
+#pragma once
+
+#include <map>
+
+#include "native/cuda/context.h"
+#include "native/program/backend.h"
+
+namespace octavo::cuda {
+
+class StepRunner {
+ public:
+  StepRunner(Context& context, bool graphs);
+  ~StepRunner();
+
+  void submit(const Program& program, std::span<const int32_t> step);
+  std::span<const int32_t> collect();
+  // Graphs hold addresses, so they must go when memory that they use moves.
+  void forget_graphs();
+
+ private:
+  struct Staging {
+    int32_t* words = nullptr;
+    size_t capacity = 0;
+  };
+  struct Flight {
+    Staging step, results;
+    size_t result_words = 0;
+    CUevent done = nullptr;
+  };
+
+  void reserve(Staging& staging, size_t words);
+  void launch(const Program& program, const StepHeader& header);
+  CUgraphExec capture(const Program& program, const Extent& extent);
+
+  Context& context_;
+  bool use_graphs_;
+  std::map<std::pair<const Program*, int>, CUgraphExec> graphs_;
+  Flight flights_[Backend::kStepsInFlight];
+  size_t submitted_ = 0, collected_ = 0;
+};
+
+}  // namespace octavo::cuda

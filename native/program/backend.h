@@ -1,0 +1,79 @@
+#pragma once
+
+#include <climits>
+#include <functional>
+#include <span>
+#include <string>
+
+#include "kernels/step.h"
+#include "native/program/ops.h"
+
+namespace octavo {
+
+// An operation bound to its buffers. On a GPU it only queues launches, so that it can be captured into a graph.
+// It is never called with no rows, and an operation over outputs is never called with no outputs.
+using Kernel = std::function<void(const Extent&)>;
+
+struct Program {
+  struct Entry {
+    std::string name;
+    bool over_outputs;
+    Kernel kernel;
+  };
+
+  std::vector<Entry> entries;
+  // The most that its buffers hold.
+  Extent capacity{INT_MAX, INT_MAX, INT_MAX};
+  // Those of its begin_step and its sample.
+  std::optional<Buffer> step, results;
+
+  // Calls each kernel in turn, and names the operation in any error.
+  void launch(const Extent& extent) const;
+};
+
+struct MemoryInfo {
+  size_t total, free;
+};
+
+// One rank's device. Errors are thrown as std::runtime_error.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // Comes before any other call, since one thread may hold several devices.
+  virtual void enter() const {}
+
+  virtual std::string describe() const = 0;
+  virtual MemoryInfo memory() const = 0;
+
+  // Zeroed, aligned to 256 bytes, and freed with the back end at the latest.
+  virtual void* allocate(size_t bytes) = 0;
+  virtual void release(void* data) = 0;
+  virtual void upload(void* to, const void* from, size_t bytes) = 0;
+  virtual void download(void* to, const void* from, size_t bytes) = 0;
+
+  virtual size_t operand_row_bytes(int width) const = 0;
+  virtual void pack_operand(const float* values, int width, void* row) const = 0;
+  virtual void unpack_operand(const void* row, int width, float* values) const = 0;
+
+  virtual size_t matrix_bytes(const Matrix& matrix) const = 0;
+  // Repacks a piece into the matrix. Pieces come in order, and the piece's bytes are gone once this returns.
+  virtual void fill(const Matrix& matrix, const MatrixPiece& piece) = 0;
+
+  virtual Kernel prepare(const Operation& operation) = 0;
+  // Allocates the scratch memory that the operations prepared so far have asked for.
+  virtual void commit_scratch() = 0;
+
+  virtual void run(const Program& program, const Extent& extent) = 0;
+  virtual void submit(const Program& program, std::span<const int32_t> step) = 0;
+  // The results of the oldest submitted step, valid until the next submit.
+  virtual std::span<const int32_t> collect() = 0;
+
+  static constexpr size_t kStepsInFlight = 2;
+};
+
+inline const StepHeader& header_of(std::span<const int32_t> step) {
+  return *reinterpret_cast<const StepHeader*>(step.data());
+}
+
+}  // namespace octavo

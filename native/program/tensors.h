@@ -1,0 +1,62 @@
+// What operations work on. Pointers are in the back end's address space: on a GPU, never follow one on the host.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/quant/types.h"
+
+namespace octavo {
+
+// An operand is an input to products: plain float32 on the CPU, scaled float16 on a GPU.
+enum class Format { kF32, kI32, kF16, kOperand };
+
+// Rows lie end to end, each whole in its own bytes, and bytes of zero mean zeros in every format.
+struct Buffer {
+  Format format = Format::kF32;
+  int rows = 0;
+  int width = 0;
+  size_t row_bytes = 0;
+  void* data = nullptr;
+
+  template <typename T>
+  T* as() const {
+    return static_cast<T*>(data);
+  }
+
+  template <typename T>
+  T* row(size_t index) const {
+    return reinterpret_cast<T*>(static_cast<uint8_t*>(data) + index * row_bytes);
+  }
+};
+
+// `groups` matrices of rows x cols, in the back end's own layout. `cols` is whole blocks and a multiple of 32.
+struct Matrix {
+  TensorType type = TensorType::F32;
+  int groups = 0;
+  int rows = 0;
+  int cols = 0;
+  void* data = nullptr;
+
+  // The size of a row in GGUF's layout.
+  size_t file_row_bytes() const { return type_info(type).bytes(cols); }
+};
+
+// Some of a matrix's rows in GGUF's layout, counted through all groups: either whole groups, or a run within one group
+// that starts at a multiple of kPieceRows and is a multiple of it long unless it ends the group.
+struct MatrixPiece {
+  static constexpr int kPieceRows = 256;
+
+  size_t first_row;
+  size_t rows;
+  const uint8_t* blocks;
+};
+
+// How much of the buffers a run covers. On a GPU these are upper bounds, frozen into a graph that serves many steps.
+struct Extent {
+  int rows;
+  int outputs;
+  int longest;
+};
+
+}  // namespace octavo
