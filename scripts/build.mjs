@@ -48,10 +48,23 @@ function buildAddon() {
   console.error(`octavo: building for ${cuda.summary}`);
   if (JSON.stringify(before) !== JSON.stringify({ root, definitions })) {
     const settings = Object.entries(definitions).map(([name, value]) => `--CD${name}=${value || 'OFF'}`);
-    run(process.execPath, [require.resolve('cmake-js/bin/cmake-js'), 'configure', '-l', 'error', '-O', out, ...settings]);
+    run(process.execPath, [
+      require.resolve('cmake-js/bin/cmake-js'),
+      'configure',
+      '-l',
+      'error',
+      '-O',
+      out,
+      ...settings,
+    ]);
     writeFileSync(stamp, JSON.stringify({ root, definitions }));
   }
-  run('cmake', ['--build', out, '--parallel', process.env.CMAKE_BUILD_PARALLEL_LEVEL ?? String(availableParallelism())]);
+  run('cmake', [
+    '--build',
+    out,
+    '--parallel',
+    process.env.CMAKE_BUILD_PARALLEL_LEVEL ?? String(availableParallelism()),
+  ]);
   if (flags['copy-to']) copyFileSync(join(out, 'octavo.node'), resolve(flags['copy-to'], 'octavo.node'));
 }
 

@@ -22,7 +22,7 @@ enum class Isa { kPortable, kAvx2, kAvx512, kAvx512Vnni };
 
 // The version of such a function for `isa`.
 #if defined(__x86_64__)
-#define OCTAVO_FOR_ISA(isa, function)                                       \
+#define OCTAVO_FOR_ISA(isa, function)                                     \
   ((isa) >= ::octavo::cpu::Isa::kAvx512 ? ::octavo::cpu::avx512::function \
    : (isa) == ::octavo::cpu::Isa::kAvx2 ? ::octavo::cpu::avx2::function   \
                                         : ::octavo::cpu::portable::function)

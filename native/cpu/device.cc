@@ -41,7 +41,8 @@ Device::~Device() {
 
 std::string Device::describe() const {
   const int threads = pool_.size();
-  return std::string("CPU (") + isa_name(isa_) + ", " + std::to_string(threads) + (threads > 1 ? " threads)" : " thread)");
+  return std::string("CPU (") + isa_name(isa_) + ", " + std::to_string(threads) +
+         (threads > 1 ? " threads)" : " thread)");
 }
 
 MemoryInfo Device::memory() const {
@@ -54,7 +55,8 @@ MemoryInfo Device::memory() const {
 void* Device::allocate(size_t bytes) {
   bytes = std::max<size_t>(bytes, 1);
   void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (data == MAP_FAILED) throw std::runtime_error("out of memory: cannot allocate " + std::to_string(bytes) + " bytes");
+  if (data == MAP_FAILED)
+    throw std::runtime_error("out of memory: cannot allocate " + std::to_string(bytes) + " bytes");
   madvise(data, bytes, MADV_HUGEPAGE);
   allocations_[data] = bytes;
   return data;

@@ -1,8 +1,8 @@
 // Stands in for operations that are not written yet, so that the addon links.
 #include <stdexcept>
 
-#include "native/cpu/ops.h"
 #include "kernels/quant/dequantize.h"
+#include "native/cpu/ops.h"
 
 namespace octavo::cpu {
 
@@ -23,4 +23,6 @@ namespace octavo::cpu {
 
 }  // namespace octavo::cpu
 
-[[gnu::weak]] void octavo::dequantize(TensorType, const uint8_t*, size_t, float*) { throw std::runtime_error("not written yet"); }
+[[gnu::weak]] void octavo::dequantize(TensorType, const uint8_t*, size_t, float*) {
+  throw std::runtime_error("not written yet");
+}

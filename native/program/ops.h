@@ -139,7 +139,7 @@ struct Sample {
   Buffer last_sampled, results;
 };
 
-using Operation = std::variant<BeginStep, Embed, ReduceNorm, Project, ProjectHeads, StoreKeys, SelectKeys, Attend, Route,
-                               FeedForward, PickOutputs, Sample>;
+using Operation = std::variant<BeginStep, Embed, ReduceNorm, Project, ProjectHeads, StoreKeys, SelectKeys, Attend,
+                               Route, FeedForward, PickOutputs, Sample>;
 
 }  // namespace octavo
