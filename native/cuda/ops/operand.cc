@@ -1,0 +1,34 @@
+#include "kernels/cuda/operand.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "kernels/quant/half.h"
+#include "native/cuda/ops.h"
+
+namespace octavo::cuda {
+
+size_t operand_bytes(int width) { return operand_row_size(width); }
+
+void narrow_operand(const float* values, int width, void* row) {
+  std::memset(row, 0, operand_bytes(width));
+  auto* halves = static_cast<uint16_t*>(row);
+  auto* scales = reinterpret_cast<float*>(static_cast<uint8_t*>(row) + operand_scales_offset(width));
+  for (int first = 0; first < width; first += kOperandBlock) {
+    const int end = std::min(width, first + kOperandBlock);
+    float largest = 0;
+    for (int i = first; i < end; ++i) largest = std::fmax(largest, std::fabs(values[i]));
+    const float scale = std::bit_cast<float>(operand_scale_bits(std::bit_cast<uint32_t>(largest)));
+    scales[first / kOperandBlock] = scale;
+    for (int i = first; i < end; ++i) halves[i] = float_to_half(values[i] / scale);
+  }
+}
+
+void widen_operand(const void* row, int width, float* values) {
+  const auto* halves = static_cast<const uint16_t*>(row);
+  const auto* scales = reinterpret_cast<const float*>(static_cast<const uint8_t*>(row) + operand_scales_offset(width));
+  for (int i = 0; i < width; ++i) values[i] = half_to_float(halves[i]) * scales[i / kOperandBlock];
+}
+
+}  // namespace octavo::cuda
