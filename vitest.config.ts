@@ -1,4 +1,11 @@
+import { fileURLToPath } from 'node:url';
 import { defineConfig } from 'vitest/config';
+
+// Every test process inherits this, so CUDA means the virtual GPU unless OCTAVO_TEST_GPU=real.
+if (process.env.OCTAVO_TEST_GPU !== 'real') {
+  const emulator = fileURLToPath(new URL('.build/emulator', import.meta.url));
+  process.env.LD_LIBRARY_PATH = [emulator, process.env.LD_LIBRARY_PATH].filter(Boolean).join(':');
+}
 
 export default defineConfig({
   test: {

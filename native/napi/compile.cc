@@ -1,0 +1,281 @@
+#include "native/napi/compile.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace octavo::napi {
+namespace {
+
+constexpr int kAnyWidth = -1;
+constexpr int kRowWords = sizeof(Row) / sizeof(int32_t);
+
+void require(bool holds, const char* rule) {
+  if (!holds) throw std::runtime_error(rule);
+}
+
+// One object of an operation. Taking a buffer as rows or outputs lowers the program's capacity to its height.
+class Reader : public Fields {
+ public:
+  Reader(const Fields& fields, const Resources& resources, Program& program)
+      : Fields(fields), resources_(resources), program_(program) {}
+
+  Reader with(const Fields& fields) const { return {fields, resources_, program_}; }
+  Reader at(const char* key) const { return with(child(key)); }
+  Program& program() const { return program_; }
+
+  Buffer buffer(const char* key, Format format, int width = kAnyWidth) const {
+    const Buffer& buffer = resources_.buffers.get(value(key), key);
+    if (buffer.format != format) throw std::runtime_error(std::string(key) + " has the wrong format");
+    if (width != kAnyWidth && buffer.width != width) {
+      throw std::runtime_error(std::string(key) + " is " + std::to_string(buffer.width) + " wide, not " +
+                               std::to_string(width));
+    }
+    return buffer;
+  }
+
+  Buffer rows(const char* key, Format format, int width = kAnyWidth, bool over_outputs = false) const {
+    const Buffer found = buffer(key, format, width);
+    int& capacity = over_outputs ? program_.capacity.outputs : program_.capacity.rows;
+    capacity = std::min(capacity, found.rows);
+    return found;
+  }
+
+  // A product's output may be either float32 or an operand.
+  Buffer product(const char* key, int width, bool over_outputs = false) const {
+    const bool operand = resources_.buffers.get(value(key), key).format == Format::kOperand;
+    return rows(key, operand ? Format::kOperand : Format::kF32, width, over_outputs);
+  }
+
+  Matrix matrix(const char* key) const { return resources_.matrices.get(value(key), key); }
+  Buffer step_rows() const { return rows("rows", Format::kI32, kRowWords); }
+  Pairing pairing() const { return choice<Pairing>("pairing", {"adjacent", "halves"}); }
+
+  Paging paging() const {
+    const Reader in = at("paging");
+    const Paging paging{in.step_rows(), in.buffer("pageTable", Format::kI32), in.integer("pageSize", 16)};
+    require(std::has_single_bit(static_cast<unsigned>(paging.page_size)), "pageSize should be a power of two");
+    int& longest = program_.capacity.longest;
+    longest = std::min<int64_t>(longest, int64_t{paging.page_table.width} * paging.page_size);
+    return paging;
+  }
+
+ private:
+  const Resources& resources_;
+  Program& program_;
+};
+
+using enum Format;
+
+Operation read_begin_step(const Reader& in) {
+  const Paging paging = in.paging();
+  const Buffer frequencies = in.buffer("frequencies", kF32);
+  in.program().step = in.buffer("step", kI32);
+  return BeginStep{*in.program().step,
+                   paging,
+                   in.buffer("lastSampled", kI32, paging.page_table.rows),
+                   in.buffer("tokenCache", kI32, 1),
+                   frequencies,
+                   in.rows("rotation", kF32, 2 * frequencies.width)};
+}
+
+Operation read_embed(const Reader& in) {
+  const Matrix table = in.matrix("table");
+  require(table.groups == 1, "table should be one group");
+  return Embed{in.step_rows(), table, in.integer("firstToken"), in.rows("output", kF32, table.cols)};
+}
+
+Operation read_reduce_norm(const Reader& in) {
+  const Buffer output = in.rows("output", kOperand);
+  const auto optional = [&](const char* key) {
+    return in.has(key) ? std::optional(in.rows(key, kF32, output.width)) : std::nullopt;
+  };
+  return ReduceNorm{optional("partial"),    in.rows("residual", kF32, output.width),
+                    in.flag("accumulate"),  in.buffer("weight", kF32, output.width),
+                    in.real("epsilon"),     output,
+                    optional("exactOutput")};
+}
+
+Operation read_project(const Reader& in) {
+  const bool over_outputs = in.choice<bool>("over", {"rows", "outputs"});
+  Project op{over_outputs, in.rows("input", kOperand, kAnyWidth, over_outputs), {}};
+  for (const Fields& fields : in.children("parts")) {
+    const Reader part = in.with(fields);
+    const Matrix weight = part.matrix("weight");
+    require(weight.groups == 1 && weight.cols == op.input.width,
+            "each weight should be one group as wide as the input");
+    op.parts.push_back({weight, part.product("output", weight.rows, over_outputs)});
+  }
+  require(!op.parts.empty() && op.parts.size() <= Project::kMaxParts, "there should be 1 to 4 parts");
+  return op;
+}
+
+Operation read_project_heads(const Reader& in) {
+  const Matrix weight = in.matrix("weight");
+  return ProjectHeads{in.rows("input", kOperand, weight.groups * weight.cols), weight,
+                      in.product("output", weight.groups * weight.rows)};
+}
+
+Operation read_store_keys(const Reader& in) {
+  const Buffer rotation = in.rows("rotation", kF32), weight = in.buffer("weight", kF32);
+  const int width = weight.width + rotation.width;
+  StoreKeys op{in.step_rows(),
+               rotation,
+               in.real("epsilon"),
+               in.rows("input", kF32, width),
+               weight,
+               in.buffer("cache", kF16, width),
+               {},
+               {}};
+  if (in.has("query")) {
+    const Reader query = in.at("query");
+    const Buffer input = query.rows("input", kF32);
+    op.query = {input, query.buffer("weight", kF32, input.width), query.rows("output", kOperand, input.width)};
+  }
+  if (in.has("index")) {
+    const Reader index = in.at("index");
+    const Buffer input = index.rows("input", kF32);
+    require(input.width >= rotation.width, "an index key should be at least as wide as the rotation");
+    op.index = {input, index.buffer("weight", kF32, input.width), index.buffer("bias", kF32, input.width),
+                index.pairing(), index.buffer("cache", kF16, input.width)};
+  }
+  return op;
+}
+
+Operation read_select_keys(const Reader& in) {
+  const Buffer head_weights = in.rows("headWeights", kF32), cache = in.buffer("cache", kF16);
+  return SelectKeys{in.paging(),
+                    in.rows("rotation", kF32),
+                    in.pairing(),
+                    in.rows("queries", kF32, head_weights.width * cache.width),
+                    head_weights,
+                    cache,
+                    in.rows("selection", kI32)};
+}
+
+Operation read_attend(const Reader& in) {
+  Attend op{in.paging(), in.rows("rotation", kF32), {}, in.rows("rotaryQueries", kF32), in.buffer("cache", kF16),
+            {},          in.real("scale"),          {}};
+  require(op.latent() > 0, "cache should be wider than the rotation");
+  require(op.rotary_queries.width % op.rotary() == 0, "rotaryQueries should be whole heads");
+  op.latent_queries = in.rows("latentQueries", kF32, op.heads() * op.latent());
+  op.output = in.rows("output", kOperand, op.heads() * op.latent());
+  if (in.has("selection")) op.selection = in.rows("selection", kI32);
+  return op;
+}
+
+Operation read_route(const Reader& in) {
+  const Buffer weight = in.buffer("weight", kF32), experts = in.rows("experts", kI32);
+  const int groups = in.integer("groups", 1, weight.rows), groups_used = in.integer("groupsUsed", 1, groups);
+  require(weight.rows % groups == 0, "groups should divide the experts");
+  require(experts.width <= weight.rows / groups * groups_used, "more experts are used than can be chosen from");
+  return Route{in.step_rows(),
+               in.rows("input", kF32, weight.width),
+               weight,
+               in.has("bias") ? std::optional(in.buffer("bias", kF32, weight.rows)) : std::nullopt,
+               in.choice<Route::Gate>("gate", {"sigmoid", "softmax"}),
+               groups,
+               groups_used,
+               in.flag("normalize"),
+               in.real("scale"),
+               experts,
+               in.rows("weights", kF32, experts.width)};
+}
+
+GatedUnits read_units(const Reader& in, int hidden, int count) {
+  const GatedUnits units{in.matrix("gate"), in.matrix("up"), in.matrix("down")};
+  const auto has_shape = [&](const Matrix& matrix, int rows, int cols) {
+    return matrix.groups == count && matrix.rows == rows && matrix.cols == cols;
+  };
+  const int width = units.down.cols;
+  require(has_shape(units.gate, width, hidden) && has_shape(units.up, width, hidden) &&
+              has_shape(units.down, hidden, width),
+          "gate, up and down should agree with each other, with the input and with the number of units");
+  return units;
+}
+
+Operation read_feed_forward(const Reader& in) {
+  const Buffer input = in.rows("input", kOperand);
+  FeedForward op{input, {}, {}, in.rows("output", kF32, input.width)};
+  if (in.has("dense")) op.dense = read_units(in.at("dense"), input.width, 1);
+  if (in.has("routed")) {
+    const Reader routed = in.at("routed");
+    const std::vector<int32_t> first_unit = routed.integers("firstUnit");
+    require(first_unit.size() > 1 && first_unit[0] == 0 && std::ranges::is_sorted(first_unit),
+            "firstUnit should rise from 0");
+    const Buffer experts = routed.rows("experts", kI32);
+    op.routed = {read_units(routed, input.width, first_unit.back()), first_unit, experts,
+                 routed.rows("weights", kF32, experts.width)};
+  }
+  require(op.dense || op.routed, "there should be dense or routed units");
+  return op;
+}
+
+Operation read_pick_outputs(const Reader& in) {
+  const Buffer input = in.rows("input", kOperand);
+  return PickOutputs{in.buffer("step", kI32), input, in.rows("output", kOperand, input.width, true)};
+}
+
+Operation read_sample(const Reader& in) {
+  const Paging paging = in.paging();
+  const std::vector<int32_t> first_token = in.integers("firstToken");
+  require(first_token.size() > 1 && first_token[0] == 0 &&
+              std::ranges::adjacent_find(first_token, std::greater_equal()) == first_token.end(),
+          "firstToken should rise from 0");
+  in.program().results = in.buffer("results", kI32);
+  return Sample{
+      in.buffer("step", kI32),
+      paging,
+      in.buffer("tokenCache", kI32, 1),
+      in.rows("logits", kF32, kAnyWidth, true),
+      first_token,
+      in.choice<LogprobsMode>("mode", {"raw_logprobs", "raw_logits", "processed_logprobs", "processed_logits"}),
+      in.buffer("lastSampled", kI32, paging.page_table.rows),
+      *in.program().results};
+}
+
+Operation read_operation(const Reader& in) {
+  static const std::map<std::string, Operation (*)(const Reader&)> readers{
+      {"begin_step", read_begin_step},
+      {"embed", read_embed},
+      {"reduce_norm", read_reduce_norm},
+      {"project", read_project},
+      {"project_heads", read_project_heads},
+      {"store_keys", read_store_keys},
+      {"select_keys", read_select_keys},
+      {"attend", read_attend},
+      {"route", read_route},
+      {"feed_forward", read_feed_forward},
+      {"pick_outputs", read_pick_outputs},
+      {"sample", read_sample},
+  };
+  const auto found = readers.find(in.text("kind"));
+  if (found == readers.end()) throw std::runtime_error("there is no operation " + in.text("kind"));
+  return found->second(in);
+}
+
+bool is_over_outputs(const Operation& operation) {
+  if (const auto* project = std::get_if<Project>(&operation)) return project->over_outputs;
+  return std::holds_alternative<PickOutputs>(operation) || std::holds_alternative<Sample>(operation);
+}
+
+}  // namespace
+
+Program compile(Backend& backend, const Resources& resources, const Napi::Value& operations) {
+  require(operations.IsArray(), "operations should be an array");
+  const Napi::Array list = operations.As<Napi::Array>();
+  Program program;
+  for (uint32_t i = 0; i < list.Length(); i++) {
+    const Reader in(Fields(list.Get(i), "an operation"), resources, program);
+    const std::string name = in.text("name");
+    try {
+      const Operation operation = read_operation(in);
+      program.entries.push_back({name, is_over_outputs(operation), backend.prepare(operation)});
+    } catch (const std::exception& error) {
+      throw std::runtime_error(name + ": " + error.what());
+    }
+  }
+  backend.commit_scratch();
+  return program;
+}
+
+}  // namespace octavo::napi

@@ -1,0 +1,170 @@
+#include "native/napi/device_object.h"
+
+#include <algorithm>
+
+#include "native/load/transfer.h"
+#include "native/napi/compile.h"
+#include "native/program/check_step.h"
+
+namespace octavo::napi {
+namespace {
+
+using Call = const Napi::CallbackInfo&;
+
+Napi::Object copy_fields(Napi::Env env, const Fields& from, std::initializer_list<const char*> keys) {
+  Napi::Object copy = Napi::Object::New(env);
+  for (const char* key : keys) copy.Set(key, from.value(key));
+  return copy;
+}
+
+class OpenDevice {
+ public:
+  explicit OpenDevice(std::unique_ptr<Backend> backend) : backend_(std::move(backend)) {}
+
+  void enter() const { backend_->enter(); }
+
+  Napi::Value describe(Call call) { return Napi::String::New(call.Env(), backend_->describe()); }
+
+  Napi::Value memory(Call call) {
+    const MemoryInfo memory = backend_->memory();
+    Napi::Object result = Napi::Object::New(call.Env());
+    result.Set("total", static_cast<double>(memory.total));
+    result.Set("free", static_cast<double>(memory.free));
+    return result;
+  }
+
+  Napi::Value create_buffer(Call call) {
+    const Fields shape(call[0], "shape");
+    Buffer buffer{shape.choice<Format>("format", {"f32", "i32", "f16", "operand"}), shape.integer("rows", 1),
+                  shape.integer("width", 1)};
+    if (buffer.format == Format::kOperand) {
+      if (buffer.width % 32 != 0) throw std::runtime_error("an operand's width should be a multiple of 32");
+      buffer.row_bytes = backend_->operand_row_bytes(buffer.width);
+    } else {
+      buffer.row_bytes = size_t{buffer.format == Format::kF16 ? 2u : 4u} * buffer.width;
+    }
+    buffer.data = backend_->allocate(buffer.rows * buffer.row_bytes);
+    return resources_.buffers.add(copy_fields(call.Env(), shape, {"format", "rows", "width"}), buffer);
+  }
+
+  Napi::Value create_matrix(Call call) {
+    const Fields shape(call[0], "shape");
+    const TypeInfo* type = find_type(shape.integer("type"));
+    if (!type) throw std::runtime_error("tensor type " + std::to_string(shape.integer("type")) + " is not served");
+    Matrix matrix{type->type, shape.integer("groups", 1), shape.integer("rows", 1), shape.integer("cols", 1)};
+    if (matrix.cols % std::max(32, type->block_size) != 0) {
+      throw std::runtime_error("cols should be whole blocks and a multiple of 32");
+    }
+    matrix.data = backend_->allocate(backend_->matrix_bytes(matrix));
+    return resources_.matrices.add(copy_fields(call.Env(), shape, {"type", "groups", "rows", "cols"}), matrix);
+  }
+
+  Napi::Value release(Call call) {
+    backend_->release(resources_.buffers.get(call[0], "buffer").data);
+    resources_.buffers.remove(call[0]);
+    return {};
+  }
+
+  Napi::Value write(Call call) { return transfer(call, write_rows); }
+  Napi::Value read(Call call) { return transfer(call, read_rows); }
+
+  Napi::Value load(Call call) {
+    const Matrix& matrix = resources_.matrices.get(call[0], "matrix");
+    if (call[1].IsTypedArray()) {
+      load_matrix(*backend_, matrix, to_bytes(call[1], napi_uint8_array, "source"));
+      return {};
+    }
+    const Fields source(call[1], "source");
+    std::vector<FileSpan> spans;
+    for (const Fields& span : source.children("spans")) {
+      spans.push_back({span.size("offset"), span.size("run"), span.size("stride"), span.size("count")});
+    }
+    SpanReader reader(source.text("path"), std::move(spans));
+    load_matrix(*backend_, matrix, reader, staging_);
+    return {};
+  }
+
+  Napi::Value compile(Call call) {
+    return resources_.programs.add(Napi::Object::New(call.Env()), napi::compile(*backend_, resources_, call[0]));
+  }
+
+  Napi::Value run(Call call) {
+    const Program& program = resources_.programs.get(call[0], "program");
+    const Fields fields(call[1], "extent");
+    const Extent extent{fields.integer("rows"), fields.integer("outputs"), fields.integer("longest")};
+    check_extent(program, extent);
+    backend_->run(program, extent);
+    return {};
+  }
+
+  Napi::Value submit(Call call) {
+    const Program& program = resources_.programs.get(call[0], "program");
+    const auto step = to_span<const int32_t>(call[1], napi_int32_array, "step");
+    check_step(program, step);
+    if (in_flight_ == Backend::kStepsInFlight) throw std::runtime_error("two steps already await collect");
+    backend_->submit(program, step.first(header_of(step).words));
+    in_flight_++;
+    return {};
+  }
+
+  Napi::Value collect(Call call) {
+    const auto to = to_span<int32_t>(call[0], napi_int32_array, "results");
+    if (in_flight_ == 0) throw std::runtime_error("no step awaits collect");
+    in_flight_--;
+    const std::span<const int32_t> results = backend_->collect();
+    if (results.size() > to.size()) throw std::runtime_error("results is too short for the step's results");
+    std::ranges::copy(results, to.begin());
+    return {};
+  }
+
+ private:
+  template <typename Copy>
+  Napi::Value transfer(Call call, Copy copy) {
+    const Buffer& buffer = resources_.buffers.get(call[0], "buffer");
+    const auto type = buffer.format == Format::kI32 ? napi_int32_array : napi_float32_array;
+    const auto values = to_span<uint32_t>(call[1], type, "values");
+    const size_t first_row = call[2].IsUndefined() ? 0 : to_integer(call[2], "firstRow");
+    const size_t rows = values.size() / buffer.width;
+    if (values.size() % buffer.width != 0 || first_row + rows > static_cast<size_t>(buffer.rows)) {
+      throw std::runtime_error("values should be whole rows within the buffer");
+    }
+    if (rows > 0) copy(*backend_, buffer, first_row, rows, values.data());
+    return {};
+  }
+
+  std::unique_ptr<Backend> backend_;
+  // After the back end, so that kernels are destroyed before it is.
+  Resources resources_;
+  std::vector<uint8_t> staging_;
+  size_t in_flight_ = 0;
+};
+
+}  // namespace
+
+Napi::Object wrap_device(Napi::Env env, std::unique_ptr<Backend> backend) {
+  const auto device = std::make_shared<std::optional<OpenDevice>>(std::in_place, std::move(backend));
+  Napi::Object object = Napi::Object::New(env);
+  const auto define = [&](const char* name, Napi::Value (OpenDevice::*method)(Call)) {
+    object.Set(name, Napi::Function::New(env, [device, method](Call call) {
+                 if (!*device) throw std::runtime_error("the device is closed");
+                 (*device)->enter();
+                 return ((**device).*method)(call);
+               }));
+  };
+  define("describe", &OpenDevice::describe);
+  define("memory", &OpenDevice::memory);
+  define("createBuffer", &OpenDevice::create_buffer);
+  define("createMatrix", &OpenDevice::create_matrix);
+  define("release", &OpenDevice::release);
+  define("write", &OpenDevice::write);
+  define("read", &OpenDevice::read);
+  define("load", &OpenDevice::load);
+  define("compile", &OpenDevice::compile);
+  define("run", &OpenDevice::run);
+  define("submit", &OpenDevice::submit);
+  define("collect", &OpenDevice::collect);
+  object.Set("close", Napi::Function::New(env, [device](Call) { device->reset(); }));
+  return object;
+}
+
+}  // namespace octavo::napi

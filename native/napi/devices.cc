@@ -1,0 +1,68 @@
+#include "native/cpu/device.h"
+#include "native/cuda/gpus.h"
+#include "native/napi/device_object.h"
+#include "native/napi/exports.h"
+
+namespace octavo::napi {
+namespace {
+
+#ifdef OCTAVO_HAS_CUDA
+constexpr bool kHasCuda = true;
+#else
+constexpr bool kHasCuda = false;
+#endif
+
+[[noreturn, maybe_unused]] void refuse_cuda() {
+  throw std::runtime_error("this build has no CUDA kernels: install the CUDA toolkit, then run npm run build");
+}
+
+cpu::Isa choose_isa(const Fields& options) {
+  const std::vector<cpu::Isa> isas = cpu::supported_isas();
+  if (!options.has("isa")) return isas.back();
+  const std::string wanted = options.text("isa");
+  for (cpu::Isa isa : isas) {
+    if (wanted == cpu::isa_name(isa)) return isa;
+  }
+  throw std::runtime_error("this processor cannot run " + wanted);
+}
+
+std::unique_ptr<Backend> open_backend(const Fields& options) {
+  auto team = options.has("team") ? unwrap_team(options.child("team")) : Team::alone();
+  if (!options.choice<bool>("kind", {"cpu", "cuda"})) {
+    return std::make_unique<cpu::Device>(team, options.integer("threads", 1, 1024), choose_isa(options),
+                                         options.choice<bool>("operands", {"float32", "int8"}));
+  }
+#ifdef OCTAVO_HAS_CUDA
+  return cuda::open_gpu(team, options.integer("ordinal"), options.flag("graphs"));
+#else
+  refuse_cuda();
+#endif
+}
+
+Napi::Value list_gpus([[maybe_unused]] const Napi::CallbackInfo& call) {
+#ifdef OCTAVO_HAS_CUDA
+  return to_array(call.Env(), cuda::list_gpus(), [&](const cuda::GpuInfo& gpu) {
+    Napi::Object object = Napi::Object::New(call.Env());
+    object.Set("name", gpu.name);
+    object.Set("memory", static_cast<double>(gpu.memory));
+    object.Set("architecture", gpu.architecture);
+    object.Set("multiprocessors", gpu.multiprocessors);
+    return object;
+  });
+#else
+  refuse_cuda();
+#endif
+}
+
+}  // namespace
+
+void export_devices(Napi::Object exports) {
+  exports.Set("hasCuda", kHasCuda);
+  exports.Set("cpuIsas", to_array(exports.Env(), cpu::supported_isas(), cpu::isa_name));
+  export_function(exports, "listGpus", list_gpus);
+  export_function(exports, "openDevice", [](const Napi::CallbackInfo& call) {
+    return wrap_device(call.Env(), open_backend(Fields(call[0], "options")));
+  });
+}
+
+}  // namespace octavo::napi

@@ -1,0 +1,71 @@
+#include <sys/prctl.h>
+
+#include <csignal>
+
+#include "native/napi/exports.h"
+
+namespace octavo::napi {
+namespace {
+
+using Call = const Napi::CallbackInfo&;
+using TeamHandle = Napi::External<std::shared_ptr<Team>>;
+
+Word& word_at(Call call) {
+  const auto words = to_span<Word>(call[0], napi_int32_array, "words");
+  return words[to_integer(call[1], "index", 0, static_cast<int64_t>(words.size()) - 1)];
+}
+
+Napi::Value map_region(Call call) {
+  auto mapping = std::make_unique<Mapping>(to_integer(call[0], "fd"));
+  // V8 aborts the process, rather than throw, on a buffer that is too long.
+  if (mapping->size() > INT_MAX) throw std::runtime_error("a region of 2 GiB or more cannot be mapped");
+  Mapping* owned = mapping.release();
+  return Napi::ArrayBuffer::New(
+      call.Env(), owned->data(), owned->size(), [](Napi::Env, void*, Mapping* hint) { delete hint; }, owned);
+}
+
+Napi::Value wait_while(Call call) {
+  const Word& word = word_at(call);
+  const int32_t value = to_integer(call[2], "value", INT_MIN);
+  const double milliseconds = call[3].As<Napi::Number>();
+  if (!(milliseconds >= 0 && milliseconds <= INT_MAX)) throw std::runtime_error("timeoutMs should be 0 to 2^31");
+  const std::chrono::nanoseconds timeout(static_cast<int64_t>(milliseconds * 1e6));
+  return Napi::Boolean::New(call.Env(), spin_while(word, value) || sleep_while(word, value, timeout));
+}
+
+Napi::Value join_team(Call call) {
+  const Fields options(call[0], "options");
+  const auto team = std::make_shared<Team>(options.integer("fd"), options.integer("rank"), options.integer("size"),
+                                           std::chrono::milliseconds(options.integer("timeoutMs", 1)));
+  Napi::Object object = Napi::Object::New(call.Env());
+  object.Set("handle", TeamHandle::New(call.Env(), new std::shared_ptr(team),
+                                       [](Napi::Env, std::shared_ptr<Team>* held) { delete held; }));
+  export_function(object, "exchange", [team](Call call) {
+    return to_array(call.Env(), team->exchange(call[0].As<Napi::Number>()), [](double value) { return value; });
+  });
+  return object;
+}
+
+}  // namespace
+
+std::shared_ptr<Team> unwrap_team(const Fields& team) {
+  if (!team.value("handle").IsExternal()) throw std::runtime_error("team should come from joinTeam");
+  return *team.value("handle").As<TeamHandle>().Data();
+}
+
+void export_sharing(Napi::Object exports) {
+  export_function(exports, "createRegion", [](Call call) {
+    return Napi::Number::New(call.Env(), create_region(to_integer(call[0], "bytes", 1)));
+  });
+  export_function(exports, "mapRegion", map_region);
+  export_function(exports, "waitWhile", wait_while);
+  export_function(exports, "wake", [](Call call) { wake_all(word_at(call)); });
+  export_function(exports, "teamBytes", [](Call call) {
+    return Napi::Number::New(call.Env(), Team::region_bytes(to_integer(call[0], "size", 1, Team::kMaxSize)));
+  });
+  export_function(exports, "joinTeam", join_team);
+  export_function(exports, "abortTeam", [](Call call) { Team::abort(to_integer(call[0], "fd")); });
+  export_function(exports, "dieWithParent", [](Call) { prctl(PR_SET_PDEATHSIG, SIGKILL); });
+}
+
+}  // namespace octavo::napi

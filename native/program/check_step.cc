@@ -1,0 +1,40 @@
+#include "native/program/check_step.h"
+
+#include <stdexcept>
+
+namespace octavo {
+namespace {
+
+void require_within(const char* what, int64_t count, int64_t capacity) {
+  if (count >= 0 && count <= capacity) return;
+  throw std::runtime_error("the step has " + std::to_string(count) + " " + what + ", and there is room for " +
+                           std::to_string(capacity));
+}
+
+template <typename Item>
+void require_array(const char* what, const StepHeader& header, int32_t at, int32_t count) {
+  require_within(what, count, at < 0 ? 0 : (int64_t{header.words} - at) / int64_t{sizeof(Item) / sizeof(int32_t)});
+}
+
+}  // namespace
+
+void check_extent(const Program& program, const Extent& extent) {
+  require_within("rows", extent.rows, program.capacity.rows);
+  require_within("outputs", extent.outputs, program.capacity.outputs);
+  require_within("positions", extent.longest, program.capacity.longest);
+}
+
+void check_step(const Program& program, std::span<const int32_t> step) {
+  if (!program.step || !program.results) throw std::runtime_error("a step needs a program with begin_step and sample");
+  if (step.size_bytes() < sizeof(StepHeader)) throw std::runtime_error("the step is shorter than its header");
+  const StepHeader& header = header_of(step);
+  require_within("words", header.words, std::min<int64_t>(step.size(), program.step->width));
+  require_within("words of results", header.result_words, program.results->width);
+  if (header.row_count == 0) throw std::runtime_error("the step has no rows");
+  check_extent(program, {header.row_count, header.output_count, header.longest});
+  require_array<StepRow>("rows", header, header.rows_at, header.row_count);
+  require_array<StepOutput>("outputs", header, header.outputs_at, header.output_count);
+  require_array<StepPage>("page changes", header, header.pages_at, header.page_count);
+}
+
+}  // namespace octavo
