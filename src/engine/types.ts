@@ -26,9 +26,12 @@ export interface EngineOptions {
   readonly gpuMemoryUtilization?: number | undefined;
   readonly enforceEager?: boolean | undefined;
   readonly prefixCaching?: boolean | undefined;
+  /** `priority` by default; `fcfs` ignores the requests' priorities. */
   readonly schedulingPolicy?: 'fcfs' | 'priority' | undefined;
   /** Past this many waiting sequences, `generate` throws `QueueFullError`. */
   readonly maxQueuedSequences?: number | undefined;
+  /** With work and no step ended for this long, the engine dies. It is `stalled` after a tenth of that. */
+  readonly stepTimeoutSeconds?: number | undefined;
   readonly logprobsMode?: LogprobsMode | undefined;
   /** Seeds the requests that bring no seed. */
   readonly seed?: bigint | undefined;
@@ -163,7 +166,7 @@ export type EngineHealth = 'ready' | 'stalled' | 'dead';
 export interface Engine {
   readonly info: EngineInfo;
   health(): EngineHealth;
-  /** Queues the request at once. Throws `EngineDeadError` or `QueueFullError`. */
+  /** Queues the request at once. Throws `EngineDeadError`, `QueueFullError`, or `UserError` if it is out of range. */
   generate(request: GenerationRequest): Generation;
   resetPrefixCache(): Promise<void>;
   /** Fails what is still open, and resolves when every worker has gone. */

@@ -1,0 +1,107 @@
+// The shared memory between the scheduler and the ranks: two slots, each holding a step and then its results.
+// The scheduler publishes a step once and every rank reads it. Rank 0 returns the results, and all return a checksum.
+import { loadAddon } from '../addon/load.js';
+import { asFloats } from './layout.js';
+
+/** One step runs while the next is planned and queued. */
+export const STEPS_IN_FLIGHT = 2;
+
+/** Words that different processes write are a cache line apart. */
+const LINE = 16;
+
+/** What the ranks wait on: the count of published steps, which wraps, above two flags. */
+export const Signal = {
+  at: 0,
+  closed: 1,
+  /** The scheduler has nothing to queue behind the last published step, so the ranks need not wait for it. */
+  settled: 2,
+  step: 4,
+} as const;
+
+/** What the scheduler waits on. It changes when a step ends and when a command is sent. */
+export const DOORBELL_AT = LINE;
+
+export const RankReceipt = { checksum: 0, seconds: 1, size: LINE } as const;
+
+export interface RingShape {
+  readonly ranks: number;
+  readonly stepWords: number;
+  readonly resultWords: number;
+}
+
+export interface Slot {
+  /** One word: how many ranks have finished the step. */
+  readonly finished: Int32Array;
+  /** A `RankReceipt` for each rank. */
+  readonly receipts: Int32Array;
+  readonly receiptFloats: Float32Array;
+  readonly step: Int32Array;
+  readonly results: Int32Array;
+}
+
+const CONTROL_WORDS = 2 * LINE;
+
+function wholeLines(words: number): number {
+  return Math.ceil(words / LINE) * LINE;
+}
+
+/** Returns the file descriptor of a new ring. */
+export function createRing({ ranks, stepWords, resultWords }: RingShape): number {
+  const slotWords = LINE + ranks * RankReceipt.size + wholeLines(stepWords) + wholeLines(resultWords);
+  return loadAddon().createRegion((CONTROL_WORDS + STEPS_IN_FLIGHT * slotWords) * Int32Array.BYTES_PER_ELEMENT);
+}
+
+/** One thread's mapping of a ring. */
+export class Ring {
+  readonly control: Int32Array;
+  private readonly slots: readonly Slot[];
+  private readonly addon = loadAddon();
+
+  constructor(
+    fd: number,
+    readonly shape: RingShape,
+  ) {
+    const words = new Int32Array(this.addon.mapRegion(fd));
+    let at = 0;
+    const take = (count: number): Int32Array => {
+      const part = words.subarray(at, at + count);
+      at += wholeLines(count);
+      return part;
+    };
+    this.control = take(CONTROL_WORDS);
+    this.slots = Array.from({ length: STEPS_IN_FLIGHT }, () => {
+      const finished = take(1);
+      const receipts = take(shape.ranks * RankReceipt.size);
+      const receiptFloats = asFloats(receipts);
+      return { finished, receipts, receiptFloats, step: take(shape.stepWords), results: take(shape.resultWords) };
+    });
+  }
+
+  slot(step: number): Slot {
+    return this.slots[step % STEPS_IN_FLIGHT] as Slot;
+  }
+
+  read(at: number): number {
+    return Atomics.load(this.control, at);
+  }
+
+  waitWhile(at: number, value: number, timeoutMs: number): void {
+    this.addon.waitWhile(this.control, at, value, timeoutMs);
+  }
+
+  add(at: number, amount: number): void {
+    Atomics.add(this.control, at, amount);
+    this.addon.wake(this.control, at);
+  }
+
+  ringDoorbell(): void {
+    this.add(DOORBELL_AT, 1);
+  }
+
+  /** Tells every rank to stop, and wakes whoever waits. */
+  close(): void {
+    Atomics.or(this.control, Signal.at, Signal.closed);
+    this.addon.wake(this.control, Signal.at);
+    this.ringDoorbell();
+  }
+}

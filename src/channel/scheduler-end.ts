@@ -1,0 +1,76 @@
+import { ResultReader } from './result-reader.js';
+import { DOORBELL_AT, RankReceipt, type Ring, Signal, STEPS_IN_FLIGHT } from './ring.js';
+import type { StepWriter } from './step-writer.js';
+
+/** The scheduler's end of the ring. */
+export class SchedulerEnd {
+  private published = 0;
+  private retired = 0;
+  private settled = false;
+  private readonly readers: readonly ResultReader[];
+
+  constructor(private readonly ring: Ring) {
+    this.readers = Array.from(
+      { length: STEPS_IN_FLIGHT },
+      (_, step) => new ResultReader(ring.slot(step).step, ring.slot(step).results),
+    );
+  }
+
+  get inFlight(): number {
+    return this.published - this.retired;
+  }
+
+  get closed(): boolean {
+    return (this.ring.read(Signal.at) & Signal.closed) !== 0;
+  }
+
+  /** Read this before looking for work, and give it to `wait`, so that no wake-up is missed. */
+  get doorbell(): number {
+    return this.ring.read(DOORBELL_AT);
+  }
+
+  wait(doorbell: number, timeoutMs: number): void {
+    this.ring.waitWhile(DOORBELL_AT, doorbell, timeoutMs);
+  }
+
+  publish(writer: StepWriter): void {
+    if (this.inFlight === STEPS_IN_FLIGHT) throw new Error('the ring is full');
+    const slot = this.ring.slot(this.published++);
+    writer.finish(slot.step);
+    Atomics.store(slot.finished, 0, 0);
+    this.ring.add(Signal.at, Signal.step - (this.settled ? Signal.settled : 0));
+    this.settled = false;
+  }
+
+  /** Says that no step follows the last one for now. */
+  settle(): void {
+    if (this.settled) return;
+    this.settled = true;
+    this.ring.add(Signal.at, Signal.settled);
+  }
+
+  /** The results of the oldest step, once every rank has finished it. They hold until `retire`. */
+  oldestResults(): ResultReader | undefined {
+    if (this.inFlight === 0) return undefined;
+    const { finished, receipts } = this.ring.slot(this.retired);
+    const { ranks } = this.ring.shape;
+    if (Atomics.load(finished, 0) < ranks) return undefined;
+    for (let rank = 1; rank < ranks; rank++) {
+      if (receipts[rank * RankReceipt.size + RankReceipt.checksum] !== receipts[RankReceipt.checksum])
+        throw new Error(
+          `ranks 0 and ${rank} disagree on the results of step ${this.retired + 1}, so the output cannot be trusted: ` +
+            'a device or a link between two is corrupting data',
+        );
+    }
+    return this.readers[this.retired % STEPS_IN_FLIGHT];
+  }
+
+  /** How long a rank took over the oldest step. */
+  oldestSeconds(rank: number): number {
+    return this.ring.slot(this.retired).receiptFloats[rank * RankReceipt.size + RankReceipt.seconds] as number;
+  }
+
+  retire(): void {
+    this.retired++;
+  }
+}

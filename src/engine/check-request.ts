@@ -1,0 +1,39 @@
+import { UserError } from '../errors.js';
+import type { EngineInfo, GenerationRequest } from './types.js';
+
+/** Refuses what would take a device out of bounds or never end, and so harm other requests. */
+export function checkRequest(request: GenerationRequest, { vocabularySize, maxModelLength }: EngineInfo): void {
+  const { prompt, maxTokens, sampling, probeTokens = [] } = request;
+  if (prompt.length === 0) throw new UserError('the prompt is empty');
+  checkCount('n', request.n, 1);
+  checkCount('the number of tokens to generate', maxTokens, 0);
+  checkCount('the number of logprobs', request.logprobs ?? 0, 0);
+  checkCount('the number of prompt logprobs', request.promptLogprobs ?? 0, 0);
+  checkCount('top_k', sampling.topK, 0);
+  if (Number.isNaN(request.priority)) throw new UserError('the priority is not a number');
+  if (prompt.length + maxTokens > maxModelLength)
+    throw new UserError(
+      `the prompt's ${prompt.length} tokens and ${maxTokens} more exceed the model length of ${maxModelLength}`,
+    );
+  if (probeTokens.length > vocabularySize)
+    throw new UserError(`${probeTokens.length} tokens to report are more than the vocabulary has`);
+
+  const lists: Iterable<number>[] = [
+    prompt,
+    probeTokens,
+    request.stopTokens,
+    sampling.logitBias?.keys() ?? [],
+    sampling.allowedTokens ?? [],
+    ...(sampling.bannedSequences ?? []),
+  ];
+  for (const tokens of lists) {
+    for (const token of tokens)
+      if (!Number.isInteger(token) || token < 0 || token >= vocabularySize)
+        throw new UserError(`token id ${token} is outside the vocabulary of ${vocabularySize}`);
+  }
+}
+
+function checkCount(name: string, value: number, least: number): void {
+  if (!Number.isInteger(value) || value < least)
+    throw new UserError(`${name} must be a whole number of at least ${least}, not ${value}`);
+}

@@ -1,0 +1,119 @@
+// Whether a model fits, and how large its cache can be.
+import { UserError } from '../errors.js';
+import type { CacheSize, StepLimits } from '../worker/rank-types.js';
+import type { ChosenGpu } from './devices.js';
+import type { EngineOptions } from './types.js';
+
+/** What the engine needs to know of a model. */
+export interface ModelFootprint {
+  readonly vocabularySize: number;
+  readonly contextLength: number;
+  /** On each rank: every rank holds the whole cache. */
+  readonly cacheBytesPerToken: number;
+  weightBytes(ranks: number): readonly number[];
+  activationBytes(ranks: number, limits: StepLimits): number;
+}
+
+export interface CachePlan {
+  readonly cache: CacheSize;
+  readonly minPages: number;
+  /** The cache will have no more pages than this. On a GPU it may have fewer, as only the rank knows what is free. */
+  readonly mostPages: number;
+}
+
+export const GIB = 2 ** 30;
+
+const DEFAULT_UTILIZATION = 0.92;
+
+/** Allowed for a worker's Node runtime and scratch space. */
+const WORKER_BYTES = 96 * 2 ** 20;
+
+/** The share of the host's spare memory that the cache takes by default. The machine has other uses. */
+const HOST_CACHE_SHARE = 0.5;
+
+/** Kernels number the cache's slots in 32 bits. */
+const MOST_SLOTS = 2 ** 30;
+
+/** What each rank has left for its cache, and the means to say so. */
+interface Room {
+  readonly bytes: number;
+  /** What the model needs with a cache of this many bytes a rank, against what there is. */
+  describe(cacheBytes: number): string;
+  readonly remedy: string;
+}
+
+export function planCache(
+  options: EngineOptions,
+  model: ModelFootprint,
+  limits: StepLimits,
+  gpus: readonly ChosenGpu[],
+  hostMemory: number,
+): CachePlan {
+  const { pageSize, length } = limits;
+  const pageBytes = pageSize * model.cacheBytesPerToken;
+  const maxPages = Math.min(limits.sequences * Math.ceil(length / pageSize), MOST_SLOTS / pageSize);
+  const minPages = options.maxModelLength === undefined ? 1 : Math.ceil(length / pageSize);
+  const activations = model.activationBytes(options.ranks, limits);
+  const needs = model.weightBytes(options.ranks).map((weights) => weights + activations);
+  const given = options.cachePages ?? (options.cacheBytes && Math.floor(options.cacheBytes / pageBytes));
+  // A cache of a given size may use all of a GPU.
+  const utilization = given === undefined ? (options.gpuMemoryUtilization ?? DEFAULT_UTILIZATION) : 1;
+  const room = gpus.length > 0 ? roomOnGpus(needs, gpus, utilization) : roomOnHost(needs, hostMemory);
+
+  const fitting = Math.floor(room.bytes / pageBytes);
+  if (fitting < 1) throw new UserError(`the model does not fit: ${room.describe(pageBytes)}; ${room.remedy}`);
+
+  if (given !== undefined) {
+    const pages = Math.min(given, maxPages);
+    if (pages < 1) throw new UserError(`the cache is too small: one page of ${pageSize} tokens is ${pageBytes} bytes`);
+    if (pages < minPages)
+      throw new UserError(
+        `the cache holds ${pages * pageSize} tokens, fewer than the --max-model-len of ${length}: ` +
+          `lower that, or give the cache at least ${minPages * pageBytes} bytes`,
+      );
+    if (pages > fitting)
+      throw new UserError(
+        `a cache of ${pages * pageSize} tokens does not fit: ${room.describe(pages * pageBytes)}; ` +
+          `at most ${fitting * pageSize} tokens do`,
+      );
+    return { cache: { pages }, minPages, mostPages: pages };
+  }
+
+  if (fitting < minPages)
+    throw new UserError(
+      `a --max-model-len of ${length} does not fit: ${room.describe(minPages * pageBytes)}; ` +
+        `lower it to ${fitting * pageSize} or less`,
+    );
+  if (gpus.length > 0) return { cache: { utilization, maxPages }, minPages, mostPages: Math.min(fitting, maxPages) };
+  const pages = Math.min(maxPages, Math.max(minPages, Math.floor(fitting * HOST_CACHE_SHARE)));
+  return { cache: { pages }, minPages, mostPages: pages };
+}
+
+function roomOnGpus(needs: readonly number[], gpus: readonly ChosenGpu[], utilization: number): Room {
+  const left = gpus.map(({ memory }, rank) => memory * utilization - (needs[rank] as number));
+  const bytes = Math.min(...left);
+  const rank = left.indexOf(bytes);
+  const { ordinal, name, memory } = gpus[rank] as ChosenGpu;
+  const has = utilization < 1 ? `may use ${inUnits(memory * utilization)} of its` : 'has';
+  return {
+    bytes,
+    describe: (cacheBytes) =>
+      `rank ${rank} needs ${inUnits((needs[rank] as number) + cacheBytes)} of GPU memory, ` +
+      `and GPU ${ordinal} (${name}) ${has} ${inUnits(memory)}`,
+    remedy: `use more GPUs with --tp${utilization < 1 ? ', a higher --gpu-memory-utilization' : ''} or a smaller quantization`,
+  };
+}
+
+function roomOnHost(needs: readonly number[], available: number): Room {
+  const need = needs.reduce((sum, bytes) => sum + bytes + WORKER_BYTES, 0);
+  return {
+    bytes: (available - need) / needs.length,
+    describe: (cacheBytes) =>
+      `on the CPU it needs ${inUnits(need + needs.length * cacheBytes)} of memory, and ${inUnits(available)} is available`,
+    remedy: 'free some memory, or use GPUs or a smaller quantization',
+  };
+}
+
+function inUnits(bytes: number): string {
+  return bytes >= GIB ? `${(bytes / GIB).toFixed(1)} GiB` : `${(bytes / 2 ** 20).toFixed(1)} MiB`;
+}

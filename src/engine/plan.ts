@@ -1,0 +1,125 @@
+// From options, a model and a host to everything that starting the workers needs. No process is started here.
+import { randomBytes } from 'node:crypto';
+import type { LogprobsMode } from '../addon/ops.js';
+import type { DeviceOptions } from '../addon/types.js';
+import { UserError } from '../errors.js';
+import { packagePath } from '../package-root.js';
+import type { CacheSize, StepLimits } from '../worker/rank-types.js';
+import { type ChosenGpu, chooseDevices, type Notify } from './devices.js';
+import type { Host } from './host.js';
+import { GIB, type ModelFootprint, planCache } from './memory-plan.js';
+import type { SchedulerSettings } from './scheduler/types.js';
+import { stepLimits } from './step-limits.js';
+import type { ConstraintModule, EngineOptions } from './types.js';
+
+export interface EnginePlan {
+  readonly modelPath: string;
+  readonly workerScript: string;
+  readonly device: 'cpu' | 'cuda';
+  /** One for each rank. */
+  readonly devices: readonly DeviceOptions[];
+  readonly vocabularySize: number;
+  /** Over all ranks. */
+  readonly weightBytes: number;
+  /** The longest sequence, if the cache were no limit. */
+  readonly wantedLength: number;
+  readonly limits: StepLimits;
+  readonly cache: CacheSize;
+  readonly minPages: number;
+  readonly logprobsMode: LogprobsMode;
+  readonly scheduling: Omit<SchedulerSettings, 'limits' | 'vocabularySize' | 'cachePages'>;
+  readonly maxQueuedSequences: number;
+  readonly stepTimeoutSeconds: number;
+  readonly constraints: ConstraintModule | undefined;
+}
+
+export const MAX_RANKS = 16;
+
+interface StepDefaults {
+  readonly rows: number;
+  readonly prefillShare: number;
+  readonly sequences: number;
+  readonly pageSize: number;
+}
+
+const CPU_STEPS: StepDefaults = { rows: 512, prefillShare: 128, sequences: 64, pageSize: 16 };
+const GPU_STEPS: StepDefaults = { rows: 2048, prefillShare: 2048, sequences: 256, pageSize: 64 };
+const LARGE_GPU_STEPS: StepDefaults = { ...GPU_STEPS, rows: 8192 };
+const LARGE_GPU_BYTES = 70 * GIB;
+
+export function planEngine(options: EngineOptions, model: ModelFootprint, host: Host, notify: Notify): EnginePlan {
+  checkOptions(options, model);
+  const { devices, gpus } = chooseDevices(options, host, notify);
+  const defaults = stepDefaults(gpus);
+  const pageSize = options.pageSize ?? defaults.pageSize;
+  const askedSequences = options.maxSequences ?? defaults.sequences;
+  const askedRows = options.maxBatchedTokens ?? Math.max(defaults.rows, askedSequences);
+  const sequences = Math.min(askedSequences, askedRows);
+  if (options.maxSequences !== undefined && sequences < askedSequences)
+    notify('warn', `at most ${sequences} sequences will run at once, since a step holds only that many tokens`);
+  const limitsFor = (length: number): StepLimits =>
+    stepLimits({ rows: Math.min(askedRows, sequences * length), sequences, pageSize, length }, model.vocabularySize);
+
+  const wantedLength = options.maxModelLength ?? model.contextLength;
+  const { cache, minPages, mostPages } = planCache(options, model, limitsFor(wantedLength), gpus, host.availableMemory);
+  const limits = limitsFor(Math.min(wantedLength, mostPages * pageSize));
+  return {
+    modelPath: options.modelPath,
+    workerScript: packagePath('dist/worker/main.js'),
+    device: gpus.length > 0 ? 'cuda' : 'cpu',
+    devices,
+    vocabularySize: model.vocabularySize,
+    weightBytes: model.weightBytes(options.ranks).reduce((sum, bytes) => sum + bytes, 0),
+    wantedLength,
+    limits,
+    cache,
+    minPages,
+    logprobsMode: options.logprobsMode ?? 'raw_logprobs',
+    scheduling: {
+      prefixCaching: options.prefixCaching ?? true,
+      policy: options.schedulingPolicy ?? 'priority',
+      prefillShare: options.maxBatchedTokens ?? defaults.prefillShare,
+      patienceSteps: 4096,
+      maxOvertakes: 32,
+      seed: options.seed ?? randomBytes(8).readBigUInt64LE(),
+    },
+    maxQueuedSequences: options.maxQueuedSequences ?? 4096,
+    // A step of a large model on a CPU, or on an emulated GPU, can take minutes.
+    stepTimeoutSeconds: options.stepTimeoutSeconds ?? 1200,
+    constraints: options.constraints,
+  };
+}
+
+function stepDefaults(gpus: readonly ChosenGpu[]): StepDefaults {
+  if (gpus.length === 0) return CPU_STEPS;
+  return gpus.every(({ memory }) => memory >= LARGE_GPU_BYTES) ? LARGE_GPU_STEPS : GPU_STEPS;
+}
+
+function checkOptions(options: EngineOptions, { contextLength }: ModelFootprint): void {
+  const { pageSize, gpuMemoryUtilization: utilization, maxModelLength, stepTimeoutSeconds } = options;
+  checkRange('--tp', options.ranks, 1, MAX_RANKS);
+  checkRange('--threads', options.threads, 1, 1024);
+  checkRange('--max-num-seqs', options.maxSequences, 1, 4096);
+  checkRange('--max-num-batched-tokens', options.maxBatchedTokens, 1, 2 ** 20);
+  checkRange('--block-size', pageSize, 16, 4096);
+  checkRange('--max-model-len', maxModelLength, 1);
+  checkRange('--kv-cache-memory-bytes', options.cacheBytes, 1);
+  checkRange('--num-gpu-blocks-override', options.cachePages, 1);
+  checkRange("the queue's limit", options.maxQueuedSequences, 0);
+  if (pageSize !== undefined && (pageSize & (pageSize - 1)) !== 0)
+    throw new UserError(`--block-size must be a power of two, not ${pageSize}`);
+  if (utilization !== undefined && !(utilization > 0 && utilization <= 1))
+    throw new UserError(`--gpu-memory-utilization must be above 0 and at most 1, not ${utilization}`);
+  if (stepTimeoutSeconds !== undefined && !(stepTimeoutSeconds > 0 && stepTimeoutSeconds <= 86_400))
+    throw new UserError(`a step's deadline must be above 0 s and at most a day, not ${stepTimeoutSeconds}`);
+  if (maxModelLength !== undefined && maxModelLength > contextLength)
+    throw new UserError(
+      `--max-model-len ${maxModelLength} is more than the model's context of ${contextLength} tokens`,
+    );
+}
+
+function checkRange(name: string, value: number | undefined, least: number, most?: number): void {
+  if (value === undefined || (Number.isInteger(value) && value >= least && value <= (most ?? value))) return;
+  const range = most === undefined ? `of at least ${least}` : `from ${least} to ${most}`;
+  throw new UserError(`${name} must be a whole number ${range}, not ${value}`);
+}

@@ -1,0 +1,185 @@
+import { Worker } from 'node:worker_threads';
+import { messageOf, UserError } from '../errors.js';
+import { packagePath } from '../package-root.js';
+import type { RankSummary } from '../worker/rank-types.js';
+import { checkRequest } from './check-request.js';
+import { EngineDeadError } from './errors.js';
+import type { EnginePlan } from './plan.js';
+import { RequestTable } from './request-table.js';
+import { Supervisor } from './supervisor.js';
+import { BatchReader } from './thread/batch-reader.js';
+import type { Command, ThreadMessage, ThreadSettings } from './thread/protocol.js';
+import type { Engine, EngineHealth, EngineInfo, EngineObserver, Generation, GenerationRequest } from './types.js';
+import { Watchdog } from './watchdog.js';
+
+interface Waiter {
+  resolve(): void;
+  reject(error: unknown): void;
+}
+
+/** Starts the workers and the scheduler of a plan. If it rejects, no worker is left. */
+export async function launchEngine(plan: EnginePlan, observer: EngineObserver, signal?: AbortSignal): Promise<Engine> {
+  signal?.throwIfAborted();
+  const engine = new RunningEngine(plan, observer);
+  const abort = (): void => engine.die(signal?.reason);
+  signal?.addEventListener('abort', abort);
+  try {
+    await engine.start();
+    return engine;
+  } catch (error) {
+    engine.die(error);
+    await engine.close();
+    throw error;
+  } finally {
+    signal?.removeEventListener('abort', abort);
+  }
+}
+
+/** The main thread's side of the engine: it joins the workers, the scheduler's thread and the open requests. */
+class RunningEngine implements Engine {
+  private readonly supervisor: Supervisor;
+  private readonly requests: RequestTable;
+  private readonly watchdog: Watchdog;
+  private readonly resets: Waiter[] = [];
+  private loadedInfo: EngineInfo | undefined;
+  private thread: Worker | undefined;
+  private starting: Waiter | undefined;
+  private ending: { readonly error: EngineDeadError; readonly done: Promise<unknown> } | undefined;
+
+  constructor(
+    private readonly plan: EnginePlan,
+    private readonly observer: EngineObserver,
+  ) {
+    const { limits, maxQueuedSequences, weightBytes } = plan;
+    this.supervisor = new Supervisor(plan, {
+      loading: (bytes) => observer.loading(bytes, weightBytes),
+      ready: (summaries) => this.startScheduler(summaries),
+      failed: (error) => this.die(error),
+    });
+    this.requests = new RequestTable(
+      { ranks: plan.devices.length, maxSequences: limits.sequences, maxQueuedSequences },
+      (command) => this.send(command),
+    );
+    this.watchdog = new Watchdog(
+      plan.stepTimeoutSeconds,
+      () => this.supervisor.stoppedRank(),
+      (error) => this.die(error),
+    );
+  }
+
+  get info(): EngineInfo {
+    if (!this.loadedInfo) throw new Error('the engine has not started');
+    return this.loadedInfo;
+  }
+
+  start(): Promise<void> {
+    return new Promise((resolve, reject) => {
+      this.starting = { resolve, reject };
+      this.observer.loading(0, this.plan.weightBytes);
+      if (!this.ending) this.supervisor.start();
+    });
+  }
+
+  health(): EngineHealth {
+    if (this.ending) return 'dead';
+    return this.watchdog.isStalled ? 'stalled' : 'ready';
+  }
+
+  generate(request: GenerationRequest): Generation {
+    if (this.ending) throw this.ending.error;
+    checkRequest(request, this.info);
+    return this.requests.add(request);
+  }
+
+  resetPrefixCache(): Promise<void> {
+    if (this.ending) return Promise.reject(this.ending.error);
+    return new Promise((resolve, reject) => {
+      this.resets.push({ resolve, reject });
+      this.send({ type: 'reset' });
+    });
+  }
+
+  async close(): Promise<void> {
+    this.end(new EngineDeadError('the server is shutting down'), true);
+    await this.ending?.done;
+  }
+
+  die(cause: unknown): void {
+    if (this.ending) return;
+    this.end(new EngineDeadError(`the engine has stopped: ${messageOf(cause)}`, { cause }), false);
+    if (this.starting) this.starting.reject(cause);
+    else this.observer.died(cause instanceof Error ? cause : new Error(messageOf(cause)));
+  }
+
+  private end(error: EngineDeadError, gracefully: boolean): void {
+    if (this.ending) return;
+    this.ending = { error, done: Promise.all([this.supervisor.stop(gracefully), this.thread?.terminate()]) };
+    this.watchdog.stop();
+    for (const reset of this.resets.splice(0)) reset.reject(error);
+    if (!this.starting) this.observer.report(this.requests.failAll(error));
+  }
+
+  private startScheduler(summaries: readonly RankSummary[]): void {
+    const { plan, observer } = this;
+    const { limits, vocabularySize } = plan;
+    const { cachePages, device } = summaries[0] as RankSummary;
+    const cacheTokens = cachePages * limits.pageSize;
+    const maxModelLength = Math.min(limits.length, cacheTokens);
+    observer.loading(plan.weightBytes, plan.weightBytes);
+    observer.notice('info', `${summaries.length} x ${device}, with a cache of ${cacheTokens} tokens`);
+    if (maxModelLength < plan.wantedLength)
+      observer.notice(
+        'warn',
+        `the context is limited to ${maxModelLength} of the model's ${plan.wantedLength} tokens, as the cache holds no more`,
+      );
+    this.loadedInfo = {
+      device: plan.device,
+      ranks: summaries.length,
+      vocabularySize,
+      maxModelLength,
+      pageSize: limits.pageSize,
+      cachePages,
+      rankMemory: summaries.map(({ memory }) => memory),
+    };
+    if (this.ending) return;
+    const workerData: ThreadSettings = {
+      scheduler: { ...plan.scheduling, limits, vocabularySize, cachePages },
+      ranks: summaries.length,
+      ringFd: this.supervisor.ringFd,
+      constraints: plan.constraints,
+    };
+    try {
+      this.thread = new Worker(packagePath('dist/engine/thread/main.js'), { workerData, execArgv: [] })
+        .on('message', (message: ThreadMessage) => this.hear(message))
+        .on('error', (error) => this.die(error))
+        .on('exit', () => this.die(new Error("the scheduler's thread has ended")));
+    } catch (error) {
+      this.die(error);
+    }
+  }
+
+  private send(command: Command): void {
+    if (this.ending) return;
+    // The prompt is a copy made for the scheduler, so it can be moved.
+    this.thread?.postMessage(command, command.type === 'add' ? [command.request.prompt.buffer as ArrayBuffer] : []);
+    this.supervisor.ring.ringDoorbell();
+    this.watchdog.update(true, false);
+  }
+
+  private hear(message: ThreadMessage): void {
+    if (this.ending) return;
+    if (message instanceof Float64Array) {
+      const batch = new BatchReader(message);
+      const report = this.requests.take(batch);
+      this.watchdog.update(batch.header('stepsInFlight') > 0, report.steps.length > 0);
+      this.observer.report(report);
+    } else if (message.type === 'failed') {
+      this.requests.fail(message.id, message.byUser ? new UserError(message.message) : new Error(message.message));
+    } else if (message.type === 'reset') {
+      this.resets.shift()?.resolve();
+    } else {
+      this.starting?.resolve();
+      this.starting = undefined;
+    }
+  }
+}

@@ -1,0 +1,84 @@
+import { NO_PAGE, type PrefixIndex } from './prefix-index.js';
+
+/**
+ * Who holds each cache page. A page that nobody holds is idle, and idle pages form a queue: those that hold nothing
+ * come first, then those that the prefix index lists, least recently used first.
+ */
+export class PagePool {
+  private readonly holders: Int32Array;
+  /** A circular list through the idle pages and one sentinel. */
+  private readonly next: Int32Array;
+  private readonly previous: Int32Array;
+  private readonly sentinel: number;
+  private idle: number;
+
+  constructor(
+    readonly size: number,
+    private readonly index: PrefixIndex,
+  ) {
+    this.holders = new Int32Array(size);
+    this.sentinel = size;
+    this.next = new Int32Array(size + 1).map((_, page) => (page === size ? 0 : page + 1));
+    this.previous = new Int32Array(size + 1).map((_, page) => (page === 0 ? size : page - 1));
+    this.idle = size;
+  }
+
+  get idleCount(): number {
+    return this.idle;
+  }
+
+  holdersOf(page: number): number {
+    return this.holders[page] as number;
+  }
+
+  /** Takes an idle page to write, forgetting what it held. */
+  take(): number {
+    const page = this.next[this.sentinel] as number;
+    if (page === this.sentinel) throw new Error('the cache has no idle page');
+    this.index.remove(page);
+    this.hold(page);
+    return page;
+  }
+
+  hold(page: number): void {
+    const holders = this.holdersOf(page);
+    this.holders[page] = holders + 1;
+    if (holders > 0) return;
+    this.unlink(page);
+    this.idle--;
+  }
+
+  release(page: number): void {
+    const holders = this.holdersOf(page) - 1;
+    this.holders[page] = holders;
+    if (holders > 0) return;
+    this.idle++;
+    if (this.index.has(page)) this.yieldToTwin(page);
+    this.linkAfter(page, this.index.has(page) ? (this.previous[this.sentinel] as number) : this.sentinel);
+  }
+
+  /** One copy of a content is enough. The twin counts as used now, so that it outlasts the pages that follow it. */
+  private yieldToTwin(page: number): void {
+    const twin = this.index.twinOf(page);
+    if (twin === NO_PAGE) return;
+    this.index.remove(page);
+    if (this.holdersOf(twin) > 0) return;
+    this.unlink(twin);
+    this.linkAfter(twin, this.previous[this.sentinel] as number);
+  }
+
+  private unlink(page: number): void {
+    const before = this.previous[page] as number;
+    const after = this.next[page] as number;
+    this.next[before] = after;
+    this.previous[after] = before;
+  }
+
+  private linkAfter(page: number, before: number): void {
+    const after = this.next[before] as number;
+    this.next[before] = page;
+    this.previous[page] = before;
+    this.next[page] = after;
+    this.previous[after] = page;
+  }
+}

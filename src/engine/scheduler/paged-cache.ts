@@ -1,0 +1,137 @@
+import { PagePool } from './page-pool.js';
+import { EMPTY_PREFIX, NO_PAGE, type PageKey, PrefixIndex, type PrefixName } from './prefix-index.js';
+import type { Sequence } from './sequence.js';
+import type { SchedulerSettings } from './types.js';
+
+/**
+ * Gives sequences their pages, and shares full ones between sequences that start alike.
+ *
+ * Steps run in the order that they were planned, and a layer stores all of a step's keys before it reads any. So a page
+ * can be shared as soon as the rows that fill it are planned, and handed on while a step in flight still uses it.
+ */
+export class PagedCache {
+  readonly pool: PagePool;
+  private readonly index: PrefixIndex;
+  private readonly pageSize: number;
+  private readonly sharing: boolean;
+  /** Idle pages promised to admitted prompts. They are taken late, so that what they hold stays usable until then. */
+  private promised = 0;
+
+  constructor({ cachePages, limits, prefixCaching, seed }: SchedulerSettings) {
+    this.pageSize = limits.pageSize;
+    this.sharing = prefixCaching;
+    this.index = new PrefixIndex(cachePages, limits.pageSize, Number(BigInt.asIntN(32, seed)));
+    this.pool = new PagePool(cachePages, this.index);
+  }
+
+  /** Pages that are neither held nor promised. */
+  get available(): number {
+    return this.pool.idleCount - this.promised;
+  }
+
+  pagesFor(tokens: number): number {
+    return Math.ceil(tokens / this.pageSize);
+  }
+
+  /** Promises a sequence with no pages all that its tokens need, if that leaves `spare` available. */
+  admit(sequence: Sequence, spare: number): boolean {
+    const pages = this.pagesFor(sequence.wanted);
+    const shortfall = pages + spare - this.available;
+    if (shortfall > 0 && this.heldMatches(sequence) < shortfall) return false;
+    sequence.promisedPages = pages;
+    this.promised += pages;
+    this.adopt(sequence);
+    return true;
+  }
+
+  /** Moves a sequence past the listed pages that hold its next tokens. Returns whether there were any. */
+  adopt(sequence: Sequence): boolean {
+    if (!this.sharing) return false;
+    const { pages } = sequence;
+    const first = sequence.listedPages;
+    const limit = this.matchablePages(sequence);
+    for (let at = first; at < limit; at++) {
+      const page = this.index.find(this.keyOf(sequence, at, sequence.prefix));
+      if (page === NO_PAGE) break;
+      sequence.prefix = this.index.nameOf(page);
+      this.pool.hold(page);
+      if (at < pages.length) this.pool.release(pages[at] as number);
+      else this.redeem(sequence);
+      pages[at] = page;
+      sequence.listedPages++;
+    }
+    if (sequence.listedPages === first) return false;
+    sequence.mappedPages = Math.min(sequence.mappedPages, first);
+    sequence.planned = sequence.listedPages * this.pageSize;
+    return true;
+  }
+
+  /** Gives a sequence pages for `tokens` tokens. False means that too few are available. */
+  extend(sequence: Sequence, tokens: number): boolean {
+    while (sequence.pages.length * this.pageSize < tokens) {
+      if (sequence.promisedPages > 0) this.redeem(sequence);
+      else if (this.available === 0) return false;
+      sequence.pages.push(this.pool.take());
+    }
+    return true;
+  }
+
+  /** Lists the pages that are now full of tokens both known and planned. */
+  share(sequence: Sequence): void {
+    if (!this.sharing) return;
+    const filled = Math.min(sequence.planned, sequence.known);
+    while ((sequence.listedPages + 1) * this.pageSize <= filled) {
+      const at = sequence.listedPages++;
+      sequence.prefix = this.index.add(sequence.pages[at] as number, this.keyOf(sequence, at, sequence.prefix));
+    }
+  }
+
+  /** Keeps later requests from what a sequence computed or read. */
+  distrust(sequence: Sequence): void {
+    this.share(sequence);
+    for (const page of sequence.pages) this.index.remove(page);
+  }
+
+  release(sequence: Sequence): void {
+    this.share(sequence);
+    // Last page first: it is evicted first, and a prefix stays useful without its tail.
+    for (let page = sequence.pages.pop(); page !== undefined; page = sequence.pages.pop()) this.pool.release(page);
+    this.promised -= sequence.promisedPages;
+    sequence.promisedPages = 0;
+    sequence.listedPages = 0;
+    sequence.mappedPages = 0;
+    sequence.prefix = EMPTY_PREFIX;
+    sequence.planned = 0;
+  }
+
+  forgetPrefixes(): void {
+    this.index.clear();
+  }
+
+  /** How many of the pages that a sequence would adopt are held already, and so cost nothing. */
+  private heldMatches(sequence: Sequence): number {
+    const limit = this.matchablePages(sequence);
+    let prefix = EMPTY_PREFIX;
+    let held = 0;
+    for (let at = 0; at < limit; at++) {
+      const page = this.index.find(this.keyOf(sequence, at, prefix));
+      if (page === NO_PAGE) break;
+      if (this.pool.holdersOf(page) > 0) held++;
+      prefix = this.index.nameOf(page);
+    }
+    return held;
+  }
+
+  private matchablePages(sequence: Sequence): number {
+    return Math.floor(sequence.firstOutputPosition / this.pageSize);
+  }
+
+  private redeem(sequence: Sequence): void {
+    sequence.promisedPages--;
+    this.promised--;
+  }
+
+  private keyOf(sequence: Sequence, at: number, parent: PrefixName): PageKey {
+    return { parent, salt: sequence.request.spec.cacheSalt, tokens: sequence.tokens, start: at * this.pageSize };
+  }
+}

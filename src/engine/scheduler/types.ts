@@ -1,0 +1,48 @@
+import type { ResultReader } from '../../channel/result-reader.js';
+import type { StepLimits } from '../../worker/rank-types.js';
+import type { GenerationRequest } from '../types.js';
+
+export interface SchedulerSettings {
+  readonly limits: StepLimits;
+  readonly vocabularySize: number;
+  readonly cachePages: number;
+  readonly prefixCaching: boolean;
+  readonly policy: 'fcfs' | 'priority';
+  /** The most prompt rows in a step that also carries a running stream. */
+  readonly prefillShare: number;
+  /** After waiting this many steps, a sequence goes ahead of every priority. */
+  readonly patienceSteps: number;
+  /** How many later arrivals may pass a sequence that waits for room in the cache. */
+  readonly maxOvertakes: number;
+  /** Seeds the requests that bring no seed. */
+  readonly seed: bigint;
+}
+
+/** A request with its prompt in the form that crosses threads cheaply. */
+export interface ScheduledRequest extends Omit<GenerationRequest, 'prompt'> {
+  readonly prompt: Int32Array;
+}
+
+export type Finish = 'stop' | 'length' | undefined;
+
+/** Where the scheduler says what happened. A `ResultReader` holds only for the length of the call. */
+export interface SchedulerSink {
+  /** The request has been given its first rows. */
+  started(request: number): void;
+  /** The scores of the next prompt token. */
+  promptScore(request: number, results: ResultReader, output: number): void;
+  promptRead(request: number, cachedTokens: number): void;
+  token(request: number, sample: number, finish: Finish, results: ResultReader, output: number): void;
+  /** The sample ended without a token, as none was asked for. */
+  empty(request: number, sample: number): void;
+  failed(request: number, error: unknown): void;
+}
+
+/** Running totals. */
+export interface SchedulerCounters {
+  promptTokens: number;
+  generatedTokens: number;
+  preemptions: number;
+  prefixQueries: number;
+  prefixHits: number;
+}

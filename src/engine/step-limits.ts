@@ -1,0 +1,31 @@
+import { maskWords, OutputResult, StepHeader, StepOutput, StepPage, StepRow, TokenValue } from '../channel/layout.js';
+import type { StepLimits } from '../worker/rank-types.js';
+
+export type StepShape = Pick<StepLimits, 'rows' | 'sequences' | 'pageSize' | 'length'>;
+
+/** A prompt is scored this many tokens a step, even when few sequences may run. */
+const LEAST_OUTPUTS = 128;
+
+/** Every output of a step can have a mask, this many edits, and this many tokens reported. */
+const USUAL_EDITS = 32;
+const USUAL_ENTRIES = 32;
+
+/** How many whole page tables a step can carry, as it does for prompts that the prefix cache holds. */
+const WHOLE_TABLES = 4;
+
+/** Sizes a step for usual requests in every place and, beside them, for the largest request that there can be. */
+export function stepLimits(shape: StepShape, vocabularySize: number): StepLimits {
+  const { rows, sequences, pageSize, length } = shape;
+  const outputs = Math.min(rows, Math.max(sequences, LEAST_OUTPUTS));
+  const pages = rows + WHOLE_TABLES * Math.ceil(length / pageSize);
+  const usualOutput = StepOutput.size + maskWords(vocabularySize) + USUAL_EDITS * TokenValue.size;
+  const editsAndProbesOfAll = vocabularySize * (TokenValue.size + 1);
+  const topAndProbesOfAll = 2 * vocabularySize * TokenValue.size;
+  return {
+    ...shape,
+    outputs,
+    stepWords:
+      StepHeader.size + rows * StepRow.size + pages * StepPage.size + outputs * usualOutput + editsAndProbesOfAll,
+    resultWords: outputs * (OutputResult.size + USUAL_ENTRIES * TokenValue.size) + topAndProbesOfAll,
+  };
+}

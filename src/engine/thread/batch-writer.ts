@@ -1,0 +1,82 @@
+import type { ResultReader } from '../../channel/result-reader.js';
+import type { Finish, SchedulerSink } from '../scheduler/types.js';
+import { BatchHeader, FINISHES, RecordKind } from './protocol.js';
+
+/** Records what the scheduler says, for the main thread. */
+export class BatchWriter implements SchedulerSink {
+  private values = new Float64Array(4096);
+  private size: number = BatchHeader.size;
+
+  /** Failures are rare and carry text, so they travel apart. */
+  constructor(readonly failed: (request: number, error: unknown) => void) {}
+
+  get hasRecords(): boolean {
+    return this.size > BatchHeader.size;
+  }
+
+  step(rows: number, ranks: number, secondsOf: (rank: number) => number): void {
+    this.open(RecordKind.step, rows);
+    for (let rank = 0; rank < ranks; rank++) this.push(secondsOf(rank));
+  }
+
+  started(request: number): void {
+    this.open(RecordKind.started, request);
+  }
+
+  promptScore(request: number, results: ResultReader, output: number): void {
+    this.open(RecordKind.promptScore, request);
+    this.pushScores(results.target(output), results, output);
+  }
+
+  promptRead(request: number, cachedTokens: number): void {
+    this.open(RecordKind.promptRead, request);
+    this.push(cachedTokens);
+  }
+
+  token(request: number, sample: number, finish: Finish, results: ResultReader, output: number): void {
+    this.open(RecordKind.token, request);
+    this.push(sample);
+    this.push(FINISHES.indexOf(finish));
+    this.pushScores(results.token(output), results, output);
+  }
+
+  empty(request: number, sample: number): void {
+    this.open(RecordKind.empty, request);
+    this.push(sample);
+  }
+
+  /** The batch so far, with its header to be filled in. */
+  take(): Float64Array {
+    const batch = this.values.slice(0, this.size);
+    this.size = BatchHeader.size;
+    return batch;
+  }
+
+  private open(kind: number, firstField: number): void {
+    this.push(kind);
+    this.push(firstField);
+  }
+
+  private pushScores(token: number, results: ResultReader, output: number): void {
+    const topCount = results.topCount(output);
+    const probeCount = results.probeCount(output);
+    this.push(token);
+    this.push(results.logprob(output));
+    this.push(results.rank(output));
+    this.push(topCount);
+    this.push(probeCount);
+    for (let entry = 0; entry < topCount + probeCount; entry++) {
+      this.push(results.entryToken(output, entry));
+      this.push(results.entryValue(output, entry));
+    }
+  }
+
+  private push(value: number): void {
+    if (this.size === this.values.length) {
+      const grown = new Float64Array(2 * this.size);
+      grown.set(this.values);
+      this.values = grown;
+    }
+    this.values[this.size++] = value;
+  }
+}

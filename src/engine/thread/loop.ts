@@ -1,0 +1,187 @@
+import { type MessagePort, receiveMessageOnPort } from 'node:worker_threads';
+import { Ring } from '../../channel/ring.js';
+import { SchedulerEnd } from '../../channel/scheduler-end.js';
+import { StepWriter } from '../../channel/step-writer.js';
+import { messageOf, UserError } from '../../errors.js';
+import { disposeOf, Scheduler } from '../scheduler/scheduler.js';
+import type { ScheduledRequest } from '../scheduler/types.js';
+import type { Constraint, ConstraintFactory } from '../types.js';
+import { BatchWriter } from './batch-writer.js';
+import { BatchHeader, type Command, type Notice, type ThreadSettings } from './protocol.js';
+
+/** The longest that this thread's event loop goes without a turn, and the same while a constraint is being made. */
+const WAIT_MS = 1000;
+const WAIT_WHILE_PREPARING_MS = 2;
+
+/** How long a step is held back for constraints to take in their tokens. A slower one joins a later step. */
+const CONSTRAINT_GRACE_MS = 3;
+
+/** Commands are taken in turns with steps, so that a burst of them does not leave the devices idle. */
+const COMMANDS_PER_TURN = 256;
+
+/**
+ * Runs the scheduler against the ring. While a step is in flight it sleeps on the ring's doorbell, which ranks and the
+ * main thread both ring. With none in flight it rests in the event loop, and uses no CPU.
+ */
+export class SchedulerLoop {
+  private readonly channel: SchedulerEnd;
+  private readonly writer: StepWriter;
+  private readonly batch = new BatchWriter((id, error) => this.fail(id, error));
+  private readonly scheduler: Scheduler;
+  /** Requests whose constraints are being made, with the commands that came for them meanwhile. */
+  private readonly preparing = new Map<number, Command[]>();
+  /** The constraints that the next step is held back for. */
+  private grace: { readonly timer: NodeJS.Timeout; left: number } | undefined;
+  private turnQueued = false;
+  private changed = false;
+
+  constructor(
+    private readonly settings: ThreadSettings,
+    private readonly port: MessagePort,
+    private readonly makeConstraint: ConstraintFactory | undefined,
+  ) {
+    const { limits } = settings.scheduler;
+    this.channel = new SchedulerEnd(new Ring(settings.ringFd, { ...limits, ranks: settings.ranks }));
+    this.writer = new StepWriter(limits);
+    this.scheduler = new Scheduler(settings.scheduler, this.writer, this.batch, (until) => this.watch(until));
+  }
+
+  start(): void {
+    this.port.on('message', (command: Command) => {
+      this.obey(command);
+      this.queueTurn();
+    });
+    this.tell({ type: 'ready' });
+  }
+
+  private queueTurn(): void {
+    if (this.turnQueued) return;
+    this.turnQueued = true;
+    setImmediate(this.turn);
+  }
+
+  private readonly turn = (): void => {
+    this.turnQueued = false;
+    const { channel } = this;
+    if (channel.closed) return;
+    const { doorbell } = channel;
+    const drained = this.advance();
+    if (drained && channel.inFlight > 0 && !this.grace) {
+      channel.wait(doorbell, this.preparing.size > 0 ? WAIT_WHILE_PREPARING_MS : WAIT_MS);
+      if (channel.closed) return;
+      // Answer the ranks before the event loop's turn, since they wait for it.
+      this.advance();
+    }
+    if (channel.inFlight > 0 && !this.grace) this.queueTurn();
+  };
+
+  /** Takes commands and results, plans what it can, and reports. Returns whether no command is left. */
+  private advance(): boolean {
+    const { channel, scheduler } = this;
+    const drained = this.takeCommands();
+    for (let results = channel.oldestResults(); results; results = channel.oldestResults()) {
+      this.batch.step(results.rowCount, this.settings.ranks, this.secondsOf);
+      scheduler.complete(results);
+      channel.retire();
+    }
+    while (!this.grace && scheduler.plan()) {
+      channel.publish(this.writer);
+      this.changed = true;
+    }
+    if (channel.inFlight === 1) channel.settle();
+    if (this.changed || this.batch.hasRecords) this.sendBatch();
+    return drained;
+  }
+
+  private watch(until: Promise<void>): void {
+    this.grace ??= { timer: setTimeout(() => this.endGrace(), CONSTRAINT_GRACE_MS), left: 0 };
+    const { grace } = this;
+    grace.left++;
+    void until.then(() => {
+      if (--grace.left === 0 && this.grace === grace) this.endGrace();
+      else if (!this.grace) this.queueTurn();
+    });
+  }
+
+  private endGrace(): void {
+    clearTimeout(this.grace?.timer);
+    this.grace = undefined;
+    this.queueTurn();
+  }
+
+  private readonly secondsOf = (rank: number): number => this.channel.oldestSeconds(rank);
+
+  private takeCommands(): boolean {
+    for (let count = 0; count < COMMANDS_PER_TURN; count++) {
+      const received = receiveMessageOnPort(this.port);
+      if (!received) return true;
+      this.obey(received.message as Command);
+    }
+    return false;
+  }
+
+  private obey(command: Command): void {
+    const { scheduler } = this;
+    this.changed = true;
+    if (command.type === 'reset') {
+      scheduler.cache.forgetPrefixes();
+      this.tell({ type: 'reset' });
+    } else if (command.type === 'add') {
+      if (command.request.constraint === undefined) scheduler.add(command.id, command.request);
+      else void this.prepare(command.id, command.request);
+    } else if (this.preparing.has(command.id)) {
+      if (command.type === 'cancel') this.preparing.delete(command.id);
+      else this.preparing.get(command.id)?.push(command);
+    } else if (command.type === 'stop') scheduler.stop(command.id, command.sample);
+    else scheduler[command.type](command.id);
+  }
+
+  private async prepare(id: number, request: ScheduledRequest): Promise<void> {
+    const commands: Command[] = [];
+    const constraints: Constraint[] = [];
+    this.preparing.set(id, commands);
+    try {
+      if (!this.makeConstraint) throw new Error('the engine was started without a module for constraints');
+      while (constraints.length < request.n && this.preparing.has(id))
+        constraints.push(await this.makeConstraint(request.constraint));
+    } catch (error) {
+      if (this.preparing.delete(id)) this.fail(id, error);
+    }
+    if (this.preparing.delete(id)) {
+      this.scheduler.add(id, request, constraints);
+      for (const command of commands) this.obey(command);
+    } else constraints.forEach(disposeOf);
+    this.changed = true;
+    this.queueTurn();
+  }
+
+  private fail(id: number, error: unknown): void {
+    // What the request gained before it failed must arrive first.
+    if (this.batch.hasRecords) this.sendBatch();
+    this.tell({ type: 'failed', id, message: messageOf(error), byUser: error instanceof UserError });
+    this.changed = true;
+  }
+
+  private sendBatch(): void {
+    const { counters, roster, cache, openRequests } = this.scheduler;
+    const batch = this.batch.take();
+    batch[BatchHeader.time] = process.uptime();
+    batch[BatchHeader.stepsInFlight] = this.channel.inFlight;
+    batch[BatchHeader.runningRequests] = roster.activeRequests;
+    batch[BatchHeader.waitingRequests] = openRequests - roster.activeRequests + this.preparing.size;
+    batch[BatchHeader.admittedSequences] = roster.running.size;
+    batch[BatchHeader.waitingSequences] = roster.waiting.size;
+    batch[BatchHeader.cacheUsage] = 1 - cache.pool.idleCount / cache.pool.size;
+    batch[BatchHeader.promptTokens] = counters.promptTokens;
+    batch[BatchHeader.generatedTokens] = counters.generatedTokens;
+    batch[BatchHeader.preemptions] = counters.preemptions;
+    batch[BatchHeader.prefixQueries] = counters.prefixQueries;
+    batch[BatchHeader.prefixHits] = counters.prefixHits;
+    this.port.postMessage(batch);
+    this.changed = false;
+  }
+
+  private tell(notice: Notice): void {
+    this.port.postMessage(notice);
+  }
+}

@@ -1,0 +1,61 @@
+// What passes between the main thread and the scheduler's.
+import type { ScheduledRequest, SchedulerSettings } from '../scheduler/types.js';
+import type { ConstraintModule } from '../types.js';
+
+export interface ThreadSettings {
+  readonly scheduler: SchedulerSettings;
+  readonly ranks: number;
+  readonly ringFd: number;
+  readonly constraints: ConstraintModule | undefined;
+}
+
+export type Command =
+  | { readonly type: 'add'; readonly id: number; readonly request: ScheduledRequest }
+  | { readonly type: 'stop'; readonly id: number; readonly sample: number }
+  | { readonly type: 'cancel' | 'pause' | 'resume'; readonly id: number }
+  | { readonly type: 'reset' };
+
+export type Notice =
+  | { readonly type: 'ready' | 'reset' }
+  | { readonly type: 'failed'; readonly id: number; readonly message: string; readonly byUser: boolean };
+
+/** A batch is one array of numbers, as that crosses threads far more cheaply than objects do. */
+export type ThreadMessage = Float64Array | Notice;
+
+/** A batch opens with these: the time in seconds of `process.uptime`, the gauges, and the running totals. */
+export const BatchHeader = {
+  time: 0,
+  stepsInFlight: 1,
+  runningRequests: 2,
+  waitingRequests: 3,
+  admittedSequences: 4,
+  waitingSequences: 5,
+  cacheUsage: 6,
+  promptTokens: 7,
+  generatedTokens: 8,
+  preemptions: 9,
+  prefixQueries: 10,
+  prefixHits: 11,
+  size: 12,
+} as const;
+
+/**
+ * Records follow, each a kind and then its fields. Scores are a token, its logprob and rank, the counts of top tokens
+ * and of probes, and a token and a value for each of those.
+ */
+export const RecordKind = {
+  /** Rows, then each rank's seconds. */
+  step: 0,
+  /** Request. */
+  started: 1,
+  /** Request, scores. */
+  promptScore: 2,
+  /** Request, cached tokens. */
+  promptRead: 3,
+  /** Request, sample, finish, scores. */
+  token: 4,
+  /** Request, sample. */
+  empty: 5,
+} as const;
+
+export const FINISHES = [undefined, 'stop', 'length'] as const;

@@ -1,0 +1,69 @@
+// A worker's life: tie itself to the server, load its rank, run steps until the ring closes.
+import { writeSync } from 'node:fs';
+import { loadAddon } from '../addon/load.js';
+import { RankEnd } from '../channel/rank-end.js';
+import { Ring, STEPS_IN_FLIGHT } from '../channel/ring.js';
+import { messageOf, UserError } from '../errors.js';
+import { WorkerFd, type WorkerLaunch, type WorkerStatus } from './protocol.js';
+import type { Rank, RankLoader, RankSettings } from './rank-types.js';
+
+const PROGRESS_INTERVAL_MS = 100;
+
+export function runWorker(loadRank: RankLoader): never {
+  try {
+    const { serverPid, settings } = JSON.parse(process.argv[2] ?? '') as WorkerLaunch;
+    loadAddon().dieWithParent();
+    // The server may have died before that call, and then no signal will come.
+    if (process.ppid !== serverPid) process.exit(1);
+    process.title = `octavo rank ${settings.team.rank}`;
+    // The server decides what an interrupt means for the requests in flight.
+    process.on('SIGINT', () => {});
+
+    const rank = loadRank(settings, progressReporter());
+    tell({ type: 'ready', summary: rank.summary });
+    runSteps(rank, settings);
+  } catch (error) {
+    tell({ type: 'failed', message: messageOf(error), byUser: error instanceof UserError });
+    process.exit(1);
+  }
+  process.exit(0);
+}
+
+function runSteps(rank: Rank, { team, device, limits }: RankSettings): void {
+  const ring = new Ring(WorkerFd.ring, { ...limits, ranks: team.size });
+  // A CPU computes on this thread, where queueing the next step would only hold back this one's results.
+  const channel = new RankEnd(ring, team.rank, device.kind === 'cuda' ? STEPS_IN_FLIGHT : 1);
+  let queued = 0;
+  let startedAt = 0;
+  for (let duty = channel.nextDuty(); duty !== 'stop'; duty = channel.nextDuty()) {
+    if (duty === 'submit') {
+      if (queued++ === 0) startedAt = process.uptime();
+      rank.submit(channel.takeStep());
+    } else {
+      rank.collect(channel.results());
+      const now = process.uptime();
+      channel.returnResults(now - startedAt);
+      startedAt = now;
+      queued--;
+    }
+  }
+}
+
+function progressReporter(): (bytes: number) => void {
+  let toldAt = Number.NEGATIVE_INFINITY;
+  return (bytes) => {
+    const now = performance.now();
+    if (now - toldAt < PROGRESS_INTERVAL_MS) return;
+    toldAt = now;
+    tell({ type: 'loading', bytes });
+  };
+}
+
+function tell(status: WorkerStatus): void {
+  try {
+    writeSync(WorkerFd.status, `${JSON.stringify(status)}\n`);
+  } catch {
+    // Nobody is listening, so the server has gone.
+    process.exit(1);
+  }
+}
