@@ -1,0 +1,59 @@
+// The CPU's attention kernels. Widths are multiples of 32.
+#pragma once
+
+#include "kernels/cpu/isa.h"
+#include "kernels/paging.h"
+
+namespace octavo::cpu {
+
+// Keys are widened to float32 this many at a time, so that a tile stays in the first-level cache for every head.
+constexpr int kTileKeys = 16;
+
+// One row's keys: the listed slots or, with no list, the sequence's positions in order.
+struct KeyList {
+  const uint16_t* cache;
+  int width;
+  PageTable table;
+  int sequence;
+  const int32_t* slots;
+};
+
+// A softmax over some of a row's keys, not yet divided by its total.
+struct PartialAttention {
+  float* sums;    // [heads, latent]: of exp(score - maximum) * value
+  float* maxima;  // [heads]
+  float* totals;  // [heads]: of exp(score - maximum)
+};
+
+// The floats of workspace that attend_keys and score_keys need.
+constexpr size_t tile_workspace(int heads, int width) { return static_cast<size_t>(kTileKeys) * (width + heads); }
+
+// Over keys `first` up to `end`, which may be none. `queries` is [heads, keys.width], already turned and scaled.
+OCTAVO_PER_ISA(void attend_keys(const float* queries, int heads, int latent, const KeyList& keys, int first, int end,
+                                float* workspace, const PartialAttention& result))
+
+// output[heads, latent] = the softmax that `count` parts, `stride` floats apart, make together.
+OCTAVO_PER_ISA(void merge_attention(const PartialAttention& first, int count, size_t stride, int heads, int latent,
+                                    float* output))
+
+// scores[t] = sum over heads of weights[head] * relu(queries[head] . key t), in whole tiles from `first` to past `end`.
+OCTAVO_PER_ISA(void score_keys(const float* queries, const float* weights, int heads, const KeyList& keys, int first,
+                               int end, float* workspace, float* scores))
+
+// output = input / sqrt(mean(input^2) + epsilon) * weight.
+OCTAVO_PER_ISA(void normalize_rms(const float* input, const float* weight, int width, float epsilon, float* output))
+
+// output = (input - mean) / sqrt(variance + epsilon) * weight + bias.
+OCTAVO_PER_ISA(void normalize_layer(const float* input, const float* weight, const float* bias, int width,
+                                    float epsilon, float* output))
+
+OCTAVO_PER_ISA(void narrow_key(const float* values, int width, uint16_t* key))
+
+// RoPE, in place. `rotation` holds cos and sin in turn; pairs are (2i, 2i + 1), or (i, i + rotary / 2) by halves.
+void turn(float* values, const float* rotation, int rotary, bool by_halves);
+
+// Lists the positions of the best `wanted` of `count` scores in rising order, ties to the lower position.
+// `workspace` holds `count` words.
+void best_positions(const float* scores, int count, int wanted, uint32_t* workspace, int32_t* positions);
+
+}  // namespace octavo::cpu

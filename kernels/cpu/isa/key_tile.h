@@ -1,0 +1,84 @@
+// A tile of keys in float32, and its products with every head's query.
+#pragma once
+
+#include "kernels/cpu/attention.h"
+#include "kernels/cpu/isa/floats.h"
+
+namespace octavo::cpu::OCTAVO_ISA {
+
+inline const uint16_t* key_at(const KeyList& keys, int index) {
+  const int32_t slot = keys.slots ? keys.slots[index] : keys.table.slot(keys.sequence, index);
+  return keys.cache + static_cast<size_t>(slot) * keys.width;
+}
+
+// tile[kTileKeys, width] = keys from `first` on, and zeros from `end` on, where the cache may hold anything.
+inline void widen_tile(const KeyList& keys, int first, int end, float* tile) {
+  const int width = keys.width;
+  for (int index = first; index < first + kTileKeys; index++, tile += width) {
+    if (index >= end) {
+      __builtin_memset(tile, 0, width * sizeof(float));
+      continue;
+    }
+    const uint16_t* key = key_at(keys, index);
+    // The processor cannot foresee a jump to another page or to a selected key.
+    const uint16_t* later = index + kTileKeys < end ? key_at(keys, index + kTileKeys) : key;
+    for (int line = 0; line < width; line += 32) {
+      __builtin_prefetch(later + line, 0, 2);
+#pragma GCC unroll 8
+      for (int i = line; i < line + 32; i += kLanes) store(tile + i, load_halves(key + i));
+    }
+  }
+}
+
+// The sums of neighbouring lanes: a's, then b's.
+inline Floats pair_sums(Floats a, Floats b) {
+#if defined(__clang__)
+  Floats sums;
+  for (int i = 0; i < kLanes / 2; i++) {
+    sums[i] = a[2 * i] + a[2 * i + 1];
+    sums[kLanes / 2 + i] = b[2 * i] + b[2 * i + 1];
+  }
+  return sums;
+#else
+  Ints even;
+#pragma GCC unroll 16
+  for (int i = 0; i < kLanes; i++) even[i] = 2 * i;
+  return __builtin_shuffle(a, b, even) + __builtin_shuffle(a, b, even + 1);
+#endif
+}
+
+// Lane i of the result is the sum of vectors[i]. Each is added up in the same order, so equal keys tie exactly.
+template <int kCount>
+[[gnu::always_inline]] inline Floats lane_sums(const Floats* vectors) {
+  if constexpr (kCount == 1) {
+    return vectors[0];
+  } else {
+    return pair_sums(lane_sums<kCount / 2>(vectors), lane_sums<kCount / 2>(vectors + kCount / 2));
+  }
+}
+
+// products[head, key] = queries[head] . tile[key]. A block of heads x keys fills kLanes accumulators.
+template <int kHeads = kLanes / 4>
+inline void multiply_tile(const float* queries, int heads, const float* tile, int width, float* products) {
+  constexpr int kKeys = kLanes / kHeads;
+  for (; heads >= kHeads; heads -= kHeads, queries += kHeads * width, products += kHeads * kTileKeys) {
+    for (int first = 0; first < kTileKeys; first += kKeys) {
+      Floats sums[kLanes] = {};
+      for (int i = 0; i < width; i += kLanes) {
+#pragma GCC unroll 16
+        for (int cell = 0; cell < kLanes; cell++) {
+          sums[cell] += load(queries + cell / kKeys * width + i) * load(tile + (first + cell % kKeys) * width + i);
+        }
+      }
+      float block[kLanes];
+      store(block, lane_sums<kLanes>(sums));
+#pragma GCC unroll 4
+      for (int head = 0; head < kHeads; head++) {
+        __builtin_memcpy(products + head * kTileKeys + first, block + head * kKeys, kKeys * sizeof(float));
+      }
+    }
+  }
+  if constexpr (kHeads > 1) multiply_tile<kHeads / 2>(queries, heads, tile, width, products);
+}
+
+}  // namespace octavo::cpu::OCTAVO_ISA

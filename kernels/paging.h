@@ -1,0 +1,31 @@
+// How a sequence's positions map to the slots of the paged caches, for both back ends.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/step.h"
+
+namespace octavo {
+
+struct PageTable {
+  int32_t* pages;  // [sequences, width]
+  int32_t width;
+  int32_t page_shift;  // log2 of the page size
+
+  constexpr int32_t* of(int sequence) const { return pages + static_cast<size_t>(sequence) * width; }
+
+  constexpr int32_t slot(int sequence, int position) const {
+    return of(sequence)[position >> page_shift] << page_shift | (position & ((1 << page_shift) - 1));
+  }
+};
+
+constexpr Row kPaddingRow{0, -1, 0, 0};
+
+// The part of a step that starts `words` words in.
+template <typename T>
+constexpr const T* step_part(const StepHeader* step, int words) {
+  return static_cast<const T*>(static_cast<const void*>(&step->words + words));
+}
+
+}  // namespace octavo

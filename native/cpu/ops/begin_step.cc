@@ -1,0 +1,60 @@
+#include <cmath>
+
+#include "native/cpu/ops/attention_plan.h"
+
+namespace octavo::cpu {
+namespace {
+
+constexpr int kRowsPerTask = 16;
+
+void require_below(const char* what, int value, int limit) {
+  if (value >= 0 && value < limit) return;
+  throw std::runtime_error("the step names " + std::string(what) + " " + std::to_string(value) + ", outside 0 to " +
+                           std::to_string(limit - 1));
+}
+
+void lay_out_rows(const BeginStep& op, int launched_rows) {
+  const auto* step = op.step.as<const StepHeader>();
+  const PageTable table = page_table_of(op.paging);
+  const int sequences = op.paging.page_table.rows;
+  for (const StepPage& change : std::span(step_part<StepPage>(step, step->pages_at), step->page_count)) {
+    require_below("sequence", change.sequence, sequences);
+    require_below("page index", change.index, table.width);
+    require_below("page", change.page, op.token_cache.rows / op.paging.page_size);
+    table.of(change.sequence)[change.index] = change.page;
+  }
+  Row* rows = op.paging.rows.as<Row>();
+  std::fill_n(rows, launched_rows, kPaddingRow);
+  for (int index = 0; index < std::min(step->row_count, launched_rows); index++) {
+    auto [token, position, sequence] = step_part<StepRow>(step, step->rows_at)[index];
+    require_below("sequence", sequence, sequences);
+    require_below("position", position, context_of(op.paging));
+    if (token == kLastSampled) token = op.last_sampled.as<int32_t>()[sequence];
+    rows[index] = {token, position, sequence, table.slot(sequence, position)};
+    op.token_cache.as<int32_t>()[rows[index].slot] = token;
+  }
+}
+
+void fill_rotation(const BeginStep& op, int row) {
+  const float position = std::max(op.paging.rows.as<Row>()[row].position, 0);
+  float* rotation = op.rotation.row<float>(row);
+  for (int pair = 0; pair < op.frequencies.width; pair++) {
+    const float angle = position * op.frequencies.as<float>()[pair];
+    rotation[2 * pair] = std::cos(angle);
+    rotation[2 * pair + 1] = std::sin(angle);
+  }
+}
+
+}  // namespace
+
+Kernel prepare(Device& device, const BeginStep& op) {
+  return [&device, op](const Extent& extent) {
+    lay_out_rows(op, extent.rows);
+    device.pool().run(divide_up(extent.rows, kRowsPerTask), [&](int task, int) {
+      const int end = std::min(extent.rows, (task + 1) * kRowsPerTask);
+      for (int row = task * kRowsPerTask; row < end; row++) fill_rotation(op, row);
+    });
+  };
+}
+
+}  // namespace octavo::cpu

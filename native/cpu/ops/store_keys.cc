@@ -1,0 +1,56 @@
+#include "native/cpu/ops/attention_plan.h"
+
+namespace octavo::cpu {
+namespace {
+
+constexpr int kRowsPerTask = 8;
+
+void store_row(const StoreKeys& op, Isa isa, int index, float* key) {
+  const Row& row = op.rows.as<Row>()[index];
+  if (row.position < 0) {
+    if (op.query) std::fill_n(op.query->output.row<float>(index), op.query->output.width, 0.0f);
+    return;
+  }
+  const auto rms = OCTAVO_FOR_ISA(isa, normalize_rms);
+  const auto layer_norm = OCTAVO_FOR_ISA(isa, normalize_layer);
+  const auto narrow = OCTAVO_FOR_ISA(isa, narrow_key);
+  const int latent = op.weight.width, rotary = op.rotation.width;
+  const float* rotation = op.rotation.row<float>(index);
+
+  rms(op.input.row<float>(index), op.weight.as<float>(), latent, op.epsilon, key);
+  std::copy_n(op.input.row<float>(index) + latent, rotary, key + latent);
+  turn(key + latent, rotation, rotary, false);
+  narrow(key, op.cache.width, op.cache.row<uint16_t>(row.slot));
+
+  if (op.query) {
+    const auto& [input, weight, output] = *op.query;
+    rms(input.row<float>(index), weight.as<float>(), input.width, op.epsilon, output.row<float>(index));
+  }
+  if (op.index) {
+    const auto& [input, weight, bias, pairing, cache] = *op.index;
+    layer_norm(input.row<float>(index), weight.as<float>(), bias.as<float>(), input.width, kIndexNormEpsilon, key);
+    turn(key, rotation, rotary, pairing == Pairing::kHalves);
+    narrow(key, cache.width, cache.row<uint16_t>(row.slot));
+  }
+}
+
+}  // namespace
+
+Kernel prepare(Device& device, const StoreKeys& op) {
+  require_whole_vectors("the latent", op.weight.width);
+  require_whole_vectors("a key", op.cache.width);
+  const int index_width = op.index ? op.index->cache.width : 0;
+  require_whole_vectors("an index key", index_width);
+  const size_t key_floats = std::max(op.cache.width, index_width);
+  device.reserve_scratch(device.pool().size() * key_floats * sizeof(float));
+
+  return [&device, op, key_floats](const Extent& extent) {
+    device.pool().run(divide_up(extent.rows, kRowsPerTask), [&](int task, int thread) {
+      float* key = reinterpret_cast<float*>(device.scratch()) + thread * key_floats;
+      const int end = std::min(extent.rows, (task + 1) * kRowsPerTask);
+      for (int row = task * kRowsPerTask; row < end; row++) store_row(op, device.isa(), row, key);
+    });
+  };
+}
+
+}  // namespace octavo::cpu

@@ -1,0 +1,23 @@
+// What the two back ends' attention operations have in common.
+#pragma once
+
+#include <bit>
+
+#include "kernels/paging.h"
+#include "native/program/ops.h"
+
+namespace octavo {
+
+constexpr float kIndexNormEpsilon = 1e-6f;
+
+inline PageTable page_table_of(const Paging& paging) {
+  return {paging.page_table.as<int32_t>(), paging.page_table.width,
+          std::countr_zero(static_cast<unsigned>(paging.page_size))};
+}
+
+// The most positions that a sequence can have.
+inline int context_of(const Paging& paging) { return paging.page_table.width * paging.page_size; }
+
+constexpr int divide_up(int count, int size) { return (count + size - 1) / size; }
+
+}  // namespace octavo
