@@ -72,7 +72,7 @@ enum class OutputStatus : int32_t { kOk = 0, kNotFinite = 1, kAllMasked = 2 };
 struct OutputResult {
   int32_t token;  // a valid id whatever the status, since the next step may already be queued
   float logprob;
-  int32_t rank;  // 1 + the number of tokens with a larger value
+  int32_t rank;  // 1 + the number of tokens with a larger value; 0 for a draw with no top or probe entries
   OutputStatus status;
 };
 

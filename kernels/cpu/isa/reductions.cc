@@ -1,0 +1,53 @@
+// Each function is one or two passes over a row, bound by the cache's bandwidth.
+#include "kernels/cpu/reductions.h"
+
+#include "kernels/cpu/isa/floats.h"
+
+namespace octavo::cpu::OCTAVO_ISA {
+namespace {
+
+Floats load_tail(const float* from, int count, float padding) {
+  Floats values = splat(padding);
+  for (int i = 0; i < count; i++) values[i] = from[i];
+  return values;
+}
+
+}  // namespace
+
+void add_rows(float* total, const float* base, const float* const* rows, int count, int width) {
+  for (int i = 0; i < width; i += kLanes) {
+    Floats sum = load(rows[0] + i);
+    for (int row = 1; row < count; row++) sum += load(rows[row] + i);
+    store(total + i, base ? load(base + i) + sum : sum);
+  }
+}
+
+void normalize_row(float* output, const float* input, const float* weight, float epsilon, int width) {
+  Floats squares{};
+  for (int i = 0; i < width; i += kLanes) squares += load(input + i) * load(input + i);
+  const float scale = 1 / __builtin_sqrtf(lane_sum(squares) / width + epsilon);
+  for (int i = 0; i < width; i += kLanes) store(output + i, load(input + i) * scale * load(weight + i));
+}
+
+float highest(const float* values, int count) {
+  const int whole = count - count % kLanes;
+  Floats best = load_tail(values + whole, count - whole, -__builtin_inff());
+  for (int i = 0; i < whole; i += kLanes) best = max(best, load(values + i));
+  return lane_max(best);
+}
+
+float exp_sum(const float* values, int count, float shift) {
+  // A run's terms are summed apart, or a large early term would round the many small ones away.
+  constexpr int kRun = 64 * kLanes;
+  const auto terms = [shift](Floats x) { return exp(x - shift) + x * 0.0f; };
+  const int whole = count - count % kLanes;
+  Floats total = terms(load_tail(values + whole, count - whole, -__FLT_MAX__));
+  for (int start = 0; start < whole; start += kRun) {
+    Floats run{};
+    for (int i = start; i < whole && i < start + kRun; i += kLanes) run += terms(load(values + i));
+    total += run;
+  }
+  return lane_sum(total);
+}
+
+}  // namespace octavo::cpu::OCTAVO_ISA

@@ -1,0 +1,88 @@
+// What the sampler works on, and what it carries from one round to the next.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/step.h"
+
+namespace octavo::sampler {
+
+// One rank's view of a step.
+struct Problem {
+  const int32_t* step;
+  const Row* rows;
+  const int32_t* page_table;  // [sequences, pages_per_sequence]
+  const int32_t* token_cache;
+  const float* logits;  // [outputs, tokens]
+  int32_t* last_sampled;
+  int32_t* results;
+  int pages_per_sequence, page_shift;
+  int first_token, tokens, vocabulary;
+  int rank, ranks;
+  bool report_processed, report_logprobs;
+
+  constexpr bool holds(int32_t token) const { return token >= first_token && token - first_token < tokens; }
+};
+
+// Room for one output: [tokens] each.
+struct Workspace {
+  float* values;
+  int32_t* uses;
+};
+
+// A round's message is at most this many 64-bit words.
+constexpr int kMessageWords = 256;
+
+struct Candidate {
+  uint64_t order;  // its score, then the lowest id; 0 for none
+  float value;     // after masks, edits and penalties
+  float logit;
+};
+
+struct Summary {
+  Candidate candidate;
+  float best_value;
+  float best_logit;
+  float exp_sum;  // of logit - best_logit; NaN if any logit is not finite
+  float unused;
+};
+
+constexpr int kSummaryWords = sizeof(Summary) / sizeof(uint64_t);
+
+// The words of a kMeasure message.
+enum Measure { kValuesAbove, kLogitsAbove, kMassAbove, kMass, kMeasureWords };
+
+enum class Round : int32_t {
+  kSummarize,   // the softmax's terms, and a draw that ignores the cuts
+  kDraw,        // a draw from the values at or above the floor
+  kMeasure,     // how much lies above the drawn token: its rank, and whether it survives top_k or top_p
+  kSearchTopK,  // each search finds 8 more bits of a threshold from a histogram
+  kSearchTopP,
+  kSearchBest,  // the least value that is reported
+  kCountBest,   // how many of the reported tokens each rank holds
+  kShare,       // a window of the report, in which each rank has filled in its own tokens
+  kDone,
+};
+
+// Every rank holds the same, except for `above_at` and `tied_at`.
+struct Progress {
+  Round round;
+  OutputStatus status;
+  Candidate choice;
+  int32_t choice_rank;
+  bool top_k_pending, top_p_pending, choice_rejected, measured;
+  float best_value, best_logit, log_exp_sum, log_mass;
+  float floor;  // lower values are cut
+
+  uint64_t goal;    // the weight that a search still has to cover
+  uint32_t prefix;  // the bits found so far, of the threshold's key
+  int32_t shift;    // where the next 8 lie
+
+  int32_t above_at, tied_at;  // where this rank's best tokens go in the report
+  int32_t shared;             // how many of the report's entries are complete
+
+  // Summaries arrive side by side in rank order, and every other message as the sum over ranks.
+  constexpr bool gathers() const { return round == Round::kSummarize || round == Round::kDraw; }
+};
+
+}  // namespace octavo::sampler

@@ -1,0 +1,39 @@
+// The exchange between CPU ranks, through the team's mailboxes. Every rank makes the same calls in the same order.
+#pragma once
+
+#include "native/cpu/device.h"
+
+namespace octavo::cpu {
+
+class Collectives {
+ public:
+  // Half a mailbox: a rank fills one half while the others may still read the last message from the other.
+  static constexpr size_t kMessageBytes = Team::kMailboxBytes / 2;
+
+  explicit Collectives(Device& device);
+
+  // Where this rank writes its next message.
+  template <typename T>
+  T* outbox() const {
+    return reinterpret_cast<T*>(team_.mailbox(team_.rank()) + published_ % 2 * kMessageBytes);
+  }
+
+  // Waits until every rank has written its message.
+  void publish();
+
+  // A rank's latest message, valid until the next publish.
+  template <typename T>
+  const T* message(int rank) const {
+    return reinterpret_cast<const T*>(team_.mailbox(rank) + (published_ + 1) % 2 * kMessageBytes);
+  }
+
+  // `data` is one run for each rank, in rank order. Each rank has filled its own, and receives the others.
+  void all_gather(void* data, size_t run_bytes);
+
+ private:
+  Team& team_;
+  ThreadPool& pool_;
+  size_t published_ = 0;
+};
+
+}  // namespace octavo::cpu

@@ -1,0 +1,21 @@
+// One process of `runRanks`.
+import { loadAddon } from '../../src/addon/load.js';
+import type { RankContext, RankJob, RankReply } from './ranks.js';
+
+type RankFunction = (context: RankContext, input: unknown) => unknown;
+
+async function perform({ module, name, input, fd, rank, size, timeoutMs }: RankJob): Promise<RankReply> {
+  try {
+    const addon = loadAddon();
+    addon.dieWithParent();
+    const run = ((await import(module)) as Record<string, RankFunction | undefined>)[name];
+    if (!run) throw new Error(`${module} exports no ${name}`);
+    return { value: await run({ team: addon.joinTeam({ fd, rank, size, timeoutMs }), rank, size }, input) };
+  } catch (error) {
+    return { error: error instanceof Error ? (error.stack ?? error.message) : String(error) };
+  }
+}
+
+process.once('message', async (job) => {
+  process.send?.(await perform(job as RankJob), () => process.disconnect());
+});
