@@ -28,7 +28,8 @@ OCTAVO_SAMPLER void alter_logits(const Group& group, const Problem& problem, con
                                  const float* logits, const Workspace& workspace) {
   for (int i = group.thread(); i < problem.tokens; i += group.size()) {
     const int token = problem.first_token + i;
-    const bool allowed = request.mask_at == kNoMask || (problem.step[request.mask_at + (token >> 5)] >> (token & 31) & 1);
+    const bool allowed =
+        request.mask_at == kNoMask || (problem.step[request.mask_at + (token >> 5)] >> (token & 31) & 1);
     workspace.values[i] = allowed ? logits[i] : -INFINITY;
     workspace.uses[i] = 0;
   }

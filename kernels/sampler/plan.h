@@ -162,8 +162,9 @@ class Plan {
     progress.measured = true;
     progress.log_mass = logf(static_cast<float>(words[kMass]) / kBestMass);
     if (!draws || entries() > 0) progress.choice_rank = 1 + words[processed ? kValuesAbove : kLogitsAbove];
-    progress.choice_rejected = (progress.top_k_pending && words[kValuesAbove] >= static_cast<uint64_t>(request.top_k)) ||
-                               (progress.top_p_pending && words[kMassAbove] >= nucleus(words[kMass]));
+    progress.choice_rejected =
+        (progress.top_k_pending && words[kValuesAbove] >= static_cast<uint64_t>(request.top_k)) ||
+        (progress.top_p_pending && words[kMassAbove] >= nucleus(words[kMass]));
     if (!progress.choice_rejected) progress.top_k_pending = progress.top_p_pending = false;
     choose_round();
   }

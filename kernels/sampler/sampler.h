@@ -189,7 +189,8 @@ class Sampler : public Plan {
       if (request.top_count > 0) list_best();
       for (int probe = group_.thread(); probe < request.probe_count; probe += group_.size()) {
         const int32_t token = problem.step[request.probes_at + probe];
-        if (problem.holds(token)) report()[request.top_count + probe] = {token, reported(merit(token - problem.first_token))};
+        if (problem.holds(token))
+          report()[request.top_count + probe] = {token, reported(merit(token - problem.first_token))};
       }
       group_.sync();
     }

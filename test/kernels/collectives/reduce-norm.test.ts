@@ -1,0 +1,60 @@
+import { describe, expect, test } from 'vitest';
+import { addon, FULL, NO_CUDA, openCpu, openCuda, using, worstError } from '../../support/kernels.js';
+import { runRanks } from '../../support/ranks.js';
+import { type ReduceCase, type ReduceOutcome, reducePlainly, runReduce } from './reduce-cases.js';
+
+const CASES = new URL('./reduce-cases.ts', import.meta.url);
+
+// Errors are shares of a row's root mean square, and its largest values are about 4 times that.
+const FLOAT32 = 16 * 2 ** -22;
+const ONE_FLOAT16_ROUNDING = 4 * 2 ** -11;
+
+const SMALL: readonly ReduceCase[] = [
+  { rows: 1, width: 6144, accumulate: true },
+  { rows: 4, width: 6144, accumulate: false, idleRank: 1 },
+  { rows: 3, width: 32, accumulate: true, idleRank: 0 },
+  { rows: 37, width: 352, accumulate: true },
+  { rows: 2, width: 7168 + 2080, accumulate: true },
+  { rows: 2, width: 96, accumulate: true, spread: 1e12 },
+  { rows: 2, width: 96, accumulate: false, spread: 1e-20 },
+];
+
+function expectPlainResults(each: ReduceCase, ranks: number, kind: 'cpu' | 'cuda', actual: ReduceOutcome): void {
+  const expected = reducePlainly(each, ranks);
+  // Between GPUs each term is rounded to float16, and so is their sum.
+  const wire = kind === 'cuda' && ranks > 1 ? 2 * ONE_FLOAT16_ROUNDING : FLOAT32;
+  const operand = wire + (kind === 'cuda' ? ONE_FLOAT16_ROUNDING : 0);
+  const label = JSON.stringify(each);
+  expect(worstError(actual.residual, expected.residual, each.width), label).toBeLessThan(wire);
+  expect(worstError(actual.exactOutput, expected.output, each.width), label).toBeLessThan(wire);
+  expect(worstError(actual.output, expected.output, each.width), label).toBeLessThan(operand);
+}
+
+function bitsOf(outcomes: readonly ReduceOutcome[]): Buffer {
+  const arrays = outcomes.flatMap(({ residual, output, exactOutput }) => [residual, output, exactOutput]);
+  return Buffer.concat(arrays.map((array) => new Uint8Array(array.buffer, array.byteOffset, array.byteLength)));
+}
+
+test.each(addon.cpuIsas)('reduce_norm on one %s rank', (isa) => {
+  using(openCpu({ isa, threads: 2 }), (device) => {
+    for (const each of SMALL) expectPlainResults(each, 1, 'cpu', runReduce(device, 0, each));
+  });
+});
+
+test.skipIf(NO_CUDA)('reduce_norm on one GPU', () => {
+  using(openCuda(), (device) => {
+    for (const each of SMALL) expectPlainResults(each, 1, 'cuda', runReduce(device, 0, each));
+  });
+});
+
+for (const kind of ['cpu', 'cuda'] as const) {
+  describe.skipIf(kind === 'cuda' && NO_CUDA)(`reduce_norm on ${kind}`, () => {
+    test.each(FULL ? [2, 3, 8, 16] : [3])('%i ranks get the sum, with the same bits', async (ranks) => {
+      // More rows than a mailbox holds at once.
+      const cases = [...SMALL, { rows: ranks <= 3 ? 181 : 19, width: 6144, accumulate: true }];
+      const [first = [], ...others] = await runRanks<ReduceOutcome[]>(ranks, CASES, 'reduceOnRank', { kind, cases });
+      for (const [index, each] of cases.entries()) expectPlainResults(each, ranks, kind, first[index] as ReduceOutcome);
+      for (const other of others) expect(bitsOf(other).equals(bitsOf(first))).toBe(true);
+    });
+  });
+}

@@ -1,0 +1,225 @@
+import { describe, expect, test } from 'vitest';
+import type { LogprobsMode } from '../../../src/addon/ops.js';
+import {
+  addon,
+  FULL,
+  filled,
+  NO_CUDA,
+  openCpu,
+  openCuda,
+  readFloats,
+  runOperations,
+  using,
+} from '../../support/kernels.js';
+import { Random } from '../../support/random.js';
+import { runRanks } from '../../support/ranks.js';
+import { type DecodedOutput, decodeResults, encodeStep, OutputStatus, SAMPLE } from '../../support/steps.js';
+import { logSoftmax, processedLogits, type Request, samplePlainly } from './plain-sampler.js';
+import {
+  NEVER_SAMPLED,
+  randomRequests,
+  request,
+  runSample,
+  type SampleCase,
+  type SampleOutcome,
+  unevenShares,
+} from './sample-cases.js';
+
+const MODES: readonly LogprobsMode[] = ['raw_logprobs', 'raw_logits', 'processed_logprobs', 'processed_logits'];
+const CASES = new URL('./sample-cases.ts', import.meta.url);
+
+function expectPlainResults({ requests, mode, rowOf }: SampleCase, outcome: SampleOutcome): void {
+  const ids = ({ token, rank, status, top, probes }: DecodedOutput) => ({
+    token,
+    rank,
+    status,
+    entries: [...top, ...probes].map((entry) => entry.token),
+  });
+  const values = ({ logprob, top, probes }: DecodedOutput) => [
+    logprob,
+    ...[...top, ...probes].map(({ value }) => value),
+  ];
+  const lastSampled = new Int32Array(requests.length).fill(NEVER_SAMPLED);
+  for (const [output, actual] of decodeResults(outcome.step, outcome.results).entries()) {
+    const asked = requests[output] as Request;
+    const expected = samplePlainly(asked, mode);
+    expect(ids(actual), `output ${output} in ${mode}`).toEqual(ids(expected));
+    // A few float32 roundings of a value, and of a sum over the vocabulary.
+    const actualValues = values(actual);
+    const wrong = values(expected).filter((value, i) => {
+      const its = actualValues[i] as number;
+      return its !== value && !(Math.abs(its - value) < 1e-5 * (1 + Math.abs(value)));
+    });
+    expect(wrong, `output ${output} in ${mode}`).toEqual([]);
+    // Clients tell a greedy token by exact equality with the best entry.
+    for (const entry of actual.top) if (entry.token === actual.token) expect(entry.value).toBe(actual.logprob);
+    if (asked.target === SAMPLE) lastSampled[rowOf?.[output] ?? output] = expected.token;
+  }
+  expect(outcome.lastSampled).toEqual(lastSampled);
+}
+
+function edgeCases(ranks: number): SampleCase[] {
+  const vocabulary = 300;
+  const firstToken = unevenShares(vocabulary, ranks);
+  const logits = new Random(5).floats(vocabulary, 2);
+  const spoiled = (value: number) => logits.map((logit, token) => (token === vocabulary - 1 ? value : logit));
+  const report = { topCount: 2, probes: [7] };
+  const requests = [
+    request(spoiled(Number.NaN), report),
+    request(spoiled(Infinity), { temperature: 1 }),
+    request(spoiled(-Infinity), { target: 3 }),
+    request(logits, { allowed: new Set(), ...report }),
+    request(logits, { allowed: new Set([4]), edits: new Map([[4, -Infinity]]), temperature: 1, topP: 0.5 }),
+    request(logits, { allowed: new Set([vocabulary - 1]), temperature: 1, topK: 9, topP: 0.5, topCount: 4 }),
+    request(new Float32Array(vocabulary), { topCount: 7 }),
+    request(new Float32Array(vocabulary).fill(-0, 0, 100), { temperature: 1, topK: 3, topCount: 3 }),
+    request(spoiled(6e4), { temperature: 0.01, ...report }),
+    request(logits, { topCount: vocabulary, probes: [vocabulary - 1, 0, 0], temperature: 1, topK: 200 }),
+  ];
+  const oneRow = [1, 2, 3].map((seedLow) => request(logits, { temperature: 2, seedLow }));
+  return [
+    { requests, firstToken, mode: 'raw_logprobs' },
+    { requests: requests.slice(3), firstToken, mode: 'processed_logprobs' },
+    { requests: [...oneRow, request(logits, { target: 9 })], rowOf: [0, 0, 0, 0], firstToken, mode: 'raw_logprobs' },
+  ];
+}
+
+function randomCases(ranks: number, outputs: number): SampleCase[] {
+  return MODES.map((mode, index) => {
+    const vocabulary = [997, ranks + 2, 333, 60 * ranks][index] as number;
+    return {
+      requests: randomRequests(index + 10 * ranks, outputs, vocabulary),
+      firstToken: unevenShares(vocabulary, ranks),
+      mode,
+    };
+  });
+}
+
+function glm5Case(ranks: number, outputs: number): SampleCase {
+  const logits = new Random(8).floats(154_880, 3);
+  const requests = [
+    request(logits, { temperature: 1, topP: 0.3, topCount: 5 }),
+    ...randomRequests(3, outputs - 1, logits.length),
+  ];
+  const firstToken = Array.from({ length: ranks + 1 }, (_, rank) => (rank * logits.length) / ranks);
+  return { requests, firstToken, mode: 'raw_logprobs' };
+}
+
+/** Chi-squared, in standard deviations from its mean (Wilson and Hilferty). Rare tokens share a cell. */
+function surprise(tokens: readonly number[], probabilities: readonly number[]): number {
+  const cells = new Map<number, { seen: number; expected: number }>();
+  const cellOf = (token: number) => {
+    const key = (probabilities[token] as number) * tokens.length < 5 ? -1 : token;
+    if (!cells.has(key)) cells.set(key, { seen: 0, expected: 0 });
+    return cells.get(key) as { seen: number; expected: number };
+  };
+  for (const [token, probability] of probabilities.entries())
+    if (probability > 0) cellOf(token).expected += probability * tokens.length;
+  for (const token of tokens) cellOf(token).seen++;
+  const chiSquared = [...cells.values()].reduce(
+    (sum, { seen, expected }) => sum + (seen - expected) ** 2 / expected,
+    0,
+  );
+  const variance = 2 / (9 * (cells.size - 1));
+  return (Math.cbrt(chiSquared / (cells.size - 1)) - (1 - variance)) / Math.sqrt(variance);
+}
+
+for (const kind of ['cpu', 'cuda'] as const) {
+  const open = kind === 'cpu' ? openCpu : openCuda;
+  const outputs = kind === 'cpu' ? 70 : FULL ? 30 : 6;
+
+  describe.skipIf(kind === 'cuda' && NO_CUDA)(`sample on ${kind}`, () => {
+    test('one rank agrees with the plain sampler', () => {
+      const many = { requests: randomRequests(4, 140, 20), firstToken: [0, 20], mode: 'raw_logprobs' } as const;
+      const cases = [...edgeCases(1), ...randomCases(1, outputs), many, ...(FULL ? [glm5Case(1, 3)] : [])];
+      using(open(), (device) => {
+        for (const each of cases) expectPlainResults(each, runSample(device, 0, each));
+      });
+    });
+
+    test.each(FULL ? [2, 3, 8, 16] : [kind === 'cpu' ? 8 : 3])(
+      '%i ranks agree with it, and with each other bit for bit',
+      async (ranks) => {
+        const cases = [
+          ...edgeCases(ranks),
+          ...randomCases(ranks, outputs),
+          ...(ranks === 8 ? [glm5Case(8, FULL ? 4 : 2)] : []),
+        ];
+        const [first = [], ...others] = await runRanks<SampleOutcome[]>(ranks, CASES, 'sampleOnRank', { kind, cases });
+        for (const [index, each] of cases.entries()) expectPlainResults(each, first[index] as SampleOutcome);
+        for (const other of others) expect(other).toEqual(first);
+      },
+    );
+
+    test('an extreme penalty still gives a token', () => {
+      const logits = Float32Array.of(-50, 50, -60);
+      const history = [0, 1, 2];
+      const requests = [
+        request(logits, { history, temperature: 0.01, repetitionPenalty: 1e-38, topP: 0.9 }),
+        request(logits, { history, temperature: 0.01, repetitionPenalty: 1e38, allowed: new Set([2]) }),
+      ];
+      const { step, results } = using(open(), (device) =>
+        runSample(device, 0, { requests, firstToken: [0, 3], mode: 'raw_logprobs' }),
+      );
+      expect(decodeResults(step, results)).toMatchObject([1, 2].map((token) => ({ token, status: OutputStatus.ok })));
+    });
+
+    test('pick_outputs copies the named rows and pads with zeros', () => {
+      const width = 96;
+      const step = encodeStep({
+        rows: [0, 1, 2, 3].map((position) => ({ token: 0, position, sequence: 0 })),
+        outputs: [{ row: 3 }, { row: 1 }, { row: 3 }],
+      });
+      using(open(), (device) => {
+        const input = filled(device, 'operand', width, new Random(1).floats(4 * width));
+        const output = filled(device, 'operand', width, new Float32Array(5 * width).fill(1));
+        runOperations(
+          device,
+          [{ kind: 'pick_outputs', step: filled(device, 'i32', step.length, step), input, output }],
+          { rows: 4, outputs: 4 },
+        );
+        const rows = readFloats(device, input);
+        const picked = [3, 1, 3].flatMap((row) => [...rows.subarray(row * width, (row + 1) * width)]);
+        expect([...readFloats(device, output)]).toEqual([...picked, ...Array(width).fill(0), ...Array(width).fill(1)]);
+      });
+    });
+  });
+}
+
+test.each(addon.cpuIsas)('the %s loops agree with the plain sampler', (isa) => {
+  using(openCpu({ isa }), (device) => {
+    for (const each of [...edgeCases(1), ...randomCases(1, 8)]) expectPlainResults(each, runSample(device, 0, each));
+  });
+});
+
+describe('draws follow the distribution', () => {
+  const logits = new Random(2).floats(50, 1.5);
+  const draws = FULL ? 60_000 : 6000;
+  const bySeed = (draw: number) => ({ seedLow: draw });
+  test.each([
+    ['over seeds', { temperature: 1 }, bySeed],
+    ['over high seed words', { temperature: 2 }, (draw: number) => ({ seedHigh: draw })],
+    [
+      'over positions',
+      { temperature: 1 },
+      (draw: number) => ({ seedLow: draw >> 5, history: Array(1 + (draw & 31)).fill(0) }),
+    ],
+    ['under top_p', { temperature: 0.7, topP: 0.8 }, bySeed],
+    ['under top_k and min_p', { temperature: 1.5, topK: 12, minP: 0.1 }, bySeed],
+  ])('%s', (_, settings, vary) => {
+    const requests = Array.from({ length: draws }, (_, draw) => request(logits, { ...settings, ...vary(draw) }));
+    const tokens: number[] = [];
+    using(openCpu(), (device) => {
+      for (let first = 0; first < draws; first += 1000) {
+        const batch = requests.slice(first, first + 1000);
+        tokens.push(
+          ...runSample(device, 0, { requests: batch, firstToken: [0, 50], mode: 'raw_logprobs' }).lastSampled,
+        );
+      }
+    });
+    const probabilities = (temperature: number) =>
+      logSoftmax(processedLogits(request(logits, { ...settings, temperature }))).map(Math.exp);
+    expect(Math.abs(surprise(tokens, probabilities(settings.temperature)))).toBeLessThan(3.5);
+    expect(surprise(tokens, probabilities(settings.temperature * 1.3))).toBeGreaterThan(3.5);
+  });
+});
