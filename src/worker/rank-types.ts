@@ -1,18 +1,9 @@
 // The boundary between a worker's life as a process and the model that it runs.
 import type { LogprobsMode } from '../addon/ops.js';
 import type { DeviceOptions, TeamOptions } from '../addon/types.js';
+import type { StepLimits } from '../model/limits.js';
 
-/** What a step may hold. The scheduler keeps within these, and the buffers are sized by them. */
-export interface StepLimits {
-  readonly rows: number;
-  readonly outputs: number;
-  readonly sequences: number;
-  readonly stepWords: number;
-  readonly resultWords: number;
-  readonly pageSize: number;
-  /** The longest sequence, in tokens. */
-  readonly length: number;
-}
+export type { StepLimits };
 
 /** A fixed number of pages, or what is left of this share of the GPU's memory. */
 export type CacheSize = { readonly pages: number } | { readonly utilization: number; readonly maxPages: number };

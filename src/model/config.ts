@@ -1,0 +1,194 @@
+// What a file's metadata says of its model. The family's differences all end here, as values.
+import type { Pairing } from '../addon/ops.js';
+import { UserError } from '../errors.js';
+import type { Metadata } from '../gguf/metadata.js';
+import type { ModelFile } from '../gguf/model-file.js';
+import { type Rope, readRope } from './rope.js';
+
+export interface AttentionConfig {
+  readonly heads: number;
+  /** The width of the query LoRA; absent where queries come straight from the hidden state. */
+  readonly queryRank: number | undefined;
+  readonly latent: number;
+  /** A head's widths. */
+  readonly plain: number;
+  readonly rotary: number;
+  readonly value: number;
+  readonly rope: Rope;
+  /** Older files hold one `attn_kv_b` in place of `attn_k_b` and `attn_v_b`. */
+  readonly jointKeyValue: boolean;
+}
+
+export interface IndexerConfig {
+  readonly heads: number;
+  readonly width: number;
+  readonly topK: number;
+  readonly pairing: Pairing;
+  /** By layer. One that does not select reuses the last selection. */
+  readonly selects: readonly boolean[];
+}
+
+export interface ExpertsConfig {
+  readonly count: number;
+  readonly used: number;
+  readonly width: number;
+  /** Of all shared experts together; may be 0. */
+  readonly sharedWidth: number;
+  readonly gate: 'sigmoid' | 'softmax';
+  readonly hasBias: boolean;
+  readonly groups: number;
+  readonly groupsUsed: number;
+  readonly normalize: boolean;
+  readonly scale: number;
+}
+
+export interface ModelConfig {
+  readonly architecture: string;
+  readonly vocabularySize: number;
+  readonly contextLength: number;
+  readonly hidden: number;
+  readonly epsilon: number;
+  /** The trunk. The first `denseLayers` have no experts, and `draftLayers` more follow it in the file. */
+  readonly layers: number;
+  readonly denseLayers: number;
+  readonly draftLayers: number;
+  readonly denseWidth: number;
+  readonly attention: AttentionConfig;
+  readonly indexer: IndexerConfig | undefined;
+  readonly experts: ExpertsConfig | undefined;
+}
+
+/** Each architecture, with its indexer's pairing if it has one. */
+const ARCHITECTURES: ReadonlyMap<string, Pairing | undefined> = new Map([
+  ['glm-dsa', 'adjacent'],
+  ['deepseek2', undefined],
+  ['deepseek32', 'halves'],
+]);
+
+/** Keys that change the formulas, in models that share an architecture's name with ours. */
+const UNSERVED_KEYS = ['attention.temperature_scale', 'attention.sliding_window', 'swiglu_clamp_exp', 'logit_scale'];
+
+/** The kernels work on runs of this many values. */
+export const GRAIN = 32;
+const MAX_SIZE = 1 << 24;
+const MAX_LAYERS = 1024;
+const GLM_5_2_CONTEXT = 1_048_576;
+
+function size(keys: Metadata, key: string, { least = 1, most = MAX_SIZE, fallback }: SizeRule = {}): number {
+  const value = keys.integer(key, fallback);
+  if (value < least || value > most) {
+    throw new UserError(`the model's ${keys.fullKey(key)} is ${value}, and should be from ${least} to ${most}`);
+  }
+  return value;
+}
+
+interface SizeRule {
+  readonly least?: number;
+  readonly most?: number;
+  readonly fallback?: number | undefined;
+}
+
+function width(keys: Metadata, key: string, rule?: SizeRule): number {
+  const value = size(keys, key, rule);
+  if (value % GRAIN !== 0) {
+    throw new UserError(`the model's ${keys.fullKey(key)} is ${value}, and only multiples of ${GRAIN} are served`);
+  }
+  return value;
+}
+
+function readAttention(keys: Metadata): AttentionConfig {
+  const jointKeyValue = keys.integer('attention.key_length_mla', 0) === 0;
+  const suffix = jointKeyValue ? '' : '_mla';
+  const rotary = width(keys, 'rope.dimension_count');
+  return {
+    heads: size(keys, 'attention.head_count', { most: 1024 }),
+    queryRank: width(keys, 'attention.q_lora_rank', { least: 0, fallback: 0 }) || undefined,
+    latent: width(keys, 'attention.kv_lora_rank'),
+    plain: width(keys, `attention.key_length${suffix}`, { least: rotary + GRAIN }) - rotary,
+    rotary,
+    value: width(keys, `attention.value_length${suffix}`),
+    rope: readRope(keys, rotary),
+    jointKeyValue,
+  };
+}
+
+function readSelectingLayers(keys: Metadata, architecture: string, layers: number): readonly boolean[] {
+  const key = 'attention.indexer.types';
+  if (!keys.has(key)) {
+    // Early GLM-5.2 files lack the key, and only their context tells them from GLM-5.
+    const shares = architecture === 'glm-dsa' && keys.integer('context_length') >= GLM_5_2_CONTEXT;
+    return Array.from({ length: layers }, (_, layer) => !shares || layer < 2 || layer % 4 === 2);
+  }
+  const selects = keys.flags(key);
+  if (selects.length < layers || !selects[0]) {
+    throw new UserError(`the model's ${keys.fullKey(key)} should cover its ${layers} layers, and start with true`);
+  }
+  return selects.slice(0, layers);
+}
+
+function readIndexer(keys: Metadata, architecture: string, layers: number): IndexerConfig | undefined {
+  const pairing = ARCHITECTURES.get(architecture);
+  if (!pairing) return undefined;
+  // The indexer's queries come from the query LoRA, so it has to be there.
+  width(keys, 'attention.q_lora_rank');
+  return {
+    heads: size(keys, 'attention.indexer.head_count', { most: 1024 }),
+    width: width(keys, 'attention.indexer.key_length', { least: keys.integer('rope.dimension_count') }),
+    topK: size(keys, 'attention.indexer.top_k'),
+    pairing,
+    selects: readSelectingLayers(keys, architecture, layers),
+  };
+}
+
+function readExperts(keys: Metadata, file: ModelFile): ExpertsConfig {
+  const count = size(keys, 'expert_count', { most: 4096 });
+  const expertWidth = width(keys, 'expert_feed_forward_length');
+  const anyBias = [...file.tensors.keys()].some((name) => name.includes('exp_probs_b'));
+  // 0 is how a converter says that it does not know.
+  const gating = size(keys, 'expert_gating_func', { least: 0, most: 2, fallback: 0 }) || (anyBias ? 2 : 1);
+  const groups = size(keys, 'expert_group_count', { least: 0, most: count, fallback: 1 }) || 1;
+  if (count % groups !== 0) throw new UserError(`the model's ${count} experts do not make ${groups} equal groups`);
+  const groupsUsed = groups === 1 ? 1 : size(keys, 'expert_group_used_count', { most: groups });
+  return {
+    count,
+    used: size(keys, 'expert_used_count', { most: (count / groups) * groupsUsed }),
+    width: expertWidth,
+    sharedWidth: expertWidth * size(keys, 'expert_shared_count', { least: 0, fallback: 0 }),
+    gate: gating === 2 ? 'sigmoid' : 'softmax',
+    hasBias: anyBias || gating === 2,
+    groups,
+    groupsUsed,
+    normalize: keys.boolean('expert_weights_norm', false),
+    scale: keys.number('expert_weights_scale', 1) || 1,
+  };
+}
+
+export function readConfig(file: ModelFile): ModelConfig {
+  const architecture = file.metadata.string('general.architecture');
+  if (!ARCHITECTURES.has(architecture)) {
+    const served = [...ARCHITECTURES.keys()].join(', ');
+    throw new UserError(`the architecture ${JSON.stringify(architecture)} is not supported; these are: ${served}`);
+  }
+  const keys = file.metadata.under(architecture);
+  const unserved = UNSERVED_KEYS.find((key) => keys.has(key) && keys.values.get(keys.fullKey(key)) !== 0);
+  if (unserved) throw new UserError(`the model sets ${keys.fullKey(unserved)}, which is not supported`);
+
+  const blocks = size(keys, 'block_count', { most: MAX_LAYERS });
+  const draftLayers = size(keys, 'nextn_predict_layers', { least: 0, most: blocks - 1, fallback: 0 });
+  const layers = blocks - draftLayers;
+  const denseLayers = size(keys, 'leading_dense_block_count', { least: 0, most: blocks, fallback: 0 });
+  return {
+    architecture,
+    vocabularySize: size(keys, 'vocab_size', { fallback: file.tensors.get('token_embd.weight')?.shape[0] }),
+    contextLength: size(keys, 'context_length'),
+    hidden: width(keys, 'embedding_length'),
+    epsilon: keys.number('attention.layer_norm_rms_epsilon'),
+    layers,
+    denseLayers,
+    draftLayers,
+    denseWidth: denseLayers > 0 ? width(keys, 'feed_forward_length') : 0,
+    attention: readAttention(keys),
+    indexer: readIndexer(keys, architecture, layers),
+    experts: denseLayers < blocks ? readExperts(keys, file) : undefined,
+  };
+}

@@ -1,0 +1,31 @@
+// What a model takes on each rank, from its headers alone.
+import type { BufferFormat, BufferShape } from '../addon/types.js';
+import { activationShapes, cacheShapes } from './buffers.js';
+import type { StepLimits } from './limits.js';
+import type { Model } from './model.js';
+import { planShard, type ShardPlan } from './shard-plan.js';
+
+/** An operand is counted at its size on the CPU; a GPU's is a little over half of that. */
+const VALUE_BYTES: Readonly<Record<BufferFormat, number>> = { f32: 4, i32: 4, f16: 2, operand: 4 };
+
+export function bufferBytes(shapes: Iterable<BufferShape>): number {
+  return [...shapes].reduce((sum, { format, rows, width }) => sum + VALUE_BYTES[format] * rows * width, 0);
+}
+
+export function shardBytes(plan: ShardPlan): number {
+  return [...plan.weights.values()].reduce((sum, { bytes }) => sum + bytes, 0);
+}
+
+/** By rank. */
+export function weightBytes(model: Model, ranks: number): number[] {
+  return Array.from({ length: ranks }, (_, rank) => shardBytes(planShard(model, { rank, ranks })));
+}
+
+export function cacheBytesPerToken(model: Model): number {
+  return bufferBytes(cacheShapes(model.config, 1).values());
+}
+
+/** Those of rank 0, which has the most heads and tokens. The back end's scratch memory comes on top. */
+export function activationBytes(model: Model, ranks: number, limits: StepLimits): number {
+  return bufferBytes(Object.values(activationShapes(model.config, planShard(model, { rank: 0, ranks }), limits)));
+}

@@ -1,0 +1,54 @@
+// What a GPU really has free, which only a rank that has opened it can know. Every rank calls these together.
+import type { Device, Team } from '../addon/types.js';
+import { UserError } from '../errors.js';
+import { GIB, inUnits } from '../units.js';
+import type { RankSettings } from './rank-types.js';
+
+export class GpuMemory {
+  /** How many ranks use this GPU. */
+  private readonly sharers: number;
+
+  constructor(
+    private readonly device: Device,
+    private readonly team: Team,
+    private readonly ordinal: number,
+  ) {
+    this.sharers = team.exchange(ordinal).filter((other) => other === ordinal).length;
+  }
+
+  /** Call before allocating: a failed allocation would say far less. */
+  require(bytes: number): void {
+    const { free, total } = this.measure();
+    if (bytes * this.sharers <= free) return;
+    throw new UserError(
+      `the model does not fit: it needs ${inUnits(bytes * this.sharers)} on GPU ${this.ordinal}, where ${inUnits(free)} ` +
+        `of ${inUnits(total)} is free; stop what else uses that GPU, or use more GPUs with --tp`,
+    );
+  }
+
+  /** The cache's pages, the same on every rank, once everything else is allocated. */
+  cachePages({ cache, minPages, limits }: RankSettings, pageBytes: number): number {
+    const { free, total } = this.measure();
+    // The driver allocates too, for graphs and to round sizes up.
+    const forDriver = Math.min(GIB, total / 64);
+    const keptFree = Math.max(forDriver, 'pages' in cache ? 0 : total * (1 - cache.utilization));
+    const fitting = Math.max(0, Math.floor((free - keptFree) / this.sharers / pageBytes));
+    const needed = 'pages' in cache ? cache.pages : minPages;
+    if (fitting < needed) {
+      throw new UserError(
+        `a cache of ${needed * limits.pageSize} tokens does not fit on GPU ${this.ordinal}: beside the model, ` +
+          `${inUnits(free)} is free and ${inUnits(keptFree)} has to stay so, which leaves room for ${fitting * limits.pageSize}; ` +
+          'see --max-model-len, --gpu-memory-utilization and --kv-cache-memory-bytes',
+      );
+    }
+    return Math.min(...this.team.exchange('pages' in cache ? cache.pages : Math.min(fitting, cache.maxPages)));
+  }
+
+  /** Between barriers, so that ranks which share a GPU do not allocate while another looks. */
+  private measure(): { free: number; total: number } {
+    this.team.exchange(0);
+    const memory = this.device.memory();
+    this.team.exchange(0);
+    return memory;
+  }
+}
