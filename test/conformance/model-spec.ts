@@ -1,0 +1,100 @@
+// The seeded models under models/. Their tensors are listed here apart from the server's own table, as a check on it.
+import { readFileSync } from 'node:fs';
+
+export interface ModelSpec {
+  readonly name: string;
+  readonly about: string;
+  readonly seed: number;
+  readonly architecture: string;
+  readonly metadata: Readonly<Record<string, number | string | boolean | readonly boolean[]>>;
+  /** Both by the first pattern that matches a tensor's name. */
+  readonly types: Readonly<Record<string, string>>;
+  readonly gains?: Readonly<Record<string, number>>;
+  readonly layout?: { readonly tiedOutput?: boolean; readonly routingBias?: boolean; readonly fusedGateUp?: boolean };
+}
+
+export interface SpecTensor {
+  readonly name: string;
+  /** Row-major. */
+  readonly shape: readonly number[];
+}
+
+export function readSpec(name: string): ModelSpec {
+  return JSON.parse(readFileSync(new URL(`models/${name}.json`, import.meta.url), 'utf8')) as ModelSpec;
+}
+
+/** 0 where the key is absent. */
+export const sizeIn = ({ metadata }: ModelSpec, key: string): number => Number(metadata[key] ?? 0);
+
+type Add = (name: string, ...shape: number[]) => void;
+
+function listAttention(spec: ModelSpec, layer: number, add: Add): void {
+  const size = (key: string): number => sizeIn(spec, `attention.${key}`);
+  const [hidden, rotary] = [sizeIn(spec, 'embedding_length'), sizeIn(spec, 'rope.dimension_count')];
+  const [heads, queryRank, latent] = [size('head_count'), size('q_lora_rank'), size('kv_lora_rank')];
+  const key = size('key_length_mla') || size('key_length');
+  const value = size('value_length_mla') || size('value_length');
+  add('attn_norm', hidden);
+  if (queryRank) {
+    add('attn_q_a', queryRank, hidden);
+    add('attn_q_a_norm', queryRank);
+    add('attn_q_b', heads * key, queryRank);
+  } else add('attn_q', heads * key, hidden);
+  add('attn_kv_a_mqa', latent + rotary, hidden);
+  add('attn_kv_a_norm', latent);
+  if (size('key_length_mla')) {
+    add('attn_k_b', heads, latent, key - rotary);
+    add('attn_v_b', heads, value, latent);
+  } else add('attn_kv_b', heads * (key - rotary + value), latent);
+  add('attn_output', hidden, heads * value);
+
+  const [indexHeads, indexWidth] = [size('indexer.head_count'), size('indexer.key_length')];
+  const selects = spec.metadata['attention.indexer.types'] as readonly boolean[] | undefined;
+  if (!indexHeads || selects?.[layer] === false) return;
+  add('indexer.attn_q_b', indexHeads * indexWidth, queryRank);
+  add('indexer.attn_k', indexWidth, hidden);
+  add('indexer.k_norm', indexWidth);
+  add('indexer.k_norm.bias', indexWidth);
+  add('indexer.proj', indexHeads, hidden);
+}
+
+function listFeedForward(spec: ModelSpec, layer: number, add: Add): void {
+  const size = (key: string): number => sizeIn(spec, key);
+  const [hidden, experts, width] = [size('embedding_length'), size('expert_count'), size('expert_feed_forward_length')];
+  const gated = (suffix: string, its: number): void => {
+    add(`ffn_gate${suffix}`, its, hidden);
+    add(`ffn_up${suffix}`, its, hidden);
+    add(`ffn_down${suffix}`, hidden, its);
+  };
+  add('ffn_norm', hidden);
+  if (layer < size('leading_dense_block_count')) {
+    gated('', size('feed_forward_length'));
+    return;
+  }
+  add('ffn_gate_inp', experts, hidden);
+  if (size('expert_gating_func') === 2 || spec.layout?.routingBias) add('exp_probs_b.bias', experts);
+  if (spec.layout?.fusedGateUp) add('ffn_gate_up_exps', experts, 2 * width, hidden);
+  else for (const name of ['ffn_gate_exps', 'ffn_up_exps']) add(name, experts, width, hidden);
+  add('ffn_down_exps', experts, hidden, width);
+  gated('_shexp', width * size('expert_shared_count'));
+}
+
+export function listTensors(spec: ModelSpec): SpecTensor[] {
+  const [hidden, vocabulary, blocks] = ['embedding_length', 'vocab_size', 'block_count'].map((key) =>
+    sizeIn(spec, key),
+  ) as [number, number, number];
+  const tensors: SpecTensor[] = [];
+  const add: Add = (name, ...shape) => tensors.push({ name: name.endsWith('.bias') ? name : `${name}.weight`, shape });
+  add('token_embd', vocabulary, hidden);
+  add('output_norm', hidden);
+  if (!spec.layout?.tiedOutput) add('output', vocabulary, hidden);
+  for (let layer = 0; layer < blocks; layer++) {
+    const addToBlock: Add = (name, ...shape) => add(`blk.${layer}.${name}`, ...shape);
+    listAttention(spec, layer, addToBlock);
+    listFeedForward(spec, layer, addToBlock);
+    if (layer < blocks - sizeIn(spec, 'nextn_predict_layers')) continue;
+    addToBlock('nextn.eh_proj', hidden, 2 * hidden);
+    for (const name of ['enorm', 'hnorm', 'shared_head_norm']) addToBlock(`nextn.${name}`, hidden);
+  }
+  return tensors;
+}
