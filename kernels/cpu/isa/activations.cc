@@ -1,0 +1,49 @@
+// What happens to activations between products: the SiLU gate, and rounding to int8 with a scale for each 32 values.
+// Both are a pass over data that is in the cache, and cost a few percent of the product that follows.
+#include "kernels/cpu/isa/words.h"
+#include "kernels/cpu/multiply.h"
+
+namespace octavo::cpu::OCTAVO_ISA {
+namespace {
+
+constexpr int kVectors = kRun / kLanes;
+
+// Compared as integers, so that a NaN is the largest of all.
+float largest_magnitude(const float* values) {
+  const auto larger = [](Floats a, Floats b) { return Floats(Ints(a) > Ints(b) ? Ints(a) : Ints(b)); };
+  Floats largest{};
+  for (int v = 0; v < kVectors; v++) largest = larger(largest, Floats(Ints(load(values + v * kLanes)) & 0x7fffffff));
+  return fold(largest, larger);
+}
+
+}  // namespace
+
+void round_runs(const float* values, int count, RoundedRun* runs) {
+  // Adding this leaves the nearest integer in a float's low bits.
+  constexpr float kRounder = 0x1.8p23f;
+  for (RoundedRun* run = runs; run < runs + count / kRun; run++, values += kRun) {
+    const float largest = largest_magnitude(values);
+    const float inverse = largest > 1e-36f ? 127 / largest : 0;
+    Floats halves[2] = {};
+    OCTAVO_UNROLL for (int v = 0; v < kVectors; v++) {
+      const Floats shifted = load(values + v * kLanes) * inverse + kRounder;
+      const LaneBytes codes = __builtin_convertvector(__builtin_convertvector(Words(shifted), LaneShorts), LaneBytes);
+      __builtin_memcpy(run->codes + v * kLanes, &codes, sizeof codes);
+      halves[2 * v / kVectors] += shifted - kRounder;
+    }
+    const float first = lane_sum(halves[0]), second = lane_sum(halves[1]);
+    run->scale = largest / 127;
+    run->sum = (first + second) * run->scale;
+    run->half_sums[0] = first * run->scale;
+    run->half_sums[1] = second * run->scale;
+  }
+}
+
+void apply_gate(float* gate, const float* up, int count) {
+  for (int i = 0; i < count; i += kLanes) {
+    const Floats value = load(gate + i);
+    store(gate + i, value / (1.0f + exp(-value)) * load(up + i));
+  }
+}
+
+}  // namespace octavo::cpu::OCTAVO_ISA

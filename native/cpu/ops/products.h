@@ -1,0 +1,98 @@
+// What the operations on weights share: a matrix bound to its kernel, its inputs, and the cutting of work into tasks.
+#pragma once
+
+#include <algorithm>
+
+#include "kernels/cpu/multiply.h"
+#include "native/cpu/device.h"
+
+namespace octavo::cpu {
+
+// A step is worked through this many rows at a time, which bounds the scratch memory.
+constexpr int kRowsAtOnce = 512;
+
+struct Range {
+  int first, end;
+
+  int size() const { return end - first; }
+};
+
+// `total` items in pieces of `step`.
+struct Slices {
+  int total, step;
+
+  int count() const { return (total + step - 1) / step; }
+  Range operator[](int index) const { return {index * step, std::min(total, (index + 1) * step)}; }
+};
+
+// As few pieces of at most `limit` as hold `total`, and of about one size.
+Slices even_slices(int total, int limit);
+
+// Rows of activations, as floats or rounded.
+struct Rows {
+  uint8_t* data;
+  size_t stride;
+
+  uint8_t* operator[](size_t row) const { return data + row * stride; }
+  float* floats(size_t row) const { return reinterpret_cast<float*>((*this)[row]); }
+  RoundedRun* runs(size_t row) const { return reinterpret_cast<RoundedRun*>((*this)[row]); }
+};
+
+inline Rows rows_from(const Buffer& buffer, int first) { return {buffer.row<uint8_t>(first), buffer.row_bytes}; }
+inline size_t rounded_bytes(int width) { return width / kRun * sizeof(RoundedRun); }
+
+// Rounds `count` rows into `memory`, on the pool if there are many.
+Rows round_rows(Device& device, Rows input, int count, int width, uint8_t* memory);
+
+// Where one input of a product comes from, and where the result for the first weight row of the range goes.
+struct Binding {
+  const void* input;
+  float* output;
+};
+
+class PackedMatrix {
+ public:
+  PackedMatrix(const Device& device, const Matrix& matrix);
+
+  int rows() const { return rows_; }
+  int cols() const { return cols_; }
+  const PanelLayout& layout() const { return layout_; }
+  size_t group_bytes() const { return layout_.bytes(rows_); }
+  uint8_t* panels(int group, int row) const { return data_ + group * group_bytes() + row * layout_.row_bytes(); }
+  // Whether its inputs are RoundedRuns rather than floats.
+  bool takes_rounded() const { return takes_rounded_; }
+
+  // Cuts the rows into tasks, for an operation that reads `total_bytes` of weights and `depth` groups in each task.
+  Slices slices(const ThreadPool& pool, size_t total_bytes, int depth = 1) const;
+
+  // Multiplies some rows of a group by `count` inputs, which `bind(i)` places. With `factors`, adds to the outputs.
+  template <typename Bind>
+  void multiply(int group, Range rows, int count, const Bind& bind, const float* factors = nullptr) const {
+    Product product;
+    product.panels = panels(group, rows.first);
+    product.rows = rows.size();
+    product.cols = cols_;
+    const Slices batches = even_slices(count, batch_limit_);
+    for (int index = 0; index < batches.count(); index++) {
+      const Range batch = batches[index];
+      product.count = batch.size();
+      product.factors = factors ? factors + batch.first : nullptr;
+      for (int i = 0; i < batch.size(); i++) {
+        const Binding binding = bind(batch.first + i);
+        product.inputs[i] = binding.input;
+        product.outputs[i] = binding.output;
+      }
+      kernel_(product);
+    }
+  }
+
+ private:
+  PanelLayout layout_;
+  int rows_, cols_;
+  uint8_t* data_;
+  Multiply kernel_;
+  bool takes_rounded_;
+  int batch_limit_;
+};
+
+}  // namespace octavo::cpu

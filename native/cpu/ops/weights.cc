@@ -1,0 +1,45 @@
+// Puts weights into panels, and reads single rows back out of them.
+#include "kernels/quant/dequantize.h"
+#include "native/cpu/ops.h"
+#include "native/cpu/ops/products.h"
+
+namespace octavo::cpu {
+
+size_t packed_bytes(const Device& device, const Matrix& matrix) {
+  return matrix.groups * PanelLayout(device.isa(), matrix.type, matrix.cols).bytes(matrix.rows);
+}
+
+void repack(Device& device, const Matrix& matrix, const MatrixPiece& piece) {
+  if (piece.rows == 0) return;
+  const PackedMatrix packed(device, matrix);
+  const PanelLayout& layout = packed.layout();
+  const int first_group = piece.first_row / matrix.rows, first_row = piece.first_row % matrix.rows;
+  const Slices panels{static_cast<int>(std::min<size_t>(piece.rows, matrix.rows)), layout.lanes()};
+  device.pool().run(piece.rows / panels.total * panels.count(), [&](int task, int) {
+    const size_t group = task / panels.count();
+    const Range rows = panels[task % panels.count()];
+    layout.pack(piece.blocks + (group * matrix.rows + rows.first) * layout.row_bytes(), rows.size(),
+                packed.panels(first_group + group, first_row + rows.first));
+  });
+}
+
+Kernel prepare(Device& device, const Embed& op) {
+  const PackedMatrix table(device, op.table);
+  device.reserve_scratch(device.pool().size() * table.layout().row_bytes());
+  return [&device, op, table](const Extent& extent) {
+    device.pool().run(extent.rows, [&](int index, int thread) {
+      const Row& row = *op.rows.row<Row>(index);
+      float* output = op.output.row<float>(index);
+      const int64_t entry = int64_t{row.token} - op.first_token;
+      if (row.position < 0 || entry < 0 || entry >= table.rows()) {
+        std::fill_n(output, table.cols(), 0.0f);
+        return;
+      }
+      uint8_t* blocks = device.scratch() + thread * table.layout().row_bytes();
+      table.layout().unpack_row(table.panels(0, 0), entry, blocks);
+      dequantize(op.table.type, blocks, table.cols(), output);
+    });
+  };
+}
+
+}  // namespace octavo::cpu

@@ -1,0 +1,147 @@
+import { describe, expect, it } from 'vitest';
+import type { GatedUnits } from '../../../src/addon/ops.js';
+import type { Device } from '../../../src/addon/types.js';
+import {
+  filled,
+  loaded,
+  openCpu,
+  randomMatrix,
+  readFloats,
+  runOperations,
+  using,
+  worstError,
+} from '../../support/kernels.js';
+import { Random } from '../../support/random.js';
+import { activations, cannotRun, FLOAT32_ERROR, ISAS, OPERANDS, type Operands, PlainMatrix } from './reference.js';
+
+/** Now and then a value between the two products rounds the other way, by a step of 1/127 of its run's largest. */
+const INT8_ERROR = 0.02;
+const USED = 3;
+
+type Types = readonly [gate: string, up: string, down: string];
+type PlainUnits = readonly [gate: PlainMatrix, up: PlainMatrix, down: PlainMatrix];
+
+interface Shape {
+  readonly rows: number;
+  readonly hidden: number;
+  readonly dense?: { readonly types: Types; readonly width: number };
+  readonly routed?: { readonly types: Types; readonly width: number; readonly firstUnit: readonly number[] };
+}
+
+function plainUnits([gate, up, down]: Types, groups: number, width: number, hidden: number): PlainUnits {
+  return [
+    new PlainMatrix(randomMatrix(gate, { groups, rows: width, cols: hidden }, 'gate')),
+    new PlainMatrix(randomMatrix(up, { groups, rows: width, cols: hidden }, 'up')),
+    new PlainMatrix(randomMatrix(down, { groups, rows: hidden, cols: width }, 'down')),
+  ];
+}
+
+function loadedUnits(device: Device, [gate, up, down]: PlainUnits): GatedUnits {
+  return { gate: loaded(device, gate.host), up: loaded(device, up.host), down: loaded(device, down.host) };
+}
+
+class Layer {
+  readonly input: Float32Array;
+  readonly experts: Int32Array;
+  readonly weights: Float32Array;
+  readonly firstUnit: readonly number[];
+  readonly dense: PlainUnits | undefined;
+  readonly routed: PlainUnits | undefined;
+
+  constructor(readonly shape: Shape) {
+    const { rows, hidden, dense, routed } = shape;
+    const random = new Random(rows);
+    this.input = activations(random, rows * hidden);
+    this.firstUnit = routed?.firstUnit ?? [0];
+    const ids = [...this.firstUnit.keys()].slice(0, -1);
+    // Row 1 is padding.
+    const choices = Array.from({ length: rows }, (_, row) =>
+      row === 1 ? Array<number>(USED).fill(-1) : random.shuffled(ids).slice(0, USED),
+    );
+    this.experts = Int32Array.from(choices.flat());
+    this.weights = random.floats(rows * USED);
+    this.dense = dense && plainUnits(dense.types, 1, dense.width, hidden);
+    this.routed = routed && plainUnits(routed.types, routed.firstUnit.at(-1) as number, routed.width, hidden);
+  }
+
+  expected(operands: Operands): Float64Array {
+    const { rows, hidden } = this.shape;
+    const output = new Float64Array(rows * hidden);
+    const add = ([gate, up, down]: PlainUnits, unit: number, row: number, weight: number): void => {
+      const x = this.input.subarray(row * hidden, (row + 1) * hidden);
+      const ups = up.times(x, operands, unit);
+      const gated = gate.times(x, operands, unit).map((g, i) => (g / (1 + Math.exp(-g))) * (ups[i] as number));
+      const sums = down.times(gated, operands, unit).map((y, i) => (output[row * hidden + i] as number) + weight * y);
+      output.set(sums, row * hidden);
+    };
+    for (let row = 0; row < rows && this.dense; row++) add(this.dense, 0, row, 1);
+    for (const [at, expert] of this.experts.entries()) {
+      if (!this.routed || expert < 0) continue;
+      for (let unit = this.firstUnit[expert] as number; unit < (this.firstUnit[expert + 1] as number); unit++) {
+        add(this.routed, unit, Math.floor(at / USED), this.weights[at] as number);
+      }
+    }
+    return output;
+  }
+
+  run(options: Parameters<typeof openCpu>[0], rows = this.shape.rows): Float32Array {
+    return using(openCpu(options), (device) => {
+      const input = filled(device, 'operand', this.shape.hidden, this.input);
+      const output = filled(device, 'f32', this.shape.hidden, new Float32Array(this.input.length).fill(Number.NaN));
+      const dense = this.dense && loadedUnits(device, this.dense);
+      const routed = this.routed && {
+        ...loadedUnits(device, this.routed),
+        firstUnit: this.firstUnit,
+        experts: filled(device, 'i32', USED, this.experts),
+        weights: filled(device, 'f32', USED, this.weights),
+      };
+      runOperations(device, [{ kind: 'feed_forward', input, dense, routed, output }], { rows });
+      return readFloats(device, output, rows);
+    });
+  }
+}
+
+const MIXED: Shape = {
+  rows: 7,
+  hidden: 512,
+  dense: { types: ['Q5_K', 'F16', 'Q5_0'], width: 608 },
+  routed: { types: ['Q4_K', 'IQ2_XS', 'Q6_K'], width: 256, firstUnit: [0, 1, 1, 4, 5, 5] },
+};
+
+const SHAPES: Record<string, Shape> = {
+  'a shared expert beside experts with none, one and several units': MIXED,
+  'a dense layer alone': { rows: 37, hidden: 96, dense: { types: ['Q8_0', 'Q4_1', 'F32'], width: 352 } },
+  'more rows than are grouped at once': {
+    rows: 530,
+    hidden: 64,
+    routed: { types: ['MXFP4', 'Q4_0', 'Q8_0'], width: 96, firstUnit: [0, 2, 3, 3, 4] },
+  },
+  'rows whose experts are all elsewhere': {
+    rows: 2,
+    hidden: 32,
+    routed: { types: ['F32', 'F32', 'F32'], width: 32, firstUnit: [...Array<number>(40).fill(0), 1] },
+  },
+};
+
+for (const isa of ISAS) {
+  describe.skipIf(cannotRun(isa)).each(OPERANDS)(`feed_forward on ${isa} with %s operands`, (operands) => {
+    it.each(Object.entries(SHAPES))('computes %s', (_, shape) => {
+      const layer = new Layer(shape);
+      const error = worstError(layer.run({ isa, operands, threads: 2 }), layer.expected(operands), shape.hidden);
+      expect(error).toBeLessThan(operands === 'int8' ? INT8_ERROR : FLOAT32_ERROR);
+    });
+
+    it('gives a row the same bits whatever the threads and the other rows', () => {
+      const layer = new Layer(MIXED);
+      const together = layer.run({ isa, operands, threads: 3 });
+      expect(layer.run({ isa, operands, threads: 1 })).toEqual(together);
+      expect(layer.run({ isa, operands, threads: 2 }, 1)).toEqual(together.subarray(0, MIXED.hidden));
+    });
+  });
+}
+
+it('feed_forward refuses an expert that does not exist', () => {
+  const layer = new Layer(MIXED);
+  layer.experts[0] = 5;
+  expect(() => layer.run({})).toThrow(/no expert 5/);
+});
