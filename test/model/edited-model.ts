@@ -1,0 +1,21 @@
+import { join } from 'node:path';
+import { type Model, openModel } from '../../src/model/model.js';
+import { readSpec } from '../conformance/model-spec.js';
+import { specMetadata, specTensors } from '../conformance/synth-model.js';
+import { type TensorToWrite, type Value, writeGguf } from '../support/gguf-writer.js';
+import { temporaryFolder } from '../support/temporary.js';
+
+export interface Edits {
+  /** Undefined removes a key. */
+  readonly metadata?: Record<string, Value | undefined>;
+  readonly tensors?: (tensors: TensorToWrite[]) => TensorToWrite[];
+}
+
+/** Opens a seeded model's header, with holes for weights. */
+export function openEdited(name: string, { metadata = {}, tensors = (all) => all }: Edits = {}): Model {
+  const spec = readSpec(name);
+  const path = join(temporaryFolder(), 'model.gguf');
+  const entries = Object.entries({ ...specMetadata(spec), ...metadata }).filter(([, value]) => value !== undefined);
+  writeGguf(path, Object.fromEntries(entries) as Record<string, Value>, tensors(specTensors(spec, true)));
+  return openModel(path);
+}
