@@ -1,0 +1,72 @@
+import { readFileSync } from 'node:fs';
+import { expect, test } from 'vitest';
+import {
+  asFloats,
+  OutputResult,
+  StepHeader,
+  StepOutput,
+  StepPage,
+  StepRow,
+  TokenValue,
+} from '../../src/channel/layout.js';
+import { plainOutput, StepWriter } from '../../src/channel/step-writer.js';
+import { packagePath } from '../../src/package-root.js';
+import { decodeResults, encodeEdits, encodeMask, encodeStep } from '../support/steps.js';
+
+test.each(Object.entries({ StepHeader, StepRow, StepPage, StepOutput, TokenValue, OutputResult }))(
+  '%s has the fields of kernels/step.h, in its order',
+  (name, offsets) => {
+    const body = readFileSync(packagePath('kernels/step.h'), 'utf8').match(`struct ${name} \\{([^}]*)\\};`)?.[1] ?? '';
+    const fields = [...body.matchAll(/^ {2}\w+ (\w+);/gm)].map(([, field]) =>
+      (field as string).replace(/_(.)/g, (_, letter: string) => letter.toUpperCase()),
+    );
+    expect(offsets).toEqual({
+      ...Object.fromEntries(fields.map((field, at) => [field, at])),
+      size: fields.length,
+    });
+  },
+);
+
+test("a step's offsets lead to its lists, and to its reports in the results", () => {
+  const step = encodeStep({
+    rows: [{ token: 7, position: 40, sequence: 2 }],
+    pages: [{ sequence: 2, index: 1, page: 9 }],
+    outputs: [
+      { row: 0, topCount: 1, edits: encodeEdits(new Map([[3, -1.5]])) },
+      { row: 0, topCount: 2, mask: encodeMask([0, 31, 33], 40), probes: Int32Array.of(5), seedLow: 0xffffffff },
+    ],
+  });
+  const from = (at: number | undefined, count: number): number[] => [...step.subarray(at, (at as number) + count)];
+  const field = (output: number, at: number): number =>
+    step[(step[StepHeader.outputsAt] as number) + output * StepOutput.size + at] as number;
+  expect(from(0, 4)).toEqual([step.length, 16, 41, 1]);
+  expect(from(step[StepHeader.rowsAt], 3)).toEqual([7, 40, 2]);
+  expect(from(step[StepHeader.pagesAt], 3)).toEqual([2, 1, 9]);
+  expect([field(0, StepOutput.maskAt), field(1, StepOutput.seedLow)]).toEqual([-1, -1]);
+  expect([step[field(0, StepOutput.editsAt)], asFloats(step)[field(0, StepOutput.editsAt) + 1]]).toEqual([3, -1.5]);
+  expect(from(field(1, StepOutput.maskAt), 2)).toEqual([0x80000001 | 0, 2]);
+  expect(from(field(1, StepOutput.probesAt), 1)).toEqual([5]);
+
+  const results = Int32Array.of(0, 0, 0, 0, 8, 0, 2, 1, 0, 0, 8, 0, 6, 0, 5, 0);
+  for (const [at, value] of [5, 11, 13, 15].map((at, index) => [at, [-2, -2, -1, -9][index]] as [number, number]))
+    asFloats(results)[at] = value;
+  expect(decodeResults(step, results)[1]).toEqual({
+    token: 8,
+    logprob: -2,
+    rank: 2,
+    status: 1,
+    top: [
+      { token: 6, value: -1 },
+      { token: 8, value: -2 },
+    ],
+    probes: [{ token: 5, value: -9 }],
+  });
+});
+
+test('a writer refuses to outgrow its limits', () => {
+  const writer = new StepWriter({ rows: 1, outputs: 2, stepWords: 52, resultWords: 8 });
+  writer.addRow(0, 0, 0);
+  expect(() => writer.addRow(0, 1, 0)).toThrow(RangeError);
+  expect(() => writer.addOutput(0, { ...plainOutput(), topCount: 3 })).toThrow(RangeError);
+  expect(() => writer.addOutput(0, { ...plainOutput(), mask: new Int32Array(22) })).toThrow(RangeError);
+});

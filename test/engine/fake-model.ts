@@ -1,0 +1,147 @@
+// A model small enough to reason about, whose output depends on what the pages really hold. Like the real one it has
+// a first layer that stores each token, and a second that stores something of the whole prefix as read from the first.
+import {
+  asFloats,
+  LAST_SAMPLED,
+  NO_MASK,
+  OutputResult,
+  OutputStatus,
+  SAMPLE,
+  StepHeader,
+  StepOutput,
+  StepPage,
+  StepRow,
+} from '../../src/channel/layout.js';
+
+export const VOCABULARY = 48;
+
+/** A context that holds this token gives logits that are not finite. It is never drawn. */
+export const POISON = VOCABULARY - 1;
+
+export function mix(hash: number, word: number): number {
+  const product = Math.imul(hash ^ (word + 0x7f4a7c15), 0x9e3779b1);
+  return (product ^ (product >>> 13)) | 0;
+}
+
+/** The hash that decides what follows `tokens`. */
+export function contextHash(tokens: ArrayLike<number>, length = tokens.length): number {
+  let prefix = 0;
+  let context = 0;
+  for (let position = 0; position < length; position++) {
+    prefix = mix(prefix, tokens[position] as number);
+    context = mix(context, prefix);
+  }
+  return context;
+}
+
+export function logprobOf(context: number, token: number): number {
+  return -1 - (mix(context, token) & 1023) / 64;
+}
+
+/** The first allowed token from a place that the context and the seed decide. */
+export function drawFrom(context: number, seed: number, allows: (token: number) => boolean): number | undefined {
+  const start = mix(context, seed) >>> 0;
+  for (let offset = 0; offset < POISON; offset++)
+    if (allows((start + offset) % POISON)) return (start + offset) % POISON;
+  return undefined;
+}
+
+export interface FakeRow {
+  readonly token: number;
+  readonly position: number;
+  readonly sequence: number;
+}
+
+export function rowsOf(step: Int32Array): FakeRow[] {
+  return Array.from({ length: step[StepHeader.rowCount] as number }, (_, row) => {
+    const at = (step[StepHeader.rowsAt] as number) + row * StepRow.size;
+    const [token, position, sequence] = step.subarray(at, at + StepRow.size);
+    return { token, position, sequence } as FakeRow;
+  });
+}
+
+export class FakeModel {
+  private readonly tokens: Int32Array;
+  private readonly prefixes: Int32Array;
+  private readonly tables: number[][];
+  private readonly lastSampled: number[] = [];
+
+  constructor(
+    pages: number,
+    private readonly pageSize: number,
+    sequences: number,
+  ) {
+    this.tokens = new Int32Array(pages * pageSize);
+    this.prefixes = new Int32Array(pages * pageSize);
+    this.tables = Array.from({ length: sequences }, () => []);
+  }
+
+  run(step: Int32Array): Int32Array {
+    const word = (at: number): number => step[at] as number;
+    for (let change = 0; change < word(StepHeader.pageCount); change++) {
+      const at = word(StepHeader.pagesAt) + change * StepPage.size;
+      (this.tables[word(at + StepPage.sequence)] as number[])[word(at + StepPage.index)] = word(at + StepPage.page);
+    }
+    const rows = rowsOf(step);
+    checkRows(rows, word(StepHeader.longest));
+    for (const { token, position, sequence } of rows)
+      this.tokens[this.slot(sequence, position)] = token === LAST_SAMPLED ? (this.lastSampled[sequence] ?? -1) : token;
+    for (const row of rows) this.prefixes[this.slot(row.sequence, row.position)] = this.fold(this.tokens, row);
+
+    const results = new Int32Array(word(StepHeader.resultWords));
+    for (let output = 0; output < word(StepHeader.outputCount); output++) this.answer(step, rows, output, results);
+    return results;
+  }
+
+  private answer(step: Int32Array, rows: readonly FakeRow[], output: number, results: Int32Array): void {
+    const at = (step[StepHeader.outputsAt] as number) + output * StepOutput.size;
+    const field = (name: keyof typeof StepOutput): number => step[at + StepOutput[name]] as number;
+    const row = rows[field('row')] as FakeRow;
+    const context = this.fold(this.prefixes, row);
+    const edits = Array.from({ length: field('editCount') }, (_, edit) => field('editsAt') + 2 * edit);
+    if (new Set(edits.map((edit) => step[edit])).size < edits.length) throw new Error('two edits name one token');
+    const allows = (token: number): boolean =>
+      (field('maskAt') === NO_MASK || (((step[field('maskAt') + (token >> 5)] as number) >> token) & 1) === 1) &&
+      !edits.some((edit) => step[edit] === token && asFloats(step)[edit + 1] === Number.NEGATIVE_INFINITY);
+    const seed = field('temperature') === 0 ? 0 : field('seedLow') ^ field('seedHigh');
+    const token = field('target') === SAMPLE ? drawFrom(context, seed, allows) : field('target');
+    if (field('target') === SAMPLE) this.lastSampled[row.sequence] = token ?? 0;
+
+    let status: number = token === undefined ? OutputStatus.allMasked : OutputStatus.ok;
+    for (let position = 0; position <= row.position; position++)
+      if (this.tokens[this.slot(row.sequence, position)] === POISON) status = OutputStatus.notFinite;
+    const floats = asFloats(results);
+    results[output * OutputResult.size + OutputResult.token] = token ?? 0;
+    floats[output * OutputResult.size + OutputResult.logprob] = logprobOf(context, token ?? 0);
+    results[output * OutputResult.size + OutputResult.status] = status;
+    for (let entry = 0; entry < field('topCount'); entry++) {
+      results[field('reportAt') + 2 * entry] = entry;
+      floats[field('reportAt') + 2 * entry + 1] = logprobOf(context, entry);
+    }
+  }
+
+  private fold(cache: Int32Array, row: FakeRow): number {
+    let hash = 0;
+    for (let position = 0; position <= row.position; position++)
+      hash = mix(hash, cache[this.slot(row.sequence, position)] as number);
+    return hash;
+  }
+
+  private slot(sequence: number, position: number): number {
+    const page = this.tables[sequence]?.[Math.floor(position / this.pageSize)];
+    if (page === undefined) throw new Error(`position ${position} of sequence ${sequence} has no page`);
+    return page * this.pageSize + (position % this.pageSize);
+  }
+}
+
+function checkRows(rows: readonly FakeRow[], longest: number): void {
+  if (rows.length === 0) throw new Error('the step has no rows');
+  const seen = new Set<number>();
+  for (const [index, row] of rows.entries()) {
+    const before = rows[index - 1];
+    const follows = before?.sequence === row.sequence && before.position + 1 === row.position;
+    if (seen.has(row.sequence) && !follows) throw new Error("a sequence's rows are not adjacent and consecutive");
+    if (row.position >= longest) throw new Error('a row lies past the longest position');
+    seen.add(row.sequence);
+  }
+}

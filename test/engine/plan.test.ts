@@ -1,0 +1,147 @@
+import { describe, expect, test } from 'vitest';
+import { coreQuota, type FileReader, type Host, memoryQuota } from '../../src/engine/host.js';
+import { GIB, type ModelFootprint } from '../../src/engine/memory-plan.js';
+import { type EnginePlan, planEngine } from '../../src/engine/plan.js';
+import type { EngineOptions } from '../../src/engine/types.js';
+import { UserError } from '../../src/errors.js';
+import { GPU, LARGE_HOST, SMALL_MODEL } from './scripted-engine.js';
+
+const LARGE_MODEL: ModelFootprint = {
+  vocabularySize: 154_880,
+  contextLength: 202_752,
+  cacheBytesPerToken: 78 * 704 * 2,
+  weightBytes: (ranks) => Array(ranks).fill((400 * GIB) / ranks),
+  activationBytes: () => GIB,
+};
+
+const NO_DRIVER: Partial<Host> = {
+  listGpus: () => {
+    throw new Error('libcuda.so.1 was not found');
+  },
+};
+
+function plan(
+  options: Partial<EngineOptions>,
+  host: Partial<Host> = {},
+  model = SMALL_MODEL,
+): EnginePlan & { notices: string[] } {
+  const notices: string[] = [];
+  const filled: EngineOptions = { modelPath: 'm.gguf', ranks: 1, device: 'auto', dtype: 'auto', ...options };
+  const notify = (level: string, message: string): number => notices.push(`${level}: ${message}`);
+  return { ...planEngine(filled, model, { ...LARGE_HOST, ...host }, notify), notices };
+}
+
+describe('devices', () => {
+  test('GPUs are used when there are any', () => {
+    expect(plan({ ranks: 2, gpus: [5, 3], enforceEager: true })).toMatchObject({
+      device: 'cuda',
+      devices: [5, 3].map((ordinal) => ({ kind: 'cuda', ordinal, graphs: false })),
+      notices: [],
+    });
+  });
+
+  test.each<[Partial<Host>, string]>([
+    [NO_DRIVER, 'libcuda.so.1 was not found'],
+    [{ listGpus: () => [] }, 'no GPU was found'],
+    [{ listGpus: () => [{ ...GPU, architecture: 75 }] }, 'is sm_75'],
+  ])('the CPU is never chosen silently, and never when CUDA was asked for (%#)', (host, reason) => {
+    expect(plan({}, host)).toMatchObject({ device: 'cpu', notices: [expect.stringContaining(reason)] });
+    expect(() => plan({ device: 'cuda' }, host)).toThrow(reason);
+  });
+
+  test('ranks share out the cores, and the dtype picks the operands', () => {
+    const first = (options: Partial<EngineOptions>): unknown => plan({ device: 'cpu', ...options }).devices[0];
+    expect(first({ ranks: 3 })).toEqual({ kind: 'cpu', threads: 5, operands: 'int8' });
+    expect(first({ dtype: 'float16', threads: 2 })).toEqual({ kind: 'cpu', threads: 2, operands: 'float32' });
+    expect(plan({ device: 'cpu', ranks: 8 }, { cores: 2 }).devices[7]).toMatchObject({ threads: 1 });
+    expect(plan({ dtype: 'bfloat16' }).notices).toEqual([expect.stringContaining('served as float16')]);
+  });
+});
+
+describe('memory', () => {
+  test('on GPUs the cache is what the ranks find free, up to what the sequences could use', () => {
+    expect(plan({ ranks: 8 }, {}, LARGE_MODEL)).toMatchObject({
+      cache: { utilization: 0.92, maxPages: (256 * 202_752) / 64 },
+      minPages: 1,
+      limits: { rows: 8192, sequences: 256, pageSize: 64, length: 202_752 },
+    });
+    expect(plan({ maxModelLength: 1000 }).minPages).toBe(16);
+  });
+
+  test('on the CPU the copies of the cache take half of what is spare, or what the length needs', () => {
+    const host = { availableMemory: GIB };
+    const bytes = (options: Partial<EngineOptions>): number =>
+      (plan({ device: 'cpu', ranks: 4, ...options }, host).cache as { pages: number }).pages * 16 * 1000 * 4;
+    expect(bytes({}) / GIB).toBeCloseTo((1 - 4 * 0.09375) / 2, 3);
+    expect(bytes({ maxModelLength: 160_000 })).toBe(160_000 * 1000 * 4);
+    expect(bytes({ maxModelLength: 160, maxSequences: 2 })).toBe(2 * 160 * 1000 * 4);
+  });
+
+  test('a given size is used, and a length that was not given shrinks to it', () => {
+    expect(plan({ cacheBytes: 1e6 })).toMatchObject({ cache: { pages: 15 }, limits: { length: 960 } });
+    expect(plan({ cacheBytes: 1e6, cachePages: 3 }).cache).toEqual({ pages: 3 });
+    expect(plan({ cachePages: 1e9, maxModelLength: 64, maxSequences: 2 }).cache).toEqual({ pages: 2 });
+  });
+
+  test('a step holds no more rows than the sequences can, and no more sequences than rows', () => {
+    expect(plan({ maxModelLength: 10, maxSequences: 3 }).limits).toMatchObject({ rows: 30, outputs: 30 });
+    expect(plan({ maxBatchedTokens: 8 }).limits).toMatchObject({ rows: 8, sequences: 8, outputs: 8 });
+    expect(plan({ device: 'cpu', maxSequences: 1024 }).limits).toMatchObject({ rows: 1024, sequences: 1024 });
+  });
+});
+
+test.each<[Partial<EngineOptions>, RegExp, ModelFootprint?]>([
+  [{ ranks: 0 }, /--tp must be a whole number from 1 to 16, not 0/],
+  [{ ranks: 17, device: 'cpu' }, /from 1 to 16, not 17/],
+  [{ ranks: 9 }, /9 ranks need 9 GPUs, but there are only 8/],
+  [{ ranks: 2, gpus: [1, 1] }, /a GPU of its own/],
+  [{ gpus: [8] }, /there is no GPU 8/],
+  [{ dtype: 'int8' }, /--dtype int8 is not served on a GPU/],
+  [{ dtype: 'float32' }, /--dtype float32 is not served on a GPU/],
+  [{ pageSize: 48 }, /power of two/],
+  [{ gpuMemoryUtilization: 1.5 }, /--gpu-memory-utilization/],
+  [{ maxModelLength: 200_001 }, /more than the model's context of 200000/],
+  [{ cacheBytes: 100 }, /one page of 64 tokens is 64000 bytes/],
+  [{ cachePages: 2, maxModelLength: 129 }, /holds 128 tokens.*at least 192000 bytes/],
+  [{ ranks: 4 }, /does not fit: rank 0 needs 101.0 GiB.*may use 88.3 GiB of its 96.0 GiB/, LARGE_MODEL],
+  [{ device: 'cpu' }, /does not fit: on the CPU it needs 401.1 GiB of memory, and 64.0 GiB/, LARGE_MODEL],
+  [{ ranks: 8, cacheBytes: 50 * GIB }, /a cache of \d+ tokens does not fit/, LARGE_MODEL],
+  [{ ranks: 5, maxModelLength: 200_000 }, /of 200000 does not fit.*lower it to 71552/, LARGE_MODEL],
+])('%j is refused', (options, message, model = SMALL_MODEL) => {
+  expect(() => plan(options, {}, model)).toThrow(UserError);
+  expect(() => plan(options, {}, model)).toThrow(message);
+});
+
+describe('cgroups', () => {
+  const files =
+    (own: string, contents: Record<string, string>): FileReader =>
+    (path) =>
+      path === '/proc/self/cgroup' ? own : contents[path.replace('/sys/fs/cgroup/', '')];
+
+  test("version 2: a parent's limit binds, and cached files count as free", () => {
+    const read = files('0::/pod/server\n', {
+      'pod/server/memory.max': 'max\n',
+      'pod/server/cpu.max': 'max 100000\n',
+      'pod/memory.max': '1000\n',
+      'pod/memory.current': '900\n',
+      'pod/memory.stat': 'anon 400\ninactive_file 300\nactive_file 200\n',
+      'pod/cpu.max': '250000 100000\n',
+    });
+    expect([memoryQuota(read), coreQuota(read)]).toEqual([600, 3]);
+  });
+
+  test("version 1, in a container that sees the host's path", () => {
+    const read = files('4:memory:/docker/abc\n3:cpu,cpuacct:/docker/abc\n', {
+      'memory/memory.limit_in_bytes': '1000\n',
+      'memory/memory.usage_in_bytes': '900\n',
+      'memory/memory.stat': 'inactive_file 1\ntotal_inactive_file 300\ntotal_active_file 0\n',
+      'cpu/cpu.cfs_quota_us': '200000\n',
+      'cpu/cpu.cfs_period_us': '100000\n',
+    });
+    expect([memoryQuota(read), coreQuota(read)]).toEqual([400, 2]);
+  });
+
+  test('none', () => {
+    expect([memoryQuota(() => undefined), coreQuota(() => undefined)]).toEqual([Infinity, Infinity]);
+  });
+});

@@ -1,0 +1,45 @@
+import type { Generation, GenerationRequest, SamplingSettings, TokenScores } from '../../src/engine/types.js';
+
+export const GREEDY: SamplingSettings = {
+  temperature: 0,
+  topP: 1,
+  topK: 0,
+  minP: 0,
+  presencePenalty: 0,
+  frequencyPenalty: 0,
+  repetitionPenalty: 1,
+};
+
+export function requestFor(prompt: readonly number[], fields: Partial<GenerationRequest> = {}): GenerationRequest {
+  return { prompt, n: 1, maxTokens: 4, minTokens: 0, stopTokens: [], sampling: GREEDY, ...fields };
+}
+
+export interface CollectedSample {
+  readonly tokens: number[];
+  readonly scores: TokenScores[];
+  finish?: string | undefined;
+}
+
+export interface Collected {
+  cachedTokens?: number;
+  promptScores?: readonly TokenScores[] | undefined;
+  readonly samples: CollectedSample[];
+}
+
+export async function collect(generation: Generation): Promise<Collected> {
+  const collected: Collected = { samples: [] };
+  for await (const event of generation) {
+    if (event.type === 'prompt') {
+      collected.cachedTokens = event.cachedTokens;
+      collected.promptScores = event.scores;
+      continue;
+    }
+    if (collected.cachedTokens === undefined) throw new Error('tokens came before the prompt was read');
+    const sample = collected.samples[event.sample] ?? { tokens: [], scores: [] };
+    collected.samples[event.sample] = sample;
+    sample.tokens.push(...event.tokens);
+    sample.scores.push(...(event.scores ?? []));
+    sample.finish = event.finish;
+  }
+  return collected;
+}

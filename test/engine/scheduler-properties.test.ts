@@ -1,0 +1,231 @@
+import { describe, expect, test } from 'vitest';
+import { seedOfSample } from '../../src/engine/scheduler/sampling.js';
+import type { Constraint, GenerationRequest } from '../../src/engine/types.js';
+import { Random } from '../support/random.js';
+import { contextHash, drawFrom, logprobOf, mix, POISON, VOCABULARY } from './fake-model.js';
+import { GREEDY, requestFor } from './requests.js';
+import { type Outcome, Simulation } from './simulation.js';
+
+const SCENARIOS = process.env.OCTAVO_TEST_FULL ? 6000 : 400;
+
+/** Allows about two thirds of the tokens, chosen by all that it has accepted. */
+class FakeConstraint implements Constraint {
+  state = 0;
+  disposals = 0;
+  private busy = false;
+
+  /** With `deferred`, a token is taken in only when the test runs what is put there. */
+  constructor(private readonly deferred?: (() => void)[]) {}
+
+  allows(token: number): boolean {
+    return this.state % 4 === 1 || mix(this.state, token) % 3 !== 0;
+  }
+
+  fillMask(mask: Int32Array): boolean {
+    if (this.busy || this.disposals > 0) throw new Error('a mask was asked for out of turn');
+    if (this.state % 4 === 1) return false;
+    for (let token = 0; token < VOCABULARY; token++)
+      if (this.allows(token)) mask[token >> 5] = (mask[token >> 5] as number) | (1 << token);
+    return true;
+  }
+
+  accept(token: number): void | Promise<void> {
+    this.state = mix(this.state, token);
+    if (!this.deferred) return;
+    this.busy = true;
+    return new Promise((resolve) =>
+      this.deferred?.push(() => {
+        this.busy = false;
+        resolve();
+      }),
+    );
+  }
+
+  dispose(): void {
+    this.disposals++;
+  }
+}
+
+/** What a sample gets alone, worked out from the request with no scheduler and no pages. */
+function expectedSample(request: GenerationRequest, sample: number): Outcome['samples'][number] | { tokens: number[] } {
+  const { sampling, stopTokens } = request;
+  const { low, high } = seedOfSample(sampling.seed ?? 0n, sample);
+  const constraint = request.constraint ? new FakeConstraint() : undefined;
+  const tokens: number[] = [];
+  const logprobs: number[] = [];
+  while (tokens.length < request.maxTokens) {
+    const context = contextHash([...request.prompt, ...tokens]);
+    const completesBan = (token: number, phrase: readonly number[]): boolean =>
+      [...tokens, token].slice(-phrase.length).join() === phrase.join();
+    const token = drawFrom(
+      context,
+      sampling.temperature === 0 ? 0 : low ^ high,
+      (candidate) =>
+        (sampling.allowedTokens?.includes(candidate) ?? true) &&
+        (constraint?.allows(candidate) ?? true) &&
+        !(tokens.length < request.minTokens && stopTokens.includes(candidate)) &&
+        !sampling.bannedSequences?.some((phrase) => completesBan(candidate, phrase)),
+    );
+    if (token === undefined) return { tokens };
+    tokens.push(token);
+    logprobs.push(logprobOf(context, token));
+    if (stopTokens.includes(token)) return { tokens, logprobs, finish: 'stop' };
+    void constraint?.accept(token);
+  }
+  return { tokens, logprobs, finish: 'length' };
+}
+
+interface Case {
+  readonly request: GenerationRequest;
+  readonly outcome: Outcome;
+  readonly constraints: readonly FakeConstraint[];
+  /** Samples that the test ended. */
+  readonly ended: Set<number>;
+}
+
+function randomRequest(random: Random, length: number, earlier: readonly Case[]): GenerationRequest {
+  const oneIn = (odds: number): boolean => random.below(odds) === 0;
+  const tokens = (count: number, bound = POISON): number[] => Array.from({ length: count }, () => random.below(bound));
+  // Most prompts continue or cut an earlier conversation, and the rest draw on two tokens, so that pages often recur.
+  const before = oneIn(3) ? undefined : earlier[random.below(earlier.length)];
+  const history = before ? [...before.request.prompt, ...(before.outcome.samples[0]?.tokens ?? [])] : [];
+  const kept = history.slice(0, oneIn(2) ? length : random.below(length)).filter((token) => token !== POISON);
+  const prompt = [...kept, ...tokens(oneIn(3) && kept.length > 0 ? 0 : 1 + random.below(length / 2), 2)];
+  prompt.length = Math.min(prompt.length, 1 + random.below(2 * length), length - 1);
+  if (oneIn(25)) prompt[random.below(prompt.length)] = POISON;
+  const maxTokens = oneIn(12) ? 0 : 1 + random.below(length - prompt.length);
+  const allowedTokens = oneIn(5) ? tokens(2 + random.below(8), 10) : undefined;
+  return requestFor(prompt, {
+    n: oneIn(3) ? 1 + random.below(4) : 1,
+    maxTokens,
+    minTokens: oneIn(3) ? random.below(maxTokens + 1) : 0,
+    stopTokens: oneIn(2) ? tokens(2) : [],
+    logprobs: oneIn(4) ? random.below(VOCABULARY + 1) : undefined,
+    promptLogprobs: oneIn(5) ? random.below(VOCABULARY + 1) : undefined,
+    priority: oneIn(3) ? random.below(5) - 2 : undefined,
+    cacheSalt: oneIn(6) ? `salt ${random.below(2)}` : undefined,
+    constraint: oneIn(8) || undefined,
+    sampling: {
+      ...GREEDY,
+      temperature: random.below(2),
+      seed: BigInt(random.below(3)),
+      allowedTokens,
+      logitBias: oneIn(4) ? new Map(tokens(40).map((token) => [token, 0.5])) : undefined,
+      bannedSequences: oneIn(6) ? [tokens(1, 10), tokens(2, 10), tokens(2, 10), tokens(3, 10)] : undefined,
+    },
+  });
+}
+
+function check({ request, outcome, constraints, ended }: Case): void {
+  for (const constraint of constraints) expect(constraint.disposals).toBe(1);
+  const expected = outcome.samples.map((_, sample) => expectedSample(request, sample));
+  const poisonAt = request.prompt.indexOf(POISON);
+  const reachesPoison =
+    poisonAt >= 0 &&
+    (request.maxTokens > 0 || (request.promptLogprobs !== undefined && poisonAt < request.prompt.length - 1));
+  if (reachesPoison) {
+    expect(outcome.samples.flatMap(({ tokens }) => tokens)).toEqual([]);
+    if (ended.size < request.n) expect(String(outcome.error)).toMatch(/not finite/);
+    return;
+  }
+  if (outcome.error) {
+    expect(String(outcome.error)).toMatch(/leave no token/);
+    expect(expected.some((sample) => !('finish' in sample))).toBe(true);
+  }
+  for (const [index, sample] of outcome.samples.entries()) {
+    if (outcome.error || ended.has(index))
+      expect(sample.tokens).toEqual(expected[index]?.tokens.slice(0, sample.tokens.length));
+    else expect(sample).toEqual(expected[index]);
+  }
+  if (outcome.cachedTokens === undefined) return;
+  const scored = request.promptLogprobs === undefined ? [] : request.prompt.slice(1);
+  expect(outcome.promptLogprobs).toEqual(
+    scored.map((token, at) => logprobOf(contextHash(request.prompt, at + 1), token)),
+  );
+  expect(outcome.cachedTokens).toBeLessThan(scored.length > 0 ? 1 : request.prompt.length);
+}
+
+async function runScenario(seed: number): Promise<Simulation> {
+  const random = new Random(seed);
+  const pageSize = 2 << random.below(3);
+  const length = 16 + 8 * random.below(6);
+  const sequences = 1 + random.below(8);
+  const rows = sequences + random.below(40);
+  const simulation = new Simulation({
+    pageSize,
+    length,
+    sequences,
+    rows,
+    outputs: Math.min(rows, sequences + random.below(8)),
+    cachePages: Math.ceil(length / pageSize) + random.below((random.below(2) ? length : 6 * length) / pageSize),
+    prefixCaching: random.below(5) > 0,
+    policy: random.below(3) ? 'priority' : 'fcfs',
+    prefillShare: 1 + random.below(rows),
+    patienceSteps: 1 + random.below(60),
+    maxOvertakes: random.below(4),
+  });
+  const { scheduler } = simulation;
+  const cases: Case[] = [];
+  const deferred: (() => void)[] = [];
+  const releaseConstraints = async (): Promise<void> => {
+    for (const release of deferred.splice(0)) release();
+    await Promise.resolve();
+  };
+
+  for (let turn = 0; turn < 300; turn++) {
+    const dice = random.below(100);
+    const some = cases[cases.length - 1 - random.below(6)];
+    if (dice < 7) {
+      const request = randomRequest(random, length, cases);
+      const count = request.constraint ? request.n : 0;
+      const constraints = Array.from(
+        { length: count },
+        () => new FakeConstraint(random.below(2) ? deferred : undefined),
+      );
+      cases.push({ request, constraints, outcome: simulation.add(request, constraints), ended: new Set() });
+    } else if (dice < 46) simulation.plan();
+    else if (dice < 85) simulation.complete();
+    else if (dice < 93) await releaseConstraints();
+    else if (dice < 94 && random.below(3) === 0) scheduler.cache.forgetPrefixes();
+    else if (!some) continue;
+    else if (dice < 95) {
+      scheduler.cancel(some.outcome.id);
+      for (let sample = 0; sample < some.request.n; sample++) some.ended.add(sample);
+    } else if (dice < 96) {
+      const sample = random.below(some.request.n);
+      scheduler.stop(some.outcome.id, sample);
+      some.ended.add(sample);
+    } else if (dice < 98) scheduler.pause(some.outcome.id);
+    else scheduler.resume(some.outcome.id);
+  }
+
+  for (const { outcome } of cases) scheduler.resume(outcome.id);
+  do {
+    await releaseConstraints();
+    simulation.drain();
+  } while (deferred.length > 0);
+
+  expect(scheduler.openRequests).toBe(0);
+  expect(scheduler.roster.activeRequests).toBe(0);
+  expect(scheduler.cache.available).toBe(simulation.settings.cachePages);
+  cases.forEach(check);
+  return simulation;
+}
+
+describe('over random arrivals, cancellations, pauses and preemptions', () => {
+  test('no page leaks or is written while shared, every request ends, and each gets what it would alone', async () => {
+    let preemptions = 0;
+    let prefixHits = 0;
+    for (let seed = 0; seed < SCENARIOS; seed++) {
+      const { scheduler } = await runScenario(seed).catch((error: Error) => {
+        error.message = `scenario ${seed}: ${error.message}`;
+        throw error;
+      });
+      preemptions += scheduler.counters.preemptions;
+      prefixHits += scheduler.counters.prefixHits;
+    }
+    // The scenarios must reach what they are here for.
+    expect(preemptions).toBeGreaterThan(SCENARIOS);
+    expect(prefixHits).toBeGreaterThan(10 * SCENARIOS);
+  });
+});

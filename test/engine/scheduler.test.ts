@@ -1,0 +1,225 @@
+import { describe, expect, test } from 'vitest';
+import { LAST_SAMPLED } from '../../src/channel/layout.js';
+import type { Constraint } from '../../src/engine/types.js';
+import { Random } from '../support/random.js';
+import { POISON } from './fake-model.js';
+import { GREEDY, requestFor } from './requests.js';
+import { type Outcome, Simulation } from './simulation.js';
+
+function text(length: number, seed: number): number[] {
+  const random = new Random(seed);
+  return Array.from({ length }, () => random.below(POISON));
+}
+
+function tokensOf(outcome: Outcome, sample = 0): number[] {
+  return outcome.samples[sample]?.tokens ?? [];
+}
+
+function constraintWith(fields: Partial<Constraint>): Constraint {
+  return { fillMask: () => false, accept: () => {}, dispose: () => {}, ...fields };
+}
+
+describe('steps', () => {
+  test('the next is planned before this one ends, and none past the last token', () => {
+    const simulation = new Simulation();
+    simulation.run(requestFor([1, 2, 3], { maxTokens: 3 }));
+    expect(simulation.steps.map((rows) => rows.map(({ token }) => token))).toEqual([
+      [1, 2, 3],
+      [LAST_SAMPLED],
+      [LAST_SAMPLED],
+    ]);
+  });
+
+  test('a prompt is scored in slices no larger than the limit on outputs', () => {
+    const simulation = new Simulation({ outputs: 8 });
+    const outcome = simulation.run(requestFor(text(21, 1), { maxTokens: 0, promptLogprobs: 1 }));
+    expect(simulation.steps.map((rows) => rows.length)).toEqual([8, 8, 4]);
+    expect(outcome.promptLogprobs).toHaveLength(20);
+    expect(outcome.samples[0]?.finish).toBe('length');
+  });
+
+  test('a sequence under a constraint waits for its token, and is in every step', () => {
+    const simulation = new Simulation();
+    simulation.add(requestFor([1], { maxTokens: 6 }));
+    simulation.add(requestFor([2], { maxTokens: 6 }), [constraintWith({})]);
+    simulation.drain();
+    expect(simulation.steps.map((rows) => rows.length)).toEqual([2, 2, 2, 2, 2, 2]);
+    expect(simulation.steps.flat().some(({ token }) => token === LAST_SAMPLED)).toBe(false);
+  });
+
+  test.each<[string, Partial<Constraint>]>([
+    ['fillMask throws', { fillMask: () => JSON.parse('') }],
+    ['accept throws', { accept: () => JSON.parse('') }],
+    ['accept rejects', { accept: async () => JSON.parse('') }],
+  ])('a request fails alone when %s', async (_, fields) => {
+    const simulation = new Simulation();
+    const failing = simulation.add(requestFor([1]), [constraintWith(fields)]);
+    const other = simulation.run(requestFor([2]));
+    await Promise.resolve();
+    expect(failing.error).toBeInstanceOf(SyntaxError);
+    expect(tokensOf(other)).toHaveLength(4);
+    expect(simulation.scheduler.openRequests).toBe(0);
+  });
+
+  test('samples differ, a seed repeats them, and requests without one differ', () => {
+    const simulation = new Simulation();
+    const draw = (seed?: bigint): string[] =>
+      simulation
+        .run(requestFor([1], { n: 3, maxTokens: 8, sampling: { ...GREEDY, temperature: 1, seed } }))
+        .samples.map(({ tokens }) => tokens.join());
+    expect(draw(-5n)).toEqual(draw(-5n));
+    expect(new Set([...draw(-5n), ...draw(-4n), ...draw(), ...draw()]).size).toBe(12);
+  });
+});
+
+describe('the prefix cache', () => {
+  test("a second turn computes only what is new, the first turn's output included", () => {
+    const simulation = new Simulation();
+    const prompt = text(100, 1);
+    const first = simulation.run(requestFor(prompt, { maxTokens: 30 }));
+    const before = simulation.totalRows;
+    const second = simulation.run(requestFor([...prompt, ...tokensOf(first), ...text(10, 2)], { maxTokens: 1 }));
+    expect([first.cachedTokens, second.cachedTokens]).toEqual([0, 128]);
+    expect(simulation.totalRows - before).toBe(12);
+    expect(simulation.scheduler.counters).toMatchObject({ prefixQueries: 240, prefixHits: 128, promptTokens: 240 });
+  });
+
+  test('a prompt that is cached whole still has its last token computed', () => {
+    const simulation = new Simulation();
+    simulation.run(requestFor(text(64, 1)));
+    expect(simulation.run(requestFor(text(64, 1))).cachedTokens).toBe(48);
+  });
+
+  test('equal pages after different prefixes do not match', () => {
+    const simulation = new Simulation();
+    simulation.run(requestFor([...text(16, 1), ...text(33, 3)]));
+    simulation.run(requestFor([...text(16, 2), 0]));
+    expect(simulation.run(requestFor([...text(16, 2), ...text(33, 3)])).cachedTokens).toBe(16);
+  });
+
+  test('salts share nothing with each other, or with no salt', () => {
+    const simulation = new Simulation();
+    const cached = [undefined, 'a', 'b', 'a', undefined].map(
+      (cacheSalt) => simulation.run(requestFor(text(40, 1), { cacheSalt })).cachedTokens,
+    );
+    expect(cached).toEqual([0, 0, 0, 32, 32]);
+  });
+
+  test('the samples of a request share its prompt', () => {
+    const simulation = new Simulation();
+    const outcome = simulation.run(requestFor(text(200, 1), { n: 4, maxTokens: 1 }));
+    expect(simulation.totalRows).toBe(200 + 3 * 8);
+    expect(outcome.cachedTokens).toBe(0);
+  });
+
+  test('requests that arrive together compute their common prefix about once', () => {
+    const simulation = new Simulation();
+    for (const tail of [40, 30, 20, 10]) simulation.add(requestFor([...text(640, 1), ...text(tail, tail)]));
+    simulation.drain();
+    expect(simulation.totalRows).toBeLessThan(1.1 * 740);
+  });
+
+  test('the least recently used prefix goes first, from its end', () => {
+    const simulation = new Simulation({ cachePages: 9, length: 128 });
+    const ask = (seed: number, length = 65): number | undefined =>
+      simulation.run(requestFor(text(length, seed), { maxTokens: 1 })).cachedTokens;
+    expect([ask(1), ask(2), ask(1), ask(3, 33), ask(1), ask(2)]).toEqual([0, 0, 64, 0, 64, 32]);
+  });
+
+  test('repeating a prompt does not fill the cache with copies', () => {
+    const simulation = new Simulation({ cachePages: 8, length: 128 });
+    simulation.run(requestFor(text(33, 1)));
+    for (let repeat = 0; repeat < 10; repeat++) simulation.run(requestFor(text(32, 2), { maxTokens: 20 }));
+    expect(simulation.run(requestFor(text(33, 1))).cachedTokens).toBe(32);
+  });
+
+  test('it is not read when it is off, after a reset, or for a prompt that is scored', () => {
+    const request = requestFor(text(40, 1));
+    const off = new Simulation({ prefixCaching: false });
+    off.run(request);
+    expect(off.run(request).cachedTokens).toBe(0);
+    const on = new Simulation();
+    on.run(request);
+    expect(on.run({ ...request, promptLogprobs: 0 }).cachedTokens).toBe(0);
+    on.scheduler.cache.forgetPrefixes();
+    expect([on.run(request).cachedTokens, on.run(request).cachedTokens]).toEqual([0, 32]);
+  });
+
+  test('pages behind an output that is not finite are not kept', () => {
+    const simulation = new Simulation();
+    expect(String(simulation.run(requestFor([...text(40, 1), POISON])).error)).toMatch(/not finite/);
+    expect(simulation.run(requestFor(text(40, 1))).cachedTokens).toBe(0);
+  });
+});
+
+describe('fairness', () => {
+  test('during a long prefill a stream is in every step, beside a bounded share of prompt rows', () => {
+    const simulation = new Simulation({ prefillShare: 24 });
+    const stream = simulation.add(requestFor([1], { maxTokens: 60 }));
+    simulation.advance();
+    simulation.run(requestFor(text(900, 1), { maxTokens: 1 }));
+    expect(tokensOf(stream)).toHaveLength(60);
+    expect(simulation.steps).toHaveLength(60);
+    expect(Math.max(...simulation.steps.map((rows) => rows.length))).toBe(25);
+  });
+
+  test('a short request does not wait for the long prompts ahead of it', () => {
+    const simulation = new Simulation();
+    simulation.add(requestFor(text(900, 1)));
+    simulation.add(requestFor(text(800, 2)));
+    expect(simulation.run(requestFor(text(20, 3))).firstTokenStep).toBe(1);
+  });
+
+  test('short requests without end take at most half of the rows from a long prompt', () => {
+    const simulation = new Simulation({ sequences: 16 });
+    const long = simulation.add(requestFor(text(640, 1)));
+    for (let step = 0; step < 20; step++) {
+      for (let short = 0; short < 4; short++) simulation.add(requestFor(text(15, 9 + step), { maxTokens: 1 }));
+      simulation.advance();
+    }
+    expect(long.firstTokenStep).toBeLessThanOrEqual(20);
+  });
+
+  test('a request that waits for room is passed by small ones, but only so often', () => {
+    const simulation = new Simulation({ cachePages: 10, length: 160, maxOvertakes: 3 });
+    simulation.add(requestFor(text(33, 1), { maxTokens: 30 }));
+    const large = simulation.add(requestFor(text(150, 2)));
+    const small = Array.from({ length: 6 }, (_, index) => simulation.add(requestFor(text(5, 3 + index))));
+    simulation.drain();
+    const passed = small.map(({ firstTokenStep }) => (firstTokenStep as number) < (large.firstTokenStep as number));
+    expect(passed).toEqual([true, true, true, false, false, false]);
+  });
+
+  test.each([
+    ['priority', [3, 1, 2]],
+    ['fcfs', [1, 2, 3]],
+  ] as const)('under %s, requests of priority 5, -1 and 0 run in the order %j', (policy, order) => {
+    const simulation = new Simulation({ sequences: 1, policy });
+    const outcomes = [5, -1, 0].map((priority) => simulation.add(requestFor([1], { priority, maxTokens: 1 })));
+    simulation.drain();
+    expect(outcomes.map(({ firstTokenStep }) => firstTokenStep)).toEqual(order);
+  });
+
+  test.each([1, 64])('a low priority is not starved by higher ones, with room for %i sequences', (sequences) => {
+    const simulation = new Simulation({ sequences, patienceSteps: 20, prefixCaching: false });
+    const low = simulation.add(requestFor(text(100, 1), { priority: 1e15 }));
+    for (let step = 0; step < 40; step++) {
+      for (let high = 0; high < 3; high++) simulation.add(requestFor(text(64, step), { maxTokens: 1 }));
+      simulation.advance();
+    }
+    expect(low.firstTokenStep).toBeGreaterThan(20);
+    expect(low.firstTokenStep).toBeLessThan(28);
+  });
+
+  test('a full cache preempts the lowest priority, which then gets the same tokens', () => {
+    const requests = [1, 0].map((priority) => requestFor(text(30, priority), { priority, maxTokens: 60 }));
+    const simulation = new Simulation({ cachePages: 8, length: 128 });
+    const [low, high] = requests.map((request) => simulation.add(request)) as [Outcome, Outcome];
+    for (let step = 0; step < 60; step++) simulation.advance();
+    expect(high.samples[0]?.finish).toBe('length');
+    expect(low.samples[0]?.finish).toBeUndefined();
+    simulation.drain();
+    expect(simulation.scheduler.counters.preemptions).toBe(1);
+    expect(low.samples).toEqual(new Simulation().run(requests[0] as (typeof requests)[0]).samples);
+  });
+});

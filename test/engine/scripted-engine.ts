@@ -1,0 +1,96 @@
+// The whole engine, with real processes, around a program that does nothing.
+import { readdirSync, readFileSync } from 'node:fs';
+import { fileURLToPath } from 'node:url';
+import type { Host } from '../../src/engine/host.js';
+import { GIB, type ModelFootprint } from '../../src/engine/memory-plan.js';
+import { planEngine } from '../../src/engine/plan.js';
+import { launchEngine } from '../../src/engine/running-engine.js';
+import type { Engine, EngineObserver, EngineOptions, EngineReport } from '../../src/engine/types.js';
+
+export interface Script {
+  /** What one rank does wrong, while it loads or in the step of that number. */
+  readonly fault?: {
+    readonly rank: number;
+    readonly at: 'load' | number;
+    readonly action: 'user error' | 'error' | 'exit' | 'hang' | 'disagree' | NodeJS.Signals;
+  };
+  readonly stepMs?: number;
+  /** Whether the ranks wait for each other in every step, as in a collective. */
+  readonly lockstep?: boolean;
+  /** A file that gains a digit at each `collect`: how many steps the device held. */
+  readonly journal?: string;
+}
+
+export const SMALL_MODEL: ModelFootprint = {
+  vocabularySize: 1000,
+  contextLength: 200_000,
+  cacheBytesPerToken: 1000,
+  weightBytes: (ranks) => Array.from({ length: ranks }, () => 1000),
+  activationBytes: () => 1000,
+};
+
+export const GPU = { name: 'RTX PRO 6000', memory: 96 * GIB, architecture: 120, multiprocessors: 188 };
+
+export const LARGE_HOST: Host = { listGpus: () => Array(8).fill(GPU), cores: 16, availableMemory: 64 * GIB };
+
+export class Recorder implements EngineObserver {
+  readonly notices: string[] = [];
+  readonly progress: [number, number][] = [];
+  readonly reports: EngineReport[] = [];
+  readonly deaths: Error[] = [];
+
+  notice(level: string, message: string): void {
+    this.notices.push(`${level}: ${message}`);
+  }
+
+  loading(loadedBytes: number, totalBytes: number): void {
+    this.progress.push([loadedBytes, totalBytes]);
+  }
+
+  report(report: EngineReport): void {
+    this.reports.push(report);
+  }
+
+  died(error: Error): void {
+    this.deaths.push(error);
+  }
+
+  total(field: 'promptTokens' | 'generatedTokens' | 'preemptions' | 'prefixHits'): number {
+    return this.reports.reduce((sum, report) => sum + report[field], 0);
+  }
+}
+
+export function startScripted(
+  script: Script,
+  options: Partial<EngineOptions>,
+  observer: EngineObserver,
+  signal?: AbortSignal,
+): Promise<Engine> {
+  const plan = planEngine(
+    { modelPath: JSON.stringify(script), ranks: 2, device: 'cpu', dtype: 'auto', cachePages: 16_384, ...options },
+    SMALL_MODEL,
+    LARGE_HOST,
+    () => {},
+  );
+  const workerScript = fileURLToPath(new URL('scripted-worker.mjs', import.meta.url));
+  return launchEngine({ ...plan, workerScript }, observer, signal);
+}
+
+/** The fields of /proc/PID/stat from the state on, or nothing if the process has gone. */
+export function processStat(pid: number | string): string[] | undefined {
+  try {
+    return readFileSync(`/proc/${pid}/stat`, 'latin1').split(') ').at(-1)?.split(' ');
+  } catch {
+    return undefined;
+  }
+}
+
+/** Workers lead sessions of their own, which tells them from a process's other children. */
+export function workersOf(parent = process.pid): number[] {
+  return readdirSync('/proc')
+    .filter((pid) => {
+      const [, parentPid, , session] = (/^\d+$/.test(pid) && processStat(pid)) || [];
+      return Number(parentPid) === parent && session === pid;
+    })
+    .map(Number);
+}

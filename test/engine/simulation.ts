@@ -1,0 +1,169 @@
+// The scheduler against the fake model, with the cache's invariants checked at every step.
+import { ResultReader } from '../../src/channel/result-reader.js';
+import { StepWriter } from '../../src/channel/step-writer.js';
+import { Scheduler } from '../../src/engine/scheduler/scheduler.js';
+import type { Sequence } from '../../src/engine/scheduler/sequence.js';
+import type { Finish, SchedulerSettings, SchedulerSink } from '../../src/engine/scheduler/types.js';
+import { type StepShape, stepLimits } from '../../src/engine/step-limits.js';
+import type { Constraint, GenerationRequest } from '../../src/engine/types.js';
+import { FakeModel, type FakeRow, rowsOf, VOCABULARY } from './fake-model.js';
+
+export interface Outcome {
+  readonly id: number;
+  readonly samples: { readonly tokens: number[]; readonly logprobs: number[]; finish: Finish }[];
+  readonly promptLogprobs: number[];
+  cachedTokens?: number;
+  /** How many steps had been completed at its first token. */
+  firstTokenStep?: number;
+  error?: unknown;
+}
+
+export type SimulationSettings = Partial<StepShape & Omit<SchedulerSettings, 'limits' | 'vocabularySize'>> & {
+  readonly outputs?: number;
+};
+
+export class Simulation {
+  readonly scheduler: Scheduler;
+  readonly settings: SchedulerSettings;
+  /** The rows of every step planned so far. */
+  readonly steps: FakeRow[][] = [];
+  private readonly outcomes: Outcome[] = [];
+  private readonly inFlight: Int32Array[] = [];
+  private readonly writer: StepWriter;
+  private readonly model: FakeModel;
+  private completed = 0;
+
+  constructor({ rows = 64, sequences = 4, pageSize = 16, length = 1024, outputs, ...rest }: SimulationSettings = {}) {
+    const limits = stepLimits({ rows, sequences, pageSize, length }, VOCABULARY);
+    this.settings = {
+      limits: { ...limits, outputs: outputs ?? limits.outputs },
+      vocabularySize: VOCABULARY,
+      cachePages: 256,
+      prefixCaching: true,
+      policy: 'priority',
+      prefillShare: rows,
+      patienceSteps: 1000,
+      maxOvertakes: 4,
+      seed: 1n,
+      ...rest,
+    };
+    this.writer = new StepWriter(this.settings.limits);
+    this.model = new FakeModel(this.settings.cachePages, pageSize, sequences);
+    this.scheduler = new Scheduler(this.settings, this.writer, this.sink(), () => {});
+  }
+
+  get totalRows(): number {
+    return this.steps.reduce((sum, rows) => sum + rows.length, 0);
+  }
+
+  add(request: GenerationRequest, constraints?: readonly Constraint[]): Outcome {
+    const samples = Array.from({ length: request.n }, () => ({ tokens: [], logprobs: [], finish: undefined }));
+    const outcome: Outcome = { id: this.outcomes.length, samples, promptLogprobs: [] };
+    this.outcomes.push(outcome);
+    this.scheduler.add(outcome.id, { ...request, prompt: Int32Array.from(request.prompt) }, constraints);
+    return outcome;
+  }
+
+  plan(): boolean {
+    const running = this.scheduler.roster.running.items;
+    const heldBefore = new Map(running.map((sequence) => [sequence, [...sequence.pages]]));
+    if (!this.scheduler.plan()) return false;
+    const step = new Int32Array(this.settings.limits.stepWords);
+    this.inFlight.push(step.subarray(0, this.writer.finish(step)));
+    const rows = rowsOf(step);
+    this.steps.push(rows);
+    this.checkNoSharedWrites(rows, heldBefore);
+    this.checkHolders();
+    return true;
+  }
+
+  complete(): boolean {
+    const step = this.inFlight.shift();
+    if (!step) return false;
+    this.completed++;
+    this.scheduler.complete(new ResultReader(step, this.model.run(step)));
+    this.checkHolders();
+    return true;
+  }
+
+  /** Plans as far ahead as it may, and completes one step. */
+  advance(): boolean {
+    while (this.plan());
+    return this.complete();
+  }
+
+  drain(): void {
+    for (let steps = 0; this.advance(); steps++) if (steps > 100_000) throw new Error('the requests never end');
+  }
+
+  run(request: GenerationRequest): Outcome {
+    const outcome = this.add(request);
+    this.drain();
+    return outcome;
+  }
+
+  /** A page may be adopted in the step that fills it, and no row may touch it after that. */
+  private checkNoSharedWrites(rows: readonly FakeRow[], heldBefore: ReadonlyMap<Sequence, number[]>): void {
+    const running = this.scheduler.roster.running.items;
+    for (const { sequence: tableRow, position } of rows) {
+      const writer = running.find((sequence) => sequence.tableRow === tableRow);
+      const index = Math.floor(position / this.settings.limits.pageSize);
+      const page = writer?.pages[index];
+      if (page === undefined) continue;
+      for (const other of running)
+        if (other !== writer && other.pages[index] === page && heldBefore.get(other)?.[index] === page)
+          throw new Error(`page ${page} is written while it is shared`);
+    }
+  }
+
+  private checkHolders(): void {
+    const { cache, roster } = this.scheduler;
+    const holders = new Int32Array(cache.pool.size);
+    let promised = 0;
+    for (const sequence of roster.running.items) {
+      promised += sequence.promisedPages;
+      for (const page of sequence.pages) holders[page] = (holders[page] as number) + 1;
+    }
+    if (holders.some((count, page) => count !== cache.pool.holdersOf(page))) throw new Error('a page has leaked');
+    const idle = holders.filter((count) => count === 0).length;
+    if (idle !== cache.pool.idleCount || idle - promised !== cache.available || cache.available < 0)
+      throw new Error('the count of available pages is wrong');
+  }
+
+  private sink(): SchedulerSink {
+    const outcomeOf = (id: number): Outcome => {
+      const outcome = this.outcomes[id] as Outcome;
+      if (outcome.error) throw new Error('a request was heard of after it failed');
+      return outcome;
+    };
+    const sampleOf = (id: number, index: number): Outcome['samples'][number] => {
+      const sample = outcomeOf(id).samples[index];
+      if (!sample || sample.finish || outcomeOf(id).cachedTokens === undefined) throw new Error('a token out of turn');
+      return sample;
+    };
+    return {
+      started: () => {},
+      promptScore: (id, results, output) => {
+        if (outcomeOf(id).cachedTokens !== undefined) throw new Error('a score came after the prompt was read');
+        outcomeOf(id).promptLogprobs.push(results.logprob(output));
+      },
+      promptRead: (id, cachedTokens) => {
+        if (outcomeOf(id).cachedTokens !== undefined) throw new Error('a prompt was read twice');
+        outcomeOf(id).cachedTokens = cachedTokens;
+      },
+      token: (id, index, finish, results, output) => {
+        const sample = sampleOf(id, index);
+        sample.tokens.push(results.token(output));
+        sample.logprobs.push(results.logprob(output));
+        sample.finish = finish;
+        outcomeOf(id).firstTokenStep ??= this.completed;
+      },
+      empty: (id, index) => {
+        sampleOf(id, index).finish = 'length';
+      },
+      failed: (id, error) => {
+        outcomeOf(id).error = error;
+      },
+    };
+  }
+}
