@@ -1,0 +1,91 @@
+import type { Attend } from '../../../src/addon/ops.js';
+import type { Device } from '../../../src/addon/types.js';
+import { filled, readFloats, runOperations } from '../../support/kernels.js';
+import { dot, type Layout, part, Scene } from './scene.js';
+
+export interface AttendCase extends Layout {
+  readonly heads: number;
+  readonly latent?: number;
+  readonly topK?: number;
+  /** The queries are this much larger, and the scale this much smaller. */
+  readonly gain?: number;
+  /** The scores' spread. */
+  readonly sharpness?: number;
+}
+
+export class AttendProblem {
+  readonly scene: Scene;
+  readonly latent: number;
+  readonly cache: Float32Array;
+  readonly latentQueries: Float32Array;
+  readonly rotaryQueries: Float32Array;
+  private readonly scale: number;
+  /** The slots that each row attends to. */
+  private readonly keys: number[][];
+
+  constructor(private readonly shape: AttendCase) {
+    const { heads, latent = 512, topK = Infinity, gain = 1, sharpness = 2 } = shape;
+    const scene = new Scene(shape);
+    const width = latent + scene.rotary;
+    this.scene = scene;
+    this.latent = latent;
+    this.scale = Math.fround(sharpness / Math.sqrt(width) / gain);
+    this.cache = scene.cache(width, () => scene.halves(width));
+    this.latentQueries = scene.random.floats(scene.rows.length * heads * latent, gain);
+    this.rotaryQueries = scene.random.floats(scene.rows.length * heads * scene.rotary, gain);
+    this.keys = scene.rows.map((row) => {
+      // Each slot is kept with the chance that leaves exactly topK, in order.
+      let wanted = topK;
+      return scene.seen(row).filter((_, i) => scene.random.below(row.position + 1 - i) < wanted && wanted--);
+    });
+  }
+
+  place(device: Device): Attend {
+    const { scene, latent } = this;
+    const { heads, topK } = this.shape;
+    // A dense row's selection is unspecified, so it names slots far outside the cache.
+    const selection = new Int32Array(scene.rows.length * (topK ?? 0)).fill(2 ** 30);
+    for (const [row, { position }] of scene.rows.entries()) {
+      if (topK && position >= topK) selection.set(this.keys[row] as number[], row * topK);
+    }
+    return {
+      kind: 'attend',
+      ...scene.place(device),
+      latentQueries: filled(device, 'f32', heads * latent, this.latentQueries),
+      rotaryQueries: filled(device, 'f32', heads * scene.rotary, this.rotaryQueries),
+      cache: filled(device, 'f16', latent + scene.rotary, this.cache),
+      selection: topK ? filled(device, 'i32', topK, selection) : undefined,
+      scale: this.scale,
+      output: filled(device, 'operand', heads * latent, new Float32Array(this.latentQueries.length).fill(9)),
+    };
+  }
+
+  run(device: Device): Float32Array {
+    const operation = this.place(device);
+    runOperations(device, [operation], this.scene.extent);
+    return readFloats(device, operation.output);
+  }
+
+  /** In plain float64. */
+  expected(): Float64Array {
+    const { scene, latent, cache } = this;
+    const output = new Float64Array(this.latentQueries.length);
+    const query = new Float64Array(latent + scene.rotary);
+    for (let column = 0; column * latent < output.length; column++) {
+      const row = Math.floor(column / this.shape.heads);
+      const slots = this.keys[row] as number[];
+      query.set(part(this.latentQueries, column, latent));
+      query.set(scene.turned(row, part(this.rotaryQueries, column, scene.rotary), 'adjacent'), latent);
+      const scores = slots.map((slot) => this.scale * dot(query, cache, slot));
+      const highest = Math.max(...scores);
+      const total = scores.reduce((sum, score) => sum + Math.exp(score - highest), 0);
+      for (const [key, slot] of slots.entries()) {
+        const weight = Math.exp((scores[key] as number) - highest) / total;
+        for (let i = 0; i < latent; i++) {
+          (output[column * latent + i] as number) += weight * (cache[slot * query.length + i] as number);
+        }
+      }
+    }
+    return output;
+  }
+}

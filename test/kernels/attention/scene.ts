@@ -1,0 +1,141 @@
+// A step's rows and the pages that they see, laid out directly, with NaN wherever a kernel must not look.
+import type { Paging, Pairing } from '../../../src/addon/ops.js';
+import type { Device, DeviceBuffer, Extent } from '../../../src/addon/types.js';
+import { filled } from '../../support/kernels.js';
+import { Random } from '../../support/random.js';
+
+/** `count` rows of one sequence, from position `first` on. */
+export type Run = readonly [first: number, count: number];
+
+export interface Layout {
+  readonly runs: readonly Run[];
+  readonly padding?: number;
+  readonly pageSize?: number;
+  /** The page table's width in positions, as in a graph; by default just enough. */
+  readonly context?: number;
+  readonly rotary?: number;
+}
+
+export interface SceneRow {
+  readonly position: number;
+  readonly sequence: number;
+}
+
+export class Scene {
+  readonly random = new Random(7);
+  readonly rows: SceneRow[];
+  readonly rotary: number;
+  readonly slots: number;
+  readonly extent: Extent;
+  /** cos and sin in turn, for each row. */
+  readonly rotation: Float32Array;
+  private readonly pageSize: number;
+  private readonly lengths: number[];
+  private readonly tableWidth: number;
+  /** Page 0 belongs to no sequence, and every unused entry names it. */
+  private readonly table: Int32Array;
+
+  /** Quarter turns keep small integers exact. */
+  constructor({ runs, padding = 0, pageSize = 16, context, rotary = 64 }: Layout, quarterTurns = false) {
+    this.rotary = rotary;
+    this.pageSize = pageSize;
+    this.lengths = runs.map(([first, count]) => first + count);
+    this.rows = runs.flatMap(([first, count], sequence) =>
+      Array.from({ length: count }, (_, row) => ({ position: first + row, sequence })),
+    );
+    const decoding = this.rows.length === runs.length;
+    for (let row = 0; row < padding; row++) this.rows.push({ position: -1, sequence: 0 });
+    const longest = context ?? Math.max(...this.lengths);
+    this.extent = { rows: this.rows.length, outputs: decoding ? this.rows.length : runs.length, longest };
+
+    this.tableWidth = Math.ceil(longest / pageSize);
+    this.table = new Int32Array(runs.length * this.tableWidth);
+    const entries = this.lengths.flatMap((length, sequence) =>
+      Array.from({ length: Math.ceil(length / pageSize) }, (_, index) => sequence * this.tableWidth + index),
+    );
+    for (const [page, entry] of this.random.shuffled(entries).entries()) this.table[entry] = page + 1;
+    this.slots = (entries.length + 1) * pageSize;
+
+    this.rotation = new Float32Array(this.rows.length * rotary);
+    for (let i = 0; i < this.rotation.length; i += 2) {
+      const angle = 2 * Math.PI * (quarterTurns ? this.random.below(4) / 4 : this.random.uniform());
+      const pair = [Math.cos(angle), Math.sin(angle)];
+      this.rotation.set(quarterTurns ? pair.map(Math.round) : pair, i);
+    }
+  }
+
+  slot(sequence: number, position: number): number {
+    const page = this.table[sequence * this.tableWidth + Math.floor(position / this.pageSize)] as number;
+    return page * this.pageSize + (position % this.pageSize);
+  }
+
+  /** The slots of every position that a row sees, in order. */
+  seen({ sequence, position }: SceneRow): number[] {
+    return Array.from({ length: position + 1 }, (_, earlier) => this.slot(sequence, earlier));
+  }
+
+  /** A cache that holds `key(position)` in each sequence's slots, and NaN elsewhere. */
+  cache(width: number, key: (position: number) => ArrayLike<number>): Float32Array {
+    const values = new Float32Array(this.slots * width).fill(Number.NaN);
+    for (const [sequence, length] of this.lengths.entries()) {
+      for (let position = 0; position < length; position++) {
+        values.set(key(position), this.slot(sequence, position) * width);
+      }
+    }
+    return values;
+  }
+
+  /** Values near 1 in size that float16 holds exactly. */
+  halves(count: number): Float32Array {
+    const values = new Float32Array(count);
+    for (let i = 0; i < count; i++) values[i] = (this.random.bits() >> 21) / 512;
+    return values;
+  }
+
+  /** A copy of `values` with RoPE applied to its first `rotary`. */
+  turned(row: number, values: ArrayLike<number>, pairing: Pairing): Float64Array {
+    const result = Float64Array.from(values);
+    const pairs = this.rotary / 2;
+    for (let pair = 0; pair < pairs; pair++) {
+      const [i, j] = pairing === 'halves' ? [pair, pair + pairs] : [2 * pair, 2 * pair + 1];
+      const [cos, sin] = this.rotation.subarray(row * this.rotary + 2 * pair) as unknown as [number, number];
+      const [x, y] = [values[i] as number, values[j] as number];
+      result[i] = x * cos - y * sin;
+      result[j] = x * sin + y * cos;
+    }
+    return result;
+  }
+
+  place(device: Device): { paging: Paging; rotation: DeviceBuffer } {
+    const rows = this.rows.flatMap(({ position, sequence }) => [
+      0,
+      position,
+      sequence,
+      position < 0 ? 0 : this.slot(sequence, position),
+    ]);
+    return {
+      paging: {
+        rows: filled(device, 'i32', 4, Int32Array.from(rows)),
+        pageTable: filled(device, 'i32', this.tableWidth, this.table),
+        pageSize: this.pageSize,
+      },
+      rotation: filled(device, 'f32', this.rotary, this.rotation),
+    };
+  }
+}
+
+export function part(values: Float32Array, index: number, width: number): Float32Array {
+  return values.subarray(index * width, (index + 1) * width);
+}
+
+/** The product of `query` and a cache's row. */
+export function dot(query: Float64Array, cache: Float32Array, slot: number): number {
+  let sum = 0;
+  for (let i = 0; i < query.length; i++) sum += (query[i] as number) * (cache[slot * query.length + i] as number);
+  return sum;
+}
+
+/** One decoding row at each of these positions. */
+export function decoding(...positions: number[]): Run[] {
+  return positions.map((position) => [position, 1]);
+}

@@ -1,0 +1,92 @@
+import type { Pairing, SelectKeys } from '../../../src/addon/ops.js';
+import type { Device } from '../../../src/addon/types.js';
+import { filled, readInts, runOperations } from '../../support/kernels.js';
+import { dot, type Layout, part, Scene } from './scene.js';
+
+export interface SelectCase extends Layout {
+  readonly heads: number;
+  readonly topK: number;
+  readonly width?: number;
+  readonly pairing?: Pairing;
+  /** Small integers, the default, make every back end's scores exact, and many of them equal. */
+  readonly values?: 'integers' | 'reals';
+  /** Draws every key from this few. */
+  readonly distinctKeys?: number;
+  /** Multiplies the queries. */
+  readonly gain?: number;
+  /** Gives every head this weight. */
+  readonly weight?: number;
+}
+
+export class SelectProblem {
+  readonly scene: Scene;
+  readonly queries: Float32Array;
+  readonly cache: Float32Array;
+  private readonly weights: Float32Array;
+  private readonly width: number;
+
+  constructor(private readonly shape: SelectCase) {
+    const { heads, width = 128, values = 'integers', distinctKeys, gain = 1, weight } = shape;
+    const scene = new Scene(shape, values === 'integers');
+    const draw = (count: number): Float32Array =>
+      values === 'integers' ? scene.halves(count).map(Math.round) : scene.random.floats(count);
+    const drawKey = (): Float32Array => (values === 'integers' ? draw(width) : scene.halves(width));
+    const few = Array.from({ length: distinctKeys ?? 0 }, drawKey);
+    this.scene = scene;
+    this.width = width;
+    this.cache = scene.cache(width, () => few[scene.random.below(few.length)] ?? drawKey());
+    this.queries = draw(scene.rows.length * heads * width).map((value) => value * gain);
+    this.weights = draw(scene.rows.length * heads).map((value) => weight ?? value);
+  }
+
+  /** The rows that see more keys than are kept. */
+  get selecting(): number[] {
+    return this.scene.rows.flatMap(({ position }, row) => (position >= this.shape.topK ? [row] : []));
+  }
+
+  place(device: Device): SelectKeys {
+    const { heads, topK, pairing = 'adjacent' } = this.shape;
+    return {
+      kind: 'select_keys',
+      ...this.scene.place(device),
+      pairing,
+      queries: filled(device, 'f32', heads * this.width, this.queries),
+      headWeights: filled(device, 'f32', heads, this.weights),
+      cache: filled(device, 'f16', this.width, this.cache),
+      selection: device.createBuffer({ format: 'i32', rows: this.scene.rows.length, width: topK }),
+    };
+  }
+
+  /** The slots that each selecting row keeps. */
+  run(device: Device): number[][] {
+    const operation = this.place(device);
+    runOperations(device, [operation], this.scene.extent);
+    const selection = readInts(device, operation.selection);
+    const { topK } = this.shape;
+    return this.selecting.map((row) => [...selection.subarray(row * topK, (row + 1) * topK)]);
+  }
+
+  /** Every key that a row sees, in order, scored in plain float64. */
+  scored(row: number): { slot: number; position: number; score: number }[] {
+    const { heads, pairing = 'adjacent' } = this.shape;
+    const queries = Array.from({ length: heads }, (_, head) =>
+      this.scene.turned(row, part(this.queries, row * heads + head, this.width), pairing),
+    );
+    const weights = part(this.weights, row, heads);
+    return this.scene.seen(this.scene.rows[row] as Scene['rows'][number]).map((slot, position) => ({
+      slot,
+      position,
+      score: queries.reduce((sum, query, j) => sum + (weights[j] as number) * Math.max(dot(query, this.cache, slot), 0), 0),
+    }));
+  }
+
+  expected(): number[][] {
+    return this.selecting.map((row) =>
+      this.scored(row)
+        .sort((a, b) => b.score - a.score || a.position - b.position)
+        .slice(0, this.shape.topK)
+        .sort((a, b) => a.position - b.position)
+        .map(({ slot }) => slot),
+    );
+  }
+}
