@@ -18,6 +18,12 @@ inline PageTable page_table_of(const Paging& paging) {
 // The most positions that a sequence can have.
 inline int context_of(const Paging& paging) { return paging.page_table.width * paging.page_size; }
 
+// Whether a step holds a prompt's chunk that is worth more launches and an exchange. In decode every row has an output.
+inline bool is_prefill(const Extent& extent) {
+  constexpr int kLeastChunkRows = 16, kMostDecodingRows = 256;
+  return extent.rows > kMostDecodingRows || (extent.rows >= kLeastChunkRows && extent.outputs < extent.rows);
+}
+
 constexpr int divide_up(int count, int size) { return (count + size - 1) / size; }
 
 }  // namespace octavo

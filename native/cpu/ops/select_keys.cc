@@ -1,5 +1,6 @@
 // A task scores one row and selects from it, so scratch holds a context's scores for each thread and not for each row.
-// Where rows are few, their scans are cut into parts first.
+// Where rows are few, their scans are cut into parts first. In prefill the rows are dealt out among the ranks.
+#include "native/cpu/collectives.h"
 #include "native/cpu/ops/attention_plan.h"
 
 namespace octavo::cpu {
@@ -9,13 +10,13 @@ class Selector {
  public:
   Selector(Device& device, const SelectKeys& op)
       : device_(device),
+        collectives_(device.shared<Collectives>()),
         op_(op),
         heads_(op.head_weights.width),
         context_(context_of(op.paging)),
         thread_floats_(op.queries.width + tile_workspace(heads_, op.cache.width) + context_) {
     const int threads = device.pool().size();
     device.reserve_scratch((threads * thread_floats_ + size_t{1} * enough_tasks(threads) * context_) * sizeof(float));
-    selecting_.reserve(op.selection.rows);
   }
 
   void operator()(const Extent& extent) {
@@ -23,13 +24,34 @@ class Selector {
     for (int index = 0; index < extent.rows; index++) {
       if (row(index).position >= op_.selection.width) selecting_.push_back(index);
     }
-    select(selecting_, extent.longest);
+    const size_t ranks = device_.team().size();
+    const size_t round = ranks * (Collectives::kMessageBytes / op_.selection.row_bytes);
+    if (ranks == 1 || !is_prefill(extent) || round == 0) return select(selecting_, extent.longest);
+    for (size_t first = 0; first < selecting_.size(); first += round) {
+      select_together(std::span(selecting_).subspan(first, std::min(round, selecting_.size() - first)), extent.longest);
+    }
   }
 
  private:
   const Row& row(int index) const { return op_.paging.rows.as<Row>()[index]; }
   float* workspace(int thread) const { return reinterpret_cast<float*>(device_.scratch()) + thread * thread_floats_; }
   float* scores(size_t index) const { return workspace(device_.pool().size()) + index * context_; }
+
+  // Dealing the rows in turn evens out their lengths.
+  void select_together(std::span<const int> rows, int longest) {
+    const size_t rank = device_.team().rank(), ranks = device_.team().size(), width = op_.selection.width;
+    own_.clear();
+    for (size_t i = rank; i < rows.size(); i += ranks) own_.push_back(rows[i]);
+    select(own_, longest);
+    for (size_t i = 0; i < own_.size(); i++) {
+      std::copy_n(op_.selection.row<int32_t>(own_[i]), width, collectives_.outbox<int32_t>() + i * width);
+    }
+    collectives_.publish();
+    for (size_t i = 0; i < rows.size(); i++) {
+      const int32_t* selection = collectives_.message<int32_t>(i % ranks) + i / ranks * width;
+      std::copy_n(selection, width, op_.selection.row<int32_t>(rows[i]));
+    }
+  }
 
   void select(std::span<const int> rows, int longest) const {
     if (rows.empty()) return;
@@ -70,10 +92,11 @@ class Selector {
   }
 
   Device& device_;
+  Collectives& collectives_;
   SelectKeys op_;
   int heads_, context_;
   size_t thread_floats_;
-  std::vector<int> selecting_;
+  std::vector<int> selecting_, own_;
 };
 
 }  // namespace

@@ -12,7 +12,15 @@ describe('attend on the CPU matches float64', () => {
     'one key': { runs: decoding(0), heads: 1 },
     'one row cut among threads': { runs: decoding(700), heads: 8 },
     'short rows beside a long one, and padding': { runs: decoding(3, 400, 16), heads: 7, padding: 1, pageSize: 64 },
-    'a prompt that crosses top-k among decoding rows': { runs: [[90, 1], [5, 20], [0, 3]], heads: 3, topK: 16 },
+    'a prompt that crosses top-k among decoding rows': {
+      runs: [
+        [90, 1],
+        [5, 20],
+        [0, 3],
+      ],
+      heads: 3,
+      topK: 16,
+    },
     'a selection cut among threads': { runs: decoding(500), heads: 2, topK: 200 },
     '128 heads': { runs: decoding(20), heads: 128 },
     'other widths': { runs: [[30, 9]], heads: 5, latent: 96, rotary: 32, topK: 33 },

@@ -36,16 +36,33 @@ describe.each(BACKENDS.slice(-2))('begin_step on $name', ({ open }) => {
     using(open(), (device) => {
       const operation = place(device);
       const first = begin(device, operation, {
-        rows: [{ token: 11, position: 63, sequence: 2 }, { token: 12, position: 64, sequence: 2 }, { token: 13, position: 0, sequence: 1 }],
-        pages: [{ sequence: 2, index: 0, page: 5 }, { sequence: 2, index: 1, page: 3 }, { sequence: 1, index: 0, page: 0 }],
+        rows: [
+          { token: 11, position: 63, sequence: 2 },
+          { token: 12, position: 64, sequence: 2 },
+          { token: 13, position: 0, sequence: 1 },
+        ],
+        pages: [
+          { sequence: 2, index: 0, page: 5 },
+          { sequence: 2, index: 1, page: 3 },
+          { sequence: 1, index: 0, page: 0 },
+        ],
       });
-      expect(first).toEqual([[11, 63, 2, 383], [12, 64, 2, 192], [13, 0, 1, 0]]);
+      expect(first).toEqual([
+        [11, 63, 2, 383],
+        [12, 64, 2, 192],
+        [13, 0, 1, 0],
+      ]);
 
       const second = begin(device, operation, { rows: [{ token: LAST_SAMPLED, position: 65, sequence: 2 }] }, 3);
       expect(second[0]).toEqual([502, 65, 2, 193]);
       expect(second.slice(1).map((row) => row[1])).toEqual([-1, -1]);
       const tokens = [...readInts(device, operation.tokenCache).entries()].filter(([, token]) => token !== 0);
-      expect(tokens).toEqual([[0, 13], [192, 12], [193, 502], [383, 11]]);
+      expect(tokens).toEqual([
+        [0, 13],
+        [192, 12],
+        [193, 502],
+        [383, 11],
+      ]);
     }));
 
   test.each([0, CONTEXT - 20 * PAGE])('lays out a long chunk from position %i with accurate angles', (start) =>
@@ -53,7 +70,9 @@ describe.each(BACKENDS.slice(-2))('begin_step on $name', ({ open }) => {
       const operation = place(device);
       const rows = Array.from({ length: 20 * PAGE }, (_, row) => ({ token: row, position: start + row, sequence: 1 }));
       const pages = Array.from({ length: 20 }, (_, i) => ({ sequence: 1, index: start / PAGE + i, page: 20 + i }));
-      expect(begin(device, operation, { rows, pages })).toEqual(rows.map((_, row) => [row, start + row, 1, 20 * PAGE + row]));
+      expect(begin(device, operation, { rows, pages })).toEqual(
+        rows.map((_, row) => [row, start + row, 1, 20 * PAGE + row]),
+      );
       const errors = readFloats(device, operation.rotation, rows.length).map((value, i) => {
         const angle = Math.fround((start + (i >> 6)) * (FREQUENCIES[(i % 64) >> 1] as number));
         return Math.abs(value - (i % 2 ? Math.sin(angle) : Math.cos(angle)));

@@ -9,8 +9,23 @@ describe('select_keys keeps exactly the best, with ties to the lower position', 
     'one key too many': { runs: decoding(16), heads: 4, topK: 16 },
     'top-k 1': { runs: decoding(1, 9, 300), heads: 5, topK: 1 },
     'one long row': { runs: decoding(2999), heads: 32, topK: 64, pageSize: 64 },
-    'a padded batch in a wide page table': { runs: decoding(3, 170, 1029, 64), heads: 8, topK: 64, padding: 2, context: 202_752 },
-    'a prompt that crosses top-k among decoding rows': { runs: [[290, 1], [5, 37], [0, 3], [250, 14]], heads: 12, topK: 16 },
+    'a padded batch in a wide page table': {
+      runs: decoding(3, 170, 1029, 64),
+      heads: 8,
+      topK: 64,
+      padding: 2,
+      context: 202_752,
+    },
+    'a prompt that crosses top-k among decoding rows': {
+      runs: [
+        [290, 1],
+        [5, 37],
+        [0, 3],
+        [250, 14],
+      ],
+      heads: 12,
+      topK: 16,
+    },
     'RoPE by halves, 64 heads': { runs: [[100, 3]], heads: 64, topK: 37, pairing: 'halves' },
     'three distinct keys': { runs: decoding(200, 1500), heads: 4, topK: 50, distinctKeys: 3 },
     'a cut among the zeros of a negative weight': { runs: decoding(90, 900), heads: 1, topK: 20, weight: -1 },
@@ -23,7 +38,10 @@ describe('select_keys keeps exactly the best, with ties to the lower position', 
     const problem = new SelectProblem(shape);
     const expected = problem.expected();
     for (const { name, open } of [...BACKENDS, { name: 'one thread', open: openCpu }]) {
-      expect(using(open(), (device) => problem.run(device)), name).toEqual(expected);
+      expect(
+        using(open(), (device) => problem.run(device)),
+        name,
+      ).toEqual(expected);
     }
   });
 
@@ -54,7 +72,12 @@ describe.each(BACKENDS)('select_keys on $name', ({ open, narrows }) => {
     problem.queries.fill(Infinity, 600, 900);
     problem.queries.fill(3e38, 1100, 1400);
     for (const [row, slots] of using(open(), (device) => problem.run(device)).entries()) {
-      expect(problem.scored(row).map(({ slot }) => slot).filter((slot) => slots.includes(slot))).toEqual(slots);
+      expect(
+        problem
+          .scored(row)
+          .map(({ slot }) => slot)
+          .filter((slot) => slots.includes(slot)),
+      ).toEqual(slots);
     }
   });
 });

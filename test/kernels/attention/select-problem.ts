@@ -76,7 +76,10 @@ export class SelectProblem {
     return this.scene.seen(this.scene.rows[row] as Scene['rows'][number]).map((slot, position) => ({
       slot,
       position,
-      score: queries.reduce((sum, query, j) => sum + (weights[j] as number) * Math.max(dot(query, this.cache, slot), 0), 0),
+      score: queries.reduce(
+        (sum, query, j) => sum + (weights[j] as number) * Math.max(dot(query, this.cache, slot), 0),
+        0,
+      ),
     }));
   }
 

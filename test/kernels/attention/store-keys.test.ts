@@ -29,11 +29,23 @@ function normalized(values: Float32Array, weight: Float32Array, epsilon: number,
 
 function check(device: Device, { narrows }: Backend, shape: Case): void {
   const { latent = 512, rotary = 64, queryRank, indexWidth, pairing = 'adjacent', gain = 1 } = shape;
-  const scene = new Scene({ runs: [[14, 9], [40, 1]], padding: 2, rotary });
+  const scene = new Scene({
+    runs: [
+      [14, 9],
+      [40, 1],
+    ],
+    padding: 2,
+    rotary,
+  });
   const { paging, rotation } = scene.place(device);
   const count = scene.rows.length;
   const random = (rows: number, width: number, spread = 1): DeviceBuffer =>
-    filled(device, 'f32', width, scene.random.floats(rows * width, spread).map((value) => value + spread / 2));
+    filled(
+      device,
+      'f32',
+      width,
+      scene.random.floats(rows * width, spread).map((value) => value + spread / 2),
+    );
   const untouched = (format: 'f16' | 'operand', rows: number, width: number): DeviceBuffer =>
     filled(device, format, width, new Float32Array(rows * width).fill(UNTOUCHED));
   const values = (buffer: DeviceBuffer, row = 0): Float32Array => part(readFloats(device, buffer), row, buffer.width);
@@ -47,14 +59,32 @@ function check(device: Device, { narrows }: Backend, shape: Case): void {
 
   const width = latent + rotary;
   const keys = scene.random.floats(count * width).map((value, i) => (i % width < latent ? value * gain : value));
-  const [input, weight, cache] = [filled(device, 'f32', width, keys), random(1, latent), untouched('f16', scene.slots, width)];
+  const [input, weight, cache] = [
+    filled(device, 'f32', width, keys),
+    random(1, latent),
+    untouched('f16', scene.slots, width),
+  ];
   const query = queryRank
-    ? { input: random(count, queryRank, gain), weight: random(1, queryRank), output: untouched('operand', count, queryRank) }
+    ? {
+        input: random(count, queryRank, gain),
+        weight: random(1, queryRank),
+        output: untouched('operand', count, queryRank),
+      }
     : undefined;
   const index = indexWidth
-    ? { input: random(count, indexWidth, gain), weight: random(1, indexWidth), bias: random(1, indexWidth), pairing, cache: untouched('f16', scene.slots, indexWidth) }
+    ? {
+        input: random(count, indexWidth, gain),
+        weight: random(1, indexWidth),
+        bias: random(1, indexWidth),
+        pairing,
+        cache: untouched('f16', scene.slots, indexWidth),
+      }
     : undefined;
-  runOperations(device, [{ kind: 'store_keys', rows: paging.rows, rotation, epsilon: EPSILON, input, weight, cache, query, index }], scene.extent);
+  runOperations(
+    device,
+    [{ kind: 'store_keys', rows: paging.rows, rotation, epsilon: EPSILON, input, weight, cache, query, index }],
+    scene.extent,
+  );
 
   expectCached(cache, (row) => [
     ...normalized(values(input, row).subarray(0, latent), values(weight), EPSILON),
@@ -67,7 +97,9 @@ function check(device: Device, { narrows }: Backend, shape: Case): void {
   }
   if (query) {
     const expected = scene.rows.flatMap(({ position }, row) =>
-      [...normalized(values(query.input, row), values(query.weight), EPSILON)].map((value) => (position < 0 ? 0 : value)),
+      [...normalized(values(query.input, row), values(query.weight), EPSILON)].map((value) =>
+        position < 0 ? 0 : value,
+      ),
     );
     const error = worstError(readFloats(device, query.output), expected, query.output.width);
     expect(error).toBeLessThan(narrows ? FLOAT16_ERROR : 1e-5);
@@ -83,7 +115,9 @@ describe.each(BACKENDS)('store_keys on $name matches float64', (backend) => {
     'inputs past float16': { queryRank: 256, indexWidth: 128, gain: 1e8 },
     'inputs where the epsilons count': { queryRank: 256, indexWidth: 128, gain: 1e-3 },
   };
-  test.each(Object.entries(cases))('%s', (_, shape) => using(backend.open(), (device) => check(device, backend, shape)));
+  test.each(Object.entries(cases))('%s', (_, shape) =>
+    using(backend.open(), (device) => check(device, backend, shape)),
+  );
 });
 
 test.each(CPUS)('store_keys on $name takes other widths', (backend) => {
