@@ -50,11 +50,13 @@ function tooOld({ name, architecture }: GpuInfo, ordinal: number): string {
 function onGpus(options: EngineOptions, found: readonly GpuInfo[], notify: Notify): DevicePlan {
   const { ranks, dtype } = options;
   const present = found.length === 1 ? 'there is only 1 GPU' : `there are only ${found.length} GPUs`;
-  if (ranks > found.length)
+  if (!options.gpus && ranks > found.length)
     throw new UserError(`${ranks} ranks need ${ranks} GPUs, but ${present}: lower --tp, or pass --device cpu`);
   const ordinals = options.gpus ?? Array.from({ length: ranks }, (_, rank) => rank);
-  if (ordinals.length !== ranks || new Set(ordinals).size !== ranks)
-    throw new UserError(`each of the ${ranks} ranks needs a GPU of its own, but the list is ${ordinals.join(',')}`);
+  if (ordinals.length !== ranks)
+    throw new UserError(
+      `the list of GPUs must name one for each of the ${ranks} ranks, but it is ${ordinals.join(',')}`,
+    );
   const gpus = ordinals.map((ordinal) => {
     const gpu = found[ordinal];
     if (!gpu) throw new UserError(`there is no GPU ${ordinal}: ${present}, numbered from 0`);
@@ -64,6 +66,7 @@ function onGpus(options: EngineOptions, found: readonly GpuInfo[], notify: Notif
   if (dtype === 'int8' || dtype === 'float32')
     throw new UserError(`--dtype ${dtype} is not served on a GPU: use float16, or pass --device cpu`);
   noteBfloat16(options, notify);
+  if (new Set(ordinals).size < ranks) notify('warn', 'some ranks share a GPU and take turns on it, which is slow');
   return { gpus, devices: ordinals.map((ordinal) => ({ kind: 'cuda', ordinal, graphs: !options.enforceEager })) };
 }
 

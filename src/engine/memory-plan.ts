@@ -1,6 +1,8 @@
 // Whether a model fits, and how large its cache can be.
 import { UserError } from '../errors.js';
-import type { CacheSize, StepLimits } from '../worker/rank-types.js';
+import type { StepLimits } from '../model/limits.js';
+import { inUnits, MIB } from '../units.js';
+import type { CacheSize } from '../worker/rank-types.js';
 import type { ChosenGpu } from './devices.js';
 import type { EngineOptions } from './types.js';
 
@@ -21,12 +23,10 @@ export interface CachePlan {
   readonly mostPages: number;
 }
 
-export const GIB = 2 ** 30;
-
 const DEFAULT_UTILIZATION = 0.92;
 
 /** Allowed for a worker's Node runtime and scratch space. */
-const WORKER_BYTES = 96 * 2 ** 20;
+const WORKER_BYTES = 96 * MIB;
 
 /** The share of the host's spare memory that the cache takes by default. The machine has other uses. */
 const HOST_CACHE_SHARE = 0.5;
@@ -90,16 +90,17 @@ export function planCache(
 }
 
 function roomOnGpus(needs: readonly number[], gpus: readonly ChosenGpu[], utilization: number): Room {
-  const left = gpus.map(({ memory }, rank) => memory * utilization - (needs[rank] as number));
-  const bytes = Math.min(...left);
-  const rank = left.indexOf(bytes);
-  const { ordinal, name, memory } = gpus[rank] as ChosenGpu;
-  const has = utilization < 1 ? `may use ${inUnits(memory * utilization)} of its` : 'has';
+  const rooms = gpus.map((gpu) => {
+    const own = needs.filter((_, rank) => gpus[rank]?.ordinal === gpu.ordinal);
+    const need = own.reduce((sum, bytes) => sum + bytes, 0);
+    return { ...gpu, need, sharers: own.length, bytes: (gpu.memory * utilization - need) / own.length };
+  });
+  const { ordinal, name, memory, need, sharers, bytes } = rooms.reduce((a, b) => (b.bytes < a.bytes ? b : a));
+  const usable = utilization < 1 ? `may use ${inUnits(memory * utilization)} of its` : 'has';
   return {
     bytes,
     describe: (cacheBytes) =>
-      `rank ${rank} needs ${inUnits((needs[rank] as number) + cacheBytes)} of GPU memory, ` +
-      `and GPU ${ordinal} (${name}) ${has} ${inUnits(memory)}`,
+      `it needs ${inUnits(need + sharers * cacheBytes)} on GPU ${ordinal} (${name}), which ${usable} ${inUnits(memory)}`,
     remedy: `use more GPUs with --tp${utilization < 1 ? ', a higher --gpu-memory-utilization' : ''} or a smaller quantization`,
   };
 }
@@ -112,8 +113,4 @@ function roomOnHost(needs: readonly number[], available: number): Room {
       `on the CPU it needs ${inUnits(need + needs.length * cacheBytes)} of memory, and ${inUnits(available)} is available`,
     remedy: 'free some memory, or use GPUs or a smaller quantization',
   };
-}
-
-function inUnits(bytes: number): string {
-  return bytes >= GIB ? `${(bytes / GIB).toFixed(1)} GiB` : `${(bytes / 2 ** 20).toFixed(1)} MiB`;
 }

@@ -122,11 +122,15 @@ class RunningEngine implements Engine {
   private startScheduler(summaries: readonly RankSummary[]): void {
     const { plan, observer } = this;
     const { limits, vocabularySize } = plan;
-    const { cachePages, device } = summaries[0] as RankSummary;
+    const { cachePages } = summaries[0] as RankSummary;
     const cacheTokens = cachePages * limits.pageSize;
     const maxModelLength = Math.min(limits.length, cacheTokens);
     observer.loading(plan.weightBytes, plan.weightBytes);
-    observer.notice('info', `${summaries.length} x ${device}, with a cache of ${cacheTokens} tokens`);
+    for (const device of new Set(summaries.map((summary) => summary.device))) {
+      const count = summaries.filter((summary) => summary.device === device).length;
+      observer.notice('info', `${count === 1 ? '1 rank' : `${count} ranks`} on ${device}`);
+    }
+    observer.notice('info', `the cache holds ${cacheTokens} tokens`);
     if (maxModelLength < plan.wantedLength)
       observer.notice(
         'warn',

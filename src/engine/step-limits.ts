@@ -1,5 +1,5 @@
 import { maskWords, OutputResult, StepHeader, StepOutput, StepPage, StepRow, TokenValue } from '../channel/layout.js';
-import type { StepLimits } from '../worker/rank-types.js';
+import type { StepLimits } from '../model/limits.js';
 
 export type StepShape = Pick<StepLimits, 'rows' | 'sequences' | 'pageSize' | 'length'>;
 

@@ -10,7 +10,7 @@ export interface EngineOptions {
   readonly modelPath: string;
   readonly ranks: number;
   readonly device: DeviceChoice;
-  /** The GPU of each rank; the first `ranks` by default. */
+  /** The GPU of each rank; the first `ranks` by default. Ranks may share one, slowly. */
   readonly gpus?: readonly number[] | undefined;
   readonly dtype: Dtype;
   /** CPU threads for each rank. */
@@ -99,7 +99,7 @@ export interface ScoredToken {
 }
 
 export interface TokenScores extends ScoredToken {
-  /** 1 for the best token. */
+  /** 1 for the best token. It is 0 for a generated token with no alternatives or probes to report. */
   readonly rank: number;
   /** Best first. */
   readonly top: readonly ScoredToken[];

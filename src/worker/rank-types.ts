@@ -3,8 +3,6 @@ import type { LogprobsMode } from '../addon/ops.js';
 import type { DeviceOptions, TeamOptions } from '../addon/types.js';
 import type { StepLimits } from '../model/limits.js';
 
-export type { StepLimits };
-
 /** A fixed number of pages, or what is left of this share of the GPU's memory. */
 export type CacheSize = { readonly pages: number } | { readonly utilization: number; readonly maxPages: number };
 

@@ -1,5 +1,4 @@
-import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
+import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test } from 'vitest';
@@ -7,6 +6,7 @@ import { QueueFullError } from '../../src/engine/errors.js';
 import { MAX_UNREAD_VALUES } from '../../src/engine/generation.js';
 import type { Engine, EngineOptions, GenerationRequest } from '../../src/engine/types.js';
 import { UserError } from '../../src/errors.js';
+import { temporaryFolder } from '../support/temporary.js';
 import { collect, GREEDY, requestFor } from './requests.js';
 import { processStat, Recorder, type Script, startScripted, workersOf } from './scripted-engine.js';
 
@@ -187,9 +187,7 @@ test.each(['cpu', 'cuda'] as const)('eight %s ranks serve requests that come and
 });
 
 test('a GPU always holds the next step before this one is collected', async () => {
-  const folder = mkdtempSync(join(tmpdir(), 'octavo-'));
-  onTestFinished(() => rmSync(folder, { recursive: true }));
-  const journal = join(folder, 'journal');
+  const journal = join(temporaryFolder(), 'journal');
   const engine = await startForTest({ journal }, { ranks: 1, device: 'cuda' });
   await collect(engine.generate(requestFor([1], { maxTokens: 50 })));
   expect(readFileSync(journal, 'latin1')).toBe(`${'2'.repeat(49)}1`);

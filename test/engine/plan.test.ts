@@ -1,9 +1,10 @@
 import { describe, expect, test } from 'vitest';
 import { coreQuota, type FileReader, type Host, memoryQuota } from '../../src/engine/host.js';
-import { GIB, type ModelFootprint } from '../../src/engine/memory-plan.js';
+import type { ModelFootprint } from '../../src/engine/memory-plan.js';
 import { type EnginePlan, planEngine } from '../../src/engine/plan.js';
 import type { EngineOptions } from '../../src/engine/types.js';
 import { UserError } from '../../src/errors.js';
+import { GIB } from '../../src/units.js';
 import { GPU, LARGE_HOST, SMALL_MODEL } from './scripted-engine.js';
 
 const LARGE_MODEL: ModelFootprint = {
@@ -94,7 +95,8 @@ test.each<[Partial<EngineOptions>, RegExp, ModelFootprint?]>([
   [{ ranks: 0 }, /--tp must be a whole number from 1 to 16, not 0/],
   [{ ranks: 17, device: 'cpu' }, /from 1 to 16, not 17/],
   [{ ranks: 9 }, /9 ranks need 9 GPUs, but there are only 8/],
-  [{ ranks: 2, gpus: [1, 1] }, /a GPU of its own/],
+  [{ ranks: 2, gpus: [1] }, /one for each of the 2 ranks/],
+  [{ ranks: 8, gpus: [0, 1, 2, 3, 4, 5, 6, 6] }, /needs 102.0 GiB on GPU 6/, LARGE_MODEL],
   [{ gpus: [8] }, /there is no GPU 8/],
   [{ dtype: 'int8' }, /--dtype int8 is not served on a GPU/],
   [{ dtype: 'float32' }, /--dtype float32 is not served on a GPU/],
@@ -103,7 +105,7 @@ test.each<[Partial<EngineOptions>, RegExp, ModelFootprint?]>([
   [{ maxModelLength: 200_001 }, /more than the model's context of 200000/],
   [{ cacheBytes: 100 }, /one page of 64 tokens is 64000 bytes/],
   [{ cachePages: 2, maxModelLength: 129 }, /holds 128 tokens.*at least 192000 bytes/],
-  [{ ranks: 4 }, /does not fit: rank 0 needs 101.0 GiB.*may use 88.3 GiB of its 96.0 GiB/, LARGE_MODEL],
+  [{ ranks: 4 }, /does not fit: it needs 101.0 GiB on GPU 0.*may use 88.3 GiB of its 96.0 GiB/, LARGE_MODEL],
   [{ device: 'cpu' }, /does not fit: on the CPU it needs 401.1 GiB of memory, and 64.0 GiB/, LARGE_MODEL],
   [{ ranks: 8, cacheBytes: 50 * GIB }, /a cache of \d+ tokens does not fit/, LARGE_MODEL],
   [{ ranks: 5, maxModelLength: 200_000 }, /of 200000 does not fit.*lower it to 71552/, LARGE_MODEL],

@@ -2,10 +2,11 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import type { Host } from '../../src/engine/host.js';
-import { GIB, type ModelFootprint } from '../../src/engine/memory-plan.js';
+import type { ModelFootprint } from '../../src/engine/memory-plan.js';
 import { planEngine } from '../../src/engine/plan.js';
 import { launchEngine } from '../../src/engine/running-engine.js';
 import type { Engine, EngineObserver, EngineOptions, EngineReport } from '../../src/engine/types.js';
+import { GIB } from '../../src/units.js';
 
 export interface Script {
   /** What one rank does wrong, while it loads or in the step of that number. */

@@ -1,5 +1,5 @@
 import type { ResultReader } from '../../channel/result-reader.js';
-import type { StepLimits } from '../../worker/rank-types.js';
+import type { StepLimits } from '../../model/limits.js';
 import type { GenerationRequest } from '../types.js';
 
 export interface SchedulerSettings {

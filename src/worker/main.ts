@@ -1,0 +1,4 @@
+import { loadRank } from './rank.js';
+import { runWorker } from './run.js';
+
+runWorker(loadRank);
