@@ -8,6 +8,8 @@
 
 namespace octavo {
 
+constexpr int divide_up(int count, int size) { return (count + size - 1) / size; }
+
 struct PageTable {
   int32_t* pages;  // [sequences, width]
   int32_t width;
@@ -20,7 +22,7 @@ struct PageTable {
   }
 };
 
-constexpr Row kPaddingRow{0, -1, 0, 0};
+constexpr Row padding_row() { return {0, -1, 0, 0}; }
 
 // The part of a step that starts `words` words in.
 template <typename T>

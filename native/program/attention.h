@@ -24,6 +24,4 @@ inline bool is_prefill(const Extent& extent) {
   return extent.rows > kMostDecodingRows || (extent.rows >= kLeastChunkRows && extent.outputs < extent.rows);
 }
 
-constexpr int divide_up(int count, int size) { return (count + size - 1) / size; }
-
 }  // namespace octavo

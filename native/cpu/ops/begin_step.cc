@@ -24,7 +24,7 @@ void lay_out_rows(const BeginStep& op, int launched_rows) {
     table.of(change.sequence)[change.index] = change.page;
   }
   Row* rows = op.paging.rows.as<Row>();
-  std::fill_n(rows, launched_rows, kPaddingRow);
+  std::fill_n(rows, launched_rows, padding_row());
   for (int index = 0; index < std::min(step->row_count, launched_rows); index++) {
     auto [token, position, sequence] = step_part<StepRow>(step, step->rows_at)[index];
     require_below("sequence", sequence, sequences);

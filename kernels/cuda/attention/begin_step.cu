@@ -1,0 +1,51 @@
+// Block 0 applies the step's page-table changes and then lays out its rows. The other blocks need neither: a thread
+// each, they fill rotation[row, pair] = cos and sin of position x frequency. Latency bounds it.
+#include "kernels/cuda/attention/params.h"
+#include "kernels/cuda/ptx.cuh"
+
+namespace octavo::cuda {
+namespace {
+
+constexpr int kThreads = BeginStepParams::kThreads;
+
+OCTAVO_DEVICE void lay_out_rows(const BeginStepParams& p) {
+  const StepHeader header = *p.step;
+  for (int i = threadIdx.x; i < header.page_count; i += kThreads) {
+    const StepPage change = step_part<StepPage>(p.step, header.pages_at)[i];
+    p.table.of(change.sequence)[change.index] = change.page;
+  }
+  __syncthreads();
+  for (int i = threadIdx.x; i < p.launched_rows; i += kThreads) {
+    Row row = padding_row();
+    if (i < header.row_count) {
+      const auto [token, position, sequence] = step_part<StepRow>(p.step, header.rows_at)[i];
+      row = {token == kLastSampled ? p.last_sampled[sequence] : token, position, sequence,
+             p.table.slot(sequence, position)};
+      p.token_cache[row.slot] = row.token;
+    }
+    p.rows[i] = row;
+  }
+}
+
+// An angle reaches a million radians, so it is divided by 2 pi in twice float32's precision before whole turns go.
+OCTAVO_DEVICE float2 cos_and_sin(float angle) {
+  constexpr double kTurnsPerRadian = 0.15915494309189533577;
+  constexpr float kHigh = static_cast<float>(kTurnsPerRadian), kLow = static_cast<float>(kTurnsPerRadian - kHigh);
+  const float turns = __fmul_rn(angle, kHigh);
+  const float lost = fmaf(angle, kLow, fmaf(angle, kHigh, -turns));
+  float2 result;
+  sincospif(2 * (__fsub_rn(turns, rintf(turns)) + lost), &result.y, &result.x);
+  return result;
+}
+
+}  // namespace
+
+extern "C" __global__ void __launch_bounds__(kThreads) begin_step(const BeginStepParams p) {
+  if (blockIdx.x == 0) return lay_out_rows(p);
+  const int index = (blockIdx.x - 1) * kThreads + threadIdx.x, row = index / p.pairs;
+  if (row >= p.launched_rows) return;
+  const int position = row < p.step->row_count ? step_part<StepRow>(p.step, p.step->rows_at)[row].position : 0;
+  reinterpret_cast<float2*>(p.rotation)[index] = cos_and_sin(__fmul_rn(position, p.frequencies[index % p.pairs]));
+}
+
+}  // namespace octavo::cuda

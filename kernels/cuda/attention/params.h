@@ -1,0 +1,121 @@
+// The parameters of the attention kernels, and the sizes that the host plans their launches by.
+#pragma once
+
+#include "kernels/paging.h"
+
+namespace octavo::cuda {
+
+constexpr int kLatent = 512, kRotary = 64, kKeyWidth = kLatent + kRotary, kIndexWidth = 128;
+
+// The keys in one mma. A page holds whole tiles.
+constexpr int kTileKeys = 16;
+// The heads in one mma.
+constexpr int kGroupColumns = 8;
+
+struct BeginStepParams {
+  static constexpr int kThreads = 256;
+
+  const StepHeader* step;
+  Row* rows;
+  PageTable table;
+  const int32_t* last_sampled;
+  int32_t* token_cache;
+  const float* frequencies;
+  float* rotation;
+  int launched_rows, pairs;
+};
+
+struct StoreKeysParams {
+  static constexpr int kThreads = 128;
+
+  const Row* rows;
+  const float* rotation;
+  float epsilon;
+
+  const float *input, *weight;
+  uint16_t* cache;
+
+  const float *query_input, *query_weight;
+  uint8_t* query_output;
+  int query_width;
+
+  const float *index_input, *index_weight, *index_bias;
+  uint16_t* index_cache;  // null without an indexer
+  float index_epsilon;
+  bool index_by_halves;
+};
+
+// A block serves a *unit*: `unit_heads` heads of `unit_rows` rows, its *columns*, over all or a *part* of their keys.
+struct AttendParams {
+  static constexpr int kWarps = 4, kThreads = 32 * kWarps, kMostGroups = 3;
+  // 16 bytes of padding put the eight rows of an ldmatrix in different banks.
+  static constexpr int kKeyStride = 2 * kKeyWidth + 16, kStageBytes = kTileKeys * kKeyStride;
+  // No part is cut shorter than the first, and keys are cut for their length alone only past the second.
+  static constexpr int kLeastPartKeys = 64, kLongPartKeys = 4096;
+
+  static constexpr int shared_bytes(int groups, int stages) {
+    return stages * kStageBytes + 2 * groups * kThreads * 16;
+  }
+
+  const Row* rows;
+  PageTable table;
+  const float *rotation, *latent_queries, *rotary_queries;
+  const uint16_t* cache;
+  const int32_t* selection;
+  uint8_t* output;
+  float scale;
+  int row_count, heads;
+  int top_k;  // INT_MAX without a selection
+
+  // A *band* is the neighbouring dense rows of one sequence that follow a multiple of `band_rows`. A launch with that
+  // many `unit_rows` serves the bands, and one with 1 serves the other rows. 1 means that there are no bands.
+  int band_rows, unit_rows, unit_heads;
+
+  // The first `cut_units` along x get `most_parts` blocks each, and use `least_parts` of them or more.
+  int cut_units, least_parts, most_parts;
+  uint16_t* partial_outputs;  // [cut unit, part, column, latent]
+  float* partial_log_sums;    // [cut unit, warp, column, part]
+  uint32_t* arrivals;         // [cut unit, warp], zero between launches
+};
+
+// A slice of rows for the indexer: its row i is the step's row `first_row + i * row_stride`.
+struct SelectParams {
+  static constexpr int kScoreWarps = 4, kScoreThreads = 32 * kScoreWarps, kMostGroups = 8;
+  static constexpr int kLeastBlockKeys = 128;
+  // Scores are also kept as the maxima of runs of this many.
+  static constexpr int kRunKeys = 8;
+
+  // A row's scratch: `stride` scores, then their runs' maxima, then the runs that are chosen.
+  static constexpr size_t row_words(size_t stride) { return stride + 2 * (stride / kRunKeys); }
+
+  // Whether it pays to choose among runs first.
+  constexpr bool by_runs(int keys) const { return keys / (2 * kRunKeys) > top_k; }
+  constexpr uint32_t* scores_of(int slice_row) const { return scratch + slice_row * row_words(stride); }
+
+  const Row* rows;
+  PageTable table;
+  const float *rotation, *queries, *head_weights;
+  const uint16_t* cache;
+  int heads, top_k;
+  bool by_halves;
+
+  int first_row, row_stride, slice_rows;
+  // Whether a block's warps share one row, or take one each.
+  bool warps_share_row;
+  uint32_t* scratch;
+  int stride;          // a multiple of 256
+  int32_t* selection;  // [slice_rows, top_k]
+};
+
+// selection[row] = gathered[row % ranks, row / ranks], for the rows that select.
+struct CollectSelectionsParams {
+  static constexpr int kThreads = 128;
+
+  const Row* rows;
+  const int32_t* gathered;
+  int32_t* selection;
+  size_t run_words;
+  int ranks, top_k;
+};
+
+}  // namespace octavo::cuda

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "kernels/cuda/ptx.cuh"
+
+namespace octavo::cuda {
+
+OCTAVO_DEVICE float2 load_pair(const float* from) { return __ldg(reinterpret_cast<const float2*>(from)); }
+OCTAVO_DEVICE float4 load_quad(const float* from) { return __ldg(reinterpret_cast<const float4*>(from)); }
+
+// kCount is a multiple of 4.
+template <int kCount>
+OCTAVO_DEVICE void load_floats(float (&values)[kCount], const float* from) {
+#pragma unroll
+  for (int i = 0; i < kCount; i += 4) {
+    const float4 quad = load_quad(from + i);
+    values[i] = quad.x, values[i + 1] = quad.y, values[i + 2] = quad.z, values[i + 3] = quad.w;
+  }
+}
+
+// RoPE on one pair. `rotation` is its cos and sin.
+OCTAVO_DEVICE void turn(float& x, float& y, float2 rotation) {
+  const float turned_x = x * rotation.x - y * rotation.y;
+  y = x * rotation.y + y * rotation.x;
+  x = turned_x;
+}
+
+}  // namespace octavo::cuda

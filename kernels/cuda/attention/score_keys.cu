@@ -1,0 +1,184 @@
+// The indexer's scan: score(row, t) = sum over heads j of weight[j] * relu(rope(query[j]) . key[t]).
+//
+// Keys are 128 float16 values in the paged cache. A warp keeps all of one row's queries in registers, as B operands
+// with heads along n, and streams 16-key tiles straight from global memory into A operands, one tile ahead. Both take
+// the width in the same shuffled order, so that a lane's loads are 16 bytes each. In decode a block's warps share a
+// row, and memory bounds the speed. In prefill they take neighbouring rows through the same tiles, which L1 then
+// serves, and the tensor cores bound it.
+//
+// Scores are stored as score_order gives them, with 0 up to the end of the last tile. A key's score does not depend on
+// the warp or lane that made it, so equal keys tie and all ranks agree.
+#include "kernels/cuda/attention/params.h"
+#include "kernels/cuda/attention/rope.cuh"
+#include "kernels/cuda/operand.cuh"
+#include "kernels/score_order.h"
+
+namespace octavo::cuda {
+namespace {
+
+constexpr int kWarps = SelectParams::kScoreWarps;
+// Of each span of the width, a lane holds eight adjacent values.
+constexpr int kLaneValues = 8, kSpan = 4 * kLaneValues, kSpans = kIndexWidth / kSpan;
+static_assert(kRotary == 2 * kSpan && SelectParams::kRunKeys == 8);
+
+// Eight heads. `weights` are those of the two of which a lane holds results, and undo the queries' scaling.
+struct Group {
+  uint4 queries[kSpans];
+  float2 weights;
+};
+
+OCTAVO_DEVICE Group load_group(const SelectParams& p, size_t row, int head, int lane) {
+  const int offset = lane % 4 * kLaneValues;
+  float values[kSpans][kLaneValues] = {}, weight = 0;
+  if (head < p.heads) {
+    weight = p.head_weights[row * p.heads + head];
+#pragma unroll
+    for (int span = 0; span < kSpans; span++) {
+      load_floats(values[span], p.queries + (row * p.heads + head) * kIndexWidth + span * kSpan + offset);
+    }
+  }
+  const float* rotation = p.rotation + row * kRotary;
+  if (p.by_halves) {
+#pragma unroll
+    for (int i = 0; i < kLaneValues; i++) turn(values[0][i], values[1][i], load_pair(rotation + 2 * (offset + i)));
+  } else {
+#pragma unroll
+    for (int i = 0; i < 2 * kLaneValues; i += 2) {
+      const int span = i / kLaneValues, at = i % kLaneValues;
+      turn(values[span][at], values[span][at + 1], load_pair(rotation + span * kSpan + offset + at));
+    }
+  }
+
+  float largest = 0;
+#pragma unroll
+  for (int i = 0; i < kSpans * kLaneValues; i++)
+    largest = fmaxf(largest, fabsf(values[i / kLaneValues][i % kLaneValues]));
+  const OperandScale narrowing(warp_max<4>(largest));
+  Group group;
+#pragma unroll
+  for (int span = 0; span < kSpans; span++) {
+    const auto pair = [&](int i) { return narrowing.narrow(values[span][i], values[span][i + 1]); };
+    group.queries[span] = {pair(0), pair(2), pair(4), pair(6)};
+  }
+  weight *= narrowing.scale;
+  group.weights = {__shfl_sync(kAllLanes, weight, lane % 4 * 8), __shfl_sync(kAllLanes, weight, lane % 4 * 8 + 4)};
+  return group;
+}
+
+// Warps that share a row each prepare some of its groups, and swap them.
+template <int kGroups>
+OCTAVO_DEVICE void load_groups(const SelectParams& p, size_t row, int warp, int lane, Group (&groups)[kGroups]) {
+  __shared__ uint4 queries[kGroups][kSpans][kWarpSize];
+  __shared__ float2 weights[kGroups][kWarpSize];
+  if (!p.warps_share_row) {
+#pragma unroll
+    for (int g = 0; g < kGroups; g++) groups[g] = load_group(p, row, g * kGroupColumns + lane / 4, lane);
+    return;
+  }
+#pragma unroll 1
+  for (int g = warp; g < kGroups; g += kWarps) {
+    const Group group = load_group(p, row, g * kGroupColumns + lane / 4, lane);
+#pragma unroll
+    for (int span = 0; span < kSpans; span++) queries[g][span][lane] = group.queries[span];
+    weights[g][lane] = group.weights;
+  }
+  __syncthreads();
+#pragma unroll
+  for (int g = 0; g < kGroups; g++) {
+#pragma unroll
+    for (int span = 0; span < kSpans; span++) groups[g].queries[span] = queries[g][span][lane];
+    groups[g].weights = weights[g][lane];
+  }
+}
+
+// A lane's values of keys lane / 4 and lane / 4 + 8.
+struct Tile {
+  uint4 keys[2][kSpans];
+
+  OCTAVO_DEVICE void load(const uint16_t* cache, size_t first_slot, int lane) {
+    const uint16_t* first = cache + (first_slot + lane / 4) * kIndexWidth + lane % 4 * kLaneValues;
+#pragma unroll
+    for (int i = 0; i < 2 * kSpans; i++) {
+      const int half = i / kSpans, span = i % kSpans;
+      keys[half][span] = __ldg(reinterpret_cast<const uint4*>(first + half * 8 * kIndexWidth + span * kSpan));
+    }
+  }
+
+  // The score of key lane / 4 + lane % 2 * 8.
+  template <int kGroups>
+  OCTAVO_DEVICE float score(const Group (&groups)[kGroups], int lane) const {
+    float sums[2] = {};
+#pragma unroll
+    for (const Group& group : groups) {
+      float products[4] = {};
+#pragma unroll
+      for (int span = 0; span < kSpans; span++) {
+        const uint4 low = keys[0][span], high = keys[1][span], query = group.queries[span];
+        mma(products, low.x, high.x, low.y, high.y, query.x, query.y);
+        mma(products, low.z, high.z, low.w, high.w, query.z, query.w);
+      }
+#pragma unroll
+      for (int i = 0; i < 4; i++) {
+        sums[i / 2] = fmaf(i % 2 ? group.weights.y : group.weights.x, fmaxf(products[i], 0), sums[i / 2]);
+      }
+    }
+    const bool odd = lane % 2;
+    const float half = (odd ? sums[1] : sums[0]) + __shfl_xor_sync(kAllLanes, odd ? sums[0] : sums[1], 1);
+    return half + __shfl_xor_sync(kAllLanes, half, 2);
+  }
+};
+
+template <int kGroups>
+OCTAVO_DEVICE void score_keys(const SelectParams& p) {
+  const int warp = threadIdx.x / kWarpSize, lane = threadIdx.x % kWarpSize;
+  const int slice_row = p.warps_share_row ? blockIdx.x : blockIdx.x * kWarps + warp;
+  if (slice_row >= p.slice_rows) return;
+  const int row_index = p.first_row + slice_row * p.row_stride;
+  const Row row = p.rows[row_index];
+  const int count = row.position + 1;
+  const int blocks = min(gridDim.y, divide_up(count, SelectParams::kLeastBlockKeys));
+  if (count <= p.top_k || static_cast<int>(blockIdx.y) >= blocks) return;
+
+  // The row's warps take its tiles in turn.
+  const int stride = (p.warps_share_row ? blocks * kWarps : blocks) * kTileKeys;
+  int first = (p.warps_share_row ? blockIdx.y * kWarps + warp : blockIdx.y) * kTileKeys;
+  const auto slot_of = [&](int key) { return key < count ? p.table.slot(row.sequence, key) : 0; };
+  Tile next;
+  if (first < count) next.load(p.cache, slot_of(first), lane);
+  int next_slot = slot_of(first + stride);
+  Group groups[kGroups];
+  load_groups(p, row_index, warp, lane, groups);
+
+  uint32_t* scores = p.scores_of(slice_row);
+  const bool by_runs = p.by_runs(count);
+  for (; first < count; first += stride) {
+    const Tile tile = next;
+    if (first + stride < count) next.load(p.cache, next_slot, lane);
+    next_slot = slot_of(first + 2 * stride);
+
+    const int key = first + lane / 4 + lane % 2 * 8;
+    const float score = tile.score(groups, lane);
+    uint32_t order = key < count ? score_order(__float_as_uint(score)) : 0;
+    if (lane % 4 < 2) scores[key] = order;
+    if (by_runs) {
+#pragma unroll
+      for (int distance = 4; distance < kWarpSize; distance *= 2) {
+        order = max(order, __shfl_xor_sync(kAllLanes, order, distance));
+      }
+      if (lane < 2) scores[p.stride + key / SelectParams::kRunKeys] = order;
+    }
+  }
+}
+
+}  // namespace
+
+#define OCTAVO_SCORE_KEYS(groups)                                           \
+  extern "C" __global__ void __launch_bounds__(SelectParams::kScoreThreads) \
+      score_keys_##groups(const SelectParams p) {                           \
+    score_keys<groups>(p);                                                  \
+  }
+OCTAVO_SCORE_KEYS(1)
+OCTAVO_SCORE_KEYS(4)
+OCTAVO_SCORE_KEYS(8)
+
+}  // namespace octavo::cuda

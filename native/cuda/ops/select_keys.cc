@@ -1,0 +1,107 @@
+// Plans the indexer's launches: score_keys.cu and top_keys.cu, once for each slice of rows that scratch can hold.
+#include <algorithm>
+
+#include "native/cuda/ops/attention_widths.h"
+
+namespace octavo::cuda {
+namespace {
+
+// Holds the scores of 132 rows at GLM-5's full context, and about fits an RTX PRO 6000's L2.
+constexpr size_t kScoreWords = 32 << 20;
+constexpr int kBlocksPerMultiprocessor = 3;
+// Enough blocks for a row that one long row does not keep a batch of short ones waiting.
+constexpr int kLeastRowBlocks = 8;
+// In prefill a warp scans at least this many keys, to repay the preparing of its queries.
+constexpr int kLeastWarpKeys = 512;
+
+int stride_for(int longest) { return divide_up(longest, 256) * 256; }
+
+const char* scoring_kernel(int heads) {
+  return heads <= kGroupColumns ? "score_keys_1" : heads <= 4 * kGroupColumns ? "score_keys_4" : "score_keys_8";
+}
+
+class Selector {
+ public:
+  Selector(Device& device, const SelectKeys& op)
+      : device_(device),
+        context_(context_of(op.paging)),
+        score_(device.context().function(scoring_kernel(op.head_weights.width))),
+        choose_(device.context().function("top_keys")) {
+    base_.rows = op.paging.rows.as<Row>();
+    base_.table = page_table_of(op.paging);
+    base_.rotation = op.rotation.as<float>();
+    base_.queries = op.queries.as<float>();
+    base_.head_weights = op.head_weights.as<float>();
+    base_.cache = op.cache.as<uint16_t>();
+    base_.heads = op.head_weights.width;
+    base_.top_k = op.selection.width;
+    base_.by_halves = op.pairing == Pairing::kHalves;
+    base_.selection = op.selection.as<int32_t>();
+
+    const size_t row_words = SelectParams::row_words(stride_for(context_));
+    score_words_ = std::clamp<size_t>(kScoreWords / row_words, 1, op.selection.rows) * row_words;
+    if (context_ > base_.top_k) device.reserve_scratch(score_words_ * sizeof(uint32_t));
+  }
+
+  void operator()(const Extent& extent) const {
+    if (std::min(extent.longest, context_) <= base_.top_k) return;
+    select(extent, 0, 1, base_.selection);
+  }
+
+ private:
+  // Rows `first`, `first + stride` and so on, into consecutive rows of `selection`.
+  void select(const Extent& extent, int first, int stride, int32_t* selection) const {
+    const int longest = std::min(extent.longest, context_), rows = divide_up(extent.rows - first, stride);
+    SelectParams p = base_;
+    p.row_stride = stride;
+    p.warps_share_row = !is_prefill(extent);
+    p.scratch = reinterpret_cast<uint32_t*>(device_.scratch());
+    p.stride = stride_for(longest);
+    const int most_rows = score_words_ / SelectParams::row_words(p.stride);
+    for (int done = 0, slices = divide_up(rows, most_rows); done < rows; done += p.slice_rows, slices--) {
+      p.slice_rows = divide_up(rows - done, slices);
+      p.first_row = first + done * stride;
+      p.selection = selection + static_cast<size_t>(done) * p.top_k;
+      device_.context().launch(score_, scoring_grid(p, longest), SelectParams::kScoreThreads, 0, p);
+      device_.context().launch(choose_, p.slice_rows, choosing_threads(p, longest), 0, p);
+    }
+  }
+
+  Grid scoring_grid(const SelectParams& p, int longest) const {
+    const int resident = kBlocksPerMultiprocessor * device_.multiprocessors();
+    if (p.warps_share_row) {
+      const int wanted = std::max(resident / p.slice_rows, kLeastRowBlocks);
+      return Grid(p.slice_rows, std::min(wanted, divide_up(longest, SelectParams::kLeastBlockKeys)));
+    }
+    // Several waves, so that the last one wastes little.
+    const int across = divide_up(p.slice_rows, SelectParams::kScoreWarps);
+    return Grid(across, std::min(divide_up(8 * resident, across), divide_up(longest, kLeastWarpKeys)));
+  }
+
+  // About 16 scores a thread, of the most that a row's last round can read.
+  static unsigned choosing_threads(const SelectParams& p, int longest) {
+    const int scores = p.by_runs(longest) ? std::max(longest / SelectParams::kRunKeys, 16 * p.top_k) : longest;
+    return std::clamp(std::bit_ceil(static_cast<unsigned>(scores / 16)), 64u, 1024u);
+  }
+
+  Device& device_;
+  int context_;
+  Function score_, choose_;
+  SelectParams base_{};
+  size_t score_words_;
+};
+
+}  // namespace
+
+Kernel prepare(Device& device, const SelectKeys& op) {
+  require_width("an index key", op.cache.width, kIndexWidth);
+  require_width("the rotary part", op.rotation.width, kRotary);
+  constexpr int kMostHeads = SelectParams::kMostGroups * kGroupColumns;
+  if (op.head_weights.width > kMostHeads) {
+    throw std::runtime_error("the indexer has " + std::to_string(op.head_weights.width) +
+                             " heads, but the CUDA kernels serve at most " + std::to_string(kMostHeads));
+  }
+  return Selector(device, op);
+}
+
+}  // namespace octavo::cuda
