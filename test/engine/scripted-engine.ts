@@ -3,7 +3,7 @@ import { readdirSync, readFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import type { Host } from '../../src/engine/host.js';
 import type { ModelFootprint } from '../../src/engine/memory-plan.js';
-import { planEngine } from '../../src/engine/plan.js';
+import { type EnginePlan, planEngine } from '../../src/engine/plan.js';
 import { launchEngine } from '../../src/engine/running-engine.js';
 import type { Engine, EngineObserver, EngineOptions, EngineReport } from '../../src/engine/types.js';
 import { GIB } from '../../src/units.js';
@@ -61,20 +61,23 @@ export class Recorder implements EngineObserver {
   }
 }
 
-export function startScripted(
-  script: Script,
-  options: Partial<EngineOptions>,
-  observer: EngineObserver,
-  signal?: AbortSignal,
-): Promise<Engine> {
+export function planScripted(script: Script, options: Partial<EngineOptions>): EnginePlan {
   const plan = planEngine(
     { modelPath: JSON.stringify(script), ranks: 2, device: 'cpu', dtype: 'auto', cachePages: 16_384, ...options },
     SMALL_MODEL,
     LARGE_HOST,
     () => {},
   );
-  const workerScript = fileURLToPath(new URL('scripted-worker.mjs', import.meta.url));
-  return launchEngine({ ...plan, workerScript }, observer, signal);
+  return { ...plan, workerScript: fileURLToPath(new URL('scripted-worker.mjs', import.meta.url)) };
+}
+
+export function startScripted(
+  script: Script,
+  options: Partial<EngineOptions>,
+  observer: EngineObserver,
+  signal?: AbortSignal,
+): Promise<Engine> {
+  return launchEngine(planScripted(script, options), observer, signal);
 }
 
 /** The fields of /proc/PID/stat from the state on, or nothing if the process has gone. */
