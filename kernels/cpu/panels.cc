@@ -1,6 +1,8 @@
 #include "kernels/cpu/panels.h"
 
+#include <algorithm>
 #include <cstring>
+#include <tuple>
 #include <type_traits>
 #include <utility>
 
@@ -15,7 +17,7 @@ constexpr std::integral_constant<size_t, kSize> kBytes;
 template <typename B>
 constexpr std::pair<int, int> narrow_bytes() {
   if constexpr (requires { &B::value; }) {
-    return {0, sizeof(B) % 4};
+    return {0, sizeof(B) % 4 * kRun};
   } else if constexpr (requires { &B::exponent; }) {
     return {0, 1};
   } else if constexpr (requires { &B::d; }) {
@@ -40,32 +42,43 @@ std::pair<int, int> narrow_bytes(TensorType type) {
 }  // namespace
 
 PanelLayout::PanelLayout(Isa isa, TensorType type, int cols)
-    : lanes_(panel_rows(isa)), row_bytes_(type_info(type).bytes(cols)), block_bytes_(type_info(type).block_bytes) {
-  const auto [first, end] = narrow_bytes(type);
-  narrow_ = {first, end};
+    : lanes_(isa >= Isa::kAvx512 ? 16
+             : isa == Isa::kAvx2 ? 8
+                                 : 4),
+      row_bytes_(type_info(type).bytes(cols)),
+      block_bytes_(type_info(type).bytes(std::max(type_info(type).block_size, kRun))) {
+  std::tie(narrow_first_, narrow_end_) = narrow_bytes(type);
 }
 
 template <typename Visit>
-void PanelLayout::for_each_field(const Visit& visit) const {
+void PanelLayout::for_each_field(int strip, const Visit& visit) const {
   for (size_t block = 0; block < row_bytes_; block += block_bytes_) {
+    const size_t start = block * rows() + strip * block_bytes_ * lanes_;
+    const auto field = [&](int at, auto size) { visit(block + at, start + at * lanes_, size); };
     int at = 0;
-    for (; at < narrow_.first; at += 4) visit(block + at, kBytes<4>);
-    for (; at + 2 <= narrow_.end; at += 2) visit(block + at, kBytes<2>);
-    for (; at < narrow_.end; at++) visit(block + at, kBytes<1>);
-    for (; at < block_bytes_; at += 4) visit(block + at, kBytes<4>);
+    for (; at < narrow_first_; at += 4) field(at, kBytes<4>);
+    for (; at + 2 <= narrow_end_; at += 2) field(at, kBytes<2>);
+    for (; at < narrow_end_; at++) field(at, kBytes<1>);
+    for (; at < block_bytes_; at += 4) field(at, kBytes<4>);
   }
 }
 
-void PanelLayout::pack(const uint8_t* rows, int count, uint8_t* panel) const {
-  for_each_field([=, lanes = lanes_, stride = row_bytes_](size_t at, auto size) {
-    for (int row = 0; row < count; row++) std::memcpy(panel + at * lanes + row * size, rows + row * stride + at, size);
-  });
+void PanelLayout::pack(const uint8_t* blocks, int count, uint8_t* panel) const {
+  const size_t stride = row_bytes_;
+  for (int first = 0; first < count; first += lanes_) {
+    const int lanes = std::min(lanes_, count - first);
+    for_each_field(first / lanes_, [=](size_t in_row, size_t in_panel, auto size) {
+      const uint8_t* from = blocks + first * stride + in_row;
+      for (int lane = 0; lane < lanes; lane++) std::memcpy(panel + in_panel + lane * size, from + lane * stride, size);
+    });
+  }
 }
 
 void PanelLayout::unpack_row(const uint8_t* panels, int row, uint8_t* blocks) const {
-  const int lane = row % lanes_;
-  const uint8_t* panel = panels + (row - lane) * row_bytes_;
-  for_each_field([&](size_t at, auto size) { std::memcpy(blocks + at, panel + at * lanes_ + lane * size, size); });
+  const uint8_t* panel = panels + (row - row % rows()) * row_bytes_;
+  for_each_field(row % rows() / lanes_, [&](size_t in_row, size_t in_panel, auto size) {
+    std::memcpy(blocks + in_row, panel + in_panel + row % lanes_ * size, size);
+  });
 }
 
 }  // namespace octavo::cpu

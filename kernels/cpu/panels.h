@@ -1,7 +1,8 @@
-// The layout of weights on the CPU. A panel is as many rows as a vector has lanes, with the last panel filled up with
-// zeros. Its rows' blocks are interleaved field by field: the field at byte `at` of a GGUF block lies at `at * lanes`
-// of the panel's block, once for each row. A field is a 32-bit word, but for the float16 scales and their like. So one
-// load gives the same field of every row, and no sum ever runs across lanes.
+// The layout of weights on the CPU. A strip is as many rows as a vector has lanes, with their blocks interleaved field
+// by field: the field at byte `at` of a GGUF block lies at `at * lanes` of the strip's block, once for each row. A
+// field is a 32-bit word, but for the float16 scales and their like. So one load gives the same field of every row, and
+// no sum ever runs across lanes. A panel is the one or two strips that a kernel works on together, their blocks taking
+// turns. The last panel is filled up with zeros.
 #pragma once
 
 #include "kernels/cpu/isa.h"
@@ -12,35 +13,33 @@ namespace octavo::cpu {
 // Values are decoded, and activations rounded, this many at a time.
 constexpr int kRun = 32;
 
-constexpr int panel_rows(Isa isa) { return isa >= Isa::kAvx512 ? 16 : isa == Isa::kAvx2 ? 8 : 4; }
+// The 32 registers of AVX-512 hold two strips' codes.
+constexpr int panel_strips(int lanes) { return lanes == 16 ? 2 : 1; }
 
 class PanelLayout {
  public:
   PanelLayout(Isa isa, TensorType type, int cols);
 
-  int lanes() const { return lanes_; }
+  int rows() const { return lanes_ * panel_strips(lanes_); }
   size_t row_bytes() const { return row_bytes_; }
-  size_t bytes(int rows) const { return (rows + lanes_ - 1) / lanes_ * lanes_ * row_bytes_; }
+  size_t bytes(int count) const { return (count + rows() - 1) / rows() * rows() * row_bytes_; }
 
-  // Makes one panel from up to `lanes()` rows in GGUF's layout.
-  void pack(const uint8_t* rows, int count, uint8_t* panel) const;
+  // Makes one panel from up to `rows()` rows in GGUF's layout.
+  void pack(const uint8_t* blocks, int count, uint8_t* panel) const;
   // Puts one row of a run of panels back into GGUF's layout.
   void unpack_row(const uint8_t* panels, int row, uint8_t* blocks) const;
 
  private:
-  // Calls `visit(at, size)` for each field of a row, with the size as a compile-time constant.
+  // Calls `visit(in_row, in_panel, size)` for each field of a strip's first row. The size is a compile-time constant.
   template <typename Visit>
-  void for_each_field(const Visit& visit) const;
-
-  // The bytes of a block that are in fields narrower than a word.
-  struct Narrow {
-    int first, end;
-  };
+  void for_each_field(int strip, const Visit& visit) const;
 
   int lanes_;
   size_t row_bytes_;
+  // A plain type counts as blocks of 32 values here.
   int block_bytes_;
-  Narrow narrow_;
+  // The bytes of a block that are in fields narrower than a word.
+  int narrow_first_, narrow_end_;
 };
 
 }  // namespace octavo::cpu

@@ -1,4 +1,4 @@
-// The types whose codes are bit fields. `decode<type>(block, run)` is kernels/quant/dequantize.cc for a whole panel.
+// The types whose codes are bit fields. `decode<type>(block, run)` is kernels/quant/dequantize.cc for a whole strip.
 #pragma once
 
 #include "kernels/cpu/isa/panel_block.h"

@@ -1,53 +1,43 @@
 // outputs[i][r] = sum over c of weights[r][c] * inputs[i][c], for up to 32 inputs, on the quantized blocks.
 //
-// Weights are in panels (kernels/cpu/panels.h): a lane is a row. 32 columns of a panel are decoded into registers once,
-// and stay there while the inputs pass by in tiles of four, each activation broadcast to all lanes. The sums, a vector
-// for each input, live in the L1 cache. So there is one small loop for a type, whatever the number of inputs.
+// Weights are in panels (kernels/cpu/panels.h), so a lane is a row and an activation is broadcast to all lanes. A run
+// of 32 columns of a panel is decoded once for all inputs, and their sums wait in the L1 cache for the next run.
+// - int8: the codes stay in registers while the inputs pass by. With VNNI, a strip's run costs an input 12 operations.
+// - float32: a lone input meets each weight in a register. For more, the run is widened into the L1 cache and
+// multiplied
+//   in tiles of up to 8 inputs.
 //
-// With few inputs, memory bounds the speed: weights are read once, in address order, behind a prefetch. With many, the
-// multipliers do: 12 operations for 32 columns of a panel with VNNI, and 34 in float32.
+// With few inputs, memory bounds the speed, and with many the multipliers do.
 #include "kernels/cpu/multiply.h"
 
 #include "kernels/cpu/isa/grid_decoders.h"
+#include "kernels/cpu/isa/read_ahead.h"
 
 namespace octavo::cpu::OCTAVO_ISA {
 namespace {
 
-constexpr int kTile = 4;
-constexpr int kCacheLine = 64;
-constexpr int kPrefetchBytes = 4096;
-// How many float32 weights of each row the registers hold at once.
-constexpr int kHeld = kLanes == 16 ? 16 : 8;
+constexpr int kStrips = panel_strips(kLanes);
+
+// For each input, a vector for each strip.
+using Sums = Floats[Product::kMaxInputs][kStrips];
 
 constexpr bool is_quantized(TensorType type) { return type_info(type).block_size > 1; }
 
-template <int kCount>
-struct Tile {
-  static constexpr int kSize = kCount;
-  int first;
+template <TensorType kType>
+constexpr int kBlockRuns = is_quantized(kType) ? type_info(kType).block_size / kRun : 1;
+template <TensorType kType>
+constexpr int kStripBlockBytes = type_info(kType).bytes(kBlockRuns<kType> * kRun) * kLanes;
+
+template <TensorType kType>
+struct DecodedPanel {
+  using Strip = decltype(decode<kType>({}, 0));
+  Strip strips[kStrips];
+
+  OCTAVO_INLINE DecodedPanel(const uint8_t* block, size_t run) {
+    OCTAVO_UNROLL for (int s = 0; s < kStrips; s++) strips[s] =
+        decode<kType>({block + s * kStripBlockBytes<kType>}, run);
+  }
 };
-
-template <typename Visit>
-OCTAVO_INLINE void for_each_tile(int count, const Visit& visit) {
-  int first = 0;
-  for (; first + kTile <= count; first += kTile) visit(Tile<kTile>{first});
-  for (; first < count; first++) visit(Tile<1>{first});
-}
-
-OCTAVO_INLINE void add_floats(const Floats (&weights)[kHeld], size_t col, const Product& product, Floats* sums) {
-  for_each_tile(product.count, [&](auto tile) __attribute__((always_inline)) {
-    const float* inputs[tile.kSize];
-    Floats partial[tile.kSize];
-    OCTAVO_UNROLL for (int i = 0; i < tile.kSize; i++) {
-      inputs[i] = static_cast<const float*>(product.inputs[tile.first + i]) + col;
-      partial[i] = weights[0] * inputs[i][0];
-    }
-    OCTAVO_UNROLL for (int c = 1; c < kHeld; c++) {
-      OCTAVO_UNROLL for (int i = 0; i < tile.kSize; i++) partial[i] += weights[c] * inputs[i][c];
-    }
-    OCTAVO_UNROLL for (int i = 0; i < tile.kSize; i++) sums[tile.first + i] += partial[i];
-  });
-}
 
 template <TensorType kType>
 OCTAVO_INLINE Floats plain_weight(PanelBlock block, int col) {
@@ -56,30 +46,67 @@ OCTAVO_INLINE Floats plain_weight(PanelBlock block, int col) {
   return Floats(block.narrow16(2 * col) << 16);
 }
 
+template <typename Strip>
+OCTAVO_INLINE Floats widened_weight(const Strip& strip, int col) {
+  const int part = col * Strip::kParts / kRun, shift = col % 4 * 8;
+  const Words codes = strip.codes[col / 4];
+  if (shift == 24) return to_floats(codes >> 24) * strip.scale[part] - strip.offset[part];
+  // The byte is left where it is, and the scale makes up for it.
+  return to_floats(codes & 0xffu << shift) * (strip.scale[part] * (1.0f / (1 << shift))) - strip.offset[part];
+}
+
+// Calls `visit(col, strip, weights)` for each of a run's columns in turn.
+template <TensorType kType, typename Visit>
+OCTAVO_INLINE void for_each_weight(const uint8_t* block, size_t run, const Visit& visit) {
+  if constexpr (is_quantized(kType)) {
+    const DecodedPanel<kType> panel(block, run);
+    OCTAVO_UNROLL for (int n = 0; n < kRun * kStrips; n++) {
+      visit(n / kStrips, n % kStrips, widened_weight(panel.strips[n % kStrips], n / kStrips));
+    }
+  } else {
+    OCTAVO_UNROLL for (int n = 0; n < kRun * kStrips; n++) {
+      const PanelBlock strip{block + n % kStrips * kStripBlockBytes<kType>};
+      visit(n / kStrips, n % kStrips, plain_weight<kType>(strip, n / kStrips));
+    }
+  }
+}
+
+using WidenedRun = Floats[kRun][kStrips];
+
+// Takes the inputs from `first` on, in tiles of `kTile` and then of half that, and so on.
+template <int kTile>
+OCTAVO_INLINE void add_tiles(const WidenedRun& weights, size_t col, const Product& product, int first, Sums& sums) {
+  for (; first + kTile <= product.count; first += kTile) {
+    Floats partial[kTile * kStrips] = {};
+    const float* inputs[kTile];
+    OCTAVO_UNROLL for (int i = 0; i < kTile; i++) inputs[i] =
+        static_cast<const float*>(product.inputs[first + i]) + col;
+    _Pragma("GCC unroll 4") for (int c = 0; c < kRun; c++) {
+      OCTAVO_UNROLL for (int n = 0; n < kTile * kStrips; n++) partial[n] +=
+          weights[c][n % kStrips] * inputs[n / kStrips][c];
+    }
+    OCTAVO_UNROLL for (int n = 0; n < kTile * kStrips; n++) sums[first + n / kStrips][n % kStrips] += partial[n];
+  }
+  if constexpr (kTile > 1) add_tiles<kTile / 2>(weights, col, product, first, sums);
+}
+
+[[gnu::noinline]] void add_widened(const WidenedRun& weights, size_t col, const Product& product, Sums& sums) {
+  add_tiles<8>(weights, col, product, 0, sums);
+}
+
+// Both ways sum a run from zero, column by column, so they give the same bits.
 struct FloatInputs {
   template <TensorType kType>
-  OCTAVO_INLINE static void add(PanelBlock block, size_t run, size_t col, const Product& product, Floats* sums) {
-    Floats weights[kHeld];
-    if constexpr (is_quantized(kType)) {
-      const auto decoded = decode<kType>(block, run);
-      for (int first = 0; first < kRun; first += kHeld) {
-        const int part = first * decoded.kParts / kRun;
-        const Floats scale = decoded.scale[part], offset = decoded.offset[part];
-        OCTAVO_UNROLL for (int c = 0; c < kHeld; c += 4) {
-          // The middle bytes are left where they are, and the scale makes up for it.
-          const Words codes = decoded.codes[(first + c) / 4];
-          weights[c] = to_floats(codes & 0xff) * scale - offset;
-          weights[c + 1] = to_floats(codes & 0xff00) * (scale * 0x1p-8f) - offset;
-          weights[c + 2] = to_floats(codes & 0xff0000) * (scale * 0x1p-16f) - offset;
-          weights[c + 3] = to_floats(codes >> 24) * scale - offset;
-        }
-        add_floats(weights, col + first, product, sums);
-      }
+  OCTAVO_INLINE static void add(const uint8_t* block, size_t run, size_t col, const Product& product, Sums& sums) {
+    if (product.count == 1) {
+      const float* input = static_cast<const float*>(product.inputs[0]) + col;
+      Floats partial[kStrips] = {};
+      for_each_weight<kType>(block, run, [&](int c, int s, Floats weights) { partial[s] += weights * input[c]; });
+      OCTAVO_UNROLL for (int s = 0; s < kStrips; s++) sums[0][s] += partial[s];
     } else {
-      for (int first = 0; first < kRun; first += kHeld) {
-        OCTAVO_UNROLL for (int c = 0; c < kHeld; c++) weights[c] = plain_weight<kType>(block, first + c);
-        add_floats(weights, col + first, product, sums);
-      }
+      WidenedRun widened;
+      for_each_weight<kType>(block, run, [&](int c, int s, Floats weights) { widened[c][s] = weights; });
+      add_widened(widened, col, product, sums);
     }
   }
 };
@@ -87,59 +114,67 @@ struct FloatInputs {
 template <bool kVnni>
 struct Int8Inputs {
   template <TensorType kType>
-  OCTAVO_INLINE static void add(PanelBlock block, size_t run, size_t col, const Product& product, Floats* sums) {
-    using Decoded = decltype(decode<kType>(block, run));
-    constexpr int kParts = Decoded::kParts, kWords = Decoded::kWords / kParts;
-    const Decoded decoded = decode<kType>(block, run);
-    for_each_tile(product.count, [&](auto tile) __attribute__((always_inline)) {
-      OCTAVO_UNROLL for (int i = tile.first, n = 0; n < tile.kSize; i++, n++) {
-        const RoundedRun& input = static_cast<const RoundedRun*>(product.inputs[i])[col / kRun];
-        Floats scaled, sum = sums[i];
-        OCTAVO_UNROLL for (int part = 0; part < kParts; part++) {
-          const Words* codes = decoded.codes + part * kWords;
-          const Ints dots = dot<kVnni, Decoded::kMaxCode, kWords>(codes, input.codes + 4 * part * kWords);
-          const Floats term = to_floats(Words(dots)) * decoded.scale[part];
-          scaled = part == 0 ? term : scaled + term;
-          sum -= decoded.offset[part] * (kParts == 1 ? input.sum : input.half_sums[part]);
-        }
-        sums[i] = sum + scaled * input.scale;
+  OCTAVO_INLINE static void add(const uint8_t* block, size_t run, size_t col, const Product& product, Sums& sums) {
+    const DecodedPanel<kType> panel(block, run);
+    for (int i = 0, count = product.count; i < count; i++) {
+      add_input(panel.strips, static_cast<const RoundedRun*>(product.inputs[i])[col / kRun], sums[i]);
+    }
+  }
+
+  template <typename Strip>
+  OCTAVO_INLINE static void add_input(const Strip (&strips)[kStrips], const RoundedRun& input, Floats* sums) {
+    constexpr int kParts = Strip::kParts, kWords = Strip::kWords / kParts;
+    Floats scaled[kStrips], totals[kStrips];
+    OCTAVO_UNROLL for (int part = 0; part < kParts; part++) {
+      const Words* codes[kStrips];
+      OCTAVO_UNROLL for (int s = 0; s < kStrips; s++) codes[s] = strips[s].codes + part * kWords;
+      Ints dots[kStrips] = {};
+      add_dots<kVnni, Strip::kMaxCode, kWords>(codes, input.codes + 4 * part * kWords, dots);
+      OCTAVO_UNROLL for (int s = 0; s < kStrips; s++) {
+        const Floats term = to_floats(Words(dots[s])) * strips[s].scale[part];
+        scaled[s] = part == 0 ? term : scaled[s] + term;
+        totals[s] = (part == 0 ? sums[s] : totals[s]) -
+                    strips[s].offset[part] * (kParts == 1 ? input.sum : input.half_sums[part]);
       }
-    });
+    }
+    OCTAVO_UNROLL for (int s = 0; s < kStrips; s++) totals[s] += scaled[s] * input.scale;
+    OCTAVO_UNROLL for (int s = 0; s < kStrips; s++) sums[s] = totals[s];
   }
 };
 
 // Writes a panel's sums, and clears them for the next.
-[[gnu::noinline]] void finish_panel(const Product& product, int row, Floats* sums) {
-  const int valid = product.rows - row;
-  for (int i = 0; i < product.count; i++) {
-    float* output = product.outputs[i] + row;
-    float edge[kLanes] = {};
-    float* whole = valid >= kLanes ? output : edge;
-    if (valid < kLanes) __builtin_memcpy(edge, output, valid * sizeof(float));
-    store(whole, product.factors ? load(whole) + sums[i] * product.factors[i] : sums[i]);
-    if (valid < kLanes) __builtin_memcpy(output, edge, valid * sizeof(float));
-    sums[i] = Floats{};
+[[gnu::noinline]] void finish_panel(const Product& product, int first_row, Sums& sums) {
+  for (int s = 0, row = first_row; s < kStrips && row < product.rows; s++, row += kLanes) {
+    const int valid = product.rows - row;
+    for (int i = 0; i < product.count; i++) {
+      float* output = product.outputs[i] + row;
+      float edge[kLanes] = {};
+      float* whole = valid >= kLanes ? output : edge;
+      if (valid < kLanes) __builtin_memcpy(edge, output, valid * sizeof(float));
+      store(whole, product.factors ? load(whole) + sums[i][s] * product.factors[i] : sums[i][s]);
+      if (valid < kLanes) __builtin_memcpy(output, edge, valid * sizeof(float));
+      sums[i][s] = Floats{};
+    }
   }
 }
 
 template <TensorType kType, typename Inputs>
-void multiply(const Product& product) {
-  constexpr int kRuns = is_quantized(kType) ? type_info(kType).block_size / kRun : 1;
-  constexpr int kBlockBytes = type_info(kType).bytes(kRuns * kRun) * kLanes;
-  constexpr int kRunBytes = kBlockBytes / kRuns;
-  Floats sums[Product::kMaxInputs];
-  for (int i = 0; i < product.count; i++) sums[i] = Floats{};
+[[gnu::flatten]] void multiply(const Product& product) {
+  constexpr int kBlockBytes = kStrips * kStripBlockBytes<kType>, kRunBytes = kBlockBytes / kBlockRuns<kType>;
+  const size_t cols = product.cols;
+  const int panels = (product.rows + kStrips * kLanes - 1) / (kStrips * kLanes);
+  ReadAhead read_ahead(product.panels, panels * (cols / kRun) * kRunBytes);
+  Sums sums;
+  __builtin_memset(sums, 0, product.count * sizeof sums[0]);
   const uint8_t* block = product.panels;
-  for (int row = 0; row < product.rows; row += kLanes) {
-    for (size_t col = 0, cols = product.cols; col < cols; block += kBlockBytes) {
-      _Pragma("GCC unroll 1") for (size_t run = 0; run < kRuns; run++, col += kRun) {
-        OCTAVO_UNROLL for (int line = 0; line < kRunBytes; line += kCacheLine) {
-          __builtin_prefetch(block + run * kRunBytes + kPrefetchBytes + line, 0, 2);
-        }
-        Inputs::template add<kType>({block}, run, col, product, sums);
+  for (int panel = 0; panel < panels; panel++) {
+    for (size_t col = 0; col < cols; block += kBlockBytes) {
+      _Pragma("GCC unroll 1") for (size_t run = 0; run < kBlockRuns<kType>; run++, col += kRun) {
+        read_ahead.advance(kRunBytes);
+        Inputs::template add<kType>(block, run, col, product, sums);
       }
     }
-    finish_panel(product, row, sums);
+    finish_panel(product, panel * kStrips * kLanes, sums);
   }
 }
 

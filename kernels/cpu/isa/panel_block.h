@@ -10,7 +10,7 @@
 
 namespace octavo::cpu::OCTAVO_ISA {
 
-// One block of each of a panel's rows. `at` is a byte of the GGUF block, and each lane of a result is one row's.
+// One block of each of a strip's rows. `at` is a byte of the GGUF block, and each lane of a result is one row's.
 struct PanelBlock {
   const uint8_t* data;
 

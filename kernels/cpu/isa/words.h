@@ -6,7 +6,7 @@
 #include "kernels/cpu/isa/floats.h"
 
 #define OCTAVO_INLINE [[gnu::always_inline]] inline
-#define OCTAVO_UNROLL _Pragma("GCC unroll 16")
+#define OCTAVO_UNROLL _Pragma("GCC unroll 64")
 
 #if defined(__AVX512F__)
 #define OCTAVO_SIMD(name) _mm512_##name
@@ -82,58 +82,52 @@ OCTAVO_INLINE Words choose_bytes(Words flags, int half, Bytes set, Bytes clear) 
   return Words(Bytes(flags * kEachByte & 0x08040201u << 4 * half) == 0 ? clear : set);
 }
 
-// In each lane, the dot product of `kWords` words of codes up to `kMaxCode` with activations in -127..127.
-template <bool kVnni, int kMaxCode, int kWords>
-OCTAVO_INLINE Ints dot(const Words* codes, const int8_t* activations) {
-  Ints sum{};
-#if defined(__AVX512F__)
+// Adds to each lane of `sums[s]` the dot product of `kWords` words of `codes[s]`, which are at most `kMaxCode`, with
+// activations in -127..127. The strips share each load of the activations.
+template <bool kVnni, int kMaxCode, int kWords, int kStrips>
+OCTAVO_INLINE void add_dots(const Words* const (&codes)[kStrips], const int8_t* activations, Ints (&sums)[kStrips]) {
+  const auto each_word = [&](const auto& visit) __attribute__((always_inline)) {
+    OCTAVO_UNROLL for (int i = 0; i < kWords; i++) {
+      const Words four = Words{} + load_as<uint32_t>(activations + 4 * i);
+      OCTAVO_UNROLL for (int s = 0; s < kStrips; s++) visit(i, s, four);
+    }
+  };
+#if defined(OCTAVO_SIMD)
   if constexpr (kVnni) {
     // Assembly, so that the compiler needs no licence to use VNNI in the code that other processors run too.
-    OCTAVO_UNROLL for (int i = 0; i < kWords; i++) {
-      asm("vpdpbusd %2%{1to16%}, %1, %0"
-          : "+v"(sum)
-          : "v"(codes[i]), "m"(*reinterpret_cast<const int8_t (*)[4]>(activations + 4 * i)));
-    }
-    return sum;
-  }
-#endif
-#if defined(OCTAVO_SIMD)
-  // How many words' pairs of products fit in 16 bits.
-  constexpr int kFit = 32767 / (2 * 127 * kMaxCode);
-  if constexpr (kFit == 0) {
-    Words low[kWords], high[kWords];
-    OCTAVO_UNROLL for (int i = 0; i < kWords; i++) {
-      low[i] = codes[i] & 15 * kEachByte;
-      high[i] = codes[i] >> 4 & 15 * kEachByte;
-    }
-    return dot<false, 15, kWords>(low, activations) + dot<false, 15, kWords>(high, activations) * 16;
+    each_word([&](int i, int s, Words four) {
+      asm("vpdpbusd %2, %1, %0" : "+v"(sums[s]) : "v"(codes[s][i]), "v"(four));
+    });
   } else {
-    Shorts pairs{};
-    OCTAVO_UNROLL for (int i = 0; i < kWords; i++) {
-      const Ints four = Ints{} + load_as<int32_t>(activations + 4 * i);
-      pairs += Shorts(OCTAVO_SIMD(maddubs_epi16)(Native(codes[i]), Native(four)));
-      if ((i + 1) % kFit == 0 || i + 1 == kWords) {
-        sum += Ints(OCTAVO_SIMD(madd_epi16)(Native(pairs), Native(Shorts{} + 1)));
-        pairs = Shorts{};
+    // Pairs of products are summed in 16 bits for as long as they fit. Codes too wide for that are split in two
+    // nibbles.
+    constexpr bool kSplit = kMaxCode > 128;
+    constexpr int kFit = 32767 / (2 * 127 * (kSplit ? 15 : kMaxCode));
+    Shorts pairs[kStrips][2] = {};
+    each_word([&](int i, int s, Words four) __attribute__((always_inline)) {
+      OCTAVO_UNROLL for (int high = 0; high <= kSplit; high++) {
+        const Words digits = kSplit ? codes[s][i] >> 4 * high & 15 * kEachByte : codes[s][i];
+        pairs[s][high] += Shorts(OCTAVO_SIMD(maddubs_epi16)(Native(digits), Native(four)));
+        if ((i + 1) % kFit != 0 && i + 1 != kWords) continue;
+        sums[s] +=
+            Ints(OCTAVO_SIMD(madd_epi16)(Native(pairs[s][high]), Native(OCTAVO_SIMD(set1_epi16)(high ? 16 : 1))));
+        pairs[s][high] = Shorts{};
       }
-    }
+    });
   }
 #else
-  // How many words' single products fit in 16 bits.
+  // Single products are summed in 16 bits for as long as they fit.
   constexpr int kFit = 32767 / (127 * kMaxCode);
   const auto widen = [](Shorts pairs) { return (Ints(Words(pairs) << 16) >> 16) + (Ints(pairs) >> 16); };
-  Shorts even{}, odd{};
-  OCTAVO_UNROLL for (int i = 0; i < kWords; i++) {
-    const Words four = Words{} + load_as<uint32_t>(activations + 4 * i);
-    even += Shorts(codes[i] & 0x00ff00ff) * (Shorts(four << 8) >> 8);
-    odd += Shorts(codes[i] >> 8 & 0x00ff00ff) * (Shorts(four) >> 8);
-    if ((i + 1) % kFit == 0 || i + 1 == kWords) {
-      sum += widen(even) + widen(odd);
-      even = odd = Shorts{};
-    }
-  }
+  Shorts even[kStrips] = {}, odd[kStrips] = {};
+  each_word([&](int i, int s, Words four) __attribute__((always_inline)) {
+    even[s] += Shorts(codes[s][i] & 0x00ff00ff) * (Shorts(four << 8) >> 8);
+    odd[s] += Shorts(codes[s][i] >> 8 & 0x00ff00ff) * (Shorts(four) >> 8);
+    if ((i + 1) % kFit != 0 && i + 1 != kWords) return;
+    sums[s] += widen(even[s]) + widen(odd[s]);
+    even[s] = odd[s] = Shorts{};
+  });
 #endif
-  return sum;
 }
 
 }  // namespace octavo::cpu::OCTAVO_ISA

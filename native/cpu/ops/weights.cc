@@ -14,7 +14,7 @@ void repack(Device& device, const Matrix& matrix, const MatrixPiece& piece) {
   const PackedMatrix packed(device, matrix);
   const PanelLayout& layout = packed.layout();
   const int first_group = piece.first_row / matrix.rows, first_row = piece.first_row % matrix.rows;
-  const Slices panels{static_cast<int>(std::min<size_t>(piece.rows, matrix.rows)), layout.lanes()};
+  const Slices panels{static_cast<int>(std::min<size_t>(piece.rows, matrix.rows)), layout.rows()};
   device.pool().run(piece.rows / panels.total * panels.count(), [&](int task, int) {
     const size_t group = task / panels.count();
     const Range rows = panels[task % panels.count()];
