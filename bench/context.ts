@@ -40,7 +40,7 @@ function workerPeakBytes(): number {
   const workers = readFileSync(`/proc/self/task/${process.pid}/children`, 'utf8')
     .trim()
     .split(' ')
-    .filter((pid) => readFileSync(`/proc/${pid}/cmdline`, 'utf8').includes('worker/main.js'));
+    .filter((pid) => readFileSync(`/proc/${pid}/cmdline`, 'utf8').startsWith('octavo rank'));
   if (workers.length !== 1) throw new Error(`expected one worker, found ${workers.length}`);
   return 1024 * Number(/VmHWM:\s*(\d+) kB/.exec(readFileSync(`/proc/${workers[0]}/status`, 'utf8'))?.[1]);
 }
@@ -80,7 +80,8 @@ async function serve(path: string, model: Model, length: number, maxModelLength:
     const start = performance.now();
     let [prefillSeconds, peakBytes] = [Number.NaN, Number.NaN];
     for await (const event of engine.generate(request)) {
-      if (event.type === 'prompt') [prefillSeconds, peakBytes] = [(performance.now() - start) / 1000, workerPeakBytes()];
+      if (event.type === 'prompt')
+        [prefillSeconds, peakBytes] = [(performance.now() - start) / 1000, workerPeakBytes()];
     }
     return { prefillSeconds, peakBytes, tokenMs: 1000 * median(gaps) };
   } finally {
@@ -136,5 +137,10 @@ console.log(line('Context, tokens', [...lengths.map(String), 'ratio']));
 for (const label of Object.keys(columns[0] ?? {})) {
   const values = columns.map((column) => column[label] as number);
   const ratio = (values.at(-1) as number) / (values[0] as number);
-  console.log(line(label, [...values, ratio].map((value) => value.toFixed(2))));
+  console.log(
+    line(
+      label,
+      [...values, ratio].map((value) => value.toFixed(2)),
+    ),
+  );
 }

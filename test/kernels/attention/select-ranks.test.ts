@@ -8,9 +8,25 @@ import { problemOf, type SelectJob } from './select-rank.js';
 
 const DECODE: SelectCase = { runs: decoding(...Array.from({ length: 20 }, (_, row) => 300 + row)), heads: 4, topK: 16 };
 const PREFILLS: SelectCase[] = [
-  { runs: [[300, 1], [2, 1], [100, 37]], heads: 8, topK: 17, padding: 1 },
+  {
+    runs: [
+      [300, 1],
+      [2, 1],
+      [100, 37],
+    ],
+    heads: 8,
+    topK: 17,
+    padding: 1,
+  },
   // Most ranks find nothing to select.
-  { runs: [[200, 1], [0, 16]], heads: 4, topK: 16 },
+  {
+    runs: [
+      [200, 1],
+      [0, 16],
+    ],
+    heads: 4,
+    topK: 16,
+  },
   ...(FULL ? [{ runs: [[8200, 35]], heads: 32, topK: 2048, pageSize: 64 } as const] : []),
 ];
 
