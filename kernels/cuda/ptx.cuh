@@ -133,6 +133,20 @@ OCTAVO_DEVICE void copy_async_or_zero(uint32_t to, const void* from, bool wanted
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(wanted ? 16 : 0) : "memory");
 }
 
+// The same for 8 bytes.
+OCTAVO_DEVICE void copy_async_pair_or_zero(uint32_t to, const void* from, bool wanted) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;" ::"r"(to), "l"(from), "r"(wanted ? 8 : 0) : "memory");
+}
+
+// Copies the 16 bytes at kOffset if that is less than `size`.
+template <int kOffset>
+OCTAVO_DEVICE void copy_async_within(uint32_t to, const void* from, int size) {
+  asm volatile(
+      "{ .reg .pred within; setp.gt.s32 within, %2, %3; @within cp.async.cg.shared.global [%0+%3], [%1+%3], 16; }" ::"r"(to),
+      "l"(from), "r"(size), "n"(kOffset)
+      : "memory");
+}
+
 // Closes this thread's group of copies. An empty group counts.
 OCTAVO_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 

@@ -1,0 +1,34 @@
+// output[row] = table[token], in float32 and unrounded. A block takes a row and each thread a run. Latency bounds it.
+#include "kernels/cuda/matmul/decode.cuh"
+#include "kernels/cuda/matmul/params.h"
+
+namespace octavo::cuda {
+
+extern "C" __global__ void embed(const EmbedParams params) {
+  const PackedMatrix& table = params.table;
+  const Row token = params.rows[blockIdx.x];
+  const unsigned index = token.token - params.first_token, strip = index / kStripRows, row = index % kStripRows;
+  const bool held = token.position >= 0 && index < unsigned(table.rows);
+
+  for (unsigned run = threadIdx.x; run < unsigned(table.runs); run += blockDim.x) {
+    FloatPair pairs[kRunPairs] = {};
+    float gain = 0;
+    if (held) {
+      const uint8_t* tile = table.strip_tiles(strip) + run / kTileRuns * table.tile_bytes();
+      const uint8_t* heads = tile + table.slab_bytes();
+      const uint8_t* slab = run % kTileRuns < kSlabRuns ? tile : heads + table.head_bytes;
+      const unsigned runs = min(table.runs - run / kSlabRuns * kSlabRuns, kSlabRuns);
+      with_type(table.type, [&](auto tag) {
+        decode(Run<decltype(tag)::kValue>(slab, heads, runs, row % 8 * 4 + run % kSlabRuns, row / 8), pairs);
+      });
+      gain = row_gain(table.strip_exponents(strip), paired_row(row));
+    }
+    float4* output = reinterpret_cast<float4*>(params.output.row(blockIdx.x)) + run * (kRunWeights / 4);
+#pragma unroll
+    for (int i = 0; i < kRunPairs; i += 2) {
+      output[i / 2] = {pairs[i].low * gain, pairs[i].high * gain, pairs[i + 1].low * gain, pairs[i + 1].high * gain};
+    }
+  }
+}
+
+}  // namespace octavo::cuda

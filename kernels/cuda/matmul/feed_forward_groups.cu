@@ -1,0 +1,64 @@
+// Before and after the tiled expert products: sorting the rows' choices by expert, and adding the experts' results up.
+//
+// Integer atomics decide the order of an expert's rows, which changes from run to run. No result depends on it: a token's
+// sums are the same in any column of an mma, and a row adds its experts in the order in which it chose them.
+#include "kernels/cuda/matmul/choices.cuh"
+
+namespace octavo::cuda {
+
+// A counting sort in one block, with a word of shared memory for each expert. Latency bounds it.
+extern "C" __global__ void __launch_bounds__(1024) group_choices(const FeedForwardParams params) {
+  extern __shared__ int counts[];
+  const int choices = params.rows * params.used;
+  for (int expert = threadIdx.x; expert < params.experts; expert += blockDim.x) counts[expert] = 0;
+  __syncthreads();
+  for (int choice = threadIdx.x; choice < choices; choice += blockDim.x) {
+    const int expert = params.chosen[choice];
+    if (units_of(params, expert).count > 0) atomicAdd(counts + expert, 1);
+  }
+  __syncthreads();
+
+  // Each count becomes the expert's first slot.
+  if (threadIdx.x < kWarpSize) {
+    int slots = 0, batches = 0;
+    for (int first = 0; first < params.experts; first += kWarpSize) {
+      const int expert = first + threadIdx.x, count = expert < params.experts ? counts[expert] : 0;
+      const int slot = take_places(count, slots);
+      ExpertBatch* batch = params.batches + take_places(divide_up(count, kTileTokens), batches);
+      const UnitRange units = units_of(params, expert);
+      for (int done = 0; done < count; done += kTileTokens) {
+        *batch++ = {units.first, units.count, slot + done, min(count - done, kTileTokens)};
+      }
+      if (count > 0) counts[expert] = slot;
+    }
+    if (threadIdx.x == 0) *params.work_count = batches;
+  }
+  __syncthreads();
+
+  for (int choice = threadIdx.x; choice < choices; choice += blockDim.x) {
+    const int expert = params.chosen[choice];
+    const int slot = units_of(params, expert).count > 0 ? atomicAdd(counts + expert, 1) : -1;
+    params.choice_slots[choice] = slot;
+    if (slot >= 0) params.slot_rows[slot] = choice / params.used;
+  }
+}
+
+// output[row] (+)= sum over its choices of weight * slice[slot]. Grid: (the slice's columns, four for each thread; rows).
+// The bandwidth of the L2 cache, which a slice is sized to fit, bounds it.
+extern "C" __global__ void sum_experts(const FeedForwardParams params) {
+  const int quad = blockIdx.x * blockDim.x + threadIdx.x, row = blockIdx.y;
+  if (4 * quad >= params.slice.width) return;
+  float4* output = reinterpret_cast<float4*>(params.output.row(row)) + params.slice_start / 4 + quad;
+  float4 total = params.dense_batches > 0 ? *output : float4{};
+#pragma unroll 4
+  for (int choice = row * params.used; choice < (row + 1) * params.used; ++choice) {
+    const int slot = params.choice_slots[choice];
+    if (slot < 0) continue;
+    const float weight = params.weights[choice];
+    const float4 part = reinterpret_cast<const float4*>(params.slice.row(slot))[quad];
+    total = {fmaf(weight, part.x, total.x), fmaf(weight, part.y, total.y), fmaf(weight, part.z, total.z), fmaf(weight, part.w, total.w)};
+  }
+  *output = total;
+}
+
+}  // namespace octavo::cuda

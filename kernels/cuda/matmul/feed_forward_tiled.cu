@@ -1,0 +1,89 @@
+// The feed-forward layer's products for many rows, in the form of tiled.cuh, on the batches of feed_forward_groups.cu.
+//
+//   gate_up_tiled   hidden[slot, unit] = silu(gate x) * up x, with a warp's two strips being the gate's and the up's
+//   down_tiled      slice[slot] = sum over the expert's units of down hidden[slot, unit]
+//
+// Grid: (a batch's strips, batches). The dense unit's batches come first; its slots are the rows themselves, and its
+// sums go straight to the output.
+#include "kernels/cuda/matmul/choices.cuh"
+#include "kernels/cuda/matmul/tiled.cuh"
+
+namespace octavo::cuda {
+namespace {
+
+// The grid covers the most batches that there could be. One that does not exist has no units.
+OCTAVO_DEVICE ExpertBatch find_batch(const FeedForwardParams& params, Kind& kind) {
+  const int routed = blockIdx.y - params.dense_batches, first = blockIdx.y * kTileTokens;
+  kind = routed < 0 ? Kind::kDense : Kind::kRouted;
+  if (routed < 0) return {0, 1, first, min(params.rows - first, kTileTokens)};
+  return routed < *params.work_count ? params.batches[routed] : ExpertBatch{};
+}
+
+}  // namespace
+
+extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 1) gate_up_tiled(const FeedForwardParams params) {
+  Kind kind;
+  const ExpertBatch batch = find_batch(params, kind);
+  const PackedMatrix gate = params.matrices[kind][Role::kGate], up = params.matrices[kind][Role::kUp];
+  // An expert's units are consecutive, and so are their strips.
+  const int strips = batch.units * gate.strips, local = blockIdx.x * warp_count() + warp_index();
+  if (int(blockIdx.x * warp_count()) >= strips) return;
+  const unsigned strip = batch.first_unit * gate.strips + local;
+
+  const TiledJob job = {.matrices = {&gate, &up},
+                        .strips = {strip, strip},
+                        .has_strips = local < strips,
+                        .tokens = batch.slots,
+                        .input_width = params.input.width,
+                        .first_run = 0,
+                        .first_slab = 0,
+                        .end_slab = gate.row_slabs(),
+                        .units = 1,
+                        .stage_bytes = params.stage_bytes};
+  TiledSums sums = {};
+  TiledProduct(job, params.input, [&](int token) {
+    return kind == Kind::kDense ? batch.first_slot + token : params.slot_rows[batch.first_slot + token];
+  }).run(sums);
+  if (!job.has_strips) return;
+
+#pragma unroll
+  for (int group = 0; group < kTokenGroups; ++group) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) sums[0][group][i] = gated(sums[0][group][i], sums[1][group][i]);
+  }
+  Rows hidden = params.hidden[kind];
+  hidden.operand = true;
+  store_tiled_sums(hidden, batch.first_slot, batch.slots, local * kStripRows, kStripRows, sums[0]);
+}
+
+extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 1) down_tiled(const FeedForwardParams params) {
+  Kind kind;
+  const ExpertBatch batch = find_batch(params, kind);
+  if (batch.units == 0) return;
+  const PackedMatrix down = params.matrices[kind][Role::kDown];
+  const Rows hidden = params.hidden[kind];
+  const int in_slice = (blockIdx.x * warp_count() + warp_index()) * 2 * kStripRows, column = params.slice_start + in_slice;
+  const unsigned strip = batch.first_unit * down.strips + column / kStripRows;
+
+  const TiledJob job = {.matrices = {&down, &down},
+                        .strips = {strip, strip + 1},
+                        .has_strips = in_slice < params.slice.width,
+                        .tokens = batch.slots,
+                        .input_width = hidden.width,
+                        .first_run = 0,
+                        .first_slab = 0,
+                        .end_slab = down.row_slabs(),
+                        .units = batch.units,
+                        .stage_bytes = params.stage_bytes};
+  TiledSums sums = {};
+  TiledProduct(job, hidden, [&](int token) { return batch.first_slot + token; }).run(sums);
+  if (!job.has_strips) return;
+
+  Rows output = kind == Kind::kDense ? params.output : params.slice;
+  output.operand = false;
+  const int first = kind == Kind::kDense ? column : in_slice;
+  store_tiled_sums(output, batch.first_slot, batch.slots, first, kStripRows, sums[0]);
+  store_tiled_sums(output, batch.first_slot, batch.slots, first + kStripRows, kStripRows, sums[1]);
+}
+
+}  // namespace octavo::cuda

@@ -1,0 +1,122 @@
+// What both forms of the product do around their mma: fetching weights, scaling inputs and storing sums.
+//
+// Weights are A and tokens are B, so lane 4g + t gives run t of token g, and ends with the sums of weight rows g and
+// g + 8 for tokens 2t and 2t + 1.
+#pragma once
+
+#include "kernels/cuda/matmul/decode.cuh"
+#include "kernels/cuda/matmul/params.h"
+#include "kernels/cuda/operand.cuh"
+
+namespace octavo::cuda {
+
+extern __shared__ __align__(128) uint8_t shared_bytes[];
+
+OCTAVO_DEVICE unsigned lane_index() { return threadIdx.x % kWarpSize; }
+OCTAVO_DEVICE unsigned warp_index() { return threadIdx.x / kWarpSize; }
+OCTAVO_DEVICE unsigned warp_count() { return blockDim.x / kWarpSize; }
+
+// A warp starts copying `bytes`, a multiple of 16. One round covers a Q4_K tile.
+OCTAVO_DEVICE void fetch_bytes(uint8_t* stage, const uint8_t* from, int bytes) {
+  const unsigned mine = 16 * lane_index();
+  uint32_t to = shared_address(stage) + mine;
+  from += mine;
+  int left = bytes - mine;
+#pragma unroll 1
+  do {
+    copy_async_within<0>(to, from, left);
+    copy_async_within<512>(to, from, left);
+    copy_async_within<1024>(to, from, left);
+    copy_async_within<1536>(to, from, left);
+    copy_async_within<2048>(to, from, left);
+    to += 2560, from += 2560, left -= 2560;
+  } while (left > 0);
+}
+
+// They go at the stage's end.
+OCTAVO_DEVICE void fetch_exponents(uint8_t* stage, int stage_bytes, const uint8_t* exponents) {
+  if (lane_index() == 0) copy_async(shared_address(stage + stage_bytes - kStripRows), exponents);
+}
+
+// Of the lane's two weight rows.
+OCTAVO_DEVICE float2 row_gains(const uint8_t* exponents) {
+  const unsigned first = lane_index() / 4 * 2;
+  return {row_gain(exponents, first), row_gain(exponents, first + 1)};
+}
+
+// 32 columns of one token: two of an operand's blocks.
+struct InputRun {
+  Half2 pairs[kRunPairs];
+  float2 scales;
+
+  OCTAVO_DEVICE void set_quarter(int quarter, Words<4> words) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) pairs[4 * quarter + i] = words.at[i];
+  }
+
+  OCTAVO_DEVICE Words<4> quarter(int quarter) const {
+    return {pairs[4 * quarter], pairs[4 * quarter + 1], pairs[4 * quarter + 2], pairs[4 * quarter + 3]};
+  }
+};
+
+// One mma adds up several blocks of a token, so they need the same scale. Gives them that of the largest over 128, and
+// returns it. Only a block that is 2^21 times smaller loses any bits by this. The whole warp calls.
+template <int kRuns>
+OCTAVO_DEVICE float unify_scales(InputRun (&runs)[kRuns]) {
+  constexpr uint32_t kBoost = 7u << 23;
+  float largest = __uint_as_float(kLeastScaleBits);
+#pragma unroll
+  for (const InputRun& run : runs) largest = fmaxf(largest, fmaxf(run.scales.x, run.scales.y));
+  const uint32_t common = __float_as_uint(warp_max<4>(largest)) - kBoost;
+  const float inverse = __uint_as_float(inverse_power_bits(common));
+#pragma unroll
+  for (InputRun& run : runs) {
+    const float first = run.scales.x * inverse, second = run.scales.y * inverse;
+    const Half2 factors[] = {pack_halves(first, first), pack_halves(second, second)};
+#pragma unroll
+    for (int i = 0; i < kRunPairs; ++i) run.pairs[i] = multiply_halves(run.pairs[i], factors[i / 8]);
+  }
+  return __uint_as_float(common);
+}
+
+// From a value that each token's four lanes hold to those of the two tokens whose sums a lane holds.
+OCTAVO_DEVICE float2 of_summed_tokens(float value) {
+  const unsigned first = lane_index() % 4 * 8;
+  return {__shfl_sync(kAllLanes, value, first), __shfl_sync(kAllLanes, value, first + 4)};
+}
+
+OCTAVO_DEVICE void add_scaled(float (&sums)[4], const float (&part)[4], float2 tokens, float2 gains) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) sums[i] = fmaf(part[i] * (i % 2 ? tokens.y : tokens.x), i / 2 ? gains.y : gains.x, sums[i]);
+}
+
+OCTAVO_DEVICE float gated(float gate, float up) { return __fdividef(gate, 1 + __expf(-gate)) * up; }
+
+// Stores a strip's sums for 8 tokens, of which `tokens` exist, to the rows from `first_row` on. The strip starts at
+// `column` and has `columns` real rows; for an operand it is one whole block. The whole warp calls.
+OCTAVO_DEVICE void store_sums(const Rows& output, int first_row, int tokens, int column, int columns,
+                              const float (&sums)[4]) {
+  static_assert(kStripRows == kOperandBlock);
+  const int g = lane_index() / 4;
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+    const int token = lane_index() % 4 * 2 + i;
+    uint8_t* row = output.row(first_row + token);
+    if (output.operand) {
+      const OperandScale block(warp_max<8, 4>(fmaxf(fabsf(sums[i]), fabsf(sums[i + 2]))));
+      if (token >= tokens) continue;
+      block.store_value(row, column + g, sums[i]);
+      block.store_value(row, column + g + 8, sums[i + 2]);
+      if (g == 0) block.store_scale(row, output.width, column);
+    } else if (token < tokens) {
+      if (g < columns) reinterpret_cast<float*>(row)[column + g] = sums[i];
+      if (g + 8 < columns) reinterpret_cast<float*>(row)[column + g + 8] = sums[i + 2];
+    }
+  }
+}
+
+OCTAVO_DEVICE int part_of(const ProjectParams& params, int work) {
+  return (work >= params.first_work[1]) + (work >= params.first_work[2]) + (work >= params.first_work[3]);
+}
+
+}  // namespace octavo::cuda

@@ -1,0 +1,136 @@
+// What the host passes to the product kernels, and the sizes that both sides must agree on.
+#pragma once
+
+#include "kernels/cuda/matmul/packed.h"
+#include "kernels/step.h"
+
+namespace octavo::cuda {
+
+// The columns of one mma's B: the most rows that the streamed form takes.
+constexpr int kFewRows = 8;
+constexpr int kMaxProductWarps = 8;
+
+// The streamed form's shared memory, for each warp: two stages, each a tile and its strip's exponents.
+constexpr int streamed_stage_bytes(const PackedMatrix& matrix) { return matrix.tile_bytes() + kStripRows; }
+constexpr int kWarpSumsBytes = 32 * 4 * 4;
+constexpr int streamed_warp_bytes(int stage_bytes) { return 2 * stage_bytes + kWarpSumsBytes; }
+
+// The tiled form's: the rows' addresses, two stages of a slab's inputs, and a slab of two strips for each warp.
+constexpr int kTileTokens = 64;
+constexpr int kTokenGroups = kTileTokens / kFewRows;
+constexpr int kGroupValueBytes = kFewRows * kSlabRuns * kRunWeights * 2;
+constexpr int kGroupBytes = kGroupValueBytes + 32 * 8;
+constexpr int kTiledInputBytes = kTileTokens * 8 + 2 * kTokenGroups * kGroupBytes;
+constexpr int tiled_stage_bytes(const PackedMatrix& matrix) {
+  return matrix.slab_bytes() + matrix.head_bytes + kStripRows;
+}
+
+// A buffer of operands or of float32.
+struct Rows {
+  uint8_t* data;
+  uint32_t row_bytes;
+  int32_t width;
+  bool operand;
+
+  constexpr uint8_t* row(unsigned index) const { return data + size_t{index} * row_bytes; }
+};
+
+struct EmbedParams {
+  const Row* rows;
+  PackedMatrix table;
+  int32_t first_token;
+  Rows output;
+};
+
+constexpr int kMaxProjectParts = 4;
+
+// With several heads, there is one part, with a group for each.
+struct ProjectParams {
+  struct Part {
+    PackedMatrix weight;
+    Rows output;
+  };
+
+  Rows input;
+  Part parts[kMaxProjectParts];
+  // Where each part's work starts, in strips or in pairs of them. Parts that are absent start at the end.
+  int32_t first_work[kMaxProjectParts + 1];
+  int32_t rows;
+  int32_t stage_bytes;
+  // The tiled form may share out the columns. Split s then writes its sums to the outputs' rows from s * rows on.
+  int32_t splits;
+};
+
+struct SumSplitsParams {
+  Rows sums[kMaxProjectParts], outputs[kMaxProjectParts];
+  int32_t rows, splits;
+};
+
+constexpr int kRouteTile = 64;
+constexpr int kRouteTileColumns = 32;
+constexpr int kRouteTileThreads = 128;
+// Of route_few: the float4 that a thread loads at once.
+constexpr int kRouteLoads = 6;
+
+struct RouteParams {
+  const Row* tokens;
+  const float* input;
+  const float* weight;
+  const float* bias;  // or null
+  float* logits;      // [splits, rows, experts]
+  uint32_t* arrivals;  // zero between launches
+  int32_t* chosen;
+  float* weights;
+  int32_t rows, hidden, experts, used, groups, groups_used, splits;
+  float scale;
+  bool softmax, normalize;
+
+  // The shared memory of a warp that chooses.
+  constexpr int choice_words() const { return 2 * experts + groups + used; }
+};
+
+// One tile of the first strip of some unit's down matrix, and where its input is.
+struct alignas(16) DownTile {
+  const uint8_t* tiles;
+  const uint8_t* exponents;
+  uint32_t strip_bytes;
+  uint32_t column;
+  uint16_t bytes, runs;
+  TensorType type;
+};
+
+// Up to kTileTokens of the rows that chose one expert. Each has a slot: a row of the routed buffers.
+struct alignas(16) ExpertBatch {
+  int32_t first_unit, units, first_slot, slots;
+};
+
+struct FeedForwardParams {
+  enum Kind { kDense, kRouted };
+  enum Role { kGate, kUp, kDown };
+
+  Rows input, output;
+  PackedMatrix matrices[2][3];  // [Kind][Role]; all zeros for a kind that is absent
+  const int32_t* first_unit;
+  const int32_t* chosen;
+  const float* weights;
+  int32_t rows, experts, used;
+  int32_t most_units;  // of one expert
+  int32_t stage_bytes;
+
+  // silu(gate) * up. The streamed form keeps everything in the first: the dense unit, then each choice's units.
+  Rows hidden[2];
+  int32_t* work_count;
+
+  // The streamed form's work.
+  DownTile* down_tiles;
+
+  // The tiled form's. It makes `slice.width` output columns at a time, and `slice` holds them for each slot.
+  ExpertBatch* batches;
+  int32_t* slot_rows;
+  int32_t* choice_slots;  // -1 where this rank has no part of the expert
+  Rows slice;
+  int32_t slice_start;
+  int32_t dense_batches;
+};
+
+}  // namespace octavo::cuda

@@ -1,0 +1,243 @@
+// The router, all in float32: logits = weight input, then each row's best experts by gate(logits) + bias.
+//
+//   route_few      1 to 8 rows in one launch. A block takes an expert, and the last block to finish chooses for every row.
+//                  Memory bandwidth bounds it.
+//   route_logits   many rows: a block makes 64 rows x 64 experts over its split of the columns, 8 x 4 for each thread,
+//                  from two stages of shared memory. The float32 rate bounds it.
+//   route_choose   a warp adds up a row's splits and chooses.
+#include "kernels/cuda/matmul/params.h"
+#include "kernels/cuda/ptx.cuh"
+
+namespace octavo::cuda {
+namespace {
+
+// Keys order scores as unsigned integers do. Below every number come NaN, then experts that are out of the running.
+constexpr uint32_t kTaken = 0, kOutsideGroups = 1, kNotANumber = 2;
+
+OCTAVO_DEVICE uint32_t key_of(float score) {
+  const uint32_t bits = __float_as_uint(score + 0.0f);
+  return score != score ? kNotANumber : bits >> 31 ? ~bits : bits | 0x80000000u;
+}
+
+OCTAVO_DEVICE float score_of(uint32_t key) {
+  return key <= kNotANumber ? -INFINITY : __uint_as_float(key >> 31 ? key & 0x7fffffffu : ~key);
+}
+
+OCTAVO_DEVICE float dot(float4 a, float4 b, float sum) {
+  return fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum))));
+}
+
+// One warp's choice for one row.
+class Chooser {
+ public:
+  OCTAVO_DEVICE Chooser(const RouteParams& params, uint32_t* shared)
+      : params_(params),
+        lane_(threadIdx.x % kWarpSize),
+        keys_(shared + threadIdx.x / kWarpSize * params.choice_words()),
+        group_keys_(keys_ + params.experts),
+        gates_(reinterpret_cast<float*>(group_keys_ + params.groups)),
+        chosen_gates_(gates_ + params.experts) {}
+
+  OCTAVO_DEVICE void choose(int row) const {
+    int32_t* chosen = params_.chosen + size_t(row) * params_.used;
+    float* weights = params_.weights + size_t(row) * params_.used;
+    if (params_.tokens[row].position < 0) {
+      for (int i = lane_; i < params_.used; i += kWarpSize) chosen[i] = -1, weights[i] = 0;
+      return;
+    }
+    score(row);
+    if (params_.groups > 1) keep_best_groups();
+
+    float total = 0;
+    for (int i = 0; i < params_.used; ++i) {
+      const int expert = best(keys_, 0, params_.experts, -1);
+      total += gates_[expert];
+      __syncwarp();
+      if (lane_ == 0) keys_[expert] = kTaken, chosen[i] = expert, chosen_gates_[i] = gates_[expert];
+      __syncwarp();
+    }
+    const float divisor = params_.normalize ? total + 1e-20f : 1;
+    for (int i = lane_; i < params_.used; i += kWarpSize) weights[i] = params_.scale * chosen_gates_[i] / divisor;
+    __syncwarp();
+  }
+
+ private:
+  OCTAVO_DEVICE void score(int row) const {
+    const int experts = params_.experts;
+    const float* logits = params_.logits + size_t(row) * experts;
+    float largest = -INFINITY, total = 0;
+    // Other blocks may have written these during this launch, so they must not come from the L1 cache.
+#pragma unroll 4
+    for (int e = lane_; e < experts; e += kWarpSize) gates_[e] = __ldcg(logits + e);
+#pragma unroll 1
+    for (int split = 1; split < params_.splits; ++split) {
+      logits += size_t(params_.rows) * experts;
+#pragma unroll 4
+      for (int e = lane_; e < experts; e += kWarpSize) gates_[e] += __ldcg(logits + e);
+    }
+    if (params_.softmax) {
+      for (int e = lane_; e < experts; e += kWarpSize) largest = fmaxf(largest, gates_[e]);
+      largest = warp_max(largest);
+      for (int e = lane_; e < experts; e += kWarpSize) total += expf(gates_[e] - largest);
+      total = warp_sum(total);
+    }
+    for (int e = lane_; e < experts; e += kWarpSize) {
+      gates_[e] = params_.softmax ? expf(gates_[e] - largest) / total : 1 / (1 + expf(-gates_[e]));
+      keys_[e] = key_of(gates_[e] + (params_.bias ? params_.bias[e] : 0));
+    }
+    __syncwarp();
+  }
+
+  // The lowest index with the largest key in [first, end), other than `skipped`.
+  OCTAVO_DEVICE int best(const uint32_t* keys, int first, int end, int skipped) const {
+    uint32_t largest = kTaken;
+    int index = INT32_MAX;
+    for (int i = first + lane_; i < end; i += kWarpSize) {
+      if (i != skipped && keys[i] > largest) largest = keys[i], index = i;
+    }
+    return __reduce_min_sync(kAllLanes, largest == __reduce_max_sync(kAllLanes, largest) ? index : INT32_MAX);
+  }
+
+  OCTAVO_DEVICE void keep_best_groups() const {
+    const int size = params_.experts / params_.groups;
+    for (int group = 0; group < params_.groups; ++group) {
+      const int first = group * size, top = best(keys_, first, first + size, -1);
+      float sum = score_of(keys_[top]);
+      if (!params_.softmax && size > 1) sum += score_of(keys_[best(keys_, first, first + size, top)]);
+      if (lane_ == 0) group_keys_[group] = key_of(sum);
+    }
+    for (int kept = 0; kept < params_.groups_used; ++kept) {
+      __syncwarp();
+      const int group = best(group_keys_, 0, params_.groups, -1);
+      __syncwarp();
+      if (lane_ == 0) group_keys_[group] = kTaken;
+    }
+    __syncwarp();
+    for (int e = lane_; e < params_.experts; e += kWarpSize) {
+      if (group_keys_[e / size] != kTaken) keys_[e] = kOutsideGroups;
+    }
+    __syncwarp();
+  }
+
+  const RouteParams& params_;
+  int lane_;
+  uint32_t *keys_, *group_keys_;
+  float *gates_, *chosen_gates_;
+};
+
+// A stage of route_logits: 64 inputs, then 64 experts. The padding puts 8 consecutive rows in different banks.
+constexpr int kStageQuads = kRouteTileColumns / 4;
+using RouteStage = float4[2 * kRouteTile][kStageQuads + 1];
+
+OCTAVO_DEVICE void fetch_stage(const RouteParams& params, int step, RouteStage& stage) {
+  const int quad = threadIdx.x % kStageQuads, column = step * kRouteTileColumns + 4 * quad;
+  const int read = min(column, params.hidden - 4);
+#pragma unroll
+  for (int first = 0; first < kRouteTile; first += kRouteTileThreads / kStageQuads) {
+    const int i = first + threadIdx.x / kStageQuads;
+    const size_t row = min(int(blockIdx.y) * kRouteTile + i, params.rows - 1);
+    const size_t expert = min(int(blockIdx.x) * kRouteTile + i, params.experts - 1);
+    copy_async_or_zero(shared_address(&stage[i][quad]), params.input + row * params.hidden + read, read == column);
+    copy_async_or_zero(shared_address(&stage[kRouteTile + i][quad]), params.weight + expert * params.hidden + read, read == column);
+  }
+  commit_copies();
+}
+
+}  // namespace
+
+extern "C" __global__ void __launch_bounds__(kFewRows* kWarpSize) route_few(const RouteParams params) {
+  extern __shared__ uint32_t choice_memory[];
+  __shared__ float warp_sums[kFewRows][kFewRows];
+  __shared__ bool is_last;
+  const int lane = threadIdx.x % kWarpSize, warp = threadIdx.x / kWarpSize, warps = blockDim.x / kWarpSize;
+  const int quads = params.hidden / 4;
+  const float4* expert = reinterpret_cast<const float4*>(params.weight) + size_t{blockIdx.x} * quads;
+
+  // Lane r keeps row r's sum.
+  float mine = 0;
+#pragma unroll 1
+  for (int first = 0; first < quads; first += kRouteLoads * blockDim.x) {
+    float4 weights[kRouteLoads];
+    int at[kRouteLoads];
+#pragma unroll
+    for (int i = 0; i < kRouteLoads; ++i) {
+      at[i] = first + i * blockDim.x + threadIdx.x;
+      weights[i] = at[i] < quads ? __ldg(expert + at[i]) : float4{};
+    }
+#pragma unroll 2
+    for (int row = 0; row < params.rows; ++row) {
+      const float4* input = reinterpret_cast<const float4*>(params.input) + row * quads;
+      float sum = 0;
+#pragma unroll
+      for (int i = 0; i < kRouteLoads; ++i) sum = dot(weights[i], __ldg(input + min(at[i], quads - 1)), sum);
+      sum = warp_sum(sum);
+      if (lane == row) mine += sum;
+    }
+  }
+  if (lane < kFewRows) warp_sums[warp][lane] = mine;
+  __syncthreads();
+  if (int(threadIdx.x) < params.rows) {
+    for (int other = 1; other < warps; ++other) mine += warp_sums[other][lane];
+    params.logits[lane * params.experts + blockIdx.x] = mine;
+    __threadfence();
+  }
+  __syncthreads();
+  // The count wraps to zero with the last arrival, ready for the next launch.
+  if (threadIdx.x == 0) {
+    is_last = atomicInc(params.arrivals, gridDim.x - 1) == gridDim.x - 1;
+    __threadfence();
+  }
+  __syncthreads();
+  if (!is_last) return;
+  for (int row = warp; row < params.rows; row += warps) Chooser(params, choice_memory).choose(row);
+}
+
+// Grid: (experts, rows, splits).
+extern "C" __global__ void __launch_bounds__(kRouteTileThreads) route_logits(const RouteParams params) {
+  __shared__ RouteStage stages[2];
+  const int steps = divide_up(params.hidden, kRouteTileColumns);
+  const int first = steps * blockIdx.z / params.splits, end = steps * (blockIdx.z + 1) / params.splits;
+  // A thread has 8 consecutive rows, and experts 16 apart.
+  const int own_row = threadIdx.x / 16 * 8, own_expert = threadIdx.x % 16;
+  const int row = blockIdx.y * kRouteTile + own_row, expert = blockIdx.x * kRouteTile + own_expert;
+
+  float sums[8][4] = {};
+  fetch_stage(params, first, stages[first % 2]);
+#pragma unroll 1
+  for (int step = first; step < end; ++step) {
+    wait_for_copies<0>();
+    __syncthreads();
+    if (step + 1 < end) fetch_stage(params, step + 1, stages[(step + 1) % 2]);
+    if (row >= params.rows) continue;
+    const RouteStage& stage = stages[step % 2];
+#pragma unroll 2
+    for (int quad = 0; quad < kStageQuads; ++quad) {
+      float4 weights[4];
+#pragma unroll
+      for (int j = 0; j < 4; ++j) weights[j] = stage[kRouteTile + own_expert + 16 * j][quad];
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        const float4 input = stage[own_row + i][quad];
+#pragma unroll
+        for (int j = 0; j < 4; ++j) sums[i][j] = dot(weights[j], input, sums[i][j]);
+      }
+    }
+  }
+  float* logits = params.logits + (size_t{blockIdx.z} * params.rows + row) * params.experts + expert;
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+      if (row + i < params.rows && expert + 16 * j < params.experts) logits[i * params.experts + 16 * j] = sums[i][j];
+    }
+  }
+}
+
+// Grid: rows, one for each warp.
+extern "C" __global__ void route_choose(const RouteParams params) {
+  extern __shared__ uint32_t choice_memory[];
+  const int row = (blockIdx.x * blockDim.x + threadIdx.x) / kWarpSize;
+  if (row < params.rows) Chooser(params, choice_memory).choose(row);
+}
+
+}  // namespace octavo::cuda

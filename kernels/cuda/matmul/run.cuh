@@ -1,0 +1,108 @@
+// What every type's decoder is made of: reading a run's fields, and arithmetic on pairs of weights.
+//
+// A code is never converted. With zeros above it, it already is the subnormal half `code * 2^-24`, so a mask and one
+// fused multiply-add make two weights. The row's exponent makes up for the 2^-24.
+#pragma once
+
+#include "kernels/cuda/matmul/packed.h"
+#include "kernels/cuda/ptx.cuh"
+
+namespace octavo::cuda {
+
+constexpr int kRunPairs = kRunWeights / 2;
+
+constexpr Half2 twice(uint32_t half) { return half * 0x10001u; }
+
+// Two weights in float16, for the tensor cores.
+struct HalfPair {
+  Half2 bits;
+
+  OCTAVO_DEVICE static HalfPair of(Half2 bits) { return {bits}; }
+  OCTAVO_DEVICE static HalfPair of(float low, float high) { return {pack_halves(low, high)}; }
+  OCTAVO_DEVICE HalfPair operator*(HalfPair other) const { return {multiply_halves(bits, other.bits)}; }
+  OCTAVO_DEVICE HalfPair times_plus(HalfPair a, HalfPair b) const { return {fma_halves(bits, a.bits, b.bits)}; }
+  // Both become the first, or the second.
+  OCTAVO_DEVICE HalfPair spread(int which) const { return {permute_bytes(bits, 0, which ? 0x3232 : 0x1010)}; }
+};
+
+// The same in float32, where nothing rounds: for reading a table.
+struct FloatPair {
+  float low, high;
+
+  OCTAVO_DEVICE static FloatPair of(Half2 bits) { return {low_half(bits), high_half(bits)}; }
+  OCTAVO_DEVICE static FloatPair of(float low, float high) { return {low, high}; }
+  OCTAVO_DEVICE FloatPair operator*(FloatPair other) const { return {low * other.low, high * other.high}; }
+  OCTAVO_DEVICE FloatPair times_plus(FloatPair a, FloatPair b) const {
+    return {fmaf(low, a.low, b.low), fmaf(high, a.high, b.high)};
+  }
+  OCTAVO_DEVICE FloatPair spread(int which) const { return which ? FloatPair{high, high} : FloatPair{low, low}; }
+};
+
+// Two integers below 1,024, one in each half, less kBias. From 1,024 up, consecutive halves are consecutive integers.
+template <typename Pair, int kBias = 0>
+OCTAVO_DEVICE Pair integers(uint32_t both) {
+  return Pair::of(add_halves(both | twice(0x6400), twice(0xe400 + kBias)));
+}
+
+// Pair `which` of a word's four bytes, a byte in each half.
+OCTAVO_DEVICE uint32_t byte_pair(uint32_t bytes, int which) { return permute_bytes(bytes, 0, which ? 0x4342 : 0x4140); }
+
+// weight = code * scale + offset
+template <typename Pair>
+struct Line {
+  Pair scale, offset;
+
+  OCTAVO_DEVICE static Line of(Pair scale_and_offset) { return {scale_and_offset.spread(0), scale_and_offset.spread(1)}; }
+  OCTAVO_DEVICE static Line centred(Pair scale, uint32_t zero) { return {scale, scale * Pair::of(twice(0x8000 | zero))}; }
+
+  OCTAVO_DEVICE Pair operator()(uint32_t codes) const { return Pair::of(codes).times_plus(scale, offset); }
+
+  OCTAVO_DEVICE void put_bytes(uint32_t bytes, Pair* weights) const {
+    weights[0] = (*this)(byte_pair(bytes, 0));
+    weights[1] = (*this)(byte_pair(bytes, 1));
+  }
+};
+
+template <int kWords>
+struct alignas(4 * kWords) Words {
+  uint32_t at[kWords];
+};
+
+// One run of one row of a slab, in shared or global memory.
+template <TensorType kType>
+struct Run {
+  const uint8_t* slab;
+  const uint8_t* heads;
+  RunPlace<kType> place;
+  unsigned head_index;
+
+  // A run past the slab's `runs` stands for its last one.
+  OCTAVO_DEVICE Run(const uint8_t* slab, const uint8_t* heads, unsigned runs, unsigned lane, unsigned half)
+      : slab(slab), heads(heads), place{kSlabRuns, lane, half}, head_index(lane / 4 * 2 + half) {
+    if constexpr (!RunPlace<kType>::kHasHead) place = {runs, lane / 4 * runs + min(lane % 4, runs - 1), half};
+  }
+
+  template <int kField>
+  OCTAVO_DEVICE auto field() const {
+    constexpr int kBits = RunPlace<kType>::template kBits<kField>;
+    const uint8_t* at = slab + place.template offset<kField>();
+    if constexpr (kBits > 32) return *reinterpret_cast<const Words<kBits / 32>*>(at);
+    else if constexpr (kBits == 32) return *reinterpret_cast<const uint32_t*>(at);
+    else if constexpr (kBits == 16) return uint32_t{*reinterpret_cast<const uint16_t*>(at)};
+    else if constexpr (kBits == 8) return uint32_t{*at};
+    else return uint32_t{*at} >> place.template shift<kField>() & ((1u << kBits) - 1);
+  }
+
+  // The block's scale and offset, or its scale twice.
+  OCTAVO_DEVICE Half2 head() const {
+    if constexpr (layout_of(kType).head_bits == 32) return reinterpret_cast<const uint32_t*>(heads)[head_index];
+    else return twice(reinterpret_cast<const uint16_t*>(heads)[head_index]);
+  }
+};
+
+// What a row's decoded weights must be multiplied by.
+OCTAVO_DEVICE float row_gain(const uint8_t* exponents, unsigned paired) {
+  return __uint_as_float(uint32_t{exponents[paired]} << 23);
+}
+
+}  // namespace octavo::cuda

@@ -1,0 +1,170 @@
+// feed_forward on a GPU. Which experts the rows chose is known only there, so grids cover the most that they could need.
+#include <map>
+
+#include "native/cuda/ops/product_plan.h"
+
+namespace octavo::cuda {
+namespace {
+
+using namespace products;
+using enum FeedForwardParams::Kind;
+using enum FeedForwardParams::Role;
+
+// The experts' results wait for their sum in slices of about this size, which the L2 cache can hold.
+constexpr size_t kSliceBytes = 96 << 20;
+constexpr int kSliceGrain = 2 * kStripRows * kMaxProductWarps;
+
+// Each distinct table of first units, uploaded once however many layers and programs use it.
+class UnitTables {
+ public:
+  explicit UnitTables(Device& device) : device_(device) {}
+
+  const int32_t* of(const std::vector<int32_t>& first_unit) {
+    void*& table = tables_[first_unit];
+    if (!table) {
+      table = device_.allocate(first_unit.size() * sizeof(int32_t));
+      device_.upload(table, first_unit.data(), first_unit.size() * sizeof(int32_t));
+    }
+    return static_cast<const int32_t*>(table);
+  }
+
+ private:
+  Device& device_;
+  std::map<std::vector<int32_t>, void*> tables_;
+};
+
+class FeedForwardKernel {
+ public:
+  FeedForwardKernel(Device& device, const FeedForward& op) : device_(&device) {
+    fixed_.input = rows_of(op.input);
+    fixed_.output = rows_of(op.output);
+    if (op.dense) set_matrices(kDense, *op.dense);
+    if (op.routed) set_experts(*op.routed);
+    Context& context = device.context();
+    gate_up_streamed_ = context.function("gate_up_streamed", kBlockSharedBytes);
+    down_streamed_ = context.function("down_streamed", kBlockSharedBytes);
+    group_choices_ = context.function("group_choices", fixed_.experts * sizeof(int32_t));
+    gate_up_tiled_ = context.function("gate_up_tiled", kBlockSharedBytes);
+    down_tiled_ = context.function("down_tiled", kBlockSharedBytes);
+    sum_experts_ = context.function("sum_experts");
+    reserve_for_all_rows(device, op.input.rows, [&](int rows, ScratchLayout& layout) { plan(rows, layout); });
+  }
+
+  void operator()(const Extent& extent) const {
+    ScratchLayout layout(device_->scratch());
+    const FeedForwardParams params = plan(extent.rows, layout);
+    if (extent.rows <= kFewRows) launch_streamed(params);
+    else launch_tiled(params);
+  }
+
+ private:
+  void set_matrices(int kind, const GatedUnits& units) {
+    fixed_.matrices[kind][kGate] = packed(units.gate);
+    fixed_.matrices[kind][kUp] = packed(units.up);
+    fixed_.matrices[kind][kDown] = packed(units.down);
+  }
+
+  void set_experts(const FeedForward::Routed& routed) {
+    set_matrices(kRouted, routed.units);
+    fixed_.first_unit = device_->shared<UnitTables>().of(routed.first_unit);
+    fixed_.chosen = routed.experts.as<int32_t>();
+    fixed_.weights = routed.weights.as<float>();
+    fixed_.experts = routed.first_unit.size() - 1;
+    fixed_.used = routed.experts.width;
+    for (int expert = 0; expert < fixed_.experts; ++expert) {
+      const int units = routed.first_unit[expert + 1] - routed.first_unit[expert];
+      fixed_.most_units = std::max(fixed_.most_units, units);
+      held_experts_ += units > 0;
+    }
+  }
+
+  const PackedMatrix& matrix(int kind, int role) const { return fixed_.matrices[kind][role]; }
+
+  int stage_bytes(int (*of)(const PackedMatrix&), int role) const {
+    return std::max(of(matrix(kDense, role)), of(matrix(kRouted, role)));
+  }
+
+  int most_batches(int rows) const {
+    const int choices = rows * fixed_.used;
+    return std::min({choices, held_experts_ + choices / kTileTokens, held_experts_ * divide_up(rows, kTileTokens)});
+  }
+
+  FeedForwardParams plan(int rows, ScratchLayout& layout) const {
+    FeedForwardParams params = fixed_;
+    const int choices = rows * params.used, hidden = params.output.width;
+    const int dense_width = matrix(kDense, kGate).rows, expert_width = params.most_units * matrix(kRouted, kGate).rows;
+    params.rows = rows;
+    params.work_count = layout.array<int32_t>(1);
+    if (rows <= kFewRows) {
+      params.hidden[0] = layout.operands(rows, dense_width + choices * expert_width);
+      params.down_tiles = layout.array<DownTile>(down_tiles(choices * params.most_units));
+      return params;
+    }
+    params.dense_batches = dense_width > 0 ? divide_up(rows, kTileTokens) : 0;
+    params.hidden[kDense] = layout.operands(rows, dense_width);
+    params.hidden[kRouted] = layout.operands(choices, expert_width);
+    params.batches = layout.array<ExpertBatch>(most_batches(rows));
+    params.slot_rows = layout.array<int32_t>(choices);
+    params.choice_slots = layout.array<int32_t>(choices);
+    const int fitting = choices > 0 ? kSliceBytes / sizeof(float) / choices / kSliceGrain * kSliceGrain : hidden;
+    params.slice = layout.floats(choices, std::min(hidden, std::max(fitting, kSliceGrain)));
+    return params;
+  }
+
+  int down_tiles(int units) const { return matrix(kDense, kDown).row_tiles() + units * matrix(kRouted, kDown).row_tiles(); }
+
+  void launch(const Function& function, Grid grid, BlockShape block, const FeedForwardParams& params) const {
+    device_->context().launch(function, grid, block.threads(), block.shared_bytes, params);
+  }
+
+  void launch_streamed(FeedForwardParams params) const {
+    const int choices = params.rows * params.used;
+    const auto strips = [&](int units) { return matrix(kDense, kGate).strips + units * matrix(kRouted, kGate).strips; };
+    const int likely_units = params.experts ? divide_up(choices * held_experts_ * params.most_units, params.experts) : 0;
+
+    params.stage_bytes = std::max(stage_bytes(streamed_stage_bytes, kGate), stage_bytes(streamed_stage_bytes, kUp));
+    const int input_tiles = divide_up(params.input.width, kTileRuns * kRunWeights);
+    launch(gate_up_streamed_, 1 + strips(choices * params.most_units),
+           streamed_shape(strips(likely_units), input_tiles, params.stage_bytes, 2), params);
+
+    params.stage_bytes = stage_bytes(streamed_stage_bytes, kDown);
+    const int output_strips = params.output.width / kStripRows;
+    launch(down_streamed_, output_strips, streamed_shape(output_strips, down_tiles(likely_units), params.stage_bytes), params);
+  }
+
+  void launch_tiled(FeedForwardParams params) const {
+    const bool routed = params.used > 0;
+    if (routed) {
+      const int warps = std::min(divide_up(params.rows * params.used, 4 * kLanes), 32);
+      launch(group_choices_, 1, {warps, int(params.experts * sizeof(int32_t))}, params);
+    }
+    const int batches = params.dense_batches + most_batches(params.rows);
+
+    params.stage_bytes = std::max(stage_bytes(tiled_stage_bytes, kGate), stage_bytes(tiled_stage_bytes, kUp));
+    const int strips = std::max(matrix(kDense, kGate).strips, params.most_units * matrix(kRouted, kGate).strips);
+    const BlockShape gate_up = tiled_shape(strips, batches, params.stage_bytes);
+    launch(gate_up_tiled_, Grid(divide_up(strips, gate_up.warps), batches), gate_up, params);
+
+    params.stage_bytes = stage_bytes(tiled_stage_bytes, kDown);
+    for (; params.slice_start < params.output.width; params.slice_start += params.slice.width) {
+      params.slice.width = std::min(params.slice.width, params.output.width - params.slice_start);
+      const int pairs = params.slice.width / (2 * kStripRows);
+      const BlockShape down = tiled_shape(pairs, batches, params.stage_bytes);
+      launch(down_tiled_, Grid(divide_up(pairs, down.warps), batches), down, params);
+      if (!routed) continue;
+      const BlockShape sum = {std::min(divide_up(params.slice.width, 4 * kLanes), 4), 0};
+      launch(sum_experts_, Grid(divide_up(params.slice.width, 4 * sum.threads()), params.rows), sum, params);
+    }
+  }
+
+  Device* device_;
+  FeedForwardParams fixed_ = {};
+  int held_experts_ = 0;
+  Function gate_up_streamed_, down_streamed_, group_choices_, gate_up_tiled_, down_tiled_, sum_experts_;
+};
+
+}  // namespace
+
+Kernel prepare(Device& device, const FeedForward& op) { return FeedForwardKernel(device, op); }
+
+}  // namespace octavo::cuda

@@ -1,0 +1,93 @@
+// What the products' launch plans share.
+#pragma once
+
+#include <algorithm>
+
+#include "kernels/cuda/matmul/params.h"
+#include "kernels/cuda/operand.h"
+#include "native/cuda/ops.h"
+#include "native/cuda/ops/weights.h"
+
+namespace octavo::cuda::products {
+
+// Plans are for an RTX PRO 6000 on every GPU. A plan fixes the order of its sums, and ranks must agree to the bit.
+constexpr int kMultiprocessors = 188;
+constexpr int kBlockSharedBytes = 101376, kReservedSharedBytes = 1024;
+constexpr int kLanes = 32;
+
+inline Rows rows_of(const Buffer& buffer) {
+  return {buffer.as<uint8_t>(), static_cast<uint32_t>(buffer.row_bytes), buffer.width, buffer.format == Format::kOperand};
+}
+
+// Lays buffers out in scratch memory. With no memory, it only measures.
+class ScratchLayout {
+ public:
+  explicit ScratchLayout(uint8_t* scratch) : base_(reinterpret_cast<uintptr_t>(scratch)) {}
+
+  size_t bytes() const { return bytes_; }
+
+  template <typename T>
+  T* array(size_t count) {
+    T* data = reinterpret_cast<T*>(base_ + bytes_);
+    bytes_ += (count * sizeof(T) + 255) / 256 * 256;
+    return data;
+  }
+
+  Rows floats(size_t rows, int width) { return {array<uint8_t>(rows * 4 * width), 4u * width, width, false}; }
+
+  Rows operands(size_t rows, int width) {
+    const uint32_t row_bytes = operand_row_size(width);
+    return {array<uint8_t>(rows * row_bytes), row_bytes, width, true};
+  }
+
+ private:
+  uintptr_t base_;
+  size_t bytes_ = 0;
+};
+
+// Reserves what `plan(rows, layout)` lays out for any number of rows, since fewer rows can need more.
+template <typename Plan>
+void reserve_for_all_rows(Device& device, int most_rows, const Plan& plan) {
+  for (int rows = 1; rows <= most_rows; ++rows) {
+    ScratchLayout layout(nullptr);
+    plan(rows, layout);
+    device.reserve_scratch(layout.bytes());
+  }
+}
+
+struct BlockShape {
+  int warps, shared_bytes;
+
+  int threads() const { return warps * kLanes; }
+};
+
+// For `blocks` blocks of the streamed form that each sum `tiles` tiles, with a multiple of `teams` warps. As many warps
+// as let every block start at once, so long as each has three tiles over which to spread its fixed costs.
+inline BlockShape streamed_shape(int blocks, int tiles, int stage_bytes, int teams = 1) {
+  // 128 registers a thread.
+  constexpr int kResidentWarps = 16;
+  const int warp_bytes = streamed_warp_bytes(stage_bytes), together = divide_up(blocks, kMultiprocessors);
+  const int fitting = ((kBlockSharedBytes + kReservedSharedBytes) / together - kReservedSharedBytes) / warp_bytes;
+  const int most = std::min({fitting, kResidentWarps / together, kMaxProductWarps}) / teams;
+  const int warps = teams * std::max(1, std::min(most, tiles / 3));
+  return {warps, warps * warp_bytes};
+}
+
+// For `repeats` times `pairs` pairs of strips in the tiled form. Wide blocks share their inputs among more warps, and
+// narrow ones reach more multiprocessors.
+inline BlockShape tiled_shape(int pairs, int repeats, int stage_bytes) {
+  int warps = kMaxProductWarps;
+  const auto shared_bytes = [&] { return kTiledInputBytes + 2 * warps * stage_bytes; };
+  if (divide_up(pairs, warps) * repeats < kMultiprocessors) warps /= 2;
+  while (shared_bytes() > kBlockSharedBytes) warps /= 2;
+  warps = divide_up(pairs, divide_up(pairs, warps));
+  return {warps, shared_bytes()};
+}
+
+// Into how many shares to cut `steps` steps along the columns, so that `blocks` blocks fill the GPU.
+inline int column_splits(int blocks, int steps) {
+  constexpr int kLeastSteps = 4;
+  return std::max(1, std::min(kMultiprocessors / blocks, steps / kLeastSteps));
+}
+
+}  // namespace octavo::cuda::products

@@ -1,0 +1,71 @@
+#include <stdexcept>
+
+#include "native/cuda/ops/product_plan.h"
+
+namespace octavo::cuda {
+namespace {
+
+using namespace products;
+
+// Scratch memory would not keep its zero from one launch to the next.
+struct Arrivals {
+  uint32_t* count;
+
+  explicit Arrivals(Device& device) : count(static_cast<uint32_t*>(device.allocate(sizeof(uint32_t)))) {}
+};
+
+Grid logits_grid(const RouteParams& params) {
+  const int across = divide_up(params.experts, kRouteTile), down = divide_up(params.rows, kRouteTile);
+  return Grid(across, down, column_splits(across * down, divide_up(params.hidden, kRouteTileColumns)));
+}
+
+RouteParams plan(RouteParams params, int rows, ScratchLayout& layout) {
+  params.rows = rows;
+  params.splits = rows <= kFewRows ? 1 : logits_grid(params).z;
+  params.logits = layout.array<float>(size_t(params.splits) * rows * params.experts);
+  return params;
+}
+
+}  // namespace
+
+Kernel prepare(Device& device, const Route& op) {
+  const RouteParams fixed = {.tokens = op.rows.as<Row>(),
+                             .input = op.input.as<float>(),
+                             .weight = op.weight.as<float>(),
+                             .bias = op.bias ? op.bias->as<float>() : nullptr,
+                             .logits = nullptr,
+                             .arrivals = device.shared<Arrivals>().count,
+                             .chosen = op.experts.as<int32_t>(),
+                             .weights = op.weights.as<float>(),
+                             .rows = 0,
+                             .hidden = op.input.width,
+                             .experts = op.weight.rows,
+                             .used = op.experts.width,
+                             .groups = op.groups,
+                             .groups_used = op.groups_used,
+                             .splits = 0,
+                             .scale = op.scale,
+                             .softmax = op.gate == Route::Gate::kSoftmax,
+                             .normalize = op.normalize};
+  if (fixed.hidden % 4 != 0) throw std::runtime_error("on a GPU, the router's width must be a multiple of 4");
+  reserve_for_all_rows(device, op.input.rows, [&](int rows, ScratchLayout& layout) { plan(fixed, rows, layout); });
+
+  const size_t warp_bytes = fixed.choice_words() * sizeof(uint32_t);
+  const Function few = device.context().function("route_few", kFewRows * warp_bytes);
+  const Function logits = device.context().function("route_logits");
+  const Function choose = device.context().function("route_choose", kFewRows * warp_bytes);
+  return [=, &device](const Extent& extent) {
+    ScratchLayout layout(device.scratch());
+    const RouteParams params = plan(fixed, extent.rows, layout);
+    Context& context = device.context();
+    if (extent.rows <= kFewRows) {
+      const int warps = std::min(divide_up(params.hidden, 4 * kRouteLoads * kLanes), kFewRows);
+      return context.launch(few, params.experts, warps * kLanes, warps * warp_bytes, params);
+    }
+    constexpr int kWarps = 4;
+    context.launch(logits, logits_grid(params), kRouteTileThreads, 0, params);
+    context.launch(choose, divide_up(extent.rows, kWarps), kWarps * kLanes, kWarps * warp_bytes, params);
+  };
+}
+
+}  // namespace octavo::cuda

@@ -1,0 +1,103 @@
+// Loading weights: the host repacks a piece into one pinned buffer while the pieces before it are on their way.
+#include "native/cuda/ops/weights.h"
+
+#include <algorithm>
+#include <bit>
+#include <thread>
+
+#include "native/cuda/ops.h"
+
+namespace octavo::cuda {
+namespace {
+
+// Below this, a thread costs more to start than it saves.
+constexpr size_t kBytesPerThread = 512 << 10;
+constexpr unsigned kMostThreads = 8;
+
+size_t strip_count(const Matrix& matrix) { return size_t(matrix.groups) * divide_up(matrix.rows, kStripRows); }
+
+class Uploads {
+ public:
+  explicit Uploads(Device& device)
+      : context_(device.context()),
+        threads_(std::clamp(std::thread::hardware_concurrency() / device.team().size(), 1u, kMostThreads)) {
+    for (Stage& stage : stages_) stage.sent = context_.create_event();
+  }
+
+  void send(const Matrix& matrix, const MatrixPiece& piece) {
+    const PackedMatrix layout = packed(matrix);
+    const size_t rows = matrix.rows, group_rows = std::min(rows, piece.rows);
+    const size_t group_strips = divide_up(group_rows, kStripRows), strips = piece.rows / group_rows * group_strips;
+    const size_t tile_bytes = strips * layout.strip_bytes, exponent_bytes = strips * kStripRows;
+    const Stage& stage = next_stage(tile_bytes + exponent_bytes);
+
+    share_out(strips, tile_bytes, [&](size_t strip) {
+      const size_t in_group = strip % group_strips * kStripRows, row = strip / group_strips * group_rows + in_group;
+      pack_strip(layout, piece.blocks + row * matrix.file_row_bytes(), std::min<size_t>(kStripRows, group_rows - in_group),
+                 stage.bytes + strip * layout.strip_bytes, stage.bytes + tile_bytes + strip * kStripRows);
+    });
+
+    const unsigned first = piece.first_row / rows * layout.strips + piece.first_row % rows / kStripRows;
+    const CUstream stream = context_.stream();
+    OCTAVO_CUDA(cuMemcpyHtoDAsync, address(layout.strip_tiles(first)), stage.bytes, tile_bytes, stream);
+    OCTAVO_CUDA(cuMemcpyHtoDAsync, address(layout.strip_exponents(first)), stage.bytes + tile_bytes, exponent_bytes, stream);
+    OCTAVO_CUDA(cuEventRecord, stage.sent, stream);
+  }
+
+ private:
+  struct Stage {
+    uint8_t* bytes = nullptr;
+    size_t capacity = 0;
+    CUevent sent = nullptr;
+  };
+
+  const Stage& next_stage(size_t bytes) {
+    Stage& stage = stages_[pieces_++ % std::size(stages_)];
+    if (stage.bytes) OCTAVO_CUDA(cuEventSynchronize, stage.sent);
+    if (bytes <= stage.capacity) return stage;
+    void* larger = context_.allocate_pinned(std::bit_ceil(bytes));
+    if (stage.bytes) context_.release_pinned(stage.bytes);
+    stage.bytes = static_cast<uint8_t*>(larger);
+    stage.capacity = std::bit_ceil(bytes);
+    return stage;
+  }
+
+  template <typename Pack>
+  void share_out(size_t strips, size_t bytes, const Pack& pack) const {
+    const size_t shares = std::clamp<size_t>(bytes / kBytesPerThread, 1, threads_);
+    const auto pack_share = [&](size_t share) {
+      for (size_t strip = strips * share / shares; strip < strips * (share + 1) / shares; ++strip) pack(strip);
+    };
+    std::vector<std::jthread> others;
+    for (size_t share = 1; share < shares; ++share) others.emplace_back(pack_share, share);
+    pack_share(0);
+  }
+
+  Context& context_;
+  unsigned threads_;
+  Stage stages_[3];
+  size_t pieces_ = 0;
+};
+
+}  // namespace
+
+PackedMatrix packed(const Matrix& matrix) {
+  const RunLayout layout = layout_of(matrix.type);
+  const size_t strip_bytes = kStripRows * matrix.file_row_bytes();
+  const auto* tiles = static_cast<const uint8_t*>(matrix.data);
+  return {.tiles = tiles,
+          .exponents = tiles + strip_count(matrix) * strip_bytes,
+          .type = matrix.type,
+          .rows = matrix.rows,
+          .strips = divide_up(matrix.rows, kStripRows),
+          .runs = matrix.cols / kRunWeights,
+          .run_bytes = layout.run_bytes(),
+          .head_bytes = layout.head_bytes(),
+          .strip_bytes = static_cast<int32_t>(strip_bytes)};
+}
+
+size_t packed_bytes(const Matrix& matrix) { return strip_count(matrix) * kStripRows * (matrix.file_row_bytes() + 1); }
+
+void repack(Device& device, const Matrix& matrix, const MatrixPiece& piece) { device.shared<Uploads>().send(matrix, piece); }
+
+}  // namespace octavo::cuda

@@ -1,0 +1,155 @@
+import { describe, expect, it } from 'vitest';
+import { tensorTypeNamed } from '../../../src/gguf/tensor-types.js';
+import {
+  addon,
+  FULL,
+  filled,
+  type HostMatrix,
+  loaded,
+  NO_CUDA,
+  openCpu,
+  openCuda,
+  randomMatrix,
+  readFloats,
+  runOperations,
+  using,
+  worstError,
+} from '../../support/kernels.js';
+import { TYPES } from '../cpu-products/reference.js';
+import { activations, expectTwins, PRODUCT_ERROR, projection, solve } from './problems.js';
+
+const FORMS = [
+  { form: 'streamed', rows: 5 },
+  { form: 'tiled', rows: 19 },
+];
+
+function matrices(cols: number, parts: readonly (readonly [string, number])[]): HostMatrix[] {
+  return parts.map(([name, rows], index) => randomMatrix(name, { rows, cols }, `part ${index}`));
+}
+
+describe.skipIf(NO_CUDA).each(FORMS)('products in the $form form', ({ rows }) => {
+  it.each(TYPES)('multiply by $name', ({ name, blockSize }) => {
+    expectTwins(projection([randomMatrix(name, { rows: 37, cols: blockSize > 32 ? 768 : 736 }, name)], rows));
+  });
+
+  it.each([32, 64, 128, 160, 192, 352, 1376])('take %i columns', (cols) => {
+    const parts = [['Q8_0', 40], ['MXFP4', 33], ['F32', 48], ['Q5_1', 35]] as const;
+    expectTwins(projection(matrices(cols, parts), rows));
+  });
+
+  it.each(['f32', 'operand'] as const)('share one input among weights of any type and height, into %s', (format) => {
+    const parts = [['Q4_K', 300], ['F16', 4], ['Q6_K', 125], ['Q8_0', 1]] as const;
+    for (const cols of [256, 2048]) expectTwins(projection(matrices(cols, parts), rows, { format }));
+  });
+
+  it.each([
+    ['Q8_0', 48, 192, 'f32'],
+    ['Q4_K', 32, 512, 'operand'],
+    ['BF16', 21, 96, 'f32'],
+    ['Q5_0', 21, 32, 'operand'],
+  ] as const)('give each head its own group of %s, %i x %i, into %s', (name, height, cols, format) => {
+    expectTwins(projection([randomMatrix(name, { groups: 3, rows: height, cols }, name)], rows, { format }));
+  });
+
+  it.each([1e-25, 1e25])('take inputs of size %d', (size) => {
+    const values = activations(rows * 512).map((value) => value * size);
+    expectTwins(projection(matrices(512, [['Q4_K', 48]]), rows, { values, format: 'operand' }));
+  });
+
+  it('keep small inputs that lie beside a huge one which meets a zero weight', () => {
+    const weight = randomMatrix('F32', { rows: 32, cols: 256 }, 'zero column');
+    for (let row = 0; row < 32; row++) weight.blocks.fill(0, row * 1024, row * 1024 + 4);
+    const values = activations(rows * 256).map((value, at) => (at % 256 === 0 ? 1e6 : value));
+    expectTwins(projection([weight], rows, { values }));
+  });
+
+  it.each([
+    ['F32', 1e12],
+    ['F32', 1e-20],
+    ['BF16', 1e12],
+    ['BF16', 1e-20],
+    ['MXFP4', 1e12],
+    ['MXFP4', 1e-20],
+    ['Q8_0', 1e7],
+    ['Q4_K', 1e7],
+    ['Q4_K', 1e-3],
+    ['Q6_K', 1e7],
+    ['Q5_1', 1e-4],
+  ])('take rows of %s that are %d times their neighbours', (name, gain) => {
+    const weight = randomMatrix(name, { rows: 128, cols: 256 }, name);
+    const others = randomMatrix(name, { rows: 128, cols: 256, gain }, 'others').blocks;
+    const size = others.length / 128;
+    for (let row = 1; row < 128; row += 2) weight.blocks.set(others.subarray(row * size, (row + 1) * size), row * size);
+    const [actual, expected] = [openCuda(), openCpu()].map((device) => solve(device, projection([weight], rows))[0]);
+    for (const parity of [0, 1]) {
+      const pick = (values?: Float32Array): Float32Array => (values as Float32Array).filter((_, at) => at % 2 === parity);
+      expect(worstError(pick(actual), pick(expected))).toBeLessThan(PRODUCT_ERROR);
+    }
+  });
+
+  it.each(['f32', 'operand'] as const)('pass on what is not finite to its own row of %s only', (format) => {
+    const values = new Float32Array(rows * 96);
+    [values[96 + 40], values[192 + 95]] = [Number.NaN, Number.POSITIVE_INFINITY];
+    const [sums] = solve(openCuda(), projection(matrices(96, [['Q4_0', 5]]), rows, { values, format })) as [Float32Array];
+    expect(sums.subarray(5, 15).some(Number.isFinite)).toBe(false);
+    expect([...sums.subarray(0, 5), ...sums.subarray(15)].every((value) => value === 0)).toBe(true);
+  });
+});
+
+describe.skipIf(NO_CUDA)('products', () => {
+  it.each([1, 8, 9, 64, 65, 200])('take %i rows', (rows) => {
+    expectTwins(projection(matrices(1024, [['Q4_K', 80], ['Q8_0', 33]]), rows, { format: 'operand' }));
+  });
+
+  it('take a matrix that is loaded in several pieces', () => {
+    expectTwins(projection([randomMatrix('F32', { groups: 2, rows: 300, cols: 4096 }, 'pieces')], 1));
+  });
+
+  it.each(TYPES)('keep $name at its size in the file, and a byte a row', ({ id, blockSize, blockBytes }) => {
+    const cols = blockSize > 32 ? 512 : 352;
+    const bytes = using(openCuda(), (device) => device.matrixBytes({ type: id, groups: 3, rows: 48, cols }));
+    expect(bytes).toBe(3 * 48 * ((cols / blockSize) * blockBytes + 1));
+  });
+
+  describe.each(FULL ? [1, 8, 130] : [1])("at GLM-5's shapes for one of 8 ranks, with %i rows", (rows) => {
+    it('make the latents and the index key', () => {
+      expectTwins(projection(matrices(6144, [['Q4_K', 2048], ['Q8_0', 576], ['Q5_K', 128], ['Q4_K', 32]]), rows));
+    });
+
+    it('make the queries', () => {
+      const parts = [['Q8_0', 1536], ['Q8_0', 512], ['Q4_K', 4096]] as const;
+      expectTwins(projection(matrices(2048, parts), rows, { format: 'operand' }));
+    });
+
+    it.each([
+      [512, 192, 'f32'],
+      [256, 512, 'operand'],
+    ] as const)('map heads by %i x %i', (height, cols, format) => {
+      expectTwins(projection([randomMatrix('Q8_0', { groups: 8, rows: height, cols }, 'heads')], rows, { format }));
+    });
+
+    it.skipIf(!FULL)("make attention's output", () => expectTwins(projection(matrices(2048, [['Q5_K', 6144]]), rows)));
+
+    it.skipIf(!FULL || rows > 8)('make the logits', () => expectTwins(projection(matrices(6144, [['Q6_K', 19360]]), rows)));
+  });
+});
+
+describe.skipIf(NO_CUDA)('embed', () => {
+  it.each(TYPES)("gives this rank's rows of $name, and zeros otherwise", ({ name, blockSize }) => {
+    const cols = blockSize > 32 ? 512 : 480;
+    const table = randomMatrix(name, { rows: 27, cols }, name);
+    const tokens = Array.from({ length: 30 }, (_, index) => 99 + index);
+    const padding = 5;
+    const rows = Int32Array.from(tokens.flatMap((token, index) => [token, index === padding ? -1 : index, 0, 0]));
+    const actual = using(openCuda(), (device) => {
+      const output = filled(device, 'f32', cols, new Float32Array(30 * cols).fill(1));
+      const fields = { rows: filled(device, 'i32', 4, rows), table: loaded(device, table), output };
+      runOperations(device, [{ kind: 'embed', firstToken: 100, ...fields }], { rows: 30 });
+      return readFloats(device, output);
+    });
+    const expected = new Float32Array(30 * cols);
+    expected.set(addon.dequantize(tensorTypeNamed(name).id, table.blocks), cols);
+    expected.fill(0, padding * cols, (padding + 1) * cols);
+    expect(worstError(actual, expected, cols)).toBe(0);
+  });
+});

@@ -1,0 +1,49 @@
+import { describe, expect, it } from 'vitest';
+import type { Device } from '../../../src/addon/types.js';
+import { FULL, NO_CUDA, openCpu, openCuda, worstError } from '../../support/kernels.js';
+import { Random } from '../../support/random.js';
+import { FLOAT32_ERROR } from '../cpu-products/reference.js';
+import { type Router, route, routerOf } from '../routers.js';
+
+const ROUTERS: Record<string, Router> = {
+  'sigmoid with a bias': routerOf({ experts: 67, used: 8, hidden: 1060 }, true),
+  'sigmoid in groups': routerOf({ experts: 160, groups: 4, groupsUsed: 2 }, true),
+  'groups of one': routerOf({ experts: 40, groups: 40, groupsUsed: 5 }, true),
+  'softmax, not normalised': routerOf({ gate: 'softmax', normalize: false, experts: 7, hidden: 36 }, false),
+  'softmax in groups': routerOf({ gate: 'softmax', groups: 8, groupsUsed: 3, used: 9 }, false),
+  '384 experts': routerOf({ experts: 384, used: 8, hidden: 64 }, true),
+};
+
+function expectTwins(router: Router, rows: number): void {
+  const x = new Random(rows).floats(rows * router.hidden);
+  const on = (device: Device): ReturnType<typeof route> => route(device, router, x, 1);
+  const [actual, expected] = [on(openCuda()), on(openCpu())];
+  expect(actual.ids).toEqual(expected.ids);
+  expect(worstError(actual.weights, expected.weights, router.used)).toBeLessThan(FLOAT32_ERROR);
+}
+
+describe.skipIf(NO_CUDA)('route', () => {
+  describe.each(Object.entries(ROUTERS))('%s', (_, router) => {
+    const { hidden, used, experts } = router;
+
+    it.each([1, 8, 9, 70])('chooses for %i rows as the CPU does', (rows) => expectTwins(router, rows));
+
+    it('gives ties to the lowest ids', () => {
+      const { ids } = route(openCuda(), { ...router, bias: undefined }, new Float32Array(hidden));
+      expect(ids).toEqual([...Array(used).keys()]);
+    });
+
+    it.each([Number.NaN, Number.POSITIVE_INFINITY])('chooses distinct experts from an input of %d', (value) => {
+      const { ids } = route(openCuda(), router, new Float32Array(hidden).fill(value, 3, 4));
+      expect(new Set(ids.filter((id) => id >= 0 && id < experts)).size).toBe(used);
+    });
+  });
+
+  it.each(FULL ? [1, 8, 130] : [1])("chooses at GLM-5's shape for %i rows", (rows) => {
+    expectTwins(routerOf({ experts: 256, used: 8, hidden: 6144 }, true), rows);
+  });
+
+  it("takes rows wider than one block's loads, as DeepSeek-V3's are", () => {
+    expectTwins(routerOf({ experts: 12, hidden: 7168 }, true), 3);
+  });
+});
