@@ -1,0 +1,45 @@
+#include "decode/draft.h"
+#include "isa/branches.h"
+#include "machine/flow.h"
+
+namespace emulator {
+
+void assemble(const Draft& draft, Kernel& kernel) {
+  struct Patch {
+    u32 op, word, block;
+  };
+  std::vector<Patch> patches;
+  std::vector<u32> starts;
+  const auto words_of = [&](u32 op) { return reinterpret_cast<u32*>(&kernel.code[op]) + 2; };
+  const auto append = [&](Handler run, const u32* words, u32 count, Site site) {
+    const u32 at = kernel.code.size();
+    site.basic_block = starts.size() - 1;
+    kernel.code.resize(at + op_length(count));
+    kernel.sites.resize(kernel.code.size(), site);
+    kernel.code[at].run = run;
+    if (count) memcpy(words_of(at), words, count * sizeof(u32));
+  };
+
+  for (const DraftBlock& block : draft.blocks) {
+    starts.push_back(kernel.code.size());
+    const Terminator& end = block.end;
+    for (const DraftOp& op : block.ops) {
+      const u32 guard[] = {op.guard, op.guard_negated ? kAllLanes : 0, op_length(op.count)};
+      if (op.guard != kNoOperand) append(run_guarded, guard, 3, op.site);
+      append(op.run, op.words, op.count, op.site);
+    }
+    std::vector<u32> words;
+    if (end.selector != kNoOperand) words.push_back(end.selector);
+    if (end.kind == Terminator::kTable) words.push_back(end.targets.size());
+    for (const u32 target : end.targets) {
+      patches.push_back({u32(kernel.code.size()), u32(words.size()), target});
+      words.push_back(0);
+    }
+    constexpr Handler kHandlers[] = {run_jump, run_branch, run_table, exit_lanes};
+    append(kHandlers[end.kind], words.data(), words.size(), end.site);
+    kernel.successors.push_back(end.targets);
+  }
+  for (const Patch& patch : patches) words_of(patch.op)[patch.word] = starts[patch.block] - patch.op;
+}
+
+}  // namespace emulator

@@ -1,0 +1,45 @@
+// The card's limits, and what the OCTAVO_EMULATOR_* variables choose.
+#pragma once
+
+#include "machine/basics.h"
+
+namespace emulator {
+
+constexpr u32 kMaxThreadsPerBlock = 1024;
+constexpr u32 kMaxWarpsPerSm = 48;
+constexpr u32 kMaxBlocksPerSm = 24;
+constexpr u32 kRegistersPerSm = 65536;
+constexpr u32 kSharedPerSm = 102400;
+constexpr u32 kSharedPerBlock = 101376;
+constexpr u32 kSharedWithoutOptIn = 49152;
+constexpr u32 kSharedReserved = 1024;
+constexpr u32 kMaxParameterBytes = 32764;
+
+enum Check : u32 { kRaces = 1, kUnwritten = 2, kBarriers = 4, kOrder = 8 };
+
+// What a link between two devices does with the bytes sent over it.
+enum class Link { kWorking, kAbsent, kStale, kSilent };
+
+struct Settings {
+  u32 devices;
+  u64 memory_bytes;
+  u32 multiprocessors;
+  u32 checks;
+  u64 seed;
+  double deadlock_seconds;
+  const char* counters_path;  // null when work is not counted
+
+  Link broken_link;
+  int link_from, link_to;  // -1 is every device
+  u64 failing_allocation;  // counted from 1; 0 is none
+  u64 losing_launch;       // likewise
+  int faulty_device;       // where those two strike; -1 is every device
+
+  Link link(int from, int to) const;
+  bool strikes(int device) const { return faulty_device < 0 || faulty_device == device; }
+};
+
+// Read once. Throws on a value that makes no sense.
+const Settings& settings();
+
+}  // namespace emulator

@@ -1,0 +1,7 @@
+#pragma once
+
+namespace emulator {
+
+inline void count_call(const char*, int) {}
+
+}  // namespace emulator
