@@ -1,0 +1,19 @@
+// Byte-level BPE spells each byte as a visible character: itself where it is one, else the next free one from U+0100.
+const isVisible = (byte: number): boolean => (byte > 32 && byte < 127) || (byte > 160 && byte !== 173);
+
+function spellBytes(): string[] {
+  let free = 256;
+  return Array.from({ length: 256 }, (_, byte) => String.fromCharCode(isVisible(byte) ? byte : free++));
+}
+
+const CHARACTERS: readonly string[] = spellBytes();
+const BYTES: ReadonlyMap<string, number> = new Map(CHARACTERS.map((character, byte) => [character, byte]));
+
+export function toByteLevel(bytes: Uint8Array): string {
+  return Array.from(bytes, (byte) => CHARACTERS[byte]).join('');
+}
+
+/** A character outside the alphabet stands for its own UTF-8. */
+export function fromByteLevel(spelling: string): Uint8Array {
+  return Uint8Array.from([...spelling].flatMap((character) => BYTES.get(character) ?? [...Buffer.from(character)]));
+}

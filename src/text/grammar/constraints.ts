@@ -1,0 +1,110 @@
+// The engine loads this on the scheduler's thread, as its constraint module.
+import { Detokenizer } from '../detokenizer.js';
+import { firstMatch, partialMatchStart } from '../search.js';
+import { THINK_CLOSE, THINK_OPEN, type ThinkingState } from '../thinking.js';
+import { Vocabulary, type VocabularyData } from '../vocabulary.js';
+import type { ConstraintDescription } from './grammar.js';
+import type { Mask, Step } from './matchers.js';
+import { GrammarPool, type Matcher } from './pool.js';
+
+export interface ConstraintSettings {
+  readonly vocabulary: VocabularyData;
+  readonly compileSeconds: number;
+}
+
+function setBit(mask: Int32Array, token: number, allowed: boolean): void {
+  const word = mask[token >> 5] as number;
+  mask[token >> 5] = allowed ? word | (1 << (token & 31)) : word & ~(1 << (token & 31));
+}
+
+/** Lets a sample reason freely, within its budget, and then holds it to its grammar. */
+export class SampleConstraint {
+  private readonly detokenizer: Detokenizer;
+  private thinking: ThinkingState;
+  /** The end of the text so far that may be the start of a marker. */
+  private tail = '';
+  private reasoningTokens = 0;
+  private mask: Mask;
+
+  constructor(
+    private readonly description: ConstraintDescription,
+    private readonly vocabulary: Vocabulary,
+    private readonly thinkToken: number,
+    private readonly matcher: Matcher | undefined,
+  ) {
+    this.detokenizer = new Detokenizer(vocabulary);
+    this.thinking = description.thinking;
+  }
+
+  async advance(steps: readonly Step[]): Promise<void> {
+    this.mask = await this.matcher?.advance(steps);
+  }
+
+  fillMask(mask: Int32Array): boolean {
+    if (this.thinking === 'open') return this.fillReasoningMask(mask);
+    if (!this.mask) return false;
+    mask.fill(0).set(this.mask.subarray(0, mask.length));
+    if (this.thinking === 'possible' && this.thinkToken >= 0) setBit(mask, this.thinkToken, true);
+    return true;
+  }
+
+  accept(token: number): void | Promise<void> {
+    if (this.thinking === 'open') return this.acceptReasoning(token);
+    if (this.thinking === 'possible') this.thinking = this.stateAfterOpening(token);
+    if (this.thinking === 'closed' && this.mask) return this.advance([token]);
+  }
+
+  dispose(): void {
+    this.matcher?.close();
+  }
+
+  private fillReasoningMask(mask: Int32Array): boolean {
+    const { budget } = this.description;
+    const forced = budget?.closing[this.reasoningTokens - budget.tokens];
+    if (forced !== undefined) {
+      setBit(mask.fill(0), forced, true);
+      return true;
+    }
+    if (!this.matcher) return false;
+    // A turn that ended here would never give the answer that the grammar promises.
+    mask.fill(-1);
+    for (const token of this.vocabulary.data.endTokens) setBit(mask, token, false);
+    return true;
+  }
+
+  private stateAfterOpening(token: number): ThinkingState {
+    if (this.matcher) return token === this.thinkToken ? 'open' : 'closed';
+    this.tail = (this.tail + this.detokenizer.push(token)).trimStart();
+    if (this.tail.startsWith(THINK_OPEN)) return 'open';
+    return THINK_OPEN.startsWith(this.tail) ? 'possible' : 'closed';
+  }
+
+  private acceptReasoning(token: number): void | Promise<void> {
+    this.reasoningTokens++;
+    const enders = [THINK_CLOSE, ...this.description.openers];
+    const text = this.tail + this.detokenizer.push(token);
+    const match = firstMatch(text, enders);
+    this.tail = text.slice(partialMatchStart(text, enders));
+    if (!match) return;
+    this.thinking = 'closed';
+    const written = [match.needle === THINK_CLOSE ? '' : match.needle, text.slice(match.end)].filter(Boolean);
+    if (written.length > 0) return this.advance(written);
+  }
+}
+
+export default function createFactory(settings: unknown): (description: unknown) => Promise<SampleConstraint> {
+  const { vocabulary: data, compileSeconds } = settings as ConstraintSettings;
+  const vocabulary = new Vocabulary(data);
+  const thinkToken = data.tokens.indexOf(THINK_OPEN);
+  const pool = new GrammarPool(data, compileSeconds);
+  return async (given) => {
+    const description = given as ConstraintDescription;
+    const matcher = description.grammar && pool.matcher(description.grammar);
+    const constraint = new SampleConstraint(description, vocabulary, thinkToken, matcher);
+    await constraint.advance([]).catch((error: unknown) => {
+      constraint.dispose();
+      throw error;
+    });
+    return constraint;
+  };
+}

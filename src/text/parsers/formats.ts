@@ -1,0 +1,66 @@
+import { either, type Grammar, optional, repeated, sequence } from '../grammar/grammar.js';
+import { writeJson } from '../json/write.js';
+import { deepseekV3, deepseekV31, deepseekV32 } from './deepseek.js';
+import { glm } from './glm.js';
+import { hermes } from './hermes.js';
+import { kimi } from './kimi.js';
+import type { ToolDefinition, ToolFormat } from './types.js';
+
+/** Under vLLM's names. */
+export const TOOL_FORMATS = {
+  glm45: glm,
+  glm47: glm,
+  deepseek_v3: deepseekV3,
+  deepseek_v31: deepseekV31,
+  deepseek_v32: deepseekV32,
+  kimi_k2: kimi,
+  hermes,
+} as const satisfies Record<string, ToolFormat>;
+
+export type ToolFormatName = keyof typeof TOOL_FORMATS;
+
+/** The format in which a chat template writes calls. */
+export function detectToolFormat(template: string): ToolFormatName | undefined {
+  if (template.includes('<arg_key>')) return 'glm47';
+  if (template.includes('｜DSML｜')) return 'deepseek_v32';
+  if (template.includes('<｜tool▁sep｜>')) return template.includes('```json') ? 'deepseek_v3' : 'deepseek_v31';
+  if (template.includes('<|tool_call_begin|>')) return 'kimi_k2';
+  return template.includes('<tool_call>') && !template.includes('<function=') ? 'hermes' : undefined;
+}
+
+/** The markers that start calls, and so also end reasoning. */
+export function openersOf({ section, callBegin }: ToolFormat): string[] {
+  return [...(section?.begin ?? []), callBegin];
+}
+
+export function markersOf(format: ToolFormat): string[] {
+  return [...openersOf(format), ...(format.section?.end ?? []), ...format.innerMarkers];
+}
+
+/** One call of any of `tools`, or several. */
+export function callsGrammar(format: ToolFormat, tools: readonly ToolDefinition[], several: boolean): Grammar {
+  const call = sequence(format.callBegin, either(tools.map(format.callGrammar)));
+  const calls = several ? sequence(call, repeated(sequence(optional('\n'), call))) : call;
+  const lead = optional(either(['\n', '\n\n']));
+  const { section, gap } = format;
+  if (!section) return sequence(lead, calls);
+  // The section is optional, since reasoning may end with a call's own marker.
+  const [begin, end] = [sequence(either(section.begin), gap), sequence(gap, either(section.end))];
+  return sequence(lead, optional(begin), calls, optional(end));
+}
+
+/** A section for the system prompt, for templates that never print the tools. */
+export function describeTools(format: ToolFormat, tools: readonly ToolDefinition[]): string {
+  const entries = tools.map(
+    ({ name, description = '', parameters = {} }) =>
+      `### ${name}\nDescription: ${description}\n\nParameters: ${writeJson(parameters)}\n`,
+  );
+  const example = [format.section?.begin[0], format.callBegin + format.example, format.section?.end[0]];
+  return [
+    '## Tools\nThese tools are available:\n',
+    ...entries,
+    "To use a tool, write a call in exactly this form, with arguments that fit the tool's parameters:",
+    example.filter((piece) => piece !== undefined).join(format.gap),
+    '\nFor several calls, put one directly after the other.',
+  ].join('\n');
+}

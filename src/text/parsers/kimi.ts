@@ -1,0 +1,31 @@
+import { sequence } from '../grammar/grammar.js';
+import { argumentsGrammar, readJsonCall, readName } from './json-arguments.js';
+import type { ToolFormat } from './types.js';
+
+const ARGUMENTS_BEGIN = '<|tool_call_argument_begin|>';
+const CALL_END = '<|tool_call_end|>';
+
+export const kimi: ToolFormat = {
+  section: {
+    begin: ['<|tool_calls_section_begin|>', '<|tool_call_section_begin|>'],
+    end: ['<|tool_calls_section_end|>', '<|tool_call_section_end|>'],
+  },
+  callBegin: '<|tool_call_begin|>',
+  innerMarkers: [ARGUMENTS_BEGIN, CALL_END],
+  gap: '',
+  example: `functions.NAME:0${ARGUMENTS_BEGIN}{"KEY": "VALUE"}${CALL_END}`,
+  ownIds: { matches: (id) => /^functions\..+:\d+$/.test(id), make: (name, index) => `functions.${name}:${index}` },
+  *readCall(scanner, call) {
+    const id = yield* readName(scanner);
+    if (!(yield* scanner.take([ARGUMENTS_BEGIN])) && !(yield* scanner.peek([CALL_END]))) return;
+    yield* readJsonCall(scanner, call, { id, name: id.replace(/^functions\.|:\d+$/g, '') }, [CALL_END]);
+  },
+  callGrammar: (tool) =>
+    sequence(
+      `functions.${tool.name}:`,
+      { kind: 'regex', source: '[0-9]{1,5}' },
+      ARGUMENTS_BEGIN,
+      argumentsGrammar(tool),
+      CALL_END,
+    ),
+};

@@ -1,0 +1,86 @@
+import { Tokenizer as NativeTokenizer } from 'tokenizers';
+import { messageOf, UserError } from '../errors.js';
+import { preTokenizerNamed } from './pre-tokenizers.js';
+import { TokenType, type Vocabulary } from './vocabulary.js';
+
+/** The native tokenizer needs hundreds of bytes for each character, so long text goes in slices of about this size. */
+const SLICE_CHARACTERS: number = 1 << 16;
+/** No pre-tokenizer joins a letter to the blank after it, so text that is cut there gives the same tokens. */
+const SAFE_CUT = /[A-Za-z][ \n]/;
+
+/** The `tokenizer.json` that the vocabulary came from. */
+function describe(vocabulary: Vocabulary): string {
+  const { tokens, types, merges, preTokenizer } = vocabulary.data;
+  const { patterns, ignoreMerges = false } = preTokenizerNamed(preTokenizer);
+  const ids = new Map<string, number>();
+  for (const [id, token] of tokens.entries()) {
+    if (types[id] !== TokenType.padding && token !== '' && !ids.has(token)) ids.set(token, id);
+  }
+  const asIs = { single_word: false, lstrip: false, rstrip: false, normalized: false, special: false };
+  const splits = patterns.map((Regex) => ({ type: 'Split', pattern: { Regex }, behavior: 'Isolated', invert: false }));
+  const byteLevel = { type: 'ByteLevel', add_prefix_space: false, trim_offsets: false, use_regex: false };
+  return JSON.stringify({
+    version: '1.0',
+    added_tokens: [...ids]
+      .filter(([, id]) => vocabulary.isAdded(id))
+      .map(([content, id]) => ({ id, content, ...asIs })),
+    pre_tokenizer: { type: 'Sequence', pretokenizers: [...splits, byteLevel] },
+    model: {
+      type: 'BPE',
+      ignore_merges: ignoreMerges,
+      vocab: Object.fromEntries(ids),
+      merges: merges.map((merge) => merge.split(' ')),
+    },
+  });
+}
+
+export class Tokenizer {
+  private readonly native: NativeTokenizer;
+  private readonly mayCut: boolean;
+
+  constructor(readonly vocabulary: Vocabulary) {
+    const description = describe(vocabulary);
+    try {
+      this.native = NativeTokenizer.fromString(description);
+    } catch (error) {
+      throw new UserError(`the model's tokenizer is damaged: ${messageOf(error)}`);
+    }
+    this.mayCut = !vocabulary.data.tokens.some((token, id) => vocabulary.isAdded(id) && SAFE_CUT.test(token));
+  }
+
+  /** Control tokens in the text become their ids. Adds no BOS. */
+  async encode(text: string): Promise<number[]> {
+    const slices: number[][] = [];
+    for (let start = 0; start < text.length; ) {
+      const end = this.nextCut(text, start + SLICE_CHARACTERS);
+      slices.push(await this.encodeWhole(text.slice(start, end)));
+      start = end;
+    }
+    return ([] as number[]).concat(...slices);
+  }
+
+  /** An estimate of the text's tokens if they are surely more than `limit`, found without reading all of it. */
+  async estimateIfOver(text: string, limit: number): Promise<number | undefined> {
+    let count = 0;
+    for (let start = 0; start < text.length; start += SLICE_CHARACTERS) {
+      // The margin is far more than the few tokens that each blind cut may add.
+      if (count > 1.1 * limit + 1024) return Math.ceil((count / start) * text.length);
+      count += (await this.encodeWhole(text.slice(start, start + SLICE_CHARACTERS))).length;
+    }
+    return undefined;
+  }
+
+  /** The id of the token that is spelled exactly so. */
+  idOf(spelling: string): number | undefined {
+    return this.native.tokenToId(spelling) ?? undefined;
+  }
+
+  private nextCut(text: string, from: number): number {
+    const found = this.mayCut ? text.slice(from).search(SAFE_CUT) : -1;
+    return found < 0 ? text.length : from + found + 1;
+  }
+
+  private async encodeWhole(text: string): Promise<number[]> {
+    return (await this.native.encode(text, null, { addSpecialTokens: false })).getIds();
+  }
+}
