@@ -1,0 +1,60 @@
+import type { Static, TSchema } from 'typebox/type';
+import type { EngineInfo } from '../engine/types.js';
+import type { ChatTemplate } from '../text/template/chat-template.js';
+import type { Tokenizer } from '../text/tokenizer.js';
+import type { Vocabulary } from '../text/vocabulary.js';
+import type { Failure } from './errors.js';
+import type { Job, Run } from './generation/job.js';
+import type { ServingSettings } from './settings.js';
+
+export type ModelSizes = Pick<EngineInfo, 'maxModelLength' | 'vocabularySize'>;
+
+/** What it takes to turn a request into tokens. */
+export interface TextContext extends ModelSizes {
+  readonly settings: ServingSettings;
+  readonly tokenizer: Tokenizer;
+  /** The server's template, or one made from `source`. Throws if there is none. */
+  template(source?: string): ChatTemplate;
+}
+
+/** What it takes to answer one request. */
+export interface Exchange extends ModelSizes {
+  readonly settings: ServingSettings;
+  readonly vocabulary: Vocabulary;
+  readonly requestId: string;
+  /** Queues the job, which is cancelled if the client leaves. */
+  start(job: Job): Run;
+}
+
+/** Server-sent events, each already framed. */
+export interface EventStream {
+  readonly events: AsyncIterable<string>;
+  /** Ends a stream that broke after its headers. */
+  failure(failure: Failure): string;
+  /** What keeps a client waiting that takes no notice of comment lines. */
+  heartbeat?(): string;
+}
+
+/** A JSON body, or a stream. */
+export type Answer = string | EventStream;
+
+/**
+ * A POST route in two halves. `prepare` does all the work that grows with the request, perhaps on another thread, so its
+ * plan is plain data. `respond` runs on the event loop.
+ */
+export interface Endpoint<Schema extends TSchema = TSchema, Plan = unknown> {
+  readonly path: string;
+  readonly summary: string;
+  readonly body: Schema;
+  prepare(body: Static<Schema>, context: TextContext): Promise<Plan>;
+  respond(plan: Plan, exchange: Exchange): Promise<Answer>;
+  /** OpenAI's shape by default. */
+  errorBody?(failure: Failure): object;
+}
+
+/** For an endpoint whose plan is already the whole answer. */
+export const respondWithPlan = async (json: string): Promise<Answer> => json;
+
+export const dataEvent = (data: unknown): string => `data: ${JSON.stringify(data)}\n\n`;
+export const namedEvent = (type: string, fields: object): string => `event: ${type}\n${dataEvent({ type, ...fields })}`;
+export const nowInSeconds = (): number => Math.floor(Date.now() / 1000);

@@ -1,0 +1,6 @@
+import type { Endpoint } from './endpoint.js';
+import { chatCompletions } from './openai/chat.js';
+import { completions } from './openai/completions.js';
+import { detokenize, tokenize } from './tokenize/endpoints.js';
+
+export const ENDPOINTS: readonly Endpoint[] = [completions, chatCompletions, tokenize, detokenize];

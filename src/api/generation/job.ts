@@ -1,0 +1,63 @@
+// The one generation interface: each protocol turns its request into a job, and the job's updates into its reply.
+import type { GenerationRequest, TokenScores } from '../../engine/types.js';
+import type { ReplyShape } from '../../text/parsers/reply-parser.js';
+import type { Part } from '../../text/parsers/types.js';
+
+export interface Job {
+  /** One for each prompt. Choice `i * n + sample` is that sample of request `i`. */
+  readonly requests: readonly GenerationRequest[];
+  readonly stopStrings: readonly string[];
+  readonly keepStop: boolean;
+  readonly showControlTokens: boolean;
+  readonly shape: ReplyShape;
+  /** Tokens to an update; the first and the last go out at once. */
+  readonly interval: number;
+}
+
+export interface Ending {
+  readonly reason: 'stop' | 'length';
+  /** The stop string or token that ended the choice; null for the main EOS, and for `length`. */
+  readonly stop: string | number | null;
+  /** The model chose to stop, with at least one call and none left open. */
+  readonly calledTools: boolean;
+}
+
+export interface PromptInfo {
+  /** Among the job's requests. */
+  readonly index: number;
+  readonly tokens: readonly number[];
+  /** For tokens 1 and on. */
+  readonly scores?: readonly TokenScores[] | undefined;
+}
+
+/** What one choice gained. */
+export interface Update {
+  readonly choice: number;
+  /** On a choice's first update. */
+  readonly prompt?: PromptInfo | undefined;
+  readonly tokens: number[];
+  readonly scores: TokenScores[];
+  readonly parts: Part[];
+  /** On its last. */
+  ending?: Ending | undefined;
+}
+
+export interface Usage {
+  promptTokens: number;
+  cachedTokens: number;
+  outputTokens: number;
+  reasoningTokens: number;
+}
+
+export interface Run extends AsyncIterable<Update> {
+  /** Up to the last update that was read. */
+  readonly usage: Readonly<Usage>;
+  /** Resolves once the job's grammar, if any, can no longer be refused. Call it before sending a stream's headers. */
+  accepted(): Promise<void>;
+  /** Waits for the end, and gives each choice as one update, in order. */
+  collect(): Promise<Update[]>;
+}
+
+export function textOf(parts: readonly Part[], type: 'content' | 'reasoning'): string {
+  return parts.map((part) => (part.type === type ? part.text : '')).join('');
+}

@@ -1,0 +1,43 @@
+import type { ModelSizes, TextContext } from '../endpoint.js';
+import { badRequest, contextOverflow } from '../errors.js';
+import { LIMITS, requireWithin } from '../limits.js';
+import type { GenerationFields } from './fields.js';
+
+export function requireTokens(ids: readonly number[], { vocabularySize }: ModelSizes, param: string): void {
+  const stray = ids.find((id) => !(Number.isInteger(id) && id >= 0 && id < vocabularySize));
+  if (stray === undefined) return;
+  throw badRequest(`${param} holds the token id ${stray}; the vocabulary has ids 0 to ${vocabularySize - 1}`, param);
+}
+
+/** Not bound by the context length. */
+export async function encodeText(text: string, addSpecial: boolean, { tokenizer }: TextContext): Promise<number[]> {
+  requireWithin(text.length, LIMITS.promptCharacters, 'characters', 'prompt');
+  const { addBos, bos } = tokenizer.vocabulary.data;
+  const ids = await tokenizer.encode(text);
+  return addSpecial && addBos && bos !== undefined && ids[0] !== bos ? [bos].concat(ids) : ids;
+}
+
+/** Ordinary text has fewer characters to a token, so only text past this is worth a first, quick count. */
+const CHARACTERS_PER_TOKEN = 6;
+
+/** A prompt's tokens, truncated if the request asks. Text far past the context is refused before all of it is read. */
+export async function promptTokens(
+  prompt: string | number[],
+  addSpecial: boolean,
+  fields: GenerationFields,
+  context: TextContext,
+): Promise<number[]> {
+  const { maxModelLength } = context;
+  const { truncate_prompt_tokens: keep, max_tokens: output = 1 } = fields;
+  if (typeof prompt !== 'string') requireTokens(prompt, context, 'prompt');
+  else if (keep === undefined && prompt.length > Math.max(CHARACTERS_PER_TOKEN * maxModelLength, 1 << 17)) {
+    const estimate = await context.tokenizer.estimateIfOver(prompt, maxModelLength);
+    if (estimate !== undefined) throw contextOverflow(estimate, output, maxModelLength);
+  }
+  const ids = typeof prompt === 'string' ? await encodeText(prompt, addSpecial, context) : prompt;
+  if (ids.length === 0) throw badRequest('the prompt must not be empty', 'prompt');
+  if (keep === undefined) return ids;
+  if (keep === 0) throw badRequest('truncate_prompt_tokens must be -1 or at least 1', 'truncate_prompt_tokens');
+  const count = keep === -1 ? Math.max(1, maxModelLength - output) : keep;
+  return fields.truncation_side === 'right' ? ids.slice(0, count) : ids.slice(-count);
+}

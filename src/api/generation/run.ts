@@ -1,0 +1,96 @@
+import type { Engine, Generation, GenerationRequest } from '../../engine/types.js';
+import { COMPILE_SECONDS } from '../../text/grammar/grammar.js';
+import { appendPart } from '../../text/parsers/reply-parser.js';
+import type { Vocabulary } from '../../text/vocabulary.js';
+import { Choice } from './choice.js';
+import type { Job, Run, Update, Usage } from './job.js';
+import { merge } from './merge.js';
+
+/** A job in the engine. Aborting `signal`, or leaving the iteration, cancels it. */
+export class EngineRun implements Run {
+  readonly usage: Usage;
+  private readonly generations: Generation[] = [];
+  private readonly updates: AsyncGenerator<Update>;
+  private first: Promise<IteratorResult<Update>> | undefined;
+
+  constructor(
+    engine: Engine,
+    private readonly vocabulary: Vocabulary,
+    private readonly job: Job,
+    private readonly signal: AbortSignal,
+  ) {
+    signal.throwIfAborted();
+    const promptTokens = job.requests.reduce((sum, { prompt }) => sum + prompt.length, 0);
+    this.usage = { promptTokens, cachedTokens: 0, outputTokens: 0, reasoningTokens: 0 };
+    try {
+      for (const request of job.requests) this.generations.push(engine.generate(request));
+    } catch (error) {
+      this.cancel();
+      throw error;
+    }
+    signal.addEventListener('abort', () => this.cancel(), { once: true });
+    this.updates = this.read();
+  }
+
+  async accepted(): Promise<void> {
+    if (this.job.requests[0]?.constraint === undefined) return;
+    // A grammar is compiled before the first token. A long prefill must not hold the headers back past its deadline.
+    this.first = this.updates.next();
+    let timer: NodeJS.Timeout | undefined;
+    const deadline = new Promise((resolve) => {
+      timer = setTimeout(resolve, 1500 * COMPILE_SECONDS);
+    });
+    await Promise.race([this.first, deadline]).finally(() => clearTimeout(timer));
+  }
+
+  async *[Symbol.asyncIterator](): AsyncGenerator<Update> {
+    try {
+      const first = await this.first;
+      if (first && !first.done) yield first.value;
+      yield* this.updates;
+    } finally {
+      this.cancel();
+    }
+  }
+
+  async collect(): Promise<Update[]> {
+    const choices: Update[] = [];
+    for await (const update of this) {
+      choices[update.choice] ??= { ...update, tokens: [], scores: [], parts: [] };
+      const whole = choices[update.choice] as Update;
+      for (const token of update.tokens) whole.tokens.push(token);
+      for (const scores of update.scores) whole.scores.push(scores);
+      for (const part of update.parts) appendPart(whole.parts, part);
+      whole.ending = update.ending;
+    }
+    return choices;
+  }
+
+  private cancel(): void {
+    for (const generation of this.generations) generation.cancel();
+  }
+
+  private async *read(): AsyncGenerator<Update> {
+    const choices = new Map<number, Choice>();
+    const sources = this.generations.map((generation) => generation[Symbol.asyncIterator]());
+    for await (const [index, event] of merge(sources)) {
+      const request = this.job.requests[index] as GenerationRequest;
+      const firstChoice = index * request.n;
+      if (event.type === 'prompt') {
+        this.usage.cachedTokens += event.cachedTokens;
+        const prompt = { index, tokens: request.prompt, scores: event.scores };
+        for (let at = firstChoice; at < firstChoice + request.n; at++) {
+          choices.set(at, new Choice(at, prompt, request, this.job, this.vocabulary, this.usage));
+        }
+        continue;
+      }
+      const update = choices.get(firstChoice + event.sample)?.advance(event);
+      if (update?.ending) {
+        choices.delete(update.choice);
+        if (!event.finish) this.generations[index]?.stop(event.sample);
+      }
+      if (update) yield update;
+    }
+    this.signal.throwIfAborted();
+  }
+}

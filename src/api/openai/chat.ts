@@ -1,0 +1,200 @@
+import * as Type from 'typebox/type';
+import type { Part } from '../../text/parsers/types.js';
+import type { Answer, Endpoint, Exchange, TextContext } from '../endpoint.js';
+import { badRequest } from '../errors.js';
+import { logprobCount } from '../generation/build-job.js';
+import { buildChatJob } from '../generation/chat-job.js';
+import { type Job, type PromptInfo, textOf, type Update } from '../generation/job.js';
+import { seedOf } from '../generation/sampling.js';
+import { flag, integer } from '../schema.js';
+import { CommonBody, chunkStream, type ReplyOptions, replyHead, replyOptionsOf, usageOf } from './common.js';
+import { LogprobWriter } from './logprobs.js';
+import { ConversationFields, chatPromptOf } from './messages.js';
+import { formatOf } from './response-format.js';
+
+const Body = Type.Object({
+  ...ConversationFields.properties,
+  ...CommonBody.properties,
+  max_tokens: integer({ minimum: 1 }),
+  max_completion_tokens: integer({ minimum: 1 }),
+  logprobs: flag(),
+  top_logprobs: integer({ minimum: -1 }),
+  tool_choice: Type.Optional(
+    Type.Union([
+      Type.String({ enum: ['none', 'auto', 'required'] }),
+      Type.Object({ type: Type.Optional(Type.Enum(['function'])), function: Type.Object({ name: Type.String() }) }),
+    ]),
+  ),
+  parallel_tool_calls: flag(),
+  include_reasoning: flag(),
+  thinking_token_budget: integer({ minimum: -1 }),
+  return_prompt_text: flag(),
+});
+type Body = Type.Static<typeof Body>;
+
+interface Plan {
+  readonly job: Job;
+  readonly options: ReplyOptions;
+  /** What the content starts with. */
+  readonly echo: string;
+  readonly showReasoning: boolean;
+  readonly namedTool: boolean;
+  readonly promptText: string | undefined;
+}
+
+interface CallDelta {
+  readonly index: number;
+  readonly id?: string;
+  readonly type?: 'function';
+  readonly function: { readonly name?: string; arguments: string };
+}
+
+async function prepare(body: Body, context: TextContext): Promise<Plan> {
+  const options = replyOptionsOf(body, context);
+  if (body.top_logprobs && !body.logprobs) throw badRequest('top_logprobs needs logprobs to be true', 'top_logprobs');
+  const choice = body.tool_choice;
+  const namedTool = typeof choice === 'object';
+  const format = formatOf(body);
+  if (format && namedTool && !body.response_format) {
+    throw badRequest('structured_outputs cannot be used with a named tool_choice', 'structured_outputs');
+  }
+  const prompt = chatPromptOf(body);
+  const { job, promptText } = await buildChatJob(
+    {
+      prompt,
+      fields: { ...body, max_tokens: body.max_completion_tokens ?? body.max_tokens },
+      seed: seedOf(body),
+      logprobs: body.logprobs ? logprobCount(body.top_logprobs ?? 0, 'top_logprobs', context) : undefined,
+      promptLogprobs: options.promptLogprobs,
+      toolChoice: namedTool ? choice.function : (choice as 'none' | 'auto' | 'required' | undefined),
+      severalCalls: body.parallel_tool_calls,
+      format,
+      thinkingBudget: body.thinking_token_budget,
+    },
+    context,
+  );
+  const last = prompt.messages.at(-1);
+  return {
+    job,
+    options,
+    echo: body.echo && last?.role === 'assistant' ? last.content.join('\n') : '',
+    showReasoning: body.include_reasoning ?? true,
+    namedTool,
+    promptText: body.return_prompt_text ? promptText : undefined,
+  };
+}
+
+/** `earlier` calls have been opened before these parts. */
+function callDeltas(parts: readonly Part[], earlier: number): CallDelta[] {
+  const deltas: CallDelta[] = [];
+  let index = earlier - 1;
+  for (const part of parts) {
+    if (part.type === 'call') {
+      deltas.push({ index: ++index, id: part.id, type: 'function', function: { name: part.name, arguments: '' } });
+    } else if (part.type === 'arguments') {
+      const open = deltas.at(-1);
+      if (open) open.function.arguments += part.text;
+      else deltas.push({ index, function: { arguments: part.text } });
+    }
+  }
+  return deltas;
+}
+
+/** Writes one reply, as a whole or as chunks. */
+class ChatWriter {
+  private readonly logprobs: LogprobWriter;
+  /** By choice. */
+  private readonly callCounts = new Map<number, number>();
+  private sentPrompt = false;
+
+  constructor(
+    private readonly plan: Plan,
+    exchange: Exchange,
+  ) {
+    this.logprobs = new LogprobWriter(exchange.vocabulary, plan.options.tokensAsIds);
+  }
+
+  whole(update: Update): object {
+    const { content, reasoning = null, calls } = this.piecesOf(update);
+    const message = {
+      role: 'assistant',
+      // A reply that is only reasoning or calls has no content, but an empty answer is still an answer.
+      content: content ?? (calls || reasoning ? null : ''),
+      refusal: null,
+      reasoning,
+      reasoning_content: reasoning,
+      tool_calls: calls?.map(({ index: _, ...call }) => call),
+    };
+    return { index: update.choice, message, ...this.tailOf(update) };
+  }
+
+  chunks(update: Update): object[] {
+    const { content, reasoning, calls } = this.piecesOf(update);
+    const delta = { content, reasoning, reasoning_content: reasoning, tool_calls: calls };
+    const chunk = { choices: [{ index: update.choice, delta, ...this.tailOf(update) }] };
+    if (!update.prompt) return [chunk];
+    const opening = {
+      index: update.choice,
+      delta: { role: 'assistant', content: '' },
+      logprobs: null,
+      finish_reason: null,
+    };
+    return [{ choices: [opening], ...this.promptFields(update.prompt) }, chunk];
+  }
+
+  /** Given once a reply. */
+  promptFields(prompt: PromptInfo | undefined): object {
+    if (!prompt || this.sentPrompt) return {};
+    this.sentPrompt = true;
+    const { tokenIds, promptLogprobs } = this.plan.options;
+    return {
+      prompt_token_ids: tokenIds ? prompt.tokens : undefined,
+      prompt_logprobs: promptLogprobs === undefined ? undefined : this.logprobs.prompt(prompt, promptLogprobs),
+      prompt_text: this.plan.promptText,
+    };
+  }
+
+  private piecesOf({ choice, parts, prompt }: Update): { content?: string; reasoning?: string; calls?: CallDelta[] } {
+    const calls = callDeltas(parts, this.callCounts.get(choice) ?? 0);
+    const last = calls.at(-1);
+    if (last) this.callCounts.set(choice, last.index + 1);
+    return {
+      content: (prompt ? this.plan.echo : '') + textOf(parts, 'content') || undefined,
+      reasoning: (this.plan.showReasoning && textOf(parts, 'reasoning')) || undefined,
+      calls: last && calls,
+    };
+  }
+
+  private tailOf({ tokens, scores, ending }: Update): object {
+    const { job, options, namedTool } = this.plan;
+    return {
+      logprobs: job.requests[0]?.logprobs === undefined ? null : this.logprobs.chat(scores),
+      finish_reason: ending?.calledTools && !namedTool ? 'tool_calls' : (ending?.reason ?? null),
+      stop_reason: ending?.stop,
+      token_ids: options.tokenIds ? tokens : undefined,
+    };
+  }
+}
+
+async function respond(plan: Plan, exchange: Exchange): Promise<Answer> {
+  const { job, options } = plan;
+  const run = exchange.start(job);
+  const head = replyHead('chatcmpl', options.stream ? 'chat.completion.chunk' : 'chat.completion', options, exchange);
+  const writer = new ChatWriter(plan, exchange);
+  if (options.stream) return chunkStream(run, head, plan, exchange, (update) => writer.chunks(update));
+  const updates = await run.collect();
+  return JSON.stringify({
+    ...head,
+    choices: updates.map((update) => writer.whole(update)),
+    usage: usageOf(run.usage, job, exchange),
+    ...writer.promptFields(updates[0]?.prompt),
+  });
+}
+
+export const chatCompletions: Endpoint<typeof Body, Plan> = {
+  path: '/v1/chat/completions',
+  summary: 'Answer a conversation',
+  body: Body,
+  prepare,
+  respond,
+};

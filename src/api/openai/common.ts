@@ -1,0 +1,102 @@
+// What /v1/completions and /v1/chat/completions share.
+import * as Type from 'typebox/type';
+import { dataEvent, type EventStream, type Exchange, nowInSeconds, type TextContext } from '../endpoint.js';
+import { badRequest, openAiError } from '../errors.js';
+import { logprobCount } from '../generation/build-job.js';
+import { GenerationFields } from '../generation/fields.js';
+import type { Job, Run, Update, Usage } from '../generation/job.js';
+import { flag, text, unsupported } from '../schema.js';
+import { FORMAT_FIELDS } from './response-format.js';
+
+const UNSUPPORTED = {
+  suffix: unsupported(),
+  prompt_embeds: unsupported(),
+  use_beam_search: unsupported(),
+  repetition_detection: unsupported(),
+  kv_transfer_params: unsupported(),
+};
+
+export const CommonBody = Type.Object({
+  model: text(),
+  ...GenerationFields.properties,
+  ...FORMAT_FIELDS,
+  stream: flag(),
+  stream_options: Type.Optional(Type.Object({ include_usage: flag(), continuous_usage_stats: flag() })),
+  echo: flag(),
+  return_token_ids: flag(),
+  return_tokens_as_token_ids: flag(),
+  request_id: text({ maxLength: 256 }),
+  ...UNSUPPORTED,
+});
+export type CommonBody = Type.Static<typeof CommonBody>;
+
+export interface ReplyOptions {
+  readonly requestId: string | undefined;
+  readonly stream: boolean;
+  readonly usage: 'none' | 'last' | 'continuous';
+  readonly tokenIds: boolean;
+  readonly tokensAsIds: boolean;
+  /** Alternatives in `prompt_logprobs`; absent if that is not asked for. */
+  readonly promptLogprobs: number | undefined;
+}
+
+const isUsed = (value: unknown): boolean =>
+  typeof value === 'object' ? Object.keys(value ?? {}).length > 0 : Boolean(value);
+
+export function replyOptionsOf(body: CommonBody, context: TextContext): ReplyOptions {
+  const refused = (Object.keys(UNSUPPORTED) as (keyof typeof UNSUPPORTED)[]).find((name) => isUsed(body[name]));
+  if (refused) throw badRequest(`${refused} is not supported`, refused);
+  const { stream = false, stream_options: options } = body;
+  if (options && !stream) throw badRequest('stream_options needs stream to be true', 'stream_options');
+  if (stream && body.prompt_logprobs) throw badRequest('prompt_logprobs cannot be streamed', 'prompt_logprobs');
+  const includeUsage = options?.include_usage || context.settings.forceUsage;
+  return {
+    requestId: body.request_id,
+    stream,
+    usage: !includeUsage ? 'none' : options?.continuous_usage_stats ? 'continuous' : 'last',
+    tokenIds: body.return_token_ids ?? false,
+    tokensAsIds: body.return_tokens_as_token_ids ?? context.settings.tokensAsIds ?? false,
+    promptLogprobs: stream ? undefined : logprobCount(body.prompt_logprobs, 'prompt_logprobs', context),
+  };
+}
+
+export function usageOf(usage: Readonly<Usage>, job: Job, { settings }: Exchange): object {
+  const thinks = job.shape.thinking !== 'closed';
+  return {
+    prompt_tokens: usage.promptTokens,
+    completion_tokens: usage.outputTokens,
+    total_tokens: usage.promptTokens + usage.outputTokens,
+    prompt_tokens_details: settings.hideCachedTokens ? undefined : { cached_tokens: usage.cachedTokens },
+    completion_tokens_details: thinks ? { reasoning_tokens: usage.reasoningTokens } : undefined,
+  };
+}
+
+/** The fields that every chunk of a reply repeats. */
+export function replyHead(prefix: string, object: string, options: ReplyOptions, exchange: Exchange): object {
+  const id = `${prefix}-${options.requestId ?? exchange.requestId}`;
+  return { id, object, created: nowInSeconds(), model: exchange.settings.modelNames[0] };
+}
+
+const DONE = 'data: [DONE]\n\n';
+
+/** `chunksOf` gives the chunks of one update, less their head and usage. */
+export async function chunkStream(
+  run: Run,
+  head: object,
+  { job, options }: { readonly job: Job; readonly options: ReplyOptions },
+  exchange: Exchange,
+  chunksOf: (update: Update) => object[],
+): Promise<EventStream> {
+  await run.accepted();
+  const usage = (): object => usageOf(run.usage, job, exchange);
+  async function* events(): AsyncGenerator<string> {
+    for await (const update of run) {
+      const running = options.usage === 'continuous' ? usage() : undefined;
+      yield chunksOf(update)
+        .map((chunk) => dataEvent({ ...head, ...chunk, usage: running }))
+        .join('');
+    }
+    yield (options.usage === 'none' ? '' : dataEvent({ ...head, choices: [], usage: usage() })) + DONE;
+  }
+  return { events: events(), failure: (failure) => dataEvent(openAiError(failure)) + DONE };
+}

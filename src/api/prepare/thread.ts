@@ -1,0 +1,28 @@
+// The entry of a thread that prepares large requests.
+import { type MessagePort, parentPort, workerData } from 'node:worker_threads';
+import type { Endpoint, ModelSizes } from '../endpoint.js';
+import { ENDPOINTS } from '../endpoints.js';
+import { type Failure, failureOf } from '../errors.js';
+import { Preparer, type PreparerSource } from './preparer.js';
+
+export interface PrepareTask {
+  readonly path: string;
+  readonly bytes: Uint8Array;
+  readonly sizes: ModelSizes;
+}
+
+export type PrepareResult = { readonly plan: unknown } | { readonly failure: Failure };
+
+const port = parentPort as MessagePort;
+const preparer = new Preparer(workerData as PreparerSource);
+
+async function perform({ path, bytes, sizes }: PrepareTask): Promise<PrepareResult> {
+  try {
+    const endpoint = ENDPOINTS.find((candidate) => candidate.path === path) as Endpoint;
+    return { plan: await preparer.prepare(endpoint, bytes, sizes) };
+  } catch (error) {
+    return { failure: failureOf(error) };
+  }
+}
+
+port.on('message', async (task: PrepareTask) => port.postMessage(await perform(task)));

@@ -1,0 +1,97 @@
+import { randomBytes } from 'node:crypto';
+import type { IncomingMessage } from 'node:http';
+import cors from '@fastify/cors';
+import swagger from '@fastify/swagger';
+import { type FastifyBaseLogger, type FastifyInstance, fastify, LogController } from 'fastify';
+import { VERSION } from '../version.js';
+import { ApiError, quoted } from './errors.js';
+import { OPEN_ROUTES, requireApiKey } from './http/auth.js';
+import { addEndpointRoutes, sendError } from './http/endpoint-routes.js';
+import { addOperationRoutes } from './http/operations.js';
+import { LIMITS } from './limits.js';
+import { PreparePool } from './prepare/pool.js';
+import type { Service } from './service.js';
+import type { HttpSettings } from './settings.js';
+
+/** A server that lives this long is loading a large model or serving, and will see a large request. */
+const WARM_AFTER_MS = 30_000;
+
+/** The client's own id goes into logs and headers, so it is used only if it is plain. */
+function requestIdOf({ headers }: IncomingMessage): string {
+  const given = headers['x-request-id'];
+  return typeof given === 'string' && /^[\w.:@/+=-]{1,128}$/.test(given) ? given : randomBytes(16).toString('hex');
+}
+
+/** A proxy may strip the prefix or pass it on. */
+function withoutPrefix({ url = '/' }: IncomingMessage, prefix: string | undefined): string {
+  return prefix && url.startsWith(`${prefix}/`) ? url.slice(prefix.length) : url;
+}
+
+function addRequestHooks(app: FastifyInstance, { accessLog, requestIdHeaders }: HttpSettings): void {
+  app.addHook('onRequest', async (request, reply) => {
+    if (requestIdHeaders) reply.header('x-request-id', request.id);
+    if (!accessLog) return;
+    const started = performance.now();
+    // The route, and never the URL: a query may hold a key.
+    const route = request.routeOptions.url;
+    reply.raw.once('close', () => {
+      const outcome = reply.raw.writableFinished ? reply.statusCode : 'client left';
+      const line = `${request.method} ${route ?? '(no such route)'} ${outcome}`;
+      request.log[OPEN_ROUTES.has(route) ? 'debug' : 'info']({ ms: Math.round(performance.now() - started) }, line);
+    });
+  });
+}
+
+async function allowOrigins(app: FastifyInstance, settings: NonNullable<HttpSettings['cors']>): Promise<void> {
+  const listed = (items: readonly string[] | undefined): string[] | undefined =>
+    items && !items.includes('*') ? [...items] : undefined;
+  await app.register(cors, {
+    origin: listed(settings.origins) ?? (settings.credentials || '*'),
+    methods: listed(settings.methods) ?? ['GET', 'POST'],
+    allowedHeaders: listed(settings.headers),
+    exposedHeaders: ['x-request-id', 'retry-after'],
+    credentials: settings.credentials,
+  });
+}
+
+export async function buildServer(service: Service): Promise<FastifyInstance> {
+  const { http } = service;
+  const app: FastifyInstance = fastify({
+    ...(http.tls && { https: http.tls }),
+    loggerInstance: service.logger as FastifyBaseLogger,
+    logController: new LogController({ disableRequestLogging: true }),
+    bodyLimit: LIMITS.bodyBytes,
+    genReqId: requestIdOf,
+    rewriteUrl: (request) => withoutPrefix(request, http.rootPath),
+    frameworkErrors: (error, request, reply) => void sendError(error, request, reply),
+  });
+  // Bodies stay bytes here. The pool parses them and holds them to the routes' schemas, off the event loop if large.
+  app.removeAllContentTypeParsers();
+  app.addContentTypeParser('*', { parseAs: 'buffer' }, (_, body, done) => done(null, body));
+  app.setValidatorCompiler(() => () => true);
+  app.setErrorHandler(sendError);
+  app.setNotFoundHandler(({ method, url }) => {
+    throw new ApiError({ status: 404, message: `there is no route ${method} ${quoted(url.replace(/\?.*/s, ''))}` });
+  });
+
+  addRequestHooks(app, http);
+  if (http.cors) await allowOrigins(app, http.cors);
+  if (http.apiKeys?.length) requireApiKey(app, http.apiKeys);
+  await app.register(swagger, {
+    openapi: {
+      openapi: '3.1.0',
+      info: { title: 'Octavo', version: VERSION },
+      servers: [{ url: http.rootPath || '/' }],
+    },
+  });
+
+  const pool = new PreparePool(service.preparer);
+  const warming = setTimeout(() => pool.warm(), WARM_AFTER_MS).unref();
+  app.addHook('onClose', () => {
+    clearTimeout(warming);
+    return pool.close();
+  });
+  addOperationRoutes(app, service);
+  addEndpointRoutes(app, service, pool);
+  return app;
+}

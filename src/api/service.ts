@@ -1,0 +1,22 @@
+import type { Logger } from 'pino';
+import type { Engine } from '../engine/types.js';
+import type { Metrics } from '../metrics/metrics.js';
+import { ApiError } from './errors.js';
+import type { Preparer } from './prepare/preparer.js';
+import type { HttpSettings } from './settings.js';
+
+/** What the routes serve. */
+export interface Service {
+  readonly preparer: Preparer;
+  readonly http: HttpSettings;
+  readonly metrics: Metrics;
+  readonly logger: Logger;
+  /** Absent while the weights load. */
+  engine(): Engine | undefined;
+}
+
+export function loadedEngine(service: Service): Engine {
+  const engine = service.engine();
+  if (!engine) throw new ApiError({ status: 503, message: 'the model is still loading' });
+  return engine;
+}

@@ -1,0 +1,103 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import type {
+  Engine,
+  EngineHealth,
+  EngineInfo,
+  Generation,
+  GenerationRequest,
+  PromptEvent,
+  TokenScores,
+  TokensEvent,
+} from '../../src/engine/types.js';
+
+export interface Script {
+  /** What each sample writes, until a stop token or the request's limit. It repeats if it runs out. */
+  readonly tokens: readonly number[];
+  /** Tokens in each step; the last repeats. */
+  readonly steps?: readonly number[];
+  /** Awaited before each step, and may throw. */
+  readonly beforeStep?: (step: number) => Promise<unknown>;
+}
+
+export interface ScriptedGeneration {
+  readonly request: GenerationRequest;
+  readonly stopped: number[];
+  steps: number;
+  cancelled: boolean;
+}
+
+/** The token is the best, at -0.5, and each id after it is one lower. */
+function scoresOf(token: number, count: number, { probeTokens = [] }: GenerationRequest, size: number): TokenScores {
+  const top = Array.from({ length: count }, (_, at) => ({ token: (token + at) % size, logprob: -0.5 - at }));
+  const probes = probeTokens.map((probe) => ({ token: probe, logprob: Number.NEGATIVE_INFINITY }));
+  return { token, logprob: -0.5, rank: 1, top, probes };
+}
+
+/** An engine that writes what the test tells it to. */
+export class ScriptedEngine implements Engine {
+  readonly info: EngineInfo;
+  readonly generations: ScriptedGeneration[] = [];
+  script: (request: GenerationRequest) => Script = () => ({ tokens: [0] });
+  state: EngineHealth = 'ready';
+  cachedTokens = 0;
+  resets = 0;
+
+  constructor(vocabularySize: number, maxModelLength: number) {
+    const rankMemory = [{ weights: 3, cache: 2, activations: 1 }];
+    this.info = { device: 'cpu', ranks: 1, vocabularySize, maxModelLength, pageSize: 16, cachePages: 64, rankMemory };
+  }
+
+  get last(): ScriptedGeneration {
+    return this.generations.at(-1) as ScriptedGeneration;
+  }
+
+  health(): EngineHealth {
+    return this.state;
+  }
+
+  generate(request: GenerationRequest): Generation {
+    const script = this.script(request);
+    const record: ScriptedGeneration = { request, stopped: [], steps: 0, cancelled: false };
+    this.generations.push(record);
+    return {
+      [Symbol.asyncIterator]: () => this.play(script, record),
+      stop: (sample) => void record.stopped.push(sample),
+      cancel: () => {
+        record.cancelled = true;
+      },
+    };
+  }
+
+  async resetPrefixCache(): Promise<void> {
+    this.resets++;
+  }
+
+  async close(): Promise<void> {}
+
+  private async *play(script: Script, record: ScriptedGeneration): AsyncGenerator<PromptEvent | TokensEvent> {
+    const { request } = record;
+    const { steps = [1], beforeStep = () => nextTurn() } = script;
+    const score = (tokens: readonly number[], count: number | undefined): TokenScores[] | undefined =>
+      count === undefined
+        ? undefined
+        : tokens.map((token) => scoresOf(token, count, request, this.info.vocabularySize));
+    for (let written = 0, finish: TokensEvent['finish']; !finish && record.stopped.length < request.n; record.steps++) {
+      await beforeStep(record.steps);
+      if (record.cancelled) return;
+      if (record.steps === 0) {
+        const scores = score(request.prompt.slice(1), request.promptLogprobs);
+        yield { type: 'prompt', cachedTokens: this.cachedTokens, scores };
+      }
+      const tokens: number[] = [];
+      while (!finish && tokens.length < (steps[record.steps] ?? steps.at(-1) ?? 1) && written < request.maxTokens) {
+        tokens.push(script.tokens[written++ % script.tokens.length] as number);
+        if (request.stopTokens.includes(tokens.at(-1) as number)) finish = 'stop';
+      }
+      if (written === request.maxTokens) finish ??= 'length';
+      for (let sample = 0; sample < request.n; sample++) {
+        if (record.stopped.includes(sample)) continue;
+        yield { type: 'tokens', sample, tokens, scores: score(tokens, request.logprobs), finish };
+      }
+    }
+  }
+}
