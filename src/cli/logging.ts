@@ -1,0 +1,56 @@
+import { SingleBar } from 'cli-progress';
+import { destination, type Logger, pino } from 'pino';
+import type { Flags } from './flags/table.js';
+
+export async function createLogger({
+  'log-level': level = 'info',
+  'log-format': format = 'auto',
+}: Flags): Promise<Logger> {
+  const options = { level, base: null };
+  if (format === 'json' || (format === 'auto' && !process.stdout.isTTY))
+    return pino(options, destination({ sync: true }));
+  const { build } = await import('pino-pretty');
+  return pino(options, build({ sync: true, singleLine: true, translateTime: 'SYS:HH:MM:ss' }));
+}
+
+const PROGRESS_LINE_SECONDS = 5;
+
+function amounts(loaded: number, total: number): string {
+  const [unit, name] = total >= 2 ** 30 ? [2 ** 30, 'GiB'] : [2 ** 20, 'MiB'];
+  return `${(loaded / unit).toFixed(1)} of ${(total / unit).toFixed(1)} ${name}`;
+}
+
+/** A bar on a terminal, and a log line now and then anywhere else. */
+export class LoadingProgress {
+  private bar: SingleBar | undefined;
+  private lastLineAt: number = Number.NEGATIVE_INFINITY;
+  private complete = false;
+
+  constructor(private readonly logger: Logger) {}
+
+  update(loaded: number, total: number): void {
+    if (this.complete || total === 0) return;
+    this.complete = loaded >= total;
+    if (process.stderr.isTTY) this.draw(loaded, total);
+    else if (this.complete || performance.now() - this.lastLineAt >= 1000 * PROGRESS_LINE_SECONDS) {
+      this.lastLineAt = performance.now();
+      this.logger.info(`loading weights: ${Math.floor((100 * loaded) / total)}% (${amounts(loaded, total)})`);
+    }
+  }
+
+  /** Frees the terminal's line for other output. The next update draws the bar again. */
+  pause(): void {
+    this.bar?.stop();
+    this.bar = undefined;
+  }
+
+  private draw(loaded: number, total: number): void {
+    if (!this.bar) {
+      const format = 'loading weights {bar} {percentage}% | {amounts} | {eta_formatted} left';
+      this.bar = new SingleBar({ format, barCompleteChar: '█', barIncompleteChar: '░', barsize: 30, linewrap: true });
+      this.bar.start(total, loaded, { amounts: amounts(loaded, total) });
+    }
+    this.bar.update(loaded, { amounts: amounts(loaded, total) });
+    if (this.complete) this.pause();
+  }
+}

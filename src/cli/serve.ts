@@ -1,0 +1,108 @@
+import type { FastifyInstance } from 'fastify';
+import type { Logger } from 'pino';
+import { Preparer } from '../api/prepare/preparer.js';
+import { buildServer } from '../api/server.js';
+import type { HttpSettings } from '../api/settings.js';
+import { startEngine } from '../engine/start.js';
+import type { Engine, EngineObserver, EngineOptions } from '../engine/types.js';
+import { UserError } from '../errors.js';
+import { openModelFile } from '../gguf/model-file.js';
+import { Metrics } from '../metrics/metrics.js';
+import { readConfig } from '../model/config.js';
+import { packagePath } from '../package-root.js';
+import { readVocabulary } from '../text/vocabulary.js';
+import { expandHome } from './files.js';
+import type { ParsedFlags } from './flags/parse.js';
+import type { Flags } from './flags/table.js';
+import { listen } from './listen.js';
+import { createLogger, LoadingProgress } from './logging.js';
+import { engineOptions, httpSettings, servingSettings } from './settings.js';
+
+/** How long replies that are being sent get to arrive, once the engine has failed what was open. */
+const DRAIN_MS = 2000;
+
+/** Everything that can be checked without loading a weight. */
+function readModel(flags: Flags): { preparer: Preparer; options: EngineOptions; metrics: Metrics } {
+  const modelPath = flags.model === undefined ? packagePath('demo') : expandHome(flags.model);
+  const file = openModelFile(modelPath);
+  // First, since a model of another family is better refused for its architecture than for its tokenizer.
+  const { contextLength } = readConfig(file);
+  const vocabulary = readVocabulary(file.metadata);
+  const settings = servingSettings(flags, modelPath, file.metadata);
+  const options = engineOptions(flags, modelPath, vocabulary);
+  const metrics = new Metrics({
+    modelName: settings.modelNames[0],
+    contextLength: options.maxModelLength ?? contextLength,
+    ranks: options.ranks,
+  });
+  return { preparer: new Preparer({ vocabulary, settings }), options, metrics };
+}
+
+function describeChat({ chatTemplate, source }: Preparer, logger: Logger): void {
+  const { sampling = {} } = source.settings;
+  if (Object.keys(sampling).length > 0) logger.info(`sampling defaults: ${JSON.stringify(sampling)}`);
+  if (!chatTemplate) logger.warn('the model has no chat template, so the chat routes need --chat-template');
+  else
+    logger.info(`tool calls: ${chatTemplate.toolFormat ?? 'none'}; reasoning: ${chatTemplate.thinks ? 'on' : 'off'}`);
+}
+
+function demoInvitation(url: string, { apiKeys }: HttpSettings): string {
+  const target = url.startsWith('unix:') ? `--unix-socket ${url.slice(5)} http://localhost` : url;
+  const key = apiKeys ? ' -H "Authorization: Bearer $KEY"' : '';
+  const body = '{"prompt": "The capital of France is", "max_tokens": 2, "temperature": 0}';
+  return `\nThis is the demo model, a toy. Try it:\n\n  curl ${target}/v1/completions${key} -H 'Content-Type: application/json' \\\n    -d '${body}'\n\n`;
+}
+
+async function closeServer(app: FastifyInstance): Promise<void> {
+  const sweep = setInterval(() => app.server.closeIdleConnections(), 20);
+  const deadline = setTimeout(() => app.server.closeAllConnections(), DRAIN_MS);
+  await app.close();
+  clearInterval(sweep);
+  clearTimeout(deadline);
+}
+
+/** Serves until `stop` is aborted. Rejects if the start fails or the engine dies, with no worker left either way. */
+export async function serve({ flags, notices }: ParsedFlags, stop: AbortSignal): Promise<void> {
+  const http = httpSettings(flags, process.env);
+  const { preparer, options, metrics } = readModel(flags);
+  const logger = await createLogger(flags);
+  const progress = new LoadingProgress(logger);
+  let engine: Engine | undefined;
+  let end: (death?: Error) => void = () => {};
+  const ended = new Promise<Error | undefined>((resolve) => {
+    end = resolve;
+  });
+  stop.addEventListener('abort', () => end());
+  const observer: EngineObserver = {
+    notice: (level, message) => {
+      progress.pause();
+      logger[level](message);
+    },
+    loading: (loaded, total) => progress.update(loaded, total),
+    report: (report) => metrics.record(report),
+    died: (error) => end(error),
+  };
+
+  const app = await buildServer({ preparer, http, metrics, logger, engine: () => engine });
+  try {
+    const url = await listen(app, flags);
+    for (const notice of notices) logger.info(notice);
+    describeChat(preparer, logger);
+    stop.throwIfAborted();
+    engine = await startEngine(options, observer, stop);
+    progress.pause();
+    metrics.loaded(engine.info);
+    logger.info(`ready at ${url}`);
+    if (flags.model === undefined) process.stdout.write(demoInvitation(url, http));
+    const death = await ended;
+    if (death) throw new UserError(`the engine has stopped: ${death.message}`);
+  } catch (error) {
+    // Ctrl-C reaches the workers too, so their end is no fault then.
+    if (!stop.aborted) throw error;
+  } finally {
+    progress.pause();
+    if (stop.aborted) logger.info('stopping');
+    await engine?.close();
+    await closeServer(app);
+  }
+}

@@ -1,0 +1,101 @@
+// Runs the built command line as a user would.
+import { type ChildProcess, spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { readdirSync, readFileSync } from 'node:fs';
+import { packagePath } from '../../src/package-root.js';
+
+export interface CliResult {
+  readonly code: number | null;
+  readonly stdout: string;
+  readonly stderr: string;
+}
+
+export interface CliProcess {
+  /** Also the id of its process group, which its workers share. */
+  readonly pid: number;
+  readonly exited: Promise<CliResult>;
+  /** Stdout and stderr so far. */
+  output(): string;
+  /** The first match in the output. Rejects, with the output, if the process ends without one. */
+  waitFor(pattern: RegExp): Promise<RegExpExecArray>;
+  /** Sends SIGTERM, and waits for the end. */
+  stop(): Promise<CliResult>;
+}
+
+export interface RunningServer extends CliProcess {
+  readonly url: string;
+}
+
+const children = new Set<ChildProcess>();
+process.on('exit', () => {
+  for (const child of children) child.kill('SIGKILL');
+});
+
+/** `env` is added to this process's own. */
+export function spawnCli(args: readonly string[], env: NodeJS.ProcessEnv = {}): CliProcess {
+  const child = spawn(process.execPath, [packagePath('dist/cli/main.js'), ...args], {
+    env: { ...process.env, OCTAVO_API_KEY: '', VLLM_API_KEY: '', ...env },
+    stdio: ['ignore', 'pipe', 'pipe'],
+    detached: true,
+  });
+  children.add(child);
+  const texts = { stdout: '', stderr: '', both: '' };
+  for (const name of ['stdout', 'stderr'] as const) {
+    child[name].setEncoding('utf8').on('data', (text: string) => {
+      texts[name] += text;
+      texts.both += text;
+      child.emit('output');
+    });
+  }
+  const exited = once(child, 'close').then(([code]): CliResult => {
+    children.delete(child);
+    return { code, stdout: texts.stdout, stderr: texts.stderr };
+  });
+  return {
+    pid: child.pid as number,
+    exited,
+    output: () => texts.both,
+    async waitFor(pattern) {
+      for (;;) {
+        const match = pattern.exec(texts.both);
+        if (match) return match;
+        if (!children.has(child)) throw new Error(`octavo ended before it printed ${pattern}:\n${texts.both}`);
+        await Promise.race([once(child, 'output'), exited]);
+      }
+    },
+    stop() {
+      child.kill('SIGTERM');
+      return exited;
+    },
+  };
+}
+
+/** Runs `octavo ARGS` to its end. */
+export function runCli(args: readonly string[], env?: NodeJS.ProcessEnv): Promise<CliResult> {
+  return spawnCli(args, env).exited;
+}
+
+/** Runs `octavo serve ARGS` on a free port, and waits until it is ready. */
+export async function startServer(args: readonly string[], env?: NodeJS.ProcessEnv): Promise<RunningServer> {
+  const server = spawnCli(['serve', '--port', '0', ...args], env);
+  const [, url = ''] = await server.waitFor(/ready at ([^\s"]+)[\s"]/);
+  return { ...server, url };
+}
+
+/** The live processes in the group that `pid` leads, itself included. */
+export function processGroup(pid: number): number[] {
+  const isMember = (id: string): boolean => {
+    try {
+      const [state, , group] = readFileSync(`/proc/${id}/stat`, 'utf8')
+        .replace(/^.*\) /s, '')
+        .split(' ');
+      return state !== 'Z' && Number(group) === pid;
+    } catch {
+      // It ended while the list was being read.
+      return false;
+    }
+  };
+  return readdirSync('/proc')
+    .filter((id) => /^\d+$/.test(id) && isMember(id))
+    .map(Number);
+}
