@@ -47,9 +47,10 @@ class Plan {
     return reinterpret_cast<const StepOutput*>(problem.step + header(problem).outputs_at);
   }
 
-  static OCTAVO_SAMPLER void start(Progress& progress) {
-    progress = {};
+  static OCTAVO_SAMPLER Progress start() {
+    Progress progress{};
     progress.floor = -FLT_MAX;
+    return progress;
   }
 
   OCTAVO_SAMPLER int entries() const { return request.top_count + request.probe_count; }

@@ -18,16 +18,17 @@ GpuInfo describe_usable_gpu(int ordinal) {
 
 }  // namespace
 
-Device::Device(std::shared_ptr<Team> team, int ordinal, bool graphs)
+Device::Device(std::shared_ptr<Team> team, int ordinal, bool graphs, AllReduce all_reduce)
     : team_(std::move(team)),
       ordinal_(ordinal),
       info_(describe_usable_gpu(ordinal)),
+      all_reduce_(all_reduce),
       context_(ordinal),
       steps_(context_, graphs) {}
 
 Device::~Device() { driver().cuStreamSynchronize(context_.stream()); }
 
-std::string Device::describe() const { return info_.name; }
+std::string Device::describe() const { return description_; }
 
 MemoryInfo Device::memory() const {
   MemoryInfo memory;

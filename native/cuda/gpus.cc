@@ -1,5 +1,6 @@
 #include "native/cuda/gpus.h"
 
+#include "native/cuda/collectives.h"
 #include "native/cuda/device.h"
 
 namespace octavo::cuda {
@@ -30,8 +31,11 @@ std::vector<GpuInfo> list_gpus() {
   return gpus;
 }
 
-std::unique_ptr<Backend> open_gpu(std::shared_ptr<Team> team, int ordinal, bool graphs) {
-  return std::make_unique<Device>(std::move(team), ordinal, graphs);
+std::unique_ptr<Backend> open_gpu(std::shared_ptr<Team> team, int ordinal, bool graphs, AllReduce all_reduce) {
+  auto device = std::make_unique<Device>(std::move(team), ordinal, graphs, all_reduce);
+  // A machine whose GPUs cannot exchange data should say so before anything is loaded.
+  if (device->team().size() > 1) device->shared<Collectives>();
+  return device;
 }
 
 }  // namespace octavo::cuda

@@ -15,8 +15,11 @@ struct GpuInfo {
   int multiprocessors;
 };
 
+// How ranks exchange data: src/addon/types.ts says what each means.
+enum class AllReduce { kAuto, kPeer, kHost, kPush, kTwoShot };
+
 GpuInfo describe_gpu(int ordinal);
 std::vector<GpuInfo> list_gpus();
-std::unique_ptr<Backend> open_gpu(std::shared_ptr<Team> team, int ordinal, bool graphs);
+std::unique_ptr<Backend> open_gpu(std::shared_ptr<Team> team, int ordinal, bool graphs, AllReduce all_reduce);
 
 }  // namespace octavo::cuda

@@ -17,6 +17,7 @@ class StepRunner {
   std::span<const int32_t> collect();
   // Graphs hold addresses, so they must go when memory that they use moves.
   void forget_graphs();
+  void forgo_graphs() { use_graphs_ = false; }
 
  private:
   struct Staging {

@@ -33,7 +33,10 @@ std::unique_ptr<Backend> open_backend(const Fields& options) {
                                          options.choice<bool>("operands", {"float32", "int8"}));
   }
 #ifdef OCTAVO_HAS_CUDA
-  return cuda::open_gpu(team, options.integer("ordinal"), options.flag("graphs"));
+  const auto all_reduce = options.has("allReduce") ? options.choice<cuda::AllReduce>(
+                                                         "allReduce", {"auto", "peer", "host", "push", "two-shot"})
+                                                   : cuda::AllReduce::kAuto;
+  return cuda::open_gpu(team, options.integer("ordinal"), options.flag("graphs"), all_reduce);
 #else
   refuse_cuda();
 #endif

@@ -105,6 +105,13 @@ export interface Team {
   exchange(value: number): number[];
 }
 
+/**
+ * How GPUs exchange data. `auto` takes peer memory if it passes a test and host memory otherwise, and times the two
+ * algorithms by size. `peer` and `host` fix the memory, and `push` and `two-shot` the algorithm.
+ */
+export const ALL_REDUCE_CHOICES = ['auto', 'peer', 'host', 'push', 'two-shot'] as const;
+export type AllReduceChoice = (typeof ALL_REDUCE_CHOICES)[number];
+
 export type DeviceOptions = { readonly team?: Team | undefined } & (
   | {
       readonly kind: 'cpu';
@@ -119,6 +126,8 @@ export type DeviceOptions = { readonly team?: Team | undefined } & (
       readonly ordinal: number;
       /** Whether small steps are captured and replayed as graphs. */
       readonly graphs: boolean;
+      /** The same on every rank. Opening a team's GPUs tests their links, so its ranks open them together. */
+      readonly allReduce?: AllReduceChoice | undefined;
     }
 );
 

@@ -67,7 +67,15 @@ function onGpus(options: EngineOptions, found: readonly GpuInfo[], notify: Notif
     throw new UserError(`--dtype ${dtype} is not served on a GPU: use float16, or pass --device cpu`);
   noteBfloat16(options, notify);
   if (new Set(ordinals).size < ranks) notify('warn', 'some ranks share a GPU and take turns on it, which is slow');
-  return { gpus, devices: ordinals.map((ordinal) => ({ kind: 'cuda', ordinal, graphs: !options.enforceEager })) };
+  return {
+    gpus,
+    devices: ordinals.map((ordinal) => ({
+      kind: 'cuda',
+      ordinal,
+      graphs: !options.enforceEager,
+      allReduce: options.allReduce,
+    })),
+  };
 }
 
 function onCpu(options: EngineOptions, host: Host, notify: Notify): DevicePlan {

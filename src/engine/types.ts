@@ -1,5 +1,6 @@
 // What the engine offers to the layers above it. It knows tokens, never text.
 import type { LogprobsMode } from '../addon/ops.js';
+import type { AllReduceChoice } from '../addon/types.js';
 
 export type DeviceChoice = 'auto' | 'cuda' | 'cpu';
 export type Dtype = 'auto' | 'float16' | 'bfloat16' | 'float32' | 'int8';
@@ -25,6 +26,8 @@ export interface EngineOptions {
   readonly cachePages?: number | undefined;
   readonly gpuMemoryUtilization?: number | undefined;
   readonly enforceEager?: boolean | undefined;
+  /** How GPUs exchange data. */
+  readonly allReduce?: AllReduceChoice | undefined;
   readonly prefixCaching?: boolean | undefined;
   /** `priority` by default; `fcfs` ignores the requests' priorities. */
   readonly schedulingPolicy?: 'fcfs' | 'priority' | undefined;

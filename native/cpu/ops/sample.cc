@@ -48,7 +48,7 @@ void sample_wave(Device& device, Collectives& collectives, const sampler::Proble
   };
   int open[kWave];
   for (int slot = 0; slot < outputs; slot++) {
-    sampler::Plan::start(progress[slot]);
+    progress[slot] = sampler::Plan::start();
     open[slot] = slot;
   }
 

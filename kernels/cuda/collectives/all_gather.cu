@@ -1,0 +1,37 @@
+// data[rank] on every rank = that rank's own run.
+//
+// Runs are cut into letters, which the blocks take in turn; a thread moves 16 bytes at a time. The blocks together
+// keep over 1 MB in flight, so the link bounds the speed.
+#include "kernels/cuda/collectives/courier.cuh"
+
+namespace octavo::cuda {
+
+extern "C" __global__ void __launch_bounds__(kGatherThreads) all_gather(const __grid_constant__ AllGatherParams p) {
+  const Links& links = p.links;
+  Courier courier(links);
+  const auto peer = [&](int turn) { return links.rank + turn - (links.rank + turn < links.ranks ? 0 : links.ranks); };
+  for (int letter = p.first_letter + blockIdx.x; letter < p.end_letter; letter += gridDim.x) {
+    const size_t start = size_t(letter) * links.letter_bytes;
+    const int vectors = min(p.run_bytes - start, size_t(links.letter_bytes)) / sizeof(uint4);
+    const auto piece = [&](int rank) { return reinterpret_cast<uint4*>(p.data + rank * p.run_bytes + start); };
+    if (p.stages & kSend) {
+      for (int i = threadIdx.x; courier.alive() && i < vectors; i += kGatherThreads) {
+        const uint4 words = piece(links.rank)[i];
+        for (int turn = 1; turn < links.ranks; turn++) store_relaxed(courier.to(peer(turn)) + i, words);
+      }
+      courier.post();
+    }
+    if (p.stages & kReceive) {
+      // Later kernels may index with the data, so a failure leaves zeros.
+      const bool arrived = courier.await();
+      for (int i = threadIdx.x; i < vectors; i += kGatherThreads) {
+        for (int turn = 1; turn < links.ranks; turn++) {
+          piece(peer(turn))[i] = arrived ? load_relaxed(courier.from(peer(turn)) + i) : uint4{};
+        }
+      }
+      courier.next();
+    }
+  }
+}
+
+}  // namespace octavo::cuda

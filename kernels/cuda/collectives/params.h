@@ -1,0 +1,106 @@
+// What the collective kernels share with the host. Each rank has an inbox, in its GPU's memory or in the host's. Ranks
+// only write to others' inboxes and only read their own, so nothing waits for a round trip over PCIe.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/sampler/problem.h"
+
+namespace octavo::cuda {
+
+constexpr int kMaxRanks = 16;
+
+// A warp reduces a span of a row, which travels as one packet (packet.cuh) on a channel that is the warp's alone.
+constexpr int kSpanColumns = 512;
+constexpr size_t kPacketBytes = 2 * kSpanColumns;
+constexpr int kReduceMaxWarps = 16;
+constexpr int kPushSlots = 1024;  // channels x ranks
+constexpr int kTwoShotChannels = 1024;
+
+constexpr int spans_of(int width) { return (width + kSpanColumns - 1) / kSpanColumns; }
+
+// Any other data travels as letters (courier.cuh), on a channel for each block. A tray holds a letter from each rank.
+constexpr int kLetterChannels = 48;
+constexpr size_t kTrayBytes = 32 << 10;
+constexpr size_t kFlagBytes = 128;
+
+constexpr int letter_bytes_for(int ranks) { return static_cast<int>(kTrayBytes) / ranks / 512 * 512; }
+
+// An inbox. No two protocols share a byte, or one's leftovers would read as the other's fresh data.
+constexpr size_t kPushAt = 0;                                                         // packet[2][channel][source]
+constexpr size_t kTermsAt = kPushAt + 2 * kPushSlots * kPacketBytes;                  // packet[channel / ranks][source]
+constexpr size_t kSumsAt = kTermsAt + (kTwoShotChannels + kMaxRanks) * kPacketBytes;  // packet[channel]
+constexpr size_t kTraysAt = kSumsAt + kTwoShotChannels * kPacketBytes;                // tray[channel][2]
+constexpr size_t kFlagsAt = kTraysAt + kLetterChannels * 2 * kTrayBytes;              // flag[channel][source]
+constexpr size_t kInboxBytes = kFlagsAt + kLetterChannels * kMaxRanks * kFlagBytes;
+
+// How often each channel has been used. It lies in device memory, since a graph freezes its kernels' arguments.
+struct Ledger {
+  uint32_t pushes[kPushSlots];  // [channel][destination]
+  uint32_t two_shots[kTwoShotChannels];
+  uint32_t letters[kLetterChannels];
+  uint32_t broken;  // once a wait has failed, nothing more is sent or waited for
+};
+
+// What a failed wait tells the host: one of these, or 1 + the rank that was silent.
+constexpr int32_t kNoFailure = 0;
+constexpr int32_t kAborted = -1;
+
+struct Links {
+  uint8_t* inboxes[kMaxRanks];
+  Ledger* ledger;
+  const uint32_t* abort_word;  // in host memory, as is `failure`
+  int32_t* failure;
+  uint64_t patience_ns;
+  int rank, ranks, letter_bytes;
+};
+
+// A launch runs all of a collective's stages, unless the host orders the ranks: then it runs one, and never waits.
+enum Stage : int { kSend = 1, kSum = 2, kReceive = 4, kAllStages = 7 };
+
+struct ReduceNormParams {
+  Links links;
+  const float* partial;  // or null
+  float* residual;
+  const float* weight;
+  uint8_t* output;
+  float* exact_output;  // or null
+  int width;
+  float epsilon;
+  bool accumulate;
+  int first_row, end_row, stages;
+};
+
+constexpr int kGatherThreads = 256;
+
+struct AllGatherParams {
+  Links links;
+  uint8_t* data;
+  size_t run_bytes;
+  int first_letter, end_letter, stages;
+};
+
+constexpr int kSampleMaxThreads = 1024;
+
+struct SampleParams {
+  Links links;
+  sampler::Problem problem;
+  float* values;  // [blocks, tokens], as is `uses`
+  int32_t* uses;
+  // Null, or [blocks] where the host orders the ranks. A launch then ends with its next letter, and another resumes.
+  sampler::Progress* paused;
+  bool resumes;
+  int first_output, end_output;
+};
+
+constexpr int kPickThreads = 256;
+
+struct PickOutputsParams {
+  const int32_t* step;
+  const uint8_t* input;
+  uint8_t* output;
+  int row_bytes;
+};
+
+}  // namespace octavo::cuda

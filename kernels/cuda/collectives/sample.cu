@@ -1,0 +1,185 @@
+// The sampler of kernels/sampler on a GPU, and the copy of its rows that comes before the output head.
+//
+// A block takes an output through all its rounds, and trades each round's message with the same block of the other
+// ranks; then it takes its next output. Only integers are added atomically. A round costs a pass over the rank's
+// logits, from L1 after the first, and one hop between the GPUs.
+#include "kernels/cuda/collectives/courier.cuh"
+#include "kernels/sampler/sampler.h"
+
+namespace octavo::cuda {
+namespace {
+
+using sampler::kMessageWords;
+
+static_assert(kMessageWords * sizeof(uint64_t) <= letter_bytes_for(kMaxRanks));
+static_assert(kMaxRanks * sampler::kSummaryWords <= kMessageWords && sampler::kSummaryWords % 2 == 0);
+
+// Most of a search's first values fall in a few bins, so lanes spread over copies of each.
+constexpr int kBinCopies = 8;
+
+// 64-bit bins in halves, since only 32-bit shared atomics are native.
+__shared__ uint32_t low_bins[kMessageWords * kBinCopies], high_bins[kMessageWords * kBinCopies];
+__shared__ uint64_t warp_results[kSampleMaxThreads / kWarpSize];
+
+// The sampler's Group.
+struct Block {
+  OCTAVO_DEVICE int thread() const { return threadIdx.x; }
+  OCTAVO_DEVICE int size() const { return blockDim.x; }
+  OCTAVO_DEVICE void sync() const { __syncthreads(); }
+
+  OCTAVO_DEVICE uint64_t max(uint64_t value) const {
+    return fold(value, uint64_t{0}, [](uint64_t a, uint64_t b) { return a > b ? a : b; });
+  }
+
+  template <typename T>
+  OCTAVO_DEVICE T sum(T value) const {
+    return fold(value, T{0}, [](T a, T b) { return a + b; });
+  }
+
+  OCTAVO_DEVICE uint64_t sum_before(uint64_t value) const {
+    uint64_t through = value;
+    for (int distance = 1; distance < kWarpSize; distance *= 2) {
+      const uint64_t lower = __shfl_up_sync(kAllLanes, through, distance);
+      if (lane() >= distance) through += lower;
+    }
+    if (lane() == kWarpSize - 1) warp_results[warp()] = through;
+    sync();
+    for (int earlier = 0; earlier < warp(); earlier++) through += warp_results[earlier];
+    sync();
+    return through - value;
+  }
+
+  OCTAVO_DEVICE float highest(const float* values, int count) const {
+    float best = -INFINITY;
+#pragma unroll 8
+    for (int i = thread(); i < count; i += size()) best = fmaxf(best, values[i]);
+    return fold(best, -INFINITY, [](float a, float b) { return fmaxf(a, b); });
+  }
+
+  OCTAVO_DEVICE float exp_sum(const float* values, int count, float shift) const {
+    float total = 0;
+#pragma unroll 4
+    for (int i = thread(); i < count; i += size()) total += fmaf(values[i], 0, expf(values[i] - shift));
+    return sum(total);
+  }
+
+  OCTAVO_DEVICE void add(int32_t* to, int32_t amount) const { atomicAdd(to, amount); }
+  OCTAVO_DEVICE void set_bits(int32_t* of, int32_t bits) const { atomicOr(of, bits); }
+
+  OCTAVO_DEVICE void open_bins(uint64_t*) const {
+    for (int i = thread(); i < kMessageWords * kBinCopies; i += size()) low_bins[i] = high_bins[i] = 0;
+    sync();
+  }
+
+  OCTAVO_DEVICE void add_to_bin(uint64_t*, int bin, uint64_t weight) const {
+    const int at = bin * kBinCopies + thread() % kBinCopies;
+    const uint32_t low = weight;
+    const uint32_t high = (weight >> 32) + (atomicAdd(low_bins + at, low) + low < low);
+    if (high != 0) atomicAdd(high_bins + at, high);
+  }
+
+  OCTAVO_DEVICE void close_bins(uint64_t* bins) const {
+    sync();
+    for (int bin = thread(); bin < kMessageWords; bin += size()) {
+      uint64_t total = 0;
+      for (int copy = 0; copy < kBinCopies; copy++) {
+        const int at = bin * kBinCopies + (copy + bin / 4) % kBinCopies;
+        total += uint64_t{high_bins[at]} << 32 | low_bins[at];
+      }
+      bins[bin] = total;
+    }
+  }
+
+ private:
+  OCTAVO_DEVICE int lane() const { return threadIdx.x % kWarpSize; }
+  OCTAVO_DEVICE int warp() const { return threadIdx.x / kWarpSize; }
+
+  template <typename T, typename Combine>
+  OCTAVO_DEVICE T fold(T value, T nothing, const Combine& combine) const {
+    const auto fold_warp = [&](T its) {
+      for (int step = kWarpSize / 2; step > 0; step /= 2) its = combine(its, __shfl_xor_sync(kAllLanes, its, step));
+      return its;
+    };
+    T* results = reinterpret_cast<T*>(warp_results);
+    value = fold_warp(value);
+    if (lane() == 0) results[warp()] = value;
+    sync();
+    value = lane() < size() / kWarpSize ? results[lane()] : nothing;
+    sync();
+    return fold_warp(value);
+  }
+};
+
+OCTAVO_DEVICE uint64_t joined(uint32_t low, uint32_t high) { return uint64_t{high} << 32 | low; }
+
+OCTAVO_DEVICE void send(const Courier& courier, int ranks, const uint64_t* message, int words) {
+  const int pairs = (words + 1) / 2;
+  for (int i = threadIdx.x; i < pairs * ranks; i += blockDim.x) {
+    const int pair = i % pairs;
+    const uint64_t first = message[2 * pair], second = 2 * pair + 1 < words ? message[2 * pair + 1] : 0;
+    store_relaxed(courier.to(i / pairs) + pair,
+                  {uint32_t(first), uint32_t(first >> 32), uint32_t(second), uint32_t(second >> 32)});
+  }
+  courier.post();
+}
+
+// Sets the ranks' messages side by side, or adds them up.
+OCTAVO_DEVICE bool receive(Courier& courier, int ranks, uint64_t* combined, int words, bool gathers) {
+  if (!courier.await()) return false;
+  const int pairs = (words + 1) / 2;
+  for (int i = threadIdx.x; i < (gathers ? pairs * ranks : pairs); i += blockDim.x) {
+    uint64_t first = 0, second = 0;
+    for (int rank = i / pairs; rank < (gathers ? i / pairs + 1 : ranks); rank++) {
+      const uint4 loaded = load_relaxed(courier.from(rank) + i % pairs);
+      first += joined(loaded.x, loaded.y);
+      second += joined(loaded.z, loaded.w);
+    }
+    combined[2 * i] = first;
+    combined[2 * i + 1] = second;
+  }
+  courier.next();
+  __syncthreads();
+  return true;
+}
+
+}  // namespace
+
+extern "C" __global__ void __launch_bounds__(kSampleMaxThreads, 1) sample(const __grid_constant__ SampleParams p) {
+  __shared__ sampler::Progress progress;
+  __shared__ uint64_t message[kMessageWords];
+  const Block block;
+  const int ranks = p.links.ranks;
+  const size_t room_at = size_t(blockIdx.x) * p.problem.tokens;
+  const int end_output = min(p.end_output, sampler::Plan::header(p.problem).output_count);
+  Courier courier(p.links);
+
+  if (p.paused && !p.resumes && threadIdx.x == 0) p.paused[blockIdx.x].round = sampler::Round::kDone;
+  for (int output = p.first_output + blockIdx.x; output < end_output && courier.alive(); output += gridDim.x) {
+    __syncthreads();
+    if (threadIdx.x == 0) progress = p.resumes ? p.paused[blockIdx.x] : sampler::Plan::start();
+    __syncthreads();
+    const sampler::Sampler sampler(block, p.problem, output, progress, {p.values + room_at, p.uses + room_at});
+    for (bool sent = p.resumes; progress.round != sampler::Round::kDone; sent = false) {
+      if (!sent) {
+        sampler.contribute(message);
+        if (ranks > 1) send(courier, ranks, message, sampler.message_words());
+        if (p.paused) break;
+      }
+      if (ranks > 1 && !receive(courier, ranks, message, sampler.message_words(), progress.gathers())) break;
+      sampler.absorb(message);
+    }
+    if (p.paused && threadIdx.x == 0) p.paused[blockIdx.x] = progress;
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(kPickThreads) pick_outputs(const __grid_constant__ PickOutputsParams p) {
+  const StepHeader& header = *reinterpret_cast<const StepHeader*>(p.step);
+  const int output = blockIdx.x;
+  const bool padding = output >= header.output_count;
+  const int row = padding ? 0 : reinterpret_cast<const StepOutput*>(p.step + header.outputs_at)[output].row;
+  const uint4* from = reinterpret_cast<const uint4*>(p.input + size_t(row) * p.row_bytes);
+  uint4* to = reinterpret_cast<uint4*>(p.output + size_t(output) * p.row_bytes);
+  for (int i = threadIdx.x; i * sizeof(uint4) < p.row_bytes; i += kPickThreads) to[i] = padding ? uint4{} : from[i];
+}
+
+}  // namespace octavo::cuda

@@ -1,0 +1,102 @@
+#include "native/cuda/collectives.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "native/cuda/collectives/probe.h"
+
+namespace octavo::cuda {
+namespace {
+
+Topology find_topology(Device& device) {
+  Team& team = device.team();
+  const std::vector<double> ordinals = team.exchange(device.ordinal());
+  return {
+      .ordinals = {ordinals.begin(), ordinals.end()},
+      .multiprocessors = static_cast<int>(std::ranges::min(team.exchange(device.multiprocessors()))),
+      .shares_gpus = std::ranges::any_of(ordinals, [&](double its) { return std::ranges::count(ordinals, its) > 1; }),
+  };
+}
+
+}  // namespace
+
+Collectives::Collectives(Device& device) : device_(device), topology_(find_topology(device)) {
+  Team& team = device.team();
+  if (team.size() == 1) {
+    exchange_ = std::make_unique<Exchange>(device, topology_, nullptr, nullptr);
+    return;
+  }
+  check(team_header_.emplace(&team.abort_word(), Team::kHeaderBytes).result(), "pinning the ranks' shared memory");
+
+  std::string refusal;
+  if (device.all_reduce() != AllReduce::kHost) {
+    if (const std::optional<Verdict> verdict = adopt_peer_memory()) {
+      refusal = "Peer memory cannot be used: " + verdict->reason + ". " + verdict->remedy;
+      if (device.all_reduce() == AllReduce::kPeer) throw std::runtime_error("--all-reduce peer fails. " + refusal);
+    }
+  }
+  const bool through_host = !exchange_;
+  if (through_host) {
+    if (const std::optional<Verdict> verdict = adopt(open_host_inboxes(team))) {
+      throw std::runtime_error("the GPUs cannot exchange data through host memory: " + verdict->reason + ". " +
+                               refusal);
+    }
+  }
+
+  std::string choice = std::string("all-reduce through ") + (through_host ? "host" : "peer") + " memory, ";
+  choice += choose_algorithms();
+  if (topology_.shares_gpus) {
+    device.forgo_graphs();
+    choice += ", ordered by the host and without graphs since ranks share a GPU";
+  }
+  require_no_silence();
+  device.add_to_description(refusal.empty() ? choice : choice + ". " + refusal);
+  device.after_each_run([this] { require_no_silence(); });
+}
+
+std::optional<Verdict> Collectives::adopt(std::unique_ptr<Inboxes> inboxes) {
+  if (auto verdict = agree(device_.team(), topology_.ordinals, inboxes->fault())) return verdict;
+  auto exchange = std::make_unique<Exchange>(device_, topology_, std::move(inboxes), team_header_->on_device());
+  if (auto verdict = test_exchange(device_, topology_, *exchange)) return verdict;
+  exchange_ = std::move(exchange);
+  return std::nullopt;
+}
+
+std::optional<Verdict> Collectives::adopt_peer_memory() {
+  try {
+    return adopt(open_peer_inboxes(device_, topology_.ordinals));
+  } catch (const std::runtime_error& error) {
+    // A write that faults takes the whole context with it, and then there is nothing to fall back on.
+    if (driver().cuStreamSynchronize(device_.context().stream()) == CUDA_SUCCESS) throw;
+    throw std::runtime_error(std::string("the test of peer memory made GPU ") + std::to_string(device_.ordinal()) +
+                             " fail (" + error.what() + "): start again with --all-reduce host");
+  }
+}
+
+std::string Collectives::choose_algorithms() {
+  const AllReduce wanted = device_.all_reduce();
+  const int ranks = device_.team().size();
+  if (wanted == AllReduce::kPush || wanted == AllReduce::kTwoShot) {
+    exchange_->push_up_to(wanted == AllReduce::kPush ? INT_MAX : 0);
+  } else if (ranks == 2 || topology_.shares_gpus) {
+    // Between two ranks the push sends no more bytes, and under the host's order it saves a barrier.
+    exchange_->push_up_to(kPushSlots / ranks);
+  } else {
+    exchange_->push_up_to(time_push_limit(device_, *exchange_));
+  }
+  const int spans = exchange_->push_spans();
+  if (spans == 0 || spans == INT_MAX) return std::string(spans == 0 ? "two-shot" : "push") + " at every size";
+  return "push up to " + std::to_string(spans * kPacketBytes / 1024) + " KiB and two-shot above";
+}
+
+void Collectives::require_no_silence() const {
+  const std::optional<int> silent = exchange_->silent_rank();
+  if (!silent) return;
+  const auto name = [&](int rank) {
+    return "rank " + std::to_string(rank) + " (GPU " + std::to_string(topology_.ordinals[rank]) + ")";
+  };
+  throw std::runtime_error(name(device_.team().rank()) + " heard nothing from " + name(*silent) + " for " +
+                           std::to_string(device_.team().timeout().count()) + " ms");
+}
+
+}  // namespace octavo::cuda

@@ -1,0 +1,31 @@
+// The exchange between GPU ranks. Building it tests the machine's links and picks how to use them, so every rank builds
+// it at the same point; after that every rank makes the same calls in the same order.
+#pragma once
+
+#include "native/cuda/collectives/exchange.h"
+
+namespace octavo::cuda {
+
+class Collectives {
+ public:
+  explicit Collectives(Device& device);
+
+  Exchange& exchange() { return *exchange_; }
+
+  // `data` is one run for each rank, in rank order. Each rank has filled its own, and receives the others. Both the
+  // address and the size are multiples of 16. It queues launches as an operation does.
+  void all_gather(void* data, size_t run_bytes) { exchange_->all_gather(data, run_bytes); }
+
+ private:
+  std::optional<Verdict> adopt(std::unique_ptr<Inboxes> inboxes);
+  std::optional<Verdict> adopt_peer_memory();
+  std::string choose_algorithms();
+  void require_no_silence() const;
+
+  Device& device_;
+  Topology topology_;
+  std::optional<PinnedRange> team_header_;
+  std::unique_ptr<Exchange> exchange_;
+};
+
+}  // namespace octavo::cuda

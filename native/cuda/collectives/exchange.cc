@@ -1,0 +1,133 @@
+#include "native/cuda/collectives/exchange.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+namespace octavo::cuda {
+namespace {
+
+constexpr int kWarpThreads = 32;
+
+int divide_up(size_t count, size_t by) { return static_cast<int>((count + by - 1) / by); }
+
+}  // namespace
+
+// Looking a kernel up loads it, which must not happen while another rank's kernel waits for this one.
+Exchange::Exchange(Device& device, const Topology& topology, std::unique_ptr<Inboxes> inboxes,
+                   const uint8_t* abort_word)
+    : device_(device),
+      context_(device.context()),
+      inboxes_(std::move(inboxes)),
+      alone_(context_.function("reduce_norm_alone")),
+      push_(context_.function("reduce_norm_push")),
+      two_shot_(context_.function("reduce_norm_two_shot")),
+      all_gather_(context_.function("all_gather")),
+      sample_(context_.function("sample")),
+      resident_blocks_(topology.multiprocessors),
+      host_ordered_(topology.shares_gpus) {
+  links_.rank = device.team().rank();
+  links_.ranks = device.team().size();
+  if (!inboxes_) return;
+  for (int rank = 0; rank < links_.ranks; rank++) links_.inboxes[rank] = inboxes_->of(rank);
+  links_.ledger = static_cast<Ledger*>(context_.allocate(sizeof(Ledger)));
+  links_.abort_word = reinterpret_cast<const uint32_t*>(abort_word);
+  links_.failure = static_cast<int32_t*>(context_.allocate_pinned(sizeof(int32_t)));
+  links_.letter_bytes = letter_bytes_for(links_.ranks);
+  set_patience(device.team().timeout());
+}
+
+// The inboxes are unmapped next, so no kernel may still be running.
+Exchange::~Exchange() { driver().cuStreamSynchronize(context_.stream()); }
+
+int Exchange::push_capacity(int width) const {
+  return std::min(kPushSlots / spans_of(width), resident_blocks_) / links_.ranks;
+}
+
+int Exchange::letter_blocks() const { return std::min(kLetterChannels, resident_blocks_); }
+
+void Exchange::meet() {
+  context_.synchronize();
+  device_.team().barrier();
+}
+
+template <typename Params>
+void Exchange::launch_stages(const Function& function, Grid grid, int threads, Params params,
+                             std::initializer_list<int> stages) {
+  params.links = links_;
+  params.stages = kAllStages;
+  if (!host_ordered_) return context_.launch(function, grid, threads, 0, params);
+  for (int stage : stages) {
+    if (stage != kSend) meet();
+    params.stages = stage;
+    context_.launch(function, grid, threads, 0, params);
+  }
+}
+
+void Exchange::reduce_norm(ReduceNormParams params, int rows) {
+  const int spans = spans_of(params.width);
+  const int threads = divide_up(spans, divide_up(spans, kReduceMaxWarps)) * kWarpThreads;
+  if (links_.ranks == 1) return context_.launch(alone_, rows, threads, 0, params);
+
+  const int push_rows = rows * spans <= push_spans_ ? push_capacity(params.width) : 0;
+  const int blocks = push_rows > 0 ? push_rows : std::min(kTwoShotChannels / spans, resident_blocks_);
+  // Only a two-shot that runs all its stages can take several rows through one channel.
+  const int batch = push_rows > 0 || host_ordered_ ? blocks : rows;
+  for (params.first_row = 0; params.first_row < rows; params.first_row += batch) {
+    params.end_row = std::min(params.first_row + batch, rows);
+    const int count = std::min(blocks, params.end_row - params.first_row);
+    if (push_rows > 0) {
+      launch_stages(push_, Grid(count, links_.ranks), threads, params, {kSend, kReceive});
+    } else {
+      launch_stages(two_shot_, count, threads, params, {kSend, kSum, kReceive});
+    }
+  }
+}
+
+void Exchange::all_gather(void* data, size_t run_bytes) {
+  if (links_.ranks == 1) return;
+  if (address(data) % 16 != 0 || run_bytes % 16 != 0) throw std::runtime_error("gathered runs must align to 16 bytes");
+  AllGatherParams params{};
+  params.data = static_cast<uint8_t*>(data);
+  params.run_bytes = run_bytes;
+  const int letters = divide_up(run_bytes, links_.letter_bytes);
+  const int batch = host_ordered_ ? letter_blocks() : letters;
+  for (; params.first_letter < letters; params.first_letter += batch) {
+    params.end_letter = std::min(params.first_letter + batch, letters);
+    const int blocks = std::min(letter_blocks(), params.end_letter - params.first_letter);
+    launch_stages(all_gather_, blocks, kGatherThreads, params, {kSend, kReceive});
+  }
+}
+
+void Exchange::sample(SampleParams params, int outputs) {
+  constexpr int kTokensPerThread = 16;
+  const int warps = divide_up(params.problem.tokens, kTokensPerThread * kWarpThreads);
+  const int threads = std::min(warps * kWarpThreads, kSampleMaxThreads);
+  params.links = links_;
+  if (!host_ordered_) params.paused = nullptr;
+  const int batch = host_ordered_ ? letter_blocks() : outputs;
+  for (params.first_output = 0; params.first_output < outputs; params.first_output += batch) {
+    params.end_output = std::min(params.first_output + batch, outputs);
+    const int blocks = std::min(letter_blocks(), params.end_output - params.first_output);
+    params.resumes = false;
+    context_.launch(sample_, blocks, threads, 0, params);
+    for (params.resumes = true; host_ordered_ && any_paused(params.paused, blocks);) {
+      meet();
+      context_.launch(sample_, blocks, threads, 0, params);
+    }
+  }
+}
+
+bool Exchange::any_paused(const sampler::Progress* paused, int blocks) {
+  sampler::Progress progress[kLetterChannels];
+  device_.download(progress, paused, blocks * sizeof *progress);
+  const auto unfinished = [](const sampler::Progress& its) { return its.round != sampler::Round::kDone; };
+  return !silent_rank() && std::any_of(progress, progress + blocks, unfinished);
+}
+
+std::optional<int> Exchange::silent_rank() const {
+  const int32_t failure = links_.failure ? *static_cast<volatile int32_t*>(links_.failure) : kNoFailure;
+  if (failure == kAborted) throw std::runtime_error("the ranks were told to stop");
+  return failure == kNoFailure ? std::nullopt : std::optional(failure - 1);
+}
+
+}  // namespace octavo::cuda

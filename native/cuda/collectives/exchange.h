@@ -1,0 +1,61 @@
+// Launches the collective kernels over one set of inboxes.
+#pragma once
+
+#include "native/cuda/collectives/inboxes.h"
+
+namespace octavo::cuda {
+
+// What every rank knows of all of them, so that all launch alike.
+struct Topology {
+  std::vector<int> ordinals;
+  // The fewest that any GPU has. A launch of no more blocks than this is resident all at once.
+  int multiprocessors;
+  // Processes take turns on a GPU, so a kernel that waited for another rank's would waste its whole turn.
+  bool shares_gpus;
+};
+
+class Exchange {
+ public:
+  // A team of one has no inboxes and no abort word.
+  Exchange(Device& device, const Topology& topology, std::unique_ptr<Inboxes> inboxes, const uint8_t* abort_word);
+  ~Exchange();
+
+  // Whether the host waits for all ranks between a collective's stages, so that no kernel has to.
+  void order_on_host(bool ordered) { host_ordered_ = ordered; }
+  void set_patience(std::chrono::nanoseconds patience) { links_.patience_ns = patience.count(); }
+  // Messages of up to this many spans are pushed.
+  void push_up_to(int spans) { push_spans_ = spans; }
+  int push_spans() const { return push_spans_; }
+
+  // The most rows of that width that one launch can push; perhaps none.
+  int push_capacity(int width) const;
+  // The most blocks that trade letters at a time, and so the most outputs that are sampled at a time.
+  int letter_blocks() const;
+
+  // These fill in the links and each launch's part of the work.
+  void reduce_norm(ReduceNormParams params, int rows);
+  void all_gather(void* data, size_t run_bytes);
+  // `params.paused` must have room, and is used only if the host orders the ranks.
+  void sample(SampleParams params, int outputs);
+
+  // Once the GPU has been waited for: the rank that a kernel gave up on, if any. Throws if the team was aborted.
+  std::optional<int> silent_rank() const;
+
+ private:
+  template <typename Params>
+  void launch_stages(const Function& function, Grid grid, int threads, Params params,
+                     std::initializer_list<int> stages);
+  void meet();
+  bool any_paused(const sampler::Progress* paused, int blocks);
+
+  Device& device_;
+  Context& context_;
+  std::unique_ptr<Inboxes> inboxes_;
+  Function alone_, push_, two_shot_, all_gather_, sample_;
+  Links links_{};
+  int resident_blocks_;
+  bool host_ordered_;
+  int push_spans_ = 0;
+};
+
+}  // namespace octavo::cuda

@@ -1,0 +1,24 @@
+#include <stdexcept>
+
+#include "native/cuda/collectives.h"
+#include "native/cuda/ops.h"
+
+namespace octavo::cuda {
+
+Kernel prepare(Device& device, const ReduceNorm& op) {
+  if (spans_of(op.residual.width) > kTwoShotChannels) throw std::runtime_error("a row outgrows the ranks' inboxes");
+  ReduceNormParams params{};
+  params.partial = op.partial ? op.partial->as<float>() : nullptr;
+  params.residual = op.residual.as<float>();
+  params.weight = op.weight.as<float>();
+  params.output = op.output.as<uint8_t>();
+  params.exact_output = op.exact_output ? op.exact_output->as<float>() : nullptr;
+  params.width = op.residual.width;
+  params.epsilon = op.epsilon;
+  params.accumulate = op.accumulate;
+  return [&exchange = device.shared<Collectives>().exchange(), params](const Extent& extent) {
+    exchange.reduce_norm(params, extent.rows);
+  };
+}
+
+}  // namespace octavo::cuda
