@@ -142,7 +142,8 @@ OCTAVO_DEVICE void copy_async_pair_or_zero(uint32_t to, const void* from, bool w
 template <int kOffset>
 OCTAVO_DEVICE void copy_async_within(uint32_t to, const void* from, int size) {
   asm volatile(
-      "{ .reg .pred within; setp.gt.s32 within, %2, %3; @within cp.async.cg.shared.global [%0+%3], [%1+%3], 16; }" ::"r"(to),
+      "{ .reg .pred within; setp.gt.s32 within, %2, %3; @within cp.async.cg.shared.global [%0+%3], [%1+%3], 16; }" ::
+          "r"(to),
       "l"(from), "r"(size), "n"(kOffset)
       : "memory");
 }

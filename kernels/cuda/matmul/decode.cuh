@@ -1,4 +1,5 @@
-// Each type's decoder: from a run's fields, as pack.cc wrote them, to its 32 weights. Every kernel is written over this.
+// Each type's decoder: from a run's fields, as pack.cc wrote them, to its 32 weights. Every kernel is written over
+// this.
 #pragma once
 
 #include <type_traits>
@@ -92,7 +93,8 @@ OCTAVO_DEVICE void put_plain(const Run<kType>& run, Pair* weights, std::integer_
 #pragma unroll
   for (int i = 0; i < kRunPairs; ++i) {
     if constexpr (kType == F32) weights[i] = Pair::of(__uint_as_float(word(2 * i)), __uint_as_float(word(2 * i + 1)));
-    if constexpr (kType == BF16) weights[i] = Pair::of(__uint_as_float(word(i) << 16), __uint_as_float(word(i) & ~0xffffu));
+    if constexpr (kType == BF16)
+      weights[i] = Pair::of(__uint_as_float(word(i) << 16), __uint_as_float(word(i) & ~0xffffu));
     if constexpr (kType == F16) weights[i] = Pair::of(word(i));
   }
 }
@@ -211,8 +213,8 @@ OCTAVO_DEVICE void with_type(TensorType type, Visit visit) {
   __builtin_unreachable();
 }
 
-// A lane's share of a slab: the A fragments of 8 mma. Each mma takes four columns from each of the slab's runs, which is
-// as good as any other order so long as B has the same.
+// A lane's share of a slab: the A fragments of 8 mma. Each mma takes four columns from each of the slab's runs, which
+// is as good as any other order so long as B has the same.
 struct SlabFragments {
   HalfPair top[kRunPairs], bottom[kRunPairs];
 

@@ -69,7 +69,8 @@ OCTAVO_DEVICE void decode(const Run<TensorType::IQ1_S>& run, Pair* weights) {
   const uint32_t low = run.field<0>(), high = run.field<1>();
   const Pair scale = odd_multiple<Pair>(run.head(), high >> 12 & 7);
 #pragma unroll
-  for (int i = 0; i < 4; ++i) put_iq1_point(scale, byte_of(low, i) | (high >> 3 * i & 7) << 8, high >> 15, weights + 4 * i);
+  for (int i = 0; i < 4; ++i)
+    put_iq1_point(scale, byte_of(low, i) | (high >> 3 * i & 7) << 8, high >> 15, weights + 4 * i);
 }
 
 template <typename Pair>
@@ -132,7 +133,9 @@ OCTAVO_DEVICE void decode(const Run<TensorType::IQ3_S>& run, Pair* weights) {
   const Words<2> low = run.field<0>();
   const uint32_t signs = run.field<1>(), high = run.field<2>();
   const Pair scale = odd_multiple<Pair>(run.head(), run.field<3>());
-  const auto levels = [&](int i) { return kIq3SPoints.points[byte_of(low.at[i / 4], i % 4) | (high >> i & 1) << 8].at[0]; };
+  const auto levels = [&](int i) {
+    return kIq3SPoints.points[byte_of(low.at[i / 4], i % 4) | (high >> i & 1) << 8].at[0];
+  };
 #pragma unroll
   for (int i = 0; i < 4; ++i) put_signed(scale, {levels(2 * i), levels(2 * i + 1)}, byte_of(signs, i), weights + 4 * i);
 }

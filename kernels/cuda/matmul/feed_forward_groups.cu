@@ -1,7 +1,7 @@
 // Before and after the tiled expert products: sorting the rows' choices by expert, and adding the experts' results up.
 //
-// Integer atomics decide the order of an expert's rows, which changes from run to run. No result depends on it: a token's
-// sums are the same in any column of an mma, and a row adds its experts in the order in which it chose them.
+// Integer atomics decide the order of an expert's rows, which changes from run to run. No result depends on it: a
+// token's sums are the same in any column of an mma, and a row adds its experts in the order in which it chose them.
 #include "kernels/cuda/matmul/choices.cuh"
 
 namespace octavo::cuda {
@@ -43,8 +43,8 @@ extern "C" __global__ void __launch_bounds__(1024) group_choices(const FeedForwa
   }
 }
 
-// output[row] (+)= sum over its choices of weight * slice[slot]. Grid: (the slice's columns, four for each thread; rows).
-// The bandwidth of the L2 cache, which a slice is sized to fit, bounds it.
+// output[row] (+)= sum over its choices of weight * slice[slot]. Grid: (the slice's columns, four for each thread;
+// rows). The bandwidth of the L2 cache, which a slice is sized to fit, bounds it.
 extern "C" __global__ void sum_experts(const FeedForwardParams params) {
   const int quad = blockIdx.x * blockDim.x + threadIdx.x, row = blockIdx.y;
   if (4 * quad >= params.slice.width) return;
@@ -56,7 +56,8 @@ extern "C" __global__ void sum_experts(const FeedForwardParams params) {
     if (slot < 0) continue;
     const float weight = params.weights[choice];
     const float4 part = reinterpret_cast<const float4*>(params.slice.row(slot))[quad];
-    total = {fmaf(weight, part.x, total.x), fmaf(weight, part.y, total.y), fmaf(weight, part.z, total.z), fmaf(weight, part.w, total.w)};
+    total = {fmaf(weight, part.x, total.x), fmaf(weight, part.y, total.y), fmaf(weight, part.z, total.z),
+             fmaf(weight, part.w, total.w)};
   }
   *output = total;
 }

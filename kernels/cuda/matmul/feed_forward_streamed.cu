@@ -29,7 +29,8 @@ OCTAVO_DEVICE DownTile down_tile(const PackedMatrix& down, int unit, int tile, u
 
 // One warp lists the second launch's work.
 OCTAVO_DEVICE void list_down_tiles(const FeedForwardParams& params) {
-  const PackedMatrix &dense = params.matrices[Kind::kDense][Role::kDown], &routed = params.matrices[Kind::kRouted][Role::kDown];
+  const PackedMatrix &dense = params.matrices[Kind::kDense][Role::kDown],
+                     &routed = params.matrices[Kind::kRouted][Role::kDown];
   int total = dense.row_tiles();
 #pragma unroll 1
   for (int tile = lane_index(); tile < total; tile += kWarpSize) params.down_tiles[tile] = down_tile(dense, 0, tile, 0);
@@ -46,7 +47,8 @@ OCTAVO_DEVICE void list_down_tiles(const FeedForwardParams& params) {
 #pragma unroll 1
     for (int i = 0; i < tiles; ++i) {
       const int unit = i / routed.row_tiles();
-      params.down_tiles[place + i] = down_tile(routed, units.first + unit, i % routed.row_tiles(), hidden_column(params, choice, unit));
+      params.down_tiles[place + i] =
+          down_tile(routed, units.first + unit, i % routed.row_tiles(), hidden_column(params, choice, unit));
     }
   }
   if (lane_index() == 0) *params.work_count = total;
@@ -105,7 +107,8 @@ struct DownSource {
 }  // namespace
 
 // Grid: one block that lists, the dense unit's strips, then each choice's units' strips. Half the warps take the gate.
-extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 2) gate_up_streamed(const FeedForwardParams params) {
+extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 2)
+    gate_up_streamed(const FeedForwardParams params) {
   if (blockIdx.x == 0) {
     if (warp_index() == 0) list_down_tiles(params);
     return;
@@ -122,7 +125,8 @@ extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 2) gat
   const int shares = warp_count() / 2, role = warp_index() >= shares;
   const PackedMatrix matrix = params.matrices[job.kind][role];
   float sums[4] = {};
-  stream_strip(matrix, job.strip, TokenInput(params.input, job.input_row, 0), warp_index() - role * shares, shares, params.stage_bytes, sums);
+  stream_strip(matrix, job.strip, TokenInput(params.input, job.input_row, 0), warp_index() - role * shares, shares,
+               params.stage_bytes, sums);
   publish_sums(sums);
   if (warp_index() > 0) return;
 
@@ -140,10 +144,12 @@ extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 2) gat
 }
 
 // Grid: the output's strips.
-extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 2) down_streamed(const FeedForwardParams params) {
+extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 2)
+    down_streamed(const FeedForwardParams params) {
   const TokenInput input(params.hidden[0], min(int(lane_index() / 4), params.rows - 1), 0);
   float sums[4] = {};
-  stream_tiles(DownSource{params.down_tiles, params.stage_bytes}, input, warp_index(), warp_count(), *params.work_count, params.stage_bytes, sums);
+  stream_tiles(DownSource{params.down_tiles, params.stage_bytes}, input, warp_index(), warp_count(), *params.work_count,
+               params.stage_bytes, sums);
   publish_sums(sums);
   if (warp_index() > 0) return;
   total_sums(0, warp_count(), {1, 1}, sums);

@@ -21,7 +21,8 @@ OCTAVO_DEVICE ExpertBatch find_batch(const FeedForwardParams& params, Kind& kind
 
 }  // namespace
 
-extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 1) gate_up_tiled(const FeedForwardParams params) {
+extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 1)
+    gate_up_tiled(const FeedForwardParams params) {
   Kind kind;
   const ExpertBatch batch = find_batch(params, kind);
   const PackedMatrix gate = params.matrices[kind][Role::kGate], up = params.matrices[kind][Role::kUp];
@@ -56,13 +57,15 @@ extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 1) gat
   store_tiled_sums(hidden, batch.first_slot, batch.slots, local * kStripRows, kStripRows, sums[0]);
 }
 
-extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 1) down_tiled(const FeedForwardParams params) {
+extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 1)
+    down_tiled(const FeedForwardParams params) {
   Kind kind;
   const ExpertBatch batch = find_batch(params, kind);
   if (batch.units == 0) return;
   const PackedMatrix down = params.matrices[kind][Role::kDown];
   const Rows hidden = params.hidden[kind];
-  const int in_slice = (blockIdx.x * warp_count() + warp_index()) * 2 * kStripRows, column = params.slice_start + in_slice;
+  const int in_slice = (blockIdx.x * warp_count() + warp_index()) * 2 * kStripRows,
+            column = params.slice_start + in_slice;
   const unsigned strip = batch.first_unit * down.strips + column / kStripRows;
 
   const TiledJob job = {.matrices = {&down, &down},

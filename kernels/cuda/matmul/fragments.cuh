@@ -87,7 +87,8 @@ OCTAVO_DEVICE float2 of_summed_tokens(float value) {
 
 OCTAVO_DEVICE void add_scaled(float (&sums)[4], const float (&part)[4], float2 tokens, float2 gains) {
 #pragma unroll
-  for (int i = 0; i < 4; ++i) sums[i] = fmaf(part[i] * (i % 2 ? tokens.y : tokens.x), i / 2 ? gains.y : gains.x, sums[i]);
+  for (int i = 0; i < 4; ++i)
+    sums[i] = fmaf(part[i] * (i % 2 ? tokens.y : tokens.x), i / 2 ? gains.y : gains.x, sums[i]);
 }
 
 OCTAVO_DEVICE float gated(float gate, float up) { return __fdividef(gate, 1 + __expf(-gate)) * up; }

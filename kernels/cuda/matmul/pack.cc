@@ -68,20 +68,34 @@ struct BlockScale {
 
 template <TensorType kType>
 BlockScale scale_of(const Block<kType>& b) {
-  if constexpr (kType == Q4_1 || kType == Q5_1) return {widen(b.d), 1, widen(b.m)};
-  else if constexpr (kType == Q4_K || kType == Q5_K) return {widen(b.d), 63, -widen(b.dmin)};
-  else if constexpr (kType == Q2_K) return {widen(b.d), 15, -widen(b.dmin)};
-  else if constexpr (kType == Q3_K || kType == IQ4_XS) return {widen(b.d), 32};
-  else if constexpr (kType == Q6_K) return {widen(b.d), 128};
-  else if constexpr (kType == IQ1_S) return {widen(b.d) / 8, 15};
-  else if constexpr (kType == IQ1_M) return {widen(block_scale(b)) / 8, 15};
-  else if constexpr (kType == IQ2_XXS || kType == IQ2_XS || kType == IQ2_S) return {widen(b.d) / 8, 31};
-  else if constexpr (kType == IQ3_XXS) return {widen(b.d) / 4, 31};
-  else if constexpr (kType == IQ3_S) return {widen(b.d), 31};
-  else if constexpr (kType == MXFP4) return {std::ldexp(1.0f, b.exponent - 128)};
-  else if constexpr (kType == F32) return {b.value};
-  else if constexpr (kType == BF16) return {std::bit_cast<float>(uint32_t{b.value} << 16)};
-  else return {widen(b.d)};
+  if constexpr (kType == Q4_1 || kType == Q5_1)
+    return {widen(b.d), 1, widen(b.m)};
+  else if constexpr (kType == Q4_K || kType == Q5_K)
+    return {widen(b.d), 63, -widen(b.dmin)};
+  else if constexpr (kType == Q2_K)
+    return {widen(b.d), 15, -widen(b.dmin)};
+  else if constexpr (kType == Q3_K || kType == IQ4_XS)
+    return {widen(b.d), 32};
+  else if constexpr (kType == Q6_K)
+    return {widen(b.d), 128};
+  else if constexpr (kType == IQ1_S)
+    return {widen(b.d) / 8, 15};
+  else if constexpr (kType == IQ1_M)
+    return {widen(block_scale(b)) / 8, 15};
+  else if constexpr (kType == IQ2_XXS || kType == IQ2_XS || kType == IQ2_S)
+    return {widen(b.d) / 8, 31};
+  else if constexpr (kType == IQ3_XXS)
+    return {widen(b.d) / 4, 31};
+  else if constexpr (kType == IQ3_S)
+    return {widen(b.d), 31};
+  else if constexpr (kType == MXFP4)
+    return {std::ldexp(1.0f, b.exponent - 128)};
+  else if constexpr (kType == F32)
+    return {b.value};
+  else if constexpr (kType == BF16)
+    return {std::bit_cast<float>(uint32_t{b.value} << 16)};
+  else
+    return {widen(b.d)};
 }
 
 // The decoders read levels as subnormal halves, in units of 2^-24, and offsets' multipliers in units of 2^-20.
@@ -104,8 +118,10 @@ struct RunWriter {
     constexpr int kBits = RunPlace<kType>::template kBits<kField>;
     static_assert(kBits > 0 && kBits <= 8 * sizeof value);
     uint8_t* to = slab + place.template offset<kField>();
-    if constexpr (kBits >= 8) std::memcpy(to, &value, kBits / 8);
-    else *to |= (value & ((1 << kBits) - 1)) << place.template shift<kField>();
+    if constexpr (kBits >= 8)
+      std::memcpy(to, &value, kBits / 8);
+    else
+      *to |= (value & ((1 << kBits) - 1)) << place.template shift<kField>();
     if constexpr (sizeof...(rest) > 0) operator()<kField + 1>(rest...);
   }
 };
@@ -131,8 +147,10 @@ void write_run(const Block<kType>& b, unsigned r, uint32_t scale, const RunWrite
   } else if constexpr (kType == Q4_K || kType == Q5_K) {
     const Words nibbles = Codes(b.qs + r / 2 * 32, r % 2 * 4, 4).nibbles();
     const unsigned both = k_scale(b.scales, r) << 6 | k_minimum(b.scales, r);
-    if constexpr (kType == Q4_K) write(paired(nibbles), both >> 4, both);
-    else write(nibbles, Codes(b.qh, r, 1).one_bit_plane(), both >> 4, both);
+    if constexpr (kType == Q4_K)
+      write(paired(nibbles), both >> 4, both);
+    else
+      write(nibbles, Codes(b.qh, r, 1).one_bit_plane(), both >> 4, both);
   } else if constexpr (kType == Q6_K) {
     write(Codes(b.qs + r / 4 * 64 + r % 2 * 32, r / 2 % 2 * 4, 4).nibbles(),
           Codes(b.qh + r / 4 * 32, r % 4 * 2, 2).two_bit_plane(), load<uint16_t>(b.scales + 2 * r) ^ 0x8080);
@@ -167,8 +185,10 @@ void write_plain_run(const uint8_t* values, float gain, const RunWriter<kType>& 
     if constexpr (kType == BF16) return times_gain(bits << 16) >> 16 | (times_gain(bits & 0xffff0000) & 0xffff0000);
     return bits;
   };
-  if constexpr (kType == F32) write(at(0), at(1), at(2), at(3), at(4), at(5), at(6), at(7));
-  else write(at(0), at(1), at(2), at(3));
+  if constexpr (kType == F32)
+    write(at(0), at(1), at(2), at(3), at(4), at(5), at(6), at(7));
+  else
+    write(at(0), at(1), at(2), at(3));
 }
 
 // The largest power of two, as an exponent, by which a row's scales can grow and stay finite in float16.
@@ -180,7 +200,8 @@ int headroom(const uint8_t* row, int blocks) {
     float largest = 0;
     for (int i = 0; i < blocks; ++i) {
       const BlockScale block = scale_of(load<Block<kType>>(row + i * sizeof(Block<kType>)));
-      const float size = std::max(std::abs(block.scale) * block.largest_multiplier, std::abs(block.offset) * kOffsetShare);
+      const float size =
+          std::max(std::abs(block.scale) * block.largest_multiplier, std::abs(block.offset) * kOffsetShare);
       // What is not finite stays so, and must not flush the rest of its row.
       if (size > largest && size < INFINITY) largest = size;
     }
@@ -208,7 +229,8 @@ void pack_row(const PackedMatrix& matrix, const uint8_t* blocks, unsigned row, u
     return RunWriter<kType>{slab, {in_slab, row % 8 * in_slab + run % kSlabRuns, row / 8}};
   };
   if constexpr (kInfo.block_size == 1) {
-    for (unsigned run = 0; run < runs; ++run) write_plain_run(blocks + run * kInfo.bytes(kRunWeights), gain, writer(run));
+    for (unsigned run = 0; run < runs; ++run)
+      write_plain_run(blocks + run * kInfo.bytes(kRunWeights), gain, writer(run));
   } else {
     constexpr unsigned kBlockRuns = kInfo.block_size / kRunWeights;
     for (unsigned index = 0; index < runs / kBlockRuns; ++index) {

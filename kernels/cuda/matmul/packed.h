@@ -81,14 +81,16 @@ struct RunPlace {
   template <int kField>
   constexpr unsigned offset() const {
     constexpr unsigned kBefore = kStripRows * layout_of(kType).bits_before(kField) / 8;
-    if constexpr (kBits<kField> >= 8) return runs * (kBefore + half * kBits<kField>) + slot * (kBits<kField> / 8);
-    else return runs * kBefore + slot / (4 / kBits<kField>);
+    if constexpr (kBits<kField> >= 8)
+      return runs * (kBefore + half * kBits<kField>)+slot * (kBits<kField> / 8);
+    else
+      return runs * kBefore + slot / (4 / kBits<kField>);
   }
 
   // Of a field narrower than a byte.
   template <int kField>
   constexpr unsigned shift() const {
-    return (slot % (4 / kBits<kField>) * 2 + half) * kBits<kField>;
+    return (slot % (4 / kBits<kField>)*2 + half) * kBits<kField>;
   }
 };
 

@@ -76,8 +76,8 @@ struct RouteParams {
   const Row* tokens;
   const float* input;
   const float* weight;
-  const float* bias;  // or null
-  float* logits;      // [splits, rows, experts]
+  const float* bias;   // or null
+  float* logits;       // [splits, rows, experts]
   uint32_t* arrivals;  // zero between launches
   int32_t* chosen;
   float* weights;

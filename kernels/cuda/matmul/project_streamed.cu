@@ -4,7 +4,8 @@
 
 namespace octavo::cuda {
 
-extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 2) project_streamed(const ProjectParams params) {
+extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 2)
+    project_streamed(const ProjectParams params) {
   const int index = part_of(params, blockIdx.x), head = blockIdx.y;
   const PackedMatrix weight = params.parts[index].weight;
   const int local = blockIdx.x - params.first_work[index];

@@ -32,7 +32,8 @@ extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 1) pro
   for (int which = 0; which < 2; ++which) {
     if (which == 1 && !has_second) break;
     const int first = (local + which) * kStripRows;
-    store_tiled_sums(output, split * params.rows + first_row, job.tokens, head * weight.rows + first, weight.rows - first, sums[which]);
+    store_tiled_sums(output, split * params.rows + first_row, job.tokens, head * weight.rows + first,
+                     weight.rows - first, sums[which]);
   }
 }
 
@@ -46,8 +47,10 @@ extern "C" __global__ void sum_splits(const SumSplitsParams params) {
     total[0] += reinterpret_cast<const float*>(sums.row(split * params.rows + blockIdx.y))[column];
   }
   uint8_t* row = output.row(blockIdx.y);
-  if (output.operand) store_operand(row, output.width, column, total);
-  else if (column < output.width) reinterpret_cast<float*>(row)[column] = total[0];
+  if (output.operand)
+    store_operand(row, output.width, column, total);
+  else if (column < output.width)
+    reinterpret_cast<float*>(row)[column] = total[0];
 }
 
 }  // namespace octavo::cuda

@@ -1,6 +1,7 @@
 // The router, all in float32: logits = weight input, then each row's best experts by gate(logits) + bias.
 //
-//   route_few      1 to 8 rows in one launch. A block takes an expert, and the last block to finish chooses for every row.
+//   route_few      1 to 8 rows in one launch. A block takes an expert, and the last block to finish chooses for every
+//   row.
 //                  Memory bandwidth bounds it.
 //   route_logits   many rows: a block makes 64 rows x 64 experts over its split of the columns, 8 x 4 for each thread,
 //                  from two stages of shared memory. The float32 rate bounds it.
@@ -138,7 +139,8 @@ OCTAVO_DEVICE void fetch_stage(const RouteParams& params, int step, RouteStage& 
     const size_t row = min(int(blockIdx.y) * kRouteTile + i, params.rows - 1);
     const size_t expert = min(int(blockIdx.x) * kRouteTile + i, params.experts - 1);
     copy_async_or_zero(shared_address(&stage[i][quad]), params.input + row * params.hidden + read, read == column);
-    copy_async_or_zero(shared_address(&stage[kRouteTile + i][quad]), params.weight + expert * params.hidden + read, read == column);
+    copy_async_or_zero(shared_address(&stage[kRouteTile + i][quad]), params.weight + expert * params.hidden + read,
+                       read == column);
   }
   commit_copies();
 }

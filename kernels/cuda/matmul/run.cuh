@@ -52,8 +52,12 @@ template <typename Pair>
 struct Line {
   Pair scale, offset;
 
-  OCTAVO_DEVICE static Line of(Pair scale_and_offset) { return {scale_and_offset.spread(0), scale_and_offset.spread(1)}; }
-  OCTAVO_DEVICE static Line centred(Pair scale, uint32_t zero) { return {scale, scale * Pair::of(twice(0x8000 | zero))}; }
+  OCTAVO_DEVICE static Line of(Pair scale_and_offset) {
+    return {scale_and_offset.spread(0), scale_and_offset.spread(1)};
+  }
+  OCTAVO_DEVICE static Line centred(Pair scale, uint32_t zero) {
+    return {scale, scale * Pair::of(twice(0x8000 | zero))};
+  }
 
   OCTAVO_DEVICE Pair operator()(uint32_t codes) const { return Pair::of(codes).times_plus(scale, offset); }
 
@@ -86,17 +90,24 @@ struct Run {
   OCTAVO_DEVICE auto field() const {
     constexpr int kBits = RunPlace<kType>::template kBits<kField>;
     const uint8_t* at = slab + place.template offset<kField>();
-    if constexpr (kBits > 32) return *reinterpret_cast<const Words<kBits / 32>*>(at);
-    else if constexpr (kBits == 32) return *reinterpret_cast<const uint32_t*>(at);
-    else if constexpr (kBits == 16) return uint32_t{*reinterpret_cast<const uint16_t*>(at)};
-    else if constexpr (kBits == 8) return uint32_t{*at};
-    else return uint32_t{*at} >> place.template shift<kField>() & ((1u << kBits) - 1);
+    if constexpr (kBits > 32)
+      return *reinterpret_cast<const Words<kBits / 32>*>(at);
+    else if constexpr (kBits == 32)
+      return *reinterpret_cast<const uint32_t*>(at);
+    else if constexpr (kBits == 16)
+      return uint32_t{*reinterpret_cast<const uint16_t*>(at)};
+    else if constexpr (kBits == 8)
+      return uint32_t{*at};
+    else
+      return uint32_t{*at} >> place.template shift<kField>() & ((1u << kBits) - 1);
   }
 
   // The block's scale and offset, or its scale twice.
   OCTAVO_DEVICE Half2 head() const {
-    if constexpr (layout_of(kType).head_bits == 32) return reinterpret_cast<const uint32_t*>(heads)[head_index];
-    else return twice(reinterpret_cast<const uint16_t*>(heads)[head_index]);
+    if constexpr (layout_of(kType).head_bits == 32)
+      return reinterpret_cast<const uint32_t*>(heads)[head_index];
+    else
+      return twice(reinterpret_cast<const uint16_t*>(heads)[head_index]);
   }
 };
 

@@ -104,7 +104,8 @@ struct StripSource {
 // Share `share` of `shares` of a strip's sums, before its rows' gains.
 OCTAVO_DEVICE void stream_strip(const PackedMatrix& matrix, unsigned strip, const TokenInput& input, int share,
                                 int shares, int stage_bytes, float (&sums)[4]) {
-  stream_tiles(StripSource{matrix, matrix.strip_tiles(strip)}, input, share, shares, matrix.row_tiles(), stage_bytes, sums);
+  stream_tiles(StripSource{matrix, matrix.strip_tiles(strip)}, input, share, shares, matrix.row_tiles(), stage_bytes,
+               sums);
 }
 
 // Shows each warp's sums to the others.

@@ -1,9 +1,9 @@
 // The product for many rows: a block multiplies up to 64 tokens by two strips for each of its warps, a slab at a time.
 //
-// Inputs are shared, in two stages. The warp that fetches 8 tokens also gives them one scale, and leaves them in fragment
-// order. Weights are each warp's own: it decodes a slab into registers, and the next is on its way into the same shared
-// memory during the 128 mma that use it. There is one barrier a slab. The tensor cores bound it when the tokens are
-// many, and memory bandwidth when they are few, since groups of 8 tokens that do not exist are skipped.
+// Inputs are shared, in two stages. The warp that fetches 8 tokens also gives them one scale, and leaves them in
+// fragment order. Weights are each warp's own: it decodes a slab into registers, and the next is on its way into the
+// same shared memory during the 128 mma that use it. There is one barrier a slab. The tensor cores bound it when the
+// tokens are many, and memory bandwidth when they are few, since groups of 8 tokens that do not exist are skipped.
 #pragma once
 
 #include "kernels/cuda/matmul/fragments.cuh"
@@ -44,7 +44,8 @@ class TiledProduct {
     fetch_inputs(step, 0);
 #pragma unroll 1
     for (int stage = 0; step.unit < job_.units; stage ^= 1) {
-      const Step next = step.slab + 1 < job_.end_slab ? Step{step.unit, step.slab + 1} : Step{step.unit + 1, job_.first_slab};
+      const Step next =
+          step.slab + 1 < job_.end_slab ? Step{step.unit, step.slab + 1} : Step{step.unit + 1, job_.first_slab};
       wait_for_copies<0>();
       __syncwarp();
       unify_inputs(stage);
@@ -75,7 +76,8 @@ class TiledProduct {
     return shared_bytes + kTileTokens * 8 + (stage * kTokenGroups + group) * kGroupBytes;
   }
 
-  // Where a quarter of a lane's run lies. The twist spreads a token's 16 quarters, which arrive together, over the banks.
+  // Where a quarter of a lane's run lies. The twist spreads a token's 16 quarters, which arrive together, over the
+  // banks.
   OCTAVO_DEVICE static Words<4>* quarter_of(uint8_t* group, unsigned lane, unsigned quarter) {
     return reinterpret_cast<Words<4>*>(group) + quarter * kWarpSize + (lane ^ 2 * quarter);
   }
@@ -95,7 +97,8 @@ class TiledProduct {
       const PackedMatrix& matrix = *job_.matrices[which];
       const unsigned strip = job_.strips[which] + step.unit * matrix.strips;
       const unsigned offset = (step.slab >> 1) * matrix.tile_bytes() + (step.slab & 1) * matrix.slab_bytes();
-      fetch_bytes(weight_stage(which), matrix.strip_tiles(strip) + offset, runs_in(step) * matrix.run_bytes + matrix.head_bytes);
+      fetch_bytes(weight_stage(which), matrix.strip_tiles(strip) + offset,
+                  runs_in(step) * matrix.run_bytes + matrix.head_bytes);
       fetch_exponents(weight_stage(which), job_.stage_bytes, matrix.strip_exponents(strip));
     }
   }
@@ -113,7 +116,8 @@ class TiledProduct {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const unsigned token = 2 * i + lane / 16;
-        copy_async_or_zero(shared_address(quarter_of(to, 4 * token + piece / 4, piece % 4)), rows[token] + values, piece / 4 < runs);
+        copy_async_or_zero(shared_address(quarter_of(to, 4 * token + piece / 4, piece % 4)), rows[token] + values,
+                           piece / 4 < runs);
       }
       copy_async_pair_or_zero(shared_address(scales_of(to) + lane), rows[lane / 4] + scales, lane % 4 < runs);
     }
@@ -145,11 +149,13 @@ class TiledProduct {
     const uint8_t* stage = weight_stage(which);
     const uint8_t* slab = stage + (step.slab & 1 ? matrix.head_bytes : 0);
     const uint8_t* heads = stage + (step.slab & 1 ? 0 : matrix.slab_bytes());
-    with_type(matrix.type, [&](auto tag) { weights.read<decltype(tag)::kValue>(slab, heads, runs_in(step), lane_index()); });
+    with_type(matrix.type,
+              [&](auto tag) { weights.read<decltype(tag)::kValue>(slab, heads, runs_in(step), lane_index()); });
     return row_gains(stage + job_.stage_bytes - kStripRows);
   }
 
-  OCTAVO_DEVICE void multiply(int stage, const SlabFragments (&weights)[2], const float2 (&gains)[2], TiledSums& sums) const {
+  OCTAVO_DEVICE void multiply(int stage, const SlabFragments (&weights)[2], const float2 (&gains)[2],
+                              TiledSums& sums) const {
 #pragma unroll
     for (int group = 0; group < kTokenGroups; ++group) {
       if (group >= groups_) break;

@@ -1,4 +1,5 @@
-// feed_forward on a GPU. Which experts the rows chose is known only there, so grids cover the most that they could need.
+// feed_forward on a GPU. Which experts the rows chose is known only there, so grids cover the most that they could
+// need.
 #include <map>
 
 #include "native/cuda/ops/product_plan.h"
@@ -53,8 +54,10 @@ class FeedForwardKernel {
   void operator()(const Extent& extent) const {
     ScratchLayout layout(device_->scratch());
     const FeedForwardParams params = plan(extent.rows, layout);
-    if (extent.rows <= kFewRows) launch_streamed(params);
-    else launch_tiled(params);
+    if (extent.rows <= kFewRows)
+      launch_streamed(params);
+    else
+      launch_tiled(params);
   }
 
  private:
@@ -111,7 +114,9 @@ class FeedForwardKernel {
     return params;
   }
 
-  int down_tiles(int units) const { return matrix(kDense, kDown).row_tiles() + units * matrix(kRouted, kDown).row_tiles(); }
+  int down_tiles(int units) const {
+    return matrix(kDense, kDown).row_tiles() + units * matrix(kRouted, kDown).row_tiles();
+  }
 
   void launch(const Function& function, Grid grid, BlockShape block, const FeedForwardParams& params) const {
     device_->context().launch(function, grid, block.threads(), block.shared_bytes, params);
@@ -120,7 +125,8 @@ class FeedForwardKernel {
   void launch_streamed(FeedForwardParams params) const {
     const int choices = params.rows * params.used;
     const auto strips = [&](int units) { return matrix(kDense, kGate).strips + units * matrix(kRouted, kGate).strips; };
-    const int likely_units = params.experts ? divide_up(choices * held_experts_ * params.most_units, params.experts) : 0;
+    const int likely_units =
+        params.experts ? divide_up(choices * held_experts_ * params.most_units, params.experts) : 0;
 
     params.stage_bytes = std::max(stage_bytes(streamed_stage_bytes, kGate), stage_bytes(streamed_stage_bytes, kUp));
     const int input_tiles = divide_up(params.input.width, kTileRuns * kRunWeights);
@@ -129,7 +135,8 @@ class FeedForwardKernel {
 
     params.stage_bytes = stage_bytes(streamed_stage_bytes, kDown);
     const int output_strips = params.output.width / kStripRows;
-    launch(down_streamed_, output_strips, streamed_shape(output_strips, down_tiles(likely_units), params.stage_bytes), params);
+    launch(down_streamed_, output_strips, streamed_shape(output_strips, down_tiles(likely_units), params.stage_bytes),
+           params);
   }
 
   void launch_tiled(FeedForwardParams params) const {

@@ -16,7 +16,8 @@ constexpr int kBlockSharedBytes = 101376, kReservedSharedBytes = 1024;
 constexpr int kLanes = 32;
 
 inline Rows rows_of(const Buffer& buffer) {
-  return {buffer.as<uint8_t>(), static_cast<uint32_t>(buffer.row_bytes), buffer.width, buffer.format == Format::kOperand};
+  return {buffer.as<uint8_t>(), static_cast<uint32_t>(buffer.row_bytes), buffer.width,
+          buffer.format == Format::kOperand};
 }
 
 // Lays buffers out in scratch memory. With no memory, it only measures.

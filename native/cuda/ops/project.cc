@@ -29,7 +29,8 @@ class Projection {
     ScratchLayout layout(device_->scratch());
     const Plan launch = plan(rows, layout);
     Context& context = device_->context();
-    context.launch(rows <= kFewRows ? streamed_ : tiled_, launch.grid, launch.block.threads(), launch.block.shared_bytes, launch.params);
+    context.launch(rows <= kFewRows ? streamed_ : tiled_, launch.grid, launch.block.threads(),
+                   launch.block.shared_bytes, launch.params);
     if (layout.bytes() == 0) return;
 
     SumSplitsParams sums = {{}, {}, rows, launch.params.splits};
@@ -88,11 +89,15 @@ class Projection {
 }  // namespace
 
 Kernel prepare(Device& device, const Project& op) {
-  return [op, projection = Projection(device, op.input, op.parts)](const Extent& extent) { projection.launch(op.rows(extent)); };
+  return [op, projection = Projection(device, op.input, op.parts)](const Extent& extent) {
+    projection.launch(op.rows(extent));
+  };
 }
 
 Kernel prepare(Device& device, const ProjectHeads& op) {
-  return [projection = Projection(device, op.input, {{op.weight, op.output}})](const Extent& extent) { projection.launch(extent.rows); };
+  return [projection = Projection(device, op.input, {{op.weight, op.output}})](const Extent& extent) {
+    projection.launch(extent.rows);
+  };
 }
 
 Kernel prepare(Device& device, const Embed& op) {

@@ -33,14 +33,16 @@ class Uploads {
 
     share_out(strips, tile_bytes, [&](size_t strip) {
       const size_t in_group = strip % group_strips * kStripRows, row = strip / group_strips * group_rows + in_group;
-      pack_strip(layout, piece.blocks + row * matrix.file_row_bytes(), std::min<size_t>(kStripRows, group_rows - in_group),
-                 stage.bytes + strip * layout.strip_bytes, stage.bytes + tile_bytes + strip * kStripRows);
+      pack_strip(layout, piece.blocks + row * matrix.file_row_bytes(),
+                 std::min<size_t>(kStripRows, group_rows - in_group), stage.bytes + strip * layout.strip_bytes,
+                 stage.bytes + tile_bytes + strip * kStripRows);
     });
 
     const unsigned first = piece.first_row / rows * layout.strips + piece.first_row % rows / kStripRows;
     const CUstream stream = context_.stream();
     OCTAVO_CUDA(cuMemcpyHtoDAsync, address(layout.strip_tiles(first)), stage.bytes, tile_bytes, stream);
-    OCTAVO_CUDA(cuMemcpyHtoDAsync, address(layout.strip_exponents(first)), stage.bytes + tile_bytes, exponent_bytes, stream);
+    OCTAVO_CUDA(cuMemcpyHtoDAsync, address(layout.strip_exponents(first)), stage.bytes + tile_bytes, exponent_bytes,
+                stream);
     OCTAVO_CUDA(cuEventRecord, stage.sent, stream);
   }
 
@@ -98,6 +100,8 @@ PackedMatrix packed(const Matrix& matrix) {
 
 size_t packed_bytes(const Matrix& matrix) { return strip_count(matrix) * kStripRows * (matrix.file_row_bytes() + 1); }
 
-void repack(Device& device, const Matrix& matrix, const MatrixPiece& piece) { device.shared<Uploads>().send(matrix, piece); }
+void repack(Device& device, const Matrix& matrix, const MatrixPiece& piece) {
+  device.shared<Uploads>().send(matrix, piece);
+}
 
 }  // namespace octavo::cuda

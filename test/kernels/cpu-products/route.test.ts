@@ -1,26 +1,9 @@
 import { describe, expect, it } from 'vitest';
-import type { Route } from '../../../src/addon/ops.js';
-import type { CpuIsa } from '../../../src/addon/types.js';
-import { filled, openCpu, readFloats, readInts, runOperations, using, worstError } from '../../support/kernels.js';
+import type { CpuIsa, Device } from '../../../src/addon/types.js';
+import { openCpu, worstError } from '../../support/kernels.js';
 import { Random } from '../../support/random.js';
+import { type Router, route, routerOf } from '../routers.js';
 import { cannotRun, FLOAT32_ERROR, ISAS } from './reference.js';
-
-interface Router extends Pick<Route, 'gate' | 'groups' | 'groupsUsed' | 'normalize' | 'scale'> {
-  readonly experts: number;
-  readonly used: number;
-  readonly hidden: number;
-  readonly weight: Float32Array;
-  readonly bias: Float32Array | undefined;
-}
-
-function routerOf(fields: Partial<Router>, biased: boolean): Router {
-  const { experts = 24, hidden = 96 } = fields;
-  const random = new Random(experts);
-  const weight = random.floats(experts * hidden, hidden ** -0.5);
-  const bias = biased ? random.floats(experts, 0.3) : undefined;
-  const rule = { gate: 'sigmoid', groups: 1, groupsUsed: 1, normalize: true, scale: 2.5, used: 4 } as const;
-  return { ...rule, experts, hidden, weight, bias, ...fields };
-}
 
 function sum(values: readonly number[]): number {
   return values.reduce((total, value) => total + value, 0);
@@ -49,25 +32,8 @@ function plainRoute(router: Router, x: Float32Array): { id: number; weight: numb
   return chosen.map(({ id, p }) => ({ id, weight: (router.scale * p) / total }));
 }
 
-function route(isa: CpuIsa, router: Router, x: Float32Array, padding = -1): { ids: number[]; weights: Float32Array } {
-  // Even a device that rounds its operands routes in float32.
-  return using(openCpu({ isa, operands: 'int8', threads: 2 }), (device) => {
-    const rows = x.length / router.hidden;
-    const stepRows = Int32Array.from({ length: rows * 4 }, (_, at) => (at === padding * 4 + 1 ? -1 : 0));
-    const operation: Route = {
-      ...router,
-      kind: 'route',
-      rows: filled(device, 'i32', 4, stepRows),
-      input: filled(device, 'f32', router.hidden, x),
-      weight: filled(device, 'f32', router.hidden, router.weight),
-      bias: router.bias && filled(device, 'f32', router.experts, router.bias),
-      experts: device.createBuffer({ format: 'i32', rows, width: router.used }),
-      weights: device.createBuffer({ format: 'f32', rows, width: router.used }),
-    };
-    runOperations(device, [operation], { rows });
-    return { ids: [...readInts(device, operation.experts)], weights: readFloats(device, operation.weights) };
-  });
-}
+/** Even a device that rounds its operands routes in float32. */
+const open = (isa: CpuIsa): Device => openCpu({ isa, operands: 'int8', threads: 2 });
 
 const ROUTERS: Record<string, Router> = {
   'sigmoid with a bias': routerOf({ experts: 67, used: 8 }, true),
@@ -87,19 +53,19 @@ for (const isa of ISAS) {
           ? Array.from({ length: used }, () => ({ id: -1, weight: 0 }))
           : plainRoute(router, x.subarray(row * hidden, (row + 1) * hidden)),
       ).flat();
-      const { ids, weights } = route(isa, router, x, 17);
+      const { ids, weights } = route(open(isa), router, x, 17);
       expect(ids).toEqual(expected.map(({ id }) => id));
       const expectedWeights = expected.map(({ weight }) => weight);
       expect(worstError(weights, expectedWeights, used)).toBeLessThan(FLOAT32_ERROR);
     });
 
     it('gives ties to the lowest ids', () => {
-      const { ids } = route(isa, { ...router, bias: undefined }, new Float32Array(hidden));
+      const { ids } = route(open(isa), { ...router, bias: undefined }, new Float32Array(hidden));
       expect(ids).toEqual([...Array(used).keys()]);
     });
 
     it.each([Number.NaN, Number.POSITIVE_INFINITY])('chooses distinct experts from an input of %d', (value) => {
-      const { ids } = route(isa, router, new Float32Array(hidden).fill(value, 3, 4));
+      const { ids } = route(open(isa), router, new Float32Array(hidden).fill(value, 3, 4));
       expect(new Set(ids.filter((id) => id >= 0 && id < experts)).size).toBe(used);
     });
   });

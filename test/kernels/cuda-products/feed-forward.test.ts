@@ -8,7 +8,14 @@ const LAYER_ERROR = 2 * PRODUCT_ERROR;
 
 const upTo = (last: number): number[] => [...Array(last + 1).keys()];
 
-function routed(types: string, firstUnit: readonly number[], used: number, width: number, hidden: number, gain = 1): Layer {
+function routed(
+  types: string,
+  firstUnit: readonly number[],
+  used: number,
+  width: number,
+  hidden: number,
+  gain = 1,
+): Layer {
   return { routed: { units: randomUnits(types, firstUnit.at(-1) as number, width, hidden, gain), firstUnit, used } };
 }
 
@@ -20,7 +27,14 @@ const LAYERS: Record<string, () => Layer> = {
   'a dense layer alone': () => ({ dense: randomUnits('Q8_0 Q4_1 F32', 1, 352, 96) }),
   'narrow units alone': () => routed('MXFP4 Q4_0 Q8_0', [0, 2, 3, 3, 7], 2, 32, 64),
   'wide units': () => routed('F32 F32 Q4_K', upTo(3), 2, 768, 160),
-  '384 experts, few of them here': () => routed('Q8_0', upTo(384).map((e) => Math.floor(e / 8)), 8, 32, 64),
+  '384 experts, few of them here': () =>
+    routed(
+      'Q8_0',
+      upTo(384).map((e) => Math.floor(e / 8)),
+      8,
+      32,
+      64,
+    ),
   'experts that are all elsewhere': () => routed('F32', [...Array<number>(400).fill(0), 1], 1, 32, 32),
   "values past float16's range": () => routed('Q4_K Q4_K Q5_K', upTo(3), 2, 256, 256, 2000),
 };
@@ -41,8 +55,12 @@ describe.skipIf(NO_CUDA)('feed_forward', () => {
 
   it("gives a row the same bits wherever it lands among its expert's rows", () => {
     const layer = routed('Q4_0', upTo(3), 2, 64, 64);
-    const choices = (others: readonly number[]): Int32Array => Int32Array.from([...Array(79).fill(others).flat(), 0, 1]);
-    const [alone, last] = [[2, -1], [1, 0]].map((others) => solve(openCuda(), feedForward(layer, 80, choices(others)))[0]?.slice(-64));
+    const choices = (others: readonly number[]): Int32Array =>
+      Int32Array.from([...Array(79).fill(others).flat(), 0, 1]);
+    const [alone, last] = [
+      [2, -1],
+      [1, 0],
+    ].map((others) => solve(openCuda(), feedForward(layer, 80, choices(others)))[0]?.slice(-64));
     expect(last).toEqual(alone);
   });
 

@@ -121,7 +121,10 @@ export function feedForward(layer: Layer, rows: number, choices = randomChoices(
         experts: filled(device, 'i32', layer.routed.used, choices),
         weights: filled(device, 'f32', layer.routed.used, new Random(2).floats(choices.length)),
       };
-      const [input, output] = [inputOf(device, hidden, activations(rows * hidden)), outputOf(device, 'f32', rows, hidden)];
+      const [input, output] = [
+        inputOf(device, hidden, activations(rows * hidden)),
+        outputOf(device, 'f32', rows, hidden),
+      ];
       const dense = layer.dense && load(layer.dense);
       return { operation: { kind: 'feed_forward', input, dense, routed, output }, outputs: [output] };
     },

@@ -33,12 +33,22 @@ describe.skipIf(NO_CUDA).each(FORMS)('products in the $form form', ({ rows }) =>
   });
 
   it.each([32, 64, 128, 160, 192, 352, 1376])('take %i columns', (cols) => {
-    const parts = [['Q8_0', 40], ['MXFP4', 33], ['F32', 48], ['Q5_1', 35]] as const;
+    const parts = [
+      ['Q8_0', 40],
+      ['MXFP4', 33],
+      ['F32', 48],
+      ['Q5_1', 35],
+    ] as const;
     expectTwins(projection(matrices(cols, parts), rows));
   });
 
   it.each(['f32', 'operand'] as const)('share one input among weights of any type and height, into %s', (format) => {
-    const parts = [['Q4_K', 300], ['F16', 4], ['Q6_K', 125], ['Q8_0', 1]] as const;
+    const parts = [
+      ['Q4_K', 300],
+      ['F16', 4],
+      ['Q6_K', 125],
+      ['Q8_0', 1],
+    ] as const;
     for (const cols of [256, 2048]) expectTwins(projection(matrices(cols, parts), rows, { format }));
   });
 
@@ -82,7 +92,8 @@ describe.skipIf(NO_CUDA).each(FORMS)('products in the $form form', ({ rows }) =>
     for (let row = 1; row < 128; row += 2) weight.blocks.set(others.subarray(row * size, (row + 1) * size), row * size);
     const [actual, expected] = [openCuda(), openCpu()].map((device) => solve(device, projection([weight], rows))[0]);
     for (const parity of [0, 1]) {
-      const pick = (values?: Float32Array): Float32Array => (values as Float32Array).filter((_, at) => at % 2 === parity);
+      const pick = (values?: Float32Array): Float32Array =>
+        (values as Float32Array).filter((_, at) => at % 2 === parity);
       expect(worstError(pick(actual), pick(expected))).toBeLessThan(PRODUCT_ERROR);
     }
   });
@@ -90,7 +101,9 @@ describe.skipIf(NO_CUDA).each(FORMS)('products in the $form form', ({ rows }) =>
   it.each(['f32', 'operand'] as const)('pass on what is not finite to its own row of %s only', (format) => {
     const values = new Float32Array(rows * 96);
     [values[96 + 40], values[192 + 95]] = [Number.NaN, Number.POSITIVE_INFINITY];
-    const [sums] = solve(openCuda(), projection(matrices(96, [['Q4_0', 5]]), rows, { values, format })) as [Float32Array];
+    const [sums] = solve(openCuda(), projection(matrices(96, [['Q4_0', 5]]), rows, { values, format })) as [
+      Float32Array,
+    ];
     expect(sums.subarray(5, 15).some(Number.isFinite)).toBe(false);
     expect([...sums.subarray(0, 5), ...sums.subarray(15)].every((value) => value === 0)).toBe(true);
   });
@@ -98,7 +111,16 @@ describe.skipIf(NO_CUDA).each(FORMS)('products in the $form form', ({ rows }) =>
 
 describe.skipIf(NO_CUDA)('products', () => {
   it.each([1, 8, 9, 64, 65, 200])('take %i rows', (rows) => {
-    expectTwins(projection(matrices(1024, [['Q4_K', 80], ['Q8_0', 33]]), rows, { format: 'operand' }));
+    expectTwins(
+      projection(
+        matrices(1024, [
+          ['Q4_K', 80],
+          ['Q8_0', 33],
+        ]),
+        rows,
+        { format: 'operand' },
+      ),
+    );
   });
 
   it('take a matrix that is loaded in several pieces', () => {
@@ -113,11 +135,25 @@ describe.skipIf(NO_CUDA)('products', () => {
 
   describe.each(FULL ? [1, 8, 130] : [1])("at GLM-5's shapes for one of 8 ranks, with %i rows", (rows) => {
     it('make the latents and the index key', () => {
-      expectTwins(projection(matrices(6144, [['Q4_K', 2048], ['Q8_0', 576], ['Q5_K', 128], ['Q4_K', 32]]), rows));
+      expectTwins(
+        projection(
+          matrices(6144, [
+            ['Q4_K', 2048],
+            ['Q8_0', 576],
+            ['Q5_K', 128],
+            ['Q4_K', 32],
+          ]),
+          rows,
+        ),
+      );
     });
 
     it('make the queries', () => {
-      const parts = [['Q8_0', 1536], ['Q8_0', 512], ['Q4_K', 4096]] as const;
+      const parts = [
+        ['Q8_0', 1536],
+        ['Q8_0', 512],
+        ['Q4_K', 4096],
+      ] as const;
       expectTwins(projection(matrices(2048, parts), rows, { format: 'operand' }));
     });
 
@@ -130,7 +166,9 @@ describe.skipIf(NO_CUDA)('products', () => {
 
     it.skipIf(!FULL)("make attention's output", () => expectTwins(projection(matrices(2048, [['Q5_K', 6144]]), rows)));
 
-    it.skipIf(!FULL || rows > 8)('make the logits', () => expectTwins(projection(matrices(6144, [['Q6_K', 19360]]), rows)));
+    it.skipIf(!FULL || rows > 8)('make the logits', () =>
+      expectTwins(projection(matrices(6144, [['Q6_K', 19360]]), rows)),
+    );
   });
 });
 
