@@ -1,0 +1,67 @@
+// Octavo as its users meet it: a server, and streamed completions over HTTP.
+import { readdirSync, readFileSync } from 'node:fs';
+import OpenAI from 'openai';
+import { MIB } from '../../src/units.js';
+import { startServer } from '../../test/support/server.js';
+import { type Arrival, CONTEXT, type Contender } from './workload.js';
+
+/** On each rank. */
+export const CACHE_BYTES = 32 * MIB;
+
+export interface Setup {
+  readonly modelPath: string;
+  readonly dtype: 'int8' | 'float16';
+  readonly ranks: number;
+  /** On each rank. */
+  readonly threads: number;
+}
+
+export interface PeakMemory {
+  /** The sum of every process's own peak. */
+  readonly bytes: number;
+  readonly processes: number;
+}
+
+function withDescendants(pid: number): number[] {
+  const lists = readdirSync(`/proc/${pid}/task`).map((id) => readFileSync(`/proc/${pid}/task/${id}/children`, 'utf8'));
+  return [pid, ...(lists.join(' ').match(/\d+/g) ?? []).map(Number).flatMap(withDescendants)];
+}
+
+function peakMemory(server: number): PeakMemory {
+  const peaks = withDescendants(server).map((pid) =>
+    /VmHWM:\s+(\d+) kB/.exec(readFileSync(`/proc/${pid}/status`, 'utf8')),
+  );
+  return { bytes: peaks.reduce((sum, peak) => sum + 1024 * Number(peak?.[1]), 0), processes: peaks.length };
+}
+
+export async function withOctavo<T>(
+  { modelPath, dtype, ranks, threads }: Setup,
+  use: (contender: Contender) => Promise<T>,
+): Promise<T & { memory: PeakMemory }> {
+  const flags = { dtype, tp: ranks, threads, 'max-model-len': CONTEXT, 'kv-cache-memory-bytes': CACHE_BYTES };
+  const server = await startServer([
+    modelPath,
+    ...['--device=cpu', '--served-model-name=bench', '--no-enable-prefix-caching'],
+    ...Object.entries(flags).map(([name, value]) => `--${name}=${value}`),
+  ]);
+  const client = new OpenAI({ baseURL: `${new URL(server.url).origin}/v1`, apiKey: 'none', maxRetries: 0 });
+  try {
+    const result = await use({
+      async generate(prompts, tokens, temperature) {
+        const request = { model: 'bench', prompt: [...prompts], max_tokens: tokens, temperature, seed: 1 };
+        const extras = { ignore_eos: true, return_token_ids: true };
+        const streams = prompts.map((): Arrival[] => []);
+        for await (const chunk of await client.completions.create({ ...request, ...extras, stream: true })) {
+          const time = performance.now();
+          for (const choice of chunk.choices as { index: number; token_ids?: number[] }[]) {
+            streams[choice.index]?.push(...(choice.token_ids ?? []).map((token) => ({ token, time })));
+          }
+        }
+        return streams;
+      },
+    });
+    return { ...result, memory: peakMemory(server.pid) };
+  } finally {
+    await server.stop();
+  }
+}
