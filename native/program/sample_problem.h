@@ -1,6 +1,7 @@
 #pragma once
 
 #include <bit>
+#include <stdexcept>
 
 #include "kernels/sampler/problem.h"
 #include "native/program/ops.h"
@@ -9,6 +10,10 @@
 namespace octavo {
 
 inline sampler::Problem problem_of(const Sample& op, const Team& team) {
+  if (op.first_token.size() != team.size() + 1u ||
+      op.logits.width != op.first_token[team.rank() + 1] - op.first_token[team.rank()]) {
+    throw std::runtime_error("firstToken should give each rank a run as wide as its logits");
+  }
   return {
       .step = op.step.as<int32_t>(),
       .rows = op.paging.rows.as<Row>(),

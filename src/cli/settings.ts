@@ -31,6 +31,7 @@ export function engineOptions(flags: Flags, modelPath: string, vocabulary: Vocab
     cachePages: flags['num-gpu-blocks-override'],
     gpuMemoryUtilization: flags['gpu-memory-utilization'],
     enforceEager: flags['enforce-eager'],
+    allReduce: flags['all-reduce'],
     prefixCaching: flags['enable-prefix-caching'],
     schedulingPolicy: flags['scheduling-policy'],
     maxQueuedSequences: flags['max-num-queued-seqs'],

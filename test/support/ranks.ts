@@ -9,6 +9,8 @@ export interface RankContext {
   readonly team: Team;
   readonly rank: number;
   readonly size: number;
+  /** The team's region. */
+  readonly fd: number;
 }
 
 export interface RankOptions {

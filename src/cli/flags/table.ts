@@ -1,4 +1,5 @@
 // Every flag of `octavo serve` that has an effect. Parsing, config files and the help all come from this table.
+import { ALL_REDUCE_CHOICES } from '../../addon/types.js';
 import { TOOL_FORMATS, type ToolFormatName } from '../../text/parsers/formats.js';
 import * as kinds from './kinds.js';
 
@@ -25,6 +26,7 @@ const MODEL = {
   threads: flag(integer(1, 1024), 'CPU threads for each rank'),
   'max-model-len': flag(kinds.sizeOrAuto, "Prompt plus output, in tokens (default: the model's, or what fits)"),
   'enforce-eager': flag(toggle, 'Launch kernels one by one, without CUDA graphs'),
+  'all-reduce': flag(choice(ALL_REDUCE_CHOICES), 'How GPUs exchange data (default: auto, by a test at the start)'),
 };
 
 const SCHEDULING = {

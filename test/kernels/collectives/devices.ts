@@ -1,13 +1,51 @@
-import type { Device } from '../../../src/addon/types.js';
-import { addon, openCpu, openCuda } from '../../support/kernels.js';
-import type { RankContext } from '../../support/ranks.js';
+import type { AllReduceChoice, Device } from '../../../src/addon/types.js';
+import { addon, openCpu, using } from '../../support/kernels.js';
+import { type RankContext, type RankOptions, runRanks } from '../../support/ranks.js';
 
 export interface DeviceChoice {
   readonly kind: 'cpu' | 'cuda';
+  readonly allReduce?: AllReduceChoice;
+  /** How many GPUs the ranks are dealt to; all by default. */
+  readonly gpus?: number;
 }
 
+export const CPU: DeviceChoice = { kind: 'cpu' };
+export const GPUS: DeviceChoice = { kind: 'cuda' };
+
+/** The virtual GPU's sanitizer, for the ranks' environment. */
+export const CHECKED = { OCTAVO_EMULATOR_CHECKS: 'all' };
+
 /** A rank's device. Where there are fewer GPUs than ranks, the ranks share them. */
-export function openRank({ team, rank }: RankContext, { kind }: DeviceChoice): Device {
+export function openRank({ team, rank }: RankContext, { kind, allReduce, gpus }: DeviceChoice): Device {
   if (kind === 'cpu') return openCpu({ team, threads: 1 + (rank % 2) });
-  return openCuda({ team, ordinal: rank % addon.listGpus().length });
+  const ordinal = rank % (gpus ?? addon.listGpus().length);
+  return addon.openDevice({ kind, team, ordinal, graphs: true, allReduce });
+}
+
+export type Work<Input, Result> = (device: Device, context: RankContext, input: Input) => Result;
+
+interface Job {
+  readonly module: string;
+  readonly name: string;
+  readonly input: unknown;
+  readonly choices: readonly DeviceChoice[];
+}
+
+export async function workOnRank(context: RankContext, { module, name, input, choices }: Job): Promise<unknown[]> {
+  const work = (await import(module))[name] as Work<unknown, unknown>;
+  return choices.map((choice) => using(openRank(context, choice), (device) => work(device, context, input)));
+}
+
+/** Runs `work`, which `module` exports, on one team with each choice of devices in turn: results[choice][rank]. */
+export async function onEachChoice<Input, Result>(
+  ranks: number,
+  choices: readonly DeviceChoice[],
+  [module, work]: readonly [URL, Work<Input, Result>],
+  input: Input,
+  options: RankOptions = {},
+): Promise<Result[][]> {
+  const job: Job = { module: module.href, name: work.name, input, choices };
+  const env = { ...CHECKED, ...options.env };
+  const byRank = await runRanks<Result[]>(ranks, import.meta.url, 'workOnRank', job, { ...options, env });
+  return choices.map((_, choice) => byRank.map((results) => results[choice] as Result));
 }

@@ -1,9 +1,8 @@
 // Seeded inputs for reduce_norm, its result in double precision, and the code that runs it on one rank.
 import type { Device } from '../../../src/addon/types.js';
-import { filled, readFloats, runOperations, using } from '../../support/kernels.js';
+import { filled, readFloats, runOperations } from '../../support/kernels.js';
 import { Random } from '../../support/random.js';
 import type { RankContext } from '../../support/ranks.js';
-import { type DeviceChoice, openRank } from './devices.js';
 
 export interface ReduceCase {
   readonly rows: number;
@@ -72,6 +71,6 @@ export function runReduce(device: Device, rank: number, each: ReduceCase): Reduc
   };
 }
 
-export function reduceOnRank(context: RankContext, input: DeviceChoice & { cases: ReduceCase[] }): ReduceOutcome[] {
-  return using(openRank(context, input), (device) => input.cases.map((each) => runReduce(device, context.rank, each)));
+export function reduceAll(device: Device, { rank }: RankContext, cases: readonly ReduceCase[]): ReduceOutcome[] {
+  return cases.map((each) => runReduce(device, rank, each));
 }

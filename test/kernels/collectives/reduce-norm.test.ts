@@ -1,7 +1,7 @@
-import { describe, expect, test } from 'vitest';
+import { expect, test } from 'vitest';
 import { addon, FULL, NO_CUDA, openCpu, openCuda, using, worstError } from '../../support/kernels.js';
-import { runRanks } from '../../support/ranks.js';
-import { type ReduceCase, type ReduceOutcome, reducePlainly, runReduce } from './reduce-cases.js';
+import { CPU, type DeviceChoice, onEachChoice } from './devices.js';
+import { type ReduceCase, type ReduceOutcome, reduceAll, reducePlainly, runReduce } from './reduce-cases.js';
 
 const CASES = new URL('./reduce-cases.ts', import.meta.url);
 
@@ -47,14 +47,34 @@ test.skipIf(NO_CUDA)('reduce_norm on one GPU', () => {
   });
 });
 
-for (const kind of ['cpu', 'cuda'] as const) {
-  describe.skipIf(kind === 'cuda' && NO_CUDA)(`reduce_norm on ${kind}`, () => {
-    test.each(FULL ? [2, 3, 8, 16] : [3])('%i ranks get the sum, with the same bits', async (ranks) => {
-      // More rows than a mailbox holds at once.
-      const cases = [...SMALL, { rows: ranks <= 3 ? 181 : 19, width: 6144, accumulate: true }];
-      const [first = [], ...others] = await runRanks<ReduceOutcome[]>(ranks, CASES, 'reduceOnRank', { kind, cases });
-      for (const [index, each] of cases.entries()) expectPlainResults(each, ranks, kind, first[index] as ReduceOutcome);
-      for (const other of others) expect(bitsOf(other).equals(bitsOf(first))).toBe(true);
-    });
-  });
+async function expectOneSum(
+  ranks: number,
+  choices: readonly DeviceChoice[],
+  cases: readonly ReduceCase[],
+): Promise<void> {
+  const [first = [], ...others] = (await onEachChoice(ranks, choices, [CASES, reduceAll], cases)).flat();
+  const { kind } = choices[0] as DeviceChoice;
+  for (const [index, each] of cases.entries()) expectPlainResults(each, ranks, kind, first[index] as ReduceOutcome);
+  const bits = bitsOf(first);
+  expect(others.map((other) => bitsOf(other).equals(bits))).not.toContain(false);
 }
+
+const TEAM_SIZES = FULL ? [2, 3, 8, 16] : [3];
+
+test.each(TEAM_SIZES)('%i CPU ranks get the sum, with the same bits', async (ranks) => {
+  // More rows than a mailbox holds at once.
+  await expectOneSum(ranks, [CPU], [...SMALL, { rows: ranks <= 3 ? 181 : 19, width: 6144, accumulate: true }]);
+});
+
+test.skipIf(NO_CUDA).each(TEAM_SIZES)('%i GPU ranks get the sum, with the same bits by every route', async (ranks) => {
+  const routes: DeviceChoice[] = [
+    { kind: 'cuda', allReduce: 'push' },
+    { kind: 'cuda', allReduce: 'two-shot' },
+    { kind: 'cuda', allReduce: 'host' },
+    { kind: 'cuda', allReduce: 'two-shot', gpus: 1 },
+    { kind: 'cuda', allReduce: 'push', gpus: 1 },
+  ];
+  // More rows than a launch has blocks, and in the full run more spans than there are channels.
+  const long = FULL && ranks <= 3 ? { rows: 181, width: 6144 } : { rows: 200, width: 64 };
+  await expectOneSum(ranks, routes, [...SMALL, { ...long, accumulate: true }]);
+});

@@ -2,11 +2,10 @@
 import type { LogprobsMode } from '../../../src/addon/ops.js';
 import type { Device } from '../../../src/addon/types.js';
 import { plainOutput } from '../../../src/channel/step-writer.js';
-import { filled, readInts, runOperations, using } from '../../support/kernels.js';
+import { filled, readInts, runOperations } from '../../support/kernels.js';
 import { Random } from '../../support/random.js';
 import type { RankContext } from '../../support/ranks.js';
 import { encodeEdits, encodeMask, encodeStep, resultWordsOf } from '../../support/steps.js';
-import { type DeviceChoice, openRank } from './devices.js';
 import type { Request } from './plain-sampler.js';
 
 export interface SampleCase {
@@ -131,6 +130,6 @@ export function runSample(
   return { step, results: readInts(device, results), lastSampled: readInts(device, lastSampled) };
 }
 
-export function sampleOnRank(context: RankContext, input: DeviceChoice & { cases: SampleCase[] }): SampleOutcome[] {
-  return using(openRank(context, input), (device) => input.cases.map((each) => runSample(device, context.rank, each)));
+export function sampleAll(device: Device, { rank }: RankContext, cases: readonly SampleCase[]): SampleOutcome[] {
+  return cases.map((each) => runSample(device, rank, each));
 }

@@ -12,8 +12,8 @@ import {
   using,
 } from '../../support/kernels.js';
 import { Random } from '../../support/random.js';
-import { runRanks } from '../../support/ranks.js';
 import { type DecodedOutput, decodeResults, encodeStep, OutputStatus, SAMPLE } from '../../support/steps.js';
+import { CPU, GPUS, onEachChoice } from './devices.js';
 import { logSoftmax, processedLogits, type Request, samplePlainly } from './plain-sampler.js';
 import {
   NEVER_SAMPLED,
@@ -22,6 +22,7 @@ import {
   runSample,
   type SampleCase,
   type SampleOutcome,
+  sampleAll,
   unevenShares,
 } from './sample-cases.js';
 
@@ -145,7 +146,8 @@ for (const kind of ['cpu', 'cuda'] as const) {
           ...randomCases(ranks, outputs),
           ...(ranks === 8 ? [glm5Case(8, FULL ? 4 : 2)] : []),
         ];
-        const [first = [], ...others] = await runRanks<SampleOutcome[]>(ranks, CASES, 'sampleOnRank', { kind, cases });
+        const choices = kind === 'cpu' ? [CPU] : [GPUS, ...(ranks <= 3 ? [{ ...GPUS, gpus: 1 }] : [])];
+        const [first = [], ...others] = (await onEachChoice(ranks, choices, [CASES, sampleAll], cases)).flat();
         for (const [index, each] of cases.entries()) expectPlainResults(each, first[index] as SampleOutcome);
         for (const other of others) expect(other).toEqual(first);
       },

@@ -1,0 +1,60 @@
+// What ranks do in the tests of broken links and silent peers.
+import type { Device } from '../../../src/addon/types.js';
+import { messageOf } from '../../../src/errors.js';
+import { addon, using } from '../../support/kernels.js';
+import { Random } from '../../support/random.js';
+import type { RankContext } from '../../support/ranks.js';
+import { type DeviceChoice, openRank } from './devices.js';
+import { type MarathonOutcome, runMarathon } from './marathon.js';
+import { runReduce } from './reduce-cases.js';
+import { request, runSample, unevenShares } from './sample-cases.js';
+
+export type Start = { readonly description: string; readonly outcome: MarathonOutcome } | { readonly refusal: string };
+
+export const STEPS = 5;
+
+/** Opens each choice of device, and runs some steps on those that open. */
+export function start(context: RankContext, choices: readonly DeviceChoice[]): Start[] {
+  return choices.map((choice) => {
+    let opened: Device;
+    try {
+      opened = openRank(context, choice);
+    } catch (error) {
+      return { refusal: messageOf(error) };
+    }
+    return using(opened, (device) => ({
+      description: device.describe(),
+      outcome: runMarathon(device, context, STEPS),
+    }));
+  });
+}
+
+export interface Desertion {
+  readonly choice: DeviceChoice;
+  readonly operation: 'reduce_norm' | 'sample';
+  /** Whether the deserter aborts the team, or just stays away. */
+  readonly aborts: boolean;
+}
+
+export const DESERTER = 1;
+
+/** Every rank but one enters a collective. Gives what each then threw. */
+export function desert(context: RankContext, { choice, operation, aborts }: Desertion): string {
+  return using(openRank(context, choice), (device) => {
+    const { rank, size, fd } = context;
+    if (rank === DESERTER) {
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 300);
+      if (aborts) addon.abortTeam(fd);
+      return '';
+    }
+    try {
+      const requests = [request(new Random(1).floats(90))];
+      if (operation === 'sample')
+        runSample(device, rank, { requests, firstToken: unevenShares(90, size), mode: 'raw_logprobs' });
+      else runReduce(device, rank, { rows: 1, width: 2048, accumulate: true });
+      return 'no error';
+    } catch (error) {
+      return messageOf(error);
+    }
+  });
+}

@@ -1,0 +1,82 @@
+import { describe, expect, test } from 'vitest';
+import { FULL, NO_CUDA } from '../../support/kernels.js';
+import { runRanks } from '../../support/ranks.js';
+import { CHECKED, type DeviceChoice, GPUS } from './devices.js';
+import { DESERTER, type Desertion, STEPS, type Start } from './link-cases.js';
+import { expectedMarathon } from './marathon.js';
+
+const CASES = new URL('./link-cases.ts', import.meta.url);
+const RANKS = 3;
+
+/** What the ranks make of each choice, once it is known that they agree and that every device which opened works. */
+async function startWith(faults: string, choices: readonly DeviceChoice[]): Promise<string[]> {
+  const env = { ...CHECKED, OCTAVO_EMULATOR_FAULTS: faults };
+  const expected = expectedMarathon(RANKS, STEPS);
+  const [first = [], ...others] = (await runRanks<Start[]>(RANKS, CASES, 'start', choices, { env })).map((starts) =>
+    starts.map((start) => {
+      if ('refusal' in start) return `refused: ${start.refusal}`;
+      expect(start.outcome).toEqual(expected);
+      return start.description;
+    }),
+  );
+  for (const other of others) expect(other).toEqual(first);
+  return first;
+}
+
+describe.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real')('links between GPUs', () => {
+  test('the description says what was chosen', async () => {
+    const choices = [
+      GPUS,
+      { ...GPUS, allReduce: 'two-shot' },
+      { ...GPUS, allReduce: 'host' },
+      { ...GPUS, gpus: 1 },
+    ] as const;
+    expect(await startWith('', choices)).toEqual([
+      expect.stringMatching(
+        /; all-reduce through peer memory, (push up to \d+ KiB and two-shot above|two-shot at every size)$/,
+      ),
+      expect.stringMatching(/peer memory, two-shot at every size$/),
+      expect.stringMatching(/; all-reduce through host memory, [^.]*$/),
+      expect.stringMatching(/ordered by the host and without graphs since ranks share a GPU$/),
+    ]);
+  });
+
+  test.each([
+    ['peer-absent:2-1', /GPU 1 has no peer access to GPU 2\. .*resizable BAR/],
+    ['peer-silent:2-0', /what GPU 2 wrote never reached GPU 0\. .*IOMMU.*ACS/],
+    ['peer-stale:0-1', /what GPU 0 wrote .*reached GPU 1.*IOMMU.*ACS/],
+    ...(FULL ? ['peer-absent', 'peer-silent', 'peer-stale'].map((fault): [string, RegExp] => [fault, /GPU 1/]) : []),
+  ])('%s falls back to host memory, or is refused if peer memory was asked for', async (fault, cause) => {
+    const [fallback, refusal] = await startWith(fault, [GPUS, { ...GPUS, allReduce: 'peer' }]);
+    expect(fallback).toMatch(/all-reduce through host memory, .*\. Peer memory cannot be used: /);
+    expect(fallback).toMatch(cause);
+    expect(refusal).toMatch(/^refused: --all-reduce peer fails/);
+    expect(refusal).toMatch(cause);
+  });
+
+  test('a GPU that fails during the test of peer memory ends the start with a remedy', async () => {
+    const env = { OCTAVO_EMULATOR_FAULTS: 'device-lost:2' };
+    const starts = await runRanks<Start[]>(2, CASES, 'start', [GPUS], { env });
+    const refusal = expect.stringMatching(/the test of peer memory made GPU \d fail .*--all-reduce host/);
+    expect(starts.flat()).toEqual([{ refusal }, { refusal }]);
+  });
+
+  // Long enough for ranks to start on a busy machine. The waits run side by side.
+  const timeoutMs = 10_000;
+  test.concurrent.each([
+    ['two-shot', 'reduce_norm'],
+    ['auto', 'sample'],
+    ...(FULL ? [['push', 'reduce_norm'] as const] : []),
+  ] as const)('a rank that stays away from %s %s is named', async (allReduce, operation) => {
+    const desertion: Desertion = { choice: { ...GPUS, allReduce }, operation, aborts: false };
+    const errors = await runRanks<string>(RANKS, CASES, 'desert', desertion, { timeoutMs });
+    const error = (rank: number) =>
+      `rank ${rank} (GPU ${rank}) heard nothing from rank ${DESERTER} (GPU ${DESERTER}) for ${timeoutMs} ms`;
+    expect(errors).toEqual([error(0), '', error(2)]);
+  });
+
+  test('an abort ends a wait long before its deadline', async () => {
+    const desertion: Desertion = { choice: { ...GPUS, allReduce: 'push' }, operation: 'reduce_norm', aborts: true };
+    expect(await runRanks<string>(2, CASES, 'desert', desertion)).toEqual(['the ranks were told to stop', '']);
+  });
+});
