@@ -1,0 +1,30 @@
+import { FULL } from '../support/kernels.js';
+import { ALL_MODELS, type Run, testRuns } from './runs.js';
+
+const preempting = ['--block-size', '16', '--num-gpu-blocks-override', '13'];
+
+const QUICK: Run[] = [
+  { model: 'glm5-small', ranks: 8 },
+  { model: 'glm5-small', ranks: 1, coarse: true },
+  { model: 'glm5-overflow', ranks: 2 },
+  { model: 'glm5-sparse', ranks: 2, flags: ['--max-num-batched-tokens', '37', ...preempting] },
+  { model: 'glm52-implied-index', ranks: 7 },
+  ...['deepseek32', 'glm47-flash', 'every-type'].map((model) => ({ model, ranks: 3 })),
+  ...['deepseek2-lite', 'kimi-k2', 'every-iq'].map((model) => ({ model, ranks: 1 })),
+];
+
+const each = (models: readonly string[], counts: readonly number[]): Run[] =>
+  models.flatMap((model) => counts.map((ranks) => ({ model, ranks })));
+
+const MATRIX: Run[] = [
+  ...each(ALL_MODELS, [1, 3, 8]),
+  ...each(['glm5-small', 'glm5-tp8', 'glm5-overflow'], [2, 4]),
+  ...each(['glm5-sparse'], [5, 16]),
+  ...ALL_MODELS.map((model) => ({ model, ranks: 1, coarse: true })),
+  ...['glm5-long', 'glm5-sparse'].flatMap((model) =>
+    ['37', '512', '4096'].map((chunk) => ({ model, ranks: 2, flags: ['--max-num-batched-tokens', chunk] })),
+  ),
+  { model: 'glm5-sparse', ranks: 2, flags: preempting },
+];
+
+testRuns('cpu', FULL ? MATRIX : QUICK);

@@ -1,0 +1,22 @@
+import { describe } from 'vitest';
+import { FULL, NO_CUDA } from '../support/kernels.js';
+import { ALL_MODELS, type Run, testRuns } from './runs.js';
+
+const QUICK: Run[] = [
+  { model: 'glm5-overflow', ranks: 8, tokens: 24 },
+  { model: 'glm52-implied-index', ranks: 2, tokens: 128 },
+];
+
+const CORE = ['glm5-small', 'glm5-tp8', 'glm5-overflow'];
+
+const MATRIX: Run[] = [
+  ...CORE.flatMap((model) => [1, 8].map((ranks) => ({ model, ranks }))),
+  // The kernels' own tests cover glm5-long's top-k of 2,048.
+  ...ALL_MODELS.filter((model) => !CORE.includes(model) && model !== 'glm5-long').map((model, index) => ({
+    model,
+    ranks: 2 + (index % 2),
+  })),
+  { model: 'glm5-sparse', ranks: 2, flags: ['--enforce-eager', '--max-num-batched-tokens', '37'] },
+];
+
+describe.skipIf(NO_CUDA)('on CUDA', () => testRuns('cuda', FULL ? MATRIX : QUICK));
