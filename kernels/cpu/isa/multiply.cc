@@ -148,11 +148,15 @@ struct Int8Inputs {
     const int valid = product.rows - row;
     for (int i = 0; i < product.count; i++) {
       float* output = product.outputs[i] + row;
-      float edge[kLanes] = {};
-      float* whole = valid >= kLanes ? output : edge;
-      if (valid < kLanes) __builtin_memcpy(edge, output, valid * sizeof(float));
-      store(whole, product.factors ? load(whole) + sums[i][s] * product.factors[i] : sums[i][s]);
-      if (valid < kLanes) __builtin_memcpy(output, edge, valid * sizeof(float));
+      const auto result = [&](Floats old) { return product.factors ? old + sums[i][s] * product.factors[i] : sums[i][s]; };
+      if (valid >= kLanes) {
+        store(output, result(load(output)));
+      } else {
+        Floats edge{};
+        __builtin_memcpy(&edge, output, valid * sizeof(float));
+        edge = result(edge);
+        __builtin_memcpy(output, &edge, valid * sizeof(float));
+      }
       sums[i][s] = Floats{};
     }
   }
