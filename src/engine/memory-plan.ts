@@ -23,7 +23,7 @@ export interface CachePlan {
   readonly mostPages: number;
 }
 
-const DEFAULT_UTILIZATION = 0.92;
+export const DEFAULT_UTILIZATION = 0.92;
 
 /** Allowed for a worker's Node runtime and scratch space. */
 const WORKER_BYTES = 96 * MIB;

@@ -20,7 +20,7 @@ export async function startEngine(
   return launchEngine(plan, observer, signal);
 }
 
-function footprintOf(model: Model): ModelFootprint {
+export function footprintOf(model: Model): ModelFootprint {
   return {
     vocabularySize: model.config.vocabularySize,
     contextLength: model.config.contextLength,

@@ -18,6 +18,8 @@ export interface SupervisorEvents {
   ready(summaries: readonly RankSummary[]): void;
   /** The first failure. The others follow from it. */
   failed(error: Error): void;
+  /** If present, workers get Node's message channel, which `send` writes to. */
+  message?(rank: number, message: unknown): void;
 }
 
 interface WorkerProcess {
@@ -56,6 +58,11 @@ export class Supervisor {
     }
   }
 
+  send(rank: number, message: object): void {
+    // It fails only if the worker has gone, which is reported by itself.
+    this.workers[rank]?.child.send(message, () => {});
+  }
+
   /** A rank whose process a signal has stopped. */
   stoppedRank(): number | undefined {
     const rank = this.workers.findIndex(({ child }) => isStopped(child.pid));
@@ -78,17 +85,20 @@ export class Supervisor {
   }
 
   private spawn(rank: number, launch: WorkerLaunch): WorkerProcess {
-    const stdio: (number | 'ignore' | 'pipe')[] = ['ignore', 2, 2];
+    const stdio: (number | 'ignore' | 'pipe' | 'ipc')[] = ['ignore', 2, 2];
     stdio[WorkerFd.team] = this.teamFd;
     stdio[WorkerFd.ring] = this.ringFd;
     stdio[WorkerFd.status] = 'pipe';
+    if (this.events.message) stdio.push('ipc');
     const child = spawn(process.execPath, [this.plan.workerScript, JSON.stringify(launch)], {
       stdio,
+      serialization: 'advanced',
       // In a session of its own, a worker never gets the terminal's Ctrl-C, not even while Node starts.
       detached: true,
       // Loading a kernel lazily can wait for the device, and so deadlock against a peer that spins in a collective.
       env: { ...process.env, CUDA_MODULE_LOADING: 'EAGER' },
     });
+    child.on('message', (message) => this.events.message?.(rank, message));
     const gone = new Promise<void>((resolve) => {
       child.on('error', (error) => {
         this.fail(new Error(`the worker of rank ${rank} could not be started: ${error.message}`));

@@ -1,34 +1,54 @@
 // Turns a model file into one rank's programs. Everything that can be refused is refused before a weight is read.
 import { loadAddon } from '../addon/load.js';
-import type { Device, Program } from '../addon/types.js';
+import type { NamedOperation } from '../addon/ops.js';
+import type { Device, Program, Team } from '../addon/types.js';
 import { StepHeader } from '../channel/layout.js';
 import { messageOf, UserError } from '../errors.js';
 import { activationShapes, cacheShapes, canBeSparse } from '../model/buffers.js';
 import type { ModelConfig } from '../model/config.js';
 import { forwardPass, type Holdings } from '../model/forward.js';
 import { bufferBytes, cacheBytesPerToken, shardBytes } from '../model/memory.js';
-import { openModel } from '../model/model.js';
+import { type Model, openModel } from '../model/model.js';
 import { planShard, type ShardPlan } from '../model/shard-plan.js';
 import { DeviceHoldings } from './device-holdings.js';
 import { GpuMemory } from './gpu-memory.js';
 import { loadWeight } from './load-weight.js';
-import type { RankLoader, RankSettings } from './rank-types.js';
+import type { Rank, RankLoader, RankSettings } from './rank-types.js';
 
-/** Gives the program for a step whose positions are all below `longest`. */
-type ProgramChoice = (longest: number) => Program;
+export interface RankDevice {
+  readonly team: Team;
+  readonly device: Device;
+}
 
-function compilePrograms(
+/** A loaded rank, with the parts that it is made of. */
+export interface Shard {
+  readonly rank: Rank;
+  readonly model: Model;
+  readonly plan: ShardPlan;
+  readonly held: Holdings;
+  readonly passes: Passes;
+}
+
+interface CompiledPass {
+  readonly operations: readonly NamedOperation[];
+  readonly program: Program;
+}
+
+/** Gives the forward pass for a step whose positions are all below `longest`. */
+type Passes = (longest: number) => CompiledPass;
+
+function compilePasses(
   device: Device,
   config: ModelConfig,
   plan: ShardPlan,
   held: Holdings,
   settings: RankSettings,
-): ProgramChoice {
+): Passes {
   const { limits, logprobsMode } = settings;
-  const compile = (sparse: boolean): Program => {
+  const compile = (sparse: boolean): CompiledPass => {
     const operations = forwardPass(config, plan, held, { pageSize: limits.pageSize, logprobsMode, sparse });
     try {
-      return device.compile(operations);
+      return { operations, program: device.compile(operations) };
     } catch (error) {
       throw new UserError(`${device.describe()} cannot run this model: ${messageOf(error)}`);
     }
@@ -38,9 +58,20 @@ function compilePrograms(
   return (longest) => (longest > (config.indexer?.topK ?? 0) ? sparse : dense);
 }
 
-export const loadRank: RankLoader = (settings, progress) => {
-  const { limits, cache } = settings;
+export function openRankDevice(settings: RankSettings): RankDevice {
   const addon = loadAddon();
+  const team = addon.joinTeam(settings.team);
+  return { team, device: addon.openDevice({ ...settings.device, team }) };
+}
+
+/** `beforeWeights` is given the operations once they have compiled, and may throw. */
+export function loadShard(
+  settings: RankSettings,
+  { team, device }: RankDevice,
+  progress: (loadedBytes: number) => void,
+  beforeWeights?: (operations: readonly NamedOperation[]) => void,
+): Shard {
+  const { limits, cache } = settings;
   const model = openModel(settings.modelPath);
   const { config } = model;
   const plan = planShard(model, { rank: settings.team.rank, ranks: settings.team.size });
@@ -48,14 +79,12 @@ export const loadRank: RankLoader = (settings, progress) => {
   const bytes = { weights: shardBytes(plan), activations: bufferBytes(Object.values(activations)) };
   const pageBytes = limits.pageSize * cacheBytesPerToken(model);
 
-  const team = addon.joinTeam(settings.team);
-  const device = addon.openDevice({ ...settings.device, team });
   const gpuMemory = settings.device.kind === 'cuda' ? new GpuMemory(device, team, settings.device.ordinal) : undefined;
   gpuMemory?.require(bytes.weights + bytes.activations);
   const held = new DeviceHoldings(device, plan, activations);
-  const compileWithCache = (pages: number): ProgramChoice => {
+  const compileWithCache = (pages: number): Passes => {
     held.replaceCaches(cacheShapes(config, pages * limits.pageSize));
-    return compilePrograms(device, config, plan, held, settings);
+    return compilePasses(device, config, plan, held, settings);
   };
   let cachePages = 'pages' in cache ? cache.pages : cache.maxPages;
   if (gpuMemory) {
@@ -63,7 +92,8 @@ export const loadRank: RankLoader = (settings, progress) => {
     compileWithCache(1);
     cachePages = gpuMemory.cachePages(settings, pageBytes);
   }
-  const programFor = compileWithCache(cachePages);
+  const passes = compileWithCache(cachePages);
+  beforeWeights?.(passes(limits.length).operations);
 
   device.write(held.activation('frequencies'), config.attention.rope.frequencies);
   let loaded = 0;
@@ -78,9 +108,15 @@ export const loadRank: RankLoader = (settings, progress) => {
     team.exchange(0);
   }
 
-  return {
+  const rank: Rank = {
     summary: { device: device.describe(), cachePages, memory: { ...bytes, cache: cachePages * pageBytes } },
-    submit: (step) => device.submit(programFor(step[StepHeader.longest] as number), step),
+    submit: (step) => device.submit(passes(step[StepHeader.longest] as number).program, step),
     collect: (results) => device.collect(results),
   };
+  return { rank, model, plan, held, passes };
+}
+
+export const loadRank: RankLoader = (settings, progress) => {
+  const opened = openRankDevice(settings);
+  return loadShard(settings, opened, progress).rank;
 };

@@ -9,16 +9,21 @@ import type { Rank, RankLoader, RankSettings } from './rank-types.js';
 
 const PROGRESS_INTERVAL_MS = 100;
 
+/** Ties this process's life to the server's, and gives what the server wants of it. */
+export function joinServer(): RankSettings {
+  const { serverPid, settings } = JSON.parse(process.argv[2] ?? '') as WorkerLaunch;
+  loadAddon().dieWithParent();
+  // The server may have died before that call, and then no signal will come.
+  if (process.ppid !== serverPid) process.exit(1);
+  process.title = `octavo rank ${settings.team.rank}`;
+  // The server decides what an interrupt means for the requests in flight.
+  process.on('SIGINT', () => {});
+  return settings;
+}
+
 export function runWorker(loadRank: RankLoader): never {
   try {
-    const { serverPid, settings } = JSON.parse(process.argv[2] ?? '') as WorkerLaunch;
-    loadAddon().dieWithParent();
-    // The server may have died before that call, and then no signal will come.
-    if (process.ppid !== serverPid) process.exit(1);
-    process.title = `octavo rank ${settings.team.rank}`;
-    // The server decides what an interrupt means for the requests in flight.
-    process.on('SIGINT', () => {});
-
+    const settings = joinServer();
     const rank = loadRank(settings, progressReporter());
     tell({ type: 'ready', summary: rank.summary });
     runSteps(rank, settings);
@@ -49,7 +54,7 @@ function runSteps(rank: Rank, { team, device, limits }: RankSettings): void {
   }
 }
 
-function progressReporter(): (bytes: number) => void {
+export function progressReporter(): (bytes: number) => void {
   let toldAt = Number.NEGATIVE_INFINITY;
   return (bytes) => {
     const now = performance.now();
