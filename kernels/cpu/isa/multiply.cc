@@ -148,7 +148,9 @@ struct Int8Inputs {
     const int valid = product.rows - row;
     for (int i = 0; i < product.count; i++) {
       float* output = product.outputs[i] + row;
-      const auto result = [&](Floats old) { return product.factors ? old + sums[i][s] * product.factors[i] : sums[i][s]; };
+      const auto result = [&](Floats old) {
+        return product.factors ? old + sums[i][s] * product.factors[i] : sums[i][s];
+      };
       if (valid >= kLanes) {
         store(output, result(load(output)));
       } else {
