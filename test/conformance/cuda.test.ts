@@ -3,7 +3,7 @@ import { FULL, NO_CUDA } from '../support/kernels.js';
 import { ALL_MODELS, type Run, testRuns } from './runs.js';
 
 const QUICK: Run[] = [
-  { model: 'glm5-overflow', ranks: 8, tokens: 24 },
+  { model: 'glm5-small', ranks: 8, tokens: 48 },
   { model: 'glm52-implied-index', ranks: 2, tokens: 128 },
 ];
 
