@@ -10,8 +10,9 @@ namespace octavo::cuda {
 // magnitude, store each value through it, and store the scale from one lane.
 struct OperandScale {
   float scale, inverse;
+  bool zeros;
 
-  OCTAVO_DEVICE explicit OperandScale(float largest) {
+  OCTAVO_DEVICE explicit OperandScale(float largest) : zeros(largest == 0) {
     const uint32_t bits = operand_scale_bits(__float_as_uint(largest));
     scale = __uint_as_float(bits);
     inverse = __uint_as_float(inverse_power_bits(bits));
@@ -24,7 +25,8 @@ struct OperandScale {
   }
 
   OCTAVO_DEVICE void store_scale(void* row, int width, int column) const {
-    reinterpret_cast<float*>(static_cast<uint8_t*>(row) + operand_scales_offset(width))[column / kOperandBlock] = scale;
+    reinterpret_cast<float*>(static_cast<uint8_t*>(row) + operand_scales_offset(width))[column / kOperandBlock] =
+        zeros ? 0 : scale;
   }
 };
 

@@ -2,9 +2,8 @@
 //
 //   column c = values[c] * scales[c / 16]
 //
-// A scale is the power of two that brings its block's largest magnitude into [128, 256], so any float32 fits. That
-// leaves room on both sides: a product multiplies blocks by at most 128 to give them one scale. Bytes of zero are
-// zeros.
+// Scales are powers of two, so any float32 fits. Nearly every block has the usual one, and a product that meets only
+// those need not rescale anything. A block of zeros has a scale of zero, so bytes of zero are zeros.
 #pragma once
 
 #include <cstddef>
@@ -20,14 +19,17 @@ constexpr int operand_row_size(int width) {
   return operand_scales_offset(width) + (operand_blocks(width) + 3) / 4 * 16;
 }
 
-// The bits of the least scale, 2^-118. Its inverse times 128 is still finite.
-constexpr uint32_t kLeastScaleBits = 9u << 23;
+// For blocks whose largest magnitude is from 2^-14 up to 2^9, which float16 then holds to 17 bits or more.
+constexpr float kUsualScale = 0x1p-6f;
+constexpr float kLeastScale = 0x1p-126f;
 
-// From the bits of a block's largest magnitude to those of its scale.
+// From the bits of a block's largest magnitude to those of its scale. It becomes about 2^14 in a block that is larger
+// than usual and about 1 in a smaller one, which leaves the most range when a product gives several blocks one scale.
 constexpr uint32_t operand_scale_bits(uint32_t largest) {
-  constexpr uint32_t kHeadroom = 7u << 23;
-  const uint32_t exponent = largest & 0x7f800000u;
-  return exponent < kLeastScaleBits + kHeadroom ? kLeastScaleBits : exponent - kHeadroom;
+  const uint32_t exponent = largest >> 23;
+  if (exponent >= 127 + 9) return (exponent - 14) << 23;
+  if (exponent >= 127 - 14 || largest == 0) return (127 - 6) << 23;
+  return (exponent ? exponent : 1) << 23;
 }
 
 // The bits of 1 / x for a power of two.

@@ -93,6 +93,26 @@ OCTAVO_DEVICE uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+OCTAVO_DEVICE uint8_t* shared_pointer(uint32_t address) {
+  return static_cast<uint8_t*>(__cvta_shared_to_generic(address));
+}
+
+// Hides where a value came from, so that the compiler keeps it rather than working it out again in every turn of a
+// loop.
+OCTAVO_DEVICE void pin_in_register(uint32_t& value) { asm volatile("" : "+r"(value)); }
+
+template <typename T>
+OCTAVO_DEVICE void pin_in_register(const T*& pointer) {
+  asm volatile("" : "+l"(pointer));
+}
+
+// For a pointer whose origin the compiler cannot see.
+template <typename T>
+OCTAVO_DEVICE T* in_global(T* pointer) {
+  __builtin_assume(__isGlobal(pointer));
+  return pointer;
+}
+
 // Lane 8j + r gives the shared address of row r of the 8 x 8 matrix j, and every lane gets (g, 2t..) of each matrix.
 OCTAVO_DEVICE void load_matrices(Half2 (&m)[4], uint32_t address) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -136,6 +156,12 @@ OCTAVO_DEVICE void copy_async_or_zero(uint32_t to, const void* from, bool wanted
 // The same for 8 bytes.
 OCTAVO_DEVICE void copy_async_pair_or_zero(uint32_t to, const void* from, bool wanted) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;" ::"r"(to), "l"(from), "r"(wanted ? 8 : 0) : "memory");
+}
+
+// Copies the 16 bytes at kOffset.
+template <int kOffset>
+OCTAVO_DEVICE void copy_async_at(uint32_t to, const void* from) {
+  asm volatile("cp.async.cg.shared.global [%0+%2], [%1+%2], 16;" ::"r"(to), "l"(from), "n"(kOffset) : "memory");
 }
 
 // Copies the 16 bytes at kOffset if that is less than `size`.

@@ -17,14 +17,8 @@ OCTAVO_DEVICE unsigned hidden_column(const FeedForwardParams& params, int choice
 }
 
 OCTAVO_DEVICE DownTile down_tile(const PackedMatrix& down, int unit, int tile, unsigned column) {
-  const int runs = min(down.runs - tile * kTileRuns, kTileRuns);
-  return {.tiles = down.strip_tiles(unit * down.strips) + tile * down.tile_bytes(),
-          .exponents = down.strip_exponents(unit * down.strips),
-          .strip_bytes = unsigned(down.strip_bytes),
-          .column = column + tile * kTileRuns * kRunWeights,
-          .bytes = uint16_t(runs * down.run_bytes + down.head_bytes),
-          .runs = uint16_t(runs),
-          .type = down.type};
+  return {unsigned(unit * down.strips), unsigned(tile), column / kRunWeights + tile * kTileRuns,
+          unsigned(min(down.runs - tile * kTileRuns, kTileRuns))};
 }
 
 // One warp lists the second launch's work.
@@ -86,22 +80,21 @@ OCTAVO_DEVICE bool find_routed_job(const FeedForwardParams& params, unsigned ind
   return true;
 }
 
+// The listed tiles of the block's strip.
 struct DownSource {
+  static constexpr bool kHasExponents = true;
+
   const DownTile* list;
-  int stage_bytes;
+  const uint8_t *tiles, *exponents;
+  unsigned strip_bytes;
 
-  OCTAVO_DEVICE TileSpan span(int index) const {
-    const DownTile tile = list[index];
-    return {tile.type, tile.column / kRunWeights, tile.runs};
+  template <TensorType kType>
+  OCTAVO_DEVICE Tile tile(unsigned index) const {
+    constexpr size_t kTileBytes = layout_of(kType).tile_bytes();
+    const DownTile listed = list[index];
+    return {tiles + size_t{listed.first_strip} * strip_bytes + listed.index * kTileBytes,
+            exponents + size_t{listed.first_strip} * kStripRows, listed.first_run, listed.runs};
   }
-
-  OCTAVO_DEVICE void fetch(int index, uint8_t* stage) const {
-    const DownTile tile = list[index];
-    fetch_bytes(stage, tile.tiles + size_t{blockIdx.x} * tile.strip_bytes, tile.bytes);
-    fetch_exponents(stage, stage_bytes, tile.exponents + blockIdx.x * kStripRows);
-  }
-
-  OCTAVO_DEVICE float2 gains(const uint8_t* stage) const { return row_gains(stage + stage_bytes - kStripRows); }
 };
 
 }  // namespace
@@ -148,8 +141,16 @@ extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 2)
     down_streamed(const FeedForwardParams params) {
   const TokenInput input(params.hidden[0], min(int(lane_index() / 4), params.rows - 1), 0);
   float sums[4] = {};
-  stream_tiles(DownSource{params.down_tiles, params.stage_bytes}, input, warp_index(), warp_count(), *params.work_count,
-               params.stage_bytes, sums);
+  const bool dense = warp_index() < params.dense_warps;
+  const PackedMatrix& down = params.matrices[dense ? Kind::kDense : Kind::kRouted][Role::kDown];
+  DownSource source = {params.down_tiles, down.strip_tiles(blockIdx.x), down.strip_exponents(blockIdx.x),
+                       unsigned(down.strip_bytes)};
+  pin_in_register(source.tiles), pin_in_register(source.exponents);
+  const unsigned dense_tiles = params.matrices[Kind::kDense][Role::kDown].row_tiles();
+  const unsigned first = dense ? warp_index() : dense_tiles + warp_index() - params.dense_warps;
+  const unsigned stride = dense ? params.dense_warps : warp_count() - params.dense_warps;
+  stream_tiles(down.type, source, input, first, stride, dense ? dense_tiles : *params.work_count, params.stage_bytes,
+               sums);
   publish_sums(sums);
   if (warp_index() > 0) return;
   total_sums(0, warp_count(), {1, 1}, sums);

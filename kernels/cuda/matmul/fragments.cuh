@@ -16,31 +16,29 @@ OCTAVO_DEVICE unsigned lane_index() { return threadIdx.x % kWarpSize; }
 OCTAVO_DEVICE unsigned warp_index() { return threadIdx.x / kWarpSize; }
 OCTAVO_DEVICE unsigned warp_count() { return blockDim.x / kWarpSize; }
 
-// A warp starts copying `bytes`, a multiple of 16. One round covers a Q4_K tile.
-OCTAVO_DEVICE void fetch_bytes(uint8_t* stage, const uint8_t* from, int bytes) {
-  const unsigned mine = 16 * lane_index();
-  uint32_t to = shared_address(stage) + mine;
-  from += mine;
-  int left = bytes - mine;
-#pragma unroll 1
-  do {
-    copy_async_within<0>(to, from, left);
-    copy_async_within<512>(to, from, left);
-    copy_async_within<1024>(to, from, left);
-    copy_async_within<1536>(to, from, left);
-    copy_async_within<2048>(to, from, left);
-    to += 2560, from += 2560, left -= 2560;
-  } while (left > 0);
+constexpr int kWarpCopyBytes = 16 * kWarpSize;
+
+// A warp starts copying a multiple of 16 bytes, at most kMost. Each lane gives its first piece, and the bytes from
+// there on.
+template <int kMost, int kDone = 0>
+OCTAVO_DEVICE void fetch_up_to(uint32_t lane_to, const uint8_t* lane_from, int lane_bytes) {
+  copy_async_within<kDone>(lane_to, lane_from, lane_bytes);
+  if constexpr (kDone + kWarpCopyBytes < kMost)
+    fetch_up_to<kMost, kDone + kWarpCopyBytes>(lane_to, lane_from, lane_bytes);
 }
 
-// They go at the stage's end.
-OCTAVO_DEVICE void fetch_exponents(uint8_t* stage, int stage_bytes, const uint8_t* exponents) {
-  if (lane_index() == 0) copy_async(shared_address(stage + stage_bytes - kStripRows), exponents);
+// The same for a multiple of kWarpCopyBytes.
+template <int kBytes>
+OCTAVO_DEVICE void fetch_exactly(uint32_t lane_to, const uint8_t* lane_from) {
+  if constexpr (kBytes > 0) {
+    fetch_exactly<kBytes - kWarpCopyBytes>(lane_to, lane_from);
+    copy_async_at<kBytes - kWarpCopyBytes>(lane_to, lane_from);
+  }
 }
 
 // Of the lane's two weight rows.
-OCTAVO_DEVICE float2 row_gains(const uint8_t* exponents) {
-  const unsigned first = lane_index() / 4 * 2;
+OCTAVO_DEVICE float2 row_gains(const uint8_t* exponents, unsigned lane = lane_index()) {
+  const unsigned first = lane / 4 * 2;
   return {row_gain(exponents, first), row_gain(exponents, first + 1)};
 }
 
@@ -59,15 +57,19 @@ struct InputRun {
   }
 };
 
-// One mma adds up several blocks of a token, so they need the same scale. Gives them that of the largest over 128, and
-// returns it. Only a block that is 2^21 times smaller loses any bits by this. The whole warp calls.
+// Zero if both blocks have the usual scale or are zeros.
+OCTAVO_DEVICE float unusual(float2 scales) {
+  return fabsf(scales.x * (scales.x - kUsualScale)) + fabsf(scales.y * (scales.y - kUsualScale));
+}
+
+// One mma adds up several blocks of a token, so they need the same scale. Gives them the largest's, and returns it.
+// The whole warp calls.
 template <int kRuns>
 OCTAVO_DEVICE float unify_scales(InputRun (&runs)[kRuns]) {
-  constexpr uint32_t kBoost = 7u << 23;
-  float largest = __uint_as_float(kLeastScaleBits);
+  float largest = kLeastScale;
 #pragma unroll
   for (const InputRun& run : runs) largest = fmaxf(largest, fmaxf(run.scales.x, run.scales.y));
-  const uint32_t common = __float_as_uint(warp_max<4>(largest)) - kBoost;
+  const uint32_t common = __float_as_uint(warp_max<4>(largest));
   const float inverse = __uint_as_float(inverse_power_bits(common));
 #pragma unroll
   for (InputRun& run : runs) {

@@ -214,7 +214,7 @@ template <TensorType kType>
 void pack_row(const PackedMatrix& matrix, const uint8_t* blocks, unsigned row, uint8_t* tiles, uint8_t* exponents) {
   constexpr TypeInfo kInfo = type_info(kType);
   constexpr RunLayout kLayout = layout_of(kType);
-  constexpr int kSlabBytes = kSlabRuns * kLayout.run_bytes(), kTileBytes = 2 * kSlabBytes + kLayout.head_bytes();
+  constexpr int kSlabBytes = kSlabRuns * kLayout.run_bytes(), kTileBytes = kLayout.tile_bytes();
   static_assert(kTileBytes == kStripRows * kInfo.bytes(kTileRuns * kRunWeights), "a tile keeps its size in the file");
   constexpr int kUnit = kInfo.block_size == 1 ? 0 : kLevelExponent;
 

@@ -22,7 +22,7 @@ constexpr int kSlabRuns = 4;
 constexpr int kTileRuns = 8;
 constexpr int kStripRows = 16;
 
-constexpr int divide_up(int count, int size) { return (count + size - 1) / size; }
+constexpr int divide_up(unsigned count, unsigned size) { return (count + size - 1) / size; }
 
 struct RunLayout {
   int head_bits;      // for each row of a tile
@@ -32,6 +32,7 @@ struct RunLayout {
   constexpr int head_bytes() const { return kStripRows * head_bits / 8; }
   // Of one run of each of a strip's rows.
   constexpr int run_bytes() const { return kStripRows * bits_before(8) / 8; }
+  constexpr int tile_bytes() const { return kTileRuns * run_bytes() + head_bytes(); }
 };
 
 // pack.cc writes the fields and decode.cuh reads them.

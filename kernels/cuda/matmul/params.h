@@ -89,14 +89,9 @@ struct RouteParams {
   constexpr int choice_words() const { return 2 * experts + groups + used; }
 };
 
-// One tile of the first strip of some unit's down matrix, and where its input is.
+// One tile of some unit's down matrix, and its runs of the input.
 struct alignas(16) DownTile {
-  const uint8_t* tiles;
-  const uint8_t* exponents;
-  uint32_t strip_bytes;
-  uint32_t column;
-  uint16_t bytes, runs;
-  TensorType type;
+  uint32_t first_strip, index, first_run, runs;
 };
 
 // Up to kTileTokens of the rows that chose one expert. Each has a slot: a row of the routed buffers.
@@ -121,8 +116,9 @@ struct FeedForwardParams {
   Rows hidden[2];
   int32_t* work_count;
 
-  // The streamed form's work.
+  // The streamed form's work: the dense unit's tiles, which a block's first warps take, then the routed ones.
   DownTile* down_tiles;
+  int32_t dense_warps;
 
   // The tiled form's. It makes `slice.width` output columns at a time, and `slice` holds them for each slot.
   ExpertBatch* batches;

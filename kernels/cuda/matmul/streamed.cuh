@@ -9,103 +9,144 @@
 
 namespace octavo::cuda {
 
-// The lane's token, from some column on.
+// The lane's share of its token, from some column on.
 struct TokenInput {
-  const uint8_t* values;
+  const Words<4>* quarters;
   const float2* scales;
 
-  OCTAVO_DEVICE TokenInput(const Rows& input, int row, int first_run)
-      : values(input.row(row) + first_run * kRunWeights * 2),
-        scales(reinterpret_cast<const float2*>(input.row(row) + operand_scales_offset(input.width)) + first_run) {}
+  OCTAVO_DEVICE TokenInput(const Rows& input, unsigned row, unsigned first_run) {
+    const unsigned run = first_run + lane_index() % 4;
+    // An operand is whole runs wide, so its scales come right after its values.
+    quarters = reinterpret_cast<const Words<4>*>(input.row(row)) + 4 * size_t{run};
+    scales = reinterpret_cast<const float2*>(input.row(row) + 2 * unsigned(input.width)) + run;
+    pin_in_register(quarters), pin_in_register(scales);
+  }
 
-  // A run past `last` reads as that one with a scale of zero.
-  OCTAVO_DEVICE void load(unsigned run, unsigned last, InputRun& to) const {
-    const unsigned read = min(run, last);
-    const auto* quarters = reinterpret_cast<const uint4*>(values) + 4 * size_t{read};
+  // The lane's two runs of the tile that starts at `first_run`.
+  OCTAVO_DEVICE void load(unsigned first_run, unsigned runs, InputRun (&to)[2]) const {
+    const Words<4>* tile_quarters = quarters + 4 * size_t{first_run};
+    const float2* tile_scales = scales + first_run;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const uint4 words = __ldg(quarters + i);
-      to.set_quarter(i, {words.x, words.y, words.z, words.w});
+    for (int slab = 0; slab < 2; ++slab) {
+      if (runs < kTileRuns && slab * kSlabRuns + lane_index() % 4 >= runs) {
+        to[slab] = {};
+        continue;
+      }
+#pragma unroll
+      for (int i = 0; i < 4; ++i) to[slab].set_quarter(i, in_global(tile_quarters)[4 * kSlabRuns * slab + i]);
+      to[slab].scales = in_global(tile_scales)[kSlabRuns * slab];
     }
-    to.scales = __ldg(scales + read);
-    if (run > last) to.scales = {0, 0};
   }
 };
 
-// Which of the input's runs a tile covers.
-struct TileSpan {
-  TensorType type;
+struct Tile {
+  const uint8_t* bytes;
+  // Unused where all of a warp's tiles are of one strip, whose gains then come last.
+  const uint8_t* exponents;
+  // Of the input.
   unsigned first_run, runs;
 };
 
-template <TensorType kType>
-OCTAVO_DEVICE void multiply_tile(const uint8_t* tile, unsigned runs, const InputRun (&inputs)[2], float (&sums)[4]) {
-  constexpr int kSlabBytes = kSlabRuns * layout_of(kType).run_bytes(), kHeadBytes = layout_of(kType).head_bytes();
-#pragma unroll
-  for (int slab = 0; slab < 2; ++slab) {
-    if (!RunPlace<kType>::kHasHead && slab > 0 && runs <= kSlabRuns) break;
-    SlabFragments weights;
-    weights.read<kType>(tile + slab * (kSlabBytes + kHeadBytes), tile + kSlabBytes,
-                        min(runs - slab * kSlabRuns, kSlabRuns), lane_index());
-#pragma unroll
-    for (int step = 0; step < kSlabSteps; ++step) weights.multiply(step, inputs[slab].pairs, sums);
-  }
-}
-
-// Adds the source's tiles `first`, `first + stride` and so on, short of `count`. A source has `fetch(tile, stage)`,
-// `span(tile)` and `gains(stage)`.
-template <typename Source>
-OCTAVO_DEVICE void stream_tiles(const Source& source, const TokenInput& input, int first, int stride, int count,
-                                int stage_bytes, float (&sums)[4]) {
-  if (first >= count) return;
-  unsigned present = warp_count() * kWarpSumsBytes + warp_index() * 2 * stage_bytes;
-  const unsigned both = 2 * present + stage_bytes;
-  source.fetch(first, shared_bytes + present);
-  commit_copies();
-#pragma unroll 1
-  for (int tile = first; tile < count; tile += stride, present = both - present) {
-    if (tile + stride < count) source.fetch(tile + stride, shared_bytes + (both - present));
+// A warp's tiles of one type. A source has `tile<kType>(index)`, and says whether its tiles have exponents.
+template <TensorType kType, typename Source>
+class TileStream {
+ public:
+  OCTAVO_DEVICE static void run(const Source& source, const TokenInput& input, unsigned first, unsigned stride,
+                                unsigned end, uint32_t stages, float (&sums)[4]) {
+    unsigned lane = lane_index();
+    pin_in_register(lane);
+    uint32_t present = stages, other = stages + kStageBytes;
+    Tile next = source.template tile<kType>(first);
+    fetch(next, present, lane);
     commit_copies();
+#pragma unroll 1
+    for (unsigned index = first + stride;; index += stride) {
+      const unsigned first_run = next.first_run, runs = runs_of(next);
+      if (index < end) fetch(next = source.template tile<kType>(index), other, lane);
+      commit_copies();
 
-    const TileSpan span = source.span(tile);
-    const unsigned run = span.first_run + lane_index() % 4, last = span.first_run + span.runs - 1;
-    InputRun inputs[2];
-    input.load(run, last, inputs[0]);
-    input.load(run + kSlabRuns, last, inputs[1]);
-    const float2 token_scales = of_summed_tokens(unify_scales(inputs));
+      InputRun inputs[2];
+      input.load(first_run, runs, inputs);
+      float2 token_scales = {kUsualScale, kUsualScale};
+      if (__any_sync(kAllLanes, unusual(inputs[0].scales) + unusual(inputs[1].scales) != 0)) {
+        token_scales = of_summed_tokens(unify_scales(inputs));
+      }
 
-    wait_for_copies<1>();
-    __syncwarp();
-    const uint8_t* stage = shared_bytes + present;
-    float part[4] = {};
-    with_type(span.type, [&](auto tag) { multiply_tile<decltype(tag)::kValue>(stage, span.runs, inputs, part); });
-    add_scaled(sums, part, token_scales, source.gains(stage));
-    __syncwarp();
+      wait_for_copies<1>();
+      __syncwarp();
+      const uint8_t* stage = shared_pointer(present);
+      float part[4] = {};
+      multiply(stage, runs, lane, inputs, part);
+      add_scaled(sums, part, token_scales, Source::kHasExponents ? row_gains(stage + kTileBytes, lane) : float2{1, 1});
+      if (index >= end) return;
+      __syncwarp();
+      const uint32_t used = present;
+      present = other, other = used;
+    }
   }
+
+ private:
+  static constexpr int kRunBytes = layout_of(kType).run_bytes(), kHeadBytes = layout_of(kType).head_bytes();
+  static constexpr int kSlabBytes = kSlabRuns * kRunBytes, kTileBytes = layout_of(kType).tile_bytes();
+  static constexpr int kStageBytes = kTileBytes + kStripRows;
+
+  // Rows of 256-weight blocks have only whole tiles.
+  OCTAVO_DEVICE static unsigned runs_of(const Tile& tile) { return kHeadBytes > 0 ? kTileRuns : tile.runs; }
+
+  OCTAVO_DEVICE static void fetch(const Tile& tile, uint32_t stage, unsigned lane) {
+    const uint32_t to = stage + 16 * lane;
+    const uint8_t* from = tile.bytes + 16 * lane;
+    constexpr int kCertain = kHeadBytes > 0 ? kTileBytes / kWarpCopyBytes * kWarpCopyBytes : 0;
+    fetch_exactly<kCertain>(to, from);
+    if constexpr (kCertain < kTileBytes)
+      fetch_up_to<kTileBytes, kCertain>(to, from, runs_of(tile) * kRunBytes + kHeadBytes - 16 * lane);
+    if (Source::kHasExponents && lane == 0) copy_async(stage + kTileBytes, tile.exponents);
+  }
+
+  OCTAVO_DEVICE static void multiply(const uint8_t* tile, unsigned runs, unsigned lane, const InputRun (&inputs)[2],
+                                     float (&sums)[4]) {
+#pragma unroll
+    for (int slab = 0; slab < 2; ++slab) {
+      if (slab > 0 && runs <= kSlabRuns) break;
+      SlabFragments weights;
+      weights.read<kType>(tile + slab * (kSlabBytes + kHeadBytes), tile + kSlabBytes,
+                          min(runs - slab * kSlabRuns, kSlabRuns), lane);
+#pragma unroll
+      for (int step = 0; step < kSlabSteps; ++step) weights.multiply(step, inputs[slab].pairs, sums);
+    }
+  }
+};
+
+// Adds the source's tiles `first`, `first + stride` and so on, short of `end`.
+template <typename Source>
+OCTAVO_DEVICE void stream_tiles(TensorType type, const Source& source, const TokenInput& input, unsigned first,
+                                unsigned stride, unsigned end, unsigned stage_bytes, float (&sums)[4]) {
+  if (first >= end) return;
+  const uint32_t stages = shared_address(shared_bytes) + warp_count() * kWarpSumsBytes + warp_index() * 2 * stage_bytes;
+  with_type(type, [&](auto tag) {
+    TileStream<decltype(tag)::kValue, Source>::run(source, input, first, stride, end, stages, sums);
+  });
 }
 
-// The tiles of one strip, which share their rows' gains.
 struct StripSource {
-  const PackedMatrix& matrix;
+  static constexpr bool kHasExponents = false;
+
   const uint8_t* tiles;
+  unsigned runs;
 
-  OCTAVO_DEVICE TileSpan span(int tile) const {
-    return {matrix.type, unsigned(tile * kTileRuns), unsigned(min(matrix.runs - tile * kTileRuns, kTileRuns))};
+  template <TensorType kType>
+  OCTAVO_DEVICE Tile tile(unsigned index) const {
+    constexpr size_t kTileBytes = layout_of(kType).tile_bytes();
+    return {tiles + index * kTileBytes, nullptr, index * kTileRuns, min(runs - index * kTileRuns, kTileRuns)};
   }
-
-  OCTAVO_DEVICE void fetch(int tile, uint8_t* stage) const {
-    const unsigned offset = tile * matrix.tile_bytes();
-    fetch_bytes(stage, tiles + offset, min(matrix.tile_bytes(), int(matrix.strip_bytes - offset)));
-  }
-
-  OCTAVO_DEVICE float2 gains(const uint8_t*) const { return {1, 1}; }
 };
 
 // Share `share` of `shares` of a strip's sums, before its rows' gains.
 OCTAVO_DEVICE void stream_strip(const PackedMatrix& matrix, unsigned strip, const TokenInput& input, int share,
                                 int shares, int stage_bytes, float (&sums)[4]) {
-  stream_tiles(StripSource{matrix, matrix.strip_tiles(strip)}, input, share, shares, matrix.row_tiles(), stage_bytes,
-               sums);
+  StripSource source = {matrix.strip_tiles(strip), unsigned(matrix.runs)};
+  pin_in_register(source.tiles);
+  stream_tiles(matrix.type, source, input, share, shares, matrix.row_tiles(), stage_bytes, sums);
 }
 
 // Shows each warp's sums to the others.

@@ -97,9 +97,14 @@ class TiledProduct {
       const PackedMatrix& matrix = *job_.matrices[which];
       const unsigned strip = job_.strips[which] + step.unit * matrix.strips;
       const unsigned offset = (step.slab >> 1) * matrix.tile_bytes() + (step.slab & 1) * matrix.slab_bytes();
-      fetch_bytes(weight_stage(which), matrix.strip_tiles(strip) + offset,
-                  runs_in(step) * matrix.run_bytes + matrix.head_bytes);
-      fetch_exponents(weight_stage(which), job_.stage_bytes, matrix.strip_exponents(strip));
+      const uint32_t to = shared_address(weight_stage(which));
+      if (lane_index() == 0) copy_async(to + job_.stage_bytes - kStripRows, matrix.strip_exponents(strip));
+      const int mine = 16 * lane_index(), bytes = runs_in(step) * matrix.run_bytes + matrix.head_bytes;
+      // One round covers a slab of any quantized type.
+      constexpr int kRound = 5 * kWarpCopyBytes;
+#pragma unroll 1
+      for (int at = mine; at - mine < bytes; at += kRound)
+        fetch_up_to<kRound>(to + at, matrix.strip_tiles(strip) + offset + at, bytes - at);
     }
   }
 
@@ -135,6 +140,10 @@ class TiledProduct {
 #pragma unroll 1
     for (int group = warp_index(); group < groups_; group += warp_count()) {
       uint8_t* at = group_stage(stage, group);
+      if (!__any_sync(kAllLanes, unusual(scales_of(at)[lane_index()]) != 0)) {
+        scales_of(at)[lane_index()] = {kUsualScale, kUsualScale};
+        continue;
+      }
       InputRun run[1];
       load_run(at, run[0]);
       scales_of(at)[lane_index()] = of_summed_tokens(unify_scales(run));

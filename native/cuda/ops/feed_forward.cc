@@ -135,8 +135,16 @@ class FeedForwardKernel {
 
     params.stage_bytes = stage_bytes(streamed_stage_bytes, kDown);
     const int output_strips = params.output.width / kStripRows;
-    launch(down_streamed_, output_strips, streamed_shape(output_strips, down_tiles(likely_units), params.stage_bytes),
-           params);
+    const int tiles = down_tiles(likely_units), dense_tiles = down_tiles(0);
+    BlockShape down = streamed_shape(output_strips, tiles, params.stage_bytes);
+    // A warp keeps to one type, so each kind gets its share of the warps, and at least one.
+    if (dense_tiles > 0 && choices > 0) {
+      if (down.warps == 1) down = {2, 2 * down.shared_bytes};
+      params.dense_warps = std::clamp(down.warps * dense_tiles / tiles, 1, down.warps - 1);
+    } else if (dense_tiles > 0) {
+      params.dense_warps = down.warps;
+    }
+    launch(down_streamed_, output_strips, down, params);
   }
 
   void launch_tiled(FeedForwardParams params) const {

@@ -20,7 +20,7 @@ void narrow_operand(const float* values, int width, void* row) {
     float largest = 0;
     for (int i = first; i < end; ++i) largest = std::fmax(largest, std::fabs(values[i]));
     const float scale = std::bit_cast<float>(operand_scale_bits(std::bit_cast<uint32_t>(largest)));
-    scales[first / kOperandBlock] = scale;
+    scales[first / kOperandBlock] = largest == 0 ? 0 : scale;
     for (int i = first; i < end; ++i) halves[i] = float_to_half(values[i] / scale);
   }
 }

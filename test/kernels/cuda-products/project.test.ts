@@ -1,5 +1,4 @@
 import { describe, expect, it } from 'vitest';
-import { tensorTypeNamed } from '../../../src/gguf/tensor-types.js';
 import {
   addon,
   FULL,
@@ -42,13 +41,11 @@ describe.skipIf(NO_CUDA).each(FORMS)('products in the $form form', ({ rows }) =>
     expectTwins(projection(matrices(cols, parts), rows));
   });
 
-  it.each(['f32', 'operand'] as const)('share one input among weights of any type and height, into %s', (format) => {
-    const parts = [
-      ['Q4_K', 300],
-      ['F16', 4],
-      ['Q6_K', 125],
-      ['Q8_0', 1],
-    ] as const;
+  it.each([
+    ['f32', [300, 4, 125, 1]],
+    ['operand', [288, 32, 96, 64]],
+  ] as const)('share one input among weights of any type and height, into %s', (format, heights) => {
+    const parts = ['Q4_K', 'F16', 'Q6_K', 'Q8_0'].map((name, index) => [name, heights[index] as number] as const);
     for (const cols of [256, 2048]) expectTwins(projection(matrices(cols, parts), rows, { format }));
   });
 
@@ -56,14 +53,15 @@ describe.skipIf(NO_CUDA).each(FORMS)('products in the $form form', ({ rows }) =>
     ['Q8_0', 48, 192, 'f32'],
     ['Q4_K', 32, 512, 'operand'],
     ['BF16', 21, 96, 'f32'],
-    ['Q5_0', 21, 32, 'operand'],
+    ['Q5_0', 24, 32, 'operand'],
   ] as const)('give each head its own group of %s, %i x %i, into %s', (name, height, cols, format) => {
-    expectTwins(projection([randomMatrix(name, { groups: 3, rows: height, cols }, name)], rows, { format }));
+    expectTwins(projection([randomMatrix(name, { groups: 4, rows: height, cols }, name)], rows, { format }));
   });
 
-  it.each([1e-25, 1e25])('take inputs of size %d', (size) => {
-    const values = activations(rows * 512).map((value) => value * size);
-    expectTwins(projection(matrices(512, [['Q4_K', 48]]), rows, { values, format: 'operand' }));
+  // The middle two straddle the ends of the usual scale's range.
+  it.each([1e-25, 5e-5, 400, 1e25])('take inputs of size %d, with a block of zeros among them', (size) => {
+    const values = activations(rows * 512).map((value, at) => (at % 512 < 16 ? 0 : value * size));
+    expectTwins(projection(matrices(512, [['Q4_K', 64]]), rows, { values, format: 'operand' }));
   });
 
   it('keep small inputs that lie beside a huge one which meets a zero weight', () => {
@@ -101,11 +99,11 @@ describe.skipIf(NO_CUDA).each(FORMS)('products in the $form form', ({ rows }) =>
   it.each(['f32', 'operand'] as const)('pass on what is not finite to its own row of %s only', (format) => {
     const values = new Float32Array(rows * 96);
     [values[96 + 40], values[192 + 95]] = [Number.NaN, Number.POSITIVE_INFINITY];
-    const [sums] = solve(openCuda(), projection(matrices(96, [['Q4_0', 5]]), rows, { values, format })) as [
+    const [sums] = solve(openCuda(), projection(matrices(96, [['Q4_0', 32]]), rows, { values, format })) as [
       Float32Array,
     ];
-    expect(sums.subarray(5, 15).some(Number.isFinite)).toBe(false);
-    expect([...sums.subarray(0, 5), ...sums.subarray(15)].every((value) => value === 0)).toBe(true);
+    expect(sums.subarray(32, 96).some(Number.isFinite)).toBe(false);
+    expect([...sums.subarray(0, 32), ...sums.subarray(96)].every((value) => value === 0)).toBe(true);
   });
 });
 
@@ -114,8 +112,8 @@ describe.skipIf(NO_CUDA)('products', () => {
     expectTwins(
       projection(
         matrices(1024, [
-          ['Q4_K', 80],
-          ['Q8_0', 33],
+          ['Q4_K', 160],
+          ['Q8_0', 32],
         ]),
         rows,
         { format: 'operand' },
@@ -127,10 +125,14 @@ describe.skipIf(NO_CUDA)('products', () => {
     expectTwins(projection([randomMatrix('F32', { groups: 2, rows: 300, cols: 4096 }, 'pieces')], 1));
   });
 
-  it.each(TYPES)('keep $name at its size in the file, and a byte a row', ({ id, blockSize, blockBytes }) => {
-    const cols = blockSize > 32 ? 512 : 352;
-    const bytes = using(openCuda(), (device) => device.matrixBytes({ type: id, groups: 3, rows: 48, cols }));
-    expect(bytes).toBe(3 * 48 * ((cols / blockSize) * blockBytes + 1));
+  it('keep every type at its size in the file, and a byte a row', () => {
+    using(openCuda(), (device) => {
+      for (const { id, name, blockSize, blockBytes } of TYPES) {
+        const [rows, cols, { free }] = [1024, blockSize > 32 ? 256 : 160, device.memory()];
+        device.createMatrix({ type: id, groups: 2, rows, cols });
+        expect(free - device.memory().free, name).toBe(2 * rows * ((cols / blockSize) * blockBytes + 1));
+      }
+    });
   });
 
   describe.each(FULL ? [1, 8, 130] : [1])("at GLM-5's shapes for one of 8 ranks, with %i rows", (rows) => {
@@ -186,7 +188,7 @@ describe.skipIf(NO_CUDA)('embed', () => {
       return readFloats(device, output);
     });
     const expected = new Float32Array(30 * cols);
-    expected.set(addon.dequantize(tensorTypeNamed(name).id, table.blocks), cols);
+    expected.set(addon.dequantize(table.type, table.blocks), cols);
     expected.fill(0, padding * cols, (padding + 1) * cols);
     expect(worstError(actual, expected, cols)).toBe(0);
   });
