@@ -1,6 +1,6 @@
 import type { Route } from '../../src/addon/ops.js';
 import type { Device } from '../../src/addon/types.js';
-import { filled, readFloats, readInts, runOperations, using } from '../support/kernels.js';
+import { filled, readFloats, readInts, runOperations } from '../support/kernels.js';
 import { Random } from '../support/random.js';
 
 export interface Router extends Pick<Route, 'gate' | 'groups' | 'groupsUsed' | 'normalize' | 'scale'> {
@@ -20,27 +20,25 @@ export function routerOf(fields: Partial<Router>, biased: boolean): Router {
   return { ...rule, experts, hidden, weight, bias, ...fields };
 }
 
-/** Closes the device. Row `padding` is padding. */
+/** Row `padding` is padding. */
 export function route(
-  opened: Device,
+  device: Device,
   router: Router,
   x: Float32Array,
   padding = -1,
 ): { ids: number[]; weights: Float32Array } {
-  return using(opened, (device) => {
-    const rows = x.length / router.hidden;
-    const stepRows = Int32Array.from({ length: rows * 4 }, (_, at) => (at === padding * 4 + 1 ? -1 : 0));
-    const operation: Route = {
-      ...router,
-      kind: 'route',
-      rows: filled(device, 'i32', 4, stepRows),
-      input: filled(device, 'f32', router.hidden, x),
-      weight: filled(device, 'f32', router.hidden, router.weight),
-      bias: router.bias && filled(device, 'f32', router.experts, router.bias),
-      experts: device.createBuffer({ format: 'i32', rows, width: router.used }),
-      weights: device.createBuffer({ format: 'f32', rows, width: router.used }),
-    };
-    runOperations(device, [operation], { rows });
-    return { ids: [...readInts(device, operation.experts)], weights: readFloats(device, operation.weights) };
-  });
+  const rows = x.length / router.hidden;
+  const stepRows = Int32Array.from({ length: rows * 4 }, (_, at) => (at === padding * 4 + 1 ? -1 : 0));
+  const operation: Route = {
+    ...router,
+    kind: 'route',
+    rows: filled(device, 'i32', 4, stepRows),
+    input: filled(device, 'f32', router.hidden, x),
+    weight: filled(device, 'f32', router.hidden, router.weight),
+    bias: router.bias && filled(device, 'f32', router.experts, router.bias),
+    experts: device.createBuffer({ format: 'i32', rows, width: router.used }),
+    weights: device.createBuffer({ format: 'f32', rows, width: router.used }),
+  };
+  runOperations(device, [operation], { rows });
+  return { ids: [...readInts(device, operation.experts)], weights: readFloats(device, operation.weights) };
 }

@@ -1,6 +1,6 @@
 import { describe, expect, it } from 'vitest';
-import type { CpuIsa, Device } from '../../../src/addon/types.js';
-import { openCpu, worstError } from '../../support/kernels.js';
+import type { CpuIsa } from '../../../src/addon/types.js';
+import { openCpu, using, worstError } from '../../support/kernels.js';
 import { Random } from '../../support/random.js';
 import { type Router, route, routerOf } from '../routers.js';
 import { cannotRun, FLOAT32_ERROR, ISAS } from './reference.js';
@@ -32,8 +32,10 @@ function plainRoute(router: Router, x: Float32Array): { id: number; weight: numb
   return chosen.map(({ id, p }) => ({ id, weight: (router.scale * p) / total }));
 }
 
-/** Even a device that rounds its operands routes in float32. */
-const open = (isa: CpuIsa): Device => openCpu({ isa, operands: 'int8', threads: 2 });
+function routeOn(isa: CpuIsa, router: Router, x: Float32Array, padding = -1): ReturnType<typeof route> {
+  // Even a device that rounds its operands routes in float32.
+  return using(openCpu({ isa, operands: 'int8', threads: 2 }), (device) => route(device, router, x, padding));
+}
 
 const ROUTERS: Record<string, Router> = {
   'sigmoid with a bias': routerOf({ experts: 67, used: 8 }, true),
@@ -53,19 +55,19 @@ for (const isa of ISAS) {
           ? Array.from({ length: used }, () => ({ id: -1, weight: 0 }))
           : plainRoute(router, x.subarray(row * hidden, (row + 1) * hidden)),
       ).flat();
-      const { ids, weights } = route(open(isa), router, x, 17);
+      const { ids, weights } = routeOn(isa, router, x, 17);
       expect(ids).toEqual(expected.map(({ id }) => id));
       const expectedWeights = expected.map(({ weight }) => weight);
       expect(worstError(weights, expectedWeights, used)).toBeLessThan(FLOAT32_ERROR);
     });
 
     it('gives ties to the lowest ids', () => {
-      const { ids } = route(open(isa), { ...router, bias: undefined }, new Float32Array(hidden));
+      const { ids } = routeOn(isa, { ...router, bias: undefined }, new Float32Array(hidden));
       expect(ids).toEqual([...Array(used).keys()]);
     });
 
     it.each([Number.NaN, Number.POSITIVE_INFINITY])('chooses distinct experts from an input of %d', (value) => {
-      const { ids } = route(open(isa), router, new Float32Array(hidden).fill(value, 3, 4));
+      const { ids } = routeOn(isa, router, new Float32Array(hidden).fill(value, 3, 4));
       expect(new Set(ids.filter((id) => id >= 0 && id < experts)).size).toBe(used);
     });
   });

@@ -1,7 +1,7 @@
 import { describe, expect, it } from 'vitest';
-import { FULL, NO_CUDA, openCuda } from '../../support/kernels.js';
+import { FULL, NO_CUDA } from '../../support/kernels.js';
 import { TYPES } from '../cpu-products/reference.js';
-import { expectTwins, feedForward, type Layer, PRODUCT_ERROR, randomUnits, solve } from './problems.js';
+import { expectTwins, feedForward, gpu, type Layer, PRODUCT_ERROR, randomUnits, solve } from './problems.js';
 
 /** Three products, whose errors are independent, and SiLU steepens the gate's. */
 const LAYER_ERROR = 2 * PRODUCT_ERROR;
@@ -60,7 +60,7 @@ describe.skipIf(NO_CUDA)('feed_forward', () => {
     const [alone, last] = [
       [2, -1],
       [1, 0],
-    ].map((others) => solve(openCuda(), feedForward(layer, 80, choices(others)))[0]?.slice(-64));
+    ].map((others) => solve(gpu(), feedForward(layer, 80, choices(others)))[0]?.slice(-64));
     expect(last).toEqual(alone);
   });
 

@@ -1,5 +1,5 @@
 // Problems for the products, which run alike on a GPU and on its twin, the CPU.
-import { expect } from 'vitest';
+import { afterAll, expect } from 'vitest';
 import type { GatedUnits, Operation } from '../../../src/addon/ops.js';
 import type { Device, DeviceBuffer } from '../../../src/addon/types.js';
 import {
@@ -24,6 +24,19 @@ import { Random } from '../../support/random.js';
 export const PRODUCT_ERROR = 4.5e-3;
 
 const UNTOUCHED = -1024;
+
+let opened: Device | undefined;
+
+/** One device for a whole test file, so that each problem meets the scratch memory that the one before left. */
+export function gpu(): Device {
+  opened ??= openCuda();
+  return opened;
+}
+
+afterAll(() => {
+  opened?.close();
+  opened = undefined;
+});
 
 export interface Prepared {
   readonly operation: Operation;
@@ -131,22 +144,20 @@ export function feedForward(layer: Layer, rows: number, choices = randomChoices(
   };
 }
 
-/** Closes the device, having checked that the row after the last was left alone. */
-export function solve(opened: Device, problem: Problem): Float32Array[] {
-  return using(opened, (device) => {
-    const { operation, outputs } = problem.prepare(device);
-    runOperations(device, [operation], { rows: problem.rows });
-    return outputs.map((output) => {
-      const values = readFloats(device, output);
-      expect(new Set(values.subarray(-output.width))).toEqual(new Set([UNTOUCHED]));
-      return values.subarray(0, -output.width);
-    });
+/** Also checks that the row after the last was left alone. */
+export function solve(device: Device, problem: Problem): Float32Array[] {
+  const { operation, outputs } = problem.prepare(device);
+  runOperations(device, [operation], { rows: problem.rows });
+  return outputs.map((output) => {
+    const values = readFloats(device, output);
+    expect(new Set(values.subarray(-output.width))).toEqual(new Set([UNTOUCHED]));
+    return values.subarray(0, -output.width);
   });
 }
 
 export function expectTwins(problem: Problem, limit = PRODUCT_ERROR): void {
-  const expected = solve(openCpu(), problem);
-  for (const [index, actual] of solve(openCuda(), problem).entries()) {
+  const expected = using(openCpu(), (cpu) => solve(cpu, problem));
+  for (const [index, actual] of solve(gpu(), problem).entries()) {
     // A few values say too little about their row's size.
     const width = actual.length / problem.rows;
     expect(worstError(actual, expected[index] as Float32Array, width < 32 ? actual.length : width)).toBeLessThan(limit);

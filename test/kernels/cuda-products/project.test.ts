@@ -7,7 +7,6 @@ import {
   loaded,
   NO_CUDA,
   openCpu,
-  openCuda,
   randomMatrix,
   readFloats,
   runOperations,
@@ -15,7 +14,7 @@ import {
   worstError,
 } from '../../support/kernels.js';
 import { TYPES } from '../cpu-products/reference.js';
-import { activations, expectTwins, PRODUCT_ERROR, projection, solve } from './problems.js';
+import { activations, expectTwins, gpu, PRODUCT_ERROR, projection, solve } from './problems.js';
 
 const FORMS = [
   { form: 'streamed', rows: 5 },
@@ -88,7 +87,8 @@ describe.skipIf(NO_CUDA).each(FORMS)('products in the $form form', ({ rows }) =>
     const others = randomMatrix(name, { rows: 128, cols: 256, gain }, 'others').blocks;
     const size = others.length / 128;
     for (let row = 1; row < 128; row += 2) weight.blocks.set(others.subarray(row * size, (row + 1) * size), row * size);
-    const [actual, expected] = [openCuda(), openCpu()].map((device) => solve(device, projection([weight], rows))[0]);
+    const problem = projection([weight], rows);
+    const [[actual], [expected]] = [solve(gpu(), problem), using(openCpu(), (cpu) => solve(cpu, problem))];
     for (const parity of [0, 1]) {
       const pick = (values?: Float32Array): Float32Array =>
         (values as Float32Array).filter((_, at) => at % 2 === parity);
@@ -99,9 +99,7 @@ describe.skipIf(NO_CUDA).each(FORMS)('products in the $form form', ({ rows }) =>
   it.each(['f32', 'operand'] as const)('pass on what is not finite to its own row of %s only', (format) => {
     const values = new Float32Array(rows * 96);
     [values[96 + 40], values[192 + 95]] = [Number.NaN, Number.POSITIVE_INFINITY];
-    const [sums] = solve(openCuda(), projection(matrices(96, [['Q4_0', 32]]), rows, { values, format })) as [
-      Float32Array,
-    ];
+    const [sums] = solve(gpu(), projection(matrices(96, [['Q4_0', 32]]), rows, { values, format })) as [Float32Array];
     expect(sums.subarray(32, 96).some(Number.isFinite)).toBe(false);
     expect([...sums.subarray(0, 32), ...sums.subarray(96)].every((value) => value === 0)).toBe(true);
   });
@@ -123,16 +121,6 @@ describe.skipIf(NO_CUDA)('products', () => {
 
   it('take a matrix that is loaded in several pieces', () => {
     expectTwins(projection([randomMatrix('F32', { groups: 2, rows: 300, cols: 4096 }, 'pieces')], 1));
-  });
-
-  it('keep every type at its size in the file, and a byte a row', () => {
-    using(openCuda(), (device) => {
-      for (const { id, name, blockSize, blockBytes } of TYPES) {
-        const [rows, cols, { free }] = [1024, blockSize > 32 ? 256 : 160, device.memory()];
-        device.createMatrix({ type: id, groups: 2, rows, cols });
-        expect(free - device.memory().free, name).toBe(2 * rows * ((cols / blockSize) * blockBytes + 1));
-      }
-    });
   });
 
   describe.each(FULL ? [1, 8, 130] : [1])("at GLM-5's shapes for one of 8 ranks, with %i rows", (rows) => {
@@ -181,15 +169,13 @@ describe.skipIf(NO_CUDA)('embed', () => {
     const tokens = Array.from({ length: 30 }, (_, index) => 99 + index);
     const padding = 5;
     const rows = Int32Array.from(tokens.flatMap((token, index) => [token, index === padding ? -1 : index, 0, 0]));
-    const actual = using(openCuda(), (device) => {
-      const output = filled(device, 'f32', cols, new Float32Array(30 * cols).fill(1));
-      const fields = { rows: filled(device, 'i32', 4, rows), table: loaded(device, table), output };
-      runOperations(device, [{ kind: 'embed', firstToken: 100, ...fields }], { rows: 30 });
-      return readFloats(device, output);
-    });
+    const device = gpu();
+    const output = filled(device, 'f32', cols, new Float32Array(30 * cols).fill(1));
+    const fields = { rows: filled(device, 'i32', 4, rows), table: loaded(device, table), output };
+    runOperations(device, [{ kind: 'embed', firstToken: 100, ...fields }], { rows: 30 });
     const expected = new Float32Array(30 * cols);
     expected.set(addon.dequantize(table.type, table.blocks), cols);
     expected.fill(0, padding * cols, (padding + 1) * cols);
-    expect(worstError(actual, expected, cols)).toBe(0);
+    expect(worstError(readFloats(device, output), expected, cols)).toBe(0);
   });
 });

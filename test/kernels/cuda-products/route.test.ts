@@ -1,9 +1,9 @@
 import { describe, expect, it } from 'vitest';
-import type { Device } from '../../../src/addon/types.js';
-import { FULL, NO_CUDA, openCpu, openCuda, worstError } from '../../support/kernels.js';
+import { FULL, NO_CUDA, openCpu, using, worstError } from '../../support/kernels.js';
 import { Random } from '../../support/random.js';
 import { FLOAT32_ERROR } from '../cpu-products/reference.js';
 import { type Router, route, routerOf } from '../routers.js';
+import { gpu } from './problems.js';
 
 const ROUTERS: Record<string, Router> = {
   'sigmoid with a bias': routerOf({ experts: 67, used: 8, hidden: 1060 }, true),
@@ -16,8 +16,8 @@ const ROUTERS: Record<string, Router> = {
 
 function expectTwins(router: Router, rows: number): void {
   const x = new Random(rows).floats(rows * router.hidden);
-  const on = (device: Device): ReturnType<typeof route> => route(device, router, x, 1);
-  const [actual, expected] = [on(openCuda()), on(openCpu())];
+  const actual = route(gpu(), router, x, 1);
+  const expected = using(openCpu(), (cpu) => route(cpu, router, x, 1));
   expect(actual.ids).toEqual(expected.ids);
   expect(worstError(actual.weights, expected.weights, router.used)).toBeLessThan(FLOAT32_ERROR);
 }
@@ -29,12 +29,12 @@ describe.skipIf(NO_CUDA)('route', () => {
     it.each([1, 8, 9, 70])('chooses for %i rows as the CPU does', (rows) => expectTwins(router, rows));
 
     it('gives ties to the lowest ids', () => {
-      const { ids } = route(openCuda(), { ...router, bias: undefined }, new Float32Array(hidden));
+      const { ids } = route(gpu(), { ...router, bias: undefined }, new Float32Array(hidden));
       expect(ids).toEqual([...Array(used).keys()]);
     });
 
     it.each([Number.NaN, Number.POSITIVE_INFINITY])('chooses distinct experts from an input of %d', (value) => {
-      const { ids } = route(openCuda(), router, new Float32Array(hidden).fill(value, 3, 4));
+      const { ids } = route(gpu(), router, new Float32Array(hidden).fill(value, 3, 4));
       expect(new Set(ids.filter((id) => id >= 0 && id < experts)).size).toBe(used);
     });
   });
