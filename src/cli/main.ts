@@ -2,9 +2,11 @@
 import { constants } from 'node:os';
 import { UserError } from '../errors.js';
 import { VERSION } from '../version.js';
+import { doctor } from './doctor.js';
 import { serveHelp } from './flags/help.js';
 import { nearest } from './flags/names.js';
 import { parseFlags } from './flags/parse.js';
+import { inspect } from './inspect.js';
 
 interface Command {
   readonly summary: string;
@@ -39,6 +41,8 @@ const COMMANDS: Readonly<Record<string, Command>> = {
       await serve(parsed, stop);
     },
   },
+  doctor,
+  inspect,
 };
 
 function usage(): string {

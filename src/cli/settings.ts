@@ -13,9 +13,12 @@ import { samplingDefaults } from './sampling-defaults.js';
 
 export const DEMO_NAME = 'demo';
 
-export function engineOptions(flags: Flags, modelPath: string, vocabulary: VocabularyData): EngineOptions {
+export function engineOptions(flags: Flags, modelPath: string, vocabulary?: VocabularyData): EngineOptions {
   const length = flags['max-model-len'];
-  const settings: ConstraintSettings = { vocabulary: { ...vocabulary, merges: [] }, compileSeconds: COMPILE_SECONDS };
+  const settings: ConstraintSettings | undefined = vocabulary && {
+    vocabulary: { ...vocabulary, merges: [] },
+    compileSeconds: COMPILE_SECONDS,
+  };
   return {
     modelPath,
     ranks: flags['tensor-parallel-size'] ?? flags.devices?.length ?? 1,
@@ -38,7 +41,7 @@ export function engineOptions(flags: Flags, modelPath: string, vocabulary: Vocab
     stepTimeoutSeconds: flags['step-timeout'],
     logprobsMode: flags['logprobs-mode'],
     seed: flags.seed,
-    constraints: { url: new URL('../text/grammar/constraints.js', import.meta.url).href, settings },
+    constraints: settings && { url: new URL('../text/grammar/constraints.js', import.meta.url).href, settings },
   };
 }
 

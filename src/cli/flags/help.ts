@@ -2,14 +2,14 @@ import { FLAG_GROUPS, type Flag } from './table.js';
 
 const COLUMN = 36;
 
-function describe([name, { kind, aliases, help }]: [string, Flag]): string {
+export function describeFlag([name, { kind, aliases, help }]: [string, Flag]): string {
   const usage = `  ${[name, ...aliases].map((spelling) => `--${spelling}`).join(', ')} ${kind.placeholder}`.trimEnd();
   return usage.length < COLUMN ? usage.padEnd(COLUMN) + help : `${usage}\n${' '.repeat(COLUMN)}${help}`;
 }
 
 export function serveHelp(): string {
   const groups = Object.entries(FLAG_GROUPS).map(([title, flags]) =>
-    [`${title}:`, ...Object.entries(flags).map(describe)].join('\n'),
+    [`${title}:`, ...Object.entries(flags).map(describeFlag)].join('\n'),
   );
   return [
     'Usage: octavo serve [MODEL] [flags]',

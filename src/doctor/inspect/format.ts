@@ -1,0 +1,105 @@
+// The reports of `octavo inspect` as text.
+import type { ModelConfig } from '../../model/config.js';
+import { inUnits } from '../../units.js';
+import type { Fit, Summary } from './summary.js';
+import type { Statistics, TensorReport } from './tensor.js';
+
+type Cell = string | number;
+
+const count = (value: number): string => value.toLocaleString('en-US');
+
+function table(rows: readonly (readonly Cell[])[]): string {
+  const widthOf = (column: number): number => Math.max(...rows.map((row) => String(row[column] ?? '').length));
+  const line = (row: readonly Cell[]): string =>
+    row.map((cell, column) => String(cell).padEnd(widthOf(column))).join('  ');
+  return rows.map((row) => line(row).trimEnd()).join('\n');
+}
+
+/** The numbers and words of one part of the config, under the names that the code has for them. */
+function fieldsOf(part: object): string {
+  return Object.entries(part)
+    .filter(([, value]) => typeof value === 'number' || typeof value === 'string')
+    .map(([name, value]) => `${name.replace(/[A-Z]/g, (capital) => ` ${capital.toLowerCase()}`)} ${value}`)
+    .join(', ');
+}
+
+function architecture(config: ModelConfig): Cell[][] {
+  const { layers, denseLayers, draftLayers, attention, experts, indexer } = config;
+  const dense = Math.min(layers, denseLayers);
+  const selecting = indexer?.selects.filter(Boolean).length;
+  return [
+    ['architecture', config.architecture],
+    ['layers', `${dense} dense, ${layers - dense} with experts, ${draftLayers} for drafting`],
+    ['sizes', `hidden ${config.hidden}, vocabulary ${config.vocabularySize}, context ${config.contextLength}`],
+    ['attention', fieldsOf(attention)],
+    ...(experts ? [['experts', fieldsOf(experts)]] : []),
+    ...(indexer ? [['indexer', `${fieldsOf(indexer)}, in ${selecting} layers`]] : []),
+  ];
+}
+
+function verdict(fit: Fit | undefined): string {
+  if (!fit) return 'No GPU was found. Give --gpu-memory, such as 96G, to see how much cache fits.';
+  const { gpuMemory, utilization, cacheTokens, neededTokens, missingBytes } = fit;
+  const cards = `With ${Math.round(100 * utilization)}% of ${inUnits(gpuMemory)} a GPU`;
+  if (missingBytes === 0) return `${cards}, the model fits, with up to ${count(cacheTokens)} tokens of cache.`;
+  const most = cacheTokens > 0 ? `; up to ${count(cacheTokens)} tokens do fit` : '';
+  return `${cards}, the model and ${count(neededTokens)} tokens of cache do not fit, by ${inUnits(missingBytes)} a GPU${most}.`;
+}
+
+export function formatSummary(summary: Summary): string {
+  const { name, parts, bytes, parameters, config, groups, ranks, floor } = summary;
+  const files = parts === 1 ? '1 file' : `${parts} files`;
+  const typesOf = (types: object): string =>
+    Object.entries(types)
+      .map(([type, tensors]) => `${type} x ${tensors}`)
+      .join(', ');
+  const [milliseconds, rate] = [
+    (1000 * floor.secondsPerToken).toPrecision(3),
+    count(Math.floor(1 / floor.secondsPerToken)),
+  ];
+  return [
+    `${name}: ${count(parameters)} parameters, ${inUnits(bytes)} in ${files}, ${((8 * bytes) / parameters).toFixed(2)} bits each`,
+    table(architecture(config)),
+    table([
+      ['tensors', 'size', 'types'],
+      ...groups.map((group) => [group.name, inUnits(group.bytes), typesOf(group.types)]),
+    ]),
+    table([
+      ['rank', 'heads', 'weights', 'activations', 'read for a token'],
+      ...ranks.map((needs, rank) => [
+        rank,
+        needs.heads,
+        ...[needs.weights, needs.activations, needs.readPerToken].map(inUnits),
+      ]),
+    ]),
+    [
+      `The cache takes ${count(summary.cacheBytesPerToken)} bytes a token on every rank.`,
+      verdict(summary.fit),
+      `At ${floor.bandwidth / 1e9} GB/s a GPU, reading the weights takes ${milliseconds} ms a token: one stream cannot pass ${rate} tok/s without drafts.`,
+    ].join('\n'),
+  ].join('\n\n');
+}
+
+function statisticsTable({ rowsRead, rows, least, greatest, mean, rms, zeroShare, nonFinite }: Statistics): string {
+  return table([
+    ['rows read', `${count(rowsRead)} of ${count(rows)}`],
+    ...Object.entries({ least, greatest, mean, rms }).map(([name, value]) => [name, value.toPrecision(5)]),
+    ['zeros', `${(100 * zeroShare).toFixed(2)}%`],
+    ['not finite', count(nonFinite)],
+  ]);
+}
+
+export function formatTensor({ name, type, shape, bytes, path, offset, statistics, split }: TensorReport): string {
+  const parts = split.map((part) => [
+    part.rank,
+    part.weight,
+    count(part.bytes),
+    `${part.windows} of ${part.rows} x ${part.cols}`,
+    `row ${part.firstRow}, column ${part.firstCol}`,
+  ]);
+  return [
+    `${name}: ${type} [${shape.join(', ')}], ${count(bytes)} bytes from byte ${offset} of ${path}`,
+    statistics ? statisticsTable(statistics) : `${type} cannot be decoded.`,
+    parts.length > 0 ? table([['rank', 'weight', 'bytes', 'windows', 'the first at'], ...parts]) : 'No rank loads it.',
+  ].join('\n\n');
+}

@@ -1,0 +1,143 @@
+// What a model is and what it needs, from its headers alone.
+import type { GpuInfo } from '../../addon/types.js';
+import { DEFAULT_UTILIZATION } from '../../engine/memory-plan.js';
+import { planEngine } from '../../engine/plan.js';
+import type { EngineOptions } from '../../engine/types.js';
+import type { TensorInfo } from '../../gguf/header.js';
+import { activationShapes } from '../../model/buffers.js';
+import type { ModelConfig } from '../../model/config.js';
+import type { StepLimits } from '../../model/limits.js';
+import { bufferBytes, cacheBytesPerToken, shardBytes } from '../../model/memory.js';
+import type { Model } from '../../model/model.js';
+import { planShard, type ShardPlan } from '../../model/shard-plan.js';
+import { GIB } from '../../units.js';
+import { sum } from '../plain/formulas.js';
+
+/** Where no card's size is known, steps are sized as for this one. */
+const ASSUMED_GPU_BYTES = 96 * GIB;
+
+export interface Card {
+  readonly memory: number | undefined;
+  /** Bytes a second. */
+  readonly bandwidth: number;
+}
+
+export interface TensorGroup {
+  /** Such as `blk.*.attn_q_a.weight`. */
+  readonly name: string;
+  readonly bytes: number;
+  /** How many tensors have each type. */
+  readonly types: Readonly<Record<string, number>>;
+}
+
+export interface RankNeeds {
+  readonly heads: number;
+  readonly weights: number;
+  readonly activations: number;
+  /** The weights that decoding one token reads, with experts chosen evenly. */
+  readonly readPerToken: number;
+}
+
+export interface Fit {
+  readonly gpuMemory: number;
+  readonly utilization: number;
+  /** At most this many: the driver and the kernels' scratch memory come out of the same room. */
+  readonly cacheTokens: number;
+  /** One page, or `--max-model-len`. */
+  readonly neededTokens: number;
+  /** What the fullest GPU lacks for those; 0 if they fit. */
+  readonly missingBytes: number;
+}
+
+export interface Summary {
+  readonly name: string;
+  readonly parts: number;
+  readonly bytes: number;
+  readonly parameters: number;
+  readonly config: ModelConfig;
+  readonly groups: readonly TensorGroup[];
+  readonly ranks: readonly RankNeeds[];
+  readonly cacheBytesPerToken: number;
+  readonly fit: Fit | undefined;
+  readonly floor: { readonly bandwidth: number; readonly secondsPerToken: number };
+}
+
+export function planShards(model: Model, ranks: number): ShardPlan[] {
+  return Array.from({ length: ranks }, (_, rank) => planShard(model, { rank, ranks }));
+}
+
+function groupTensors(tensors: readonly TensorInfo[]): TensorGroup[] {
+  const groups = new Map<string, { name: string; bytes: number; types: Record<string, number> }>();
+  for (const { name: own, type, bytes } of tensors) {
+    const name = own.replace(/^blk\.\d+\./, 'blk.*.');
+    const group = groups.get(name) ?? { name, bytes: 0, types: {} };
+    group.bytes += bytes;
+    group.types[type.name] = (group.types[type.name] ?? 0) + 1;
+    groups.set(name, group);
+  }
+  return [...groups.values()].sort((a, b) => b.bytes - a.bytes);
+}
+
+function readPerToken({ experts }: ModelConfig, { weights }: ShardPlan): number {
+  const isOnlyLookedUp = (name: string): boolean => name === 'token_embd' && weights.has('output');
+  const shares = [...weights].map(([name, { bytes, firstUnit }]) => {
+    if (isOnlyLookedUp(name)) return 0;
+    return firstUnit && experts ? (bytes * experts.used) / experts.count : bytes;
+  });
+  return Math.round(sum(shares));
+}
+
+/** The step that a server would plan on such cards. Told that nothing takes memory, the planner cannot refuse. */
+function limitsOn(memory: number, { config }: Model, options: EngineOptions): StepLimits {
+  const gpu: GpuInfo = { name: 'GPU', memory, architecture: 120, multiprocessors: 1 };
+  const host = { listGpus: () => Array.from({ length: options.ranks }, () => gpu), cores: 1, availableMemory: 0 };
+  const weightless = {
+    ...config,
+    cacheBytesPerToken: Number.EPSILON,
+    weightBytes: (ranks: number) => new Array<number>(ranks).fill(0),
+    activationBytes: () => 0,
+  };
+  const onCards = {
+    ...options,
+    device: 'cuda',
+    dtype: 'auto',
+    gpus: undefined,
+    cacheBytes: undefined,
+    cachePages: undefined,
+  } as const;
+  return planEngine(onCards, weightless, host, () => {}).limits;
+}
+
+export function summarize(model: Model, options: EngineOptions, { memory, bandwidth }: Card): Summary {
+  const { file, config } = model;
+  const tensors = [...file.tensors.values()];
+  const limits = limitsOn(memory ?? ASSUMED_GPU_BYTES, model, options);
+  const ranks = planShards(model, options.ranks).map((plan) => ({
+    heads: plan.heads.count,
+    weights: shardBytes(plan),
+    activations: bufferBytes(Object.values(activationShapes(config, plan, limits))),
+    readPerToken: readPerToken(config, plan),
+  }));
+  const tokenBytes = cacheBytesPerToken(model);
+  const fitIn = (gpuMemory: number): Fit => {
+    const { pageSize } = limits;
+    const utilization = options.gpuMemoryUtilization ?? DEFAULT_UTILIZATION;
+    const room = gpuMemory * utilization - Math.max(...ranks.map(({ weights, activations }) => weights + activations));
+    const neededTokens = Math.ceil((options.maxModelLength ?? 1) / pageSize) * pageSize;
+    const cacheTokens = Math.max(0, Math.floor(room / tokenBytes / pageSize) * pageSize);
+    const missingBytes = Math.max(0, Math.ceil(neededTokens * tokenBytes - room));
+    return { gpuMemory, utilization, cacheTokens, neededTokens, missingBytes };
+  };
+  return {
+    name: file.metadata.string('general.name', config.architecture),
+    parts: file.paths.length,
+    bytes: sum(tensors.map(({ bytes }) => bytes)),
+    parameters: sum(tensors.map(({ shape }) => shape.reduce((product, size) => product * size, 1))),
+    config,
+    groups: groupTensors(tensors),
+    ranks,
+    cacheBytesPerToken: tokenBytes,
+    fit: memory === undefined ? undefined : fitIn(memory),
+    floor: { bandwidth, secondsPerToken: Math.max(...ranks.map((rank) => rank.readPerToken)) / bandwidth },
+  };
+}

@@ -1,0 +1,25 @@
+// The reference of each kind of operation. A check takes only buffers from the operation: weights come from the file by
+// name, and sizes, scales and pairings from the model, so an operation that was given the wrong ones is found out.
+import type { Operation } from '../../addon/ops.js';
+import { checkAttend, checkSelectKeys, checkStoreKeys } from './attention.js';
+import { checkFeedForward } from './feed-forward.js';
+import { checkEmbed, checkProject, checkProjectHeads } from './products.js';
+import { checkReduceNorm } from './reduce-norm.js';
+import { checkRoute } from './route.js';
+import type { Check } from './site.js';
+import { checkBeginStep, checkPickOutputs, checkSample } from './step-ends.js';
+
+export const CHECKS: { readonly [Op in Operation as Op['kind']]: Check<Op> } = {
+  begin_step: checkBeginStep,
+  embed: checkEmbed,
+  reduce_norm: checkReduceNorm,
+  project: checkProject,
+  project_heads: checkProjectHeads,
+  store_keys: checkStoreKeys,
+  select_keys: checkSelectKeys,
+  attend: checkAttend,
+  route: checkRoute,
+  feed_forward: checkFeedForward,
+  pick_outputs: checkPickOutputs,
+  sample: checkSample,
+};

@@ -1,0 +1,122 @@
+// The ranks' outputs are summed and compared with whole experts. This is the costly reference: every output depends on
+// all of `gate` and `up`, so only the rows of the step and of `down` can be sampled.
+import type { FeedForward } from '../../addon/ops.js';
+import { type Model, tensorOf } from '../../model/model.js';
+import { planShard } from '../../model/shard-plan.js';
+import { locate } from '../plain/file.js';
+import { sigmoid, sum } from '../plain/formulas.js';
+import type { PlainMatrix, PlainModel } from '../plain/model.js';
+import { blockSizes, type Estimate, excess, product } from '../tolerance.js';
+import type { Check, Site } from './site.js';
+
+const SAMPLED_COLUMNS = 64;
+
+/** A row of GLM-5 takes 226 million. Past this many, a step gets two rows, and a sparse step, whose kernels are the same, none. */
+const CHEAP_PRODUCTS = 20e6;
+
+/** The steepest that SiLU gets. */
+const SILU_SLOPE = 1.1;
+
+/** A dense layer, the shared expert or a routed one, as far as the input of `down`. */
+interface Unit {
+  readonly name: string;
+  readonly down: PlainMatrix;
+  readonly firstRow: number;
+  /** Times the expert's weight. */
+  readonly values: Float32Array;
+  readonly spreads: Float32Array;
+}
+
+function activate(
+  model: PlainModel,
+  [at, suffix]: readonly [string, string],
+  input: Float32Array,
+  expert = 0,
+  weight = 1,
+): Unit {
+  const matrix = (part: string): PlainMatrix => model.matrix(`${at}ffn_${part}${suffix}`);
+  const [gate, up, down] = [matrix('gate'), matrix('up'), matrix('down')];
+  const width = down.cols;
+  const sizes = blockSizes(input);
+  const [values, errors] = [new Float32Array(width), new Float32Array(width)];
+  for (let i = 0; i < width; i++) {
+    const gated = product(gate.row(expert * width + i), input, sizes);
+    const raised = product(up.row(expert * width + i), input, sizes);
+    const silu = gated.value * sigmoid(gated.value);
+    values[i] = weight * silu * raised.value;
+    errors[i] = weight * Math.hypot(SILU_SLOPE * raised.value * gated.spread, silu * raised.spread);
+  }
+  const spreads = blockSizes(values).map((size, i) => Math.hypot(size, errors[i] as number));
+  return { name: `${at}ffn_down${suffix}`, down, firstRow: expert * input.length, values, spreads };
+}
+
+/** With `slicesOf`, only those runs of each unit's width. */
+function outputOf(units: readonly Unit[], column: number, slicesOf?: (unit: Unit) => [number, number][]): Estimate {
+  const terms = units.flatMap((unit) => {
+    const weights = unit.down.row(unit.firstRow + column);
+    return (slicesOf?.(unit) ?? [[0, weights.length]]).map(([first, end]) =>
+      product(weights.subarray(first, end), unit.values.subarray(first), unit.spreads.subarray(first)),
+    );
+  });
+  return { value: sum(terms.map(({ value }) => value)), spread: Math.hypot(...terms.map(({ spread }) => spread)) };
+}
+
+/** The slices that the shard plan gives a rank. It is asked only once the sum is known to be wrong, to say whose part is. */
+function slicesHeld(model: Model, rank: number, ranks: number): (unit: Unit) => [number, number][] {
+  const { weights } = planShard(model, { rank, ranks });
+  return ({ name, down, firstRow }) => {
+    const share = weights.get(name);
+    const corners = share?.source.spans.map(({ offset }) => locate(tensorOf(model.file, down.tensor), offset)) ?? [];
+    return corners.filter(({ row }) => row === firstRow).map(({ col }) => [col, col + (share?.shape.cols ?? 0)]);
+  };
+}
+
+const isRouted = ({ config, layer }: Site<FeedForward>): boolean => (layer as number) >= config.denseLayers;
+
+function rowsToCheck(site: Site<FeedForward>): readonly number[] {
+  const { hidden, experts, denseWidth } = site.config;
+  const width = experts && isRouted(site) ? experts.used * experts.width + experts.sharedWidth : denseWidth;
+  if (2 * width * hidden <= CHEAP_PRODUCTS) return site.rows;
+  return site.context.step.sparse ? [] : site.rows.slice(0, 2);
+}
+
+async function unitsOf(site: Site<FeedForward>, row: number): Promise<Unit[]> {
+  const { model } = site.context;
+  const { at, first } = site;
+  const [input] = (await site.read(first.rank, first.op.input, [row])) as [Float32Array];
+  if (!isRouted(site)) return [activate(model, [at, ''], input)];
+  const units = model.has(`${at}ffn_down_shexp.weight`) ? [activate(model, [at, '_shexp'], input)] : [];
+  const router = site.shares.find(({ op }) => op.routed);
+  if (!router?.op.routed) {
+    site.complain({ rank: undefined, what: 'the experts' }, 'no rank runs the routed experts');
+    return units;
+  }
+  const [experts] = (await site.readInts(router.rank, router.op.routed.experts, [row])) as [Int32Array];
+  const [weights] = (await site.read(router.rank, router.op.routed.weights, [row])) as [Float32Array];
+  return [...units, ...Array.from(experts, (expert, i) => activate(model, [at, '_exps'], input, expert, weights[i]))];
+}
+
+export const checkFeedForward: Check<FeedForward> = async (site) => {
+  await site.run();
+  const { model, noise, factor, remote } = site.context;
+  const subject = { what: 'the output of the feed-forward units' };
+  for (const row of rowsToCheck(site)) {
+    const units = await unitsOf(site, row);
+    const outputs = (await site.each(({ rank, op }) => site.read(rank, op.output, [row]))).flat();
+    const wrong = noise.sample(site.config.hidden, SAMPLED_COLUMNS).filter((column) => {
+      const [actual, due] = [sum(outputs.map((output) => output[column] as number)), outputOf(units, column)];
+      site.expect({ rank: undefined, what: `the ranks' sum of ${subject.what}` }, [row, column], actual, due, factor);
+      return excess(actual, due.value, factor * due.spread) > 1;
+    });
+    if (wrong.length === 0) continue;
+    for (const [place, { rank }] of site.shares.entries()) {
+      const held = slicesHeld(model.model, rank, remote.ranks.length);
+      for (const column of wrong) {
+        const actual = outputs[place]?.[column] as number;
+        site.expect({ ...subject, rank }, [row, column], actual, outputOf(units, column, held), factor);
+      }
+    }
+    return;
+  }
+  await site.survey(subject, (op) => op.output, { replicated: false });
+};

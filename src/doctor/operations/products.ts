@@ -1,0 +1,93 @@
+// Products with one weight. Where a rank's part lies is not taken from the shard plan: parts are put end to end in rank
+// order, and together they must be the whole tensor.
+import type { Embed, Operation, Project, ProjectHeads } from '../../addon/ops.js';
+import type { DeviceBuffer, Matrix } from '../../addon/types.js';
+import { blockSizes, HALF, product } from '../tolerance.js';
+import { type Check, type Site, startsOf } from './site.js';
+
+/** On each rank. Ranks sample different ones. */
+const SAMPLED_COLUMNS = 48;
+
+interface Part {
+  readonly rank: number;
+  readonly input: DeviceBuffer;
+  readonly weight: Matrix;
+  readonly output: DeviceBuffer;
+}
+
+async function checkParts<Op extends Operation>(
+  site: Site<Op>,
+  name: string,
+  parts: readonly Part[],
+  rows: { readonly sampled: readonly number[]; readonly all: readonly number[] },
+): Promise<void> {
+  const { model, noise, factor } = site.context;
+  const whole = model.matrix(name);
+  const subject = { what: `the product with ${name}`, tensor: whole.tensor };
+  const byCols = parts.some(({ weight }) => weight.cols !== whole.cols);
+  const byRows = parts.some(({ output }) => output.width !== whole.rows);
+  const starts = startsOf(parts.map(({ weight, output }) => (byCols ? weight.cols : output.width)));
+  if ((byCols && byRows) || ((byCols || byRows) && starts.at(-1) !== (byCols ? whole.cols : whole.rows))) {
+    const held = parts.map(({ weight, output }) => `${output.width} x ${weight.cols}`).join(', ');
+    return site.complain({ ...subject, rank: undefined }, `the ranks hold ${held} of ${whole.rows} x ${whole.cols}`);
+  }
+  const check = async ({ rank, input, weight, output }: Part, place: number): Promise<void> => {
+    const columns = noise.sample(output.width, SAMPLED_COLUMNS);
+    const [firstRow, firstCol] = [byRows, byCols].map((cut) => (cut ? starts[place] : 0)) as [number, number];
+    const inputs = await site.read(rank, input, rows.sampled);
+    const outputs = await site.read(rank, output, rows.sampled);
+    const sizes = inputs.map(blockSizes);
+    for (const column of columns) {
+      const weights = whole.row(firstRow + column).subarray(firstCol, firstCol + weight.cols);
+      const head = Math.floor(column / weight.rows) * weight.cols;
+      for (const [index, row] of rows.sampled.entries()) {
+        const ofHead = (all: Float32Array[]): Float32Array => (all[index] as Float32Array).subarray(head);
+        const due = product(weights, ofHead(inputs), ofHead(sizes));
+        site.expect({ ...subject, rank }, [row, column], outputs[index]?.[column] as number, due, factor);
+      }
+    }
+  };
+  await Promise.all(parts.map(check));
+  const outputOf = (_: Op, rank: number): DeviceBuffer | undefined => parts.find((part) => part.rank === rank)?.output;
+  await site.survey(subject, outputOf, { replicated: !byRows && !byCols, rows: rows.all });
+}
+
+export const checkProject: Check<Project> = async (site) => {
+  await site.run();
+  const outputs = site.context.step.outputs.map((_, output) => output);
+  const rows =
+    site.first.op.over === 'rows'
+      ? { sampled: site.rows, all: site.everyRow }
+      : { sampled: site.context.noise.sample(outputs.length, site.rows.length), all: outputs };
+  const parts = site.shares.flatMap(({ rank, op }) =>
+    op.parts.map((part) => ({ ...part, rank, input: op.input, name: site.weightName(rank, part.weight) })),
+  );
+  for (const name of new Set(parts.map((part) => part.name))) {
+    const holders = parts.filter((part) => part.name === name);
+    if (!site.failed) await checkParts(site, name, holders, rows);
+  }
+};
+
+export const checkProjectHeads: Check<ProjectHeads> = async (site) => {
+  await site.run();
+  const parts = site.shares.map(({ rank, op }) => ({ ...op, rank }));
+  await checkParts(site, site.name, parts, { sampled: site.rows, all: site.everyRow });
+};
+
+export const checkEmbed: Check<Embed> = async (site) => {
+  await site.run();
+  const { model, step } = site.context;
+  const table = model.matrix(site.weightName(site.first.rank, site.first.op.table));
+  const starts = startsOf(site.shares.map(({ op }) => op.table.rows));
+  await site.each(async ({ rank, op }, place) => {
+    const subject = { rank, what: 'the embedding', tensor: table.tensor };
+    for (const [row, actual] of (await site.read(rank, op.output, site.everyRow)).entries()) {
+      const token = step.tokens[row] as number;
+      const isHeld = token >= (starts[place] as number) && token < (starts[place + 1] as number);
+      const due = isHeld ? table.row(token) : new Float32Array(table.cols);
+      // A GPU may decode weights through float16.
+      for (const [column, spread] of blockSizes(due).entries())
+        site.expect(subject, [row, column], actual[column] as number, { value: due[column] as number, spread }, HALF);
+    }
+  });
+};

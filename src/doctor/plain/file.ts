@@ -1,0 +1,44 @@
+// The file's tensors as plain float32, a few rows at a time.
+import { closeSync, openSync, readSync } from 'node:fs';
+import { loadAddon } from '../../addon/load.js';
+import { UserError } from '../../errors.js';
+import type { TensorInfo } from '../../gguf/header.js';
+import { bytesOf } from '../../gguf/tensor-types.js';
+
+export const colsOf = ({ shape }: TensorInfo): number => shape.at(-1) ?? 1;
+export const rowBytesOf = (tensor: TensorInfo): number => bytesOf(tensor.type, colsOf(tensor));
+export const rowsOf = (tensor: TensorInfo): number => tensor.bytes / rowBytesOf(tensor);
+
+/** Where a byte of the file lies in its tensor, seen as one matrix. */
+export function locate(tensor: TensorInfo, offset: number): { row: number; col: number } {
+  const [within, rowBytes] = [offset - tensor.offset, rowBytesOf(tensor)];
+  const { blockBytes, blockSize } = tensor.type;
+  return { row: Math.floor(within / rowBytes), col: Math.floor((within % rowBytes) / blockBytes) * blockSize };
+}
+
+export class PlainFile {
+  private readonly descriptors = new Map<string, number>();
+
+  /** `offset` is from the start of the tensor's file, and the run is whole blocks. */
+  run({ path, type }: TensorInfo, offset: number, length: number): Float32Array {
+    const fd = this.descriptors.get(path) ?? openSync(path, 'r');
+    this.descriptors.set(path, fd);
+    const bytes = new Uint8Array(length);
+    if (readSync(fd, bytes, 0, length, offset) !== length) throw new UserError(`${path} was cut short while in use`);
+    return loadAddon().dequantize(type.id, bytes);
+  }
+
+  rows(tensor: TensorInfo, first: number, count: number): Float32Array[] {
+    const rowBytes = rowBytesOf(tensor);
+    return splitRows(this.run(tensor, tensor.offset + first * rowBytes, count * rowBytes), colsOf(tensor));
+  }
+
+  close(): void {
+    for (const fd of this.descriptors.values()) closeSync(fd);
+    this.descriptors.clear();
+  }
+}
+
+export function splitRows(values: Float32Array, width: number): Float32Array[] {
+  return Array.from({ length: values.length / width }, (_, row) => values.subarray(row * width, (row + 1) * width));
+}

@@ -1,0 +1,84 @@
+// The model's weights, whole and by the formulas' names. It restates how tensors are packed on purpose: had it asked
+// the tensor table or the shard plan, a mistake there would be made twice and pass.
+import type { TensorInfo } from '../../gguf/header.js';
+import type { ModelConfig } from '../../model/config.js';
+import { type Model, tensorOf } from '../../model/model.js';
+import { colsOf, type PlainFile, rowsOf } from './file.js';
+
+/** Heads and experts follow each other down the rows. */
+export interface PlainMatrix {
+  readonly tensor: string;
+  readonly rows: number;
+  readonly cols: number;
+  row(index: number): Float32Array;
+}
+
+export class PlainModel {
+  readonly config: ModelConfig;
+
+  constructor(
+    readonly model: Model,
+    private readonly file: PlainFile,
+  ) {
+    this.config = model.config;
+  }
+
+  has(name: string): boolean {
+    return this.model.file.tensors.has(name);
+  }
+
+  vector(tensor: string): Float32Array {
+    return this.whole(tensorOf(this.model.file, tensor)).row(0);
+  }
+
+  /** By the name of a weight of the forward pass, such as `blk.3.attn_q_plain`. */
+  matrix(name: string): PlainMatrix {
+    const [, at = '', part = name] = /^(blk\.\d+\.)(.*)$/.exec(name) ?? [];
+    const { plain, rotary, value } = this.config.attention;
+    const find = (...parts: string[]): TensorInfo | undefined =>
+      parts.map((each) => this.model.file.tensors.get(`${at}${each}.weight`)).find(Boolean);
+    const own = find(part);
+    const queries = find('attn_q_b', 'attn_q');
+    const keysAndValues = this.config.attention.jointKeyValue ? find('attn_kv_b') : undefined;
+    const gateAndUp = find('ffn_gate_up_exps');
+    const width = this.config.experts?.width ?? 0;
+    if (part === 'attn_q_plain' && queries) return this.stripes(queries, plain + rotary, 0, plain);
+    if (part === 'attn_q_rotary' && queries) return this.stripes(queries, plain + rotary, plain, rotary);
+    if (part === 'attn_k_b' && keysAndValues) return this.transposedStripes(keysAndValues, plain + value, plain);
+    if (part === 'attn_v_b' && keysAndValues) return this.stripes(keysAndValues, plain + value, plain, value);
+    if (part === 'ffn_gate_exps' && gateAndUp) return this.stripes(gateAndUp, 2 * width, 0, width);
+    if (part === 'ffn_up_exps' && gateAndUp) return this.stripes(gateAndUp, 2 * width, width, width);
+    return this.whole(own ?? tensorOf(this.model.file, `${name}.weight`));
+  }
+
+  private whole(tensor: TensorInfo): PlainMatrix {
+    return this.stripes(tensor, 1, 0, 1);
+  }
+
+  /** Of every `period` rows, the `count` from `offset`. */
+  private stripes(tensor: TensorInfo, period: number, offset: number, count: number): PlainMatrix {
+    return {
+      tensor: tensor.name,
+      rows: (rowsOf(tensor) / period) * count,
+      cols: colsOf(tensor),
+      row: (index) =>
+        this.file.rows(tensor, Math.floor(index / count) * period + offset + (index % count), 1)[0] as Float32Array,
+    };
+  }
+
+  /** Of every `period` rows, the first `count`, transposed. */
+  private transposedStripes(tensor: TensorInfo, period: number, count: number): PlainMatrix {
+    const height = colsOf(tensor);
+    const stripes: Float32Array[][] = [];
+    return {
+      tensor: tensor.name,
+      rows: (rowsOf(tensor) / period) * height,
+      cols: count,
+      row: (index) => {
+        const stripe = Math.floor(index / height);
+        stripes[stripe] ??= this.file.rows(tensor, stripe * period, count);
+        return Float32Array.from(stripes[stripe], (row) => row[index % height] as number);
+      },
+    };
+  }
+}

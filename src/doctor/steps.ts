@@ -1,0 +1,100 @@
+// The steps that the doctor runs: one sequence, through each kind of kernel that serving uses.
+import type { Extent } from '../addon/types.js';
+import { SAMPLE } from '../channel/layout.js';
+import { plainOutput, StepWriter } from '../channel/step-writer.js';
+import type { StepLimits } from '../model/limits.js';
+
+/** Enough rows for the prefill kernels, which start at 16. */
+const SPARSE_ROWS = 20;
+
+/** A third of the keys are then left out, so attention to all of them is far from right. */
+const HISTORY_PER_SELECTED_KEY = 1.5;
+
+const REPORTED_TOKENS = 4;
+
+export interface TestStep {
+  readonly name: string;
+  readonly tokens: readonly number[];
+  readonly firstPosition: number;
+  /** Each scores the text's next token, or draws one. */
+  readonly outputs: readonly { readonly row: number; readonly target: number }[];
+  /** Whether it follows a made-up past rather than the text. */
+  readonly sparse: boolean;
+}
+
+export const extentOf = ({ tokens, firstPosition, outputs }: TestStep): Extent => ({
+  rows: tokens.length,
+  outputs: outputs.length,
+  longest: firstPosition + tokens.length,
+});
+
+export class Script {
+  readonly steps: readonly TestStep[];
+  /** The cache's rows that the sequence's pages cover. */
+  readonly slots: number;
+  /** Positions up to `textLength` hold real keys, and from there up to `historyEnd` made-up ones. */
+  readonly textLength: number;
+  readonly historyEnd: number;
+
+  constructor(
+    text: readonly number[],
+    private readonly limits: StepLimits,
+    cachePages: number,
+    topK: number | undefined,
+  ) {
+    const capacity = Math.min(limits.length, cachePages * limits.pageSize);
+    const prompt = text.slice(0, capacity);
+    const more = Array.from({ length: SPARSE_ROWS + 1 }, (_, index) => text[index % text.length] as number);
+    const room = capacity - more.length;
+    const wanted = Math.max(prompt.length, Math.ceil(HISTORY_PER_SELECTED_KEY * (topK ?? 0)));
+    const sparse = topK !== undefined && capacity > topK && room >= prompt.length;
+    this.textLength = prompt.length;
+    this.historyEnd = sparse ? Math.min(wanted, room) : prompt.length;
+    this.steps = [...this.stepsOver(prompt, 0, false), ...(sparse ? this.stepsOver(more, this.historyEnd, true) : [])];
+    this.slots = Math.ceil((this.historyEnd + (sparse ? more.length : 0)) / limits.pageSize) * limits.pageSize;
+  }
+
+  /** Pages run backwards, so that a kernel which takes a position for a slot is wrong. */
+  slotOf(position: number): number {
+    const { pageSize } = this.limits;
+    return this.slots - pageSize * (1 + Math.floor(position / pageSize)) + (position % pageSize);
+  }
+
+  slotsOf(first: number, end: number): number[] {
+    return Array.from({ length: end - first }, (_, index) => this.slotOf(first + index));
+  }
+
+  encode({ tokens, firstPosition, outputs }: TestStep): Int32Array {
+    const { limits } = this;
+    const writer = new StepWriter(limits);
+    for (const [row, token] of tokens.entries()) writer.addRow(token, firstPosition + row, 0);
+    for (let page = 0; page * limits.pageSize < this.slots; page++)
+      writer.addPage(0, page, this.slotOf(page * limits.pageSize) / limits.pageSize);
+    for (const { row, target } of outputs)
+      writer.addOutput(row, { ...plainOutput(), target, topCount: REPORTED_TOKENS });
+    const words = new Int32Array(limits.stepWords);
+    return words.slice(0, writer.finish(words));
+  }
+
+  /** All tokens but the last as prefill, and that one as decoding. */
+  private stepsOver(tokens: readonly number[], start: number, sparse: boolean): TestStep[] {
+    const { rows, outputs: mostOutputs } = this.limits;
+    const last = tokens.length - 1;
+    const step = (kind: string, first: number, end: number, outputs: TestStep['outputs']): TestStep => ({
+      name: sparse ? `sparse ${kind}` : kind,
+      tokens: tokens.slice(first, end),
+      firstPosition: start + first,
+      outputs,
+      sparse,
+    });
+    const steps: TestStep[] = [];
+    for (let first = 0; first < last; first += rows) {
+      const end = Math.min(last, first + rows);
+      const scored = tokens.slice(first + 1, end + 1).map((target, row) => ({ row, target }));
+      // A step with an output for every row would be taken for decoding.
+      const count = Math.min(sparse ? 1 : mostOutputs, Math.max(1, scored.length - 1));
+      steps.push(step('prefill', first, end, scored.slice(-count)));
+    }
+    return [...steps, step('decode', last, last + 1, [{ row: 0, target: SAMPLE }])];
+  }
+}

@@ -1,0 +1,76 @@
+// How far rounding may move a value from its reference.
+//
+// Every operation is checked from the inputs that it really had, so only its own roundings count. A rounding with unit
+// u moves a term by at most u times its size, uniformly, and the terms of a sum are rounded independently. So the sum
+// moves with a standard deviation of u * spread / sqrt(3), where the spread is the root of the terms' summed squares.
+// A tolerance is one of the factors below times that spread. It follows the data, so a model with huge activations
+// needs no special case.
+import type { BufferFormat, DeviceOptions } from '../addon/types.js';
+
+/** float16 has u = 2^-11. A term is rounded up to 3 times (weight, scale, result), so this is 8 deviations. */
+export const HALF = 8 * 2 ** -11;
+
+/** int8 has u = 1/254 of a block's largest value and rounds once, so this is 8.7 deviations. */
+export const INT8 = 5 / 254;
+
+/** float32 has u = 2^-24, and a running sum of 2^14 terms drifts by about 2^7 u; times 8. */
+export const SINGLE = 2 ** -14;
+
+/** Activations are scaled in blocks of at most this many, so a value is only as exact as its block's largest. */
+const BLOCK = 32;
+
+/** The factor for a value that is only stored. */
+export const STORED: Readonly<Record<BufferFormat, number>> = { f32: SINGLE, operand: HALF, f16: HALF, i32: 0 };
+
+/** The factor for a product with weights. Exact CPU modes are held to what `--dtype float16` promises. */
+export function productFactor(device: DeviceOptions): number {
+  return device.kind === 'cpu' && device.operands === 'int8' ? INT8 : HALF;
+}
+
+/** For each value, the largest magnitude in its block. */
+export function blockSizes(values: Float32Array): Float32Array {
+  const sizes = new Float32Array(values.length);
+  for (let first = 0; first < values.length; first += BLOCK) {
+    const end = Math.min(values.length, first + BLOCK);
+    let largest = 0;
+    for (let i = first; i < end; i++) largest = Math.max(largest, Math.abs(values[i] as number));
+    sizes.fill(largest, first, end);
+  }
+  return sizes;
+}
+
+/** A reference value, with the size that its rounding errors scale by. */
+export interface Estimate {
+  readonly value: number;
+  readonly spread: number;
+}
+
+/** `sizes` holds the spread of each input: its `blockSizes`, or more if it has errors of its own. */
+export function product(weights: Float32Array, inputs: Float32Array, sizes: Float32Array): Estimate {
+  let value = 0;
+  let squares = 0;
+  for (let i = 0; i < weights.length; i++) {
+    const weight = weights[i] as number;
+    const size = weight * (sizes[i] as number);
+    value += weight * (inputs[i] as number);
+    squares += size * size;
+  }
+  return { value, spread: Math.sqrt(squares + value * value) };
+}
+
+/** The error as a share of what is allowed: above 1 is a fault, and so is a value that is not finite. */
+export function excess(actual: number, expected: number, allowed: number): number {
+  if (actual === expected) return 0;
+  const share = Math.abs(actual - expected) / allowed;
+  return Number.isNaN(share) ? Number.POSITIVE_INFINITY : share;
+}
+
+const shown = (value: number): number => Number(value.toPrecision(5));
+
+export function describeMiss(actual: number, expected: number, allowed: number): string {
+  return `is ${shown(actual)} and should be ${shown(expected)}; rounding explains an error of up to ${shown(allowed)}`;
+}
+
+export function describeCloseness(worstExcess: number): string {
+  return `the largest error is ${Math.round(100 * worstExcess)}% of its tolerance`;
+}

@@ -1,0 +1,150 @@
+// Stage 4: steps through the real program, one operation at a time, and then each step again as the server runs it.
+import type { NamedOperation } from '../addon/ops.js';
+import type { DeviceOptions } from '../addon/types.js';
+import { ResultReader } from '../channel/result-reader.js';
+import { Noise } from '../worker/self-check/noise.js';
+import { adviceOnRanks, type Finding, type Outcome } from './findings.js';
+import { CHECKS } from './operations/checks.js';
+import { type Check, type Share, Site, type StepContext } from './operations/site.js';
+import { sum } from './plain/formulas.js';
+import type { PlainModel } from './plain/model.js';
+import { RankError, type RemoteRanks } from './remote-ranks.js';
+import { extentOf, type Script, type TestStep } from './steps.js';
+import { describeCloseness, productFactor } from './tolerance.js';
+import type { RankProgram } from './worker/open-rank.js';
+
+/**
+ * A graph covers more keys than its step has, so it may cut its sums otherwise, and a near-tie between experts may then
+ * fall the other way. So this is only a bound on nonsense: logits that have nothing in common differ by 1.4.
+ */
+const WHOLE_STEP_DRIFT = 0.5;
+
+/** The ranks' operations of each name, in an order that keeps every rank's own. A rank with no share lacks some. */
+export function alignPrograms(programs: readonly Pick<RankProgram, 'operations'>[]): Share<NamedOperation>[][] {
+  const places = programs.map(({ operations }) => new Map(operations.map(({ name }, index) => [name, index])));
+  const next = programs.map(() => 0);
+  const aligned: Share<NamedOperation>[][] = [];
+  for (;;) {
+    const heads = programs.flatMap(({ operations }, rank) => {
+      const index = next[rank] as number;
+      return operations.slice(index, index + 1).map((op) => ({ rank, index, op }));
+    });
+    if (heads.length === 0) return aligned;
+    const isDue = ({ op }: Share<NamedOperation>): boolean =>
+      places.every((place, rank) => (place.get(op.name) ?? 0) <= (next[rank] as number));
+    const due = heads.find(isDue);
+    if (!due) throw new RankError(`the ranks run ${heads[0]?.op.name} at different points of their programs`);
+    const shares = heads.filter(({ op }) => op.name === due.op.name);
+    for (const { rank, index } of shares) next[rank] = index + 1;
+    aligned.push(shares);
+  }
+}
+
+/** The root mean square of the difference, as a share of the logits' own standard deviation. */
+function drift(actual: Float32Array, expected: Float32Array): number {
+  const mean = sum(expected) / expected.length;
+  const squares = sum(expected.map((value, i) => (value - (actual[i] as number)) ** 2));
+  return squares === 0 ? 0 : Math.sqrt(squares / sum(expected.map((value) => (value - mean) ** 2)));
+}
+
+export class Trace {
+  /** Of the steps over real text. */
+  readonly results: ResultReader[] = [];
+  private readonly noise = new Noise(0);
+  private readonly counts = { operations: 0, values: 0, worstExcess: 0 };
+
+  constructor(
+    private readonly remote: RemoteRanks,
+    private readonly model: PlainModel,
+    private readonly script: Script,
+    private readonly progress: (message: string) => void,
+  ) {}
+
+  async run(): Promise<Outcome> {
+    const { remote, script, counts } = this;
+    const facts: string[] = [];
+    for (const step of script.steps) {
+      if (step.sparse && step.firstPosition === script.historyEnd) {
+        const { textLength, historyEnd, slots } = script;
+        await remote.all('inventHistory', script.slotsOf(0, textLength), script.slotsOf(textLength, historyEnd), slots);
+      }
+      const fault = await this.checkStep(step);
+      if (fault) return { facts, findings: [fault] };
+      const { rows, longest } = extentOf(step);
+      facts.push(`${step.name}: ${rows === 1 ? '1 row' : `${rows} rows`}, to position ${longest - 1}`);
+    }
+    if (this.model.config.indexer && !script.steps.some(({ sparse }) => sparse))
+      facts.push('no sparse steps: the context that these flags allow is too short');
+    facts.push(`${counts.values} values of ${counts.operations} operations; ${describeCloseness(counts.worstExcess)}`);
+
+    const verdicts = await remote.all('checkKernels');
+    const ranks = remote.ranks.filter((rank) => verdicts[rank]);
+    const [rank] = ranks;
+    if (rank === undefined) return { facts, findings: [] };
+    const advice = adviceOnRanks(ranks, verdicts.length);
+    return { facts, findings: [{ severity: 'fault', message: verdicts[rank] as string, advice, rank, ranks }] };
+  }
+
+  private async checkStep(step: TestStep): Promise<Finding | undefined> {
+    const { remote, model, script, noise, counts } = this;
+    const words = script.encode(step);
+    const programs = await remote.all('program', extentOf(step).longest);
+    const factor = productFactor(remote.plan.devices[0] as DeviceOptions);
+    const context: StepContext = { remote, model, script, step, words, programs, noise, factor };
+    await remote.all('placeStep', words);
+    for (const shares of alignPrograms(programs)) {
+      const { name, kind } = (shares[0] as Share<NamedOperation>).op;
+      this.progress(`${step.name}: ${name}`);
+      const site = new Site(context, name, shares);
+      const fault = await findingOf(site, CHECKS[kind] as Check<NamedOperation>);
+      if (fault) return fault;
+      counts.operations++;
+      counts.values += site.compared;
+      counts.worstExcess = Math.max(counts.worstExcess, site.worstExcess);
+    }
+    const samplers = programs.flatMap(({ operations }, rank) =>
+      operations.flatMap((op, index) => (op.kind === 'sample' ? { rank, index, op } : [])),
+    );
+    return findingOf(new Site(context, 'the whole step', samplers), (site) => this.checkWholeStep(site));
+  }
+
+  /** Launches now overlap and may be replayed as a graph, which is where races and stale copies show. */
+  private async checkWholeStep(site: Site): Promise<void> {
+    const { step, words } = site.context;
+    const lastLogits = (): Promise<Float32Array[][]> =>
+      site.each(async ({ rank, op }) =>
+        op.kind === 'sample' ? site.read(rank, op.logits, [step.outputs.length - 1]) : [],
+      );
+    const expected = (await lastLogits()).flat();
+    const results = await this.remote.all('runStep', words);
+    for (const [rank, actual] of (await lastLogits()).flat().entries()) {
+      const subject = { rank, what: 'the logits' };
+      const distance = drift(actual, expected[rank] as Float32Array);
+      if (!(distance <= WHOLE_STEP_DRIFT)) {
+        const size = `${distance.toPrecision(2)} times their own spread`;
+        site.complain(subject, `the logits differ by ${size} from those of the same operations run one at a time`);
+      } else if (results[rank]?.some((word, at) => word !== results[0]?.[at])) {
+        site.complain(subject, 'the results or the hidden state differ from those of rank 0');
+      }
+    }
+    if (!step.sparse) this.results.push(new ResultReader(words, results[0] as Int32Array));
+  }
+}
+
+/** A rank that fails or hangs in an operation is a fault of that place. */
+async function findingOf(site: Site, check: Check<NamedOperation>): Promise<Finding | undefined> {
+  try {
+    await check(site);
+    return site.finding();
+  } catch (error) {
+    if (error instanceof RankError) return { ...rankFault(error), ...site.place() };
+    throw error;
+  }
+}
+
+export function rankFault({ message, rank }: RankError): Finding {
+  const advice =
+    "If the message names no remedy, look in the kernel's log (dmesg) for a GPU error (Xid) or a kill for want of " +
+    'memory. For a hang between GPUs, try --all-reduce host.';
+  return { severity: 'fault', message, advice, rank };
+}

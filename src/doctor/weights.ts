@@ -1,0 +1,23 @@
+// Stage 3: loads the model as a server does, and has every rank read its weights back.
+import { inUnits } from '../units.js';
+import type { RankSummary } from '../worker/rank-types.js';
+import { adviceOnRanks, layerOf, type Outcome } from './findings.js';
+import { sum } from './plain/formulas.js';
+import type { RemoteRanks } from './remote-ranks.js';
+import { describeCloseness } from './tolerance.js';
+
+export async function checkWeights(remote: RemoteRanks, summaries: readonly RankSummary[]): Promise<Outcome> {
+  const reports = await remote.all('checkWeights');
+  const faults = reports.flatMap(({ fault }, rank) => (fault ? { ...fault, rank } : []));
+  const [first] = faults.toSorted((a, b) => a.order - b.order);
+  const facts = [`${inUnits(sum(summaries.map(({ memory }) => memory.weights)))} loaded`];
+  if (!first) {
+    const [weights, rows] = [sum(reports.map((each) => each.weights)), sum(reports.map((each) => each.rows))];
+    const closeness = describeCloseness(Math.max(...reports.map(({ worstExcess }) => worstExcess)));
+    return { facts: [...facts, `${rows} rows of ${weights} shares of weights read back; ${closeness}`], findings: [] };
+  }
+  const { order, ...fault } = first;
+  const ranks = faults.filter((other) => other.order === order).map(({ rank }) => rank);
+  const advice = adviceOnRanks(ranks, reports.length);
+  return { facts, findings: [{ severity: 'fault', ...fault, advice, ranks, layer: layerOf(fault.tensor) }] };
+}

@@ -1,0 +1,145 @@
+// A rank's resident weights against the file. The kernel multiplies a whole matrix by one random vector for each group,
+// and a sampled row is right if its result is: a row that differs almost surely gives another product.
+import type { Device, FileSpan, Matrix } from '../../addon/types.js';
+import type { WeightShare } from '../../model/shard-plan.js';
+import type { Shard } from '../../worker/rank.js';
+import type { RankSettings } from '../../worker/rank-types.js';
+import { Noise } from '../../worker/self-check/noise.js';
+import { locate, PlainFile, splitRows } from '../plain/file.js';
+import { blockSizes, describeMiss, excess, product, productFactor } from '../tolerance.js';
+
+/** For a weight, but at least two in every head or slice of an expert. */
+const SAMPLED_ROWS = 64;
+
+export interface WeightFault {
+  /** Its place in the order of loading. */
+  readonly order: number;
+  readonly tensor: string;
+  readonly message: string;
+  readonly error: number;
+  readonly tolerance: number;
+}
+
+export interface WeightsReport {
+  readonly weights: number;
+  readonly rows: number;
+  readonly worstExcess: number;
+  readonly fault?: WeightFault | undefined;
+}
+
+interface Reading {
+  /** Of the file. */
+  readonly offset: number;
+  readonly actual: number;
+  readonly expected: number;
+  readonly allowed: number;
+}
+
+class ReadBack {
+  readonly file = new PlainFile();
+  private readonly noise: Noise;
+  private readonly factor: number;
+
+  constructor(
+    private readonly device: Device,
+    private readonly shard: Shard,
+    settings: RankSettings,
+  ) {
+    this.noise = new Noise(settings.team.rank);
+    this.factor = productFactor(settings.device);
+  }
+
+  read(name: string, share: WeightShare): Reading[] {
+    return share.form === 'floats' ? this.readFloats(name, share) : this.readMatrix(name, share);
+  }
+
+  /** They are only copied, so they must be equal. Gives the first value of each sampled row that is not. */
+  private readFloats(name: string, share: WeightShare): Reading[] {
+    const buffer = this.shard.held.floats(name);
+    return this.noise.sample(buffer.rows, SAMPLED_ROWS).map((row) => {
+      const { offset, values } = this.fileRow(share, row);
+      const resident = new Float32Array(buffer.width);
+      this.device.read(buffer, resident, row);
+      const differing = values.findIndex((value, i) => value !== resident[i]);
+      const column = Math.max(0, differing);
+      return { offset, actual: resident[column] as number, expected: values[column] as number, allowed: 0 };
+    });
+  }
+
+  private readMatrix(name: string, share: WeightShare): Reading[] {
+    const { groups, rows, cols } = share.shape;
+    const { inputs, outputs } = this.multiply(name, this.shard.held.matrix(name));
+    return splitRows(inputs, cols).flatMap((input, group) => {
+      const sizes = blockSizes(input);
+      const turned =
+        share.form === 'transposed' ? Array.from(input, (_, col) => this.fileRow(share, group * cols + col)) : [];
+      const [corner] = turned;
+      return this.noise.sample(rows, Math.max(2, Math.ceil(SAMPLED_ROWS / groups))).map((row) => {
+        const { offset, values } = corner
+          ? { offset: corner.offset, values: Float32Array.from(turned, (each) => each.values[row] as number) }
+          : this.fileRow(share, group * rows + row);
+        const { value, spread } = product(values, input, sizes);
+        return {
+          offset,
+          actual: outputs[group * rows + row] as number,
+          expected: value,
+          allowed: this.factor * spread,
+        };
+      });
+    });
+  }
+
+  private multiply(name: string, weight: Matrix): { inputs: Float32Array; outputs: Float32Array } {
+    const { device } = this;
+    const input = device.createBuffer({ format: 'operand', rows: 1, width: weight.groups * weight.cols });
+    const output = device.createBuffer({ format: 'f32', rows: 1, width: weight.groups * weight.rows });
+    const [inputs, outputs] = [this.noise.floats(input.width), new Float32Array(output.width)];
+    device.write(input, inputs);
+    device.run(device.compile([{ kind: 'project_heads', name, input, weight, output }]), {
+      rows: 1,
+      outputs: 0,
+      longest: 0,
+    });
+    device.read(output, outputs);
+    device.release(input);
+    device.release(output);
+    return { inputs, outputs };
+  }
+
+  /** A share's spans all hold the same number of rows. */
+  private fileRow({ tensor, source }: WeightShare, row: number): { offset: number; values: Float32Array } {
+    const { count } = source.spans[0] as FileSpan;
+    const span = source.spans[Math.floor(row / count)] as FileSpan;
+    const offset = span.offset + (row % count) * span.stride;
+    return { offset, values: this.file.run(tensor, offset, span.run) };
+  }
+}
+
+export function readBackWeights(device: Device, shard: Shard, settings: RankSettings): WeightsReport {
+  const reader = new ReadBack(device, shard, settings);
+  const excessOf = ({ actual, expected, allowed }: Reading): number => excess(actual, expected, allowed);
+  const report = { weights: 0, rows: 0, worstExcess: 0 };
+  try {
+    for (const [order, { name }] of shard.model.weights.entries()) {
+      const share = shard.plan.weights.get(name);
+      if (!share) continue;
+      const readings = reader.read(name, share);
+      const worst = readings.reduce((a, b) => (excessOf(b) > excessOf(a) ? b : a));
+      report.weights++;
+      report.rows += readings.length;
+      report.worstExcess = Math.max(report.worstExcess, excessOf(worst));
+      if (report.worstExcess <= 1) continue;
+      const { tensor } = share;
+      const { offset, actual, expected, allowed } = worst;
+      const wrong = readings.filter((reading) => excessOf(reading) > 1).length;
+      const message =
+        `${wrong} of ${readings.length} sampled ${tensor.type.name} rows differ from the file: what is read back of ` +
+        `row ${locate(tensor, offset).row} ${describeMiss(actual, expected, allowed)}`;
+      const error = Math.abs(actual - expected);
+      return { ...report, fault: { order, tensor: tensor.name, message, error, tolerance: allowed } };
+    }
+    return report;
+  } finally {
+    reader.file.close();
+  }
+}

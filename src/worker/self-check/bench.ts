@@ -1,0 +1,135 @@
+// The buffers of one small operation on one device. Two benches that are asked for the same things hold the same data.
+import type { Paging } from '../../addon/ops.js';
+import type { BufferFormat, Device, DeviceBuffer, Extent, Matrix } from '../../addon/types.js';
+import { plainOutput, StepWriter } from '../../channel/step-writer.js';
+import { tameBlocks } from '../../gguf/block-exponents.js';
+import { bytesOf, TENSOR_TYPES, type TensorType } from '../../gguf/tensor-types.js';
+import type { Seat } from '../../model/deal.js';
+import { Noise } from './noise.js';
+
+const PAGE_SIZE = 16;
+/** Both sequences have these pages. */
+const PAGES: readonly number[] = [2, 0, 1];
+export const SLOTS = PAGES.length * PAGE_SIZE;
+export const STEP_WORDS = 256;
+export const OUTPUTS = 2;
+
+/** The first row decodes, past this many keys. The others are a prompt's, which crosses that point. */
+export const TOP_K = 24;
+const DECODING_AT = 39;
+const PROMPT_FROM = 12;
+
+export interface BenchRow {
+  readonly token: number;
+  readonly position: number;
+  readonly sequence: number;
+  readonly slot: number;
+}
+
+export interface BenchOutput {
+  readonly buffer: DeviceBuffer;
+  /** Rows that are compared, where not all are specified. */
+  readonly rows?: readonly number[] | undefined;
+}
+
+export const typeOf = ({ type }: Matrix): TensorType => TENSOR_TYPES.find(({ id }) => id === type) as TensorType;
+
+export class Bench {
+  readonly noise = new Noise(0);
+  readonly rows: readonly BenchRow[];
+  readonly outputs: BenchOutput[] = [];
+  readonly extent: Extent;
+  private readonly buffers: DeviceBuffer[] = [];
+
+  /** The twin works alone, so in a collective it does the part of every rank. */
+  constructor(
+    readonly device: Device,
+    readonly height: number,
+    readonly seat: Seat,
+    readonly isTwin: boolean,
+  ) {
+    this.rows = Array.from({ length: height }, (_, row) => {
+      const position = row === 0 ? DECODING_AT : PROMPT_FROM + row - 1;
+      const slot = (PAGES[Math.floor(position / PAGE_SIZE)] as number) * PAGE_SIZE + (position % PAGE_SIZE);
+      return { token: (7 * row + 3) % 32, position, sequence: row === 0 ? 1 : 0, slot };
+    });
+    this.extent = { rows: height, outputs: OUTPUTS, longest: DECODING_AT + 1 };
+  }
+
+  holding(format: BufferFormat, width: number, values: Float32Array | Int32Array): DeviceBuffer {
+    const buffer = this.zeros(format, width, values.length / width);
+    this.device.write(buffer, values);
+    return buffer;
+  }
+
+  zeros(format: BufferFormat, width: number, rows: number = this.height): DeviceBuffer {
+    const buffer = this.device.createBuffer({ format, rows, width });
+    this.buffers.push(buffer);
+    return buffer;
+  }
+
+  random(format: BufferFormat, width: number, rows: number = this.height, spread: number = 1): DeviceBuffer {
+    return this.holding(format, width, this.noise.floats(rows * width, spread));
+  }
+
+  /** From -2 to 2. Sums of their products are exact on any device, so ties fall the same way. */
+  whole(format: BufferFormat, width: number, rows: number = this.height): DeviceBuffer {
+    return this.holding(format, width, this.noise.floats(rows * width).map(Math.round));
+  }
+
+  compared(buffer: DeviceBuffer, rows?: readonly number[]): DeviceBuffer {
+    this.outputs.push({ buffer, rows });
+    return buffer;
+  }
+
+  output(format: BufferFormat, width: number, rows: number = this.height): DeviceBuffer {
+    return this.compared(this.zeros(format, width, rows));
+  }
+
+  matrix(type: TensorType, groups: number, rows: number, cols: number): Matrix {
+    const blocks = this.noise.bytes(bytesOf(type, groups * rows * cols));
+    tameBlocks(type, blocks);
+    const matrix = this.device.createMatrix({ type: type.id, groups, rows, cols });
+    this.device.load(matrix, blocks);
+    return matrix;
+  }
+
+  /** As `begin_step` lays them out. */
+  laidOutRows(): DeviceBuffer {
+    const words = this.rows.flatMap(({ token, position, sequence, slot }) => [token, position, sequence, slot]);
+    return this.holding('i32', 4, Int32Array.from(words));
+  }
+
+  paging(): Paging {
+    const pageTable = this.holding('i32', PAGES.length, Int32Array.from([...PAGES, ...PAGES]));
+    return { rows: this.laidOutRows(), pageTable, pageSize: PAGE_SIZE };
+  }
+
+  /** Quarter turns, which keep whole numbers whole. */
+  rotation(width: number): DeviceBuffer {
+    const turns = Array.from({ length: (this.height * width) / 2 }, () => (this.noise.below(4) * Math.PI) / 2);
+    const values = turns.flatMap((angle) => [Math.cos(angle), Math.sin(angle)]).map(Math.round);
+    return this.holding('f32', width, Float32Array.from(values));
+  }
+
+  /** One greedy output and one that goes through the penalties, the cuts and a draw. */
+  step(): DeviceBuffer {
+    const writer = new StepWriter({
+      rows: this.height,
+      outputs: OUTPUTS,
+      stepWords: STEP_WORDS,
+      resultWords: STEP_WORDS,
+    });
+    for (const { token, position, sequence } of this.rows) writer.addRow(token, position, sequence);
+    writer.addPage(0, 0, PAGES[0] as number);
+    writer.addOutput(0, { ...plainOutput(), topCount: 1 });
+    writer.addOutput(this.height - 1, { ...plainOutput(), temperature: 0.8, topK: 8, presencePenalty: 1, seedLow: 1 });
+    const words = new Int32Array(STEP_WORDS);
+    writer.finish(words);
+    return this.holding('i32', STEP_WORDS, words);
+  }
+
+  release(): void {
+    for (const buffer of this.buffers) this.device.release(buffer);
+  }
+}

@@ -1,0 +1,229 @@
+// For each kind of operation, the smallest ones that run the same kernels: the same types and head widths, but few rows,
+// columns, keys and experts.
+import type { GatedUnits, Operation } from '../../addon/ops.js';
+import type { DeviceBuffer, Matrix } from '../../addon/types.js';
+import { GRAIN } from '../../model/config.js';
+import { type Bench, OUTPUTS, SLOTS, STEP_WORDS, TOP_K, typeOf } from './bench.js';
+
+export interface Miniature {
+  /** What sets it apart from others of its kind. Each is run once. A collective's must be the same on every rank. */
+  readonly variant?: string;
+  build(bench: Bench): Operation;
+}
+
+const WIDTH = 64;
+const TOKENS_A_RANK = 32;
+const EXPERTS = 16;
+
+const narrowest = (...matrices: Matrix[]): number => Math.max(GRAIN, ...matrices.map((each) => typeOf(each).blockSize));
+const typesOf = (units: GatedUnits | undefined): string =>
+  units ? [units.gate, units.up, units.down].map((matrix) => typeOf(matrix).name).join('/') : 'none';
+
+function smallUnits(bench: Bench, { gate, up, down }: GatedUnits, count: number, hidden: number): GatedUnits {
+  const width = narrowest(down);
+  return {
+    gate: bench.matrix(typeOf(gate), count, width, hidden),
+    up: bench.matrix(typeOf(up), count, width, hidden),
+    down: bench.matrix(typeOf(down), count, hidden, width),
+  };
+}
+
+/** Each rank's own, and for the twin their sum. */
+function partialSums(bench: Bench): DeviceBuffer {
+  const partials = Array.from({ length: bench.seat.ranks }, () => bench.noise.floats(bench.height * WIDTH));
+  const total = partials.reduce((sum, partial) => sum.map((value, i) => value + (partial[i] as number)));
+  return bench.holding('f32', WIDTH, bench.isTwin ? total : (partials[bench.seat.rank] as Float32Array));
+}
+
+/** Each rank's run of the vocabulary, and for the twin all of it. */
+function sharedLogits(bench: Bench): { logits: DeviceBuffer; firstToken: number[] } {
+  const { rank, ranks } = bench.seat;
+  const all = bench.noise.floats(OUTPUTS * ranks * TOKENS_A_RANK, 2);
+  const [width, holders] = bench.isTwin ? [ranks * TOKENS_A_RANK, 1] : [TOKENS_A_RANK, ranks];
+  const held = all.filter((_, i) => bench.isTwin || Math.floor(i / TOKENS_A_RANK) % ranks === rank);
+  return {
+    logits: bench.holding('f32', width, held),
+    firstToken: Array.from({ length: holders + 1 }, (_, holder) => holder * width),
+  };
+}
+
+const one = (build: Miniature['build'], variant?: string): Miniature[] => [{ build, variant }];
+
+export const MINIATURES: { readonly [Op in Operation as Op['kind']]: (op: Op) => Miniature[] } = {
+  begin_step: (op) =>
+    one((bench) => ({
+      kind: op.kind,
+      step: bench.step(),
+      paging: { ...bench.paging(), rows: bench.output('i32', 4) },
+      lastSampled: bench.zeros('i32', 2, 1),
+      tokenCache: bench.output('i32', 1, SLOTS),
+      frequencies: bench.random('f32', op.frequencies.width, 1),
+      rotation: bench.output('f32', op.rotation.width),
+    })),
+
+  embed: ({ kind, table }) =>
+    one(
+      (bench) => ({
+        kind,
+        rows: bench.laidOutRows(),
+        table: bench.matrix(typeOf(table), 1, 16, narrowest(table)),
+        firstToken: 2,
+        output: bench.output('f32', narrowest(table)),
+      }),
+      typeOf(table).name,
+    ),
+
+  reduce_norm: ({ kind, epsilon }) =>
+    one((bench) => ({
+      kind,
+      partial: partialSums(bench),
+      residual: bench.compared(bench.random('f32', WIDTH)),
+      accumulate: true,
+      weight: bench.random('f32', WIDTH, 1),
+      epsilon,
+      output: bench.output('operand', WIDTH),
+      exactOutput: bench.output('f32', WIDTH),
+    })),
+
+  project: ({ kind, parts }) =>
+    parts.map(({ weight }) => ({
+      variant: typeOf(weight).name,
+      build: (bench) => ({
+        kind,
+        over: 'rows',
+        input: bench.random('operand', narrowest(weight)),
+        parts: (['f32', 'operand'] as const).map((format) => ({
+          weight: bench.matrix(typeOf(weight), 1, GRAIN, narrowest(weight)),
+          output: bench.output(format, GRAIN),
+        })),
+      }),
+    })),
+
+  project_heads: ({ kind, weight }) =>
+    one(
+      (bench) => ({
+        kind,
+        input: bench.random('operand', 2 * narrowest(weight)),
+        weight: bench.matrix(typeOf(weight), 2, GRAIN, narrowest(weight)),
+        output: bench.output('operand', 2 * GRAIN),
+      }),
+      typeOf(weight).name,
+    ),
+
+  store_keys: ({ kind, epsilon, rotation, input, weight, cache, query, index }) =>
+    one(
+      (bench) => ({
+        kind,
+        rows: bench.laidOutRows(),
+        rotation: bench.rotation(rotation.width),
+        epsilon,
+        input: bench.random('f32', input.width),
+        weight: bench.random('f32', weight.width, 1),
+        cache: bench.output(cache.format, cache.width, SLOTS),
+        query: query && {
+          input: bench.random('f32', WIDTH),
+          weight: bench.random('f32', WIDTH, 1),
+          output: bench.output('operand', WIDTH),
+        },
+        index: index && {
+          input: bench.random('f32', index.input.width),
+          weight: bench.random('f32', index.input.width, 1),
+          bias: bench.random('f32', index.input.width, 1),
+          pairing: index.pairing,
+          cache: bench.output(index.cache.format, index.cache.width, SLOTS),
+        },
+      }),
+      index && "with the indexer's keys",
+    ),
+
+  select_keys: ({ kind, rotation, pairing, queries, headWeights, cache }) =>
+    one((bench) => ({
+      kind,
+      paging: bench.paging(),
+      rotation: bench.rotation(rotation.width),
+      pairing,
+      queries: bench.whole('f32', queries.width),
+      headWeights: bench.whole('f32', headWeights.width),
+      cache: bench.whole(cache.format, cache.width, SLOTS),
+      selection: bench.compared(
+        bench.zeros('i32', TOP_K),
+        bench.rows.flatMap(({ position }, row) => (position >= TOP_K ? row : [])),
+      ),
+    })),
+
+  attend: ({ kind, rotation, latentQueries, rotaryQueries, cache, selection }) =>
+    one((bench) => ({
+      kind,
+      paging: bench.paging(),
+      rotation: bench.rotation(rotation.width),
+      latentQueries: bench.random('f32', latentQueries.width),
+      rotaryQueries: bench.random('f32', rotaryQueries.width),
+      cache: bench.whole(cache.format, cache.width, SLOTS),
+      selection:
+        selection &&
+        bench.holding(
+          'i32',
+          TOP_K,
+          Int32Array.from({ length: bench.height * TOP_K }, (_, i) => (5 * i) % SLOTS),
+        ),
+      scale: 1 / 16,
+      output: bench.output('operand', latentQueries.width),
+    })),
+
+  route: ({ kind, bias, gate, groups, normalize, scale }) =>
+    one((bench) => ({
+      kind,
+      rows: bench.laidOutRows(),
+      input: bench.random('f32', WIDTH),
+      weight: bench.random('f32', WIDTH, EXPERTS, WIDTH ** -0.5),
+      bias: bias && bench.random('f32', EXPERTS, 1, 0.1),
+      gate,
+      groups: groups > 1 ? 4 : 1,
+      groupsUsed: groups > 1 ? 2 : 1,
+      normalize,
+      scale,
+      experts: bench.output('i32', 3),
+      weights: bench.output('f32', 3),
+    })),
+
+  feed_forward: ({ kind, dense, routed }) =>
+    one(
+      (bench) => {
+        const hidden = narrowest(...[dense, routed].flatMap((units) => (units ? [units.gate, units.up] : [])));
+        return {
+          kind,
+          input: bench.random('operand', hidden, bench.height, 0.25),
+          dense: dense && smallUnits(bench, dense, 1, hidden),
+          routed: routed && {
+            ...smallUnits(bench, routed, 1, hidden),
+            // Another rank holds the first expert.
+            firstUnit: [0, 0, 1],
+            experts: bench.holding('i32', 2, Int32Array.from(bench.rows.flatMap((_, row) => [row % 2, 1 - (row % 2)]))),
+            weights: bench.random('f32', 2),
+          },
+          output: bench.output('f32', hidden),
+        };
+      },
+      `dense ${typesOf(dense)}, routed ${typesOf(routed)}`,
+    ),
+
+  pick_outputs: ({ kind }) =>
+    one((bench) => ({
+      kind,
+      step: bench.step(),
+      input: bench.random('operand', WIDTH),
+      output: bench.output('operand', WIDTH, OUTPUTS),
+    })),
+
+  sample: ({ kind }) =>
+    one((bench) => ({
+      kind,
+      step: bench.step(),
+      paging: bench.paging(),
+      tokenCache: bench.zeros('i32', 1, SLOTS),
+      ...sharedLogits(bench),
+      mode: 'raw_logprobs',
+      lastSampled: bench.output('i32', 2, 1),
+      results: bench.output('i32', STEP_WORDS, 1),
+    })),
+};
