@@ -1,6 +1,8 @@
 // Plans the indexer's launches: score_keys.cu and top_keys.cu, once for each slice of rows that scratch can hold.
+// In prefill the rows are dealt out among the ranks in turn, which evens out their lengths.
 #include <algorithm>
 
+#include "native/cuda/collectives.h"
 #include "native/cuda/ops/attention_widths.h"
 
 namespace octavo::cuda {
@@ -13,6 +15,8 @@ constexpr int kBlocksPerMultiprocessor = 3;
 constexpr int kLeastRowBlocks = 8;
 // In prefill a warp scans at least this many keys, to repay the preparing of its queries.
 constexpr int kLeastWarpKeys = 512;
+// A selection takes about as long to cross PCIe as this many times top-k keys take to score, by their peak rates.
+constexpr int kKeysWorthSharing = 4;
 
 int stride_for(int longest) { return divide_up(longest, 256) * 256; }
 
@@ -24,9 +28,12 @@ class Selector {
  public:
   Selector(Device& device, const SelectKeys& op)
       : device_(device),
+        collectives_(device.shared<Collectives>()),
+        ranks_(device.team().size()),
         context_(context_of(op.paging)),
         score_(device.context().function(scoring_kernel(op.head_weights.width))),
-        choose_(device.context().function("top_keys")) {
+        choose_(device.context().function("top_keys")),
+        collect_(device.context().function("collect_selections")) {
     base_.rows = op.paging.rows.as<Row>();
     base_.table = page_table_of(op.paging);
     base_.rotation = op.rotation.as<float>();
@@ -40,15 +47,29 @@ class Selector {
 
     const size_t row_words = SelectParams::row_words(stride_for(context_));
     score_words_ = std::clamp<size_t>(kScoreWords / row_words, 1, op.selection.rows) * row_words;
-    if (context_ > base_.top_k) device.reserve_scratch(score_words_ * sizeof(uint32_t));
+    const size_t gathered_words = worth_sharing(context_) ? ranks_ * run_words(op.selection.rows) : 0;
+    if (context_ > base_.top_k) device.reserve_scratch((score_words_ + gathered_words) * sizeof(uint32_t));
   }
 
   void operator()(const Extent& extent) const {
-    if (std::min(extent.longest, context_) <= base_.top_k) return;
-    select(extent, 0, 1, base_.selection);
+    const int longest = std::min(extent.longest, context_), rank = device_.team().rank();
+    if (longest <= base_.top_k) return;
+    if (!is_prefill(extent) || !worth_sharing(longest)) return select(extent, 0, 1, base_.selection);
+
+    int32_t* gathered = reinterpret_cast<int32_t*>(device_.scratch()) + score_words_;
+    const size_t run = run_words(extent.rows);
+    select(extent, rank, ranks_, gathered + rank * run);
+    collectives_.all_gather(gathered, run * sizeof(int32_t));
+    device_.context().launch(collect_, extent.rows, CollectSelectionsParams::kThreads, 0,
+                             CollectSelectionsParams{base_.rows, gathered, base_.selection, run, ranks_, base_.top_k});
   }
 
  private:
+  bool worth_sharing(int longest) const { return ranks_ > 1 && longest > int64_t{kKeysWorthSharing} * base_.top_k; }
+
+  // One rank's selections, in whole units of 16 bytes.
+  size_t run_words(int rows) const { return (static_cast<size_t>(divide_up(rows, ranks_)) * base_.top_k + 3) / 4 * 4; }
+
   // Rows `first`, `first + stride` and so on, into consecutive rows of `selection`.
   void select(const Extent& extent, int first, int stride, int32_t* selection) const {
     const int longest = std::min(extent.longest, context_), rows = divide_up(extent.rows - first, stride);
@@ -85,8 +106,9 @@ class Selector {
   }
 
   Device& device_;
-  int context_;
-  Function score_, choose_;
+  Collectives& collectives_;
+  int ranks_, context_;
+  Function score_, choose_, collect_;
   SelectParams base_{};
   size_t score_words_;
 };
