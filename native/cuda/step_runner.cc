@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "kernels/paging.h"
+
 namespace octavo::cuda {
 namespace {
 
@@ -13,6 +15,16 @@ constexpr int kMaxGraphRows = 256;
 int bucket_for(int rows) {
   const int grain = std::max(1u, std::bit_floor(static_cast<unsigned>(rows)) / 4);
   return (rows + grain - 1) / grain * grain;
+}
+
+// `header` starts a whole step.
+Extent exact_extent(const StepHeader& header) {
+  int64_t seen = 0;
+  for (const StepRow& row : std::span(step_part<StepRow>(&header, header.rows_at), header.row_count)) {
+    seen += row.position + 1;
+  }
+  return {header.row_count, header.output_count, header.longest,
+          static_cast<int>(seen / std::max(header.row_count, 1))};
 }
 
 }  // namespace
@@ -69,7 +81,7 @@ std::span<const int32_t> StepRunner::collect() {
 
 void StepRunner::launch(const Program& program, const StepHeader& header) {
   const bool decoding = header.output_count == header.row_count && header.row_count <= kMaxGraphRows;
-  if (!use_graphs_ || !decoding) return program.launch({header.row_count, header.output_count, header.longest});
+  if (!use_graphs_ || !decoding) return program.launch(exact_extent(header));
   const int rows = std::min({bucket_for(header.row_count), program.capacity.rows, program.capacity.outputs});
   auto found = graphs_.find({&program, rows});
   if (found == graphs_.end()) {

@@ -57,6 +57,8 @@ struct Extent {
   int rows;
   int outputs;
   int longest;
+  // How many tokens a row sees on average, where that is known. It steers the division of work and bounds nothing.
+  int mean_length = longest;
 };
 
 }  // namespace octavo

@@ -54,7 +54,8 @@ class Selector {
   void operator()(const Extent& extent) const {
     const int longest = std::min(extent.longest, context_), rank = device_.team().rank();
     if (longest <= base_.top_k) return;
-    if (!is_prefill(extent) || !worth_sharing(longest)) return select(extent, 0, 1, base_.selection);
+    if (!is_prefill(extent) || !worth_sharing(std::min(extent.mean_length, longest)))
+      return select(extent, 0, 1, base_.selection);
 
     int32_t* gathered = reinterpret_cast<int32_t*>(device_.scratch()) + score_words_;
     const size_t run = run_words(extent.rows);
@@ -65,7 +66,7 @@ class Selector {
   }
 
  private:
-  bool worth_sharing(int longest) const { return ranks_ > 1 && longest > int64_t{kKeysWorthSharing} * base_.top_k; }
+  bool worth_sharing(int keys) const { return ranks_ > 1 && keys > int64_t{kKeysWorthSharing} * base_.top_k; }
 
   // One rank's selections, in whole units of 16 bytes.
   size_t run_words(int rows) const { return (static_cast<size_t>(divide_up(rows, ranks_)) * base_.top_k + 3) / 4 * 4; }
@@ -83,20 +84,22 @@ class Selector {
       p.slice_rows = divide_up(rows - done, slices);
       p.first_row = first + done * stride;
       p.selection = selection + static_cast<size_t>(done) * p.top_k;
-      device_.context().launch(score_, scoring_grid(p, longest), SelectParams::kScoreThreads, 0, p);
+      // Decoding rows lead the step. One long one must not give every later slice a grid of idle blocks.
+      const int keys = done == 0 || p.warps_share_row ? longest : std::clamp(extent.mean_length, 1, longest);
+      device_.context().launch(score_, scoring_grid(p, keys), SelectParams::kScoreThreads, 0, p);
       device_.context().launch(choose_, p.slice_rows, choosing_threads(p, longest), 0, p);
     }
   }
 
-  Grid scoring_grid(const SelectParams& p, int longest) const {
+  Grid scoring_grid(const SelectParams& p, int keys) const {
     const int resident = kBlocksPerMultiprocessor * device_.multiprocessors();
     if (p.warps_share_row) {
       const int wanted = std::max(resident / p.slice_rows, kLeastRowBlocks);
-      return Grid(p.slice_rows, std::min(wanted, divide_up(longest, SelectParams::kLeastBlockKeys)));
+      return Grid(p.slice_rows, std::min(wanted, divide_up(keys, SelectParams::kLeastBlockKeys)));
     }
     // Several waves, so that the last one wastes little.
     const int across = divide_up(p.slice_rows, SelectParams::kScoreWarps);
-    return Grid(across, std::min(divide_up(8 * resident, across), divide_up(longest, kLeastWarpKeys)));
+    return Grid(across, std::min(divide_up(8 * resident, across), divide_up(keys, kLeastWarpKeys)));
   }
 
   // About 16 scores a thread, of the most that a row's last round can read.

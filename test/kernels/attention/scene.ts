@@ -92,6 +92,13 @@ export class Scene {
     return values;
   }
 
+  /** From -2 to 2, so that sums of their products are exact. */
+  integers(count: number): Float32Array {
+    const values = new Float32Array(count);
+    for (let i = 0; i < count; i++) values[i] = this.random.below(5) - 2;
+    return values;
+  }
+
   /** A copy of `values` with RoPE applied to its first `rotary`. */
   turned(row: number, values: ArrayLike<number>, pairing: Pairing): Float64Array {
     const result = Float64Array.from(values);

@@ -29,7 +29,7 @@ export class SelectProblem {
     const { heads, width = 128, values = 'integers', distinctKeys, gain = 1, weight } = shape;
     const scene = new Scene(shape, values === 'integers');
     const draw = (count: number): Float32Array =>
-      values === 'integers' ? scene.halves(count).map(Math.round) : scene.random.floats(count);
+      values === 'integers' ? scene.integers(count) : scene.random.floats(count);
     const drawKey = (): Float32Array => (values === 'integers' ? draw(width) : scene.halves(width));
     const few = Array.from({ length: distinctKeys ?? 0 }, drawKey);
     this.scene = scene;
