@@ -25,8 +25,9 @@ void assemble(const Draft& draft, Kernel& kernel) {
     const Terminator& end = block.end;
     for (const DraftOp& op : block.ops) {
       const u32 guard[] = {op.guard, op.guard_negated ? kAllLanes : 0, op_length(op.count)};
-      if (op.guard != kNoOperand) append(run_guarded, guard, 3, op.site);
-      append(op.run, op.words, op.count, op.site);
+      Site site = op.site;
+      if (op.guard != kNoOperand) append(run_guarded, guard, 3, site), site.instructions = 0;
+      append(op.run, op.words, op.count, site);
     }
     std::vector<u32> words;
     if (end.selector != kNoOperand) words.push_back(end.selector);
@@ -36,7 +37,9 @@ void assemble(const Draft& draft, Kernel& kernel) {
       words.push_back(0);
     }
     constexpr Handler kHandlers[] = {run_jump, run_branch, run_table, exit_lanes};
-    append(kHandlers[end.kind], words.data(), words.size(), end.site);
+    Site site = end.site;
+    site.instructions = end.kind != Terminator::kJump || end.targets[0] != starts.size();
+    append(kHandlers[end.kind], words.data(), words.size(), site);
     kernel.successors.push_back(end.targets);
   }
   for (const Patch& patch : patches) words_of(patch.op)[patch.word] = starts[patch.block] - patch.op;

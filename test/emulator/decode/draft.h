@@ -18,7 +18,7 @@ struct DraftOp {
   bool is_copy = false;
   bool guard_negated = false;
   Operand guard = kNoOperand;
-  u8 instructions = 0;  // 1 on one operation of each PTX instruction
+  
   Site site;
 };
 

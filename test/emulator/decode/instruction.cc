@@ -164,8 +164,8 @@ void Instruction::emit(Handler run, const Words& results, const Words& sources, 
   op.sources = sources.count;
   op.guard = guard_;
   op.guard_negated = statement_.guard_negated;
-  op.instructions = ops_.size() == first_op_;
   op.site = site_;
+  op.site.instructions = ops_.size() == first_op_;
   ops_.push_back(op);
 }
 

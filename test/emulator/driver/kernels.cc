@@ -3,6 +3,7 @@
 #include "driver/image.h"
 #include "driver/stream.h"
 #include "machine/grid.h"
+#include "watch/counters.h"
 
 using namespace emulator;
 
@@ -173,6 +174,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
                   shared_bytes,        context.device,           {}};
     check_limits(*function, launch);
     copy_parameters(launch, parameters, extra);
+    if (!stream_of(stream).capture) count_call("launch", context.device);
     submit(stream_of(stream), [launch = std::move(launch), kernel = function->decoded, &context] {
       if (__atomic_add_fetch(&context.launches, 1, __ATOMIC_RELAXED) == settings().losing_launch &&
           settings().strikes(context.device))

@@ -1,7 +1,7 @@
 // cp.async. The bytes move at once; under the race check, touching them before the wait is an error.
 #include "isa/lanewise.h"
 #include "isa/spaces.h"
-#include "watch/watch.h"
+#include "watch/shared_watch.h"
 
 namespace emulator {
 namespace {
@@ -39,12 +39,12 @@ const Op* run_async_copy(Warp& warp, const Op* op) {
 }
 
 const Op* run_commit(Warp& warp, const Op* op) {
-  if (warp.block->watch) watch_async_commit(warp);
+  if (warp.block->watch) warp.block->watch->commit_copies(warp);
   return op + 1;
 }
 
 const Op* run_wait(Warp& warp, const Op* op) {
-  if (warp.block->watch) watch_async_wait(warp, op->words[0]);
+  if (warp.block->watch) warp.block->watch->await_copies(warp, op->words[0]);
   return op + 1;
 }
 

@@ -25,6 +25,8 @@ constexpr bool writes(Intent intent) {
          intent == Intent::kAsyncWrite;
 }
 
+constexpr bool reads(Intent intent) { return !writes(intent) || intent == Intent::kAtomic; }
+
 struct Access {
   const Op* op;
   Operand address;

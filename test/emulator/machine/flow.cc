@@ -1,6 +1,7 @@
 #include "machine/flow.h"
 
 #include "machine/lanes.h"
+#include "watch/shared_watch.h"
 #include "watch/watch.h"
 
 namespace emulator {
@@ -40,7 +41,7 @@ bool release_warp_barriers(Warp& warp) {
            warp.mask = strand.lanes;
            const u32 members = members_named(warp, strand.op, (*strand.op)[0]) & warp.alive;
            if (members & ~waiting) return false;
-           if (warp.block->watch) watch_warp_barrier(warp, members);
+           if (warp.block->watch) warp.block->watch->order_lanes(warp.index, members);
            ++strand.op;
            return true;
          });
@@ -49,7 +50,7 @@ bool release_warp_barriers(Warp& warp) {
 void release_if_complete(Block& block, u32 id) {
   Barrier& barrier = block.barriers[id];
   if (u32(__builtin_popcount(barrier.arrived)) < (barrier.expected ? barrier.expected : block.live_warps)) return;
-  if (block.watched) watch_barrier(block, barrier);
+  if (block.watched) watch_release(block, id);
   for_each_lane(barrier.arrived, [&](u32 index) {
     Warp& warp = block.warps[index];
     if (warp.state != Warp::kAtBarrier || warp.barrier != id) return;
@@ -118,15 +119,14 @@ const Op* exit_lanes(Warp& warp, const Op* op) {
   warp.state = Warp::kDone;
   block.progressed = true;
   --block.live_warps;
-  if (block.barriers[0].arrived) release_if_complete(block, 0);
-  for (u32 id = 1; id < Block::kBarrierCount; ++id)
+  for (u32 id = 0; id < Block::kBarrierCount; ++id)
     if (block.barriers[id].arrived) release_if_complete(block, id);
   return nullptr;
 }
 
 void arrive(Warp& warp, const Op* op, u32 id, u32 threads) {
   Barrier& barrier = warp.block->barriers[id];
-  if (warp.block->watched) watch_arrival(warp, op, barrier, threads);
+  if (warp.block->watched) watch_arrival(warp, op, id, threads);
   barrier.arrived |= 1u << warp.index;
   barrier.expected = threads / kLanes;
   barrier.op = op;
@@ -152,7 +152,7 @@ const Op* run_warp_barrier(Warp& warp, const Op* op) {
   if (warp.block->watch) {
     const u32* named = warp.slot((*op)[0]);
     for (u32 left = warp.mask; left; left &= ~named[first_lane(left)])
-      watch_warp_barrier(warp, named[first_lane(left)] & warp.alive);
+      warp.block->watch->order_lanes(warp.index, named[first_lane(left)] & warp.alive);
   }
   return op + 1;
 }

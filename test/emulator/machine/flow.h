@@ -19,7 +19,11 @@ inline const Op* jump(Warp& warp, const Op* target) {
 }
 
 // Whether a warp-wide operation lacks some of `members`. If so, its handler returns `await_lanes`.
-inline bool lacks(const Warp& warp, u32 members) { return members & warp.alive & ~warp.mask; }
+inline bool lacks(Warp& warp, u32 members) {
+  const u32 missing = members & warp.alive & ~warp.mask;
+  if (missing) warp.awaited |= missing;
+  return missing;
+}
 const Op* await_lanes(Warp& warp, const Op* op);
 
 const Op* nap(Warp& warp, const Op* next);

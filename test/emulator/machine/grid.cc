@@ -11,12 +11,15 @@
 
 #include "machine/flow.h"
 #include "machine/lanes.h"
+#include "watch/counters.h"
+#include "watch/shared_watch.h"
 
 namespace emulator {
 namespace {
 
 struct Resident {
   Block block{};
+  SharedWatch watch;
   Dim3 shape{0, 0, 0};  // what the warps' thread values were made for
   std::unique_ptr<Slot[]> shared{new Slot[kSharedPerSm / sizeof(Slot)]};
 };
@@ -70,6 +73,7 @@ class Grid {
         shuffled_(settings().checks & kOrder),
         random_(settings().seed * 0x2545f4914f6cdd1d + ++launches_run) {
     frames_.resize(u64(kernel_.slots) * kSlotBytes + u64(kernel_.local_bytes) * kLanes);
+    if (is_counting()) counters_ = std::make_unique<WorkCounters>();
     if (!shuffled_) return;
     order_.resize(total_);
     std::iota(order_.begin(), order_.end(), 0);
@@ -99,6 +103,7 @@ class Grid {
       else
         usleep(std::clamp(idle_seconds * 1e6 / 4, 50.0, 5000.0));
     }
+    if (counters_) counters_->report(launch_, capacity_ / settings().multiprocessors);
   }
 
  private:
@@ -118,6 +123,10 @@ class Grid {
     Resident& resident = *resident_pool[prepared_++];
     Block& block = resident.block;
     block.launch = &launch_;
+    block.checks = settings().checks;
+    block.watch = block.checks & (kRaces | kUnwritten) ? &resident.watch : nullptr;
+    block.counters = counters_.get();
+    block.watched = block.checks & ~kOrder || block.counters;
     block.shared = reinterpret_cast<u8*>(resident.shared.get());
     block.shared_end = kSharedReserved + kernel_.static_shared_bytes + launch_.dynamic_shared_bytes;
     fill_dimensions(block, kBlockSize, launch_.block);
@@ -154,6 +163,8 @@ class Grid {
     fill_dimensions(block, kBlockIndex, block.index);
     fill_lanes(block.values[kSmIndex], started_++ % settings().multiprocessors);
     block.live_warps = warps_;
+    block.exits.clear();
+    if (block.watch) block.watch->start_block(block);
     for (Warp& warp : block.warps) {
       const u32 threads = threads_ - warp.index * kLanes;
       warp.mask = warp.alive = threads >= kLanes ? kAllLanes : (1u << threads) - 1;
@@ -161,7 +172,7 @@ class Grid {
       warp.next = kernel_.code.data();
       warp.first_ready = kernel_.code.data() + kernel_.code.size();
       warp.state = Warp::kReady;
-      warp.strand_count = warp.polls = 0;
+      warp.strand_count = warp.polls = warp.awaited = 0;
     }
     return block;
   }
@@ -171,7 +182,12 @@ class Grid {
       warp.areas[kRegisters] = frames_.take();
       warp.local = warp.areas[kRegisters] + kernel_.slots * kSlotBytes;
     }
-    for (const Op* op = warp.next; op;) op = op->run(warp, op);
+    const Op* op = warp.next;
+    for (WorkCounters* counters = counters_.get(); counters && op; op = op->run(warp, op)) {
+      counters->warp_instructions += kernel_.site(op).instructions;
+      counters->thread_instructions += kernel_.site(op).instructions * __builtin_popcount(warp.mask);
+    }
+    while (op) op = op->run(warp, op);
     if (warp.state == Warp::kDone) frames_.give_back(warp.areas[kRegisters]);
   }
 
@@ -227,6 +243,7 @@ class Grid {
   Frames& frames_ = frame_pool;
   u64 random_, started_ = 0, prepared_ = 0;
   bool progressed_ = false;
+  std::unique_ptr<WorkCounters> counters_;
   std::vector<u32> order_;
   std::vector<Block*> idle_, spinning_;
 };

@@ -58,6 +58,7 @@ struct SourceLine {
 struct Site {
   SourceLine inner, outer;
   u32 basic_block = 0;
+  u32 instructions = 0;  // 1 on the first operation of each PTX instruction
 };
 
 struct Dim3 {
@@ -85,6 +86,9 @@ struct Kernel {
   u32 max_threads = 0;        // from .maxntid; 0 is no limit
   u32 required_threads = 0;   // from .reqntid
   u32 machine_registers = 0;  // for each thread, where the image has SM120 code; else 0
+
+  // What the race check has learnt of the narrowest store to shared memory. Any value is safe to start from.
+  mutable u32 shared_cell_shift = 4;
 
   const Site& site(const Op* op) const { return sites[op - code.data()]; }
   std::string describe(const Op* op) const;

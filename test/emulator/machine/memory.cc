@@ -29,7 +29,7 @@ enum Plane : u64 { kData, kWrittenBytes, kWrittenPages, kPlanes };
 int file = -1;
 u8* file_view = nullptr;
 u64 next_granule = 1;
-u32 serials = 0;
+
 
 std::mutex host_lock;
 auto& host_ranges = *new std::vector<Allocation*>;
@@ -81,7 +81,7 @@ Allocation& place(Allocation::Kind kind, u64 bytes, int owner, int reader) {
   }
   const u64 first = next_granule - needed;
   auto* allocation =
-      new Allocation{kind, start + first * kGranule, bytes, nullptr, ++serials, owner, 1u << reader, nullptr, nullptr};
+      new Allocation{kind, start + first * kGranule, bytes, nullptr,  owner, 1u << reader, nullptr, nullptr};
   for (u64 i = 0; i + 1 < needed; ++i) granules[first + i] = allocation;
   return *allocation;
 }
@@ -113,7 +113,7 @@ Allocation& add_host_range(Allocation::Kind kind, void* data, u64 bytes) {
   open_address_space();
   const std::lock_guard guard(host_lock);
   return *host_ranges.emplace_back(
-      new Allocation{kind, u64(data), bytes, static_cast<u8*>(data), 0, -1, ~0u, nullptr, nullptr});
+      new Allocation{kind, u64(data), bytes, static_cast<u8*>(data), -1, ~0u, nullptr, nullptr});
 }
 
 SharedHandle share(const Allocation& allocation) {
@@ -169,8 +169,9 @@ void fill(Allocation& allocation, u64 offset, u64 bytes, u32 pattern) {
   mark_written(allocation, offset, bytes);
 }
 
-void mark_written(const Allocation& allocation, u64 offset, u64 bytes) {
-  if (!allocation.written_bytes) return;
+void mark_written(Allocation& allocation, u64 offset, u64 bytes) {
+  if (!allocation.written_bytes || allocation.wholly_written) return;
+  allocation.wholly_written = bytes == allocation.bytes;
   const u64 end = offset + bytes;
   const u64 first_page = round_up(offset, kPageBytes) / kPageBytes;
   const u64 end_page = (end == allocation.bytes ? round_up(end, kPageBytes) : end) / kPageBytes;

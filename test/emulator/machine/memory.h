@@ -10,11 +10,12 @@ struct Allocation {
   enum Kind : u8 { kDevice, kPeer, kPinned, kRegistered } kind;
   u64 address, bytes;
   u8* data;
-  u32 serial;         // device allocations count from 1, in the order that they were made
+  
   int device;         // its owner
   u32 readers;        // a bit for each device that may reach it
   u8* written_pages;  // under the check for unwritten memory: a flag for each wholly written page,
   u8* written_bytes;  // and for each byte of the others
+  bool wholly_written = false;
 };
 
 constexpr u64 kPageBytes = 4096;
@@ -36,7 +37,7 @@ void release(Allocation& allocation);
 
 // Fills with a repeated 32-bit pattern. Zeros take no memory.
 void fill(Allocation& allocation, u64 offset, u64 bytes, u32 pattern);
-void mark_written(const Allocation& allocation, u64 offset, u64 bytes);
+void mark_written(Allocation& allocation, u64 offset, u64 bytes);
 
 namespace address_space {
 constexpr u32 kGranuleBits = 24;

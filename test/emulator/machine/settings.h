@@ -27,7 +27,7 @@ struct Settings {
   u32 checks;
   u64 seed;
   double deadlock_seconds;
-  const char* counters_path;  // null when work is not counted
+  
 
   Link broken_link;
   int link_from, link_to;  // -1 is every device

@@ -39,6 +39,7 @@ struct alignas(64) Warp {
   const Op* next;
   u32 index;
   u32 polls;
+  u32 awaited;  // lanes that a warp operation has lacked
   u32 barrier, barrier_votes, barrier_voters;
   u32 strand_count;
   Strand strands[kLanes];
@@ -72,6 +73,7 @@ struct Block {
   u32 live_warps;
   bool progressed;  // something happened that a spinning thread might be waiting for
   bool watched;     // accesses go to the checks or the counters
+  u32 checks;
   WorkCounters* counters;
   SharedWatch* watch;
   std::vector<const Op*> exits;  // where threads have left, under the barrier check

@@ -6,13 +6,10 @@
 
 namespace emulator {
 
-inline void watch_global(Warp&, const Access&, const Allocation&, const Span&) {}
-inline void watch_shared(Warp&, const Access&, const Span&) {}
-inline void watch_warp_barrier(Warp&, u32) {}
-inline void watch_arrival(Warp&, const Op*, const Barrier&, u32) {}
-inline void watch_barrier(Block&, const Barrier&) {}
-inline void watch_exit(Warp&, const Op*) {}
-inline void watch_async_commit(Warp&) {}
-inline void watch_async_wait(Warp&, u32) {}
+void watch_global(Warp& warp, const Access& access, const Allocation& allocation, const Span& span);
+void watch_shared(Warp& warp, const Access& access, const Span& span);
+void watch_arrival(Warp& warp, const Op* op, u32 barrier, u32 threads);
+void watch_release(Block& block, u32 barrier);
+void watch_exit(Warp& warp, const Op* op);
 
 }  // namespace emulator
