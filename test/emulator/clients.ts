@@ -21,7 +21,10 @@ export function runClient(
   { settings = {}, input = new Uint8Array() }: { settings?: Settings; input?: Uint8Array } = {},
 ): Outcome {
   const chosen = Object.entries({ CHECKS: 'all', SMS: '', ...settings });
-  const env = { ...process.env, ...Object.fromEntries(chosen.map(([key, value]) => [`OCTAVO_EMULATOR_${key}`, `${value}`])) };
+  const env = {
+    ...process.env,
+    ...Object.fromEntries(chosen.map(([key, value]) => [`OCTAVO_EMULATOR_${key}`, `${value}`])),
+  };
   const child = spawnSync(join(EMULATOR_FOLDER, name), args.map(String), { env, input, maxBuffer: 1 << 28 });
   if (child.error) throw child.error;
   const ending = child.status === 0 ? '' : `ended with ${child.signal ?? child.status}`;

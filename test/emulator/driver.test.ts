@@ -117,7 +117,11 @@ describe.skipIf(NO_CUDA)('the counters', () => {
   });
 
   test('tell graphs from launches', async () => {
-    expect(await countWork(() => play('graphs'))).toMatchObject({ launches: 0, graphLaunches: 2, kernels: { length: 4 } });
+    expect(await countWork(() => play('graphs'))).toMatchObject({
+      launches: 0,
+      graphLaunches: 2,
+      kernels: { length: 4 },
+    });
     expect(await countWork(() => play('three-launches'))).toMatchObject({ launches: 3, synchronizations: 4 });
   });
 });

@@ -18,7 +18,7 @@ KERNEL(global_overrun) { out[threadIdx.x + bug] = 1; }
 
 KERNEL(global_misaligned) { reinterpret_cast<int2*>(out + bug)[threadIdx.x / 4] = {1, 2}; }
 
-KERNEL(null_pointer) { (bug ? nullptr : out)[threadIdx.x] = 1; }
+KERNEL(null_pointer) { reinterpret_cast<int*>(size_t(out) * (1 - bug))[threadIdx.x] = 1; }
 
 KERNEL(shared_overrun) {
   __shared__ int tile[64];
@@ -139,8 +139,10 @@ KERNEL(copy_awaited_late) {
   copy_async(&stage[threadIdx.x], out);
   if (bug) __syncthreads();
   wait_for_copies<0>();
-  if (bug) __syncwarp();
-  else __syncthreads();
+  if (bug)
+    __syncwarp();
+  else
+    __syncthreads();
   out[threadIdx.x] = stage[threadIdx.x ^ 32].x;
 }
 

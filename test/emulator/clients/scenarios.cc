@@ -176,11 +176,14 @@ void peers() {
 int main(int count, char** words) {
   if (count != 3) return 2;
   image = words[1];
-  const std::map<std::string, void (*)()> scenarios{
-      {"devices", devices},           {"streams", streams},
-      {"graphs", graphs},             {"forbidden-in-capture", forbidden_in_capture},
-      {"host-read", host_read},       {"sticky-error", sticky_error},
-      {"three-launches", three_launches}, {"peers", peers}};
+  const std::map<std::string, void (*)()> scenarios{{"devices", devices},
+                                                    {"streams", streams},
+                                                    {"graphs", graphs},
+                                                    {"forbidden-in-capture", forbidden_in_capture},
+                                                    {"host-read", host_read},
+                                                    {"sticky-error", sticky_error},
+                                                    {"three-launches", three_launches},
+                                                    {"peers", peers}};
   const auto scenario = scenarios.at(words[2]);
   if (scenario != peers) open_device(0);
   scenario();

@@ -18,7 +18,7 @@ struct DraftOp {
   bool is_copy = false;
   bool guard_negated = false;
   Operand guard = kNoOperand;
-  
+
   Site site;
 };
 

@@ -59,7 +59,8 @@ const Op* run_atomic(Warp& warp, const Op* op) {
     return T(sizeof(T) == 8 ? u64(slot[lane + kLanes]) << 32 | slot[lane] : slot[lane]);
   };
   u32* result = warp.slot(op->words[0]);
-  const Access access{op, op->words[1], i32(op->words[4]), sizeof(T), change == kExchange ? Intent::kVolatileWrite : Intent::kAtomic};
+  const Access access{op, op->words[1], i32(op->words[4]), sizeof(T),
+                      change == kExchange ? Intent::kVolatileWrite : Intent::kAtomic};
   for_each_span<kSpace>(warp, access, warp.mask, [&](const Span& span) {
     for_each_lane(span.lanes, [&](u32 lane) {
       T* place = reinterpret_cast<T*>(span.base + span.offsets.lane[lane]);

@@ -30,7 +30,6 @@ int file = -1;
 u8* file_view = nullptr;
 u64 next_granule = 1;
 
-
 std::mutex host_lock;
 auto& host_ranges = *new std::vector<Allocation*>;
 struct sigaction previous_handler;
@@ -81,7 +80,7 @@ Allocation& place(Allocation::Kind kind, u64 bytes, int owner, int reader) {
   }
   const u64 first = next_granule - needed;
   auto* allocation =
-      new Allocation{kind, start + first * kGranule, bytes, nullptr,  owner, 1u << reader, nullptr, nullptr};
+      new Allocation{kind, start + first * kGranule, bytes, nullptr, owner, 1u << reader, nullptr, nullptr};
   for (u64 i = 0; i + 1 < needed; ++i) granules[first + i] = allocation;
   return *allocation;
 }

@@ -10,7 +10,7 @@ struct Allocation {
   enum Kind : u8 { kDevice, kPeer, kPinned, kRegistered } kind;
   u64 address, bytes;
   u8* data;
-  
+
   int device;         // its owner
   u32 readers;        // a bit for each device that may reach it
   u8* written_pages;  // under the check for unwritten memory: a flag for each wholly written page,

@@ -67,7 +67,7 @@ Settings read_settings() {
   chosen.multiprocessors = number("SMS", 188, 1, 1024);
   chosen.seed = number("SEED", 1, 0, 1e15);
   chosen.deadlock_seconds = number("DEADLOCK_SECONDS", 300, 0.01, 1e6);
-  
+
   chosen.link_from = chosen.link_to = chosen.faulty_device = -1;
   for_each_item("CHECKS", [&](const std::string& item) { return read_check(chosen, item); });
   for_each_item("FAULTS", [&](const std::string& item) { return read_fault(chosen, item); });

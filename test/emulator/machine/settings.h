@@ -27,7 +27,6 @@ struct Settings {
   u32 checks;
   u64 seed;
   double deadlock_seconds;
-  
 
   Link broken_link;
   int link_from, link_to;  // -1 is every device

@@ -23,7 +23,8 @@ auto& path = *new std::string;
 void append(const char* kind, int device, const std::string& fields) {
   const std::lock_guard guard(lock);
   if (path.empty()) return;
-  const std::string line = format("{\"kind\":\"%s\",\"process\":%d,\"device\":%d", kind, getpid(), device) + fields + "}\n";
+  const std::string line =
+      format("{\"kind\":\"%s\",\"process\":%d,\"device\":%d", kind, getpid(), device) + fields + "}\n";
   const int file = open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
   const bool written = file >= 0 && write(file, line.data(), line.size()) == ssize_t(line.size());
   const int reason = errno;
@@ -64,7 +65,9 @@ bool is_counting() {
 void WorkCounters::count_global(const Access& access, const Allocation& allocation, const Span& span) {
   Traffic& traffic = traffic_[allocation.address];
   traffic.size = allocation.bytes;
-  traffic.place = allocation.kind == Allocation::kDevice ? "device" : allocation.kind == Allocation::kPeer ? "peer" : "host";
+  traffic.place = allocation.kind == Allocation::kDevice ? "device"
+                  : allocation.kind == Allocation::kPeer ? "peer"
+                                                         : "host";
   u32 offsets[kLanes];
   const u32 count = distinct_offsets(span, span.lanes, ~0u, offsets), bytes = count * access.width;
   if (writes(access.intent)) return void(traffic.written += bytes);

@@ -40,7 +40,8 @@ void SharedWatch::order_lanes(u32 warp, u32 lanes) {
   if (!(block_->warps[warp].alive & ~lanes)) return void(order.all_lanes = time);
   Slot joined{};
   for_each_lane(lanes, [&](u32 member) {
-    EACH_LANE(lane) joined.lane[lane] = has_lane(lanes, lane) ? time : std::max(joined.lane[lane], order.lanes[member][lane]);
+    EACH_LANE(lane)
+    joined.lane[lane] = has_lane(lanes, lane) ? time : std::max(joined.lane[lane], order.lanes[member][lane]);
   });
   for_each_lane(lanes, [&](u32 member) { memcpy(order.lanes[member], joined.lane, sizeof joined); });
 }
@@ -117,8 +118,9 @@ void SharedWatch::report(Warp& warp, const Access& access, u32 lane, u32 offset,
          "%s of shared memory at offset %u before thread %u has waited for its cp.async there,", verb, offset, thread);
   const std::string who =
       (earlier & kKindBits) == kSeveral ? format("several lanes of warp %u", their_warp) : format("thread %u", thread);
-  fail(warp, access.op, lane, Status::kLaunchFailed, "race: %s of shared memory at offset %u, which %s %s with no %s between,",
-       verb, offset, who.c_str(), their_verb, their_warp == warp.index ? "__syncwarp or barrier" : "barrier");
+  fail(warp, access.op, lane, Status::kLaunchFailed,
+       "race: %s of shared memory at offset %u, which %s %s with no %s between,", verb, offset, who.c_str(), their_verb,
+       their_warp == warp.index ? "__syncwarp or barrier" : "barrier");
 }
 
 void SharedWatch::examine_read(Warp& warp, const Access& access, u32 lane, u32 offset, u32 stamp) {
@@ -129,10 +131,12 @@ void SharedWatch::examine_read(Warp& warp, const Access& access, u32 lane, u32 o
     // A vector load may take in padding, which becomes NaN in case it is used after all.
     if (earlier < start_) memset(block_->shared + at, 0xff, std::min(access.width, 1u << cell_shift_));
     // Several threads wrote one value, and the reader may be among them.
-    if ((earlier & kKindBits) != kSeveral && !is_ordered(earlier, stamp)) report(warp, access, lane, at, earlier, "wrote");
+    if ((earlier & kKindBits) != kSeveral && !is_ordered(earlier, stamp))
+      report(warp, access, lane, at, earlier, "wrote");
   }
   if (!any_written && block_->checks & kUnwritten)
-    fail(warp, access.op, lane, Status::kLaunchFailed, "read of shared memory that nothing wrote, at offset %u,", offset);
+    fail(warp, access.op, lane, Status::kLaunchFailed, "read of shared memory that nothing wrote, at offset %u,",
+         offset);
 }
 
 void SharedWatch::examine_write(Warp& warp, const Access& access, u32 lane, u32 offset, u32 stamp) {
@@ -170,7 +174,7 @@ template <class Vector>
 }
 
 // Whether a stamp is plainly ordered before `stamp`, cell by cell. The rest are examined one at a time.
-#define PLAINLY_ORDERED(earlier)                                                           \
+#define PLAINLY_ORDERED(earlier)                                                            \
   ((earlier < floor) | ((((earlier ^ stamp) & kWarpBits) == 0) & (earlier < lanes_floor)) | \
    ((((earlier ^ stamp) & kWho) == 0) & (earlier < kPending)))
 
@@ -192,7 +196,8 @@ void SharedWatch::read(Warp& warp, const Access& access, const Span& span, u32 n
     // Warps run one at a time, so of several that read, the first is the one that a later write can race with.
     Stamps& last_read = *reinterpret_cast<Stamps*>(read + (offset >> shift));
     const Stamps old = last_read, differs = old ^ stamp;
-    const auto shares = (old >= recent_lanes) & ((differs & (kLaneBits | kSeveral)) != 0) & ((old & kWholeWarp) == 0);
+    const auto shares =
+        (old >= recent_lanes) & ((differs & (kLaneBits | kSeveral)) != 0) & ((old & u32(kWholeWarp)) == 0);
     last_read = (differs & kWarpBits) != 0 ? (old >= recent_warps ? old : stamp) : (shares ? stamp | several : stamp);
   });
 }
@@ -208,12 +213,16 @@ void SharedWatch::write(Warp& warp, const Access& access, const Span& span, u32 
     const Stamps stamp = Stamps{} + (now | lane);
     Stamps& place = *reinterpret_cast<Stamps*>(written + (offset >> shift));
     const Stamps last_write = place, last_read = *reinterpret_cast<const Stamps*>(read + (offset >> shift));
-    if (any_set(~(PLAINLY_ORDERED(last_write) & PLAINLY_ORDERED(last_read)))) examine_write(warp, access, lane, offset, now | lane);
-    else place = stamp;
+    if (any_set(~(PLAINLY_ORDERED(last_write) & PLAINLY_ORDERED(last_read))))
+      examine_write(warp, access, lane, offset, now | lane);
+    else
+      place = stamp;
     // The next lane's store is compared with this one's value.
     for (u32 word = 0; access.values && word * 4 < access.width; ++word)
-      if (access.width >= 4) memcpy(span.base + offset + 4 * word, access.values[word] + lane, 4);
-      else memcpy(span.base + offset, access.values[0] + lane, access.width == 2 ? 2 : 1);
+      if (access.width >= 4)
+        memcpy(span.base + offset + 4 * word, access.values[word] + lane, 4);
+      else
+        memcpy(span.base + offset, access.values[0] + lane, access.width == 2 ? 2 : 1);
   });
 }
 
