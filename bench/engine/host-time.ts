@@ -1,5 +1,6 @@
 // The host's time for a decode step: real workers run a program that does nothing, so all that is left is the
 // scheduler, the ring and handing each token to its reader. The floor is the same ring and workers with no scheduler.
+// The API's thread, which works beside the steps rather than between them, is timed apart.
 import { parseArgs } from 'node:util';
 import { STEPS_IN_FLIGHT } from '../../src/channel/ring.js';
 import { SchedulerEnd } from '../../src/channel/scheduler-end.js';
@@ -10,6 +11,7 @@ import { Supervisor } from '../../src/engine/supervisor.js';
 import type { Engine, EngineObserver } from '../../src/engine/types.js';
 import { GREEDY, requestFor } from '../../test/engine/requests.js';
 import { planScripted } from '../../test/engine/scripted-engine.js';
+import { apiThreadTime } from './http-streams.js';
 import { percentile } from './percentile.js';
 
 const { values } = parseArgs({
@@ -85,11 +87,13 @@ for (const { streams, microseconds } of TARGETS) {
   const plan = planScripted({}, { ranks: Number(values.tp), device: 'cuda', cachePages: 2 * cachePages });
   const engine = await throughEngine(plan, streams);
   const floor = await throughRingAlone(plan, streams);
+  const api = await apiThreadTime(streams, Math.ceil(steps / 5));
   table.push({
     streams,
     'us a step': Number(engine.toFixed(1)),
     'us, ring alone': Number(floor.toFixed(1)),
     'over the ring alone': Number((engine / floor).toFixed(2)),
+    'us, API thread': Number(api.toFixed(1)),
     'target, us': microseconds,
   });
 }

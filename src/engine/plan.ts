@@ -112,8 +112,8 @@ function checkOptions(options: EngineOptions, { contextLength }: ModelFootprint)
     throw new UserError(`--block-size must be a power of two, not ${pageSize}`);
   if (utilization !== undefined && !(utilization > 0 && utilization <= 1))
     throw new UserError(`--gpu-memory-utilization must be above 0 and at most 1, not ${utilization}`);
-  if (stepTimeoutSeconds !== undefined && !(stepTimeoutSeconds > 0 && stepTimeoutSeconds <= 86_400))
-    throw new UserError(`a step's deadline must be above 0 s and at most a day, not ${stepTimeoutSeconds}`);
+  if (stepTimeoutSeconds !== undefined && !(stepTimeoutSeconds > 0 && stepTimeoutSeconds <= 604_800))
+    throw new UserError(`a step's deadline must be above 0 s and at most a week, not ${stepTimeoutSeconds}`);
   if (maxModelLength !== undefined && maxModelLength > contextLength)
     throw new UserError(
       `--max-model-len ${maxModelLength} is more than the model's context of ${contextLength} tokens`,

@@ -41,6 +41,7 @@ class RunningEngine implements Engine {
   private readonly requests: RequestTable;
   private readonly watchdog: Watchdog;
   private readonly resets: Waiter[] = [];
+  private readonly inbox: ThreadMessage[] = [];
   private loadedInfo: EngineInfo | undefined;
   private thread: Worker | undefined;
   private starting: Waiter | undefined;
@@ -154,7 +155,7 @@ class RunningEngine implements Engine {
     };
     try {
       this.thread = new Worker(packagePath('dist/engine/thread/main.js'), { workerData, execArgv: [] })
-        .on('message', (message: ThreadMessage) => this.hear(message))
+        .on('message', (message: ThreadMessage) => this.receive(message))
         .on('error', (error) => this.die(error))
         .on('exit', () => this.die(new Error("the scheduler's thread has ended")));
     } catch (error) {
@@ -169,6 +170,18 @@ class RunningEngine implements Engine {
     this.supervisor.ring.ringDoorbell();
     this.watchdog.update(true, false);
   }
+
+  /**
+   * Node hands over up to a thousand messages in a row for as long as new ones come. Were they dealt with there, a thread
+   * slower than the steps would serve no socket. This way it takes all that have come at once, and sends fewer events.
+   */
+  private receive(message: ThreadMessage): void {
+    if (this.inbox.push(message) === 1) setImmediate(this.hearAll);
+  }
+
+  private readonly hearAll = (): void => {
+    for (const message of this.inbox.splice(0)) this.hear(message);
+  };
 
   private hear(message: ThreadMessage): void {
     if (this.ending) return;

@@ -186,6 +186,21 @@ test.each(['cpu', 'cuda'] as const)('eight %s ranks serve requests that come and
   await Promise.all(Array.from({ length: 20 }, (_, index) => ask(index)));
 });
 
+test('a reader slower than the steps does not keep the event loop from its other work', async () => {
+  const engine = await startForTest({ stepMs: 1 }, { ranks: 1 });
+  let events = 0;
+  let timerHasRun = false;
+  for await (const _ of engine.generate(requestFor([1], { maxTokens: 100_000 }))) {
+    if (events++ === 2)
+      setTimeout(() => {
+        timerHasRun = true;
+      });
+    if (timerHasRun) break;
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 20);
+  }
+  expect(events).toBeLessThan(10);
+});
+
 test('a GPU always holds the next step before this one is collected', async () => {
   const journal = join(temporaryFolder(), 'journal');
   const engine = await startForTest({ journal }, { ranks: 1, device: 'cuda' });

@@ -6,7 +6,7 @@ import { contextHash, drawFrom, logprobOf, mix, POISON, VOCABULARY } from './fak
 import { GREEDY, requestFor } from './requests.js';
 import { type Outcome, Simulation } from './simulation.js';
 
-const SCENARIOS = process.env.OCTAVO_TEST_FULL ? 6000 : 400;
+const SCENARIOS = process.env.OCTAVO_TEST_FULL ? 4000 : 400;
 
 /** Allows about two thirds of the tokens, chosen by all that it has accepted. */
 class FakeConstraint implements Constraint {

@@ -211,6 +211,18 @@ describe('fairness', () => {
     expect(low.firstTokenStep).toBeLessThan(28);
   });
 
+  test('a sequence preempted with a token in flight comes back only when that token is known', () => {
+    const request = requestFor(text(16, 2));
+    const simulation = new Simulation({ cachePages: 2, length: 32 });
+    const other = simulation.add(requestFor(text(5, 1), { maxTokens: 1 }));
+    const victim = simulation.add(request);
+    expect([simulation.plan(), simulation.plan()]).toEqual([true, false]);
+    simulation.scheduler.cancel(other.id);
+    expect(simulation.plan()).toBe(false);
+    simulation.drain();
+    expect(victim.samples).toEqual(new Simulation().run(request).samples);
+  });
+
   test('a full cache preempts the lowest priority, which then gets the same tokens', () => {
     const requests = [1, 0].map((priority) => requestFor(text(30, priority), { priority, maxTokens: 60 }));
     const simulation = new Simulation({ cachePages: 8, length: 128 });
