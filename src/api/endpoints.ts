@@ -1,6 +1,16 @@
+import { countTokens, messages } from './anthropic/messages.js';
 import type { Endpoint } from './endpoint.js';
 import { chatCompletions } from './openai/chat.js';
 import { completions } from './openai/completions.js';
+import { responses } from './responses/responses.js';
 import { detokenize, tokenize } from './tokenize/endpoints.js';
 
-export const ENDPOINTS: readonly Endpoint[] = [completions, chatCompletions, tokenize, detokenize];
+export const ENDPOINTS: readonly Endpoint[] = [
+  completions,
+  chatCompletions,
+  messages,
+  countTokens,
+  responses,
+  tokenize,
+  detokenize,
+];

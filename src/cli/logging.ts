@@ -1,5 +1,6 @@
 import { SingleBar } from 'cli-progress';
 import { destination, type Logger, pino } from 'pino';
+import { inUnits } from '../units.js';
 import type { Flags } from './flags/table.js';
 
 export async function createLogger({
@@ -15,10 +16,7 @@ export async function createLogger({
 
 const PROGRESS_LINE_SECONDS = 5;
 
-function amounts(loaded: number, total: number): string {
-  const [unit, name] = total >= 2 ** 30 ? [2 ** 30, 'GiB'] : [2 ** 20, 'MiB'];
-  return `${(loaded / unit).toFixed(1)} of ${(total / unit).toFixed(1)} ${name}`;
-}
+const amounts = (loaded: number, total: number): string => `${inUnits(loaded)} of ${inUnits(total)}`;
 
 /** A bar on a terminal, and a log line now and then anywhere else. */
 export class LoadingProgress {

@@ -15,16 +15,18 @@ const TEXT_TYPES: readonly string[] = [
   'refusal',
 ];
 
-/** The texts of a message's content, in any protocol. An image or any other kind of part is refused by name. */
+/** An image, or any other kind of part than text, is refused by name. */
+export function textOfPart(part: string | ContentPart, param: string): string {
+  if (typeof part === 'string') return part;
+  if (!TEXT_TYPES.includes(part.type)) {
+    throw badRequest(`${param} is of type ${quoted(part.type)}, and this model reads only text`, param);
+  }
+  const text = part.text ?? part.refusal;
+  if (text === undefined) throw badRequest(`${param}.text is required`, `${param}.text`);
+  return text;
+}
+
+/** The texts of a message's content, in any protocol. */
 export function textsOf(content: string | readonly (string | ContentPart)[] | undefined, param: string): string[] {
-  return [content ?? []].flat().map((part, index) => {
-    if (typeof part === 'string') return part;
-    const at = `${param}[${index}]`;
-    if (!TEXT_TYPES.includes(part.type)) {
-      throw badRequest(`${at} is of type ${quoted(part.type)}, and this model reads only text`, at);
-    }
-    const text = part.text ?? part.refusal;
-    if (text === undefined) throw badRequest(`${at}.text is required`, `${at}.text`);
-    return text;
-  });
+  return [content ?? []].flat().map((part, index) => textOfPart(part, `${param}[${index}]`));
 }

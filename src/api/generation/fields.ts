@@ -44,3 +44,9 @@ export const GenerationFields = Type.Object({
 });
 
 export type GenerationFields = Type.Static<typeof GenerationFields>;
+
+/** The sampling and scheduling fields of another protocol's body, without those that its schema never checked. */
+export function sharedFields(body: object): GenerationFields {
+  const known = { ...SAMPLING_FIELDS, ...SCHEDULING_FIELDS };
+  return Object.fromEntries(Object.entries(body).filter(([name]) => Object.hasOwn(known, name)));
+}

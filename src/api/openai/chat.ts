@@ -21,7 +21,7 @@ const Body = Type.Object({
   top_logprobs: integer({ minimum: -1 }),
   tool_choice: Type.Optional(
     Type.Union([
-      Type.String({ enum: ['none', 'auto', 'required'] }),
+      Type.Enum(['none', 'auto', 'required']),
       Type.Object({ type: Type.Optional(Type.Enum(['function'])), function: Type.Object({ name: Type.String() }) }),
     ]),
   ),
@@ -66,7 +66,7 @@ async function prepare(body: Body, context: TextContext): Promise<Plan> {
       seed: seedOf(body),
       logprobs: body.logprobs ? logprobCount(body.top_logprobs ?? 0, 'top_logprobs', context) : undefined,
       promptLogprobs: options.promptLogprobs,
-      toolChoice: namedTool ? choice.function : (choice as 'none' | 'auto' | 'required' | undefined),
+      toolChoice: namedTool ? choice.function : choice,
       severalCalls: body.parallel_tool_calls,
       format,
       thinkingBudget: body.thinking_token_budget,

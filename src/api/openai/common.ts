@@ -5,7 +5,7 @@ import { badRequest, openAiError } from '../errors.js';
 import { logprobCount } from '../generation/build-job.js';
 import { GenerationFields } from '../generation/fields.js';
 import type { Job, Run, Update, Usage } from '../generation/job.js';
-import { flag, text, unsupported } from '../schema.js';
+import { flag, refuseUnsupported, text, unsupported } from '../schema.js';
 import { FORMAT_FIELDS } from './response-format.js';
 
 const UNSUPPORTED = {
@@ -40,12 +40,8 @@ export interface ReplyOptions {
   readonly promptLogprobs: number | undefined;
 }
 
-const isUsed = (value: unknown): boolean =>
-  typeof value === 'object' ? Object.keys(value ?? {}).length > 0 : Boolean(value);
-
 export function replyOptionsOf(body: CommonBody, context: TextContext): ReplyOptions {
-  const refused = (Object.keys(UNSUPPORTED) as (keyof typeof UNSUPPORTED)[]).find((name) => isUsed(body[name]));
-  if (refused) throw badRequest(`${refused} is not supported`, refused);
+  refuseUnsupported(body, UNSUPPORTED);
   const { stream = false, stream_options: options } = body;
   if (options && !stream) throw badRequest('stream_options needs stream to be true', 'stream_options');
   if (stream && body.prompt_logprobs) throw badRequest('prompt_logprobs cannot be streamed', 'prompt_logprobs');

@@ -81,6 +81,7 @@ export class GrammarPool {
   constructor(
     private readonly vocabulary: VocabularyData,
     private readonly seconds: number,
+    private readonly maxThreads: number = MAX_THREADS,
   ) {}
 
   /** The grammar is compiled by the first `advance`. */
@@ -119,7 +120,7 @@ export class GrammarPool {
     const [quietest] = this.threads;
     const cached = this.threads.find(({ grammars }) => grammars.has(grammar));
     if (cached) return cached;
-    if (quietest && (quietest.matchers.size === 0 || this.threads.length === MAX_THREADS)) return quietest;
+    if (quietest && (quietest.matchers.size === 0 || this.threads.length === this.maxThreads)) return quietest;
     const thread = new GrammarThread(this.vocabulary, this.seconds);
     this.threads.push(thread);
     return thread;

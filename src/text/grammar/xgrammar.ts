@@ -1,6 +1,5 @@
 import { readFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
-import { compileFunction } from 'node:vm';
 import type * as Exports from '@mlc-ai/web-xgrammar';
 import type { GrammarCompiler, GrammarMatcher, Grammar as NativeGrammar } from '@mlc-ai/web-xgrammar';
 
@@ -22,13 +21,7 @@ export function loadXgrammar(): Xgrammar {
     if (line.startsWith('[FATAL]')) reason = line.replace(/^.*?\.(cc|h):\d+: (Check failed: .*? is false: )?/, '');
   };
   const api = {} as typeof Exports;
-  const body = compileFunction(readFileSync(filename, 'utf8'), [
-    'exports',
-    'module',
-    'require',
-    '__filename',
-    'console',
-  ]);
+  const body = new Function('exports', 'module', 'require', '__filename', 'console', readFileSync(filename, 'utf8'));
   body(api, {}, require, filename, { log: note, error: note });
   return { api, reason: () => reason?.slice(0, 300) };
 }

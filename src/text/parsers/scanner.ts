@@ -14,7 +14,7 @@ export class Scanner {
   private recorded: string | undefined;
   /** The text ended, and not because the model chose to stop. */
   cutOff = false;
-  /** The text ended while the last method was still waiting for something. */
+  /** The text ended while a method was still waiting for something. */
   starved = false;
 
   feed(text: string): void {
@@ -43,7 +43,7 @@ export class Scanner {
       const match = firstMatch(this.buffer, markers);
       const length = match?.start ?? (this.ended ? this.buffer.length : partialMatchStart(this.buffer, markers));
       if (length > 0) sink(this.consume(length));
-      this.starved = !match;
+      this.starved ||= !match && this.ended;
       if (match || this.ended) return match?.needle;
       yield;
     }
@@ -70,8 +70,9 @@ export class Scanner {
     for (;;) {
       const rest = this.buffer.trimStart();
       const marker = markers.find((candidate) => rest.startsWith(candidate));
-      this.starved = marker === undefined && markers.some((candidate) => candidate.startsWith(rest));
-      if (!this.starved || this.ended) return marker;
+      const undecided = marker === undefined && markers.some((candidate) => candidate.startsWith(rest));
+      this.starved ||= undecided && this.ended;
+      if (!undecided || this.ended) return marker;
       yield;
     }
   }

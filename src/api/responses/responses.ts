@@ -1,0 +1,79 @@
+import { type Answer, type Endpoint, type Exchange, nowInSeconds, type TextContext } from '../endpoint.js';
+import { ApiError, type Failure, OVERFLOW_PARAM, openAiError } from '../errors.js';
+import { buildChatJob } from '../generation/chat-job.js';
+import type { Job, Run } from '../generation/job.js';
+import { chatInputOf, ResponsesBody } from './request.js';
+import { flattenTools, type ToolOrigin } from './tools.js';
+import { errorCode, ResponseWriter } from './writer.js';
+
+interface Plan {
+  /** Or why there is none, which the stream itself must say. */
+  readonly work: { readonly job: Job } | { readonly overflow: Failure };
+  readonly stream: boolean;
+  readonly origins: ReadonlyMap<string, ToolOrigin>;
+  /** The request's fields that a response repeats. */
+  readonly repeated: object;
+}
+
+async function prepare(body: ResponsesBody, context: TextContext): Promise<Plan> {
+  const { stream = false, tools = [] } = body;
+  const { definitions, origins } = flattenTools(tools);
+  const work = await buildChatJob(chatInputOf(body, definitions), context).then(
+    ({ job }) => ({ job }),
+    (error: unknown) => {
+      // Codex shortens its history only for a `response.failed` event, not for a status.
+      if (stream && error instanceof ApiError && error.failure.param === OVERFLOW_PARAM)
+        return { overflow: error.failure };
+      throw error;
+    },
+  );
+  const sampling = 'job' in work ? work.job.requests[0]?.sampling : undefined;
+  const repeated = {
+    instructions: body.instructions ?? null,
+    max_output_tokens: body.max_output_tokens ?? null,
+    metadata: body.metadata ?? {},
+    parallel_tool_calls: body.parallel_tool_calls ?? true,
+    reasoning: body.reasoning ?? null,
+    store: false,
+    temperature: sampling?.temperature ?? null,
+    top_p: sampling?.topP ?? null,
+    text: { format: { type: 'text' }, ...body.text },
+    tool_choice: body.tool_choice ?? 'auto',
+    tools,
+  };
+  return { work, stream, origins, repeated };
+}
+
+async function* events(writer: ResponseWriter, run: Run | Failure): AsyncGenerator<string> {
+  yield writer.announce('created') + writer.announce('in_progress');
+  if ('status' in run) yield writer.fail(run);
+  else for await (const update of run) yield writer.add(update, run.usage);
+}
+
+async function respond({ work, stream, origins, repeated }: Plan, exchange: Exchange): Promise<Answer> {
+  const model = exchange.settings.modelNames[0];
+  const head = { id: `resp_${exchange.requestId}`, object: 'response', created_at: nowInSeconds(), model, ...repeated };
+  const writer = new ResponseWriter(head, origins);
+  const streamOf = (run: Run | Failure): Answer => ({
+    events: events(writer, run),
+    failure: (failure) => writer.fail(failure),
+    heartbeat: () => writer.announce('in_progress'),
+  });
+  if ('overflow' in work) return streamOf(work.overflow);
+  const run = exchange.start(work.job);
+  if (stream) return run.accepted().then(() => streamOf(run));
+  for (const update of await run.collect()) writer.add(update, run.usage);
+  return JSON.stringify(writer.response);
+}
+
+export const responses: Endpoint<typeof ResponsesBody, Plan> = {
+  path: '/v1/responses',
+  summary: "Answer a conversation, in OpenAI's Responses protocol, keeping no state",
+  body: ResponsesBody,
+  prepare,
+  respond,
+  errorBody(failure) {
+    const { error } = openAiError(failure);
+    return { error: failure.param === OVERFLOW_PARAM ? { ...error, code: errorCode(failure) } : error };
+  },
+};

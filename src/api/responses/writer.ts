@@ -1,0 +1,140 @@
+import { randomBytes } from 'node:crypto';
+import { tryParseJson } from '../../text/json/parse.js';
+import { isObject } from '../../text/json/spelling.js';
+import { namedEvent } from '../endpoint.js';
+import { type Failure, OVERFLOW_PARAM } from '../errors.js';
+import { type Block, type BlockListener, Blocks } from '../generation/blocks.js';
+import type { Update, Usage } from '../generation/job.js';
+import type { ToolOrigin } from './tools.js';
+
+const ITEM_STATUS = { open: 'in_progress', whole: 'completed', cut: 'incomplete' } as const;
+const ID_PREFIX = { reasoning: 'rs', content: 'msg', call: 'fc' } as const;
+const TEXT_EVENT = { reasoning: 'reasoning_text', content: 'output_text', call: 'function_call_arguments' } as const;
+
+export function errorCode({ status, param }: Failure): string {
+  if (param === OVERFLOW_PARAM) return 'context_length_exceeded';
+  return status < 500 ? 'invalid_prompt' : 'server_error';
+}
+
+function usageOf({ promptTokens, cachedTokens, outputTokens, reasoningTokens }: Readonly<Usage>): object {
+  return {
+    input_tokens: promptTokens,
+    input_tokens_details: { cached_tokens: cachedTokens },
+    output_tokens: outputTokens,
+    output_tokens_details: { reasoning_tokens: reasoningTokens },
+    total_tokens: promptTokens + outputTokens,
+  };
+}
+
+function partOf({ kind, text }: Block): object {
+  return kind === 'reasoning'
+    ? { type: 'reasoning_text', text }
+    : { type: 'output_text', text, annotations: [], logprobs: [] };
+}
+
+function customInput({ text }: Block): string {
+  const value = tryParseJson(text);
+  return isObject(value) && typeof value.input === 'string' ? value.input : '';
+}
+
+/** Builds one response. Each public method returns the events that tell of its change. */
+export class ResponseWriter implements BlockListener {
+  private readonly blocks: Blocks = new Blocks(this);
+  private readonly itemSeed: string = randomBytes(12).toString('hex');
+  private readonly pending: string[] = [];
+  private sequence = 0;
+  private state: object = { status: 'in_progress' };
+
+  /** `head` holds the fields that never change. */
+  constructor(
+    private readonly head: object,
+    private readonly origins: ReadonlyMap<string, ToolOrigin>,
+  ) {}
+
+  get response(): object {
+    const output = this.blocks.all.map((block) => this.itemOf(block));
+    return { ...this.head, error: null, incomplete_details: null, usage: null, output, ...this.state };
+  }
+
+  announce(type: 'created' | 'in_progress' | 'completed' | 'incomplete' | 'failed'): string {
+    this.emit(type, { response: this.response });
+    return this.flush();
+  }
+
+  add({ parts, ending }: Update, usage: Readonly<Usage>): string {
+    this.blocks.add(parts);
+    if (!ending) return this.flush();
+    const cut = ending.reason === 'length';
+    this.blocks.end(cut);
+    const status = cut ? 'incomplete' : 'completed';
+    this.state = { status, usage: usageOf(usage), incomplete_details: cut ? { reason: 'max_output_tokens' } : null };
+    return this.announce(status);
+  }
+
+  fail(failure: Failure): string {
+    this.state = { status: 'failed', error: { code: errorCode(failure), message: failure.message } };
+    return this.announce('failed');
+  }
+
+  opened(block: Block): void {
+    const item = { ...this.itemOf(block), ...(!block.call && { content: [] }) };
+    this.emit('output_item.added', { output_index: block.index, item });
+    if (!block.call) this.emit('content_part.added', { ...this.placeOf(block), part: partOf(block) });
+  }
+
+  grew(block: Block, delta: string): void {
+    // A custom tool's input is known only once its JSON is whole.
+    if (this.originOf(block)?.custom) return;
+    const logprobs = block.kind === 'content' ? [] : undefined;
+    this.emit(`${TEXT_EVENT[block.kind]}.delta`, { ...this.placeOf(block), delta, logprobs });
+  }
+
+  closed(block: Block): void {
+    const [place, origin] = [this.placeOf(block), this.originOf(block)];
+    if (origin?.custom) {
+      this.emit('custom_tool_call_input.delta', { ...place, delta: customInput(block) });
+      this.emit('custom_tool_call_input.done', { ...place, input: customInput(block) });
+    } else if (origin)
+      this.emit('function_call_arguments.done', { ...place, name: origin.name, arguments: block.text });
+    else {
+      const logprobs = block.kind === 'content' ? [] : undefined;
+      this.emit(`${TEXT_EVENT[block.kind]}.done`, { ...place, text: block.text, logprobs });
+      this.emit('content_part.done', { ...place, part: partOf(block) });
+    }
+    // Agents run a call as soon as its item is done, so one that was cut off never is.
+    if (origin && block.state === 'cut') return;
+    this.emit('output_item.done', { output_index: block.index, item: this.itemOf(block) });
+  }
+
+  private emit(type: string, fields: object): void {
+    this.pending.push(namedEvent(`response.${type}`, { sequence_number: this.sequence++, ...fields }));
+  }
+
+  private flush(): string {
+    return this.pending.splice(0).join('');
+  }
+
+  private originOf({ call }: Block): ToolOrigin | undefined {
+    return call && (this.origins.get(call.name) ?? { name: call.name, custom: false });
+  }
+
+  private idOf({ kind, index }: Block): string {
+    return `${ID_PREFIX[kind]}_${this.itemSeed}${index}`;
+  }
+
+  private placeOf(block: Block): object {
+    return { item_id: this.idOf(block), output_index: block.index, content_index: block.call ? undefined : 0 };
+  }
+
+  private itemOf(block: Block): object {
+    const base = { id: this.idOf(block), status: ITEM_STATUS[block.state] };
+    const origin = this.originOf(block);
+    if (origin) {
+      const call = { ...base, call_id: block.call?.id, name: origin.name, namespace: origin.namespace };
+      if (origin.custom) return { type: 'custom_tool_call', ...call, input: customInput(block) };
+      return { type: 'function_call', ...call, arguments: block.text };
+    }
+    if (block.kind === 'reasoning') return { type: 'reasoning', ...base, summary: [], content: [partOf(block)] };
+    return { type: 'message', ...base, role: 'assistant', content: [partOf(block)] };
+  }
+}

@@ -1,0 +1,175 @@
+import fc from 'fast-check';
+import { describe, expect, test } from 'vitest';
+import { markersOf, TOOL_FORMATS } from '../../src/text/parsers/formats.js';
+import type { ReplyShape } from '../../src/text/parsers/reply-parser.js';
+import { StopMatcher } from '../../src/text/stop-matcher.js';
+import { FORMATS, parse, shapeOf, writeCalls } from './calls.js';
+
+const cutAt = (text: string, cuts: readonly number[]): string[] => {
+  const characters = [...text];
+  const ends = [...cuts.map((cut) => cut % (characters.length + 1)).sort((a, b) => a - b), characters.length];
+  return ends.map((end, at) => characters.slice(ends[at - 1] ?? 0, end).join(''));
+};
+
+describe.each(FORMATS)('%s', (format) => {
+  const shape = shapeOf(format);
+  const read = (text: string, cutOff = false, given: ReplyShape = shape) => parse([...text], given, cutOff);
+
+  test('reads reasoning, content and several calls', () => {
+    const calls = [
+      { name: 'run', arguments: { text: 'a "b"\n\\', count: 10, list: [1, { deep: null }] } },
+      { name: 'now', arguments: {} },
+    ];
+    const reply = read(`I think.</think>Let me look.\n\n${writeCalls(format, calls)}\n`);
+    expect(reply).toMatchObject({ reasoning: 'I think.', content: 'Let me look.' });
+    expect(reply.calls.map(({ name, json }) => ({ name, arguments: JSON.parse(json) }))).toEqual(calls);
+    expect(reply.calls[1]).toMatchObject({ json: '{}', whole: true });
+  });
+
+  test.each(['007', '123_456', '10', 'true', '{"a": 1}', '"quoted"', '    indented line\n', '', ' ', '好👋'])(
+    'keeps the string %j byte for byte',
+    (text) => {
+      const { calls } = read(`</think>${writeCalls(format, [{ name: 'run', arguments: { text } }])}`);
+      expect(JSON.parse(calls[0]?.json ?? '')).toEqual({ text });
+    },
+  );
+
+  test('takes a marker inside a value as data', () => {
+    for (const marker of [...markersOf(TOOL_FORMATS[format]), '</think>', '```', '}']) {
+      const text = `a${marker}b`;
+      const reply = read(`</think>${writeCalls(format, [{ name: 'run', arguments: { text, count: 1 } }])}`);
+      expect([reply.content, JSON.parse(reply.calls[0]?.json ?? '')]).toEqual(['', { text, count: 1 }]);
+    }
+  });
+
+  test('a call ends reasoning that was never closed', () => {
+    const reply = read(`Hmm${writeCalls(format, [{ name: 'now', arguments: {} }])}`);
+    expect(reply).toMatchObject({ reasoning: 'Hmm', content: '', calls: [{ name: 'now', json: '{}' }] });
+  });
+
+  test('a call that is cut off anywhere is never valid with less than its arguments, and leaks no marker', () => {
+    const whole = [...writeCalls(format, [{ name: 'run', arguments: { text: 'x', count: 12 } }])];
+    const opener = whole.join('').indexOf(TOOL_FORMATS[format].callBegin) + TOOL_FORMATS[format].callBegin.length;
+    for (let length = opener; length <= whole.length; length++) {
+      const { calls, content } = read(`</think>${whole.slice(0, length).join('')}`, true);
+      expect(content).toBe('');
+      for (const { json, whole: isWhole } of calls) {
+        if (isWhole) expect(JSON.parse(json)).toEqual({ text: 'x', count: 12 });
+        else expect(() => JSON.parse(json)).toThrow();
+      }
+    }
+  });
+
+  test('a marker that starts no call stays text', () => {
+    const text = `Write ${TOOL_FORMATS[format].callBegin} like so,\nthen stop. `;
+    expect(read(`</think>${text}`)).toEqual({ reasoning: '', content: text, calls: [] });
+  });
+
+  test('only the first call is kept when one is allowed', () => {
+    const text = writeCalls(
+      format,
+      ['a', 'b'].map((name) => ({ name, arguments: {} })),
+    );
+    const single = { ...shape, calls: shape.calls && { ...shape.calls, several: false } };
+    expect(read(text, false, single)).toMatchObject({ content: '', calls: [{ name: 'a' }] });
+  });
+
+  test('any text gives the same reply however it is cut', () => {
+    const call = writeCalls(format, [{ name: 'run', arguments: { text: '<a> "é"', count: 3 } }]);
+    const pieces = [
+      ...markersOf(TOOL_FORMATS[format]),
+      call,
+      '<think>',
+      '</think>',
+      ...' \n"\\{}<:,👋',
+      'run',
+      '"name"',
+    ];
+    const part = fc.oneof(
+      fc.constantFrom(...pieces),
+      fc.nat(call.length).map((end) => call.slice(0, end)),
+    );
+    const thinking = fc.constantFrom('open', 'possible', 'closed');
+    const property = fc.property(
+      fc.array(part),
+      fc.array(fc.nat()),
+      thinking,
+      fc.boolean(),
+      (parts, cuts, state, cutOff) => {
+        const [text, given] = [parts.join(''), { ...shape, thinking: state }];
+        const whole = parse([text], given, cutOff);
+        expect(parse(cutAt(text, cuts), given, cutOff)).toEqual(whole);
+        expect(parse([...text], given, cutOff)).toEqual(whole);
+      },
+    );
+    fc.assert(property, { seed: 5, numRuns: process.env.OCTAVO_TEST_FULL ? 5000 : 250 });
+  });
+});
+
+test.each([
+  ['count', '10', '10'],
+  ['count', ' 12345678901234567890.0 ', '12345678901234567890.0'],
+  ['count', '007', '"007"'],
+  ['flag', 'True', 'true'],
+  ['maybe', 'null', 'null'],
+  ['maybe', '10', '"10"'],
+  ['referred', '10', '"10"'],
+  ['listed', '1', '"1"'],
+  ['undeclared', '[1]', '[1]'],
+  ['undeclared', '123_456', '"123_456"'],
+])("GLM reads %s = %j by the tool's schema as %s", (key, value, json) => {
+  const text = `<tool_call>run\n<arg_key>${key}</arg_key>\n<arg_value>${value}</arg_value>\n</tool_call>`;
+  expect(parse([text], shapeOf('glm45'), false).calls[0]?.json).toBe(`{"${key}": ${json}}`);
+});
+
+test('GLM streams a string before it ends, and closes a call that the model ended without its last marker', () => {
+  const text = '<tool_call>run<arg_key>text</arg_key><arg_value>so far';
+  expect(parse([text], shapeOf('glm47'), true).calls[0]?.json).toBe('{"text": "so far');
+  expect(parse([`${text}</arg_value>`], shapeOf('glm47'), false).calls[0]).toMatchObject({
+    json: '{"text": "so far"}',
+    whole: true,
+  });
+});
+
+test("Kimi's id is returned unchanged, under either spelling of the section", () => {
+  const call = '<|tool_call_begin|>functions.a.b:7<|tool_call_argument_begin|>{}<|tool_call_end|>';
+  const reply = parse([`<|tool_call_section_begin|>${call}<|tool_call_section_end|>`], shapeOf('kimi_k2'), false);
+  expect(reply).toMatchObject({ content: '', calls: [{ id: 'functions.a.b:7', name: 'a.b' }] });
+});
+
+test.each([
+  ['{"arguments": {"a": 1}, "name": "run"}', '{"a": 1}'],
+  ['{"name": "run", "arguments": "{\\"a\\": 1}"}', '{"a": 1}'],
+  ['{"name":"run"}', '{}'],
+  ['{"name": "run", "id": 5, "arguments": null}', '{}'],
+])('Hermes reads %s', (body, json) => {
+  const reply = parse([`<tool_call>${body}</tool_call>`], shapeOf('hermes'), false);
+  expect(reply).toMatchObject({ content: '', calls: [{ name: 'run', json, whole: true }] });
+});
+
+test.each<[ReplyShape['thinking'], string, string, string]>([
+  ['open', 'a</think>b</think>', 'a', 'b</think>'],
+  ['open', '<think>a', 'a', ''],
+  ['possible', '\n<think>a</think>b', 'a', 'b'],
+  ['possible', ' b <think>', '', ' b <think>'],
+  ['closed', '<think>a</think>', '', '<think>a</think>'],
+])('with thinking %s, %j splits', (thinking, text, reasoning, content) => {
+  expect(parse([...text], { thinking }, false)).toEqual({ reasoning, content, calls: [] });
+});
+
+test('stop strings end the text at the first one to be complete, however it is cut', () => {
+  const word = (maxLength: number) => fc.string({ unit: fc.constantFrom(...'ab👋'), minLength: 1, maxLength });
+  const property = fc.property(
+    word(20),
+    fc.array(word(4), { maxLength: 3 }),
+    fc.array(fc.nat()),
+    (text, stops, cuts) => {
+      const prefixes = [...text].map((_, at, all) => all.slice(0, at + 1).join(''));
+      const expected = prefixes.find((prefix) => stops.some((stop) => prefix.endsWith(stop))) ?? text;
+      const matcher = new StopMatcher(stops, true);
+      const pieces = cutAt(text, cuts).map((piece) => (matcher.matched ? '' : matcher.push(piece, true)));
+      expect(pieces.join('') + matcher.end()).toBe(expected);
+    },
+  );
+  fc.assert(property, { seed: 6, numRuns: 500 });
+});
