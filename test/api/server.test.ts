@@ -17,8 +17,8 @@ const MESSAGES = {
   model: 'demo',
   max_tokens: 9,
   messages: [{ role: 'user', content: 'Hi' }],
+  prompt: 'Hi',
   input: 'Hi',
-
 };
 
 function open(body: object): ClientRequest {

@@ -56,6 +56,8 @@ test.each<[Grammar, string[], string[]]>([
   ],
   [schema({ enum: ['好', 'a"b', 2] }), ['"好"', '"a\\"b"', '2'], ['"a"']],
   [{ kind: 'regex', source: '[é-ü]\\d{2}好👋' }, ['é12好👋'], ['e12好👋', 'é1好👋']],
+  [{ kind: 'regex', source: '[a一-龥]{2}[^好].' }, ['好a你👋', '一龥a好'], ['ee你a', 'のa你a', 'aa好a', 'aa你']],
+  [schema({ type: 'string', pattern: '^[а-я]+$' }), ['"мир"'], ['"mir"', '"Мир"']],
   [either(['yes', 'yes "sir"\\', '是']), ['yes', 'yes "sir"\\', '是'], ['', 'ye', 'yes ']],
   [{ kind: 'ebnf', source: 'root ::= "root" item+\nitem ::= [item]' }, ['rootme'], ['root']],
   [{ kind: 'structuralTag', source: JSON.stringify(TAG) }, ['any <f>12</f> text'], ['<f>x</f>']],

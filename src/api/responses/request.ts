@@ -33,7 +33,6 @@ const STATEFUL = {
   previous_response_id: unsupported(),
   conversation: unsupported(),
   background: unsupported(),
-  prompt: unsupported(),
 };
 
 export const ResponsesBody = Type.Object({

@@ -25,8 +25,9 @@ const SPELLINGS: ReadonlyMap<string, FoundFlag> = spellings();
 
 /** The candidate that `given` is most likely a slip for. */
 export function nearest(given: string, candidates: readonly string[]): string | undefined {
+  const hasEveryWord = (candidate: string): boolean => given.split('-').every((word) => candidate.includes(word));
   const cost = (candidate: string): number =>
-    given.length > 3 && candidate.includes(given) ? 2 : distance(given.toLowerCase(), candidate);
+    given.length > 3 && hasEveryWord(candidate) ? 2 : distance(given.toLowerCase(), candidate);
   const [best] = candidates.toSorted((a, b) => cost(a) - cost(b));
   return best !== undefined && cost(best) <= Math.max(2, given.length / 3) ? best : undefined;
 }

@@ -1,11 +1,12 @@
 // Writes a Grammar as one text in xgrammar's EBNF. xgrammar converts the schemas and patterns, and they are joined here.
 import type { Grammar } from './grammar.js';
+import { utf8Class } from './utf8-class.js';
 import type { NativeGrammar, Xgrammar } from './xgrammar.js';
 
 type Leaf = Extract<Grammar, { source: string }>;
 
-/** A string, a character class, or a name: only names are caught, so that a rule's name in a string is left alone. */
-const LEXEME = /"(?:[^"\\]|\\.)*"|\[(?:[^\]\\]|\\.)*\]|([A-Za-z_][\w.-]*)/gs;
+/** A string, a character class, or a name. Strings are matched so that a rule's name in one is left alone. */
+const LEXEME = /"(?:[^"\\]|\\.)*"|\[(?:[^\]\\]|\\.)*\]|[A-Za-z_][\w.-]*/gs;
 
 function escapeCharacter(character: string): string {
   const code = character.codePointAt(0) as number;
@@ -19,9 +20,9 @@ function convert({ kind, source }: Leaf, { api }: Xgrammar): Promise<NativeGramm
   if (kind === 'schema') return api.Grammar.fromJSONSchema(source, false, -1);
   if (kind === 'ebnf') return api.Grammar.fromEBNF(source);
   if (kind === 'structuralTag') return api.Grammar.fromStructuralTag(source);
-  // The converter misreads characters past ASCII unless they are escaped.
-  const pattern = source.replace(/[^\0-~]/gu, escapeCharacter);
-  return api.Grammar.fromStructuralTag(JSON.stringify({ type: 'structural_tag', format: { type: 'regex', pattern } }));
+  return api.Grammar.fromStructuralTag(
+    JSON.stringify({ type: 'structural_tag', format: { type: 'regex', pattern: source } }),
+  );
 }
 
 class Writer {
@@ -42,21 +43,31 @@ class Writer {
 
   private async rule(grammar: Leaf | Extract<Grammar, { end: string }>): Promise<string> {
     const key = JSON.stringify(grammar);
-    const known = this.names.get(key);
-    if (known) return known;
     const prefix = `part${this.names.size}_`;
-    this.names.set(key, `${prefix}root`);
-    if (grammar.kind === 'through') {
-      const options = `stop_eos=false, stop_str=(${literal(grammar.end)}), loop_after_dispatch=false`;
-      this.rules.push(`${prefix}root ::= TagDispatch(${options})`);
-    } else {
-      const native = await convert(grammar, this.xgrammar);
-      const text = native.toString();
-      native.dispose();
-      const defined = new Set(text.match(/^[\w.-]+(?= ::=)/gm));
-      this.rules.push(text.replace(LEXEME, (lexeme, name) => (defined.has(name) ? prefix + name : lexeme)));
-    }
+    const name =
+      this.names.get(key) ??
+      (grammar.kind === 'through' ? this.addThrough(grammar.end, prefix) : await this.addLeaf(grammar, prefix));
+    this.names.set(key, name);
+    return name;
+  }
+
+  private addThrough(end: string, prefix: string): string {
+    const options = `stop_eos=false, stop_str=(${literal(end)}), loop_after_dispatch=false`;
+    this.rules.push(`${prefix}root ::= TagDispatch(${options})`);
     return `${prefix}root`;
+  }
+
+  private async addLeaf(leaf: Leaf, prefix: string): Promise<string> {
+    const native = await convert(leaf, this.xgrammar);
+    const text = native.toString();
+    native.dispose();
+    const defined = new Set(text.match(/^[\w.-]+(?= ::=)/gm));
+    const rewrite = (lexeme: string): string =>
+      lexeme.startsWith('[') ? utf8Class(lexeme) : defined.has(lexeme) ? prefix + lexeme : lexeme;
+    this.rules.push(text.replace(LEXEME, rewrite));
+    // A schema inside a structural tag takes the name "root", and the tag's own root is then the last of that stem.
+    const root = leaf.kind === 'structuralTag' ? [...defined].findLast((name) => /^root(_\d+)?$/.test(name)) : 'root';
+    return prefix + root;
   }
 }
 

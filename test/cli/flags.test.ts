@@ -1,0 +1,171 @@
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { afterAll, expect, test } from 'vitest';
+import { FOREIGN_FLAGS } from '../../src/cli/flags/foreign.js';
+import { parseFlags } from '../../src/cli/flags/parse.js';
+import { FLAGS, type Flags } from '../../src/cli/flags/table.js';
+import { engineOptions, httpSettings, servingSettings } from '../../src/cli/settings.js';
+import { Metadata } from '../../src/gguf/metadata.js';
+import { packagePath } from '../../src/package-root.js';
+import { DEMO_VOCABULARY } from '../text/demo.js';
+
+const folder: string = mkdtempSync(join(tmpdir(), 'octavo-flags-'));
+afterAll(() => rmSync(folder, { recursive: true }));
+
+const flagsOf = (line: string): Flags => parseFlags(line.split(' ')).flags;
+
+function saved(content: string | Buffer, name = 'config.yaml'): string {
+  writeFileSync(join(folder, name), content);
+  return join(folder, name);
+}
+
+test.each(['--tp 8', '-tp 8', '-tp=8', '--tensor-parallel-size=8', '--tensor_parallel_size 8', '--tensor-parallel 8'])(
+  '%s sets the ranks',
+  (line) => expect(flagsOf(line)).toEqual({ 'tensor-parallel-size': 8 }),
+);
+
+test.each<[string, Flags]>([
+  ['--dtype half m.gguf', { dtype: 'float16', model: 'm.gguf' }],
+  [
+    '--model m --no-enable-prefix-caching --enforce-eager',
+    { model: 'm', 'enable-prefix-caching': false, 'enforce-eager': true },
+  ],
+  ['--enforce-eager=false --max-logprobs -1', { 'enforce-eager': false, 'max-logprobs': -1 }],
+  ['--max-model-len 25.6k --max-num-batched-tokens 1K', { 'max-model-len': 25_600, 'max-num-batched-tokens': 1024 }],
+  ['--max-model-len -1 --kv-cache-memory-bytes 2GiB', { 'max-model-len': 'auto', 'kv-cache-memory-bytes': 2 ** 31 }],
+  [
+    '--served-model-name a b --api-key k m.gguf',
+    { 'served-model-name': ['a', 'b'], 'api-key': ['k'], model: 'm.gguf' },
+  ],
+  ['--allowed-origins ["http://a","http://b"]', { 'allowed-origins': ['http://a', 'http://b'] }],
+  [
+    '--default-chat-template-kwargs {"a":1} --default-chat-template-kwargs.b_c.d=false',
+    { 'default-chat-template-kwargs': { a: 1, b_c: { d: false } } },
+  ],
+  ['m-00001-of-00002.gguf m-00002-of-00002.gguf', { model: 'm-00001-of-00002.gguf' }],
+])('%s is understood', (line, expected) => expect(flagsOf(line)).toEqual(expected));
+
+test('a command copied from vLLM runs, with a line for each flag that has no effect', () => {
+  const line =
+    'm --trust-remote-code -q gguf -pp 1 --kv-cache-dtype auto --enable-auto-tool-choice -O3 --tool-call-parser glm47';
+  const names = parseFlags(line.split(' ')).notices.map((notice) => /^--(\S+) has no effect: /.exec(notice)?.[1]);
+  expect(names.sort().join(' ')).toBe(
+    'enable-auto-tool-choice kv-cache-dtype optimization-level pipeline-parallel-size quantization trust-remote-code',
+  );
+});
+
+test.each([
+  ['--tensor-paralel-size 8', /unknown: did you mean --tensor-parallel-size\?/],
+  ['--max-len 8', /did you mean --max-/],
+  ['--zzzzzzzz', /--help/],
+  ['--max-num 8', /could be --max-num-seqs or/],
+  ['--tp 17', /from 1 to 16, not "17"/],
+  ['--port', /--port needs a value/],
+  ['--port 80.5', /whole number/],
+  ['--gpu-memory-utilization 92', /at most 1/],
+  ['--dtype fp4', /one of auto, float16/],
+  ['--port.a 1', /no keys/],
+  ['--api-key=', /none empty$/],
+  ['a.gguf b.gguf', /one model/],
+  ['--speculative-config.method mtp', /--speculative-config is not supported/],
+  ['--kv-cache-dtype fp8', /--kv-cache-dtype fp8 is not supported/],
+  ['-dp 2', /--data-parallel-size 2 is not supported/],
+  ['--enable-lora', /--enable-lora is not supported/],
+  ['--config /no/such.yaml', /config file \/no\/such.yaml does not exist/],
+])('%s is refused', (line, message) => expect(() => flagsOf(line)).toThrow(message));
+
+const YAML =
+  'tensor-parallel-size: 8\napi-key: 007\nenforce-eager: true\ndefault-chat-template-kwargs:\n  thinking: false\n';
+const JSON_FORM = {
+  tp: 8,
+  api_key: ['007'],
+  enforce_eager: true,
+  default_chat_template_kwargs: '{"thinking": false}',
+  port: null,
+};
+
+test.each<[string, string | Buffer]>([
+  ['YAML', YAML],
+  ['a BOM and CRLF', `\ufeff${YAML.replaceAll('\n', '\r\n')}`],
+  ['UTF-16', Buffer.from(`\ufeff${YAML}`, 'utf16le')],
+  ['big-endian UTF-16', Buffer.from(`\ufeff${YAML}`, 'utf16le').swap16()],
+  ['no-break spaces', YAML.replaceAll(' ', '\u00a0')],
+  [
+    'flag spellings',
+    '---\n--TP: "8"\napi_key:\n- 007\nenforce-eager: yes\ndefault-chat-template-kwargs.thinking: false\nport:\n',
+  ],
+  ['JSON with tabs', JSON.stringify(JSON_FORM, null, '\t')],
+])('a config file in %s gives the same flags', (_, content) => {
+  const config = saved(content);
+  expect(flagsOf(`--config ${config}`)).toEqual({
+    config,
+    'tensor-parallel-size': 8,
+    'api-key': ['007'],
+    'enforce-eager': true,
+    'default-chat-template-kwargs': { thinking: false },
+  });
+});
+
+test.each([
+  ['max_model_length: 8', /key in .* "max_model_length" is unknown: did you mean "max-model-len"/],
+  ['tp: 2\ntensor_parallel_size: 4', /one flag twice/],
+  ['port: [1', /not valid YAML or JSON: .*line 1/],
+  ['port: *nothing', /not valid YAML or JSON/],
+  ['- a', /"name: value" pairs/],
+  ['port: eighty', /"port" in .* must be a whole number/],
+  ['speculative-config: {method: mtp}', /--speculative-config is not supported/],
+])('the config %j is refused', (content, message) => {
+  expect(() => flagsOf(`--config ${saved(content)}`)).toThrow(message);
+});
+
+test('the command line beats the shipped config, and flags become engine options', () => {
+  const config = packagePath('configs/glm-5-8x-rtx-pro-6000.yaml');
+  const flags = flagsOf(
+    `--tp 3 --config ${config} --devices 0,0,1 --seed 9007199254740993 --num-gpu-blocks-override 9`,
+  );
+  expect(engineOptions(flags, 'm', DEMO_VOCABULARY)).toMatchObject({
+    ranks: 3,
+    gpus: [0, 0, 1],
+    dtype: 'float16',
+    maxModelLength: undefined,
+    cachePages: 9,
+    seed: 9007199254740993n,
+  });
+});
+
+test('sampling defaults come from the model or a file, under the override', () => {
+  const metadata = new Metadata(
+    new Map([
+      ['general.sampling.top_p', Math.fround(0.95)],
+      ['general.sampling.temp', 1],
+    ]),
+  );
+  const defaults = (line: string): unknown => servingSettings(flagsOf(line), 'm', metadata).sampling;
+  expect(defaults('--override-generation-config.temperature 0.6')).toEqual({ temperature: 0.6, top_p: 0.95 });
+  expect(defaults('--generation-config vllm')).toEqual({});
+  saved('{"do_sample": true, "top_k": 20, "min_p": null}', 'generation_config.json');
+  expect(defaults(`--generation-config ${folder}`)).toEqual({ top_k: 20 });
+  expect(() => defaults('--override-generation-config {"top_p":7}')).toThrow(/top_p is 7/);
+  expect(() => defaults('--override-generation-config {"temprature":1}')).toThrow(/did you mean "temperature"/);
+});
+
+test('a chat template is a file or text, and a key may come from the environment', () => {
+  const template = (given: string): unknown =>
+    servingSettings({ 'chat-template': given }, 'm', new Metadata(new Map())).chatTemplate;
+  expect([template(saved('\ufeffa\r\n{{ b }}\r\n')), template('{{ c }}')]).toEqual(['a\n{{ b }}', '{{ c }}']);
+  expect(() => template('missing.jinja')).toThrow(/missing.jinja does not exist/);
+  expect(httpSettings({ 'root-path': 'llm/' }, { VLLM_API_KEY: 'k\n' })).toMatchObject({
+    apiKeys: ['k'],
+    rootPath: '/llm',
+  });
+  expect(() => httpSettings({ 'ssl-certfile': saved('no key') }, {})).toThrow(/not a key and its certificate/);
+});
+
+test('the docs name every flag', () => {
+  const docs = ['command-line', 'moving-from-vllm']
+    .map((page) => readFileSync(packagePath(`docs/${page}.md`), 'utf8'))
+    .join('');
+  const named = new Set(docs.match(/(?<=`--)[a-z-]+/g));
+  expect(Object.keys({ ...FLAGS, ...FOREIGN_FLAGS }).filter((name) => !named.has(name))).toEqual([]);
+});
