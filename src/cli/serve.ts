@@ -97,7 +97,7 @@ export async function serve({ flags, notices }: ParsedFlags, stop: AbortSignal):
     const death = await ended;
     if (death) throw new UserError(`the engine has stopped: ${death.message}`);
   } catch (error) {
-    // Ctrl-C reaches the workers too, so their end is no fault then.
+    // A start that was told to stop has not failed.
     if (!stop.aborted) throw error;
   } finally {
     progress.pause();

@@ -9,7 +9,7 @@ const SLICE_CHARACTERS: number = 1 << 16;
 const SAFE_CUT = /[A-Za-z][ \n]/;
 
 /** The `tokenizer.json` that the vocabulary came from. */
-function describe(vocabulary: Vocabulary): string {
+export function tokenizerJson(vocabulary: Vocabulary): string {
   const { tokens, types, merges, preTokenizer } = vocabulary.data;
   const { patterns, ignoreMerges = false } = preTokenizerNamed(preTokenizer);
   const ids = new Map<string, number>();
@@ -25,6 +25,7 @@ function describe(vocabulary: Vocabulary): string {
       .filter(([, id]) => vocabulary.isAdded(id))
       .map(([content, id]) => ({ id, content, ...asIs })),
     pre_tokenizer: { type: 'Sequence', pretokenizers: [...splits, byteLevel] },
+    decoder: byteLevel,
     model: {
       type: 'BPE',
       ignore_merges: ignoreMerges,
@@ -39,7 +40,7 @@ export class Tokenizer {
   private readonly mayCut: boolean;
 
   constructor(readonly vocabulary: Vocabulary) {
-    const description = describe(vocabulary);
+    const description = tokenizerJson(vocabulary);
     try {
       this.native = NativeTokenizer.fromString(description);
     } catch (error) {

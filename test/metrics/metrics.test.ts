@@ -25,7 +25,10 @@ const REPORT: EngineReport = {
     {
       promptTokens: 40,
       maxTokens: 16,
-      samples: [{ reason: 'stop', tokens: 5 }, { reason: 'abort', tokens: 3 }],
+      samples: [
+        { reason: 'stop', tokens: 5 },
+        { reason: 'abort', tokens: 3 },
+      ],
       queueSeconds: 1,
       prefillSeconds: 2,
       decodeSeconds: 8,
@@ -46,7 +49,15 @@ test('every series exists at zero from the start, with its labels', async () => 
 test('reports reach the series, their old names, and bounds as vLLM prints them', async () => {
   const metrics = newMetrics();
   const rankMemory = [1, 2].map((weights) => ({ weights, cache: 7, activations: 8 }));
-  metrics.loaded({ device: 'cpu', ranks: 2, vocabularySize: 9, maxModelLength: 9, pageSize: 64, cachePages: 5, rankMemory });
+  metrics.loaded({
+    device: 'cpu',
+    ranks: 2,
+    vocabularySize: 9,
+    maxModelLength: 9,
+    pageSize: 64,
+    cachePages: 5,
+    rankMemory,
+  });
   metrics.record(REPORT);
   metrics.record(REPORT);
   const text = (await metrics.render(true)).replace(/,?model_name="m",engine="0"/g, '').replaceAll('{,', '{');

@@ -11,11 +11,15 @@ export interface Edits {
   readonly tensors?: (tensors: TensorToWrite[]) => TensorToWrite[];
 }
 
-/** Opens a seeded model's header, with holes for weights. */
-export function openEdited(name: string, { metadata = {}, tensors = (all) => all }: Edits = {}): Model {
+/** Writes a seeded model's header, with holes for weights, and gives its path. */
+export function writeEdited(name: string, { metadata = {}, tensors = (all) => all }: Edits = {}): string {
   const spec = readSpec(name);
   const path = join(temporaryFolder(), 'model.gguf');
   const entries = Object.entries({ ...specMetadata(spec), ...metadata }).filter(([, value]) => value !== undefined);
   writeGguf(path, Object.fromEntries(entries) as Record<string, Value>, tensors(specTensors(spec, true)));
-  return openModel(path);
+  return path;
+}
+
+export function openEdited(name: string, edits?: Edits): Model {
+  return openModel(writeEdited(name, edits));
 }

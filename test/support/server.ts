@@ -1,7 +1,7 @@
 // Runs the built command line as a user would.
 import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { readdirSync, readFileSync } from 'node:fs';
+import { readFileSync } from 'node:fs';
 import { packagePath } from '../../src/package-root.js';
 
 export interface CliResult {
@@ -11,7 +11,6 @@ export interface CliResult {
 }
 
 export interface CliProcess {
-  /** Also the id of its process group, which its workers share. */
   readonly pid: number;
   readonly exited: Promise<CliResult>;
   /** Stdout and stderr so far. */
@@ -36,7 +35,6 @@ export function spawnCli(args: readonly string[], env: NodeJS.ProcessEnv = {}): 
   const child = spawn(process.execPath, [packagePath('dist/cli/main.js'), ...args], {
     env: { ...process.env, OCTAVO_API_KEY: '', VLLM_API_KEY: '', ...env },
     stdio: ['ignore', 'pipe', 'pipe'],
-    detached: true,
   });
   children.add(child);
   const texts = { stdout: '', stderr: '', both: '' };
@@ -82,20 +80,25 @@ export async function startServer(args: readonly string[], env?: NodeJS.ProcessE
   return { ...server, url };
 }
 
-/** The live processes in the group that `pid` leads, itself included. */
-export function processGroup(pid: number): number[] {
-  const isMember = (id: string): boolean => {
-    try {
-      const [state, , group] = readFileSync(`/proc/${id}/stat`, 'utf8')
-        .replace(/^.*\) /s, '')
-        .split(' ');
-      return state !== 'Z' && Number(group) === pid;
-    } catch {
-      // It ended while the list was being read.
-      return false;
-    }
-  };
-  return readdirSync('/proc')
-    .filter((id) => /^\d+$/.test(id) && isMember(id))
-    .map(Number);
+/** Empty for a process that has gone. */
+function readProc(path: string): string {
+  try {
+    return readFileSync(`/proc/${path}`, 'utf8');
+  } catch {
+    return '';
+  }
+}
+
+/** The server's worker processes. Its main thread starts them. */
+export function workersOf(pid: number): number[] {
+  return readProc(`${pid}/task/${pid}/children`).split(' ').filter(Boolean).map(Number);
+}
+
+export function isRunning(pid: number): boolean {
+  return /^State:\s+[^ZX\s]/m.test(readProc(`${pid}/status`));
+}
+
+/** `VmRSS` is a process's resident memory, and `VmHWM` its peak. */
+export function memoryOf(pid: number, field: 'VmRSS' | 'VmHWM'): number {
+  return 1024 * Number(new RegExp(`^${field}:\\s+(\\d+)`, 'm').exec(readProc(`${pid}/status`))?.[1]);
 }
