@@ -174,6 +174,11 @@ OCTAVO_DEVICE void copy_async_within(uint32_t to, const void* from, int size) {
       : "memory");
 }
 
+constexpr int kCacheLineBytes = 128;
+
+// Starts a line of global memory on its way into the L2 cache.
+OCTAVO_DEVICE void prefetch_line(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 // Closes this thread's group of copies. An empty group counts.
 OCTAVO_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 

@@ -40,6 +40,7 @@ extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 1)
                         .first_slab = 0,
                         .end_slab = gate.row_slabs(),
                         .units = 1,
+                        .input_bytes = tiled_input_bytes(params.rows),
                         .stage_bytes = params.stage_bytes};
   TiledSums sums = {};
   TiledProduct(job, params.input, [&](int token) {
@@ -77,6 +78,7 @@ extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 1)
                         .first_slab = 0,
                         .end_slab = down.row_slabs(),
                         .units = batch.units,
+                        .input_bytes = tiled_input_bytes(params.rows),
                         .stage_bytes = params.stage_bytes};
   TiledSums sums = {};
   TiledProduct(job, hidden, [&](int token) { return batch.first_slot + token; }).run(sums);

@@ -20,7 +20,10 @@ constexpr int kTileTokens = 64;
 constexpr int kTokenGroups = kTileTokens / kFewRows;
 constexpr int kGroupValueBytes = kFewRows * kSlabRuns * kRunWeights * 2;
 constexpr int kGroupBytes = kGroupValueBytes + 32 * 8;
-constexpr int kTiledInputBytes = kTileTokens * 8 + 2 * kTokenGroups * kGroupBytes;
+constexpr int kTokenAddressBytes = kTileTokens * 8;
+constexpr int tiled_input_bytes(int rows) {
+  return kTokenAddressBytes + 2 * kGroupBytes * (rows < kTileTokens ? divide_up(rows, kFewRows) : kTokenGroups);
+}
 constexpr int tiled_stage_bytes(const PackedMatrix& matrix) {
   return matrix.slab_bytes() + matrix.head_bytes + kStripRows;
 }

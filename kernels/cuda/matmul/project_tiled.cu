@@ -22,6 +22,7 @@ extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 1) pro
                         .first_slab = weight.row_slabs() * split / params.splits,
                         .end_slab = weight.row_slabs() * (split + 1) / params.splits,
                         .units = 1,
+                        .input_bytes = tiled_input_bytes(params.rows),
                         .stage_bytes = params.stage_bytes};
   TiledSums sums = {};
   TiledProduct(job, params.input, [&](int token) { return first_row + token; }).run(sums);

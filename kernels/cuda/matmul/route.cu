@@ -8,6 +8,7 @@
 //   route_choose   a warp adds up a row's splits and chooses.
 #include "kernels/cuda/matmul/params.h"
 #include "kernels/cuda/ptx.cuh"
+#include "kernels/score_order.h"
 
 namespace octavo::cuda {
 namespace {
@@ -15,13 +16,10 @@ namespace {
 // Keys order scores as unsigned integers do. Below every number come NaN, then experts that are out of the running.
 constexpr uint32_t kTaken = 0, kOutsideGroups = 1, kNotANumber = 2;
 
-OCTAVO_DEVICE uint32_t key_of(float score) {
-  const uint32_t bits = __float_as_uint(score + 0.0f);
-  return score != score ? kNotANumber : bits >> 31 ? ~bits : bits | 0x80000000u;
-}
+OCTAVO_DEVICE uint32_t key_of(float score) { return max(score_order(__float_as_uint(score)), kNotANumber); }
 
 OCTAVO_DEVICE float score_of(uint32_t key) {
-  return key <= kNotANumber ? -INFINITY : __uint_as_float(key >> 31 ? key & 0x7fffffffu : ~key);
+  return key <= kNotANumber ? -INFINITY : __uint_as_float(key >> 31 ? key & 0x7fffffffu : 0 - key);
 }
 
 OCTAVO_DEVICE float dot(float4 a, float4 b, float sum) {

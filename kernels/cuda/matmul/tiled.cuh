@@ -21,7 +21,7 @@ struct TiledJob {
   int tokens;
   int input_width, first_run;
   int first_slab, end_slab, units;
-  int stage_bytes;
+  int input_bytes, stage_bytes;
 };
 
 using TiledSums = float[2][kTokenGroups][4];
@@ -73,7 +73,7 @@ class TiledProduct {
   OCTAVO_DEVICE static const uint8_t** token_rows() { return reinterpret_cast<const uint8_t**>(shared_bytes); }
 
   OCTAVO_DEVICE static uint8_t* group_stage(int stage, int group) {
-    return shared_bytes + kTileTokens * 8 + (stage * kTokenGroups + group) * kGroupBytes;
+    return shared_bytes + kTokenAddressBytes + (2 * group + stage) * kGroupBytes;
   }
 
   // Where a quarter of a lane's run lies. The twist spreads a token's 16 quarters, which arrive together, over the
@@ -85,7 +85,7 @@ class TiledProduct {
   OCTAVO_DEVICE static float2* scales_of(uint8_t* group) { return reinterpret_cast<float2*>(group + kGroupValueBytes); }
 
   OCTAVO_DEVICE uint8_t* weight_stage(int which) const {
-    return shared_bytes + kTiledInputBytes + (2 * warp_index() + which) * job_.stage_bytes;
+    return shared_bytes + job_.input_bytes + (2 * warp_index() + which) * job_.stage_bytes;
   }
 
   OCTAVO_DEVICE int runs_in(Step step) const { return min(runs_ - step.slab * kSlabRuns, kSlabRuns); }
@@ -97,14 +97,17 @@ class TiledProduct {
       const PackedMatrix& matrix = *job_.matrices[which];
       const unsigned strip = job_.strips[which] + step.unit * matrix.strips;
       const unsigned offset = (step.slab >> 1) * matrix.tile_bytes() + (step.slab & 1) * matrix.slab_bytes();
+      const uint8_t* from = matrix.strip_tiles(strip) + offset;
       const uint32_t to = shared_address(weight_stage(which));
       if (lane_index() == 0) copy_async(to + job_.stage_bytes - kStripRows, matrix.strip_exponents(strip));
       const int mine = 16 * lane_index(), bytes = runs_in(step) * matrix.run_bytes + matrix.head_bytes;
       // One round covers a slab of any quantized type.
       constexpr int kRound = 5 * kWarpCopyBytes;
 #pragma unroll 1
-      for (int at = mine; at - mine < bytes; at += kRound)
-        fetch_up_to<kRound>(to + at, matrix.strip_tiles(strip) + offset + at, bytes - at);
+      for (int at = mine; at - mine < bytes; at += kRound) fetch_up_to<kRound>(to + at, from + at, bytes - at);
+      // With few tokens a step is shorter than the way to memory, so the two slabs after this start for the L2 cache.
+      const int ahead = bytes + kCacheLineBytes * lane_index();
+      if (ahead < min(3 * bytes, int(matrix.strip_bytes - offset))) prefetch_line(from + ahead);
     }
   }
 

@@ -157,14 +157,14 @@ class FeedForwardKernel {
 
     params.stage_bytes = std::max(stage_bytes(tiled_stage_bytes, kGate), stage_bytes(tiled_stage_bytes, kUp));
     const int strips = std::max(matrix(kDense, kGate).strips, params.most_units * matrix(kRouted, kGate).strips);
-    const BlockShape gate_up = tiled_shape(strips, batches, params.stage_bytes);
+    const BlockShape gate_up = tiled_shape(strips, batches, params.rows, params.stage_bytes);
     launch(gate_up_tiled_, Grid(divide_up(strips, gate_up.warps), batches), gate_up, params);
 
     params.stage_bytes = stage_bytes(tiled_stage_bytes, kDown);
     for (; params.slice_start < params.output.width; params.slice_start += params.slice.width) {
       params.slice.width = std::min(params.slice.width, params.output.width - params.slice_start);
       const int pairs = params.slice.width / (2 * kStripRows);
-      const BlockShape down = tiled_shape(pairs, batches, params.stage_bytes);
+      const BlockShape down = tiled_shape(pairs, batches, params.rows, params.stage_bytes);
       launch(down_tiled_, Grid(divide_up(pairs, down.warps), batches), down, params);
       if (!routed) continue;
       const BlockShape sum = {std::min(divide_up(params.slice.width, 4 * kLanes), 4), 0};

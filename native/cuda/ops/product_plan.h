@@ -76,9 +76,9 @@ inline BlockShape streamed_shape(int blocks, int tiles, int stage_bytes, int tea
 
 // For `repeats` times `pairs` pairs of strips in the tiled form. Wide blocks share their inputs among more warps, and
 // narrow ones reach more multiprocessors.
-inline BlockShape tiled_shape(int pairs, int repeats, int stage_bytes) {
+inline BlockShape tiled_shape(int pairs, int repeats, int rows, int stage_bytes) {
   int warps = kMaxProductWarps;
-  const auto shared_bytes = [&] { return kTiledInputBytes + 2 * warps * stage_bytes; };
+  const auto shared_bytes = [&] { return tiled_input_bytes(rows) + 2 * warps * stage_bytes; };
   if (divide_up(pairs, warps) * repeats < kMultiprocessors) warps /= 2;
   while (shared_bytes() > kBlockSharedBytes) warps /= 2;
   warps = divide_up(pairs, divide_up(pairs, warps));

@@ -66,7 +66,7 @@ class Projection {
     const int work = params.first_work[kMaxProjectParts], row_tiles = divide_up(rows, kTileTokens);
     const auto& [weight, output] = parts_[0];
     const BlockShape block = few ? streamed_shape(work * heads_, weight.row_tiles(), params.stage_bytes)
-                                 : tiled_shape(work, row_tiles * heads_, params.stage_bytes);
+                                 : tiled_shape(work, row_tiles * heads_, rows, params.stage_bytes);
     const int across = divide_up(work, block.warps);
     if (!few) params.splits = column_splits(across * row_tiles * heads_, weight.row_slabs());
 
