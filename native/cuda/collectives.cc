@@ -28,35 +28,56 @@ Collectives::Collectives(Device& device) : device_(device), topology_(find_topol
   }
   check(team_header_.emplace(&team.abort_word(), Team::kHeaderBytes).result(), "pinning the ranks' shared memory");
 
-  std::string refusal;
-  if (device.all_reduce() != AllReduce::kHost) {
-    if (const std::optional<Verdict> verdict = adopt_peer_memory()) {
-      refusal = "Peer memory cannot be used: " + verdict->reason + ". " + verdict->remedy;
-      if (device.all_reduce() == AllReduce::kPeer) throw std::runtime_error("--all-reduce peer fails. " + refusal);
-    }
-  }
-  const bool through_host = !exchange_;
-  if (through_host) {
-    if (const std::optional<Verdict> verdict = adopt(open_host_inboxes(team))) {
-      throw std::runtime_error("the GPUs cannot exchange data through host memory: " + verdict->reason + ". " +
-                               refusal);
-    }
-  }
-
-  std::string choice = std::string("all-reduce through ") + (through_host ? "host" : "peer") + " memory, ";
+  const std::string objection = choose_memory();
+  std::string choice = std::string("all-reduce through ") + (through_host_ ? "host" : "peer") + " memory, ";
   choice += choose_algorithms();
   if (topology_.shares_gpus) {
     device.forgo_graphs();
     choice += ", ordered by the host and without graphs since ranks share a GPU";
   }
   require_no_silence();
-  device.add_to_description(refusal.empty() ? choice : choice + ". " + refusal);
+  device.add_to_description(objection.empty() ? choice : choice + ". " + objection);
   device.after_each_run([this] { require_no_silence(); });
+}
+
+std::string Collectives::choose_memory() {
+  const AllReduce wanted = device_.all_reduce();
+  std::string objection;
+  if (wanted != AllReduce::kHost) {
+    const std::optional<Verdict> verdict = adopt_peer_memory();
+    if (!verdict) return wanted == AllReduce::kPeer || topology_.shares_gpus ? "" : leave_slow_peers();
+    objection = "Peer memory cannot be used: " + verdict->reason + ". " + verdict->remedy;
+    if (wanted == AllReduce::kPeer) throw std::runtime_error("--all-reduce peer fails. " + objection);
+  }
+  if (const std::optional<Verdict> verdict = adopt(open_host_inboxes(device_.team()))) {
+    throw std::runtime_error("the GPUs cannot exchange data through host memory: " + verdict->reason + ". " +
+                             objection);
+  }
+  through_host_ = true;
+  return objection;
+}
+
+// On some PCIe switches, writes to several peers at once fall to a tenth of the link's speed.
+std::string Collectives::leave_slow_peers() {
+  std::unique_ptr<Inboxes> inboxes = open_host_inboxes(device_.team());
+  if (agree(device_.team(), topology_.ordinals, inboxes->fault())) return "";
+  std::unique_ptr<Exchange> host = exchange_over(std::move(inboxes));
+  const std::optional<double> lead = time_clear_lead(device_, *host, *exchange_);
+  if (!lead || test_exchange(device_, topology_, *host)) return "";
+  exchange_ = std::move(host);
+  through_host_ = true;
+  return "Peer memory works, but took " + std::to_string(static_cast<int>(*lead)) +
+         " times as long. Check for ACS redirect on PCIe switch and root ports, a small BAR1 (turn resizable BAR on), "
+         "and link power saving (boot with pcie_aspm=off).";
+}
+
+std::unique_ptr<Exchange> Collectives::exchange_over(std::unique_ptr<Inboxes> inboxes) {
+  return std::make_unique<Exchange>(device_, topology_, std::move(inboxes), team_header_->on_device());
 }
 
 std::optional<Verdict> Collectives::adopt(std::unique_ptr<Inboxes> inboxes) {
   if (auto verdict = agree(device_.team(), topology_.ordinals, inboxes->fault())) return verdict;
-  auto exchange = std::make_unique<Exchange>(device_, topology_, std::move(inboxes), team_header_->on_device());
+  std::unique_ptr<Exchange> exchange = exchange_over(std::move(inboxes));
   if (auto verdict = test_exchange(device_, topology_, *exchange)) return verdict;
   exchange_ = std::move(exchange);
   return std::nullopt;

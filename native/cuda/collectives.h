@@ -17,6 +17,10 @@ class Collectives {
   void all_gather(void* data, size_t run_bytes) { exchange_->all_gather(data, run_bytes); }
 
  private:
+  // These two give what the user should know of peer memory, if it is not used.
+  std::string choose_memory();
+  std::string leave_slow_peers();
+  std::unique_ptr<Exchange> exchange_over(std::unique_ptr<Inboxes> inboxes);
   std::optional<Verdict> adopt(std::unique_ptr<Inboxes> inboxes);
   std::optional<Verdict> adopt_peer_memory();
   std::string choose_algorithms();
@@ -26,6 +30,7 @@ class Collectives {
   Topology topology_;
   std::optional<PinnedRange> team_header_;
   std::unique_ptr<Exchange> exchange_;
+  bool through_host_ = false;
 };
 
 }  // namespace octavo::cuda

@@ -106,7 +106,7 @@ export interface Team {
 }
 
 /**
- * How GPUs exchange data. `auto` takes peer memory if it passes a test and host memory otherwise, and times the two
+ * How GPUs exchange data. `auto` takes peer memory unless it is broken or slow, else host memory, and times the two
  * algorithms by size. `peer` and `host` fix the memory, and `push` and `two-shot` the algorithm.
  */
 export const ALL_REDUCE_CHOICES = ['auto', 'peer', 'host', 'push', 'two-shot'] as const;

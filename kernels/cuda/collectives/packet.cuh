@@ -44,9 +44,9 @@ class Packet {
     }
   }
 
-  // `writes` counts the slot's earlier writes. A slot starts as zeros, so the first sets the tag.
+  // `writes` counts the slot's earlier writes.
   OCTAVO_DEVICE void store(uint8_t* slot, uint32_t writes) const {
-    const uint32_t tag = writes % 2 ? 0 : kTagBit;
+    const uint32_t tag = tag_after(writes);
 #pragma unroll
     for (int half = 0; half < 2; half++) {
       const uint32_t* words = words_ + 4 * half;
@@ -64,16 +64,24 @@ class Packet {
   }
 
   OCTAVO_DEVICE bool is_stale(uint32_t writes) const {
-    const uint32_t tag = writes % 2 ? 0 : kTagBit;
+    const uint32_t tag = tag_after(writes);
     uint32_t differences = 0;
 #pragma unroll
     for (uint32_t word : words_) differences |= word ^ tag;
     return differences & kTagBit;
   }
 
+  // From one word of the slot alone.
+  static OCTAVO_DEVICE bool looks_stale(uint8_t* slot, uint32_t writes) {
+    return (load_relaxed(reinterpret_cast<const uint32_t*>(slot + kPacketBytes) - 1) ^ tag_after(writes)) & kTagBit;
+  }
+
  private:
   static constexpr int kWords = kLaneValues / 2;
   static constexpr uint32_t kExponentBit = 1u << 14, kTagBit = 1u << 30;
+
+  // A slot starts as zeros, so the first write sets the tag.
+  static OCTAVO_DEVICE uint32_t tag_after(uint32_t writes) { return writes % 2 ? 0 : kTagBit; }
 
   // Each of a warp's two accesses covers 512 adjacent bytes.
   static OCTAVO_DEVICE uint4* part(uint8_t* slot, int half) {
@@ -90,7 +98,17 @@ OCTAVO_DEVICE bool receive_packets(const Links& links, uint64_t patience_ns, uin
 #pragma unroll 1
   for (int first = 0; first < count; first += kAtOnce) {
     Packet packets[kAtOnce] = {};
+    bool missed = false;
     const bool arrived = wait_for_ranks(links, patience_ns, [&] {
+      // Polling whole packets in host memory would crowd them off the link, so after a miss a lane watches a word.
+      if (missed) {
+        const int watched = first + threadIdx.x % kWarpSize;
+        const bool watches = watched < min(count, first + kAtOnce);
+        const unsigned late =
+            __ballot_sync(kAllLanes, watches && Packet::looks_stale(slots + watched * kPacketBytes, writes));
+        if (late != 0) return late << (first_rank + first);
+      }
+      missed = true;
 #pragma unroll
       for (int i = 0; i < kAtOnce; i++) {
         if (first + i < count) packets[i].load(slots + (first + i) * kPacketBytes);

@@ -6,6 +6,12 @@
 
 namespace octavo::cuda {
 
+OCTAVO_DEVICE uint32_t load_relaxed(const uint32_t* from) {
+  uint32_t word;
+  asm volatile("ld.relaxed.sys.global.u32 %0, [%1];" : "=r"(word) : "l"(from) : "memory");
+  return word;
+}
+
 // Four separate 32-bit accesses, in no order.
 OCTAVO_DEVICE uint4 load_relaxed(const uint4* from) {
   uint4 words;

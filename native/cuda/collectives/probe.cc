@@ -74,6 +74,11 @@ struct Reduction {
   ReduceNormParams params{};
 };
 
+// The barrier at which the other ranks wait must outlast it.
+std::chrono::nanoseconds deadline(const Team& team) {
+  return std::min<std::chrono::nanoseconds>(team.timeout() / 2, 20s);
+}
+
 uint64_t pattern(int round, int rank, size_t index) { return sampler::Noise(round, rank, 0).bits(index); }
 
 Fault try_gather(Device& device, Exchange& exchange, int round) {
@@ -151,9 +156,9 @@ std::optional<Verdict> test_exchange(Device& device, const Topology& topology, E
   exchange.set_patience(100ms);
   if (auto verdict = repeat(try_gather)) return verdict;
 
-  // Then as in a step, where data must arrive while kernels run. The other ranks' barrier outlasts this deadline.
+  // Then as in a step, where data must arrive while kernels run.
   exchange.order_on_host(topology.shares_gpus);
-  exchange.set_patience(std::min<std::chrono::nanoseconds>(team.timeout() / 2, 20s));
+  exchange.set_patience(deadline(team));
   if (auto verdict = repeat(try_gather)) return verdict;
   for (int push_spans : {INT_MAX, 0}) {
     exchange.push_up_to(push_spans);
@@ -161,6 +166,19 @@ std::optional<Verdict> test_exchange(Device& device, const Topology& topology, E
   }
   exchange.set_patience(team.timeout());
   return std::nullopt;
+}
+
+std::optional<double> time_clear_lead(Device& device, Exchange& challenger, Exchange& holder) {
+  constexpr int kRows = 16, kTrials = 4;
+  const Reduction reduction(device, kRows);
+  challenger.set_patience(deadline(device.team()));
+  double challenger_worst = 0, holder_best = INFINITY;
+  for (int trial = 0; trial < kTrials; trial++) {
+    challenger_worst = std::max(challenger_worst, time_reduction(device, challenger, reduction, kRows, 0));
+    holder_best = std::min(holder_best, time_reduction(device, holder, reduction, kRows, 0));
+    if (holder_best < 2 * challenger_worst) return std::nullopt;
+  }
+  return holder_best / challenger_worst;
 }
 
 int time_push_limit(Device& device, Exchange& exchange) {

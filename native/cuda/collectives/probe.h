@@ -9,6 +9,10 @@ namespace octavo::cuda {
 // must not be used again.
 std::optional<Verdict> test_exchange(Device& device, const Topology& topology, Exchange& exchange);
 
+// How many times as fast `challenger` is at a middling size, if it is at least twice as fast in trial after trial.
+// It need not have been tested yet, but must be before it is used.
+std::optional<double> time_clear_lead(Device& device, Exchange& challenger, Exchange& holder);
+
 // The most spans at which the push is no slower than the two-shot.
 int time_push_limit(Device& device, Exchange& exchange);
 

@@ -1,9 +1,11 @@
 // A silent link drops every write and reads zeros. A stale one carries the first bytes that cross it for each place
-// and keeps them: later writes there are lost, and later reads give the old value.
+// and keeps them: later writes there are lost, and later reads give the old value. A slow one works, but takes a
+// millisecond over each access by a warp.
 #include "machine/links.h"
 
 #include <map>
 #include <mutex>
+#include <thread>
 
 namespace emulator {
 namespace {
@@ -24,7 +26,8 @@ Link link_to(int device, const Allocation* allocation) {
 
 void cross_link(int device, const Allocation& peer, const Access& access, Span& span) {
   const Link link = link_to(device, &peer);
-  if (link == Link::kWorking) return;
+  if (link == Link::kSlow) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  if (link == Link::kWorking || link == Link::kSlow) return;
   constexpr u32 kWidest = 16;
   alignas(64) static thread_local u8 detour[kLanes * kWidest];
   memset(detour, 0, sizeof detour);

@@ -44,7 +44,7 @@ bool read_check(Settings& chosen, const std::string& item) {
   return check || item == "none";
 }
 
-// peer-absent, peer-stale, peer-silent [:FROM-TO]; out-of-memory:N [@DEVICE]; device-lost:N [@DEVICE]
+// peer-absent, peer-stale, peer-silent, peer-slow [:FROM-TO]; out-of-memory:N [@DEVICE]; device-lost:N [@DEVICE]
 bool read_fault(Settings& chosen, const std::string& item) {
   const std::string kind = item.substr(0, item.find(':'));
   const char* detail = item.c_str() + kind.size();
@@ -55,6 +55,7 @@ bool read_fault(Settings& chosen, const std::string& item) {
   chosen.broken_link = kind == "peer-absent"   ? Link::kAbsent
                        : kind == "peer-stale"  ? Link::kStale
                        : kind == "peer-silent" ? Link::kSilent
+                       : kind == "peer-slow"   ? Link::kSlow
                                                : Link::kWorking;
   if (*detail && sscanf(detail, ":%d-%d", &chosen.link_from, &chosen.link_to) != 2) return false;
   return chosen.broken_link != Link::kWorking;

@@ -18,7 +18,7 @@ constexpr u32 kMaxParameterBytes = 32764;
 enum Check : u32 { kRaces = 1, kUnwritten = 2, kBarriers = 4, kOrder = 8 };
 
 // What a link between two devices does with the bytes sent over it.
-enum class Link { kWorking, kAbsent, kStale, kSilent };
+enum class Link { kWorking, kAbsent, kStale, kSilent, kSlow };
 
 struct Settings {
   u32 devices;

@@ -54,6 +54,16 @@ describe.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real')('links betwee
     expect(refusal).toMatch(cause);
   });
 
+  test.runIf(FULL)(
+    'peer memory that is far slower than host memory is passed over, unless it was asked for',
+    async () => {
+      expect(await startWith('peer-slow:0-1', [GPUS, { ...GPUS, allReduce: 'peer' }])).toEqual([
+        expect.stringMatching(/through host memory, .*Peer memory works, but took \d+ times as long.*ACS/),
+        expect.stringMatching(/through peer memory/),
+      ]);
+    },
+  );
+
   test('a GPU that fails during the test of peer memory ends the start with a remedy', async () => {
     const env = { OCTAVO_EMULATOR_FAULTS: 'device-lost:2' };
     const starts = await runRanks<Start[]>(2, CASES, 'start', [GPUS], { env });
