@@ -5,12 +5,26 @@
 
 namespace octavo::cpu {
 
-// 32 activations as scale * codes. The sums are of those rounded values, and meet the weights' offsets.
-struct RoundedRun {
+// Quantized weights take their activations in runs of 32, with sums that meet the weights' offsets.
+struct RunSums {
+  float whole;
+  float halves[2];
+};
+
+// Activations rounded to scale * codes. The sums are of the rounded values.
+struct Int8Run {
   int8_t codes[kRun];
   float scale;
-  float sum;
-  float half_sums[2];
+  RunSums sums;
+};
+
+// Activations unrounded, but each divided by what its weight's code is worth where it lies in a word. So the two middle
+// codes of a word need only a mask, and no shift.
+struct FloatRun {
+  static constexpr int code_shift(int col) { return col % 4 == 3 ? 0 : col % 4 * 8; }
+
+  float values[kRun];
+  RunSums sums;
 };
 
 // outputs[i][r] = weights[r] . inputs[i], or with `factors`, outputs[i][r] += factors[i] * weights[r] . inputs[i].
@@ -22,19 +36,21 @@ struct Product {
   int rows;
   int cols;
   int count;
-  const void* inputs[kMaxInputs];  // RoundedRun[cols / 32] or float[cols], whichever the kernel takes
+  const void* inputs[kMaxInputs];  // runs if the weights are quantized, and else plain floats
   float* outputs[kMaxInputs];
   const float* factors;
 };
 
 using Multiply = void (*)(const Product&);
 
-OCTAVO_PER_ISA(Multiply float_multiply(TensorType type))
-// Null for a type that is not quantized.
-OCTAVO_PER_ISA(Multiply int8_multiply(TensorType type, bool vnni))
+enum class Arithmetic { kFloat32, kInt8, kInt8Vnni };
 
-// Counts are multiples of 32. A value that is not finite makes its run's scale not finite.
-OCTAVO_PER_ISA(void round_runs(const float* values, int count, RoundedRun* runs))
+// Weights that are not quantized always use float32.
+OCTAVO_PER_ISA(Multiply multiply_for(TensorType type, Arithmetic arithmetic))
+
+// Counts are multiples of 32. A value that is not finite makes the products of its run not finite.
+OCTAVO_PER_ISA(void make_int8_runs(const float* values, int count, void* runs))
+OCTAVO_PER_ISA(void make_float_runs(const float* values, int count, void* runs))
 // gate = silu(gate) * up
 OCTAVO_PER_ISA(void apply_gate(float* gate, const float* up, int count))
 

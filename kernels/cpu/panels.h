@@ -13,6 +13,8 @@ namespace octavo::cpu {
 // Values are decoded, and activations rounded, this many at a time.
 constexpr int kRun = 32;
 
+constexpr bool is_quantized(TensorType type) { return type_info(type).block_size > 1; }
+
 // The 32 registers of AVX-512 hold two strips' codes.
 constexpr int panel_strips(int lanes) { return lanes == 16 ? 2 : 1; }
 

@@ -1,5 +1,5 @@
-// What happens to activations between products: the SiLU gate, and rounding to int8 with a scale for each 32 values.
-// Both are a pass over data that is in the cache, and cost a few percent of the product that follows.
+// What happens to activations between products: the SiLU gate, and laying them out in runs of 32, rounded or not.
+// Each is a pass over data that is in the cache, and cost a few percent of the product that follows.
 #include "kernels/cpu/isa/words.h"
 #include "kernels/cpu/multiply.h"
 
@@ -16,12 +16,17 @@ float largest_magnitude(const float* values) {
   return fold(largest, larger);
 }
 
+RunSums run_sums(const Floats (&halves)[2], float scale) {
+  const float first = lane_sum(halves[0]), second = lane_sum(halves[1]);
+  return {(first + second) * scale, {first * scale, second * scale}};
+}
+
 }  // namespace
 
-void round_runs(const float* values, int count, RoundedRun* runs) {
+void make_int8_runs(const float* values, int count, void* runs) {
   // Adding this leaves the nearest integer in a float's low bits.
   constexpr float kRounder = 0x1.8p23f;
-  for (RoundedRun* run = runs; run < runs + count / kRun; run++, values += kRun) {
+  for (auto* run = static_cast<Int8Run*>(runs); count > 0; count -= kRun, run++, values += kRun) {
     const float largest = largest_magnitude(values);
     const float inverse = largest > 1e-36f ? 127 / largest : 0;
     Floats halves[2] = {};
@@ -31,11 +36,22 @@ void round_runs(const float* values, int count, RoundedRun* runs) {
       __builtin_memcpy(run->codes + v * kLanes, &codes, sizeof codes);
       halves[2 * v / kVectors] += shifted - kRounder;
     }
-    const float first = lane_sum(halves[0]), second = lane_sum(halves[1]);
     run->scale = largest / 127;
-    run->sum = (first + second) * run->scale;
-    run->half_sums[0] = first * run->scale;
-    run->half_sums[1] = second * run->scale;
+    run->sums = run_sums(halves, run->scale);
+  }
+}
+
+void make_float_runs(const float* values, int count, void* runs) {
+  Floats factors;
+  OCTAVO_UNROLL for (int lane = 0; lane < kLanes; lane++) factors[lane] = 1.0f / (1 << FloatRun::code_shift(lane));
+  for (auto* run = static_cast<FloatRun*>(runs); count > 0; count -= kRun, run++, values += kRun) {
+    Floats halves[2] = {};
+    OCTAVO_UNROLL for (int v = 0; v < kVectors; v++) {
+      const Floats some = load(values + v * kLanes);
+      store(run->values + v * kLanes, some * factors);
+      halves[2 * v / kVectors] += some;
+    }
+    run->sums = run_sums(halves, 1);
   }
 }
 

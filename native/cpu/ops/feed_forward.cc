@@ -18,10 +18,7 @@ struct PackedUnits {
   PackedUnits(const Device& device, const GatedUnits& units)
       : gate(device, units.gate), up(device, units.up), down(device, units.down) {}
 
-  bool takes_rounded() const { return gate.takes_rounded() || up.takes_rounded(); }
-  size_t activation_bytes() const {
-    return down.takes_rounded() ? rounded_bytes(down.cols()) : down.cols() * sizeof(float);
-  }
+  bool takes_runs() const { return gate.takes_runs() || up.takes_runs(); }
 };
 
 struct Job {
@@ -50,27 +47,28 @@ struct Lists {
 
 class FeedForwardKernel {
  public:
-  FeedForwardKernel(Device& device, const FeedForward& op) : device_(device), lists_(device.shared<Lists>()), op_(op) {
+  FeedForwardKernel(Device& device, const FeedForward& op)
+      : device_(device), lists_(device.shared<Lists>()), op_(op), format_(device) {
     const size_t rows = std::min(op.input.rows, kRowsAtOnce);
     size_t row_bytes = 0;
     if (op.dense) {
       dense_.emplace(device, *op.dense);
-      row_bytes += dense_->activation_bytes();
+      row_bytes += dense_->down.input_bytes();
     }
     if (op.routed) {
       routed_.emplace(device, op.routed->units);
       const std::vector<int32_t>& first_unit = op.routed->first_unit;
       int most_units = 0;
       for (int e = 0; e < experts(); e++) most_units = std::max(most_units, first_unit[e + 1] - first_unit[e]);
-      row_bytes += op.routed->experts.width * most_units * routed_->activation_bytes();
+      row_bytes += op.routed->experts.width * most_units * routed_->down.input_bytes();
       lists_.expert_ends.reserve(experts() + 1);
       lists_.rows.reserve(rows * op.routed->experts.width);
       lists_.factors.reserve(rows * op.routed->experts.width);
     }
     lists_.jobs.reserve(1 + (op.routed ? op.routed->units.gate.groups : 0));
-    rounds_ = (dense_ && dense_->takes_rounded()) || (routed_ && routed_->takes_rounded());
-    rounded_input_bytes_ = rounds_ ? rows * rounded_bytes(op.input.width) : 0;
-    device.reserve_scratch(rounded_input_bytes_ + rows * row_bytes);
+    needs_runs_ = (dense_ && dense_->takes_runs()) || (routed_ && routed_->takes_runs());
+    input_run_bytes_ = needs_runs_ ? rows * format_.bytes(op.input.width) : 0;
+    device.reserve_scratch(input_run_bytes_ + rows * row_bytes);
   }
 
   void operator()(const Extent& extent) const {
@@ -111,10 +109,10 @@ class FeedForwardKernel {
 
   void list_jobs(Range rows) const {
     lists_.jobs.clear();
-    uint8_t* memory = device_.scratch() + rounded_input_bytes_;
+    uint8_t* memory = device_.scratch() + input_run_bytes_;
     const auto add = [&](const PackedUnits& units, int unit, int count, const int* its_rows, const float* factors) {
-      lists_.jobs.push_back({&units, unit, count, its_rows, factors, {memory, units.activation_bytes()}, {}, 0});
-      memory += count * units.activation_bytes();
+      lists_.jobs.push_back({&units, unit, count, its_rows, factors, {memory, units.down.input_bytes()}, {}, 0});
+      memory += count * units.down.input_bytes();
     };
     if (dense_) add(*dense_, 0, rows.size(), lists_.every_row.data(), lists_.ones.data());
     if (!routed_) return;
@@ -141,33 +139,30 @@ class FeedForwardKernel {
       tasks += job.slices.count();
     }
     const Rows floats = rows_from(op_.input, rows.first);
-    const Rows rounded =
-        rounds_ ? round_rows(device_, floats, rows.size(), op_.input.width, device_.scratch()) : floats;
+    const Rows runs = needs_runs_ ? runs_in_scratch(device_, floats, rows.size(), op_.input.width) : floats;
     device_.pool().run(tasks, [&](int task, int) {
       const Job& job = std::ranges::upper_bound(jobs, task, {}, &Job::first_task)[-1];
       const Slices batches = even_slices(job.count, Product::kMaxInputs);
       for (int batch = 0; batch < batches.count(); batch++) {
-        activate_slice(job, job.slices[task - job.first_task], batches[batch], floats, rounded);
+        activate_slice(job, job.slices[task - job.first_task], batches[batch], floats, runs);
       }
     });
   }
 
-  void activate_slice(const Job& job, Range slice, Range batch, Rows floats, Rows rounded) const {
+  void activate_slice(const Job& job, Range slice, Range batch, Rows floats, Rows runs) const {
     using Values = float[Product::kMaxInputs][kMostTaskWidth];
     alignas(64) Values gate, up;
     const auto project = [&](const PackedMatrix& weight, Values& outputs) {
-      const Rows input = weight.takes_rounded() ? rounded : floats;
+      const Rows input = weight.takes_runs() ? runs : floats;
       weight.multiply(job.unit, slice, batch.size(),
                       [&](int i) { return Binding{input[job.rows[batch.first + i]], outputs[i]}; });
     };
     project(job.units->gate, gate);
     project(job.units->up, up);
-    const Isa isa = device_.isa();
     for (int i = 0; i < batch.size(); i++) {
-      OCTAVO_FOR_ISA(isa, apply_gate)(gate[i], up[i], slice.size());
-      if (job.units->down.takes_rounded()) {
-        OCTAVO_FOR_ISA(isa, round_runs)(gate[i], slice.size(),
-                                        job.activations.runs(batch.first + i) + slice.first / kRun);
+      OCTAVO_FOR_ISA(device_.isa(), apply_gate)(gate[i], up[i], slice.size());
+      if (job.units->down.takes_runs()) {
+        format_.make(gate[i], slice.size(), job.activations[batch.first + i] + format_.bytes(slice.first));
       } else {
         std::copy_n(gate[i], slice.size(), job.activations.floats(batch.first + i) + slice.first);
       }
@@ -194,10 +189,11 @@ class FeedForwardKernel {
   Device& device_;
   Lists& lists_;
   FeedForward op_;
+  RunFormat format_;
   std::optional<PackedUnits> dense_, routed_;
-  // Scratch memory holds the rounded input, if any weight takes that, and then each job's activations.
-  bool rounds_;
-  size_t rounded_input_bytes_;
+  // Scratch memory holds the input in runs, if any weight takes that, and then each job's activations.
+  bool needs_runs_;
+  size_t input_run_bytes_;
 };
 
 }  // namespace

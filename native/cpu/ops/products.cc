@@ -8,7 +8,12 @@ constexpr size_t kBatchBytes = 512 << 10;
 // A task is long enough to hide its start, and short enough that the threads finish together.
 constexpr size_t kLeastTaskBytes = 32 << 10, kMostTaskBytes = 1 << 20;
 constexpr int kTasksPerThread = 16;
-constexpr int kRoundedPerTask = 32 << 10;
+constexpr int kValuesPerTask = 32 << 10;
+
+Arithmetic arithmetic_of(const Device& device) {
+  if (!device.int8_operands()) return Arithmetic::kFloat32;
+  return device.isa() == Isa::kAvx512Vnni ? Arithmetic::kInt8Vnni : Arithmetic::kInt8;
+}
 
 }  // namespace
 
@@ -17,34 +22,35 @@ Slices even_slices(int total, int limit) {
   return {total, count > 1 ? (total + count - 1) / count : limit};
 }
 
-Rows round_rows(Device& device, Rows input, int count, int width, uint8_t* memory) {
-  const Rows rounded{memory, rounded_bytes(width)};
-  const Slices slices{count, std::max(1, kRoundedPerTask / width)};
-  const auto round = OCTAVO_FOR_ISA(device.isa(), round_runs);
+RunFormat::RunFormat(const Device& device)
+    : run_bytes(device.int8_operands() ? sizeof(Int8Run) : sizeof(FloatRun)),
+      make(device.int8_operands() ? OCTAVO_FOR_ISA(device.isa(), make_int8_runs)
+                                  : OCTAVO_FOR_ISA(device.isa(), make_float_runs)) {}
+
+Rows runs_in_scratch(Device& device, Rows input, int count, int width) {
+  const RunFormat format(device);
+  const Rows runs{device.scratch(), format.bytes(width)};
+  const Slices slices{count, std::max(1, kValuesPerTask / width)};
   device.pool().run(slices.count(), [&](int task, int) {
-    for (int row = slices[task].first; row < slices[task].end; row++)
-      round(input.floats(row), width, rounded.runs(row));
+    for (int row = slices[task].first; row < slices[task].end; row++) format.make(input.floats(row), width, runs[row]);
   });
-  return rounded;
+  return runs;
 }
 
 PackedMatrix::PackedMatrix(const Device& device, const Matrix& matrix)
     : layout_(device.isa(), matrix.type, matrix.cols),
       rows_(matrix.rows),
       cols_(matrix.cols),
-      data_(static_cast<uint8_t*>(matrix.data)) {
-  const Isa isa = device.isa();
-  const Multiply int8 = OCTAVO_FOR_ISA(isa, int8_multiply)(matrix.type, isa == Isa::kAvx512Vnni);
-  takes_rounded_ = device.int8_operands() && int8;
-  kernel_ = takes_rounded_ ? int8 : OCTAVO_FOR_ISA(isa, float_multiply)(matrix.type);
-  const size_t input_bytes = takes_rounded_ ? rounded_bytes(cols_) : cols_ * sizeof(float);
-  batch_limit_ = kBatchBytes / input_bytes >= Product::kMaxInputs ? Product::kMaxInputs : Product::kMaxInputs / 2;
-}
+      data_(static_cast<uint8_t*>(matrix.data)),
+      kernel_(OCTAVO_FOR_ISA(device.isa(), multiply_for)(matrix.type, arithmetic_of(device))),
+      takes_runs_(is_quantized(matrix.type)),
+      input_bytes_(takes_runs_ ? RunFormat(device).bytes(cols_) : cols_ * sizeof(float)),
+      batch_limit_(input_bytes_ * Product::kMaxInputs <= kBatchBytes ? Product::kMaxInputs : Product::kMaxInputs / 2) {}
 
 Slices PackedMatrix::slices(const ThreadPool& pool, size_t total_bytes, int depth) const {
   const size_t share = std::max(total_bytes / (pool.size() * kTasksPerThread), kLeastTaskBytes);
   const size_t rows = std::min(share / depth, kMostTaskBytes) / layout_.row_bytes();
-  // Whole runs, which are whole panels too, so that a task can round what it has computed.
+  // Whole runs, which are whole panels too, so that a task can hand on what it has computed as runs.
   return {rows_, std::max<int>(rows / kRun, 1) * kRun};
 }
 

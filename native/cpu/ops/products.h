@@ -28,21 +28,28 @@ struct Slices {
 // As few pieces of at most `limit` as hold `total`, and of about one size.
 Slices even_slices(int total, int limit);
 
-// Rows of activations, as floats or rounded.
+// Rows of activations, as floats or in runs.
 struct Rows {
   uint8_t* data;
   size_t stride;
 
   uint8_t* operator[](size_t row) const { return data + row * stride; }
   float* floats(size_t row) const { return reinterpret_cast<float*>((*this)[row]); }
-  RoundedRun* runs(size_t row) const { return reinterpret_cast<RoundedRun*>((*this)[row]); }
 };
 
 inline Rows rows_from(const Buffer& buffer, int first) { return {buffer.row<uint8_t>(first), buffer.row_bytes}; }
-inline size_t rounded_bytes(int width) { return width / kRun * sizeof(RoundedRun); }
 
-// Rounds `count` rows into `memory`, on the pool if there are many.
-Rows round_rows(Device& device, Rows input, int count, int width, uint8_t* memory);
+// The form in which a device's quantized weights take their activations.
+struct RunFormat {
+  size_t run_bytes;
+  void (*make)(const float* values, int count, void* runs);
+
+  explicit RunFormat(const Device& device);
+  size_t bytes(int width) const { return width / kRun * run_bytes; }
+};
+
+// Turns `count` rows into runs at the start of the scratch memory, on the pool if there are many.
+Rows runs_in_scratch(Device& device, Rows input, int count, int width);
 
 // Where one input of a product comes from, and where the result for the first weight row of the range goes.
 struct Binding {
@@ -59,8 +66,9 @@ class PackedMatrix {
   const PanelLayout& layout() const { return layout_; }
   size_t group_bytes() const { return layout_.bytes(rows_); }
   uint8_t* panels(int group, int row) const { return data_ + group * group_bytes() + row * layout_.row_bytes(); }
-  // Whether its inputs are RoundedRuns rather than floats.
-  bool takes_rounded() const { return takes_rounded_; }
+  // Whether its inputs are runs rather than floats.
+  bool takes_runs() const { return takes_runs_; }
+  size_t input_bytes() const { return input_bytes_; }
 
   // Cuts the rows into tasks, for an operation that reads `total_bytes` of weights and `depth` groups in each task.
   Slices slices(const ThreadPool& pool, size_t total_bytes, int depth = 1) const;
@@ -91,7 +99,8 @@ class PackedMatrix {
   int rows_, cols_;
   uint8_t* data_;
   Multiply kernel_;
-  bool takes_rounded_;
+  bool takes_runs_;
+  size_t input_bytes_;
   int batch_limit_;
 };
 

@@ -18,25 +18,26 @@ Kernel prepare(Device& device, const Project& op) {
   for (const Project::Part& part : op.parts) total_bytes += packed_bytes(device, part.weight);
   std::vector<SlicedPart> parts;
   int tasks = 0;
-  bool rounds = false;
+  bool needs_runs = false;
   for (const Project::Part& part : op.parts) {
     const PackedMatrix weight(device, part.weight);
     parts.push_back({weight, part.output, weight.slices(device.pool(), total_bytes)});
     tasks += parts.back().slices.count();
-    rounds |= weight.takes_rounded();
+    needs_runs |= weight.takes_runs();
   }
-  if (rounds) device.reserve_scratch(std::min(op.input.rows, kRowsAtOnce) * rounded_bytes(op.input.width));
+  if (needs_runs)
+    device.reserve_scratch(std::min(op.input.rows, kRowsAtOnce) * RunFormat(device).bytes(op.input.width));
 
-  return [&device, op, parts, tasks, rounds](const Extent& extent) {
+  return [&device, op, parts, tasks, needs_runs](const Extent& extent) {
     for (int first = 0; first < op.rows(extent); first += kRowsAtOnce) {
       const int count = std::min(kRowsAtOnce, op.rows(extent) - first);
       const Rows floats = rows_from(op.input, first);
-      const Rows rounded = rounds ? round_rows(device, floats, count, op.input.width, device.scratch()) : floats;
+      const Rows runs = needs_runs ? runs_in_scratch(device, floats, count, op.input.width) : floats;
       device.pool().run(tasks, [&](int task, int) {
         const SlicedPart* part = parts.data();
         for (; task >= part->slices.count(); part++) task -= part->slices.count();
         const Range rows = part->slices[task];
-        const Rows input = part->weight.takes_rounded() ? rounded : floats;
+        const Rows input = part->weight.takes_runs() ? runs : floats;
         part->weight.multiply(
             0, rows, count, [&](int i) { return Binding{input[i], part->output.row<float>(first + i) + rows.first}; });
       });
@@ -44,12 +45,12 @@ Kernel prepare(Device& device, const Project& op) {
   };
 }
 
-// A task is one head and one batch of rows. No other task reads its input, so it does the rounding itself.
+// A task is one head and one batch of rows. No other task reads its input, so it makes the runs itself.
 Kernel prepare(Device& device, const ProjectHeads& op) {
   const PackedMatrix weight(device, op.weight);
-  const size_t row_bytes = rounded_bytes(weight.cols()), thread_bytes = Product::kMaxInputs * row_bytes;
-  if (weight.takes_rounded()) device.reserve_scratch(device.pool().size() * thread_bytes);
-  const auto round = OCTAVO_FOR_ISA(device.isa(), round_runs);
+  const size_t row_bytes = weight.input_bytes(), thread_bytes = Product::kMaxInputs * row_bytes;
+  if (weight.takes_runs()) device.reserve_scratch(device.pool().size() * thread_bytes);
+  const RunFormat format(device);
 
   return [=, &device](const Extent& extent) {
     const Slices batches = even_slices(extent.rows, Product::kMaxInputs);
@@ -59,9 +60,9 @@ Kernel prepare(Device& device, const ProjectHeads& op) {
       weight.multiply(head, {0, weight.rows()}, batch.size(), [&](int i) {
         const float* input = op.input.row<float>(batch.first + i) + head * weight.cols();
         float* output = op.output.row<float>(batch.first + i) + head * weight.rows();
-        if (!weight.takes_rounded()) return Binding{input, output};
-        RoundedRun* runs = Rows{device.scratch() + thread * thread_bytes, row_bytes}.runs(i);
-        round(input, weight.cols(), runs);
+        if (!weight.takes_runs()) return Binding{input, output};
+        uint8_t* runs = device.scratch() + thread * thread_bytes + i * row_bytes;
+        format.make(input, weight.cols(), runs);
         return Binding{runs, output};
       });
     });

@@ -1,0 +1,39 @@
+// Adds one run's products with int8 inputs. The codes stay in registers while the inputs pass by, and with VNNI an
+// input costs 12 operations for each strip.
+#pragma once
+
+#include "kernels/cpu/isa/decoded_panel.h"
+
+namespace octavo::cpu::OCTAVO_ISA {
+
+template <bool kVnni>
+struct Int8Inputs {
+  template <TensorType kType>
+  OCTAVO_INLINE static void add(const uint8_t* block, size_t run, size_t col, const Product& product, Sums& sums) {
+    const DecodedPanel<kType> panel(block, run);
+    for (int i = 0, count = product.count; i < count; i++) {
+      add_input(panel.strips, static_cast<const Int8Run*>(product.inputs[i])[col / kRun], sums[i]);
+    }
+  }
+
+  template <typename Strip>
+  OCTAVO_INLINE static void add_input(const Strip (&strips)[kStrips], const Int8Run& input, Floats* sums) {
+    constexpr int kParts = Strip::kParts, kWords = Strip::kWords / kParts;
+    Floats scaled[kStrips], totals[kStrips];
+    OCTAVO_UNROLL for (int part = 0; part < kParts; part++) {
+      const Words* codes[kStrips];
+      OCTAVO_UNROLL for (int s = 0; s < kStrips; s++) codes[s] = strips[s].codes + part * kWords;
+      Ints dots[kStrips] = {};
+      add_dots<kVnni, Strip::kMaxCode, kWords>(codes, input.codes + 4 * part * kWords, dots);
+      OCTAVO_UNROLL for (int s = 0; s < kStrips; s++) {
+        const Floats term = to_floats(Words(dots[s])) * strips[s].scale[part];
+        scaled[s] = part == 0 ? term : scaled[s] + term;
+        totals[s] = (part == 0 ? sums[s] : totals[s]) - strips[s].offset[part] * part_sum<kParts>(input.sums, part);
+      }
+    }
+    OCTAVO_UNROLL for (int s = 0; s < kStrips; s++) totals[s] += scaled[s] * input.scale;
+    OCTAVO_UNROLL for (int s = 0; s < kStrips; s++) sums[s] = totals[s];
+  }
+};
+
+}  // namespace octavo::cpu::OCTAVO_ISA
