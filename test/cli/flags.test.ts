@@ -95,7 +95,7 @@ test.each<[string, string | Buffer]>([
     'flag spellings',
     '---\n--TP: "8"\napi_key:\n- 007\nenforce-eager: yes\ndefault-chat-template-kwargs.thinking: false\nport:\n',
   ],
-  ['JSON with tabs', JSON.stringify(JSON_FORM, null, '\t')],
+  ['JSON with tabs and a comment', `// For the big machine\n${JSON.stringify(JSON_FORM, null, '\t')}`],
 ])('a config file in %s gives the same flags', (_, content) => {
   const config = saved(content);
   expect(flagsOf(`--config ${config}`)).toEqual({
@@ -112,6 +112,8 @@ test.each([
   ['tp: 2\ntensor_parallel_size: 4', /one flag twice/],
   ['port: [1', /not valid YAML or JSON: .*line 1/],
   ['port: *nothing', /not valid YAML or JSON/],
+  ['\n', /is empty/],
+  ['api-key:', /"api-key" in .* has no value/],
   ['- a', /"name: value" pairs/],
   ['port: eighty', /"port" in .* must be a whole number/],
   ['speculative-config: {method: mtp}', /--speculative-config is not supported/],

@@ -16,9 +16,17 @@ function parse(source: string, path: string, schema: 'core' | 'failsafe'): unkno
   }
 }
 
-export function readConfigFile(path: string): GivenFlags {
+function readSource(path: string): string {
+  const text = readTextFile(path, 'the config file');
+  if (text.trim() === '') throw new UserError(`the config file ${path} is empty`);
   // No-break spaces come with settings that were copied from a web page.
-  const source = readTextFile(path, 'the config file').replace(/(?<=^ *|:)\u00a0+/gm, (run) => ' '.repeat(run.length));
+  const spaced = text.replace(/(?<=^ *|:)\u00a0+/gm, (run) => ' '.repeat(run.length));
+  // No JSON string spans lines, so there a line that starts with two slashes is a comment.
+  return /^(\s*\/\/.*\n)*\s*\{/.test(spaced) ? spaced.replace(/^[ \t]*\/\/.*/gm, '') : spaced;
+}
+
+export function readConfigFile(path: string): GivenFlags {
+  const source = readSource(path);
   const typed = parse(source, path, 'core') ?? {};
   if (!isObject(typed)) throw new UserError(`${path} must hold flags as "name: value" pairs`);
   const texts = parse(source, path, 'failsafe') as Record<string, RawValue>;
@@ -31,6 +39,8 @@ export function readConfigFile(path: string): GivenFlags {
     const earlier = keys.get([found.name, ...dotted].join('.'));
     if (earlier) throw new UserError(`${path} sets one flag twice, as "${earlier}" and as "${key}"`);
     keys.set([found.name, ...dotted].join('.'), key);
+    // A secret that was never filled in must not leave the server open.
+    if (value === null && found.name === 'api-key') throw new UserError(`"${key}" in ${path} has no value`);
     if (value === null) continue;
     const isJson = found.flag.kind.shape === 'json' && (isObject(value) || dotted.length > 0);
     given.set(found, `"${key}" in ${path}`, dotted, isJson ? JSON.stringify(value) : (texts[key] as RawValue));

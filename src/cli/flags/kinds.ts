@@ -81,8 +81,8 @@ export function list(placeholder: string): Kind<string[]> {
     const words = [raw].flat();
     const json = words.length === 1 && typeof words[0] === 'string' ? tryParseJson(words[0]) : undefined;
     const items: unknown[] = Array.isArray(json) ? json : words;
-    return items.length > 0 && items.every((item) => typeof item === 'string' && item !== '')
-      ? items.map(String)
+    return items.length > 0 && items.every((item) => typeof item === 'string' && item.trim() !== '')
+      ? items.map((item) => String(item).trim())
       : undefined;
   };
   return { shape: 'words', placeholder: `${placeholder}...`, expected: 'one or more words, none empty', read };
