@@ -125,12 +125,14 @@ u32 assign_slots(Draft& draft) {
     events.push_back(u64(lives[id].last) << 33 | u64(1) << 32 | id);
   }
   std::sort(events.begin(), events.end());
-  std::vector<u32> slots(lives.size()), free_slots[2];
+  // A predicate keeps every lane's bit in lane 0's word, so it must not share a slot with a value that lane 0 still
+  // needs on another branch. A temporary may be a predicate too.
+  std::vector<u32> slots(lives.size()), free_slots[4];
   u32 used = 0;
   for (const u64 event : events) {
     const u32 id = u32(event);
-    const bool wide = draft.registers[id].wide;
-    std::vector<u32>& spare = free_slots[wide];
+    const auto [wide, temporary, predicate] = draft.registers[id];
+    std::vector<u32>& spare = free_slots[wide ? 0 : predicate ? 1 : temporary ? 2 : 3];
     if (event >> 32 & 1) {
       spare.push_back(slots[id]);
     } else if (spare.empty()) {
