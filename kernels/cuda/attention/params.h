@@ -82,6 +82,7 @@ struct AttendParams {
 struct SelectParams {
   static constexpr int kScoreWarps = 4, kScoreThreads = 32 * kScoreWarps, kMostGroups = 8;
   static constexpr int kLeastBlockKeys = 128;
+  static constexpr unsigned kLeastTopThreads = 256, kMostTopThreads = 1024;
   // Scores are also kept as the maxima of runs of this many.
   static constexpr int kRunKeys = 8;
 

@@ -1,38 +1,35 @@
 // selection[row] = the slots of the top-k of a row's scores, in order of position, with ties to the lower position.
 //
-// A block takes a row. Radix selection finds the cut, ten bits a pass, and stops once a bin is wanted whole; then each
+// A block takes a row. Radix selection finds the cut, a byte a pass, and stops once a bin is wanted whole; then each
 // warp counts and lists what reaches the cut in its own stretch. Only integers are counted, so the result is exact and
 // the same on every run.
 //
 // A long row is first reduced to its top-k runs of eight scores, ranked by their maxima. No key outside them can be
-// kept, since each of those runs has a key that beats it. That leaves 41,000 of 200,000 scores to read, and L1 holds
-// them between passes. Latency bounds the speed.
+// kept, since each of those runs has a key that beats it. That leaves 41,000 values to search for 200,000 keys.
+// Latency bounds the speed.
 #include "kernels/cuda/attention/params.h"
 #include "kernels/cuda/ptx.cuh"
 
 namespace octavo::cuda {
 namespace {
 
-constexpr int kDigitBits = 10, kBins = 1 << kDigitBits, kMostThreads = 1024, kQuad = 4;
+constexpr int kDigitBits = 8, kBins = 1 << kDigitBits, kQuad = 4;
 constexpr int kRunQuads = SelectParams::kRunKeys / kQuad;
-static_assert(kBins == kWarpSize * kWarpSize);
+static_assert(kBins == SelectParams::kLeastTopThreads, "a thread adds up each bin");
 
 // The values to select from, four at a time. Zeros pad the end, and lose every tie by their position.
 struct Values {
   const uint32_t* values;
   const int32_t* runs;  // if not null, only these runs of the values
-  int count;            // even
+  int quads;
 
-  OCTAVO_DEVICE int quads() const { return divide_up(count, kQuad); }
-
-  OCTAVO_DEVICE int first_of(int quad) const {
+  OCTAVO_DEVICE unsigned first_of(unsigned quad) const {
     return runs ? runs[quad / kRunQuads] * SelectParams::kRunKeys + quad % kRunQuads * kQuad : quad * kQuad;
   }
 
-  OCTAVO_DEVICE void load(int quad, uint32_t (&orders)[kQuad]) const {
+  OCTAVO_DEVICE void load(unsigned quad, uint32_t (&orders)[kQuad]) const {
     const uint4 loaded = *reinterpret_cast<const uint4*>(values + first_of(quad));
-    const bool whole = (quad + 1) * kQuad <= count;
-    orders[0] = loaded.x, orders[1] = loaded.y, orders[2] = whole ? loaded.z : 0, orders[3] = whole ? loaded.w : 0;
+    orders[0] = loaded.x, orders[1] = loaded.y, orders[2] = loaded.z, orders[3] = loaded.w;
   }
 };
 
@@ -42,10 +39,19 @@ struct Cut {
   int ties;
 };
 
+constexpr int kWholeBin = INT32_MAX;
+
+// The bin that holds the cut, and how many of its values are wanted: some, or kWholeBin.
+struct Holder {
+  int bin, wanted;
+};
+
 struct Shared {
-  int histograms[2][kBins];
-  int bin_totals[kWarpSize];               // of each 32 bins
-  int above[kWarpSize], equal[kWarpSize];  // in each warp's stretch
+  // Scores crowd into a few bins, so each lane counts in a bank of its own. Zero between passes.
+  alignas(16) int histogram[kBins][kWarpSize];
+  Holder holder;
+  // Counts by warp.
+  int above[kWarpSize], equal[kWarpSize];
 };
 
 OCTAVO_DEVICE int inclusive_scan(int value, int lane) {
@@ -57,48 +63,64 @@ OCTAVO_DEVICE int inclusive_scan(int value, int lane) {
   return value;
 }
 
-// Which of 32 counts holds the `wanted`th item from the top. Takes the counts above it from `wanted`.
-OCTAVO_DEVICE int find_holder(const int* counts, int& wanted, int lane) {
-  const int count = counts[kWarpSize - 1 - lane], above = inclusive_scan(count, lane) - count;
-  const int holder = __popc(__ballot_sync(kAllLanes, above < wanted)) - 1;
-  wanted -= __shfl_sync(kAllLanes, above, holder);
-  return kWarpSize - 1 - holder;
+// The sum of the counts of the warps before this one.
+OCTAVO_DEVICE int sum_before(const int* counts) {
+  const unsigned lane = threadIdx.x % kWarpSize;
+  return __reduce_add_sync(kAllLanes, lane < threadIdx.x / kWarpSize ? counts[lane] : 0);
 }
 
-OCTAVO_DEVICE void clear(int* histogram) {
-  for (int bin = threadIdx.x; bin < kBins; bin += blockDim.x) histogram[bin] = 0;
+// Gives a bin's count, and zeroes it. Lanes start at different banks.
+OCTAVO_DEVICE int drain(int* bin) {
+  constexpr unsigned kQuads = kWarpSize / kQuad;
+  int count = 0;
+#pragma unroll
+  for (unsigned i = 0; i < kQuads; i++) {
+    int4& quad = reinterpret_cast<int4*>(bin)[(threadIdx.x ^ i) % kQuads];
+    const int4 counts = quad;
+    count += counts.x + counts.y + counts.z + counts.w;
+    quad = {};
+  }
+  return count;
+}
+
+// Finds the `wanted`th value from the top in a full histogram.
+OCTAVO_DEVICE Holder find_holder(Shared& shared, int wanted) {
+  const int bin = kBins - 1 - static_cast<int>(threadIdx.x), lane = threadIdx.x % kWarpSize;
+  int count = 0, through = 0;
+  if (bin >= 0) {
+    count = drain(shared.histogram[bin]);
+    through = inclusive_scan(count, lane);
+    if (lane == kWarpSize - 1) shared.above[threadIdx.x / kWarpSize] = through;
+  }
+  __syncthreads();
+  if (bin >= 0) {
+    const int left = wanted - sum_before(shared.above) - (through - count);
+    if (left > 0 && left <= count) shared.holder = {bin, left == count ? kWholeBin : left};
+  }
+  __syncthreads();
+  return shared.holder;
 }
 
 OCTAVO_DEVICE Cut find_cut(const Values& values, int wanted, Shared& shared) {
   const int lane = threadIdx.x % kWarpSize;
   uint32_t prefix = 0, known = 0;
-  clear(shared.histograms[0]);
-  __syncthreads();
 #pragma unroll 1
-  for (int pass = 0; known != ~0u; pass++) {
-    const int shift = max(32 - (pass + 1) * kDigitBits, 0);
-    int* histogram = shared.histograms[pass & 1];
+  for (int shift = 32 - kDigitBits; shift >= 0; shift -= kDigitBits) {
 #pragma unroll 4
-    for (int quad = threadIdx.x; quad < values.quads(); quad += blockDim.x) {
+    for (int quad = threadIdx.x; quad < values.quads; quad += blockDim.x) {
       uint32_t orders[kQuad];
       values.load(quad, orders);
 #pragma unroll
       for (const uint32_t order : orders) {
-        if ((order & known) == prefix) atomicAdd(&histogram[(order >> shift) % kBins], 1);
+        if ((order & known) == prefix) atomicAdd(&shared.histogram[(order >> shift) % kBins][lane], 1);
       }
     }
     __syncthreads();
-    for (int bin = threadIdx.x; bin < kBins; bin += blockDim.x) {
-      const int total = __reduce_add_sync(kAllLanes, histogram[bin]);
-      if (lane == 0) shared.bin_totals[bin / kWarpSize] = total;
-    }
-    clear(shared.histograms[~pass & 1]);
-    __syncthreads();
-    int bin = find_holder(shared.bin_totals, wanted, lane) * kWarpSize;
-    bin += find_holder(histogram + bin, wanted, lane);
-    prefix |= static_cast<uint32_t>(bin) << shift;
+    const Holder holder = find_holder(shared, wanted);
+    wanted = holder.wanted;
+    prefix |= static_cast<uint32_t>(holder.bin) << shift;
     known |= (kBins - 1u) << shift;
-    if (histogram[bin] == wanted) break;
+    if (wanted == kWholeBin) break;
   }
   return {prefix, wanted};
 }
@@ -107,8 +129,8 @@ OCTAVO_DEVICE Cut find_cut(const Values& values, int wanted, Shared& shared) {
 OCTAVO_DEVICE void list_best(const Values& values, int wanted, Shared& shared, int32_t* chosen) {
   const Cut cut = find_cut(values, wanted, shared);
   const int warp = threadIdx.x / kWarpSize, lane = threadIdx.x % kWarpSize;
-  const int stretch = divide_up(values.quads(), blockDim.x) * kWarpSize;
-  const int first = warp * stretch, end = min(first + stretch, values.quads());
+  const int stretch = divide_up(values.quads, blockDim.x) * kWarpSize;
+  const int first = warp * stretch, end = min(first + stretch, values.quads);
   uint32_t orders[kQuad];
 
   int above = 0, equal = 0;
@@ -121,8 +143,7 @@ OCTAVO_DEVICE void list_best(const Values& values, int wanted, Shared& shared, i
   above = __reduce_add_sync(kAllLanes, above), equal = __reduce_add_sync(kAllLanes, equal);
   if (lane == 0) shared.above[warp] = above, shared.equal[warp] = equal;
   __syncthreads();
-  above = __reduce_add_sync(kAllLanes, lane < warp ? shared.above[lane] : 0);
-  equal = __reduce_add_sync(kAllLanes, lane < warp ? shared.equal[lane] : 0);
+  above = sum_before(shared.above), equal = sum_before(shared.equal);
 
   for (int base = first; base < end; base += kWarpSize) {
     // One scan carries both counts, a half-word each.
@@ -151,22 +172,28 @@ OCTAVO_DEVICE void list_best(const Values& values, int wanted, Shared& shared, i
 
 }  // namespace
 
-extern "C" __global__ void __launch_bounds__(kMostThreads) top_keys(const SelectParams p) {
+extern "C" __global__ void __launch_bounds__(SelectParams::kMostTopThreads, 1) top_keys(const SelectParams p) {
   __shared__ Shared shared;
   const Row row = p.rows[p.first_row + blockIdx.x * p.row_stride];
   if (row.position < p.top_k) return;
   uint32_t* scores = p.scores_of(blockIdx.x);
-  int32_t* runs = reinterpret_cast<int32_t*>(scores + p.stride + p.stride / SelectParams::kRunKeys);
+  uint32_t* maxima = scores + p.stride;
+  int32_t* runs = reinterpret_cast<int32_t*>(maxima + p.stride / SelectParams::kRunKeys);
   int32_t* selection = p.selection + static_cast<size_t>(blockIdx.x) * p.top_k;
-  const int count = divide_up(row.position + 1, kTileKeys) * kTileKeys;
-
+  const int count = divide_up(row.position + 1, kTileKeys) * kTileKeys, run_count = count / SelectParams::kRunKeys;
   const bool by_runs = p.by_runs(row.position + 1);
-  Values values =
-      by_runs ? Values{scores + p.stride, nullptr, count / SelectParams::kRunKeys} : Values{scores, nullptr, count};
+
+  if (by_runs && threadIdx.x < -run_count % unsigned{kQuad}) maxima[run_count + threadIdx.x] = 0;
+  for (int i = threadIdx.x; i < kBins * kWarpSize / kQuad; i += blockDim.x) {
+    reinterpret_cast<int4*>(shared.histogram)[i] = {};
+  }
+  __syncthreads();
+
+  Values values{by_runs ? maxima : scores, nullptr, divide_up(by_runs ? run_count : count, kQuad)};
 #pragma unroll 1
   for (int rounds = by_runs ? 2 : 1; rounds > 0; rounds--) {
     list_best(values, p.top_k, shared, rounds == 2 ? runs : selection);
-    values = {scores, runs, p.top_k * SelectParams::kRunKeys};
+    values = {scores, runs, p.top_k * kRunQuads};
   }
   for (int i = threadIdx.x; i < p.top_k; i += blockDim.x) selection[i] = p.table.slot(row.sequence, selection[i]);
 }

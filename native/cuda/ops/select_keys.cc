@@ -105,7 +105,8 @@ class Selector {
   // About 16 scores a thread, of the most that a row's last round can read.
   static unsigned choosing_threads(const SelectParams& p, int longest) {
     const int scores = p.by_runs(longest) ? std::max(longest / SelectParams::kRunKeys, 16 * p.top_k) : longest;
-    return std::clamp(std::bit_ceil(static_cast<unsigned>(scores / 16)), 64u, 1024u);
+    return std::clamp(std::bit_ceil(static_cast<unsigned>(scores / 16)), SelectParams::kLeastTopThreads,
+                      SelectParams::kMostTopThreads);
   }
 
   Device& device_;

@@ -1,0 +1,69 @@
+// What the attention kernels read and how they use shared memory, at GLM-5's shapes on one of eight ranks.
+import { describe, expect, test } from 'vitest';
+import type { Device } from '../../../src/addon/types.js';
+import { bankConflictRatio, countWork, trafficOf } from '../../emulator/counters.js';
+import { NO_CUDA, openCuda, using } from '../../support/kernels.js';
+import { AttendProblem } from './attend-problem.js';
+import { decoding } from './scene.js';
+import { SelectProblem } from './select-problem.js';
+
+const NO_COUNTERS = NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real';
+const TOP_K = 2048;
+const [KEY_BYTES, INDEX_KEY_BYTES] = [1152, 256];
+const SPARSE = { topK: TOP_K, pageSize: 64 };
+const GRAPH = { ...SPARSE, context: 202_752 };
+
+async function count(problem: { readonly cache: Float32Array; run(device: Device): unknown }) {
+  const { kernels } = await countWork(() => using(openCuda(), (device) => problem.run(device)));
+  return { kernels, cache: trafficOf(kernels, ({ size }) => size === 2 * problem.cache.length) };
+}
+
+describe.skipIf(NO_COUNTERS)('attend', () => {
+  test('reads the same bytes at 4K and 40K of context, in one launch', async () => {
+    const at = (length: number) => count(new AttendProblem({ ...GRAPH, runs: decoding(length - 1), heads: 8 }));
+    const [short, long] = [await at(4096), await at(40_960)];
+    expect(trafficOf(long.kernels).bytesRead).toBe(trafficOf(short.kernels).bytesRead);
+    for (const { kernels, cache } of [short, long]) {
+      expect(kernels).toHaveLength(1);
+      expect(cache).toMatchObject({ distinctBytesRead: TOP_K * KEY_BYTES, wideShare: 1, sectorEfficiency: 1 });
+      expect(bankConflictRatio(kernels)).toBeLessThanOrEqual(1.1);
+    }
+  });
+
+  test('reads each selected key once for all heads and both products', async () => {
+    const { kernels, cache } = await count(new AttendProblem({ ...SPARSE, runs: [[3000, 16]], heads: 8 }));
+    expect(cache.bytesRead).toBe(16 * TOP_K * KEY_BYTES);
+    expect(bankConflictRatio(kernels)).toBeLessThanOrEqual(1.1);
+  });
+
+  test('reads a dense prompt once for every three rows', async () => {
+    const { kernels, cache } = await count(new AttendProblem({ ...SPARSE, runs: [[0, 96]], heads: 8 }));
+    const keysOfEveryThirdRow = (32 * (3 + 96)) / 2;
+    expect(cache.bytesRead).toBe(keysOfEveryThirdRow * KEY_BYTES);
+    expect(bankConflictRatio(kernels)).toBeLessThanOrEqual(1.1);
+  });
+
+  test("has no bank conflicts at DeepSeek's 16 heads either", async () => {
+    const { kernels } = await count(
+      new AttendProblem({ runs: decoding(...new Array<number>(40).fill(300)), heads: 16 }),
+    );
+    expect(bankConflictRatio(kernels)).toBeLessThanOrEqual(1.1);
+  });
+});
+
+describe.skipIf(NO_COUNTERS)('select_keys', () => {
+  test('reads each index key once, in two launches', async () => {
+    const keys = 40_960;
+    const { kernels, cache } = await count(
+      new SelectProblem({ ...GRAPH, runs: decoding(keys - 1), heads: 32, values: 'reals' }),
+    );
+    expect(kernels).toHaveLength(2);
+    expect(cache).toMatchObject({ bytesRead: keys * INDEX_KEY_BYTES, wideShare: 1, sectorEfficiency: 1 });
+    for (const kernel of kernels) expect(bankConflictRatio([kernel]), kernel.kernel).toBeLessThanOrEqual(1.1);
+  });
+
+  test('reads no key while the context is within top-k', async () => {
+    const { cache } = await count(new SelectProblem({ ...GRAPH, runs: decoding(TOP_K - 1), heads: 32 }));
+    expect(cache.bytesRead).toBe(0);
+  });
+});
