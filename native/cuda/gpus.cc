@@ -1,5 +1,8 @@
 #include "native/cuda/gpus.h"
 
+#include <algorithm>
+#include <chrono>
+
 #include "native/cuda/collectives.h"
 #include "native/cuda/device.h"
 
@@ -29,6 +32,22 @@ std::vector<GpuInfo> list_gpus() {
   std::vector<GpuInfo> gpus;
   for (int ordinal = 0; ordinal < count; ordinal++) gpus.push_back(describe_gpu(ordinal));
   return gpus;
+}
+
+double measure_copy_bandwidth(int ordinal, size_t bytes) {
+  constexpr int kRounds = 4, kCopies = 8;
+  Context context(ordinal);
+  const CUdeviceptr from = address(context.allocate(bytes)), to = address(context.allocate(bytes));
+  double best = 0;
+  for (int round = 0; round < kRounds; round++) {
+    context.synchronize();
+    const auto start = std::chrono::steady_clock::now();
+    for (int copy = 0; copy < kCopies; copy++) OCTAVO_CUDA(cuMemcpyDtoDAsync, to, from, bytes, context.stream());
+    context.synchronize();
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+    best = std::max(best, 2.0 * kCopies * bytes / elapsed.count());
+  }
+  return best;
 }
 
 std::unique_ptr<Backend> open_gpu(std::shared_ptr<Team> team, int ordinal, bool graphs, AllReduce all_reduce) {

@@ -20,6 +20,7 @@ enum class AllReduce { kAuto, kPeer, kHost, kPush, kTwoShot };
 
 GpuInfo describe_gpu(int ordinal);
 std::vector<GpuInfo> list_gpus();
+double measure_copy_bandwidth(int ordinal, size_t bytes);
 std::unique_ptr<Backend> open_gpu(std::shared_ptr<Team> team, int ordinal, bool graphs, AllReduce all_reduce);
 
 }  // namespace octavo::cuda

@@ -42,6 +42,15 @@ std::unique_ptr<Backend> open_backend(const Fields& options) {
 #endif
 }
 
+Napi::Value measure_copy_bandwidth([[maybe_unused]] const Napi::CallbackInfo& call) {
+#ifdef OCTAVO_HAS_CUDA
+  const int ordinal = call[0].As<Napi::Number>().Int32Value();
+  return Napi::Number::New(call.Env(), cuda::measure_copy_bandwidth(ordinal, call[1].As<Napi::Number>().Uint32Value()));
+#else
+  refuse_cuda();
+#endif
+}
+
 Napi::Value list_gpus([[maybe_unused]] const Napi::CallbackInfo& call) {
 #ifdef OCTAVO_HAS_CUDA
   return to_array(call.Env(), cuda::list_gpus(), [&](const cuda::GpuInfo& gpu) {
@@ -63,6 +72,7 @@ void export_devices(Napi::Object exports) {
   exports.Set("hasCuda", kHasCuda);
   exports.Set("cpuIsas", to_array(exports.Env(), cpu::supported_isas(), cpu::isa_name));
   export_function(exports, "listGpus", list_gpus);
+  export_function(exports, "measureCopyBandwidth", measure_copy_bandwidth);
   export_function(exports, "openDevice", [](const Napi::CallbackInfo& call) {
     return wrap_device(call.Env(), open_backend(Fields(call[0], "options")));
   });

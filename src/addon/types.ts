@@ -148,6 +148,8 @@ export interface Addon {
   readonly cpuIsas: readonly CpuIsa[];
   /** Throws, saying why, when there is no working driver. */
   listGpus(): GpuInfo[];
+  /** Bytes read plus bytes written, a second, in copies of `bytes` (under 4 GiB) within a GPU. */
+  measureCopyBandwidth(ordinal: number, bytes: number): number;
   openDevice(options: DeviceOptions): Device;
   /** Whole blocks of a GGUF type, decoded plainly. */
   dequantize(type: number, blocks: Uint8Array): Float32Array;

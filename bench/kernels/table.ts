@@ -1,0 +1,20 @@
+export type Line = Readonly<Record<string, string | number>>;
+
+export const fixed = (value: number, digits: number = 2): string =>
+  Number.isFinite(value) ? value.toFixed(digits) : '';
+export const percent = (share: number): string => (Number.isFinite(share) ? `${Math.round(100 * share)}%` : '');
+export const megabytes = (bytes: number): string => fixed(bytes / 1e6, bytes < 1e6 ? 3 : 1);
+
+/** As Markdown, aligned so that it reads in a terminal too. */
+export function printTable(title: string, lines: readonly Line[]): void {
+  const headings = Object.keys(lines[0] ?? {});
+  const cells = [headings, ...lines.map((line) => headings.map((heading) => String(line[heading] ?? '')))];
+  const widths = headings.map((_, column) => Math.max(...cells.map((row) => row[column]?.length ?? 0)));
+  const rows = cells.toSpliced(
+    1,
+    0,
+    widths.map((width) => '-'.repeat(width)),
+  );
+  console.log(`\n### ${title}\n`);
+  for (const row of rows) console.log(`| ${row.map((cell, column) => cell.padEnd(widths[column] ?? 0)).join(' | ')} |`);
+}
