@@ -76,6 +76,16 @@ struct OutputResult {
   OutputStatus status;
 };
 
+// The results end with a word for each output: the checksum of its hidden state on this rank. Every other word has
+// been exchanged, so only these can show that the ranks have drifted apart.
+constexpr int32_t checksums_at(const StepHeader& header) { return header.result_words - header.output_count; }
+
+// The checksum is the sum of these over the words of the row. For each index it is a bijection.
+constexpr uint32_t checksum_term(uint32_t word, uint32_t index) {
+  const uint32_t mixed = (word ^ (word >> 16) ^ index * 0x85ebca6bu) * 0x9e3779b1u;
+  return mixed ^ (mixed >> 15);
+}
+
 // A row as begin_step lays it out for the other operations.
 struct Row {
   int32_t token;

@@ -212,7 +212,8 @@ Operation read_feed_forward(const Reader& in) {
 
 Operation read_pick_outputs(const Reader& in) {
   const Buffer input = in.rows("input", kOperand);
-  return PickOutputs{in.buffer("step", kI32), input, in.rows("output", kOperand, input.width, true)};
+  return PickOutputs{in.buffer("step", kI32), input, in.rows("output", kOperand, input.width, true),
+                     in.has("results") ? std::optional(in.buffer("results", kI32)) : std::nullopt};
 }
 
 Operation read_sample(const Reader& in) {

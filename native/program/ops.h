@@ -126,6 +126,7 @@ struct FeedForward {
 
 struct PickOutputs {
   Buffer step, input, output;
+  std::optional<Buffer> results;
 };
 
 enum class LogprobsMode { kRawLogprobs, kRawLogits, kProcessedLogprobs, kProcessedLogits };

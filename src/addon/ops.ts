@@ -207,6 +207,8 @@ export interface PickOutputs {
   readonly step: DeviceBuffer;
   readonly input: DeviceBuffer;
   readonly output: DeviceBuffer;
+  /** Its last words receive a checksum of each output's row, for the ranks to compare: see kernels/step.h. */
+  readonly results?: DeviceBuffer | undefined;
 }
 
 /** Which values the results report: before or after masks, edits, penalties, temperature and cuts. */

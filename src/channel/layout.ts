@@ -44,6 +44,9 @@ export const TokenValue = { token: 0, value: 1, size: 2 } as const;
 
 export const OutputResult = { token: 0, logprob: 1, rank: 2, status: 3, size: 4 } as const;
 
+/** The results end with this many words for each output: the checksum of its hidden state. */
+export const CHECKSUM_WORDS = 1;
+
 export const OutputStatus = { ok: 0, notFinite: 1, allMasked: 2 } as const;
 
 export const LAST_SAMPLED = -1;

@@ -59,7 +59,7 @@ export class SchedulerEnd {
       if (receipts[rank * RankReceipt.size + RankReceipt.checksum] !== receipts[RankReceipt.checksum])
         throw new Error(
           `ranks 0 and ${rank} disagree on the results of step ${this.retired + 1}, so the output cannot be trusted: ` +
-            'a device or a link between two is corrupting data',
+            'a device or a link between two is corrupting data, and "octavo doctor" can say where',
         );
     }
     return this.readers[this.retired % STEPS_IN_FLIGHT];

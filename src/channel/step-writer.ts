@@ -1,5 +1,6 @@
 import {
   asFloats,
+  CHECKSUM_WORDS,
   maskWords,
   NO_MASK,
   OutputResult,
@@ -83,7 +84,7 @@ export function stepWordsFor(output: OutputSettings): number {
 }
 
 export function resultWordsFor(output: OutputSettings): number {
-  return OutputResult.size + (output.topCount + (output.probes?.length ?? 0)) * TokenValue.size;
+  return OutputResult.size + CHECKSUM_WORDS + (output.topCount + (output.probes?.length ?? 0)) * TokenValue.size;
 }
 
 /** Gathers one step after another, in any order of rows, pages and outputs, without allocating. */
@@ -158,7 +159,7 @@ export class StepWriter {
     words[at + StepOutput.probesAt] = output.probes ? this.addList(output.probes) : 0;
     words[at + StepOutput.topCount] = output.topCount;
     words[at + StepOutput.reportAt] = this.reportWords;
-    this.reportWords += resultWords - OutputResult.size;
+    this.reportWords += resultWords - OutputResult.size - CHECKSUM_WORDS;
     return this.outputCount++;
   }
 
@@ -172,7 +173,7 @@ export class StepWriter {
     for (let at = outputsAt + StepOutput.reportAt; at < words; at += StepOutput.size)
       step[at] = (step[at] as number) + reportsAt;
     step[StepHeader.words] = words;
-    step[StepHeader.resultWords] = reportsAt + this.reportWords;
+    step[StepHeader.resultWords] = reportsAt + this.reportWords + this.outputCount * CHECKSUM_WORDS;
     step[StepHeader.longest] = this.longest;
     step[StepHeader.rowCount] = this.rowCount;
     step[StepHeader.rowsAt] = rowsAt;

@@ -51,7 +51,7 @@ export class Trace {
   /** Of the steps over real text. */
   readonly results: ResultReader[] = [];
   private readonly noise = new Noise(0);
-  private readonly counts = { operations: 0, values: 0, worstExcess: 0 };
+  private readonly counts = { operations: 0, values: 0, worstExcess: 0, worstAt: '' };
 
   constructor(
     private readonly remote: RemoteRanks,
@@ -75,7 +75,9 @@ export class Trace {
     }
     if (this.model.config.indexer && !script.steps.some(({ sparse }) => sparse))
       facts.push('no sparse steps: the context that these flags allow is too short');
-    facts.push(`${counts.values} values of ${counts.operations} operations; ${describeCloseness(counts.worstExcess)}`);
+    facts.push(
+      `${counts.values} values of ${counts.operations} operations; ${describeCloseness(counts.worstExcess)}, in ${counts.worstAt}`,
+    );
 
     const verdicts = await remote.all('checkKernels');
     const ranks = remote.ranks.filter((rank) => verdicts[rank]);
@@ -100,7 +102,8 @@ export class Trace {
       if (fault) return fault;
       counts.operations++;
       counts.values += site.compared;
-      counts.worstExcess = Math.max(counts.worstExcess, site.worstExcess);
+      if (site.worstExcess > counts.worstExcess)
+        Object.assign(counts, { worstExcess: site.worstExcess, worstAt: name });
     }
     const samplers = programs.flatMap(({ operations }, rank) =>
       operations.flatMap((op, index) => (op.kind === 'sample' ? { rank, index, op } : [])),

@@ -10,7 +10,7 @@ export interface QueueSettings {
   readonly maxQueuedSequences: number;
 }
 
-type Total = 'promptTokens' | 'generatedTokens' | 'preemptions' | 'prefixQueries' | 'prefixHits';
+type Total = 'promptTokens' | 'generatedTokens' | 'preemptions' | 'nonFiniteOutputs' | 'prefixQueries' | 'prefixHits';
 
 /** The open requests, on the main thread. It deals the scheduler's batches out to them, and times them. */
 export class RequestTable {
@@ -20,6 +20,7 @@ export class RequestTable {
     promptTokens: 0,
     generatedTokens: 0,
     preemptions: 0,
+    nonFiniteOutputs: 0,
     prefixQueries: 0,
     prefixHits: 0,
   };
@@ -71,6 +72,7 @@ export class RequestTable {
       promptTokens: 0,
       generatedTokens: 0,
       preemptions: 0,
+      nonFiniteOutputs: 0,
       prefixQueries: 0,
       prefixHits: 0,
       steps: [],
@@ -118,6 +120,7 @@ export class RequestTable {
       promptTokens: this.gain(batch, 'promptTokens'),
       generatedTokens: this.gain(batch, 'generatedTokens'),
       preemptions: this.gain(batch, 'preemptions'),
+      nonFiniteOutputs: this.gain(batch, 'nonFiniteOutputs'),
       prefixQueries: this.gain(batch, 'prefixQueries'),
       prefixHits: this.gain(batch, 'prefixHits'),
       steps,

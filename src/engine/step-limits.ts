@@ -1,4 +1,13 @@
-import { maskWords, OutputResult, StepHeader, StepOutput, StepPage, StepRow, TokenValue } from '../channel/layout.js';
+import {
+  CHECKSUM_WORDS,
+  maskWords,
+  OutputResult,
+  StepHeader,
+  StepOutput,
+  StepPage,
+  StepRow,
+  TokenValue,
+} from '../channel/layout.js';
 import type { StepLimits } from '../model/limits.js';
 
 export type StepShape = Pick<StepLimits, 'rows' | 'sequences' | 'pageSize' | 'length'>;
@@ -26,6 +35,6 @@ export function stepLimits(shape: StepShape, vocabularySize: number): StepLimits
     outputs,
     stepWords:
       StepHeader.size + rows * StepRow.size + pages * StepPage.size + outputs * usualOutput + editsAndProbesOfAll,
-    resultWords: outputs * (OutputResult.size + USUAL_ENTRIES * TokenValue.size) + topAndProbesOfAll,
+    resultWords: outputs * (OutputResult.size + CHECKSUM_WORDS + USUAL_ENTRIES * TokenValue.size) + topAndProbesOfAll,
   };
 }

@@ -146,6 +146,8 @@ export interface EngineReport {
   readonly promptTokens: number;
   readonly generatedTokens: number;
   readonly preemptions: number;
+  /** Each failed its request. */
+  readonly nonFiniteOutputs: number;
   readonly prefixQueries: number;
   readonly prefixHits: number;
   readonly steps: readonly { readonly tokens: number; readonly rankSeconds: readonly number[] }[];

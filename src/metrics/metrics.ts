@@ -60,6 +60,10 @@ function declare(set: SeriesSet, { contextLength, ranks }: MetricsOptions) {
     prefixHits: aliased(counter, 'prefix_cache_hits_total', 'gpu_prefix_cache_hits_total', 'Tokens found cached.'),
     hitRate: gauge('vllm:gpu_prefix_cache_hit_rate', 'Share of all tokens looked up that were found cached.'),
     preemptions: counter('vllm:num_preemptions_total', 'Running requests sent back to the queue.'),
+    nonFiniteOutputs: counter(
+      'octavo_non_finite_logits_total',
+      'Requests that failed because their logits were not finite.',
+    ),
     finished: set.counter(
       'vllm:request_success_total',
       'Finished choices, by reason.',
@@ -121,7 +125,14 @@ export class Metrics {
   record(report: EngineReport): void {
     const { series } = this;
     for (const name of ['running', 'waiting', 'cacheUsage'] as const) series[name](report[name]);
-    for (const name of ['promptTokens', 'generatedTokens', 'preemptions', 'prefixQueries', 'prefixHits'] as const) {
+    for (const name of [
+      'promptTokens',
+      'generatedTokens',
+      'preemptions',
+      'nonFiniteOutputs',
+      'prefixQueries',
+      'prefixHits',
+    ] as const) {
       if (report[name] > 0) series[name](report[name]);
     }
     this.prefixQueries += report.prefixQueries;

@@ -211,6 +211,7 @@ class ForwardPass {
       step: held.activation('step'),
       input: held.activation('normed'),
       output: picked,
+      results: held.activation('results'),
     });
     this.emit('output', { kind: 'project', over: 'outputs', input: picked, parts: [this.projection(head, 'logits')] });
     this.emit('sample', {

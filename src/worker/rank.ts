@@ -14,6 +14,7 @@ import { DeviceHoldings } from './device-holdings.js';
 import { GpuMemory } from './gpu-memory.js';
 import { loadWeight } from './load-weight.js';
 import type { Rank, RankLoader, RankSettings } from './rank-types.js';
+import { requireSoundDevice } from './self-check/self-check.js';
 
 export interface RankDevice {
   readonly team: Team;
@@ -118,5 +119,7 @@ export function loadShard(
 
 export const loadRank: RankLoader = (settings, progress) => {
   const opened = openRankDevice(settings);
-  return loadShard(settings, opened, progress).rank;
+  const check = (operations: readonly NamedOperation[]): void =>
+    requireSoundDevice(opened.device, settings, operations);
+  return loadShard(settings, opened, progress, check).rank;
 };

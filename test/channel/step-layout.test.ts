@@ -39,7 +39,7 @@ test("a step's offsets lead to its lists, and to its reports in the results", ()
   const from = (at: number | undefined, count: number): number[] => [...step.subarray(at, (at as number) + count)];
   const field = (output: number, at: number): number =>
     step[(step[StepHeader.outputsAt] as number) + output * StepOutput.size + at] as number;
-  expect(from(0, 4)).toEqual([step.length, 16, 41, 1]);
+  expect(from(0, 4)).toEqual([step.length, 18, 41, 1]);
   expect(from(step[StepHeader.rowsAt], 3)).toEqual([7, 40, 2]);
   expect(from(step[StepHeader.pagesAt], 3)).toEqual([2, 1, 9]);
   expect([field(0, StepOutput.maskAt), field(1, StepOutput.seedLow)]).toEqual([-1, -1]);

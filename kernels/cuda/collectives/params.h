@@ -100,6 +100,7 @@ struct PickOutputsParams {
   const int32_t* step;
   const uint8_t* input;
   uint8_t* output;
+  uint32_t* results;  // may be null
   int row_bytes;
 };
 

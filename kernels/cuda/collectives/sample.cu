@@ -179,7 +179,22 @@ extern "C" __global__ void __launch_bounds__(kPickThreads) pick_outputs(const __
   const int row = padding ? 0 : reinterpret_cast<const StepOutput*>(p.step + header.outputs_at)[output].row;
   const uint4* from = reinterpret_cast<const uint4*>(p.input + size_t(row) * p.row_bytes);
   uint4* to = reinterpret_cast<uint4*>(p.output + size_t(output) * p.row_bytes);
-  for (int i = threadIdx.x; i * sizeof(uint4) < p.row_bytes; i += kPickThreads) to[i] = padding ? uint4{} : from[i];
+  uint32_t sum = 0;
+  for (int i = threadIdx.x; i * sizeof(uint4) < p.row_bytes; i += kPickThreads) {
+    const uint4 words = padding ? uint4{} : from[i];
+    to[i] = words;
+    sum += checksum_term(words.x, 4 * i) + checksum_term(words.y, 4 * i + 1) + checksum_term(words.z, 4 * i + 2) +
+           checksum_term(words.w, 4 * i + 3);
+  }
+  if (padding || !p.results) return;
+  constexpr int kWarps = kPickThreads / 32;
+  __shared__ uint32_t sums[kWarps];
+  sum = __reduce_add_sync(~0u, sum);
+  if (threadIdx.x % 32 == 0) sums[threadIdx.x / 32] = sum;
+  __syncthreads();
+  if (threadIdx.x > 0) return;
+  for (int warp = 1; warp < kWarps; warp++) sum += sums[warp];
+  p.results[checksums_at(header) + output] = sum;
 }
 
 }  // namespace octavo::cuda

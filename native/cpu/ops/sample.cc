@@ -74,6 +74,13 @@ void sample_wave(Device& device, Collectives& collectives, const sampler::Proble
   }
 }
 
+uint32_t checksum_of(const Buffer& buffer, int row) {
+  const uint32_t* words = buffer.row<uint32_t>(row);
+  uint32_t sum = 0;
+  for (uint32_t i = 0; i < buffer.row_bytes / sizeof(uint32_t); i++) sum += checksum_term(words[i], i);
+  return sum;
+}
+
 }  // namespace
 
 Kernel prepare(Device&, const PickOutputs& op) {
@@ -84,6 +91,7 @@ Kernel prepare(Device&, const PickOutputs& op) {
     for (int output = 0; output < extent.outputs; output++) {
       if (output < header.output_count) {
         std::memcpy(op.output.row<void>(output), op.input.row<void>(outputs[output].row), op.output.row_bytes);
+        if (op.results) op.results->as<uint32_t>()[checksums_at(header) + output] = checksum_of(op.output, output);
       } else {
         std::memset(op.output.row<void>(output), 0, op.output.row_bytes);
       }

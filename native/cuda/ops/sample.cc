@@ -6,6 +6,7 @@ namespace octavo::cuda {
 
 Kernel prepare(Device& device, const PickOutputs& op) {
   const PickOutputsParams params{op.step.as<int32_t>(), op.input.as<uint8_t>(), op.output.as<uint8_t>(),
+                                 op.results ? op.results->as<uint32_t>() : nullptr,
                                  static_cast<int>(op.output.row_bytes)};
   return [&context = device.context(), function = device.context().function("pick_outputs"),
           params](const Extent& extent) { context.launch(function, extent.outputs, kPickThreads, 0, params); };

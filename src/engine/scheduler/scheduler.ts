@@ -20,6 +20,7 @@ export class Scheduler {
     promptTokens: 0,
     generatedTokens: 0,
     preemptions: 0,
+    nonFiniteOutputs: 0,
     prefixQueries: 0,
     prefixHits: 0,
   };
@@ -166,6 +167,7 @@ export class Scheduler {
     if (status === OutputStatus.allMasked) {
       this.fail(sequence.request, new UserError("the request's constraints and bans leave no token to generate"));
     } else {
+      this.counters.nonFiniteOutputs++;
       this.cache.distrust(sequence);
       this.fail(sequence.request, new Error('the model gave logits that are not finite for this request'));
     }

@@ -43,6 +43,7 @@ export interface SchedulerCounters {
   promptTokens: number;
   generatedTokens: number;
   preemptions: number;
+  nonFiniteOutputs: number;
   prefixQueries: number;
   prefixHits: number;
 }

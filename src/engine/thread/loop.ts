@@ -175,6 +175,7 @@ export class SchedulerLoop {
     batch[BatchHeader.promptTokens] = counters.promptTokens;
     batch[BatchHeader.generatedTokens] = counters.generatedTokens;
     batch[BatchHeader.preemptions] = counters.preemptions;
+    batch[BatchHeader.nonFiniteOutputs] = counters.nonFiniteOutputs;
     batch[BatchHeader.prefixQueries] = counters.prefixQueries;
     batch[BatchHeader.prefixHits] = counters.prefixHits;
     this.port.postMessage(batch);

@@ -36,7 +36,8 @@ export const BatchHeader = {
   preemptions: 9,
   prefixQueries: 10,
   prefixHits: 11,
-  size: 12,
+  nonFiniteOutputs: 12,
+  size: 13,
 } as const;
 
 /**

@@ -127,7 +127,12 @@ export function runSample(
     [{ kind: 'sample', ...operands, ...layOutHistories(device, histories), firstToken, mode, lastSampled, results }],
     { rows: requests.length, outputs },
   );
-  return { step, results: readInts(device, results), lastSampled: readInts(device, lastSampled) };
+  // The last words are the checksums of pick_outputs.
+  return {
+    step,
+    results: readInts(device, results).slice(0, -requests.length),
+    lastSampled: readInts(device, lastSampled),
+  };
 }
 
 export function sampleAll(device: Device, { rank }: RankContext, cases: readonly SampleCase[]): SampleOutcome[] {

@@ -8,11 +8,19 @@ import {
   openCpu,
   openCuda,
   readFloats,
+  readInts,
   runOperations,
   using,
 } from '../../support/kernels.js';
 import { Random } from '../../support/random.js';
-import { type DecodedOutput, decodeResults, encodeStep, OutputStatus, SAMPLE } from '../../support/steps.js';
+import {
+  type DecodedOutput,
+  decodeResults,
+  encodeStep,
+  OutputStatus,
+  resultWordsOf,
+  SAMPLE,
+} from '../../support/steps.js';
 import { CPU, GPUS, onEachChoice } from './devices.js';
 import { logSoftmax, processedLogits, type Request, samplePlainly } from './plain-sampler.js';
 import {
@@ -164,6 +172,32 @@ for (const kind of ['cpu', 'cuda'] as const) {
         runSample(device, 0, { requests, firstToken: [0, 3], mode: 'raw_logprobs' }),
       );
       expect(decodeResults(step, results)).toMatchObject([1, 2].map((token) => ({ token, status: OutputStatus.ok })));
+    });
+
+    test('pick_outputs ends the results with a checksum that any one value changes', () => {
+      const width = 2560;
+      const changed = [0, 700, width - 1];
+      const first = new Random(2).floats(width);
+      const rows = [first, first, ...changed.map((column) => first.with(column, 2))];
+      const step = encodeStep({
+        rows: rows.map((_, position) => ({ token: 0, position, sequence: 0 })),
+        outputs: rows.map((_, row) => ({ row })),
+      });
+      using(open(), (device) => {
+        const input = filled(device, 'operand', width, Float32Array.from(rows.flatMap((row) => [...row])));
+        const output = device.createBuffer({ format: 'operand', rows: rows.length + 1, width });
+        const results = device.createBuffer({ format: 'i32', rows: 1, width: resultWordsOf(step) + 1 });
+        runOperations(
+          device,
+          [{ kind: 'pick_outputs', step: filled(device, 'i32', step.length, step), input, output, results }],
+          { rows: rows.length, outputs: rows.length + 1 },
+        );
+        const words = [...readInts(device, results)];
+        const checksums = words.splice(-rows.length - 1, rows.length);
+        expect(new Set(words)).toEqual(new Set([0]));
+        expect(checksums[1]).toBe(checksums[0]);
+        expect(new Set(checksums).size).toBe(1 + changed.length);
+      });
     });
 
     test('pick_outputs copies the named rows and pads with zeros', () => {
