@@ -32,6 +32,8 @@ test.each([
   const server = await serve('--tp', '2');
   const workers = workersOf(server.pid);
   expect(workers.filter(isRunning)).toHaveLength(2);
+  // As under nohup, this must change nothing.
+  process.kill(server.pid, 'SIGHUP');
   const whole = send(`${server.url}/v1/completions`, LONG);
   await untilMetric(server, /^vllm:num_requests_running\S+ [1-9]/m);
   const stream = await fetch(`${server.url}/v1/completions`, {

@@ -52,7 +52,7 @@ export function replyOptionsOf(body: CommonBody, context: TextContext): ReplyOpt
     usage: !includeUsage ? 'none' : options?.continuous_usage_stats ? 'continuous' : 'last',
     tokenIds: body.return_token_ids ?? false,
     tokensAsIds: body.return_tokens_as_token_ids ?? context.settings.tokensAsIds ?? false,
-    promptLogprobs: stream ? undefined : logprobCount(body.prompt_logprobs, 'prompt_logprobs', context),
+    promptLogprobs: logprobCount(body.prompt_logprobs, 'prompt_logprobs', context),
   };
 }
 

@@ -84,7 +84,7 @@ export class ChatTemplate {
     this.thinks = options.thinks ?? (source.includes(THINK_OPEN) || source.includes(THINK_CLOSE));
     const user: Message = { role: 'user', content: ['Hello'] };
     const calls = [{ id: 'a', name: 'a', arguments: '{"key": "probe_value"}' }];
-    const history: Message[] = [user, { role: 'assistant', content: [], calls }, { role: 'tool', content: ['1'] }];
+    const history: Message[] = [user, { role: 'assistant', content: ['Yes'], calls }, { role: 'tool', content: ['1'] }];
     const [usual] = CALL_STYLES as [CallStyle];
     this.callStyle = CALL_STYLES.find((style) => this.prints('probe_value', { messages: history }, style)) ?? usual;
     const tools = [{ name: 'probe_tool', description: 'A tool', parameters: { type: 'object', properties: {} } }];
