@@ -98,7 +98,7 @@ std::string Collectives::choose_algorithms() {
   const AllReduce wanted = device_.all_reduce();
   const int ranks = device_.team().size();
   if (wanted == AllReduce::kPush || wanted == AllReduce::kTwoShot) {
-    exchange_->push_up_to(wanted == AllReduce::kPush ? INT_MAX : 0);
+    exchange_->push_up_to(wanted == AllReduce::kPush ? Exchange::kAlways : 0);
   } else if (ranks == 2 || topology_.shares_gpus) {
     // Between two ranks the push sends no more bytes, and under the host's order it saves a barrier.
     exchange_->push_up_to(kPushSlots / ranks);
@@ -106,7 +106,7 @@ std::string Collectives::choose_algorithms() {
     exchange_->push_up_to(time_push_limit(device_, *exchange_));
   }
   const int spans = exchange_->push_spans();
-  if (spans == 0 || spans == INT_MAX) return std::string(spans == 0 ? "two-shot" : "push") + " at every size";
+  if (spans == 0 || spans == Exchange::kAlways) return std::string(spans == 0 ? "two-shot" : "push") + " at every size";
   return "push up to " + std::to_string(spans * kPacketBytes / 1024) + " KiB and two-shot above";
 }
 

@@ -68,7 +68,8 @@ void Exchange::reduce_norm(ReduceNormParams params, int rows) {
   const int threads = divide_up(spans, divide_up(spans, kReduceMaxWarps)) * kWarpThreads;
   if (links_.ranks == 1) return context_.launch(alone_, rows, threads, 0, params);
 
-  const int push_rows = rows * spans <= push_spans_ ? push_capacity(params.width) : 0;
+  const bool fits = rows * spans <= push_spans_ && rows <= push_capacity(params.width);
+  const int push_rows = fits || push_spans_ == kAlways ? push_capacity(params.width) : 0;
   const int blocks = push_rows > 0 ? push_rows : std::min(kTwoShotChannels / spans, resident_blocks_);
   // Only a two-shot that runs all its stages can take several rows through one channel.
   const int batch = push_rows > 0 || host_ordered_ ? blocks : rows;

@@ -23,7 +23,8 @@ class Exchange {
   // Whether the host waits for all ranks between a collective's stages, so that no kernel has to.
   void order_on_host(bool ordered) { host_ordered_ = ordered; }
   void set_patience(std::chrono::nanoseconds patience) { links_.patience_ns = patience.count(); }
-  // Messages of up to this many spans are pushed.
+  // Messages of up to this many spans are pushed if one launch can take them. kAlways allows several launches.
+  static constexpr int kAlways = INT_MAX;
   void push_up_to(int spans) { push_spans_ = spans; }
   int push_spans() const { return push_spans_; }
 

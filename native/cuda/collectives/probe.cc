@@ -160,7 +160,7 @@ std::optional<Verdict> test_exchange(Device& device, const Topology& topology, E
   exchange.order_on_host(topology.shares_gpus);
   exchange.set_patience(deadline(team));
   if (auto verdict = repeat(try_gather)) return verdict;
-  for (int push_spans : {INT_MAX, 0}) {
+  for (int push_spans : {Exchange::kAlways, 0}) {
     exchange.push_up_to(push_spans);
     if (auto verdict = repeat(try_sums)) return verdict;
   }
@@ -186,7 +186,7 @@ int time_push_limit(Device& device, Exchange& exchange) {
   const Reduction reduction(device, capacity);
   int limit = 0;
   for (int rows = 1; rows <= capacity; rows += (rows + 1) / 2) {
-    const double push = time_reduction(device, exchange, reduction, rows, INT_MAX);
+    const double push = time_reduction(device, exchange, reduction, rows, Exchange::kAlways);
     if (push > time_reduction(device, exchange, reduction, rows, 0)) break;
     limit = rows * spans_of(kWidth);
   }

@@ -7,14 +7,12 @@ const MARATHON = new URL('./marathon.ts', import.meta.url);
 const STEPS = FULL ? 256 : 24;
 
 test.each([2, 3, 8])(`%i skewed ranks stay exact over ${STEPS * CALLS_A_STEP} calls of mixed sizes`, async (ranks) => {
-  const others: DeviceChoice[] =
-    ranks === 3
-      ? [
-          { ...GPUS, allReduce: 'host' },
-          { ...GPUS, gpus: 2 },
-        ]
-      : [];
-  const choices = NO_CUDA ? [CPU] : [CPU, GPUS, ...others];
+  const routes: DeviceChoice[] = [
+    { ...GPUS, allReduce: 'push' },
+    { ...GPUS, allReduce: 'two-shot' },
+  ];
+  if (ranks === 3) routes.push({ ...GPUS, allReduce: 'host' }, { ...GPUS, gpus: 2 });
+  const choices = NO_CUDA ? [CPU] : [CPU, ...routes];
   const expected = expectedMarathon(ranks, STEPS);
   const outcomes = await onEachChoice(ranks, choices, [MARATHON, runMarathon], STEPS);
   for (const [choice, byRank] of outcomes.entries()) {

@@ -15,7 +15,7 @@ export interface MarathonOutcome {
 
 // A step reduces each of these in turn, so neighbouring calls differ in size and never carry the same data.
 const WIDTHS = [32, 1056, 32, 512, 2080, 1056, 96];
-// Sizes that a graph serves with no padding. The largest is too large to push.
+// Sizes that a graph serves with no padding.
 const ROW_COUNTS = [1, 1, 1, 2, 3, 4, 8, 1, 1, 2, 3, 4, 1, 1, 2, 32];
 const MOST_ROWS = Math.max(...ROW_COUNTS);
 const VOCABULARY = 100;

@@ -1,0 +1,26 @@
+// Counts one rank's work on the virtual GPU, leaving out the probe's.
+import { countWork, type Work } from '../../emulator/counters.js';
+import type { RankContext } from '../../support/ranks.js';
+import { type DeviceChoice, openRank } from './devices.js';
+import type { Request } from './plain-sampler.js';
+import { runReduce } from './reduce-cases.js';
+import { runSample, unevenShares } from './sample-cases.js';
+
+export type Counted = { readonly choice: DeviceChoice } & (
+  | { readonly rows: number; readonly width: number }
+  | { readonly request: Request }
+);
+
+export async function countOnRank(context: RankContext, cases: readonly Counted[]): Promise<Work[]> {
+  const works: Work[] = [];
+  for (const each of cases) {
+    const device = openRank(context, each.choice);
+    const run = () => {
+      if ('rows' in each) return runReduce(device, context.rank, { ...each, accumulate: true });
+      const firstToken = unevenShares(each.request.logits.length, context.size);
+      return runSample(device, context.rank, { requests: [each.request], firstToken, mode: 'raw_logprobs' });
+    };
+    works.push(await countWork(run).finally(() => device.close()));
+  }
+  return works;
+}

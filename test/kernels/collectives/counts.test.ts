@@ -1,0 +1,66 @@
+import { beforeAll, describe, expect, test } from 'vitest';
+import { sumOf, trafficOf, type Work } from '../../emulator/counters.js';
+import { NO_CUDA } from '../../support/kernels.js';
+import { Random } from '../../support/random.js';
+import { runRanks } from '../../support/ranks.js';
+import type { Counted } from './count-cases.js';
+import { GPUS } from './devices.js';
+import type { Request } from './plain-sampler.js';
+import { request } from './sample-cases.js';
+
+const RANKS = 4;
+const WIDTH = 6144;
+const logits = new Random(1).floats(400, 2);
+
+// Ranks that share a GPU launch the sampler once, and once more after each exchange.
+const inRounds = (settings: Partial<Request>): Counted => ({
+  choice: { ...GPUS, gpus: 1 },
+  request: request(logits, settings),
+});
+
+const CASES = {
+  push: { choice: { ...GPUS, allReduce: 'push' }, rows: 4, width: WIDTH },
+  twoShot: { choice: { ...GPUS, allReduce: 'two-shot' }, rows: 4, width: WIDTH },
+  report: { choice: GPUS, request: request(logits, { temperature: 1, topP: 0.5, topK: 9, topCount: 5 }) },
+  greedy: inRounds({}),
+  temperature: inRounds({ temperature: 1, repetitionPenalty: 2 }),
+  wideNucleus: inRounds({ temperature: 1, topP: 0.999 }),
+  narrowNucleus: inRounds({ temperature: 2, topP: 0.001 }),
+} satisfies Record<string, Counted>;
+
+describe.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real')('the collectives, counted', () => {
+  let byRank: Work[][];
+  beforeAll(async () => {
+    byRank = await runRanks<Work[]>(
+      RANKS,
+      new URL('./count-cases.ts', import.meta.url),
+      'countOnRank',
+      Object.values(CASES),
+    );
+  });
+  const works = (name: keyof typeof CASES) => byRank.map((all) => all[Object.keys(CASES).indexOf(name)] as Work);
+  const launches = (name: keyof typeof CASES) => Math.max(...works(name).map((work) => work.launches));
+  const peerTraffic = (name: keyof typeof CASES) =>
+    works(name).map(({ kernels }) => trafficOf(kernels, ({ place }) => place === 'peer'));
+
+  test.each(['push', 'twoShot', 'report'] as const)('%s is one launch, and reads no peer', (name) => {
+    expect(launches(name)).toBe(1);
+    expect(sumOf(peerTraffic(name), ({ bytesRead }) => bytesRead)).toBe(0);
+  });
+
+  test('a value takes two bytes on the wire', () => {
+    const messagesSent = (name: 'push' | 'twoShot') =>
+      peerTraffic(name).map(({ bytesWritten }) => bytesWritten / (2 * WIDTH * CASES[name].rows));
+    expect(messagesSent('push')).toEqual(Array(RANKS).fill(RANKS - 1));
+    expect(messagesSent('twoShot')).toEqual(Array(RANKS).fill((2 * (RANKS - 1)) / RANKS));
+  });
+
+  test.each([
+    ['greedy', 1],
+    ['temperature', 1],
+    ['wideNucleus', 2],
+    ['narrowNucleus', 7],
+  ] as const)('%s takes %i exchanges', (name, exchanges) => {
+    expect(launches(name) - 1).toBe(exchanges);
+  });
+});
