@@ -1,10 +1,11 @@
 // Many steps of collectives, queued back to back on ranks that fall behind each other at random.
 import type { Operation } from '../../../src/addon/ops.js';
 import type { BufferFormat, Device } from '../../../src/addon/types.js';
+import { plainOutput, resultWordsFor } from '../../../src/channel/step-writer.js';
 import { filled, readFloats } from '../../support/kernels.js';
 import { Random } from '../../support/random.js';
 import type { RankContext } from '../../support/ranks.js';
-import { decodeResults, encodeStep } from '../../support/steps.js';
+import { decodeResults, encodeStep, resultWordsOf } from '../../support/steps.js';
 import { type Request, samplePlainly } from './plain-sampler.js';
 import { request, unevenShares } from './sample-cases.js';
 
@@ -73,7 +74,14 @@ function compileStep(device: Device, { rank, size }: RankContext) {
   const operations: Operation[] = [
     { kind: 'begin_step', ...shared, frequencies: buffer('f32', 1, 16), rotation: buffer('f32', MOST_ROWS, 32) },
     ...reductions,
-    { kind: 'sample', ...shared, logits, firstToken, mode: 'raw_logprobs', results: buffer('i32', 1, 4 * MOST_ROWS) },
+    {
+      kind: 'sample',
+      ...shared,
+      logits,
+      firstToken,
+      mode: 'raw_logprobs',
+      results: buffer('i32', 1, MOST_ROWS * resultWordsFor(plainOutput())),
+    },
   ];
   const program = device.compile(operations.map((operation) => ({ ...operation, name: operation.kind })));
   return { program, residuals: reductions.map(({ residual }) => residual) };
@@ -86,9 +94,10 @@ export function runMarathon(device: Device, context: RankContext, steps: number)
   const inFlight: Int32Array[] = [];
   const tokens: number[] = [];
   const collect = (): void => {
-    const results = new Int32Array(4 * MOST_ROWS);
+    const step = inFlight.shift() as Int32Array;
+    const results = new Int32Array(resultWordsOf(step));
     device.collect(results);
-    tokens.push(...decodeResults(inFlight.shift() as Int32Array, results).map(({ token }) => token));
+    tokens.push(...decodeResults(step, results).map(({ token }) => token));
   };
   for (let index = 0; index < steps; index++) {
     const requests = requestsOf(index);
