@@ -12,6 +12,11 @@ foreach(architecture ${architectures})
   list(APPEND targets -gencode arch=compute_80,code=sm_${architecture})
 endforeach()
 
+set(ptxas_flags --warn-on-spills)
+if(DEFINED ENV{CI})
+  string(APPEND ptxas_flags ,--warning-as-error)
+endif()
+
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/kernels)
 foreach(source ${kernel_sources})
@@ -27,7 +32,7 @@ foreach(source ${kernel_sources})
     VERBATIM)
   add_custom_command(
     OUTPUT ${stem}.fatbin
-    COMMAND ${nvcc} -fatbin ${targets} --compress-mode=none -Xptxas --warn-on-spills -o ${stem}.fatbin ${stem}.ptx
+    COMMAND ${nvcc} -fatbin ${targets} --compress-mode=none -Xptxas ${ptxas_flags} -o ${stem}.fatbin ${stem}.ptx
     DEPENDS ${stem}.ptx
     COMMENT "Assembling ${name}.cu"
     VERBATIM)
