@@ -1,0 +1,51 @@
+import { expect, test } from 'vitest';
+import type { Diagnosis } from '../../src/doctor/findings.js';
+import { ALL_MODELS } from '../conformance/runs.js';
+import { modelPath } from '../conformance/synth-model.js';
+import { FULL, NO_CUDA } from '../support/kernels.js';
+import { diagnose, patient } from './patients.js';
+
+function expectHealthy({ fault, stages }: Diagnosis): void {
+  expect(fault).toBeUndefined();
+  // Random weights predict nothing.
+  expect(stages.map(({ status }) => status)).toEqual(['ok', 'ok', 'ok', 'ok', 'warning']);
+}
+
+test('no fault at three ranks on the CPU, dense and sparse', async () => {
+  const diagnosis = await diagnose(patient(), ['--device', 'cpu', '--tp', '3']);
+  expectHealthy(diagnosis);
+  const steps = diagnosis.stages[3]?.facts.map((fact) => fact.split(':')[0]);
+  expect(steps?.slice(0, 4)).toEqual(['prefill', 'decode', 'sparse prefill', 'sparse decode']);
+});
+
+test('no fault in an older file, with ranks that have no head, in short steps and a short context', async () => {
+  const flags = [
+    '--device',
+    'cpu',
+    '--tp',
+    '3',
+    '--dtype',
+    'float16',
+    '--max-num-batched-tokens',
+    '7',
+    '--max-model-len',
+    '20',
+  ];
+  expectHealthy(await diagnose(patient('deepseek2-lite'), flags));
+});
+
+test.skipIf(NO_CUDA)('no fault on CUDA', async () => {
+  expectHealthy(await diagnose(patient(), ['--device', 'cuda', '--tp', '2']));
+});
+
+for (const [index, model] of FULL ? ALL_MODELS.entries() : []) {
+  const flags = ['--tp', model === 'glm5-tp8' ? '8' : String(1 + (index % 3)), '--max-model-len', '4096'];
+  test(`no fault in ${model} on the CPU`, async () => {
+    expectHealthy(
+      await diagnose(modelPath(model), ['--device', 'cpu', '--dtype', index % 2 ? 'int8' : 'float16', ...flags]),
+    );
+  });
+  test.skipIf(NO_CUDA)(`no fault in ${model} on CUDA`, async () => {
+    expectHealthy(await diagnose(modelPath(model), ['--device', 'cuda', ...flags]));
+  });
+}

@@ -1,0 +1,81 @@
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { formatSummary } from '../../src/doctor/inspect/format.js';
+import { type Summary, summarize } from '../../src/doctor/inspect/summary.js';
+import { describeTensor } from '../../src/doctor/inspect/tensor.js';
+import { planEngine } from '../../src/engine/plan.js';
+import { footprintOf } from '../../src/engine/start.js';
+import type { EngineOptions } from '../../src/engine/types.js';
+import { openModel } from '../../src/model/model.js';
+import { GIB } from '../../src/units.js';
+import { readSpec } from '../conformance/model-spec.js';
+import { writeModel } from '../conformance/synth-model.js';
+import { openEdited } from '../model/edited-model.js';
+import { runCli } from '../support/server.js';
+import { temporaryFolder } from '../support/temporary.js';
+import { damage, HALF_NAN, patient } from './patients.js';
+
+const options = (ranks: number, maxModelLength?: number): EngineOptions => ({
+  modelPath: '',
+  ranks,
+  device: 'cuda',
+  dtype: 'auto',
+  maxModelLength,
+});
+
+test('GLM-5 on eight cards of 96 GiB', async () => {
+  const path = join(temporaryFolder(), 'model.gguf');
+  writeModel(readSpec('plan-glm5-full'), path, true);
+  const { code, stdout } = await runCli(['inspect', '--json', path, '--tp', '8', '--gpu-memory', '96G']);
+  expect(code).toBe(0);
+  const { ranks, groups, fit, floor } = JSON.parse(stdout) as Summary;
+  expect(ranks.map(({ heads, weights }) => [heads, Math.round(weights / GIB)])).toEqual(Array(8).fill([8, 51]));
+  expect(groups[0]).toMatchObject({ name: 'blk.*.ffn_down_exps.weight', types: { Q4_K: 62, Q5_K: 14 } });
+  expect(fit).toMatchObject({ gpuMemory: 96 * GIB, missingBytes: 0 });
+  // Added up by hand, a rank reads 4,637 MB for a token with Q4_K in every large matrix.
+  expect(floor.secondsPerToken * 1.5e12).toBeCloseTo(4.637e9, -8);
+});
+
+test("the cache that fits is the most that the server's planner accepts", () => {
+  const model = openEdited('plan-glm5-full');
+  const memory = 72 * GIB;
+  const tokens = summarize(model, options(8, 120_000), { memory, bandwidth: 1 }).fit?.cacheTokens ?? 0;
+  const gpus = Array(8).fill({ name: 'GPU', memory, architecture: 120, multiprocessors: 188 });
+  const plan = (length: number) => () =>
+    planEngine(
+      options(8, length),
+      footprintOf(model),
+      { listGpus: () => gpus, cores: 1, availableMemory: 0 },
+      () => {},
+    );
+  expect(plan(tokens - 640)).not.toThrow();
+  expect(plan(tokens + 640)).toThrow(/does not fit/);
+});
+
+test('a model that does not fit would with just the bytes that are said to be missing', () => {
+  const model = openEdited('plan-glm5-full');
+  const on = (memory: number): Summary =>
+    summarize(model, { ...options(4), gpuMemoryUtilization: 1 }, { memory, bandwidth: 1 });
+  const summary = on(96 * GIB);
+  expect(formatSummary(summary)).toMatch(/do not fit, by \d+\.\d GiB a GPU/);
+  expect(on(96 * GIB + (summary.fit?.missingBytes ?? 0)).fit).toMatchObject({ missingBytes: 0, cacheTokens: 64 });
+});
+
+test("a tensor's statistics and its split", () => {
+  const path = patient();
+  damage(path, 'blk.1.attn_output.weight', 0, HALF_NAN);
+  const { statistics, split, shape } = describeTensor(openModel(path), 'blk.1.attn_output', 2);
+  expect(shape).toEqual([256, 1024]);
+  expect(statistics).toMatchObject({ rowsRead: 256, nonFinite: 256, rms: expect.closeTo(1.5 / 32, 2) });
+  expect(split).toMatchObject([0, 512].map((firstCol, rank) => ({ rank, windows: 1, rows: 256, cols: 512, firstCol })));
+});
+
+test.each([
+  [['--tensor', 'blk.1.attn_outptu.weight'], 'did you mean blk.1.attn_output.weight?'],
+  [['--gpu-memory', 'lots'], '--gpu-memory must be a size'],
+  [['--tensor'], '--tensor needs a value'],
+])('inspect %j is refused in one line', async (flags, words) => {
+  const { code, stderr } = await runCli(['inspect', ...flags]);
+  expect([code, stderr.trimEnd().split('\n').length]).toEqual([1, 1]);
+  expect(stderr).toContain(words);
+});

@@ -1,0 +1,56 @@
+// Given to Node with --import, this plants the fault that OCTAVO_TEST_PLANT names (see faults.mjs) in every worker.
+// The shipped code is not changed: its modules and its addon are wrapped as they load.
+import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { createRequire, register } from 'node:module';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { isMainThread } from 'node:worker_threads';
+import { FAULTS } from './faults.mjs';
+
+const ADDON_PATH = fileURLToPath(new URL('../../../.build/octavo.node', import.meta.url));
+
+/** Loads a copy of the addon in which one kernel's embedded PTX is edited. */
+function editPtx({ entry, from, to }) {
+  const bytes = readFileSync(ADDON_PATH);
+  let edits = 0;
+  for (let start = bytes.indexOf(`.entry ${entry}`); start >= 0; start = bytes.indexOf(`.entry ${entry}`, start + 1)) {
+    const end = bytes.indexOf('\n}\n', start);
+    for (let at = bytes.indexOf(from, start); at >= 0 && at < end; at = bytes.indexOf(from, at + 1)) {
+      bytes.write(to.padEnd(from.length), at);
+      edits++;
+    }
+  }
+  if (edits === 0) throw new Error(`the PTX of ${entry} has no ${from}`);
+  const { dlopen } = process;
+  process.dlopen = (module, path) => {
+    if (path !== ADDON_PATH) return dlopen(module, path);
+    const folder = mkdtempSync(join(tmpdir(), 'octavo-test-'));
+    writeFileSync(join(folder, 'edited.node'), bytes);
+    dlopen(module, join(folder, 'edited.node'));
+    rmSync(folder, { recursive: true });
+  };
+}
+
+/** Leaves alone the twin of the check at start, which has no team. */
+function wrapDevices(wrap) {
+  const addon = createRequire(import.meta.url)(ADDON_PATH);
+  const { openDevice } = addon;
+  addon.openDevice = (options) => {
+    const device = openDevice(options);
+    return options.team ? { ...device, ...wrap(device) } : device;
+  };
+}
+
+function plant({ rank: onlyRank, ptx, device, module, wrap }, rank) {
+  if (onlyRank !== undefined && onlyRank !== rank) return;
+  if (ptx) editPtx(ptx);
+  if (device) wrapDevices(device);
+  if (module) {
+    globalThis.plantedWrapper = wrap;
+    register('./wrap-export.mjs', import.meta.url, { data: module });
+  }
+}
+
+if (isMainThread && process.argv[1]?.endsWith('/worker/main.js'))
+  plant(FAULTS[process.env.OCTAVO_TEST_PLANT], JSON.parse(process.argv[2]).settings.team.rank);
