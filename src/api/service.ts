@@ -1,7 +1,7 @@
 import type { Logger } from 'pino';
 import type { Engine } from '../engine/types.js';
-import type { Metrics } from '../metrics/metrics.js';
 import { ApiError } from './errors.js';
+import type { Metrics } from './metrics.js';
 import type { Preparer } from './prepare/preparer.js';
 import type { HttpSettings } from './settings.js';
 

@@ -1,5 +1,6 @@
 import type { FastifyInstance } from 'fastify';
 import type { Logger } from 'pino';
+import { Metrics } from '../api/metrics.js';
 import { Preparer } from '../api/prepare/preparer.js';
 import { buildServer } from '../api/server.js';
 import type { HttpSettings } from '../api/settings.js';
@@ -7,7 +8,6 @@ import { startEngine } from '../engine/start.js';
 import type { Engine, EngineObserver, EngineOptions } from '../engine/types.js';
 import { UserError } from '../errors.js';
 import { openModelFile } from '../gguf/model-file.js';
-import { Metrics } from '../metrics/metrics.js';
 import { readConfig } from '../model/config.js';
 import { packagePath } from '../package-root.js';
 import { readVocabulary } from '../text/vocabulary.js';

@@ -227,6 +227,8 @@ test.each<[object, string, RegExp]>([
   [{ prompt: [] }, 'prompt', /empty/],
   [{ prompt: [[1], []] }, 'prompt', /empty/],
   [{ prompt: 7 }, 'prompt', /string or array/],
+  [{ prompt: [1, 'a'] }, 'prompt', /mixes/],
+  [{ prompt: [[1], [2, 0.5]] }, 'prompt[1][1]', /integer/],
   [{ prompt: [1024] }, 'prompt', /token id 1024/],
   [{ prompt: [-1] }, 'prompt', /token id -1/],
   [{ prompt: Array(2049).fill('a') }, 'prompt', /limit is 2048/],

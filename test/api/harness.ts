@@ -2,10 +2,10 @@
 import { Writable } from 'node:stream';
 import type { FastifyInstance } from 'fastify';
 import { pino } from 'pino';
+import { Metrics } from '../../src/api/metrics.js';
 import { Preparer } from '../../src/api/prepare/preparer.js';
 import { buildServer } from '../../src/api/server.js';
 import type { HttpSettings, ServingSettings } from '../../src/api/settings.js';
-import { Metrics } from '../../src/metrics/metrics.js';
 import type { VocabularyData } from '../../src/text/vocabulary.js';
 import { DEMO_TEMPLATE, DEMO_VOCABULARY } from '../text/demo.js';
 import { type Script, ScriptedEngine } from './scripted-engine.js';

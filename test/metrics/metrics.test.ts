@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
+import { Metrics } from '../../src/api/metrics.js';
 import type { EngineReport } from '../../src/engine/types.js';
-import { Metrics } from '../../src/metrics/metrics.js';
 import { packagePath } from '../../src/package-root.js';
 import { alertRules, dashboardQueries } from './monitoring.js';
 

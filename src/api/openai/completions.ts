@@ -7,7 +7,7 @@ import { type Job, textOf, type Update } from '../generation/job.js';
 import { promptTokens } from '../generation/prompt.js';
 import { seedOf } from '../generation/sampling.js';
 import { LIMITS, requireWithin } from '../limits.js';
-import { integer, tokenIds } from '../schema.js';
+import { integer, textOr, tokenIds } from '../schema.js';
 import { CommonBody, chunkStream, type ReplyOptions, replyHead, replyOptionsOf, usageOf } from './common.js';
 import { LogprobWriter } from './logprobs.js';
 import { formatOf } from './response-format.js';
@@ -15,7 +15,7 @@ import { formatOf } from './response-format.js';
 const DEFAULT_MAX_TOKENS = 16;
 
 const Body = Type.Object({
-  prompt: Type.Union([Type.String(), Type.Array(Type.String()), tokenIds(), Type.Array(tokenIds())]),
+  prompt: textOr(Type.Union([Type.Integer(), Type.String(), tokenIds()])),
   logprobs: integer({ minimum: -1 }),
   ...CommonBody.properties,
 });
@@ -29,7 +29,9 @@ interface Plan {
 }
 
 function promptsOf({ prompt }: Body): (string | number[])[] {
-  const isOne = typeof prompt === 'string' || prompt.length === 0 || typeof prompt[0] === 'number';
+  const isId = (item: unknown): boolean => typeof item === 'number';
+  const isOne = typeof prompt === 'string' || prompt.every(isId);
+  if (!isOne && prompt.some(isId)) throw badRequest('prompt mixes token ids with strings or lists', 'prompt');
   const prompts = (isOne ? [prompt] : prompt) as (string | number[])[];
   requireWithin(prompts.length, LIMITS.prompts, 'prompts', 'prompt');
   if (prompts.some(({ length }) => length === 0)) throw badRequest('the prompt must not be empty', 'prompt');

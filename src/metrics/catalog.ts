@@ -1,4 +1,3 @@
-import type { EngineInfo, EngineReport, FinishedRequest } from '../engine/types.js';
 import {
   FIRST_TOKEN_SECONDS,
   oneTwoFive,
@@ -7,7 +6,7 @@ import {
   STEP_TOKENS,
   TOKEN_GAP_SECONDS,
 } from './buckets.js';
-import { type Labels, type Recorder, SeriesSet } from './series.js';
+import type { Labels, Recorder, SeriesSet } from './series.js';
 
 export interface MetricsOptions {
   readonly modelName: string;
@@ -16,9 +15,10 @@ export interface MetricsOptions {
 }
 
 const REASONS = ['stop', 'length', 'abort', 'error'] as const;
-const MEMORY_KINDS = ['weights', 'cache', 'activations'] as const;
+export const MEMORY_KINDS = ['weights', 'cache', 'activations'] as const;
 
-function declare(set: SeriesSet, { contextLength, ranks }: MetricsOptions) {
+/** Every series, under vLLM's name where it has one. */
+export function declareSeries(set: SeriesSet, { contextLength, ranks }: MetricsOptions) {
   /** Also under the name that vLLM once used and routers still read. */
   const aliased = (
     make: (name: string, help: string) => Recorder,
@@ -91,84 +91,4 @@ function declare(set: SeriesSet, { contextLength, ranks }: MetricsOptions) {
     ),
     ready: gauge('octavo_engine_ready', '1 when /health answers 200, else 0.'),
   };
-}
-
-/** The engine's reports as Prometheus series, under vLLM's names where it has them. */
-export class Metrics {
-  private readonly set: SeriesSet;
-  private readonly series: ReturnType<typeof declare>;
-  private prefixQueries = 0;
-  private prefixHits = 0;
-
-  constructor(options: MetricsOptions) {
-    this.set = new SeriesSet({ model_name: options.modelName, engine: '0' });
-    this.series = declare(this.set, options);
-    this.describeCache(0, 0);
-  }
-
-  get contentType(): string {
-    return this.set.contentType;
-  }
-
-  render(ready: boolean): Promise<string> {
-    this.series.ready(Number(ready));
-    return this.set.render();
-  }
-
-  loaded({ pageSize, cachePages, rankMemory }: EngineInfo): void {
-    this.describeCache(pageSize, cachePages);
-    for (const [rank, memory] of rankMemory.entries()) {
-      for (const kind of MEMORY_KINDS) this.series.memory(memory[kind], { rank: String(rank), kind });
-    }
-  }
-
-  record(report: EngineReport): void {
-    const { series } = this;
-    for (const name of ['running', 'waiting', 'cacheUsage'] as const) series[name](report[name]);
-    for (const name of [
-      'promptTokens',
-      'generatedTokens',
-      'preemptions',
-      'nonFiniteOutputs',
-      'prefixQueries',
-      'prefixHits',
-    ] as const) {
-      if (report[name] > 0) series[name](report[name]);
-    }
-    this.prefixQueries += report.prefixQueries;
-    this.prefixHits += report.prefixHits;
-    if (report.prefixQueries > 0) series.hitRate(this.prefixHits / this.prefixQueries);
-    for (const { tokens, rankSeconds } of report.steps) {
-      series.stepTokens(tokens);
-      for (const [rank, seconds] of rankSeconds.entries()) series.stepSeconds(seconds, { rank: String(rank) });
-    }
-    for (const seconds of report.firstTokenSeconds) series.firstToken(seconds);
-    for (const seconds of report.interTokenSeconds) series.interToken(seconds);
-    for (const request of report.finished) this.recordFinished(request);
-  }
-
-  private describeCache(pageSize: number, pages: number): void {
-    const labels = { block_size: String(pageSize), num_gpu_blocks: String(pages) };
-    this.set.info('vllm:cache_config_info', "The cache's page size and page count, as labels.", labels);
-  }
-
-  private recordFinished(request: FinishedRequest): void {
-    const { series } = this;
-    const { samples, queueSeconds, prefillSeconds, decodeSeconds } = request;
-    for (const { reason, tokens } of samples) {
-      series.finished(1, { finished_reason: reason });
-      series.requestOutput(tokens);
-    }
-    const longest = Math.max(0, ...samples.map(({ tokens }) => tokens));
-    if (longest > 1) series.perToken(decodeSeconds / (longest - 1));
-    series.longestOutput(longest);
-    series.requestPrompt(request.promptTokens);
-    series.maxTokens(request.maxTokens);
-    series.samples(samples.length);
-    series.queue(queueSeconds);
-    series.prefill(prefillSeconds);
-    series.decode(decodeSeconds);
-    series.inference(prefillSeconds + decodeSeconds);
-    series.total(queueSeconds + prefillSeconds + decodeSeconds);
-  }
 }
