@@ -4,10 +4,10 @@ import { performance } from 'node:perf_hooks';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { pino } from 'pino';
+import { Metrics } from '../../src/api/metrics.js';
 import { Preparer } from '../../src/api/prepare/preparer.js';
 import { buildServer } from '../../src/api/server.js';
 import type { EngineObserver } from '../../src/engine/types.js';
-import { Metrics } from '../../src/metrics/metrics.js';
 import { startScripted } from '../../test/engine/scripted-engine.js';
 import { DEMO_VOCABULARY } from '../../test/text/demo.js';
 

@@ -16,6 +16,7 @@ const REPORT: EngineReport = {
   promptTokens: 40,
   generatedTokens: 5,
   preemptions: 1,
+  nonFiniteOutputs: 0,
   prefixQueries: 40,
   prefixHits: 10,
   steps: [{ tokens: 45, rankSeconds: [0.005, 0.5] }],
