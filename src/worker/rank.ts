@@ -62,7 +62,12 @@ function compilePasses(
 export function openRankDevice(settings: RankSettings): RankDevice {
   const addon = loadAddon();
   const team = addon.joinTeam(settings.team);
-  return { team, device: addon.openDevice({ ...settings.device, team }) };
+  try {
+    return { team, device: addon.openDevice({ ...settings.device, team }) };
+  } catch (error) {
+    // What keeps a device from opening, such as a broken link between GPUs, is a fault of the machine.
+    throw new UserError(messageOf(error));
+  }
 }
 
 /** `beforeWeights` is given the operations once they have compiled, and may throw. */

@@ -1,0 +1,29 @@
+import { describe, expect, test } from 'vitest';
+import { NO_CUDA } from '../support/kernels.js';
+import { runCli, startServer } from '../support/server.js';
+
+const TWO_GPUS = ['--device', 'cuda', '--tp', '2', '--max-model-len', '64', '--max-num-seqs', '2'];
+const SILENT_LINK = { OCTAVO_EMULATOR_FAULTS: 'peer-silent:1-0' };
+
+describe.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real')('a peer link that never delivers', () => {
+  test('is logged with its remedy, and the server answers through host memory', async () => {
+    const server = await startServer(TWO_GPUS, SILENT_LINK);
+    try {
+      const response = await fetch(`${server.url}/v1/completions`, {
+        method: 'POST',
+        headers: { 'content-type': 'application/json' },
+        body: JSON.stringify({ prompt: 'The capital of France is', max_tokens: 2, temperature: 0 }),
+      });
+      expect(await response.json()).toMatchObject({ choices: [{ text: ' Paris.' }] });
+      expect(server.output()).toMatch(/through host memory.*what GPU 1 wrote never reached GPU 0.*iommu=off/);
+    } finally {
+      await server.stop();
+    }
+  });
+
+  test('ends --all-reduce peer with one line', async () => {
+    const { code, stderr } = await runCli(['serve', ...TWO_GPUS, '--all-reduce', 'peer', '--port', '0'], SILENT_LINK);
+    expect(code).toBe(1);
+    expect(stderr).toMatch(/^octavo: --all-reduce peer fails\. .*never reached GPU 0.*\n$/);
+  });
+});
