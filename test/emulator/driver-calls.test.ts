@@ -4,7 +4,7 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { packagePath } from '../../src/package-root.js';
-import { NO_CUDA } from '../support/kernels.js';
+import { addon, NO_CUDA } from '../support/kernels.js';
 import { EMULATOR_FOLDER } from './clients.js';
 
 /** From the toolkit that built the addon. */
@@ -25,13 +25,11 @@ describe.skipIf(NO_CUDA)("the addon's driver calls", () => {
     const symbols = calls.map(symbolOf);
     expect(symbols).toEqual(expect.arrayContaining(['cuInit', 'cuMemAlloc_v2', 'cuIpcOpenMemHandle_v2']));
 
-    const asked = namesIn(readFileSync(packagePath('.build/octavo.node'), 'latin1'), /(?<=\0)(cu[A-Z]\w+)(?=\0)/g);
-    expect(asked).toEqual(expect.arrayContaining(symbols));
-
     const listing = execFileSync('nm', ['-D', '--defined-only', join(EMULATOR_FOLDER, 'libcuda.so.1')]);
     const exported = namesIn(listing.toString(), / T (cu\w+)$/gm);
     expect(exported).toEqual(expect.arrayContaining(symbols));
-    // The old names take other arguments in the real driver, so asking for one must fail here.
+    // The old names take other arguments in the real driver, so the addon could not open this one with them.
     expect(exported.filter((name) => symbolOf(name) !== name)).toEqual([]);
+    expect(addon.listGpus().length).toBeGreaterThan(0);
   });
 });

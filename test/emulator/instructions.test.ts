@@ -94,6 +94,20 @@ describe.skipIf(NO_CUDA)('instructions', () => {
     ['redux.sync.add.u32 %r0, %lane, %r1;', (lane) => (lane < 16 ? 120 : 376)],
     ['setp.lt.u32 %p0, %lane, 5; bar.red.popc.u32 %r0, 0, %p0;', () => 5],
     ['setp.lt.u32 %p0, %lane, 16; @%p0 bra a; activemask.b32 %r0; bra b; a: activemask.b32 %r0; b:', half],
+    // The inner loop's exit goes straight back to the outer loop's header, where the lanes must meet all the same.
+    [
+      `outer: activemask.b32 %r4; not.b32 %r4, %r4; or.b32 %r0, %r0, %r4;
+       add.u32 %r2, %r2, 1; setp.eq.u32 %p1, %r2, 3; @%p1 bra end; mov.u32 %r3, 0;
+       inner: add.u32 %r3, %r3, 1; setp.le.u32 %p0, %r3, %lane; @%p0 bra inner; bra outer; end:`,
+      () => 0,
+    ],
+    // Lane 0 waits with a value that is dead on the other branch, where predicates come and go.
+    [
+      `{ .reg .b32 kept; .reg .pred p; mov.u32 %r0, 7; setp.eq.u32 %p0, %lane, 0; add.u32 kept, %lane, 7;
+       @!%p0 bra others; bar.warp.sync -1; mov.u32 %r0, kept; bra end;
+       others: setp.ne.and.u32 p, %lane, 0, !%p0; selp.u32 %r0, 7, 0, p; bar.warp.sync -1; end: }`,
+      () => 7,
+    ],
     // Lanes leave the loop one by one, by way of a block placed after the point where they meet again.
     [
       `loop: add.u32 %r0, %r0, 1; setp.gt.u32 %p0, %r0, %lane; @%p0 bra cold; bra loop;

@@ -113,7 +113,7 @@ Operand Instruction::extended(u32 index, Type as) {
 Operand Instruction::result(const Argument& argument, Type as) {
   if (argument.kind == Argument::kList && argument.items.size() == 1) return result(argument.items[0], as);
   if (argument.kind != Argument::kName) throw Unsupported{};
-  if (argument.name == "_") return temporary(as.wide());
+  if (argument.name == "_") return as.kind == Type::kPredicate ? temporary_predicate() : temporary(as.wide());
   const Operand operand = scope_.find(argument.name).operand;
   if (!is_register(operand)) throw Unsupported{};
   const bool wide = draft_.registers[operand / kVirtualStride].wide;
@@ -149,6 +149,8 @@ Address Instruction::address(u32 index, Space space) {
 }
 
 Operand Instruction::temporary(bool wide) { return scope_.new_register({wide, true}); }
+
+Operand Instruction::temporary_predicate() { return scope_.new_register({false, true, true}); }
 
 Operand Instruction::carry_flag() { return scope_.carry_flag(); }
 

@@ -73,6 +73,7 @@ class Instruction {
   u64 literal(u32 index) const;
   Address address(u32 index, Space space);
   Operand temporary(bool wide = false);
+  Operand temporary_predicate();
   bool is_predicate(Operand operand) const {
     return is_register(operand) && draft_.registers[operand / kVirtualStride].predicate;
   }

@@ -126,13 +126,13 @@ u32 assign_slots(Draft& draft) {
   }
   std::sort(events.begin(), events.end());
   // A predicate keeps every lane's bit in lane 0's word, so it must not share a slot with a value that lane 0 still
-  // needs on another branch. A temporary may be a predicate too.
-  std::vector<u32> slots(lives.size()), free_slots[4];
+  // needs on another branch.
+  std::vector<u32> slots(lives.size()), free_slots[3];
   u32 used = 0;
   for (const u64 event : events) {
     const u32 id = u32(event);
     const auto [wide, temporary, predicate] = draft.registers[id];
-    std::vector<u32>& spare = free_slots[wide ? 0 : predicate ? 1 : temporary ? 2 : 3];
+    std::vector<u32>& spare = free_slots[wide ? 0 : predicate ? 1 : 2];
     if (event >> 32 & 1) {
       spare.push_back(slots[id]);
     } else if (spare.empty()) {

@@ -18,7 +18,7 @@ const Op* run_async_copy(Warp& warp, const Op* op) {
   if (whole)
     for_each_span<Space::kGlobal>(warp, read, whole, [&](const Span& from) {
       const u8* const global = from.base;
-      for_each_lane(from.lanes, [&](u32 lane) {
+      for_most_lanes(from.lanes, [&](u32 lane) {
         memcpy(shared + to.offsets.lane[lane], global + from.offsets.lane[lane], kBytes);
       });
     });

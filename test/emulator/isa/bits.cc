@@ -66,60 +66,46 @@ bool decode_lop3(Instruction& in) {
   return true;
 }
 
+#if defined(__AVX512BW__)
+const Op* run_permute(Warp& warp, const Op* op) {
+  using Words = u32 __attribute__((vector_size(64)));
+  const auto read = [&](u32 word, u32 at) { return _mm512_load_si512(warp.slot(op->words[word]) + at); };
+  const Words own_word = Words(_mm512_set4_epi32(0x0c0c0c0c, 0x08080808, 0x04040404, 0));
+  Slot values;
+  for (u32 at = 0; at < kLanes; at += 16) {
+    // Each selector's nibble goes to the top of its byte.
+    const Words pairs = Words(_mm512_shuffle_epi8(read(3, at), __m512i(own_word + 0x01010000)));
+    const Words selectors = (pairs << 4 & 0x00f000f0) | (pairs & 0xf000f000);
+    const __m512i indices = __m512i((selectors >> 4 & 0x03030303) | own_word);
+    const __m512i bytes = _mm512_mask_shuffle_epi8(_mm512_shuffle_epi8(read(1, at), indices),
+                                                   _mm512_movepi8_mask(__m512i(selectors << 1)), read(2, at), indices);
+    _mm512_store_si512(values.lane + at, _mm512_mask_mov_epi8(bytes, _mm512_movepi8_mask(__m512i(selectors)),
+                                                              _mm512_movm_epi8(_mm512_movepi8_mask(bytes))));
+  }
+  write_lanes(warp.slot(op->words[0]), values, warp.mask);
+  return op + 1;
+}
+#else
 u32 permuted_byte(u32 a, u32 b, u32 selector) {
   const u32 byte = (selector & 4 ? b : a) >> (selector & 3) * 8 & 0xff;
   return selector & 8 ? (byte & 0x80 ? 0xff : 0) : byte;
 }
 
-constexpr auto kPermute = [](u32 a, u32 b, u32 c) {
-  return permuted_byte(a, b, c) | permuted_byte(a, b, c >> 4) << 8 | permuted_byte(a, b, c >> 8) << 16 |
-         permuted_byte(a, b, c >> 12) << 24;
-};
-
-// With one selector for all lanes and no sign fill, this is a byte shuffle.
-const Op* run_fixed_permute(Warp& warp, const Op* op) {
-  const u32 *a = warp.slot(op->words[1]), *b = warp.slot(op->words[2]), order = op->words[3], from_b = op->words[4];
-  Slot values;
-#if defined(__AVX512BW__)
-  const __m512i indices = _mm512_set4_epi32(order + 0x0c0c0c0c, order + 0x08080808, order + 0x04040404, order);
-  for (u32 at = 0; at < kLanes; at += 16)
-    _mm512_store_si512(
-        values.lane + at,
-        _mm512_ternarylogic_epi32(_mm512_set1_epi32(from_b), _mm512_shuffle_epi8(_mm512_load_si512(b + at), indices),
-                                  _mm512_shuffle_epi8(_mm512_load_si512(a + at), indices), 0xca));
-#else
-  using Words4 = u32 __attribute__((vector_size(16)));
-  using Bytes = u8 __attribute__((vector_size(16)));
-  const Bytes indices = Bytes(Words4{0, 0x04040404, 0x08080808, 0x0c0c0c0c} + order);
-  const auto shuffled = [&](const u32* at) {
-    return Words4(__builtin_shuffle(*reinterpret_cast<const Bytes*>(at), indices));
-  };
-  for (u32 at = 0; at < kLanes; at += 4)
-    *reinterpret_cast<Words4*>(values.lane + at) = (shuffled(b + at) & from_b) | (shuffled(a + at) & ~from_b);
+const Handler run_permute = LaneFunction([](u32 a, u32 b, u32 c) {
+                              return permuted_byte(a, b, c) | permuted_byte(a, b, c >> 4) << 8 |
+                                     permuted_byte(a, b, c >> 8) << 16 | permuted_byte(a, b, c >> 12) << 24;
+                            }).run;
 #endif
-  write_lanes(warp.slot(op->words[0]), values, warp.mask);
-  return op + 1;
-}
 
 bool decode_prmt(Instruction& in) {
   constexpr u64 kModeSelectors[] = {0x6543'5432'4321'3210, 0x0123'7012'6701'5670, 0x3333'2222'1111'0000,
                                     0x3333'3222'3211'3210, 0x3210'2210'1110'0000, 0x3232'1010'3232'1010};
   const int mode = in.take_one_of("f4e b4e rc8 ecl ecr rc16");
-  if (mode < 0 && in.argument(3).kind == Argument::kNumber && !(in.literal(3) & 0x8888)) {
-    u32 order = 0, from_b = 0;
-    for (u32 i = 0; i < 4; ++i) {
-      const u32 selector = in.literal(3) >> 4 * i;
-      order |= (selector & 3) << 8 * i;
-      from_b |= (selector & 4 ? 0xffu : 0) << 8 * i;
-    }
-    in.emit(run_fixed_permute, {in.result()}, {in.source(1), in.source(2)}, {order, from_b});
-    return true;
-  }
   Operand selector = in.source(3);
   if (mode >= 0)
     selector = computed(in, [](u64 table, u32 c) { return u32(table >> (c & 3) * 16); },
                         {constant(kModeSelectors[mode]), selector});
-  compute(in, kPermute, in.result(), {in.source(1), in.source(2), selector});
+  in.emit(run_permute, {in.result()}, {in.source(1), in.source(2), selector});
   return true;
 }
 

@@ -139,7 +139,7 @@ const Op* run_active_mask(Warp& warp, const Op* op) {
 
 Operand optional_predicate(Instruction& in) {
   const Operand named = in.second_result();
-  return named == kNoOperand ? in.temporary() : named;
+  return named == kNoOperand ? in.temporary_predicate() : named;
 }
 
 }  // namespace

@@ -79,7 +79,7 @@ class Comparison {
                             ? (type_.wide() ? comparison<double> : comparison<float>)(form_.test)
                         : type_.is_signed() ? (type_.wide() ? comparison<i64> : comparison<i32>)(form_.test)
                                             : (type_.wide() ? comparison<u64> : comparison<u32>)(form_.test);
-    const Operand holds = logic_ < 0 ? result : in_.temporary();
+    const Operand holds = logic_ < 0 ? result : in_.temporary_predicate();
     in_.emit(run, {holds}, {side(form_.swapped ? 2 : 1, half), side(form_.swapped ? 1 : 2, half)},
              {form_.flipped != flipped ? kAllLanes : 0});
     constexpr u32 kTables[] = {0b1000, 0b1110, 0b0110};
@@ -109,7 +109,7 @@ void decode_setp(Instruction& in) {
   const Operand first = in.result(0, kPredicate), second = in.second_result();
   if (second == kNoOperand) return comparison.emit(first, 0, false);
   // Either result may also be the third source.
-  const Operand held = in.temporary();
+  const Operand held = in.temporary_predicate();
   const bool packed = in.type.count == 2;
   comparison.emit(held, packed, !packed);
   comparison.emit(first, 0, false);
@@ -122,7 +122,7 @@ void decode_set(Instruction& in) {
   const u32 truth = to.is_integer() ? ~0u : to.bits == 32 ? 0x3f800000 : to.kind == Type::kBfloat ? 0x3f80 : 0x3c00;
   Operand values[2];
   for (u32 half = 0; half < from.count; ++half) {
-    const Operand holds = in.temporary();
+    const Operand holds = in.temporary_predicate();
     comparison.emit(holds, half, false);
     in.emit(run_select<1>, {values[half] = in.temporary()}, {constant(truth), constant(0), holds});
   }
@@ -135,7 +135,8 @@ void emit_selection(Instruction& in, Operand chosen) {
 
 void decode_slct(Instruction& in) {
   const Type by = in.take_type();
-  const Operand sign = in.take("ftz") ? emit_flush(in, in.source(3, by)) : in.source(3, by), chosen = in.temporary();
+  const Operand sign = in.take("ftz") ? emit_flush(in, in.source(3, by)) : in.source(3, by),
+                chosen = in.temporary_predicate();
   in.emit((by.is_integer() ? comparison<i32> : comparison<float>)(kAtMost), {chosen}, {constant(0), sign}, {0});
   emit_selection(in, chosen);
 }

@@ -40,13 +40,36 @@ constexpr auto kFusedMultiplyAdd = [](float a, float b, float c) {
   return bits_as<float>(__builtin_fabsf(error) > 0 ? (bits - overshot) | 1 : bits);
 };
 
+#if defined(__AVX512BW__) && defined(__AVX512DQ__)
+// The same for f16, which unpacking weights makes the commonest: of the sums rounded down and up, it takes the odd one.
+[[gnu::flatten]] const Op* run_half_fma(Warp& warp, const Op* op) {
+  const u32 *a = warp.slot(op->words[1]), *b = warp.slot(op->words[2]), *c = warp.slot(op->words[3]);
+  alignas(64) float values[3][kHalves];
+  widen<false>(a, values[0], kHalves), widen<false>(b, values[1], kHalves), widen<false>(c, values[2], kHalves);
+  for (u32 at = 0; at < kHalves; at += 16) {
+    const __m512 x = _mm512_load_ps(values[0] + at), y = _mm512_load_ps(values[1] + at),
+                 z = _mm512_load_ps(values[2] + at);
+    const __m512 down = _mm512_fmadd_round_ps(x, y, z, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+    const __m512 up = _mm512_fmadd_round_ps(x, y, z, _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC);
+    _mm512_store_ps(values[0] + at,
+                    _mm512_mask_mov_ps(up, _mm512_test_epi32_mask(__m512i(down), _mm512_set1_epi32(1)), down));
+  }
+  Slot result;
+  narrow<false>(values[0], result.lane, kHalves);
+  write_lanes(warp.slot(op->words[0]), result, warp.mask);
+  return op + 1;
+}
+#else
+constexpr Handler run_half_fma = run_halves<false, decltype(kFusedMultiplyAdd), 3>;
+#endif
+
 Handler handler_of(Instruction& in) {
   const Text name = in.name;
   const Type type = in.type;
   if (name == "add") return halves(type, [](float a, float b) { return a + b; });
   if (name == "sub") return halves(type, [](float a, float b) { return a - b; });
   if (name == "mul") return halves(type, [](float a, float b) { return a * b; });
-  if (name == "fma") return halves(type, kFusedMultiplyAdd);
+  if (name == "fma") return type.kind == Type::kFloat ? run_half_fma : run_halves<true, decltype(kFusedMultiplyAdd), 3>;
   if (name == "neg") return LaneFunction([](u32 a) { return a ^ 0x80008000; }).run;
   if (name == "abs") return LaneFunction([](u32 a) { return a & 0x7fff7fff; }).run;
   if (name == "ex2") return halves(type, [](float a) { return __builtin_exp2f(a); });

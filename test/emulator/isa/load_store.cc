@@ -76,7 +76,7 @@ const Op* run_store(Warp& warp, const Op* op) {
   access.values = values;
   for_each_span<kSpace>(warp, access, warp.mask, [&](const Span& span) {
     u8* const base = span.base;
-    for_each_lane(span.lanes, [&](u32 lane) {
+    for_most_lanes(span.lanes, [&](u32 lane) {
       u32 words[kWords];
       for (u32 word = 0; word < kWords; ++word) words[word] = values[word][lane];
       memcpy(base + span.offsets.lane[lane], words, kBytes);

@@ -116,7 +116,7 @@ bool map_arguments(Instruction& in, LaneFunction function, bool extend) {
 Handler copy_handler(bool wide) { return wide ? run_copy<2> : run_copy<1>; }
 
 Operand emit_negation(Instruction& in, Operand predicate) {
-  const Operand flipped = in.temporary();
+  const Operand flipped = in.temporary_predicate();
   in.emit(run_flip, {flipped}, {predicate}, {kAllLanes});
   return flipped;
 }

@@ -88,6 +88,14 @@ inline void for_each_lane(u32 lanes, Visit visit) {
   for (; lanes; lanes &= lanes - 1) visit(first_lane(lanes));
 }
 
+// The same, unrolled for a full warp: for short bodies on hot paths.
+template <class Visit>
+[[gnu::always_inline]] inline void for_most_lanes(u32 lanes, Visit visit) {
+  if (lanes != kAllLanes) return for_each_lane(lanes, visit);
+#pragma GCC unroll 8
+  for (u32 lane = 0; lane < kLanes; ++lane) visit(lane);
+}
+
 [[noreturn]] void fail(const Warp& warp, const Op* op, u32 lane, Status status, const char* pattern, ...)
     __attribute__((format(printf, 5, 6)));
 

@@ -80,7 +80,7 @@ void SharedWatch::stamp_copy(const Copy& copy, u32 lanes, u32 stamp) {
   using Four = u32 __attribute__((vector_size(16), aligned(4)));
   const u32 shift = cell_shift_, cells = copy.width >> shift;
   u32* const written = written_.data();
-  for_each_lane(lanes, [&](u32 lane) {
+  for_most_lanes(lanes, [&](u32 lane) {
     u32* to = written + (copy.offsets.lane[lane] >> shift);
     if (cells < 4) to[0] = to[cells - 1] = stamp | lane;
     for (u32 i = 0; i + 4 <= cells; i += 4) *reinterpret_cast<Four*>(to + i) = Four{} + (stamp | lane);
@@ -154,97 +154,8 @@ void SharedWatch::examine_write(Warp& warp, const Access& access, u32 lane, u32 
     if (!is_ordered(read, stamp)) report(warp, access, lane, at, read, "read");
     written = stamp;
   }
-}
-
-template <u32 kCells>
-struct StampsOf {
-  typedef u32 Type __attribute__((vector_size(4 * kCells), aligned(4)));
-};
-
-template <class Vector>
-[[gnu::always_inline]] inline bool any_set(Vector flags) {
-#if defined(__AVX512VL__)
-  if constexpr (sizeof flags == 64) return _mm512_test_epi32_mask(__m512i(flags), __m512i(flags));
-  if constexpr (sizeof flags == 32) return !_mm256_testz_si256(__m256i(flags), __m256i(flags));
-  if constexpr (sizeof flags == 16) return !_mm_testz_si128(__m128i(flags), __m128i(flags));
-#endif
-  u32 any = 0;
-  for (u32 i = 0; i < sizeof flags / 4; ++i) any |= flags[i];
-  return any;
-}
-
-// Whether a stamp is plainly ordered before `stamp`, cell by cell. The rest are examined one at a time.
-#define PLAINLY_ORDERED(earlier)                                                            \
-  ((earlier < floor) | ((((earlier ^ stamp) & kWarpBits) == 0) & (earlier < lanes_floor)) | \
-   ((((earlier ^ stamp) & kWho) == 0) & (earlier < kPending)))
-
-template <u32 kCells>
-void SharedWatch::read(Warp& warp, const Access& access, const Span& span, u32 now) {
-  using Stamps = typename StampsOf<kCells>::Type;
-  const WarpOrder& order = warps_[warp.index];
-  const u32 floor = floor_, start = start_, shift = cell_shift_, lanes_floor = order.all_lanes;
-  const u32 recent_warps = std::max(floor, order.any_warps), recent_lanes = std::max(floor, order.any_lanes);
-  const u32 several = (now & kKindBits) == kPlain ? u32(kSeveral) : 0;
-  const u32* const written = written_.data();
-  u32* const read = read_.data();
-  for_each_lane(span.lanes, [&](u32 lane) {
-    const u32 offset = span.offsets.lane[lane];
-    const Stamps stamp = Stamps{} + (now | lane);
-    const Stamps last_write = *reinterpret_cast<const Stamps*>(written + (offset >> shift));
-    if (any_set(~PLAINLY_ORDERED(last_write) | (last_write < start))) [[unlikely]]
-      examine_read(warp, access, lane, offset, now | lane);
-    // Warps run one at a time, so of several that read, the first is the one that a later write can race with.
-    Stamps& last_read = *reinterpret_cast<Stamps*>(read + (offset >> shift));
-    const Stamps old = last_read, differs = old ^ stamp;
-    const auto shares =
-        (old >= recent_lanes) & ((differs & (kLaneBits | kSeveral)) != 0) & ((old & u32(kWholeWarp)) == 0);
-    last_read = (differs & kWarpBits) != 0 ? (old >= recent_warps ? old : stamp) : (shares ? stamp | several : stamp);
-  });
-}
-
-template <u32 kCells>
-void SharedWatch::write(Warp& warp, const Access& access, const Span& span, u32 now) {
-  using Stamps = typename StampsOf<kCells>::Type;
-  const u32 floor = floor_, shift = cell_shift_, lanes_floor = warps_[warp.index].all_lanes;
-  u32* const written = written_.data();
-  const u32* const read = read_.data();
-  for_each_lane(span.lanes, [&](u32 lane) {
-    const u32 offset = span.offsets.lane[lane];
-    const Stamps stamp = Stamps{} + (now | lane);
-    Stamps& place = *reinterpret_cast<Stamps*>(written + (offset >> shift));
-    const Stamps last_write = place, last_read = *reinterpret_cast<const Stamps*>(read + (offset >> shift));
-    if (any_set(~(PLAINLY_ORDERED(last_write) & PLAINLY_ORDERED(last_read))))
-      examine_write(warp, access, lane, offset, now | lane);
-    else
-      place = stamp;
-    // The next lane's store is compared with this one's value.
-    for (u32 word = 0; access.values && word * 4 < access.width; ++word)
-      if (access.width >= 4)
-        memcpy(span.base + offset + 4 * word, access.values[word] + lane, 4);
-      else
-        memcpy(span.base + offset, access.values[0] + lane, access.width == 2 ? 2 : 1);
-  });
-}
-
-void SharedWatch::access(Warp& warp, const Access& access, const Span& span) {
-  const Intent intent = access.intent;
-  const size_t needed = ((block_->shared_end - kSharedReserved) >> cell_shift_) + 16;
-  if (written_.size() < needed) written_.resize(needed), read_.resize(needed);
-  if (writes(intent) && access.width < 1u << cell_shift_) narrow_cells(access.width);
-
-  const bool atomic = intent == Intent::kAtomic || intent == Intent::kVolatileRead || intent == Intent::kVolatileWrite;
-  const u32 who = warp.index << kWarpShift | (atomic ? kAtomic : intent == Intent::kMatrixRead ? kWholeWarp : kPlain);
-  const u32 size = __builtin_ctz(std::max(access.width >> cell_shift_, 1u));
-  using Method = void (SharedWatch::*)(Warp&, const Access&, const Span&, u32);
-  static constexpr Method kReads[] = {&SharedWatch::read<1>, &SharedWatch::read<2>, &SharedWatch::read<4>,
-                                      &SharedWatch::read<8>, &SharedWatch::read<16>};
-  static constexpr Method kWrites[] = {&SharedWatch::write<1>, &SharedWatch::write<2>, &SharedWatch::write<4>,
-                                       &SharedWatch::write<8>, &SharedWatch::write<16>};
-  if (reads(intent)) (this->*kReads[size])(warp, access, span, now_ | who);
-  if (writes(intent))
-    (this->*kWrites[size])(warp, access, span, (intent == Intent::kAsyncWrite ? kPending : now_) | who);
-  WarpOrder& order = warps_[warp.index];
-  if (intent == Intent::kAsyncWrite) order.copies.push_back({span.offsets, order.commits, span.lanes, access.width});
+  // The next lane's store is compared with this one's value.
+  if (access.values) memcpy(block_->shared + offset, value, access.width);
 }
 
 }  // namespace emulator

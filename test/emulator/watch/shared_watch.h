@@ -46,6 +46,9 @@ class SharedWatch {
     std::deque<Copy> copies;
   };
 
+  template <u32 kCells>
+  struct Scan;
+
   u32 tick();
   void restart_clock();
   void narrow_cells(u32 width);
