@@ -5,6 +5,7 @@ import { defineConfig } from 'vitest/config';
 if (process.env.OCTAVO_TEST_GPU !== 'real') {
   const emulator = fileURLToPath(new URL('.build/emulator', import.meta.url));
   process.env.LD_LIBRARY_PATH = [emulator, process.env.LD_LIBRARY_PATH].filter(Boolean).join(':');
+  process.env.OCTAVO_EMULATOR_CHECKS ??= 'all';
 }
 
 export default defineConfig({
