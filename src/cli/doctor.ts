@@ -39,7 +39,8 @@ async function run(args: readonly string[]): Promise<void> {
     },
   });
   if (own.json) console.log(JSON.stringify(diagnosis, undefined, 2));
-  else console.log(diagnosis.fault ? `\nA fault was found in the ${diagnosis.fault.stage}.` : '\nNo fault was found.');
+  else
+    console.log(diagnosis.fault ? `\nThe first fault is under "${diagnosis.fault.stage}".` : '\nNo fault was found.');
   if (diagnosis.fault) process.exitCode = FAULT_STATUS;
 }
 

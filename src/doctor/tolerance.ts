@@ -7,11 +7,17 @@
 // needs no special case.
 import type { BufferFormat, DeviceOptions } from '../addon/types.js';
 
-/** float16 has u = 2^-11. A term is rounded up to 3 times (weight, scale, result), so this is 8 deviations. */
+/** float16 has u = 2^-11. A term is rounded up to 3 times (two factors and the result), so this is 8 deviations. */
 export const HALF = 8 * 2 ** -11;
 
+/**
+ * A GPU also rounds a block's offset and its scale, and scale times code reaches twice the largest weight. That makes
+ * the deviation sqrt((1 + 1 + 4) / 3) u, so this is 8.5 of them.
+ */
+const HALF_WEIGHTS = 12 * 2 ** -11;
+
 /** int8 has u = 1/254 of a block's largest value and rounds once, so this is 8.7 deviations. */
-export const INT8 = 5 / 254;
+const INT8 = 5 / 254;
 
 /** float32 has u = 2^-24, and a running sum of 2^14 terms drifts by about 2^7 u; times 8. */
 export const SINGLE = 2 ** -14;
@@ -24,7 +30,7 @@ export const STORED: Readonly<Record<BufferFormat, number>> = { f32: SINGLE, ope
 
 /** The factor for a product with weights. Exact CPU modes are held to what `--dtype float16` promises. */
 export function productFactor(device: DeviceOptions): number {
-  return device.kind === 'cpu' && device.operands === 'int8' ? INT8 : HALF;
+  return device.kind === 'cpu' && device.operands === 'int8' ? INT8 : HALF_WEIGHTS;
 }
 
 /** For each value, the largest magnitude in its block. */

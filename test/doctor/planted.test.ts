@@ -45,8 +45,8 @@ const MORE: readonly Case[] = [
 
 const IN_PTX: readonly Case[] = [
   ['a wrong softmax in the attention kernel', inOperation('blk.0.attend', [1], { advice: saying('Other ranks') })],
-  ['a wrong mask in the decoding kernel', inWeights('token_embd', [1])],
-  ['a wrong mask in the prefill kernel', inOperation('blk.0.feed_forward', [1], { step: 'prefill' })],
+  ['a wrong Q5_K mask in the decoding kernel', inWeights('blk.1.ffn_down_exps', [1])],
+  ['a wrong Q5_K mask in the prefill kernel', inOperation('blk.1.feed_forward', [1], { step: 'prefill' })],
 ];
 
 function testCases(cases: readonly Case[], flags: readonly string[]): void {
@@ -139,8 +139,8 @@ describe('the check at start', () => {
   });
 
   const inKernels = [
-    ['a wrong mask in the prefill kernel', 'prefill kernel of feed_forward'],
-    ['a wrong mask in the decoding kernel', 'decoding kernel of project'],
+    ['a wrong Q5_K mask in the prefill kernel', 'prefill kernel of feed_forward'],
+    ['a wrong Q5_K mask in the decoding kernel', 'decoding kernel of project'],
     ['a wrong softmax in the attention kernel', 'decoding kernel of attend'],
   ];
   test.skipIf(NO_EMULATOR).each(FULL ? inKernels : inKernels.slice(0, 1))(

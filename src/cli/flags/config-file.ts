@@ -9,7 +9,10 @@ import { findFlag } from './names.js';
 /** JSON is YAML too. The failsafe schema reads every scalar as text, so that a key such as 007 stays as it was typed. */
 function parse(source: string, path: string, schema: 'core' | 'failsafe'): unknown {
   try {
-    return parseYaml(source, { schema, merge: true, logLevel: 'error' });
+    const parsed: unknown = parseYaml(source, { schema, merge: true, logLevel: 'error' });
+    // It throws on an alias that lies inside its own anchor.
+    JSON.stringify(parsed);
+    return parsed;
   } catch (error) {
     // The lines after the first quote the file, which may hold a key.
     throw new UserError(`${path} is not valid YAML or JSON: ${messageOf(error).replace(/:?\n.*/s, '')}`);

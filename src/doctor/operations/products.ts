@@ -2,7 +2,7 @@
 // order, and together they must be the whole tensor.
 import type { Embed, Operation, Project, ProjectHeads } from '../../addon/ops.js';
 import type { DeviceBuffer, Matrix } from '../../addon/types.js';
-import { blockSizes, HALF, product } from '../tolerance.js';
+import { blockSizes, product } from '../tolerance.js';
 import { type Check, type Site, startsOf } from './site.js';
 
 /** On each rank. Ranks sample different ones. */
@@ -81,13 +81,9 @@ export const checkEmbed: Check<Embed> = async (site) => {
   const starts = startsOf(site.shares.map(({ op }) => op.table.rows));
   await site.each(async ({ rank, op }, place) => {
     const subject = { rank, what: 'the embedding', tensor: table.tensor };
-    for (const [row, actual] of (await site.read(rank, op.output, site.everyRow)).entries()) {
-      const token = step.tokens[row] as number;
-      const isHeld = token >= (starts[place] as number) && token < (starts[place + 1] as number);
-      const due = isHeld ? table.row(token) : new Float32Array(table.cols);
-      // A GPU may decode weights through float16.
-      for (const [column, spread] of blockSizes(due).entries())
-        site.expect(subject, [row, column], actual[column] as number, { value: due[column] as number, spread }, HALF);
-    }
+    const isHeld = (token: number): boolean =>
+      token >= (starts[place] as number) && token < (starts[place + 1] as number);
+    const expected = step.tokens.map((token) => (isHeld(token) ? table.row(token) : new Float32Array(table.cols)));
+    await site.expectStored(subject, op.output, expected, site.everyRow);
   });
 };

@@ -108,13 +108,13 @@ export const FAULTS = {
       },
     }),
   },
-  'a wrong mask in the decoding kernel': {
+  'a wrong Q5_K mask in the decoding kernel': {
     rank: 1,
     ptx: { entry: 'project_streamed', from: String(0x0f0f0f0f), to: String(0x0f0f0f07) },
   },
-  'a wrong mask in the prefill kernel': {
+  'a wrong Q5_K mask in the prefill kernel': {
     rank: 1,
-    ptx: { entry: 'feed_forward', from: String(0x0f0f0f0f), to: String(0x0f0f0f07) },
+    ptx: { entry: 'down_tiled', from: String(0x0f0f0f0f), to: String(0x0f0f0f07) },
   },
   'a wrong softmax in the attention kernel': {
     rank: 1,

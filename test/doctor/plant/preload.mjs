@@ -4,11 +4,9 @@ import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { createRequire, register } from 'node:module';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { fileURLToPath } from 'node:url';
 import { isMainThread } from 'node:worker_threads';
+import { ADDON_PATH, loadInPlaceOfAddon } from '../../support/other-addon.mjs';
 import { FAULTS } from './faults.mjs';
-
-const ADDON_PATH = fileURLToPath(new URL('../../../.build/octavo.node', import.meta.url));
 
 /** Loads a copy of the addon in which one kernel's embedded PTX is edited. */
 function editPtx({ entry, from, to }) {
@@ -22,14 +20,12 @@ function editPtx({ entry, from, to }) {
     }
   }
   if (edits === 0) throw new Error(`the PTX of ${entry} has no ${from}`);
-  const { dlopen } = process;
-  process.dlopen = (module, path) => {
-    if (path !== ADDON_PATH) return dlopen(module, path);
+  loadInPlaceOfAddon((load) => {
     const folder = mkdtempSync(join(tmpdir(), 'octavo-test-'));
     writeFileSync(join(folder, 'edited.node'), bytes);
-    dlopen(module, join(folder, 'edited.node'));
+    load(join(folder, 'edited.node'));
     rmSync(folder, { recursive: true });
-  };
+  });
 }
 
 /** Leaves alone the twin of the check at start, which has no team. */
