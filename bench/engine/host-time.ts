@@ -2,6 +2,7 @@
 // scheduler, the ring and handing each token to its reader. The floor is the same ring and workers with no scheduler.
 // The API's thread, which works beside the steps rather than between them, is timed apart.
 import { parseArgs } from 'node:util';
+import { percentile } from '../../src/bench/percentile.js';
 import { STEPS_IN_FLIGHT } from '../../src/channel/ring.js';
 import { SchedulerEnd } from '../../src/channel/scheduler-end.js';
 import { plainOutput, StepWriter } from '../../src/channel/step-writer.js';
@@ -12,7 +13,6 @@ import type { Engine, EngineObserver } from '../../src/engine/types.js';
 import { GREEDY, requestFor } from '../../test/engine/requests.js';
 import { planScripted } from '../../test/engine/scripted-engine.js';
 import { apiThreadTime } from './http-streams.js';
-import { percentile } from './percentile.js';
 
 const { values } = parseArgs({
   options: { steps: { type: 'string', default: '3000' }, tp: { type: 'string', default: '1' } },

@@ -1,12 +1,12 @@
 // What the prefix cache and chunked prefill give an agent's long conversation.
 import { parseArgs } from 'node:util';
+import { percentile } from '../../src/bench/percentile.js';
 import { startEngine } from '../../src/engine/start.js';
 import type { DeviceChoice, Engine } from '../../src/engine/types.js';
 import { modelPath } from '../../test/conformance/synth-model.js';
 import { requestFor } from '../../test/engine/requests.js';
 import { Recorder } from '../../test/engine/scripted-engine.js';
 import { Random } from '../../test/support/random.js';
-import { percentile } from './percentile.js';
 
 const { values } = parseArgs({
   options: {

@@ -1,5 +1,6 @@
 // The scheduler's time for a step as its queue grows. No device is involved: every result is zeros.
 import { parseArgs } from 'node:util';
+import { percentile } from '../../src/bench/percentile.js';
 import { ResultReader } from '../../src/channel/result-reader.js';
 import { StepWriter } from '../../src/channel/step-writer.js';
 import { Scheduler } from '../../src/engine/scheduler/scheduler.js';
@@ -7,7 +8,6 @@ import { BatchWriter } from '../../src/engine/thread/batch-writer.js';
 import { requestFor } from '../../test/engine/requests.js';
 import { planScripted } from '../../test/engine/scripted-engine.js';
 import { Random } from '../../test/support/random.js';
-import { percentile } from './percentile.js';
 
 const { values } = parseArgs({ options: { steps: { type: 'string', default: '2000' } } });
 const steps = Number(values.steps);

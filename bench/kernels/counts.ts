@@ -1,10 +1,10 @@
 // The virtual GPU's counts for each kernel of an operation.
 import type { NamedOperation } from '../../src/addon/ops.js';
 import type { Extent } from '../../src/addon/types.js';
+import { matricesOf, type UsedMatrix } from '../../src/bench/rank/needs.js';
+import { fixed, type Line, megabytes, percent } from '../../src/bench/table.js';
 import { bankConflictRatio, countWork, type KernelWork, sumOf, trafficOf } from '../../test/emulator/counters.js';
-import { matricesOf, type UsedMatrix } from './needs.js';
 import type { RankShare } from './rank-share.js';
-import { fixed, type Line, megabytes, percent } from './table.js';
 
 function lineOf(name: string, kernel: KernelWork, matrices: readonly UsedMatrix[], multiprocessors: number): Line {
   const own = matrices.filter(({ allocationSize }) => kernel.allocations.some(({ size }) => size === allocationSize));
@@ -33,7 +33,7 @@ export async function countOperation(
 ): Promise<{ lines: Line[]; kernels: readonly KernelWork[] }> {
   const program = share.device.compile([operation]);
   const { kernels } = await countWork(() => share.device.run(program, extent));
-  const matrices = matricesOf(share, operation, extent);
+  const matrices = matricesOf(share.device, operation, extent);
   const sizes = new Set(kernels.flatMap(({ allocations }) => allocations.map(({ size }) => size)));
   if (!matrices.every(({ allocationSize }) => sizes.has(allocationSize)))
     throw new Error(`${operation.name} read no allocation of the size that its weights should have`);

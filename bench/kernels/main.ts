@@ -7,16 +7,18 @@ import { join } from 'node:path';
 import { parseArgs } from 'node:util';
 import type { NamedOperation } from '../../src/addon/ops.js';
 import type { Extent, GpuInfo } from '../../src/addon/types.js';
+import { formatRankReport } from '../../src/bench/rank/format.js';
+import { isEmulated, measureRank } from '../../src/bench/rank/measure.js';
+import { kernelSettings } from '../../src/bench/rank/settings.js';
+import { type Line, percent, printTable } from '../../src/bench/table.js';
 import { messageOf } from '../../src/errors.js';
 import { EMULATOR_FOLDER } from '../../test/emulator/clients.js';
 import type { KernelWork } from '../../test/emulator/counters.js';
 import { addon, openCuda } from '../../test/support/kernels.js';
 import { runRanks } from '../../test/support/ranks.js';
 import { countOperation } from './counts.js';
-import { CONTEXT, MOST_DECODING_ROWS, RANKS, RankShare, writeHeaders } from './rank-share.js';
+import { CONTEXT, MOST_DECODING_ROWS, RANKS, RankShare, sequencesOf, writeHeaders } from './rank-share.js';
 import { occupancy, readResources } from './resources.js';
-import { type Line, percent, printTable } from './table.js';
-import { Timer } from './timer.js';
 
 const { values: flags } = parseArgs({
   options: { rows: { type: 'string', default: '1,4,32,2048' }, only: { type: 'string' }, emulate: { type: 'boolean' } },
@@ -64,27 +66,27 @@ function printResources(launched: readonly KernelWork[], architecture: number): 
   printTable(`From ptxas, for sm_${architecture}`, lines);
 }
 
-async function measureOn(gpu: GpuInfo, path: string): Promise<void> {
+function timeOn(gpu: GpuInfo): void {
+  const cases = rowCounts.map((rows) => ({ rows, sequences: sequencesOf(rows), context: CONTEXT }));
+  const device = { kind: 'cuda', ordinal: 0, graphs: true } as const;
+  const only = new RegExp(flags.only ?? '');
+  console.log(formatRankReport(measureRank({ ...kernelSettings(), device, cases, only })));
+  if (!flags.only) printResources([], gpu.architecture);
+}
+
+async function countOn(gpu: GpuInfo, path: string): Promise<void> {
   const share = new RankShare(openCuda(), path, rowCounts);
-  const emulated = gpu.name.includes('emulated');
   const launched: KernelWork[] = [];
   share.fill();
-  if (emulated) {
-    console.log(`Counts from the ${gpu.name}. They are not timings.`);
-    await printOperations(share, async (operation, extent) => {
-      const { lines, kernels } = await countOperation(share, operation, extent, gpu.multiprocessors);
-      launched.push(...kernels);
-      return lines;
-    });
-  } else {
-    const timer = new Timer(share, { sweepBytes: 512 << 20, repeats: 50, rounds: 5 });
-    console.log(`Times on ${gpu.name}, whose copies move ${Math.round(timer.bandwidth / 1e9)} GB/s.`);
-    await printOperations(share, async (operation, extent) => [timer.time(operation, extent)]);
-  }
+  console.log(`Counts from the ${gpu.name}. They are not timings.`);
+  await printOperations(share, async (operation, extent) => {
+    const { lines, kernels } = await countOperation(share, operation, extent, gpu.multiprocessors);
+    launched.push(...kernels);
+    return lines;
+  });
   share.device.close();
   if (flags.only) return;
   printResources(launched, gpu.architecture);
-  if (!emulated) return;
   const [lines = []] = await runRanks<Line[]>(RANKS, new URL('step-counts.ts', import.meta.url), 'countStep', path);
   printTable(`Decoding one row on ${RANKS} ranks`, lines);
 }
@@ -101,11 +103,12 @@ function findGpu(): GpuInfo | undefined {
 }
 
 const gpu = findGpu();
-if (gpu) {
+if (gpu && !isEmulated(gpu.name)) timeOn(gpu);
+else if (gpu) {
   const folder = mkdtempSync(join(tmpdir(), 'octavo-kernels-'));
   try {
     writeHeaders(join(folder, 'headers.gguf'));
-    await measureOn(gpu, join(folder, 'headers.gguf'));
+    await countOn(gpu, join(folder, 'headers.gguf'));
   } finally {
     rmSync(folder, { recursive: true });
   }

@@ -1,7 +1,7 @@
 // One rank's share of GLM-5 at eight ranks, cut to one dense layer and one with experts. It runs the real forward pass.
 import type { NamedOperation } from '../../src/addon/ops.js';
 import type { Device, DeviceBuffer, Extent } from '../../src/addon/types.js';
-
+import { randomBlocks } from '../../src/gguf/random-blocks.js';
 import { activationShapes, cacheShapes } from '../../src/model/buffers.js';
 import { forwardPass } from '../../src/model/forward.js';
 import type { StepLimits } from '../../src/model/limits.js';
@@ -11,7 +11,6 @@ import { DeviceHoldings } from '../../src/worker/device-holdings.js';
 import { readSpec } from '../../test/conformance/model-spec.js';
 import { writeModel } from '../../test/conformance/synth-model.js';
 import { Random } from '../../test/support/random.js';
-import { randomBlocks } from '../../test/support/random-blocks.js';
 import { encodeStep } from '../../test/support/steps.js';
 
 export const RANKS = 8;

@@ -1,10 +1,11 @@
 // What a decoding step asks of the driver, on one of eight ranks.
+
+import type { Line } from '../../src/bench/table.js';
 import { countWork, type KernelWork, type Work } from '../../test/emulator/counters.js';
 import { openCuda } from '../../test/support/kernels.js';
 import type { RankContext } from '../../test/support/ranks.js';
 import { resultWordsOf } from '../../test/support/steps.js';
 import { CONTEXT, EXPERT_LAYER, RankShare, stepOf } from './rank-share.js';
-import type { Line } from './table.js';
 
 const isCollective = ({ allocations }: KernelWork): boolean =>
   allocations.some(({ place, bytesWritten }) => place !== 'device' && bytesWritten > 0);

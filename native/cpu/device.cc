@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <sys/sysinfo.h>
 
+#include <chrono>
 #include <cstring>
 #include <stdexcept>
 
@@ -71,6 +72,8 @@ void Device::upload(void* to, const void* from, size_t bytes) { std::memcpy(to, 
 
 void Device::download(void* to, const void* from, size_t bytes) { std::memcpy(to, from, bytes); }
 
+void Device::copy(void* to, const void* from, size_t bytes) { std::memcpy(to, from, bytes); }
+
 size_t Device::operand_row_bytes(int width) const { return width * sizeof(float); }
 
 void Device::pack_operand(const float* values, int width, void* row) const {
@@ -100,6 +103,13 @@ void Device::commit_scratch() {
 }
 
 void Device::run(const Program& program, const Extent& extent) { program.launch(extent); }
+
+double Device::time(const Program& program, const Extent& extent, const Buffer& sweep) {
+  std::memset(sweep.data, 0, sweep.rows * sweep.row_bytes);
+  const auto start = std::chrono::steady_clock::now();
+  run(program, extent);
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
 
 // The work happens in collect, so that queueing the next step does not hold back this one's results.
 void Device::submit(const Program& program, std::span<const int32_t> step) {

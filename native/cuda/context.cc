@@ -90,9 +90,9 @@ void Context::release_pinned(void* data) {
   OCTAVO_CUDA(cuMemFreeHost, data);
 }
 
-CUevent Context::create_event() {
+CUevent Context::create_event(CUevent_flags flags) {
   CUevent event;
-  OCTAVO_CUDA(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING);
+  OCTAVO_CUDA(cuEventCreate, &event, flags);
   events_.push_back(event);
   return event;
 }

@@ -52,7 +52,7 @@ class Context {
   void* allocate_pinned(size_t bytes);
   void release_pinned(void* data);
 
-  CUevent create_event();
+  CUevent create_event(CUevent_flags flags = CU_EVENT_DISABLE_TIMING);
   void synchronize();
 
  private:

@@ -50,6 +50,10 @@ void Device::download(void* to, const void* from, size_t bytes) {
   context_.synchronize();
 }
 
+void Device::copy(void* to, const void* from, size_t bytes) {
+  OCTAVO_CUDA(cuMemcpyDtoDAsync, address(to), address(from), bytes, context_.stream());
+}
+
 size_t Device::operand_row_bytes(int width) const { return operand_bytes(width); }
 
 void Device::pack_operand(const float* values, int width, void* row) const { narrow_operand(values, width, row); }
@@ -79,6 +83,12 @@ void Device::run(const Program& program, const Extent& extent) {
   program.launch(extent);
   context_.synchronize();
   for (const auto& check : checks_) check();
+}
+
+double Device::time(const Program& program, const Extent& extent, const Buffer& sweep) {
+  const double seconds = steps_.time(program, extent, sweep);
+  for (const auto& check : checks_) check();
+  return seconds;
 }
 
 void Device::submit(const Program& program, std::span<const int32_t> step) { steps_.submit(program, step); }

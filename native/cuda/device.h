@@ -42,6 +42,7 @@ class Device final : public Backend {
   void release(void* data) override;
   void upload(void* to, const void* from, size_t bytes) override;
   void download(void* to, const void* from, size_t bytes) override;
+  void copy(void* to, const void* from, size_t bytes) override;
   size_t operand_row_bytes(int width) const override;
   void pack_operand(const float* values, int width, void* row) const override;
   void unpack_operand(const void* row, int width, float* values) const override;
@@ -50,6 +51,7 @@ class Device final : public Backend {
   Kernel prepare(const Operation& operation) override;
   void commit_scratch() override;
   void run(const Program& program, const Extent& extent) override;
+  double time(const Program& program, const Extent& extent, const Buffer& sweep) override;
   void submit(const Program& program, std::span<const int32_t> step) override;
   std::span<const int32_t> collect() override;
   void enter() const override { context_.make_current(); }

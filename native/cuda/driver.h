@@ -49,6 +49,7 @@ namespace octavo::cuda {
   X(cuEventDestroy)                \
   X(cuEventRecord)                 \
   X(cuEventSynchronize)            \
+  X(cuEventElapsedTime)            \
   X(cuStreamBeginCapture)          \
   X(cuStreamEndCapture)            \
   X(cuGraphInstantiateWithFlags)   \

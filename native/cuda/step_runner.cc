@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <memory>
 
 #include "kernels/paging.h"
 
@@ -77,6 +78,30 @@ std::span<const int32_t> StepRunner::collect() {
   const Flight& flight = flights_[collected_++ % std::size(flights_)];
   OCTAVO_CUDA(cuEventSynchronize, flight.done);
   return {flight.results.words, flight.result_words};
+}
+
+double StepRunner::time(const Program& program, const Extent& extent, const Buffer& sweep) {
+  if (!ended_) {
+    started_ = context_.create_event(CU_EVENT_DEFAULT);
+    ended_ = context_.create_event(CU_EVENT_DEFAULT);
+  }
+  const auto destroy = [](CUgraphExec graph) { driver().cuGraphExecDestroy(graph); };
+  const std::unique_ptr<CUgraphExec_st, decltype(destroy)> graph(use_graphs_ ? capture(program, extent) : nullptr);
+  const CUstream stream = context_.stream();
+  const auto start = [&] {
+    if (!graph) return program.launch(extent);
+    OCTAVO_CUDA(cuGraphLaunch, graph.get(), stream);
+  };
+  // A graph's first launch also uploads it. The sweep then keeps the GPU busy while the host queues the second.
+  start();
+  OCTAVO_CUDA(cuMemsetD8Async, address(sweep.data), 0, sweep.rows * sweep.row_bytes, stream);
+  OCTAVO_CUDA(cuEventRecord, started_, stream);
+  start();
+  OCTAVO_CUDA(cuEventRecord, ended_, stream);
+  context_.synchronize();
+  float milliseconds;
+  OCTAVO_CUDA(cuEventElapsedTime, &milliseconds, started_, ended_);
+  return milliseconds / 1e3;
 }
 
 void StepRunner::launch(const Program& program, const StepHeader& header) {

@@ -15,6 +15,8 @@ class StepRunner {
 
   void submit(const Program& program, std::span<const int32_t> step);
   std::span<const int32_t> collect();
+  // See Backend::time.
+  double time(const Program& program, const Extent& extent, const Buffer& sweep);
   // Graphs hold addresses, so they must go when memory that they use moves.
   void forget_graphs();
   void forgo_graphs() { use_graphs_ = false; }
@@ -38,6 +40,7 @@ class StepRunner {
   bool use_graphs_;
   std::map<std::pair<const Program*, int>, CUgraphExec> graphs_;
   Flight flights_[Backend::kStepsInFlight];
+  CUevent started_ = nullptr, ended_ = nullptr;
   size_t submitted_ = 0, collected_ = 0;
 };
 

@@ -88,13 +88,24 @@ class OpenDevice {
     return resources_.programs.add(Napi::Object::New(call.Env()), napi::compile(*backend_, resources_, call[0]));
   }
 
+  Napi::Value copy(Call call) {
+    const auto [to, to_size] = memory_of(call[0]);
+    const auto [from, from_size] = memory_of(call[1]);
+    if (to == from || to_size != from_size) throw std::runtime_error("a copy needs two things of one size");
+    backend_->copy(to, from, to_size);
+    return {};
+  }
+
   Napi::Value run(Call call) {
     const Program& program = resources_.programs.get(call[0], "program");
-    const Fields fields(call[1], "extent");
-    const Extent extent{fields.integer("rows"), fields.integer("outputs"), fields.integer("longest")};
-    check_extent(program, extent);
-    backend_->run(program, extent);
+    backend_->run(program, extent_for(program, call[1]));
     return {};
+  }
+
+  Napi::Value time(Call call) {
+    const Program& program = resources_.programs.get(call[0], "program");
+    const Buffer& sweep = resources_.buffers.get(call[2], "sweep");
+    return Napi::Number::New(call.Env(), backend_->time(program, extent_for(program, call[1]), sweep));
   }
 
   Napi::Value submit(Call call) {
@@ -118,6 +129,23 @@ class OpenDevice {
   }
 
  private:
+  static Extent extent_for(const Program& program, const Napi::Value& value) {
+    const Fields fields(value, "extent");
+    const Extent extent{fields.integer("rows"), fields.integer("outputs"), fields.integer("longest")};
+    check_extent(program, extent);
+    return extent;
+  }
+
+  // Of a buffer or a matrix.
+  std::pair<void*, size_t> memory_of(const Napi::Value& handle) const {
+    if (Fields(handle, "handle").has("format")) {
+      const Buffer& buffer = resources_.buffers.get(handle, "buffer");
+      return {buffer.data, buffer.rows * buffer.row_bytes};
+    }
+    const Matrix& matrix = resources_.matrices.get(handle, "matrix");
+    return {matrix.data, backend_->matrix_bytes(matrix)};
+  }
+
   template <typename Copy>
   Napi::Value transfer(Call call, Copy copy) {
     const Buffer& buffer = resources_.buffers.get(call[0], "buffer");
@@ -159,8 +187,10 @@ Napi::Object wrap_device(Napi::Env env, std::unique_ptr<Backend> backend) {
   define("write", &OpenDevice::write);
   define("read", &OpenDevice::read);
   define("load", &OpenDevice::load);
+  define("copy", &OpenDevice::copy);
   define("compile", &OpenDevice::compile);
   define("run", &OpenDevice::run);
+  define("time", &OpenDevice::time);
   define("submit", &OpenDevice::submit);
   define("collect", &OpenDevice::collect);
   object.Set("close", Napi::Function::New(env, [device](Call) { device->reset(); }));

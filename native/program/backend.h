@@ -51,6 +51,8 @@ class Backend {
   virtual void release(void* data) = 0;
   virtual void upload(void* to, const void* from, size_t bytes) = 0;
   virtual void download(void* to, const void* from, size_t bytes) = 0;
+  // Within the device, in order with its other work.
+  virtual void copy(void* to, const void* from, size_t bytes) = 0;
 
   virtual size_t operand_row_bytes(int width) const = 0;
   virtual void pack_operand(const float* values, int width, void* row) const = 0;
@@ -65,6 +67,8 @@ class Backend {
   virtual void commit_scratch() = 0;
 
   virtual void run(const Program& program, const Extent& extent) = 0;
+  // The seconds that one run takes on the device itself, from a cold cache if `sweep` is larger than the cache.
+  virtual double time(const Program& program, const Extent& extent, const Buffer& sweep) = 0;
   virtual void submit(const Program& program, std::span<const int32_t> step) = 0;
   // The results of the oldest submitted step, valid until the next submit.
   virtual std::span<const int32_t> collect() = 0;

@@ -74,10 +74,17 @@ export interface Device {
   read(buffer: DeviceBuffer, values: Float32Array | Int32Array, firstRow?: number): void;
   /** Fills a matrix from its rows in GGUF's layout. */
   load(matrix: Matrix, source: FileSource | Uint8Array): void;
+  /** Between two buffers, or two matrices, of one shape. */
+  copy<T extends DeviceBuffer | Matrix>(to: T, from: T): void;
   /** Checks the operations' shapes and reserves their scratch memory, so that a step allocates nothing. */
   compile(operations: readonly NamedOperation[]): Program;
   /** Runs a program on what its buffers hold, and waits for it. */
   run(program: Program, extent: Extent): void;
+  /**
+   * The seconds that one run takes, after `sweep` has been zeroed to empty the cache. A GPU runs the program twice, as a
+   * graph, and times the second between two events, so that the host's launching and waiting are left out.
+   */
+  time(program: Program, extent: Extent, sweep: DeviceBuffer): number;
   /**
    * Starts a step (kernels/step.h) through a program that opens with `begin_step` and closes with `sample`. The step's
    * words are copied before this returns. At most two steps may await `collect`.

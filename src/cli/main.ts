@@ -2,6 +2,7 @@
 import { constants } from 'node:os';
 import { UserError } from '../errors.js';
 import { VERSION } from '../version.js';
+import { bench } from './bench.js';
 import { doctor } from './doctor.js';
 import { serveHelp } from './flags/help.js';
 import { nearest } from './flags/names.js';
@@ -44,6 +45,7 @@ const COMMANDS: Readonly<Record<string, Command>> = {
       await serve(parsed, stop);
     },
   },
+  bench,
   doctor,
   inspect,
 };

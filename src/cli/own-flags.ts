@@ -23,10 +23,11 @@ export function helpOf(command: string, about: string, own: OwnFlags): string {
   ].join('\n\n');
 }
 
-export function parseWith<Own extends OwnFlags>(
+/** Reads the flags in `own`, and leaves the other words as they are. */
+export function takeOwn<Own extends OwnFlags>(
   own: Own,
   args: readonly string[],
-): { own: Values<Own>; options: EngineOptions } {
+): { own: Values<Own>; others: string[] } {
   const values: Record<string, unknown> = {};
   const others: string[] = [];
   const rest = [...args];
@@ -44,7 +45,15 @@ export function parseWith<Own extends OwnFlags>(
     if (values[name] === undefined)
       throw new UserError(`--${name} must be ${kind.expected}, not ${JSON.stringify(given)}`);
   }
+  return { own: values as Values<Own>, others };
+}
+
+export function parseWith<Own extends OwnFlags>(
+  ownFlags: Own,
+  args: readonly string[],
+): { own: Values<Own>; options: EngineOptions } {
+  const { own, others } = takeOwn(ownFlags, args);
   const { flags } = parseFlags(others);
   const modelPath = flags.model === undefined ? packagePath('demo') : expandHome(flags.model);
-  return { own: values as Values<Own>, options: engineOptions(flags, modelPath) };
+  return { own, options: engineOptions(flags, modelPath) };
 }

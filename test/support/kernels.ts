@@ -11,8 +11,8 @@ import type {
   MatrixShape,
   Team,
 } from '../../src/addon/types.js';
+import { randomBlocks } from '../../src/gguf/random-blocks.js';
 import { tensorTypeNamed } from '../../src/gguf/tensor-types.js';
-import { randomBlocks } from './random-blocks.js';
 
 export const addon = loadAddon();
 

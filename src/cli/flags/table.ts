@@ -9,7 +9,7 @@ export interface Flag<T = unknown> {
   readonly aliases: readonly string[];
 }
 
-const flag = <T>(kind: kinds.Kind<T>, help: string, ...aliases: string[]): Flag<T> => ({ kind, help, aliases });
+export const flag = <T>(kind: kinds.Kind<T>, help: string, ...aliases: string[]): Flag<T> => ({ kind, help, aliases });
 const { choice, integer, json, list, seconds, size, text, toggle } = kinds;
 
 const MODEL = {

@@ -6,8 +6,8 @@ export const percent = (share: number): string => (Number.isFinite(share) ? `${M
 export const megabytes = (bytes: number): string => fixed(bytes / 1e6, bytes < 1e6 ? 3 : 1);
 
 /** As Markdown, aligned so that it reads in a terminal too. */
-export function printTable(title: string, lines: readonly Line[]): void {
-  const headings = Object.keys(lines[0] ?? {});
+export function formatTable(title: string, lines: readonly Line[]): string {
+  const headings = [...new Set(lines.flatMap(Object.keys))];
   const cells = [headings, ...lines.map((line) => headings.map((heading) => String(line[heading] ?? '')))];
   const widths = headings.map((_, column) => Math.max(...cells.map((row) => row[column]?.length ?? 0)));
   const rows = cells.toSpliced(
@@ -15,6 +15,10 @@ export function printTable(title: string, lines: readonly Line[]): void {
     0,
     widths.map((width) => '-'.repeat(width)),
   );
-  console.log(`\n### ${title}\n`);
-  for (const row of rows) console.log(`| ${row.map((cell, column) => cell.padEnd(widths[column] ?? 0)).join(' | ')} |`);
+  const padded = rows.map((row) => `| ${row.map((cell, column) => cell.padEnd(widths[column] ?? 0)).join(' | ')} |`);
+  return [`### ${title}`, '', ...padded].join('\n');
+}
+
+export function printTable(title: string, lines: readonly Line[]): void {
+  console.log(`\n${formatTable(title, lines)}`);
 }

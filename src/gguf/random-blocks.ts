@@ -1,6 +1,6 @@
 // Seeded random tensors in any GGUF type. The conformance models are made of these, so the bytes must never change.
 import { createCipheriv, createHash } from 'node:crypto';
-import type { TensorType } from '../../src/gguf/tensor-types.js';
+import type { TensorType } from './tensor-types.js';
 
 interface Scaling {
   /** Where the block's scale lies: a float16's offset, IQ1_M's four nibbles, or MXFP4's exponent byte. */

@@ -1,0 +1,139 @@
+import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
+import { createServer, type ServerResponse } from 'node:http';
+import type { AddressInfo } from 'node:net';
+import { join } from 'node:path';
+import { text } from 'node:stream/consumers';
+import { expect, onTestFinished, test } from 'vitest';
+import { apiRoot, type Stream } from '../../src/bench/url/client.js';
+import { type DriveSettings, drive, type UrlReport } from '../../src/bench/url/drive.js';
+import { figuresOf } from '../../src/bench/url/figures.js';
+import { runCli, startServer } from '../support/server.js';
+import { temporaryFolder } from '../support/temporary.js';
+
+interface Asked {
+  readonly prompt: string;
+  readonly max_tokens: number;
+  readonly ignore_eos?: boolean;
+  readonly key: string | undefined;
+}
+
+const event = (data: object): string => `data: ${JSON.stringify(data)}\r\n\r\n`;
+const TOKEN = event({ choices: [{ text: 'x' }] });
+
+/** A word is two tokens, and a template adds ten. */
+function answer({ prompt, max_tokens }: Asked, response: ServerResponse): void {
+  const usage = { prompt_tokens: 10 + 2 * prompt.split(' ').length, completion_tokens: max_tokens };
+  response.end(`: hello\r\n\r\n${TOKEN.repeat(max_tokens)}${event({ choices: [], usage })}data: [DONE]\r\n\r\n`);
+}
+
+async function mock(reply: typeof answer = answer): Promise<{ url: string; asked: Asked[] }> {
+  const asked: Asked[] = [];
+  const server = createServer(async (request, response) => {
+    if (request.url === '/v1/models') return void response.end('{"data": [{"id": "mock"}]}');
+    const body: Asked = { ...JSON.parse(await text(request)), key: request.headers.authorization };
+    asked.push(body);
+    reply(body, response);
+  });
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  onTestFinished(() => void server.close().closeAllConnections());
+  return { url: `http://127.0.0.1:${(server.address() as AddressInfo).port}`, asked };
+}
+
+function driveOne(url: string, changes: Partial<DriveSettings> = {}): Promise<UrlReport> {
+  const loads = [{ concurrency: 2, promptLength: 50, outputLength: 3 }];
+  return drive({ targets: [{ url }], loads, rounds: 1, seed: 1, chat: false, timeoutSeconds: 600, ...changes });
+}
+
+test('figures follow from the times of the chunks', () => {
+  const stream = (arrivals: number[], outputTokens: number, cachedTokens: number): Stream => ({
+    sentAt: 1000,
+    arrivals,
+    promptTokens: 100,
+    outputTokens,
+    cachedTokens,
+  });
+  expect(figuresOf([[stream([1100, 1110, 1120, 1150], 4, 0), stream([1200, 1500], 6, 40)]], 0)).toEqual({
+    requests: 2,
+    promptTokens: 100,
+    outputTokens: 5,
+    prefillTokensPerSecond: 800,
+    decodeTokensPerSecond: 10,
+    outputTokensPerSecond: 20,
+    firstTokenMs: { p50: 100, p99: 200 },
+    betweenTokensMs: { p50: 10, p99: 300 },
+  });
+  expect(figuresOf([[stream([1100], 9, 0)]], 0)).toMatchObject({ decodeTokensPerSecond: undefined });
+});
+
+test.each([
+  'localhost:81',
+  'http://localhost:81/',
+  'http://localhost:81/v1/',
+  'http://localhost:81/v1/chat/completions',
+])('%s names the root of an API', (url) => expect(apiRoot(url)).toBe('http://localhost:81/v1'));
+
+test('our own server is compared with a peer, which alone gets its key', async () => {
+  const [ours, peer] = await Promise.all([startServer(['--device', 'cpu', '--threads', '1']), mock()]);
+  onTestFinished(async () => void (await ours.stop()));
+  const output = join(temporaryFolder(), 'figures.json');
+  const load = ['--concurrency', '1,2', '--input-len', '64', '--output-len', '6', '--rounds', '1', '--seed', '1'];
+  const keys = ['--api-key', 'first', '--peer-api-key', 'second'];
+  const { code, stdout, stderr } = await runCli(['bench', ours.url, peer.url, ...load, ...keys, '--output', output]);
+  expect(code, stdout + stderr).toBe(0);
+  expect(stdout).toMatch(/### demo at [^#]+### mock at [^#]+### The first over the second/);
+  expect((JSON.parse(readFileSync(output, 'utf8')) as UrlReport).loads).toMatchObject(
+    [1, 2].map((requests) => ({ outcomes: [0, 1].map(() => ({ requests, outputTokens: 6 })) })),
+  );
+  expect(new Set(peer.asked.map(({ key }) => key))).toEqual(new Set(['Bearer second']));
+  expect((await driveOne(ours.url, { chat: true })).loads[0]?.outcomes).toMatchObject([{ outputTokens: 3 }]);
+});
+
+test('prompts are all different, and as long in tokens as was asked', async () => {
+  const { url, asked } = await mock();
+  expect((await driveOne(url, { rounds: 2 })).loads[0]?.outcomes).toMatchObject([{ requests: 4, promptTokens: 50 }]);
+  expect(new Set(asked.map(({ prompt }) => prompt.slice(0, 30))).size).toBe(asked.length);
+});
+
+test('a strict server that counts nothing is measured, with notes', async () => {
+  const { url } = await mock(({ ignore_eos }, response) => {
+    if (ignore_eos) response.writeHead(400).end('unknown field: ignore_eos');
+    else response.end(`${TOKEN}${TOKEN}data: [DONE]\n\n`);
+  });
+  const { servers, loads } = await driveOne(url);
+  expect(servers[0]?.notes.join()).toMatch(/refuses ignore_eos.*reports no usage/);
+  expect(loads[0]?.outcomes).toMatchObject([{ promptTokens: 50, outputTokens: 2 }]);
+});
+
+test.each<[string, (response: ServerResponse) => unknown]>([
+  ['answered 400: too long', (response) => response.writeHead(400).end('too long')],
+  ['failed in mid-stream', (response) => response.end(TOKEN + event({ error: 'no' }))],
+  ['ended a stream before', (response) => response.end(TOKEN)],
+  ['streamed no text', (response) => response.end('{}')],
+  ['not JSON', (response) => response.end('data: <html>\n\n')],
+  ['aborted', (response) => response.write(TOKEN, () => response.destroy())],
+])('one load fails with "%s", and the next is still measured', async (message, fail) => {
+  const { url } = await mock((asked, response) => (asked.max_tokens === 3 ? fail(response) : answer(asked, response)));
+  const loads = [3, 4].map((outputLength) => ({ concurrency: 2, promptLength: 20, outputLength }));
+  expect((await driveOne(url, { loads })).loads.map(({ outcomes }) => outcomes[0])).toMatchObject([
+    { error: expect.stringContaining(message) },
+    { outputTokens: 4 },
+  ]);
+});
+
+test('a silent server is given up', async () => {
+  const { url } = await mock(() => undefined);
+  await expect(driveOne(url, { timeoutSeconds: 0.05 })).rejects.toThrow('was silent for 0.05 s');
+});
+
+test.each([
+  ['', 'give one URL'],
+  ['ftp://localhost', 'not an HTTP URL'],
+  ['--concurency 2', 'did you mean --concurrency?'],
+  ['--concurrency 0', 'numbers from 1 to 4096'],
+  ['--kernels', 'needs --rank-share'],
+  ['--rank-share --output .', 'it is a folder'],
+])('bench %s is refused', async (args, message) => {
+  const { code, stderr } = await runCli(['bench', ...args.split(' ').filter(Boolean)]);
+  expect([code, stderr]).toEqual([1, expect.stringContaining(message)]);
+});
