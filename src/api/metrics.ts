@@ -31,6 +31,10 @@ export class Metrics {
     }
   }
 
+  countRestart(): void {
+    this.series.restarts(1);
+  }
+
   record(report: EngineReport): void {
     const { series } = this;
     for (const name of ['running', 'waiting', 'cacheUsage'] as const) series[name](report[name]);

@@ -77,6 +77,7 @@ export async function buildServer(service: Service): Promise<FastifyInstance> {
   addRequestHooks(app, http);
   if (http.cors) await allowOrigins(app, http.cors);
   if (http.apiKeys?.length) requireApiKey(app, http.apiKeys);
+  service.drain?.attach(app);
   await app.register(swagger, {
     openapi: {
       openapi: '3.1.0',

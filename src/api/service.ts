@@ -1,6 +1,7 @@
 import type { Logger } from 'pino';
 import type { Engine } from '../engine/types.js';
 import { ApiError } from './errors.js';
+import type { Drain } from './http/drain.js';
 import type { Metrics } from './metrics.js';
 import type { Preparer } from './prepare/preparer.js';
 import type { HttpSettings } from './settings.js';
@@ -11,6 +12,7 @@ export interface Service {
   readonly http: HttpSettings;
   readonly metrics: Metrics;
   readonly logger: Logger;
+  readonly drain?: Drain;
   /** Absent while the weights load. */
   engine(): Engine | undefined;
 }

@@ -27,7 +27,8 @@ export class LoadingProgress {
   constructor(private readonly logger: Logger) {}
 
   update(loaded: number, total: number): void {
-    if (this.complete || total === 0) return;
+    // A restart loads again from nothing.
+    if ((this.complete && loaded > 0) || total === 0) return;
     this.complete = loaded >= total;
     if (process.stderr.isTTY) this.draw(loaded, total);
     else if (this.complete || performance.now() - this.lastLineAt >= 1000 * PROGRESS_LINE_SECONDS) {

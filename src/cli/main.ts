@@ -15,7 +15,7 @@ interface Command {
   run(args: readonly string[]): Promise<void>;
 }
 
-/** The first signal asks for a clean stop, and a later one for the end at once. */
+/** The first signal asks for a clean stop, and a later one for the end at once. The reason is the signal's name. */
 function stopSignal(): AbortSignal {
   const controller = new AbortController();
   let firstAt: number | undefined;
@@ -27,7 +27,7 @@ function stopSignal(): AbortSignal {
       firstAt ??= performance.now();
       // One Ctrl-C comes twice under npm, which passes on what the terminal has already sent.
       if (performance.now() - firstAt > 500) process.exit(128 + constants.signals[signal]);
-      controller.abort();
+      controller.abort(signal);
     });
   }
   return controller.signal;

@@ -1,5 +1,6 @@
 import type { FastifyInstance } from 'fastify';
 import type { Logger } from 'pino';
+import { Drain } from '../api/http/drain.js';
 import { Metrics } from '../api/metrics.js';
 import { Preparer } from '../api/prepare/preparer.js';
 import { buildServer } from '../api/server.js';
@@ -19,7 +20,10 @@ import { createLogger, LoadingProgress } from './logging.js';
 import { engineOptions, httpSettings, servingSettings } from './settings.js';
 
 /** How long replies that are being sent get to arrive, once the engine has failed what was open. */
-const DRAIN_MS = 2000;
+const LAST_REPLIES_MS = 2000;
+
+/** With the time that stopping then takes, it fits the 30 s that Kubernetes gives by default. */
+const SHUTDOWN_SECONDS = 25;
 
 /** Everything that can be checked without loading a weight. */
 function readModel(flags: Flags): { preparer: Preparer; options: EngineOptions; metrics: Metrics } {
@@ -55,13 +59,16 @@ function demoInvitation(url: string, { apiKeys }: HttpSettings): string {
 
 async function closeServer(app: FastifyInstance): Promise<void> {
   const sweep = setInterval(() => app.server.closeIdleConnections(), 20);
-  const deadline = setTimeout(() => app.server.closeAllConnections(), DRAIN_MS);
+  const deadline = setTimeout(() => app.server.closeAllConnections(), LAST_REPLIES_MS);
   await app.close();
   clearInterval(sweep);
   clearTimeout(deadline);
 }
 
-/** Serves until `stop` is aborted. Rejects if the start fails or the engine dies, with no worker left either way. */
+/**
+ * Serves until `stop` is aborted, and if its reason is SIGTERM lets the open requests end first. Rejects if the start
+ * fails or the engine dies, with no worker left either way.
+ */
 export async function serve({ flags, notices }: ParsedFlags, stop: AbortSignal): Promise<void> {
   const http = httpSettings(flags, process.env);
   const { preparer, options, metrics } = readModel(flags);
@@ -72,7 +79,12 @@ export async function serve({ flags, notices }: ParsedFlags, stop: AbortSignal):
   const ended = new Promise<Error | undefined>((resolve) => {
     end = resolve;
   });
-  stop.addEventListener('abort', () => end());
+  const drain = new Drain();
+  stop.addEventListener('abort', () => {
+    const seconds = engine && stop.reason === 'SIGTERM' ? (flags['shutdown-timeout'] ?? SHUTDOWN_SECONDS) : 0;
+    if (seconds > 0 && drain.open > 0) logger.info(`draining for up to ${seconds} s; open requests: ${drain.open}`);
+    void drain.begin(seconds).then(() => end());
+  });
   const observer: EngineObserver = {
     notice: (level, message) => {
       progress.pause();
@@ -80,10 +92,12 @@ export async function serve({ flags, notices }: ParsedFlags, stop: AbortSignal):
     },
     loading: (loaded, total) => progress.update(loaded, total),
     report: (report) => metrics.record(report),
+    restarting: () => metrics.countRestart(),
+    restarted: (info) => metrics.loaded(info),
     died: (error) => end(error),
   };
 
-  const app = await buildServer({ preparer, http, metrics, logger, engine: () => engine });
+  const app = await buildServer({ preparer, http, metrics, logger, drain, engine: () => engine });
   try {
     const url = await listen(app, flags);
     for (const notice of notices) logger.info(notice);

@@ -39,6 +39,7 @@ export function engineOptions(flags: Flags, modelPath: string, vocabulary?: Voca
     schedulingPolicy: flags['scheduling-policy'],
     maxQueuedSequences: flags['max-num-queued-seqs'],
     stepTimeoutSeconds: flags['step-timeout'],
+    maxRestarts: flags['max-restarts'],
     logprobsMode: flags['logprobs-mode'],
     seed: flags.seed,
     constraints: settings && { url: new URL('../text/grammar/constraints.js', import.meta.url).href, settings },

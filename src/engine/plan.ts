@@ -10,12 +10,15 @@ import type { CacheSize } from '../worker/rank-types.js';
 import { type ChosenGpu, chooseDevices, type Notify } from './devices.js';
 import type { Host } from './host.js';
 import { type ModelFootprint, planCache } from './memory-plan.js';
+import type { ModelStamp } from './model-stamp.js';
 import type { SchedulerSettings } from './scheduler/types.js';
 import { stepLimits } from './step-limits.js';
 import type { ConstraintModule, EngineOptions } from './types.js';
 
 export interface EnginePlan {
   readonly modelPath: string;
+  /** If present, workers are refused once the files have changed. */
+  readonly files?: ModelStamp;
   readonly workerScript: string;
   readonly device: 'cpu' | 'cuda';
   /** One for each rank. */
@@ -32,6 +35,7 @@ export interface EnginePlan {
   readonly scheduling: Omit<SchedulerSettings, 'limits' | 'vocabularySize' | 'cachePages'>;
   readonly maxQueuedSequences: number;
   readonly stepTimeoutSeconds: number;
+  readonly maxRestarts: number;
   readonly constraints: ConstraintModule | undefined;
 }
 
@@ -88,6 +92,7 @@ export function planEngine(options: EngineOptions, model: ModelFootprint, host: 
     maxQueuedSequences: options.maxQueuedSequences ?? 4096,
     // A step of a large model on a CPU, or on an emulated GPU, can take minutes.
     stepTimeoutSeconds: options.stepTimeoutSeconds ?? 1200,
+    maxRestarts: options.maxRestarts ?? 10,
     constraints: options.constraints,
   };
 }
@@ -108,6 +113,7 @@ function checkOptions(options: EngineOptions, { contextLength }: ModelFootprint)
   checkRange('--kv-cache-memory-bytes', options.cacheBytes, 1);
   checkRange('--num-gpu-blocks-override', options.cachePages, 1);
   checkRange("the queue's limit", options.maxQueuedSequences, 0);
+  checkRange('--max-restarts', options.maxRestarts, 0);
   if (pageSize !== undefined && (pageSize & (pageSize - 1)) !== 0)
     throw new UserError(`--block-size must be a power of two, not ${pageSize}`);
   if (utilization !== undefined && !(utilization > 0 && utilization <= 1))

@@ -3,14 +3,13 @@ import { messageOf, UserError } from '../errors.js';
 import { packagePath } from '../package-root.js';
 import type { RankSummary } from '../worker/rank-types.js';
 import { checkRequest } from './check-request.js';
+import { Crew } from './crew.js';
 import { EngineDeadError } from './errors.js';
 import type { EnginePlan } from './plan.js';
 import { RequestTable } from './request-table.js';
-import { Supervisor } from './supervisor.js';
 import { BatchReader } from './thread/batch-reader.js';
 import type { Command, ThreadMessage, ThreadSettings } from './thread/protocol.js';
 import type { Engine, EngineHealth, EngineInfo, EngineObserver, Generation, GenerationRequest } from './types.js';
-import { Watchdog } from './watchdog.js';
 
 interface Waiter {
   resolve(): void;
@@ -37,34 +36,34 @@ export async function launchEngine(plan: EnginePlan, observer: EngineObserver, s
 
 /** The main thread's side of the engine: it joins the workers, the scheduler's thread and the open requests. */
 class RunningEngine implements Engine {
-  private readonly supervisor: Supervisor;
+  private readonly crew: Crew;
   private readonly requests: RequestTable;
-  private readonly watchdog: Watchdog;
   private readonly resets: Waiter[] = [];
   private readonly inbox: ThreadMessage[] = [];
   private loadedInfo: EngineInfo | undefined;
   private thread: Worker | undefined;
   private starting: Waiter | undefined;
+  /** Tells the crew that the scheduler has let go of a ring. */
+  private detached: (() => void) | undefined;
   private ending: { readonly error: EngineDeadError; readonly done: Promise<unknown> } | undefined;
 
   constructor(
     private readonly plan: EnginePlan,
     private readonly observer: EngineObserver,
   ) {
-    const { limits, maxQueuedSequences, weightBytes } = plan;
-    this.supervisor = new Supervisor(plan, {
-      loading: (bytes) => observer.loading(bytes, weightBytes),
-      ready: (summaries) => this.startScheduler(summaries),
+    const { limits, maxQueuedSequences } = plan;
+    this.crew = new Crew(plan, observer, {
+      ready: (summaries, ringFd) => {
+        observer.loading(plan.weightBytes, plan.weightBytes);
+        if (this.thread) this.attach(summaries, ringFd);
+        else this.startScheduler(summaries, ringFd);
+      },
+      lost: (cause) => this.detach(cause),
       failed: (error) => this.die(error),
     });
     this.requests = new RequestTable(
       { ranks: plan.devices.length, maxSequences: limits.sequences, maxQueuedSequences },
       (command) => this.send(command),
-    );
-    this.watchdog = new Watchdog(
-      plan.stepTimeoutSeconds,
-      () => this.supervisor.stoppedRank(),
-      (error) => this.die(error),
     );
   }
 
@@ -76,14 +75,12 @@ class RunningEngine implements Engine {
   start(): Promise<void> {
     return new Promise((resolve, reject) => {
       this.starting = { resolve, reject };
-      this.observer.loading(0, this.plan.weightBytes);
-      if (!this.ending) this.supervisor.start();
+      this.crew.start();
     });
   }
 
   health(): EngineHealth {
-    if (this.ending) return 'dead';
-    return this.watchdog.isStalled ? 'stalled' : 'ready';
+    return this.ending ? 'dead' : this.crew.health;
   }
 
   generate(request: GenerationRequest): Generation {
@@ -114,19 +111,39 @@ class RunningEngine implements Engine {
 
   private end(error: EngineDeadError, gracefully: boolean): void {
     if (this.ending) return;
-    this.ending = { error, done: Promise.all([this.supervisor.stop(gracefully), this.thread?.terminate()]) };
-    this.watchdog.stop();
+    this.ending = { error, done: Promise.all([this.crew.stop(gracefully), this.thread?.terminate()]) };
+    this.detached?.();
     for (const reset of this.resets.splice(0)) reset.reject(error);
     if (!this.starting) this.observer.report(this.requests.failAll(error));
   }
 
-  private startScheduler(summaries: readonly RankSummary[]): void {
+  private detach(cause: Error): Promise<void> {
+    return new Promise((resolve) => {
+      this.detached = resolve;
+      this.send({ type: 'detach', cause: cause.message });
+    });
+  }
+
+  private attach(summaries: readonly RankSummary[], ringFd: number): void {
+    const { cachePages } = summaries[0] as RankSummary;
+    const { info, observer } = this;
+    if (cachePages !== info.cachePages)
+      observer.notice(
+        'warn',
+        `the cache now holds ${cachePages * info.pageSize} tokens, as the free memory has changed`,
+      );
+    this.loadedInfo = { ...info, cachePages, rankMemory: summaries.map(({ memory }) => memory) };
+    this.send({ type: 'attach', ringFd, cachePages });
+    observer.notice('info', 'the workers have restarted');
+    observer.restarted?.(this.loadedInfo);
+  }
+
+  private startScheduler(summaries: readonly RankSummary[], ringFd: number): void {
     const { plan, observer } = this;
     const { limits, vocabularySize } = plan;
     const { cachePages } = summaries[0] as RankSummary;
     const cacheTokens = cachePages * limits.pageSize;
     const maxModelLength = Math.min(limits.length, cacheTokens);
-    observer.loading(plan.weightBytes, plan.weightBytes);
     for (const device of new Set(summaries.map((summary) => summary.device))) {
       const count = summaries.filter((summary) => summary.device === device).length;
       observer.notice('info', `${count === 1 ? '1 rank' : `${count} ranks`} on ${device}`);
@@ -150,7 +167,7 @@ class RunningEngine implements Engine {
     const workerData: ThreadSettings = {
       scheduler: { ...plan.scheduling, limits, vocabularySize, cachePages },
       ranks: summaries.length,
-      ringFd: this.supervisor.ringFd,
+      ringFd,
       constraints: plan.constraints,
     };
     try {
@@ -167,8 +184,7 @@ class RunningEngine implements Engine {
     if (this.ending) return;
     // The prompt is a copy made for the scheduler, so it can be moved.
     this.thread?.postMessage(command, command.type === 'add' ? [command.request.prompt.buffer as ArrayBuffer] : []);
-    this.supervisor.ring.ringDoorbell();
-    this.watchdog.update(true, false);
+    this.crew.wake();
   }
 
   /**
@@ -188,13 +204,16 @@ class RunningEngine implements Engine {
     if (message instanceof Float64Array) {
       const batch = new BatchReader(message);
       const report = this.requests.take(batch);
-      this.watchdog.update(batch.header('stepsInFlight') > 0, report.steps.length > 0);
+      this.crew.noteSteps(batch.header('stepsInFlight') > 0, report.steps.length > 0);
       this.observer.report(report);
     } else if (message.type === 'failed') {
       this.requests.fail(message.id, message.byUser ? new UserError(message.message) : new Error(message.message));
     } else if (message.type === 'reset') {
       this.resets.shift()?.resolve();
+    } else if (message.type === 'detached') {
+      this.detached?.();
     } else {
+      this.crew.allowRestarts(this.info.cachePages, this.info.maxModelLength);
       this.starting?.resolve();
       this.starting = undefined;
     }

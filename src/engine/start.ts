@@ -1,7 +1,9 @@
+import { locateParts } from '../gguf/locate.js';
 import { activationBytes, cacheBytesPerToken, weightBytes } from '../model/memory.js';
 import { type Model, openModel } from '../model/model.js';
 import { currentHost } from './host.js';
 import type { ModelFootprint } from './memory-plan.js';
+import { ModelStamp } from './model-stamp.js';
 import { planEngine } from './plan.js';
 import { launchEngine } from './running-engine.js';
 import type { Engine, EngineObserver, EngineOptions } from './types.js';
@@ -15,9 +17,10 @@ export async function startEngine(
   observer: EngineObserver,
   signal?: AbortSignal,
 ): Promise<Engine> {
+  const files = new ModelStamp(locateParts(options.modelPath));
   const model = footprintOf(openModel(options.modelPath));
   const plan = planEngine(options, model, currentHost(), (level, message) => observer.notice(level, message));
-  return launchEngine(plan, observer, signal);
+  return launchEngine({ ...plan, files }, observer, signal);
 }
 
 export function footprintOf(model: Model): ModelFootprint {

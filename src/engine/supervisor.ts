@@ -2,6 +2,7 @@ import { type ChildProcess, spawn } from 'node:child_process';
 import { closeSync, readFileSync } from 'node:fs';
 import { createInterface } from 'node:readline';
 import type { Readable } from 'node:stream';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { loadAddon } from '../addon/load.js';
 import { createRing, Ring } from '../channel/ring.js';
 import { UserError } from '../errors.js';
@@ -11,6 +12,9 @@ import type { EnginePlan } from './plan.js';
 
 /** How long a worker that was told to stop has before it is killed. */
 const GRACE_MS = 2000;
+
+/** How long a killed worker is waited for. One that is stuck in a driver may never go. */
+const EXIT_MS = 60_000;
 
 export interface SupervisorEvents {
   /** Bytes of weights, over all ranks. */
@@ -69,17 +73,22 @@ export class Supervisor {
     return rank < 0 ? undefined : rank;
   }
 
-  /** Call once. Resolves when every worker has gone. */
-  async stop(gracefully: boolean): Promise<void> {
+  /** Call once. Resolves when every worker has gone. The ring's descriptor stays open until `ringReleased`. */
+  async stop(gracefully: boolean, ringReleased?: Promise<void>): Promise<void> {
     this.stopping = true;
-    loadAddon().abortTeam(this.teamFd);
     this.ring.close();
+    loadAddon().abortTeam(this.teamFd);
     const kill = (): void => {
       for (const { child } of this.workers) if (child.pid !== undefined) child.kill('SIGKILL');
     };
     const timer = setTimeout(kill, gracefully ? GRACE_MS : 0);
-    await Promise.all(this.workers.map(({ gone }) => gone));
+    await Promise.race([Promise.all(this.workers.map(({ gone }) => gone)), sleep(EXIT_MS, undefined, { ref: false })]);
     clearTimeout(timer);
+    for (const { child } of this.workers) {
+      child.unref();
+      child.stdio?.at(WorkerFd.status)?.destroy();
+    }
+    await ringReleased;
     closeSync(this.teamFd);
     closeSync(this.ringFd);
   }

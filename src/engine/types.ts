@@ -33,8 +33,10 @@ export interface EngineOptions {
   readonly schedulingPolicy?: 'fcfs' | 'priority' | undefined;
   /** Past this many waiting sequences, `generate` throws `QueueFullError`. */
   readonly maxQueuedSequences?: number | undefined;
-  /** With work and no step ended for this long, the engine dies. It is `stalled` after a tenth of that. */
+  /** With work and no step ended for this long, the workers have failed. They are `stalled` after a tenth of that. */
   readonly stepTimeoutSeconds?: number | undefined;
+  /** How many times in a row failed workers are restarted before the engine dies. */
+  readonly maxRestarts?: number | undefined;
   readonly logprobsMode?: LogprobsMode | undefined;
   /** Seeds the requests that bring no seed. */
   readonly seed?: bigint | undefined;
@@ -165,8 +167,8 @@ export interface FinishedRequest {
   readonly decodeSeconds: number;
 }
 
-/** `stalled`: there is work, and no step has ended for too long. */
-export type EngineHealth = 'ready' | 'stalled' | 'dead';
+/** `stalled`: a worker is stopped, or no step has ended for too long. While it is `restarting`, requests wait. */
+export type EngineHealth = 'ready' | 'stalled' | 'restarting' | 'dead';
 
 export interface Engine {
   readonly info: EngineInfo;
@@ -184,6 +186,10 @@ export interface EngineObserver {
   /** Bytes of weights, over all ranks. */
   loading(loadedBytes: number, totalBytes: number): void;
   report(report: EngineReport): void;
+  /** Workers that failed are being started again. */
+  restarting?(): void;
+  /** They have loaded, perhaps with a smaller cache. */
+  restarted?(info: EngineInfo): void;
   /** The engine will serve no more. Open requests have been failed. */
   died(error: Error): void;
 }

@@ -89,6 +89,7 @@ export function declareSeries(set: SeriesSet, { contextLength, ranks }: MetricsO
       'Device memory that a rank holds, by use.',
       eachRank.flatMap((rank) => MEMORY_KINDS.map((kind) => ({ ...rank, kind }))),
     ),
+    restarts: counter('octavo_worker_restarts_total', 'Times that the workers were started again after a failure.'),
     ready: gauge('octavo_engine_ready', '1 when /health answers 200, else 0.'),
   };
 }

@@ -26,10 +26,14 @@ async function untilMetric({ url }: RunningServer, line: RegExp): Promise<void> 
 }
 
 test.each([
-  ['a killed worker', 1, (_: number, workers: number[]) => process.kill(workers[1] as number, 'SIGKILL')],
+  [
+    'with restarts off, a killed worker',
+    1,
+    (_: number, workers: number[]) => process.kill(workers[1] as number, 'SIGKILL'),
+  ],
   ['SIGINT', 0, (server: number) => process.kill(server, 'SIGINT')],
 ])('%s fails the open requests, exits with %i and leaves no process', async (_, exitCode, strike) => {
-  const server = await serve('--tp', '2');
+  const server = await serve('--tp', '2', '--max-restarts', '0');
   const workers = workersOf(server.pid);
   expect(workers.filter(isRunning)).toHaveLength(2);
   // As under nohup, this must change nothing.

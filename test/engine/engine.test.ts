@@ -7,15 +7,10 @@ import { MAX_UNREAD_VALUES } from '../../src/engine/generation.js';
 import type { Engine, EngineOptions, GenerationRequest } from '../../src/engine/types.js';
 import { UserError } from '../../src/errors.js';
 import { temporaryFolder } from '../support/temporary.js';
-import { collect, GREEDY, requestFor } from './requests.js';
+import { collect, counting, GREEDY, requestFor } from './requests.js';
 import { processStat, Recorder, type Script, startScripted, workersOf } from './scripted-engine.js';
 
 const PATIENTLY = { timeout: 60_000, interval: 20 };
-
-/** What the scripted program generates after a prompt of this length. */
-function counting(promptLength: number, count: number): number[] {
-  return Array.from({ length: count }, (_, index) => (promptLength - 1 + index) % 100);
-}
 
 describe('an engine of two ranks', () => {
   const observer = new Recorder();

@@ -14,6 +14,11 @@ export function requestFor(prompt: readonly number[], fields: Partial<Generation
   return { prompt, n: 1, maxTokens: 4, minTokens: 0, stopTokens: [], sampling: GREEDY, ...fields };
 }
 
+/** What the scripted program generates after a prompt of this length. */
+export function counting(promptLength: number, count: number): number[] {
+  return Array.from({ length: count }, (_, index) => (promptLength - 1 + index) % 100);
+}
+
 export interface CollectedSample {
   readonly tokens: number[];
   readonly scores: TokenScores[];

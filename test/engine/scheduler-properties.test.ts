@@ -119,16 +119,18 @@ function randomRequest(random: Random, length: number, earlier: readonly Case[])
 function check({ request, outcome, constraints, ended }: Case): void {
   for (const constraint of constraints) expect(constraint.disposals).toBe(1);
   const expected = outcome.samples.map((_, sample) => expectedSample(request, sample));
+  // Restarts that come thick and fast can strike one request three times, the last when it runs alone.
+  const isBlamed = /keeps making the workers fail/.test(String(outcome.error));
   const poisonAt = request.prompt.indexOf(POISON);
   const reachesPoison =
     poisonAt >= 0 &&
     (request.maxTokens > 0 || (request.promptLogprobs !== undefined && poisonAt < request.prompt.length - 1));
   if (reachesPoison) {
     expect(outcome.samples.flatMap(({ tokens }) => tokens)).toEqual([]);
-    if (ended.size < request.n) expect(String(outcome.error)).toMatch(/not finite/);
+    if (ended.size < request.n && !isBlamed) expect(String(outcome.error)).toMatch(/not finite/);
     return;
   }
-  if (outcome.error) {
+  if (outcome.error && !isBlamed) {
     expect(String(outcome.error)).toMatch(/leave no token/);
     expect(expected.some((sample) => !('finish' in sample))).toBe(true);
   }
@@ -151,13 +153,15 @@ async function runScenario(seed: number): Promise<Simulation> {
   const length = 16 + 8 * random.below(6);
   const sequences = 1 + random.below(8);
   const rows = sequences + random.below(40);
+  const leastPages = Math.ceil(length / pageSize);
+  const sparePages = random.below((random.below(2) ? length : 6 * length) / pageSize);
   const simulation = new Simulation({
     pageSize,
     length,
     sequences,
     rows,
     outputs: Math.min(rows, sequences + random.below(8)),
-    cachePages: Math.ceil(length / pageSize) + random.below((random.below(2) ? length : 6 * length) / pageSize),
+    cachePages: leastPages + sparePages,
     prefixCaching: random.below(5) > 0,
     policy: random.below(3) ? 'priority' : 'fcfs',
     prefillShare: 1 + random.below(rows),
@@ -187,6 +191,7 @@ async function runScenario(seed: number): Promise<Simulation> {
     else if (dice < 85) simulation.complete();
     else if (dice < 93) await releaseConstraints();
     else if (dice < 94 && random.below(3) === 0) scheduler.cache.forgetPrefixes();
+    else if (dice < 94 && seed % 2 === 1) simulation.restart(leastPages + random.below(sparePages + 1));
     else if (!some) continue;
     else if (dice < 95) {
       scheduler.cancel(some.outcome.id);
@@ -207,12 +212,12 @@ async function runScenario(seed: number): Promise<Simulation> {
 
   expect(scheduler.openRequests).toBe(0);
   expect(scheduler.roster.activeRequests).toBe(0);
-  expect(scheduler.cache.available).toBe(simulation.settings.cachePages);
+  expect(scheduler.cache.available).toBe(scheduler.cache.pool.size);
   cases.forEach(check);
   return simulation;
 }
 
-describe('over random arrivals, cancellations, pauses and preemptions', () => {
+describe('over random arrivals, cancellations, pauses, preemptions and restarts', () => {
   test('no page leaks or is written while shared, every request ends, and each gets what it would alone', async () => {
     let preemptions = 0;
     let prefixHits = 0;

@@ -14,7 +14,15 @@ export interface Script {
     readonly rank: number;
     readonly at: 'load' | number;
     readonly action: 'user error' | 'error' | 'exit' | 'hang' | 'disagree' | NodeJS.Signals;
+    /** Which of its starts do so, from 1. All, if absent. */
+    readonly starts?: readonly number[];
   };
+  /** A folder in which the ranks count their starts. */
+  readonly counter?: string;
+  /** For each start, the pages that a GPU has room for. */
+  readonly room?: readonly number[];
+  /** A row with this token crashes the worker. */
+  readonly fatalToken?: number;
   readonly stepMs?: number;
   /** Whether the ranks wait for each other in every step, as in a collective. */
   readonly lockstep?: boolean;
@@ -40,6 +48,8 @@ export class Recorder implements EngineObserver {
   readonly reports: EngineReport[] = [];
   readonly deaths: Error[] = [];
 
+  restarts = 0;
+
   notice(level: string, message: string): void {
     this.notices.push(`${level}: ${message}`);
   }
@@ -50,6 +60,10 @@ export class Recorder implements EngineObserver {
 
   report(report: EngineReport): void {
     this.reports.push(report);
+  }
+
+  restarting(): void {
+    this.restarts++;
   }
 
   died(error: Error): void {
@@ -63,7 +77,15 @@ export class Recorder implements EngineObserver {
 
 export function planScripted(script: Script, options: Partial<EngineOptions>): EnginePlan {
   const plan = planEngine(
-    { modelPath: JSON.stringify(script), ranks: 2, device: 'cpu', dtype: 'auto', cachePages: 16_384, ...options },
+    {
+      modelPath: JSON.stringify(script),
+      ranks: 2,
+      device: 'cpu',
+      dtype: 'auto',
+      cachePages: 16_384,
+      maxRestarts: 0,
+      ...options,
+    },
     SMALL_MODEL,
     LARGE_HOST,
     () => {},

@@ -1,6 +1,6 @@
 // A real worker around a program that does nothing: each output's token is its row's position, modulo 100.
 // Its model path is the JSON of a `Script` (scripted-engine.ts), which can make it misbehave.
-import { appendFileSync } from 'node:fs';
+import { appendFileSync, statSync } from 'node:fs';
 import { loadAddon } from '../../dist/addon/load.js';
 import { OutputResult, StepHeader, StepOutput, StepRow } from '../../dist/channel/layout.js';
 import { UserError } from '../../dist/errors.js';
@@ -18,21 +18,37 @@ function misbehave(action) {
   if (action !== 'disagree') sleep(Number.POSITIVE_INFINITY);
 }
 
+function countStart(path) {
+  appendFileSync(path, '.');
+  return statSync(path).size;
+}
+
+function holdsToken(step, token) {
+  for (let row = 0; row < step[StepHeader.rowCount]; row++)
+    if (step[step[StepHeader.rowsAt] + row * StepRow.size + StepRow.token] === token) return true;
+  return false;
+}
+
 runWorker((settings, progress) => {
-  const { fault, stepMs, journal, lockstep } = JSON.parse(settings.modelPath);
-  const isAtFault = (moment) => fault?.rank === settings.team.rank && fault.at === moment;
+  const { fault, stepMs, journal, lockstep, counter, room, fatalToken } = JSON.parse(settings.modelPath);
+  const start = counter ? countStart(`${counter}/${settings.team.rank}`) : 1;
+  const isAtFault = (moment) =>
+    fault?.rank === settings.team.rank && fault.at === moment && (fault.starts?.includes(start) ?? true);
   const team = loadAddon().joinTeam(settings.team);
   if (process.env.CUDA_MODULE_LOADING !== 'EAGER') throw new Error('kernels would load lazily');
   progress(1);
   if (isAtFault('load')) misbehave(fault.action);
   team.exchange(0);
 
+  const cachePages = settings.cache.pages ?? Math.min(settings.cache.maxPages, room?.[start - 1] ?? 100);
+  if (cachePages < settings.minPages) misbehave('user error');
+
   const queued = [];
   let collected = 0;
   return {
     summary: {
       device: 'scripted',
-      cachePages: settings.cache.pages ?? 100,
+      cachePages,
       memory: { weights: 1, cache: 2, activations: 3 },
     },
     submit(step) {
@@ -41,6 +57,7 @@ runWorker((settings, progress) => {
     collect(results) {
       if (journal) appendFileSync(journal, `${queued.length}`);
       const step = queued.shift();
+      if (fatalToken !== undefined && holdsToken(step, fatalToken)) misbehave('exit');
       if (stepMs) sleep(stepMs);
       results.fill(0, 0, step[StepHeader.resultWords]);
       for (let output = 0; output < step[StepHeader.outputCount]; output++) {

@@ -30,7 +30,7 @@ export class Simulation {
   private readonly outcomes: Outcome[] = [];
   private readonly inFlight: Int32Array[] = [];
   private readonly writer: StepWriter;
-  private readonly model: FakeModel;
+  private model: FakeModel;
   private completed = 0;
 
   constructor({ rows = 64, sequences = 4, pageSize = 16, length = 1024, outputs, ...rest }: SimulationSettings = {}) {
@@ -84,6 +84,16 @@ export class Simulation {
     this.scheduler.complete(new ResultReader(step, this.model.run(step)));
     this.checkHolders();
     return true;
+  }
+
+  /** The workers fail, and come back with an empty cache of this many pages. */
+  restart(cachePages: number = this.settings.cachePages): void {
+    const { pageSize, sequences } = this.settings.limits;
+    this.inFlight.length = 0;
+    this.scheduler.dropSteps('a crash');
+    this.scheduler.cache.resize(cachePages);
+    this.model = new FakeModel(cachePages, pageSize, sequences);
+    this.checkHolders();
   }
 
   /** Plans as far ahead as it may, and completes one step. */

@@ -49,7 +49,7 @@ describe('start-up fails with one cause, and leaves no process', () => {
   });
 });
 
-describe('the open requests fail with the cause', () => {
+describe('with restarts off, the open requests fail with the cause', () => {
   test.each([
     ['error', /rank 1 failed: the device was lost/],
     ['SIGKILL', /rank 1 was killed by SIGKILL/],
@@ -80,7 +80,7 @@ describe('the open requests fail with the cause', () => {
     const engine = await startScripted(script, { stepTimeoutSeconds: 4 }, new Recorder());
     const failure = collect(engine.generate(requestFor([1]))).catch((e) => e);
     await expect.poll(() => engine.health(), PATIENTLY).toBe('stalled');
-    expect((await failure).message).toMatch(/no step has ended for 4(\.\d)? s: the worker of rank 1 is stopped/);
+    expect((await failure).message).toMatch(/the worker of rank 1 has been stopped for [\d.]+ s/);
     await engine.close();
   });
 

@@ -43,7 +43,7 @@ function tokenizerInfo(service: Service): object {
 }
 
 export function addOperationRoutes(app: FastifyInstance, service: Service): void {
-  const isReady = (): boolean => service.engine()?.health() === 'ready';
+  const isReady = (): boolean => !service.drain?.begun && service.engine()?.health() === 'ready';
   for (const path of ['/health', '/ping']) {
     app.get(path, about('200 when the engine can serve, else 503'), async (_, reply) =>
       reply.code(isReady() ? 200 : 503).send(),

@@ -10,7 +10,7 @@ import type { SchedulerSettings } from './types.js';
  * can be shared as soon as the rows that fill it are planned, and handed on while a step in flight still uses it.
  */
 export class PagedCache {
-  readonly pool: PagePool;
+  pool: PagePool;
   private readonly index: PrefixIndex;
   private readonly pageSize: number;
   private readonly sharing: boolean;
@@ -102,6 +102,13 @@ export class PagedCache {
     sequence.mappedPages = 0;
     sequence.prefix = EMPTY_PREFIX;
     sequence.planned = 0;
+  }
+
+  /** Starts afresh, with at most as many pages as at first. No sequence may hold or be promised any. */
+  resize(pages: number): void {
+    if (this.available < this.pool.size) throw new Error('the cache cannot be resized while it is in use');
+    this.index.clear();
+    this.pool = new PagePool(pages, this.index);
   }
 
   forgetPrefixes(): void {

@@ -9,6 +9,7 @@ import { Roster } from './roster.js';
 import { splitSeed } from './sampling.js';
 import { Request, Sequence } from './sequence.js';
 import { StepPlanner } from './step-planner.js';
+import { Suspects } from './suspects.js';
 import type { Finish, ScheduledRequest, SchedulerCounters, SchedulerSettings, SchedulerSink } from './types.js';
 
 /**
@@ -30,6 +31,7 @@ export class Scheduler {
   private readonly requests = new Map<number, Request>();
   /** For each step in flight, the sequence of each output. */
   private readonly owners: Sequence[][] = Array.from({ length: STEPS_IN_FLIGHT }, () => []);
+  private readonly suspects = new Suspects();
   private plannedSteps = 0;
   private completedSteps = 0;
   private arrivals = 0;
@@ -86,7 +88,7 @@ export class Scheduler {
     const request = this.requests.get(id);
     if (!request) return;
     request.paused = true;
-    for (const sequence of request.sequences) if (sequence.state !== 'ended') this.roster.withdraw(sequence, 'held');
+    this.hold(request);
   }
 
   resume(id: number): void {
@@ -96,8 +98,27 @@ export class Scheduler {
     this.enqueueHeld(request);
   }
 
+  /** The workers have failed, and taken the cache and the steps in flight along. Every sequence is computed again. */
+  dropSteps(cause: string): void {
+    const requests = [...this.requests.values()];
+    const running = requests.filter(({ sequences }) => sequences.some(({ active, pending }) => active || pending > 0));
+    const culprit = this.plannedSteps > this.completedSteps ? this.suspects.accuse(running) : undefined;
+    this.completedSteps = this.plannedSteps;
+    for (const sequence of [...this.roster.running.items]) this.roster.preempt(sequence);
+    this.cache.forgetPrefixes();
+    for (const request of requests) {
+      request.scoresPlanned = request.scoresDone;
+      for (const sequence of request.sequences) sequence.forgetSteps();
+      this.enqueueHeld(request);
+    }
+    // Not a fault of the server's, since clients send such a request again by themselves.
+    if (culprit)
+      this.fail(culprit, new UserError(`this request keeps making the workers fail, even with no other: ${cause}`));
+  }
+
   /** Gives the writer the next step. False means that there is none until a result or a request comes. */
   plan(): boolean {
+    if (this.suspects.review(this.plannedSteps - this.completedSteps)) this.holdAllButAllowed();
     if (this.plannedSteps - this.completedSteps === STEPS_IN_FLIGHT) return false;
     if (!this.planner.plan(this.owners[this.plannedSteps % STEPS_IN_FLIGHT] as Sequence[])) return false;
     this.plannedSteps++;
@@ -194,9 +215,20 @@ export class Scheduler {
     }
   }
 
+  private hold({ sequences }: Request): void {
+    for (const sequence of sequences) if (sequence.state !== 'ended') this.roster.withdraw(sequence, 'held');
+  }
+
+  private holdAllButAllowed(): void {
+    for (const request of this.requests.values()) {
+      if (this.suspects.allows(request)) this.enqueueHeld(request);
+      else this.hold(request);
+    }
+  }
+
   /** One sample reads the prompt. The others join the queue when they can share its pages. */
   private enqueueHeld(request: Request): void {
-    if (request.paused) return;
+    if (request.paused || !this.suspects.allows(request)) return;
     for (const sequence of request.sequences) {
       if (sequence.state === 'ended') continue;
       if (sequence.state === 'held') this.roster.enqueue(sequence);

@@ -103,6 +103,11 @@ export class Sequence implements Ranked {
     return this.pending > 0 && (this.constraint !== undefined || this.request.sampling.readsOutput) && this.wantsToken;
   }
 
+  /** The steps in flight will never end. */
+  forgetSteps(): void {
+    this.pending = 0;
+  }
+
   append(token: number): void {
     if (this.known === this.tokens.length) {
       const { prompt, maxTokens } = this.request.spec;

@@ -24,7 +24,8 @@ const COMMANDS_PER_TURN = 256;
  * main thread both ring. With none in flight it rests in the event loop, and uses no CPU.
  */
 export class SchedulerLoop {
-  private readonly channel: SchedulerEnd;
+  /** Absent while the workers are restarted. */
+  private channel: SchedulerEnd | undefined;
   private readonly writer: StepWriter;
   private readonly batch = new BatchWriter((id, error) => this.fail(id, error));
   private readonly scheduler: Scheduler;
@@ -41,7 +42,7 @@ export class SchedulerLoop {
     private readonly makeConstraint: ConstraintFactory | undefined,
   ) {
     const { limits } = settings.scheduler;
-    this.channel = new SchedulerEnd(new Ring(settings.ringFd, { ...limits, ranks: settings.ranks }));
+    this.channel = this.openChannel(settings.ringFd);
     this.writer = new StepWriter(limits);
     this.scheduler = new Scheduler(settings.scheduler, this.writer, this.batch, (until) => this.watch(until));
   }
@@ -54,6 +55,11 @@ export class SchedulerLoop {
     this.tell({ type: 'ready' });
   }
 
+  private openChannel(ringFd: number): SchedulerEnd {
+    const { scheduler, ranks } = this.settings;
+    return new SchedulerEnd(new Ring(ringFd, { ...scheduler.limits, ranks }));
+  }
+
   private queueTurn(): void {
     if (this.turnQueued) return;
     this.turnQueued = true;
@@ -63,22 +69,31 @@ export class SchedulerLoop {
   private readonly turn = (): void => {
     this.turnQueued = false;
     const { channel } = this;
-    if (channel.closed) return;
-    const { doorbell } = channel;
+    const doorbell = channel?.doorbell ?? 0;
     const drained = this.advance();
-    if (drained && channel.inFlight > 0 && !this.grace) {
+    if (drained && channel && channel === this.channel && this.awaitsResults) {
       channel.wait(doorbell, this.preparing.size > 0 ? WAIT_WHILE_PREPARING_MS : WAIT_MS);
-      if (channel.closed) return;
       // Answer the ranks before the event loop's turn, since they wait for it.
       this.advance();
     }
-    if (channel.inFlight > 0 && !this.grace) this.queueTurn();
+    if (this.awaitsResults) this.queueTurn();
   };
+
+  private get awaitsResults(): boolean {
+    const { channel } = this;
+    return channel !== undefined && channel.inFlight > 0 && !channel.closed && !this.grace;
+  }
 
   /** Takes commands and results, plans what it can, and reports. Returns whether no command is left. */
   private advance(): boolean {
-    const { channel, scheduler } = this;
     const drained = this.takeCommands();
+    if (this.channel && !this.channel.closed) this.exchangeSteps(this.channel);
+    if (this.changed || this.batch.hasRecords) this.sendBatch();
+    return drained;
+  }
+
+  private exchangeSteps(channel: SchedulerEnd): void {
+    const { scheduler } = this;
     for (let results = channel.oldestResults(); results; results = channel.oldestResults()) {
       this.batch.step(results.rowCount, this.settings.ranks, this.secondsOf);
       scheduler.complete(results);
@@ -89,8 +104,6 @@ export class SchedulerLoop {
       this.changed = true;
     }
     if (channel.inFlight === 1) channel.settle();
-    if (this.changed || this.batch.hasRecords) this.sendBatch();
-    return drained;
   }
 
   private watch(until: Promise<void>): void {
@@ -109,7 +122,7 @@ export class SchedulerLoop {
     this.queueTurn();
   }
 
-  private readonly secondsOf = (rank: number): number => this.channel.oldestSeconds(rank);
+  private readonly secondsOf = (rank: number): number => (this.channel as SchedulerEnd).oldestSeconds(rank);
 
   private takeCommands(): boolean {
     for (let count = 0; count < COMMANDS_PER_TURN; count++) {
@@ -126,6 +139,13 @@ export class SchedulerLoop {
     if (command.type === 'reset') {
       scheduler.cache.forgetPrefixes();
       this.tell({ type: 'reset' });
+    } else if (command.type === 'detach') {
+      this.channel = undefined;
+      scheduler.dropSteps(command.cause);
+      this.tell({ type: 'detached' });
+    } else if (command.type === 'attach') {
+      scheduler.cache.resize(command.cachePages);
+      this.channel = this.openChannel(command.ringFd);
     } else if (command.type === 'add') {
       if (command.request.constraint === undefined) scheduler.add(command.id, command.request);
       else void this.prepare(command.id, command.request);
@@ -166,7 +186,7 @@ export class SchedulerLoop {
     const { counters, roster, cache, openRequests } = this.scheduler;
     const batch = this.batch.take();
     batch[BatchHeader.time] = process.uptime();
-    batch[BatchHeader.stepsInFlight] = this.channel.inFlight;
+    batch[BatchHeader.stepsInFlight] = this.channel?.inFlight ?? 0;
     batch[BatchHeader.runningRequests] = roster.activeRequests;
     batch[BatchHeader.waitingRequests] = openRequests - roster.activeRequests + this.preparing.size;
     batch[BatchHeader.admittedSequences] = roster.running.size;

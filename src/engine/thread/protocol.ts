@@ -13,10 +13,13 @@ export type Command =
   | { readonly type: 'add'; readonly id: number; readonly request: ScheduledRequest }
   | { readonly type: 'stop'; readonly id: number; readonly sample: number }
   | { readonly type: 'cancel' | 'pause' | 'resume'; readonly id: number }
-  | { readonly type: 'reset' };
+  | { readonly type: 'reset' }
+  /** The workers have failed. No step is planned until their successors' ring is attached. */
+  | { readonly type: 'detach'; readonly cause: string }
+  | { readonly type: 'attach'; readonly ringFd: number; readonly cachePages: number };
 
 export type Notice =
-  | { readonly type: 'ready' | 'reset' }
+  | { readonly type: 'ready' | 'reset' | 'detached' }
   | { readonly type: 'failed'; readonly id: number; readonly message: string; readonly byUser: boolean };
 
 /** A batch is one array of numbers, as that crosses threads far more cheaply than objects do. */
