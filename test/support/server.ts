@@ -1,7 +1,7 @@
 // Runs the built command line as a user would.
 import { type ChildProcess, spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { readFileSync } from 'node:fs';
+import { readdirSync, readFileSync, readlinkSync } from 'node:fs';
 import { packagePath } from '../../src/package-root.js';
 
 export interface CliResult {
@@ -101,4 +101,22 @@ export function isRunning(pid: number): boolean {
 /** `VmRSS` is a process's resident memory, and `VmHWM` its peak. */
 export function memoryOf(pid: number, field: 'VmRSS' | 'VmHWM'): number {
   return 1024 * Number(new RegExp(`^${field}:\\s+(\\d+)`, 'm').exec(readProc(`${pid}/status`))?.[1]);
+}
+
+/** What each of a process's descriptors is open on. */
+export function descriptorsOf(pid: number): string[] {
+  return readdirSync(`/proc/${pid}/fd`).flatMap((fd) => {
+    try {
+      return readlinkSync(`/proc/${pid}/fd/${fd}`);
+    } catch {
+      // It was closed meanwhile.
+      return [];
+    }
+  });
+}
+
+/** The value of a metric's first series. */
+export async function metricOf({ url }: RunningServer, name: string): Promise<number> {
+  const text = await (await fetch(`${url}/metrics`)).text();
+  return Number(new RegExp(`^${name}\\{.*\\} (\\S+)$`, 'm').exec(text)?.[1]);
 }

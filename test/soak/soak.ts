@@ -1,0 +1,143 @@
+// Many clients against the demo model on the CPU, on loopback, while its workers are killed.
+import { Agent } from 'node:http';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Random } from '../support/random.js';
+import {
+  descriptorsOf,
+  isRunning,
+  memoryOf,
+  metricOf,
+  type RunningServer,
+  startServer,
+  workersOf,
+} from '../support/server.js';
+import { ask, type Outcome } from './client.js';
+import { randomQuestion } from './workload.js';
+
+export interface SoakSettings {
+  readonly requests: number;
+  readonly connections: number;
+  readonly kills: number;
+  readonly ranks: number;
+  readonly seed: number;
+  /** The run fails if it takes longer. */
+  readonly seconds: number;
+}
+
+export interface SoakResult {
+  readonly outcomes: Record<Outcome, number>;
+  readonly restarts: number;
+  /** The server's resident bytes before each kill, and when the last request has been sent. */
+  readonly memory: readonly number[];
+  /** What went wrong. */
+  readonly faults: readonly string[];
+}
+
+const LEAVING_SHARE = 0.1;
+const GAUGES = ['vllm:num_requests_running', 'vllm:num_requests_waiting', 'vllm:kv_cache_usage_perc'];
+
+class Soak {
+  readonly outcomes: Record<Outcome, number> = { right: 0, refused: 0, blamed: 0, left: 0 };
+  readonly memory: number[] = [];
+  readonly faults: string[] = [];
+  readonly workers = new Set<number>();
+  private readonly random: Random;
+  private readonly deadline: AbortSignal;
+  private sent = 0;
+  private kills = 0;
+  private striking = false;
+
+  constructor(
+    private readonly settings: SoakSettings,
+    private readonly server: RunningServer,
+  ) {
+    this.random = new Random(settings.seed);
+    this.deadline = AbortSignal.timeout(1000 * settings.seconds);
+  }
+
+  async run(): Promise<void> {
+    const { server, settings } = this;
+    const agent = new Agent({ keepAlive: true });
+    // Clients that still wait then get errors.
+    this.deadline.addEventListener('abort', () => agent.destroy());
+    const regions = this.sharedRegions();
+    try {
+      await Promise.all(Array.from({ length: settings.connections }, () => this.runClient(agent)));
+    } finally {
+      agent.destroy();
+    }
+    await this.until('the gauges are zero', async () => {
+      const values = await Promise.all(GAUGES.map((name) => metricOf(server, name)));
+      return values.every((value) => value === 0);
+    });
+    if (this.sharedRegions() !== regions) this.faults.push('the server still holds shared memory of workers that died');
+    for (const pid of workersOf(server.pid)) this.workers.add(pid);
+  }
+
+  private async runClient(agent: Agent): Promise<void> {
+    const { random, server, settings } = this;
+    while (this.sent < settings.requests) {
+      this.deadline.throwIfAborted();
+      if (++this.sent === settings.requests) this.memory.push(memoryOf(server.pid, 'VmRSS'));
+      const question = randomQuestion(random);
+      const leaveAfterMs = random.uniform() < LEAVING_SHARE ? random.below(2000) : undefined;
+      await ask(server.url, agent, question, leaveAfterMs).then(
+        (outcome) => this.outcomes[outcome]++,
+        (error: unknown) => this.faults.push(String(error)),
+      );
+      await this.strikeIfDue();
+    }
+  }
+
+  /** The kills are spread evenly over the requests. The client that makes one sits out until the restart. */
+  private async strikeIfDue(): Promise<void> {
+    const { server, settings } = this;
+    if (this.striking) return;
+    this.striking = true;
+    while (this.kills < settings.kills && this.sent >= ((this.kills + 1) * settings.requests) / (settings.kills + 1)) {
+      const workers = workersOf(server.pid);
+      for (const pid of workers) this.workers.add(pid);
+      this.memory.push(memoryOf(server.pid, 'VmRSS'));
+      process.kill(workers[this.kills++ % workers.length] as number, 'SIGKILL');
+      await this.until(
+        'the workers have restarted',
+        async () =>
+          (await metricOf(server, 'octavo_worker_restarts_total')) >= this.kills &&
+          (await metricOf(server, 'octavo_engine_ready')) === 1,
+      );
+    }
+    this.striking = false;
+  }
+
+  private async until(what: string, holds: () => Promise<boolean>): Promise<void> {
+    while (!(await holds())) {
+      if (this.deadline.aborted) throw new Error(`time ran out before ${what}`);
+      await sleep(250);
+    }
+  }
+
+  private sharedRegions(): number {
+    return descriptorsOf(this.server.pid).filter((target) => target.startsWith('/memfd:')).length;
+  }
+}
+
+export async function soak(settings: SoakSettings): Promise<SoakResult> {
+  const { ranks, kills } = settings;
+  // A cache this small makes sequences preempt each other.
+  const flags = `--device cpu --threads 1 --tp ${ranks} --max-restarts ${kills} --max-model-len 512 --num-gpu-blocks-override 128`;
+  const server = await startServer([...flags.split(' '), '--disable-uvicorn-access-log']);
+  const run = new Soak(settings, server);
+  let restarts = 0;
+  try {
+    await run.run();
+    restarts = await metricOf(server, 'octavo_worker_restarts_total');
+  } catch (error) {
+    run.faults.push(String(error));
+  }
+  const { code, stderr } = await server.stop();
+  const { outcomes, memory, faults, workers } = run;
+  if (restarts !== kills) faults.push(`${kills} kills gave ${restarts} restarts`);
+  if (code !== 0 || stderr !== '') faults.push(`the server exited with status ${code}: ${stderr}`);
+  if ([...workers].some(isRunning)) faults.push('a worker outlived the server');
+  return { outcomes, restarts, memory, faults };
+}
