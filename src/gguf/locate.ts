@@ -5,7 +5,7 @@ import { UserError } from '../errors.js';
 const PART_NAME = /^(.*)-(\d{5})-of-(\d{5})(\.gguf)$/is;
 
 /** Every part's path, going by the name of one. Links are not followed: a hub cache's siblings lie beside the link. */
-function siblingsOf(path: string): string[] {
+export function siblingsOf(path: string): string[] {
   const [, stem, , count, ending] = PART_NAME.exec(path) ?? [];
   if (count === undefined || Number(count) === 0) return [path];
   const partPath = (index: number): string => `${stem}-${String(index + 1).padStart(5, '0')}-of-${count}${ending}`;

@@ -1,0 +1,38 @@
+// From MODEL as it was typed to a path. What exists on disk wins over a repository of the same name.
+import { existsSync } from 'node:fs';
+import type { Logger } from 'pino';
+import { cachedModel } from '../hub/cached-model.js';
+import { type HubModel, parseHubModel } from '../hub/model-name.js';
+import { hubSettings } from '../hub/settings.js';
+import { packagePath } from '../package-root.js';
+import { expandHome } from '../paths.js';
+import type { Flags } from './flags/table.js';
+
+export function hubModelOf({ model, revision }: Flags): HubModel | undefined {
+  return model === undefined || existsSync(model) ? undefined : parseHubModel(model, revision);
+}
+
+/** A hub model has to be in the cache already. */
+export function localModelPath(flags: Flags): string {
+  if (flags.model === undefined) return packagePath('demo');
+  const model = hubModelOf(flags);
+  return model ? cachedModel(model, hubSettings(process.env, flags['download-dir'])) : expandHome(flags.model);
+}
+
+/** Downloads a hub model first, or brings it up to date. */
+export async function fetchedModelPath(flags: Flags, logger: Logger, stop: AbortSignal): Promise<string> {
+  const model = hubModelOf(flags);
+  if (!model) return localModelPath(flags);
+  const [{ pullModel }, { ByteProgress }] = await Promise.all([import('../hub/pull.js'), import('./logging.js')]);
+  const bar = new ByteProgress(logger, 'downloading');
+  const warn = (message: string): void => {
+    bar.pause();
+    logger.warn(message);
+  };
+  try {
+    const settings = hubSettings(process.env, flags['download-dir']);
+    return await pullModel(model, settings, { warn, progress: (done, total) => bar.update(done, total) }, stop);
+  } finally {
+    bar.pause();
+  }
+}

@@ -1,0 +1,60 @@
+// Names such as unsloth/GLM-5-GGUF:UD-Q4_K_XL, and the files that they stand for.
+import { UserError } from '../errors.js';
+import { siblingsOf } from '../gguf/locate.js';
+
+export interface HubModel {
+  readonly repository: string;
+  /** May be absent where the repository has only one. */
+  readonly quant: string | undefined;
+  readonly revision: string;
+}
+
+const NAME = /^(\w[\w.-]*\/\w[\w.-]*)(?::([\w./-]+))?$/;
+const QUANT_AT_END = /(?:^|[-_./])((?:UD-)?(?:[IT]?Q\d(?:_[A-Z0-9]+)*|B?F16|F32|MXFP4(?:_MOE)?))$/i;
+
+/** Undefined for what can only be a path. */
+export function parseHubModel(name: string, revision: string = 'main'): HubModel | undefined {
+  const [, repository, quant] = NAME.exec(name) ?? [];
+  return repository === undefined || /\.gguf$/i.test(repository) ? undefined : { repository, quant, revision };
+}
+
+interface Offer {
+  /** The path, less its part number and ending. */
+  readonly stem: string;
+  readonly quant: string;
+  readonly parts: readonly string[];
+}
+
+function offersIn(files: readonly string[]): Offer[] {
+  const models = files.filter((path) => /\.gguf$/i.test(path) && !/mmproj|imatrix/i.test(path));
+  const firstParts = new Set(models.map((path) => siblingsOf(path)[0] as string));
+  return [...firstParts].sort().map((first) => {
+    const stem = first.replace(/(-\d{5}-of-\d{5})?\.gguf$/i, '');
+    const folder = stem.replace(/\/?[^/]*$/, '');
+    const quant = (QUANT_AT_END.exec(stem) ?? QUANT_AT_END.exec(folder))?.[1] ?? stem;
+    return { stem, quant, parts: siblingsOf(first) };
+  });
+}
+
+/** The parts of the wanted quant, among a repository's files. `where` names that list in an error. */
+export function chooseParts({ quant }: HubModel, files: readonly string[], where: string): readonly string[] {
+  const offers = offersIn(files);
+  if (offers.length === 0) {
+    const hint = files.some((path) => path.endsWith('.safetensors'))
+      ? ', only safetensors: use a GGUF conversion of it, whose name often ends in -GGUF'
+      : '';
+    throw new UserError(`${where} has no GGUF file${hint}`);
+  }
+  const wanted = quant?.replace(/\.gguf$/i, '').toLowerCase();
+  const matching = offers.filter(({ stem, quant: its }) => !wanted || [its, stem].some((name) => name.toLowerCase() === wanted));
+  const [offer, second] = matching;
+  if (!offer || second) {
+    const isShared = (name: string): boolean => offers.filter((other) => other.quant === name).length > 1;
+    const names = (offer ? matching : offers).map((each) => (isShared(each.quant) ? each.stem : each.quant));
+    const trouble = offer ? 'has several models' : `has no quant ${quant}`;
+    throw new UserError(`${where} ${trouble}; put one of these after a colon: ${names.join(', ')}`);
+  }
+  const missing = offer.parts.find((part) => !files.includes(part));
+  if (missing) throw new UserError(`${where} lacks the part ${missing}`);
+  return offer.parts;
+}
