@@ -31,9 +31,6 @@ target_link_libraries(octavo PRIVATE octavo_options Threads::Threads ${CMAKE_DL_
 # Portable code is linked first, so that it supplies any inline function that the instruction sets share.
 file(GLOB_RECURSE isa_sources CONFIGURE_DEPENDS kernels/cpu/isa/*.cc)
 function(add_instruction_set name)
-  if(NOT isa_sources)
-    return()
-  endif()
   add_library(octavo_${name} OBJECT ${isa_sources})
   target_compile_definitions(octavo_${name} PRIVATE OCTAVO_ISA=${name})
   target_compile_options(octavo_${name} PRIVATE -ffp-contract=fast ${ARGN})
@@ -49,7 +46,7 @@ endif()
 
 if(OCTAVO_NVCC)
   include(cmake/cuda.cmake)
-  if(OCTAVO_EMULATOR AND EXISTS ${PROJECT_SOURCE_DIR}/test/emulator/CMakeLists.txt)
+  if(OCTAVO_EMULATOR)
     add_subdirectory(test/emulator emulator)
   endif()
 endif()

@@ -25,7 +25,8 @@ COPY --from=build /opt/octavo/.build/octavo.node .build/
 COPY --from=build /opt/octavo/configs configs
 COPY --from=build /opt/octavo/demo demo
 RUN ln -s /opt/octavo/dist/cli/main.js /usr/local/bin/octavo
-USER ubuntu
+# By number, so that Kubernetes can tell that it is not root.
+USER 1000:1000
 EXPOSE 8000
 HEALTHCHECK --start-period=30m --interval=15s --timeout=5s \
   CMD ["node", "-e", "fetch('http://127.0.0.1:8000/health').then((r) => process.exit(r.ok ? 0 : 1), () => process.exit(1))"]

@@ -1,5 +1,5 @@
 // Installs what is missing, then builds the addon and the TypeScript. Each part does only what has changed.
-// Usage: build.mjs [--native-only] [--with-emulator] [--copy-to FOLDER]
+// Usage: build.mjs [--native-only | --typescript-only] [--with-emulator] [--copy-to FOLDER]
 import { spawnSync } from 'node:child_process';
 import { chmodSync, copyFileSync, existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
@@ -13,7 +13,12 @@ const root = fileURLToPath(new URL('..', import.meta.url));
 const out = join(root, '.build');
 const require = createRequire(import.meta.url);
 const { values: flags } = parseArgs({
-  options: { 'native-only': { type: 'boolean' }, 'with-emulator': { type: 'boolean' }, 'copy-to': { type: 'string' } },
+  options: {
+    'native-only': { type: 'boolean' },
+    'typescript-only': { type: 'boolean' },
+    'with-emulator': { type: 'boolean' },
+    'copy-to': { type: 'string' },
+  },
 });
 
 /** Output goes to stderr, so that stdout is the server's alone. @param {string} command @param {string[]} args */
@@ -35,6 +40,7 @@ function installDependencies() {
 }
 
 function buildAddon() {
+  requireHostTools();
   const cuda = chooseCuda();
   const stamp = join(out, 'settings.json');
   const before = readJson(stamp);
@@ -70,11 +76,19 @@ function buildAddon() {
 
 function buildTypeScript() {
   run(join(root, 'node_modules/.bin/tsc'), []);
-  const entry = join(root, 'dist/cli/main.js');
-  if (existsSync(entry)) chmodSync(entry, 0o755);
+  chmodSync(join(root, 'dist/cli/main.js'), 0o755);
 }
 
-requireHostTools();
-if (!flags['native-only']) installDependencies();
-buildAddon();
-if (!flags['native-only']) buildTypeScript();
+if (flags['typescript-only']) {
+  // This is what gets packed, so it must hold nothing of a source file that has gone.
+  rmSync(join(root, 'dist'), { recursive: true, force: true });
+  buildTypeScript();
+} else if (flags['native-only']) {
+  // To install from a Git URL, npm first installs in a clone that it throws away. Only the second build is of use.
+  if (!process.env._PACOTE_NO_PREPARE_) buildAddon();
+} else {
+  requireHostTools();
+  installDependencies();
+  buildAddon();
+  buildTypeScript();
+}

@@ -13,7 +13,8 @@ constexpr bool kHasCuda = false;
 #endif
 
 [[noreturn, maybe_unused]] void refuse_cuda() {
-  throw std::runtime_error("this build has no CUDA kernels: install the CUDA toolkit, then run npm run build");
+  throw std::runtime_error(
+      "this build has no CUDA kernels: install the CUDA toolkit, then build or install Octavo again");
 }
 
 cpu::Isa choose_isa(const Fields& options) {

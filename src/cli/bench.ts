@@ -2,7 +2,7 @@ import { randomInt } from 'node:crypto';
 import { accessSync, constants, existsSync, statSync, writeFileSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { messageOf, UserError } from '../errors.js';
-import { expandHome } from './files.js';
+import { expandHome } from '../paths.js';
 import { describeFlag } from './flags/help.js';
 import { choice, indices, integer, type Kind, seconds, size, text, toggle } from './flags/kinds.js';
 import { nearest } from './flags/names.js';

@@ -1,9 +1,6 @@
 import { readFileSync } from 'node:fs';
-import { homedir } from 'node:os';
 import { messageOf, UserError } from '../errors.js';
-
-/** No shell expands a path in a config file, or after `=`. */
-export const expandHome = (path: string): string => path.replace(/^~(?=\/|$)/, () => homedir());
+import { expandHome } from '../paths.js';
 
 /** `what` names the file in an error. */
 export function readUserFile(path: string, what: string): Buffer {

@@ -3,7 +3,7 @@ import { lstatSync, unlinkSync } from 'node:fs';
 import { type AddressInfo, connect } from 'node:net';
 import type { FastifyInstance } from 'fastify';
 import { messageOf, UserError } from '../errors.js';
-import { expandHome } from './files.js';
+import { expandHome } from '../paths.js';
 import type { Flags } from './flags/table.js';
 
 /** A server that was killed leaves its socket's file behind, and nothing answers there. */

@@ -3,15 +3,15 @@ import { destination, type Logger, pino } from 'pino';
 import { inUnits } from '../units.js';
 import type { Flags } from './flags/table.js';
 
-export async function createLogger({
-  'log-level': level = 'info',
-  'log-format': format = 'auto',
-}: Flags): Promise<Logger> {
+export async function createLogger(
+  { 'log-level': level = 'info', 'log-format': format = 'auto' }: Flags,
+  to: typeof process.stdout | typeof process.stderr = process.stdout,
+): Promise<Logger> {
   const options = { level, base: null };
-  if (format === 'json' || (format === 'auto' && !process.stdout.isTTY))
-    return pino(options, destination({ sync: true }));
+  if (format === 'json' || (format === 'auto' && !to.isTTY))
+    return pino(options, destination({ dest: to.fd, sync: true }));
   const { build } = await import('pino-pretty');
-  return pino(options, build({ sync: true, singleLine: true, translateTime: 'SYS:HH:MM:ss' }));
+  return pino(options, build({ destination: to.fd, sync: true, singleLine: true, translateTime: 'SYS:HH:MM:ss' }));
 }
 
 const PROGRESS_LINE_SECONDS = 5;
@@ -19,12 +19,15 @@ const PROGRESS_LINE_SECONDS = 5;
 const amounts = (loaded: number, total: number): string => `${inUnits(loaded)} of ${inUnits(total)}`;
 
 /** A bar on a terminal, and a log line now and then anywhere else. */
-export class LoadingProgress {
+export class ByteProgress {
   private bar: SingleBar | undefined;
   private lastLineAt: number = Number.NEGATIVE_INFINITY;
   private complete = false;
 
-  constructor(private readonly logger: Logger) {}
+  constructor(
+    private readonly logger: Logger,
+    private readonly activity: string,
+  ) {}
 
   update(loaded: number, total: number): void {
     // A restart loads again from nothing.
@@ -33,7 +36,7 @@ export class LoadingProgress {
     if (process.stderr.isTTY) this.draw(loaded, total);
     else if (this.complete || performance.now() - this.lastLineAt >= 1000 * PROGRESS_LINE_SECONDS) {
       this.lastLineAt = performance.now();
-      this.logger.info(`loading weights: ${Math.floor((100 * loaded) / total)}% (${amounts(loaded, total)})`);
+      this.logger.info(`${this.activity}: ${Math.floor((100 * loaded) / total)}% (${amounts(loaded, total)})`);
     }
   }
 
@@ -45,7 +48,7 @@ export class LoadingProgress {
 
   private draw(loaded: number, total: number): void {
     if (!this.bar) {
-      const format = 'loading weights {bar} {percentage}% | {amounts} | {eta_formatted} left';
+      const format = `${this.activity} {bar} {percentage}% | {amounts} | {eta_formatted} left`;
       this.bar = new SingleBar({ format, barCompleteChar: '█', barIncompleteChar: '░', barsize: 30, linewrap: true });
       this.bar.start(total, loaded, { amounts: amounts(loaded, total) });
     }

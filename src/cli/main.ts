@@ -1,5 +1,4 @@
 #!/usr/bin/env node
-import { constants } from 'node:os';
 import { UserError } from '../errors.js';
 import { VERSION } from '../version.js';
 import { bench } from './bench.js';
@@ -8,29 +7,13 @@ import { serveHelp } from './flags/help.js';
 import { nearest } from './flags/names.js';
 import { parseFlags } from './flags/parse.js';
 import { inspect } from './inspect.js';
+import { pull } from './pull.js';
+import { stopSignal } from './stop-signal.js';
 
 interface Command {
   readonly summary: string;
   help(): string;
   run(args: readonly string[]): Promise<void>;
-}
-
-/** The first signal asks for a clean stop, and a later one for the end at once. The reason is the signal's name. */
-function stopSignal(): AbortSignal {
-  const controller = new AbortController();
-  let firstAt: number | undefined;
-  const onTerminal = process.stdout.isTTY || process.stderr.isTTY;
-  for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP'] as const) {
-    process.on(signal, () => {
-      // Node undoes nohup's ignoring of this signal, so it is ignored here wherever the output has no terminal to lose.
-      if (signal === 'SIGHUP' && !onTerminal) return;
-      firstAt ??= performance.now();
-      // One Ctrl-C comes twice under npm, which passes on what the terminal has already sent.
-      if (performance.now() - firstAt > 500) process.exit(128 + constants.signals[signal]);
-      controller.abort(signal);
-    });
-  }
-  return controller.signal;
 }
 
 const COMMANDS: Readonly<Record<string, Command>> = {
@@ -48,6 +31,7 @@ const COMMANDS: Readonly<Record<string, Command>> = {
   bench,
   doctor,
   inspect,
+  pull,
 };
 
 function usage(): string {

@@ -1,12 +1,11 @@
 // For the commands that take the flags of `serve` and a few of their own.
 import type { EngineOptions } from '../engine/types.js';
 import { UserError } from '../errors.js';
-import { packagePath } from '../package-root.js';
-import { expandHome } from './files.js';
 import { describeFlag } from './flags/help.js';
 import { toggle } from './flags/kinds.js';
 import { parseFlags } from './flags/parse.js';
 import type { Flag } from './flags/table.js';
+import { localModelPath } from './model-path.js';
 import { engineOptions } from './settings.js';
 
 type OwnFlags = Readonly<Record<string, Flag>>;
@@ -54,6 +53,5 @@ export function parseWith<Own extends OwnFlags>(
 ): { own: Values<Own>; options: EngineOptions } {
   const { own, others } = takeOwn(ownFlags, args);
   const { flags } = parseFlags(others);
-  const modelPath = flags.model === undefined ? packagePath('demo') : expandHome(flags.model);
-  return { own, options: engineOptions(flags, modelPath) };
+  return { own, options: engineOptions(flags, localModelPath(flags)) };
 }

@@ -11,7 +11,9 @@ It obeys HF_TOKEN, HF_ENDPOINT, HF_HOME, HF_HUB_CACHE and HF_HUB_OFFLINE.`;
 async function run(args: readonly string[]): Promise<void> {
   const { flags } = parseFlags(args);
   if (!hubModelOf(flags)) {
-    throw new UserError('name a repository that is not also a path here, as in: octavo pull unsloth/GLM-5-GGUF:UD-Q4_K_XL');
+    throw new UserError(
+      'name a repository that is not also a path here, as in: octavo pull unsloth/GLM-5-GGUF:UD-Q4_K_XL',
+    );
   }
   const { createLogger } = await import('./logging.js');
   // Stdout is the path's alone, for "$(octavo pull ...)".

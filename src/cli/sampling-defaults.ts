@@ -5,9 +5,10 @@ import { SAMPLING_FIELDS } from '../api/generation/fields.js';
 import type { SamplingDefaults } from '../api/settings.js';
 import { UserError } from '../errors.js';
 import type { Metadata } from '../gguf/metadata.js';
+import { expandHome } from '../paths.js';
 import { tryParseJson } from '../text/json/parse.js';
 import { isObject, type JsonObject } from '../text/json/spelling.js';
-import { expandHome, readTextFile } from './files.js';
+import { readTextFile } from './files.js';
 import { nearest } from './flags/names.js';
 import type { Flags } from './flags/table.js';
 

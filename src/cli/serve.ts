@@ -10,13 +10,12 @@ import type { Engine, EngineObserver, EngineOptions } from '../engine/types.js';
 import { UserError } from '../errors.js';
 import { openModelFile } from '../gguf/model-file.js';
 import { readConfig } from '../model/config.js';
-import { packagePath } from '../package-root.js';
 import { readVocabulary } from '../text/vocabulary.js';
-import { expandHome } from './files.js';
 import type { ParsedFlags } from './flags/parse.js';
 import type { Flags } from './flags/table.js';
 import { listen } from './listen.js';
-import { createLogger, LoadingProgress } from './logging.js';
+import { ByteProgress, createLogger } from './logging.js';
+import { fetchedModelPath } from './model-path.js';
 import { engineOptions, httpSettings, servingSettings } from './settings.js';
 
 /** How long replies that are being sent get to arrive, once the engine has failed what was open. */
@@ -26,8 +25,7 @@ const LAST_REPLIES_MS = 2000;
 const SHUTDOWN_SECONDS = 25;
 
 /** Everything that can be checked without loading a weight. */
-function readModel(flags: Flags): { preparer: Preparer; options: EngineOptions; metrics: Metrics } {
-  const modelPath = flags.model === undefined ? packagePath('demo') : expandHome(flags.model);
+function readModel(flags: Flags, modelPath: string): { preparer: Preparer; options: EngineOptions; metrics: Metrics } {
   const file = openModelFile(modelPath);
   // First, since a model of another family is better refused for its architecture than for its tokenizer.
   const { contextLength } = readConfig(file);
@@ -69,11 +67,19 @@ async function closeServer(app: FastifyInstance): Promise<void> {
  * Serves until `stop` is aborted, and if its reason is SIGTERM lets the open requests end first. Rejects if the start
  * fails or the engine dies, with no worker left either way.
  */
-export async function serve({ flags, notices }: ParsedFlags, stop: AbortSignal): Promise<void> {
+export async function serve(
+  { flags, notices }: ParsedFlags,
+  stop: AbortSignal,
+  onReady?: (url: string) => void,
+): Promise<void> {
   const http = httpSettings(flags, process.env);
-  const { preparer, options, metrics } = readModel(flags);
   const logger = await createLogger(flags);
-  const progress = new LoadingProgress(logger);
+  const modelPath = await fetchedModelPath(flags, logger, stop).catch((error: unknown) => {
+    if (!stop.aborted) throw error;
+  });
+  if (modelPath === undefined) return;
+  const { preparer, options, metrics } = readModel(flags, modelPath);
+  const progress = new ByteProgress(logger, 'loading weights');
   let engine: Engine | undefined;
   let end: (death?: Error) => void = () => {};
   const ended = new Promise<Error | undefined>((resolve) => {
@@ -107,7 +113,8 @@ export async function serve({ flags, notices }: ParsedFlags, stop: AbortSignal):
     progress.pause();
     metrics.loaded(engine.info);
     logger.info(`ready at ${url}`);
-    if (flags.model === undefined) process.stdout.write(demoInvitation(url, http));
+    if (onReady) onReady(url);
+    else if (flags.model === undefined) process.stdout.write(demoInvitation(url, http));
     const death = await ended;
     if (death) throw new UserError(`the engine has stopped: ${death.message}`);
   } catch (error) {

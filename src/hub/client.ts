@@ -69,14 +69,20 @@ export class HubClient {
   /** Everything else is asked of this commit, so that parts cannot come from two uploads. */
   async list(): Promise<{ commit: string; files: string[] }> {
     const { repository, revision } = this.model;
-    const { body } = await this.send('GET', `${this.settings.endpoint}/api/models/${repository}/revision/${encodeURIComponent(revision)}`);
+    const { body } = await this.send(
+      'GET',
+      `${this.settings.endpoint}/api/models/${repository}/revision/${encodeURIComponent(revision)}`,
+    );
     const listing = (await body.json().catch((error: unknown) => {
       throw new HubUnavailableError(`the list of ${repository}'s files could not be read: ${messageOf(error)}`);
     })) as { sha?: unknown; siblings?: unknown } | null;
     if (typeof listing?.sha !== 'string' || !COMMIT.test(listing.sha) || !Array.isArray(listing.siblings)) {
       throw new UserError(`${this.settings.endpoint} does not answer as a Hugging Face hub does`);
     }
-    return { commit: listing.sha, files: listing.siblings.map((file: { rfilename?: unknown } | null) => String(file?.rfilename)) };
+    return {
+      commit: listing.sha,
+      files: listing.siblings.map((file: { rfilename?: unknown } | null) => String(file?.rfilename)),
+    };
   }
 
   async describe(commit: string, name: string): Promise<RemoteFile> {
@@ -95,7 +101,8 @@ export class HubClient {
   /** The file's bytes from `start`, which is `from`, or 0 where the server knows no ranges. */
   async open(file: RemoteFile, from: number): Promise<{ start: number; bytes: AsyncIterable<Uint8Array> }> {
     const response = await this.send('GET', file.url, from > 0 ? { range: `bytes=${from}-` } : {});
-    const start = response.statusCode === 206 ? Number(/^bytes (\d+)-/.exec(header(response, 'content-range') ?? '')?.[1]) : 0;
+    const start =
+      response.statusCode === 206 ? Number(/^bytes (\d+)-/.exec(header(response, 'content-range') ?? '')?.[1]) : 0;
     if (start !== 0 && start !== from) {
       await response.body.dump();
       throw new UserError(`the hub sent another part of ${file.name} than was asked for`);
@@ -114,7 +121,11 @@ export class HubClient {
     return this.dispatcher.destroy();
   }
 
-  private async send(method: 'GET' | 'HEAD', first: string, extra: Record<string, string> = {}): Promise<Dispatcher.ResponseData> {
+  private async send(
+    method: 'GET' | 'HEAD',
+    first: string,
+    extra: Record<string, string> = {},
+  ): Promise<Dispatcher.ResponseData> {
     const { endpoint, token } = this.settings;
     let url = new URL(first);
     for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
@@ -128,10 +139,13 @@ export class HubClient {
       const { dispatcher, signal } = this;
       // A signed link's query is a secret, so errors name the host alone.
       const response = await request(url, { method, headers, dispatcher, signal }).catch((error: unknown) => {
-        throw new HubUnavailableError(`${url.host} cannot be reached: ${messageOf(error) || (error as NodeJS.ErrnoException).code}`);
+        throw new HubUnavailableError(
+          `${url.host} cannot be reached: ${messageOf(error) || (error as NodeJS.ErrnoException).code}`,
+        );
       });
       // For a large file, the hub's redirect itself holds the size and the checksum.
-      const describes = method === 'HEAD' && response.statusCode < 400 && header(response, 'x-linked-size') !== undefined;
+      const describes =
+        method === 'HEAD' && response.statusCode < 400 && header(response, 'x-linked-size') !== undefined;
       if (response.statusCode < 300 || describes) return response;
       await response.body.dump();
       const location = header(response, 'location');
@@ -147,12 +161,16 @@ export class HubClient {
     const { statusCode } = response;
     const answer = `${host} answered ${statusCode}`;
     // Another host's refusal may be a signed link that has run out, and the next attempt gets a new one.
-    if (!fromHub || [408, 429].includes(statusCode) || statusCode >= 500) return new HubUnavailableError(answer, retryAfterMs(response));
+    if (!fromHub || [408, 429].includes(statusCode) || statusCode >= 500)
+      return new HubUnavailableError(answer, retryAfterMs(response));
     const code = header(response, 'x-error-code');
     const remedy = token ? 'check that your token has access' : 'set HF_TOKEN';
-    if (code === 'GatedRepo') return new UserError(`${repository} is gated: accept its terms at ${endpoint}/${repository}, and ${remedy}`);
+    if (code === 'GatedRepo')
+      return new UserError(`${repository} is gated: accept its terms at ${endpoint}/${repository}, and ${remedy}`);
     if (code === 'RevisionNotFound') return new UserError(`${repository} has no revision ${revision}`);
     if (![401, 403, 404].includes(statusCode)) return new UserError(`${answer} for ${repository}`);
-    return new UserError(`${repository} is no file or folder here, and no repository that the hub shows (${answer}); if it is private, ${remedy}`);
+    return new UserError(
+      `${repository} is no file or folder here, and no repository that the hub shows (${answer}); if it is private, ${remedy}`,
+    );
   }
 }

@@ -46,7 +46,9 @@ export function chooseParts({ quant }: HubModel, files: readonly string[], where
     throw new UserError(`${where} has no GGUF file${hint}`);
   }
   const wanted = quant?.replace(/\.gguf$/i, '').toLowerCase();
-  const matching = offers.filter(({ stem, quant: its }) => !wanted || [its, stem].some((name) => name.toLowerCase() === wanted));
+  const matching = offers.filter(
+    ({ stem, quant: its }) => !wanted || [its, stem].some((name) => name.toLowerCase() === wanted),
+  );
   const [offer, second] = matching;
   if (!offer || second) {
     const isShared = (name: string): boolean => offers.filter((other) => other.quant === name).length > 1;

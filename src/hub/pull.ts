@@ -27,7 +27,12 @@ function requireRoom(folder: string, bytes: number): void {
 }
 
 /** The first failure stops the rest, and is thrown once every file is closed. */
-async function fetchAll(downloads: readonly BlobDownload[], client: HubClient, stop: AbortController, onProgress: () => void): Promise<void> {
+async function fetchAll(
+  downloads: readonly BlobDownload[],
+  client: HubClient,
+  stop: AbortController,
+  onProgress: () => void,
+): Promise<void> {
   const queue = downloads.values();
   const work = async (): Promise<void> => {
     for (const download of queue) await download.run(client, stop.signal, onProgress);
@@ -36,7 +41,13 @@ async function fetchAll(downloads: readonly BlobDownload[], client: HubClient, s
   stop.signal.throwIfAborted();
 }
 
-async function update(model: HubModel, cache: RepositoryCache, client: HubClient, stop: AbortController, observer: PullObserver): Promise<string> {
+async function update(
+  model: HubModel,
+  cache: RepositoryCache,
+  client: HubClient,
+  stop: AbortController,
+  observer: PullObserver,
+): Promise<string> {
   const { commit, files } = await client.persist(() => client.list());
   const parts = chooseParts(model, files, model.repository);
   const [firstPath] = parts.map((part) => cache.filePath(commit, part));
@@ -63,18 +74,30 @@ async function update(model: HubModel, cache: RepositoryCache, client: HubClient
   return firstPath as string;
 }
 
-function cachedInstead(model: HubModel, settings: HubSettings, cause: HubUnavailableError, observer: PullObserver): string {
+function cachedInstead(
+  model: HubModel,
+  settings: HubSettings,
+  cause: HubUnavailableError,
+  observer: PullObserver,
+): string {
   try {
     const path = cachedModel(model, settings);
     observer.warn(`${cause.message}, so the cached copy is used, and it may be out of date`);
     return path;
   } catch {
-    throw new UserError(`${model.repository} could not be downloaded: ${cause.message}. Run the command again to resume`);
+    throw new UserError(
+      `${model.repository} could not be downloaded: ${cause.message}. Run the command again to resume`,
+    );
   }
 }
 
 /** Downloads what the cache lacks of a model, and gives the path of its first part. */
-export async function pullModel(model: HubModel, settings: HubSettings, observer: PullObserver, signal: AbortSignal): Promise<string> {
+export async function pullModel(
+  model: HubModel,
+  settings: HubSettings,
+  observer: PullObserver,
+  signal: AbortSignal,
+): Promise<string> {
   if (settings.offline) return cachedModel(model, settings);
   const stop = new AbortController();
   const forward = (): void => stop.abort(signal.reason);

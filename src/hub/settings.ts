@@ -29,7 +29,8 @@ export function hubSettings(env: NodeJS.ProcessEnv, cache?: string): HubSettings
     throw new UserError(`HF_ENDPOINT is ${JSON.stringify(endpoint)}, and should start with https:// or http://`);
   }
   const token = (env.HF_TOKEN || savedToken(expandHome(env.HF_TOKEN_PATH || join(home, 'token'))))?.trim();
-  if (token && /[^!-~]/.test(token)) throw new UserError('the hub token holds a space or a character that is not ASCII');
+  if (token && /[^!-~]/.test(token))
+    throw new UserError('the hub token holds a space or a character that is not ASCII');
   return {
     endpoint,
     token: token || undefined,

@@ -32,8 +32,6 @@ export const FOREIGN_FLAGS: Readonly<Record<string, ForeignFlag>> = {
   quantization: ignored(anything, IN_THE_FILE, 'q'),
   'load-format': ignored(anything, IN_THE_FILE),
   'model-loader-extra-config': ignored(json, IN_THE_FILE),
-  revision: ignored(anything, 'the model is a local file'),
-  'download-dir': ignored(anything, 'the model is a local file'),
   'trust-remote-code': ignored(toggle, 'no code is ever loaded from a model'),
   'attention-backend': ignored(anything, OWN_KERNELS),
   'attention-config': ignored(json, OWN_KERNELS),

@@ -14,7 +14,8 @@ export interface ParsedFlags {
 }
 
 const isFlag = (word: string): boolean => /^--?[A-Za-z]/.test(word);
-const looksLikeModel = (word: string): boolean => /\.gguf$/i.test(word) || (word.includes('/') && existsSync(word));
+const looksLikeModel = (word: string): boolean =>
+  /\.gguf$|^[\w.-]+\/[\w.-]+-GGUF:/i.test(word) || (word.includes('/') && existsSync(word));
 
 /** Takes a flag's words from the front of `rest`. */
 function takeWords(shape: string, rest: string[]): string[] {

@@ -14,6 +14,8 @@ const { choice, integer, json, list, seconds, size, text, toggle } = kinds;
 
 const MODEL = {
   model: flag(text('PATH'), 'The model, in place of MODEL'),
+  revision: flag(text('REV'), "A hub model's branch, tag or commit (default: main)"),
+  'download-dir': flag(text('FOLDER'), 'Where hub models are kept (default: the Hugging Face cache)'),
   config: flag(text('FILE'), 'A YAML or JSON file of flags; the command line beats it'),
   'served-model-name': flag(list('NAME'), 'Names that requests may use; replies use the first (default: MODEL)'),
   'tensor-parallel-size': flag(integer(1, 16), 'Ranks, each a process with its own GPU (default: 1)', 'tp'),
