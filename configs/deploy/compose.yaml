@@ -19,7 +19,7 @@ services:
       - 127.0.0.1:8000:8000
     ulimits:
       memlock: -1
-    stop_grace_period: 2m
+    stop_grace_period: 30s
     restart: unless-stopped
     deploy:
       resources:

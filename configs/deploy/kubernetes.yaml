@@ -24,7 +24,7 @@ spec:
       labels:
         app: glm-5
     spec:
-      terminationGracePeriodSeconds: 130
+      terminationGracePeriodSeconds: 40
       enableServiceLinks: false
       automountServiceAccountToken: false
       securityContext:
