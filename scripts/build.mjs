@@ -1,5 +1,5 @@
 // Installs what is missing, then builds the addon and the TypeScript. Each part does only what has changed.
-// Usage: build.mjs [--native-only | --typescript-only] [--with-emulator] [--copy-to FOLDER]
+// Usage: build.mjs [--native-only | --typescript-only] [--with-emulator] [--out FOLDER] [--copy-to FOLDER]
 import { spawnSync } from 'node:child_process';
 import { chmodSync, copyFileSync, existsSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
@@ -10,16 +10,17 @@ import { parseArgs } from 'node:util';
 import { chooseCuda, fail, requireHostTools } from './toolchain.mjs';
 
 const root = fileURLToPath(new URL('..', import.meta.url));
-const out = join(root, '.build');
 const require = createRequire(import.meta.url);
 const { values: flags } = parseArgs({
   options: {
     'native-only': { type: 'boolean' },
     'typescript-only': { type: 'boolean' },
     'with-emulator': { type: 'boolean' },
+    out: { type: 'string' },
     'copy-to': { type: 'string' },
   },
 });
+const out = resolve(root, flags.out ?? '.build');
 
 /** Output goes to stderr, so that stdout is the server's alone. @param {string} command @param {string[]} args */
 function run(command, args) {

@@ -35,10 +35,10 @@ export function stepSettings(size: ModelSize = 'full'): RankWorkload {
   // The longest of these share one size of cache, which fits beside the weights in 80 GB.
   const cases = [
     decode(1, 1024),
-    prefill(2048, 2048),
     decode(1, 32_768),
     decode(4, 1024),
     decode(32, 1024),
+    prefill(2048, 2048),
     prefill(8192, 8192),
     prefill(2048, 32_768),
   ];
@@ -49,6 +49,6 @@ export function kernelSettings(size: ModelSize = 'full'): RankWorkload {
   const common = { ...stepSettings(size), unit: 'kernels' } as const;
   if (size === 'small') return { ...common, cases: [decode(1, 96)] };
   // Enough layers that the events around a graph are a small part of its time.
-  const cases = [decode(1, 4096), prefill(2048, 4096), decode(4, 4096), decode(32, 4096)];
+  const cases = [decode(1, 4096), decode(4, 4096), decode(32, 4096), prefill(2048, 4096)];
   return { ...common, layers: 24, cases, rounds: 5 };
 }

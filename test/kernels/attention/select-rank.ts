@@ -1,4 +1,4 @@
-import { openCpu, openCuda, using } from '../../support/kernels.js';
+import { addon, openCpu, openCuda, using } from '../../support/kernels.js';
 import type { RankContext } from '../../support/ranks.js';
 import { type SelectCase, SelectProblem } from './select-problem.js';
 
@@ -15,6 +15,7 @@ export function problemOf(shape: SelectCase, rank: number): SelectProblem {
 }
 
 export function selectOnRank({ team, rank }: RankContext, { backend, shapes }: SelectJob): number[][][] {
-  const device = backend === 'cpu' ? openCpu({ team, threads: 2 }) : openCuda({ team, ordinal: rank });
+  const device =
+    backend === 'cpu' ? openCpu({ team, threads: 2 }) : openCuda({ team, ordinal: rank % addon.listGpus().length });
   return using(device, () => shapes.map((shape) => problemOf(shape, rank).run(device)));
 }

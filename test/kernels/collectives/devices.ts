@@ -18,7 +18,7 @@ export const CHECKED = { OCTAVO_EMULATOR_CHECKS: 'all' };
 /** A rank's device. Where there are fewer GPUs than ranks, the ranks share them. */
 export function openRank({ team, rank }: RankContext, { kind, allReduce, gpus }: DeviceChoice): Device {
   if (kind === 'cpu') return openCpu({ team, threads: 1 + (rank % 2) });
-  const ordinal = rank % (gpus ?? addon.listGpus().length);
+  const ordinal = rank % Math.min(gpus ?? Infinity, addon.listGpus().length);
   return addon.openDevice({ kind, team, ordinal, graphs: true, allReduce });
 }
 
