@@ -7,7 +7,7 @@ import { buildServer } from '../api/server.js';
 import type { HttpSettings } from '../api/settings.js';
 import { startEngine } from '../engine/start.js';
 import type { Engine, EngineObserver, EngineOptions } from '../engine/types.js';
-import { UserError } from '../errors.js';
+import { messageOf, UserError } from '../errors.js';
 import { openModelFile } from '../gguf/model-file.js';
 import { readConfig } from '../model/config.js';
 import { readVocabulary } from '../text/vocabulary.js';
@@ -120,6 +120,7 @@ export async function serve(
   } catch (error) {
     // A start that was told to stop has not failed.
     if (!stop.aborted) throw error;
+    if (engine) logger.error(messageOf(error));
   } finally {
     progress.pause();
     if (stop.aborted) logger.info('stopping');

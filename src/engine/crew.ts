@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { messageOf, UserError } from '../errors.js';
+import { UserError } from '../errors.js';
 import type { RankSummary } from '../worker/rank-types.js';
 import type { EnginePlan } from './plan.js';
 import { RestartPolicy } from './restart-policy.js';
@@ -157,6 +157,6 @@ export class Crew {
 
   private requireSameFiles(cause: Error): void {
     const change = this.plan.files?.change();
-    if (change) throw new UserError(`${change}, so it will not be loaded (${messageOf(cause)})`);
+    if (change) throw new UserError(`${change}, so it will not be loaded (${cause.message})`);
   }
 }

@@ -23,6 +23,7 @@ export class ModelStamp {
   /** Reports the first change. Returns the means to stop watching. */
   watch(changed: (change: string) => void): () => void {
     const stop = (): void => {
+      clearTimeout(firstLook);
       for (const path of this.stamps.keys()) unwatchFile(path, look);
     };
     const look = (): void => {
@@ -33,6 +34,8 @@ export class ModelStamp {
     };
     // Polled, as network file systems send no events.
     for (const path of this.stamps.keys()) watchFile(path, { interval: WATCH_INTERVAL_MS, persistent: false }, look);
+    // The polling misses a change made before its own first look.
+    const firstLook = setTimeout(look, WATCH_INTERVAL_MS).unref();
     return stop;
   }
 }

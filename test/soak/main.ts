@@ -18,7 +18,7 @@ for (const name of Object.keys(values) as (keyof typeof DEFAULTS)[]) {
 }
 
 const startedAt = performance.now();
-const { outcomes, restarts, memory, faults } = await soak({ ...settings, ranks: settings.tp });
+const { outcomes, restarts, preemptions, memory, faults } = await soak({ ...settings, ranks: settings.tp });
 const problems = [...faults];
 // The first quarter is the heap's warming up.
 const quarter = Math.floor(memory.length / 4);
@@ -32,6 +32,7 @@ console.log(`the server's memory at each kill, MiB: ${memory.map((bytes) => Math
 console.log({
   ...outcomes,
   restarts,
+  preemptions,
   faults: problems.length,
   seconds: Math.round((performance.now() - startedAt) / 1000),
 });

@@ -27,6 +27,7 @@ export interface SoakSettings {
 export interface SoakResult {
   readonly outcomes: Record<Outcome, number>;
   readonly restarts: number;
+  readonly preemptions: number;
   /** The server's resident bytes before each kill, and when the last request has been sent. */
   readonly memory: readonly number[];
   /** What went wrong. */
@@ -124,13 +125,15 @@ class Soak {
 export async function soak(settings: SoakSettings): Promise<SoakResult> {
   const { ranks, kills } = settings;
   // A cache this small makes sequences preempt each other.
-  const flags = `--device cpu --threads 1 --tp ${ranks} --max-restarts ${kills} --max-model-len 512 --num-gpu-blocks-override 128`;
+  const flags = `--device cpu --threads 1 --tp ${ranks} --max-restarts ${kills} --max-model-len 512 --num-gpu-blocks-override 48`;
   const server = await startServer([...flags.split(' '), '--disable-uvicorn-access-log']);
   const run = new Soak(settings, server);
   let restarts = 0;
+  let preemptions = 0;
   try {
     await run.run();
     restarts = await metricOf(server, 'octavo_worker_restarts_total');
+    preemptions = await metricOf(server, 'vllm:num_preemptions_total');
   } catch (error) {
     run.faults.push(String(error));
   }
@@ -139,5 +142,5 @@ export async function soak(settings: SoakSettings): Promise<SoakResult> {
   if (restarts !== kills) faults.push(`${kills} kills gave ${restarts} restarts`);
   if (code !== 0 || stderr !== '') faults.push(`the server exited with status ${code}: ${stderr}`);
   if ([...workers].some(isRunning)) faults.push('a worker outlived the server');
-  return { outcomes, restarts, memory, faults };
+  return { outcomes, restarts, preemptions, memory, faults };
 }
