@@ -16,6 +16,7 @@ struct KeyList {
   PageTable table;
   int sequence;
   const int32_t* slots;
+  bool fp8 = false;  // then `cache` is laid out as kernels/fp8.h says
 };
 
 // A softmax over some of a row's keys, not yet divided by its total.

@@ -158,6 +158,11 @@ OCTAVO_DEVICE void copy_async_pair_or_zero(uint32_t to, const void* from, bool w
   asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;" ::"r"(to), "l"(from), "r"(wanted ? 8 : 0) : "memory");
 }
 
+// The same for 4 bytes.
+OCTAVO_DEVICE void copy_async_word_or_zero(uint32_t to, const void* from, bool wanted) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from), "r"(wanted ? 4 : 0) : "memory");
+}
+
 // Copies the 16 bytes at kOffset.
 template <int kOffset>
 OCTAVO_DEVICE void copy_async_at(uint32_t to, const void* from) {

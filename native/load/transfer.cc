@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "kernels/fp8.h"
 #include "kernels/quant/half.h"
 
 namespace octavo {
@@ -12,6 +13,22 @@ namespace {
 constexpr size_t kPieceBytes = 4 << 20;
 
 bool is_plain(const Buffer& buffer) { return buffer.format == Format::kF32 || buffer.format == Format::kI32; }
+
+// A copy of the whole tiles of an FP8 buffer that hold some rows.
+struct Fp8Tiles {
+  Fp8Tiles(Backend& backend, const Buffer& buffer, size_t first_row, size_t rows)
+      : layout{buffer.width},
+        skipped(first_row % Fp8Layout::kTileRows),
+        place(buffer.as<uint8_t>() + layout.tile_at(first_row)),
+        bytes(layout.bytes_for(skipped + rows)) {
+    backend.download(bytes.data(), place, bytes.size());
+  }
+
+  Fp8Layout layout;
+  size_t skipped;
+  uint8_t* place;
+  std::vector<uint8_t> bytes;
+};
 
 void require_size(const Matrix& matrix, size_t bytes) {
   const size_t wanted = matrix.file_row_bytes() * matrix.rows * matrix.groups;
@@ -36,6 +53,12 @@ void fill_pieces(Backend& backend, const Matrix& matrix, Fetch fetch) {
 void write_rows(Backend& backend, const Buffer& buffer, size_t first_row, size_t rows, const void* values) {
   if (is_plain(buffer)) return backend.upload(buffer.row<uint8_t>(first_row), values, rows * buffer.row_bytes);
   const float* floats = static_cast<const float*>(values);
+  if (buffer.format == Format::kFp8) {
+    Fp8Tiles tiles(backend, buffer, first_row, rows);
+    for (size_t r = 0; r < rows; r++)
+      pack_fp8(floats + r * buffer.width, tiles.layout, tiles.bytes.data(), tiles.skipped + r);
+    return backend.upload(tiles.place, tiles.bytes.data(), tiles.bytes.size());
+  }
   std::vector<uint8_t> packed(rows * buffer.row_bytes);
   if (buffer.format == Format::kF16) {
     std::transform(floats, floats + rows * buffer.width, reinterpret_cast<uint16_t*>(packed.data()), float_to_half);
@@ -50,6 +73,12 @@ void write_rows(Backend& backend, const Buffer& buffer, size_t first_row, size_t
 void read_rows(Backend& backend, const Buffer& buffer, size_t first_row, size_t rows, void* values) {
   if (is_plain(buffer)) return backend.download(values, buffer.row<uint8_t>(first_row), rows * buffer.row_bytes);
   float* floats = static_cast<float*>(values);
+  if (buffer.format == Format::kFp8) {
+    const Fp8Tiles tiles(backend, buffer, first_row, rows);
+    for (size_t r = 0; r < rows; r++)
+      unpack_fp8(tiles.bytes.data(), tiles.layout, tiles.skipped + r, floats + r * buffer.width);
+    return;
+  }
   std::vector<uint8_t> packed(rows * buffer.row_bytes);
   backend.download(packed.data(), buffer.row<uint8_t>(first_row), packed.size());
   if (buffer.format == Format::kF16) {

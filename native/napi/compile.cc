@@ -46,6 +46,12 @@ class Reader : public Fields {
     return rows(key, operand ? Format::kOperand : Format::kF32, width, over_outputs);
   }
 
+  // Keys, in float16 or FP8.
+  Buffer cache(int width = kAnyWidth) const {
+    const bool fp8 = resources_.buffers.get(value("cache"), "cache").format == Format::kFp8;
+    return buffer("cache", fp8 ? Format::kFp8 : Format::kF16, width);
+  }
+
   Matrix matrix(const char* key) const { return resources_.matrices.get(value(key), key); }
   Buffer step_rows() const { return rows("rows", Format::kI32, kRowWords); }
   Pairing pairing() const { return choice<Pairing>("pairing", {"adjacent", "halves"}); }
@@ -118,14 +124,8 @@ Operation read_project_heads(const Reader& in) {
 Operation read_store_keys(const Reader& in) {
   const Buffer rotation = in.rows("rotation", kF32), weight = in.buffer("weight", kF32);
   const int width = weight.width + rotation.width;
-  StoreKeys op{in.step_rows(),
-               rotation,
-               in.real("epsilon"),
-               in.rows("input", kF32, width),
-               weight,
-               in.buffer("cache", kF16, width),
-               {},
-               {}};
+  StoreKeys op{
+      in.step_rows(), rotation, in.real("epsilon"), in.rows("input", kF32, width), weight, in.cache(width), {}, {}};
   if (in.has("query")) {
     const Reader query = in.at("query");
     const Buffer input = query.rows("input", kF32);
@@ -136,13 +136,13 @@ Operation read_store_keys(const Reader& in) {
     const Buffer input = index.rows("input", kF32);
     require(input.width >= rotation.width, "an index key should be at least as wide as the rotation");
     op.index = {input, index.buffer("weight", kF32, input.width), index.buffer("bias", kF32, input.width),
-                index.pairing(), index.buffer("cache", kF16, input.width)};
+                index.pairing(), index.cache(input.width)};
   }
   return op;
 }
 
 Operation read_select_keys(const Reader& in) {
-  const Buffer head_weights = in.rows("headWeights", kF32), cache = in.buffer("cache", kF16);
+  const Buffer head_weights = in.rows("headWeights", kF32), cache = in.cache();
   return SelectKeys{in.paging(),
                     in.rows("rotation", kF32),
                     in.pairing(),
@@ -153,7 +153,7 @@ Operation read_select_keys(const Reader& in) {
 }
 
 Operation read_attend(const Reader& in) {
-  Attend op{in.paging(), in.rows("rotation", kF32), {}, in.rows("rotaryQueries", kF32), in.buffer("cache", kF16),
+  Attend op{in.paging(), in.rows("rotation", kF32), {}, in.rows("rotaryQueries", kF32), in.cache(),
             {},          in.real("scale"),          {}};
   require(op.latent() > 0, "cache should be wider than the rotation");
   require(op.rotary_queries.width % op.rotary() == 0, "rotaryQueries should be whole heads");

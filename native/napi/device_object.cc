@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/fp8.h"
 #include "native/load/transfer.h"
 #include "native/napi/compile.h"
 #include "native/program/check_step.h"
@@ -35,15 +36,18 @@ class OpenDevice {
 
   Napi::Value create_buffer(Call call) {
     const Fields shape(call[0], "shape");
-    Buffer buffer{shape.choice<Format>("format", {"f32", "i32", "f16", "operand"}), shape.integer("rows", 1),
+    Buffer buffer{shape.choice<Format>("format", {"f32", "i32", "f16", "operand", "fp8"}), shape.integer("rows", 1),
                   shape.integer("width", 1)};
     if (buffer.format == Format::kOperand) {
       if (buffer.width % 32 != 0) throw std::runtime_error("an operand's width should be a multiple of 32");
       buffer.row_bytes = backend_->operand_row_bytes(buffer.width);
+    } else if (buffer.format == Format::kFp8) {
+      buffer.row_bytes = Fp8Layout{buffer.width}.row_bytes();
     } else {
       buffer.row_bytes = size_t{buffer.format == Format::kF16 ? 2u : 4u} * buffer.width;
     }
-    buffer.data = backend_->allocate(buffer.rows * buffer.row_bytes);
+    buffer.data = backend_->allocate(buffer.format == Format::kFp8 ? Fp8Layout{buffer.width}.bytes_for(buffer.rows)
+                                                                   : buffer.rows * buffer.row_bytes);
     return resources_.buffers.add(copy_fields(call.Env(), shape, {"format", "rows", "width"}), buffer);
   }
 

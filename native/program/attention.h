@@ -10,6 +10,8 @@ namespace octavo {
 
 constexpr float kIndexNormEpsilon = 1e-6f;
 
+inline bool is_fp8(const Buffer& cache) { return cache.format == Format::kFp8; }
+
 inline PageTable page_table_of(const Paging& paging) {
   return {paging.page_table.as<int32_t>(), paging.page_table.width,
           std::countr_zero(static_cast<unsigned>(paging.page_size))};

@@ -9,9 +9,10 @@
 namespace octavo {
 
 // An operand is an input to products: plain float32 on the CPU, scaled float16 on a GPU.
-enum class Format { kF32, kI32, kF16, kOperand };
+enum class Format { kF32, kI32, kF16, kOperand, kFp8 };
 
-// Rows lie end to end, each whole in its own bytes, and bytes of zero mean zeros in every format.
+// Rows lie end to end, each whole in its own bytes, except in FP8 (kernels/fp8.h). Bytes of zero mean zeros in every
+// format.
 struct Buffer {
   Format format = Format::kF32;
   int rows = 0;

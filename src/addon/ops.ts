@@ -94,13 +94,13 @@ export interface StoreKeys {
   readonly input: DeviceBuffer;
   /** f32 [1, latent]. */
   readonly weight: DeviceBuffer;
-  /** f16 [S, latent + rotary]: cache[slot] = [rms(latent) * weight | rope(rotary), adjacent pairs]. */
+  /** f16 or fp8 [S, latent + rotary]: cache[slot] = [rms(latent) * weight | rope(rotary), adjacent pairs]. */
   readonly cache: DeviceBuffer;
   /** output (operand) = rms(input (f32)) * weight, each [R, query rank]. */
   readonly query?:
     | { readonly input: DeviceBuffer; readonly weight: DeviceBuffer; readonly output: DeviceBuffer }
     | undefined;
-  /** cache[slot] (f16 [S, width]) = layer_norm(input (f32), epsilon 1e-6) * weight + bias, with RoPE on its first values. */
+  /** cache[slot] (f16 or fp8 [S, width]) = layer_norm(input (f32), epsilon 1e-6) * weight + bias, with RoPE on its first values. */
   readonly index?:
     | {
         readonly input: DeviceBuffer;
@@ -126,7 +126,7 @@ export interface SelectKeys {
   readonly queries: DeviceBuffer;
   /** f32 [R, heads]. */
   readonly headWeights: DeviceBuffer;
-  /** f16 [S, width]. */
+  /** f16 or fp8 [S, width]. */
   readonly cache: DeviceBuffer;
   /** i32 [R, top-k]. */
   readonly selection: DeviceBuffer;

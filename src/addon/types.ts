@@ -1,8 +1,12 @@
 // The whole native interface. Every call blocks its thread.
 import type { NamedOperation } from './ops.js';
 
+/** In `fp8` (kernels/fp8.h), each whole block of a row is E3M4 with a float32 scale, and the rest is float16. */
+export type CacheFormat = 'f16' | 'fp8';
+export const FP8_BLOCK = 128;
+
 /** An `operand` is an input to products, in whatever layout the back end wants. Its width is a multiple of 32. */
-export type BufferFormat = 'f32' | 'i32' | 'f16' | 'operand';
+export type BufferFormat = 'f32' | 'i32' | CacheFormat | 'operand';
 
 export interface BufferShape {
   readonly format: BufferFormat;

@@ -34,7 +34,7 @@ const asJson = (report: object): string =>
 
 async function run(args: readonly string[]): Promise<void> {
   const { own, options } = parseWith(OWN_FLAGS, args);
-  const model = (await import('../model/model.js')).openModel(options.modelPath);
+  const model = (await import('../model/model.js')).openModel(options.modelPath, options.cacheFormat);
   if (own.tensor) {
     const report = (await import('../doctor/inspect/tensor.js')).describeTensor(model, own.tensor, options.ranks);
     return console.log(own.json ? asJson(report) : formatTensor(report));

@@ -30,6 +30,7 @@ export function engineOptions(flags: Flags, modelPath: string, vocabulary?: Voca
     maxSequences: flags['max-num-seqs'],
     maxBatchedTokens: flags['max-num-batched-tokens'],
     pageSize: flags['block-size'],
+    cacheFormat: flags['kv-cache-dtype'] === 'fp8' ? 'fp8' : 'f16',
     cacheBytes: flags['kv-cache-memory-bytes'],
     cachePages: flags['num-gpu-blocks-override'],
     gpuMemoryUtilization: flags['gpu-memory-utilization'],

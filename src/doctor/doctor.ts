@@ -62,7 +62,7 @@ class Examination {
     private readonly progress: (message: string) => void,
   ) {
     try {
-      this.opened = openModel(options.modelPath);
+      this.opened = openModel(options.modelPath, options.cacheFormat);
     } catch (error) {
       if (!(error instanceof UserError)) throw error;
       this.opened = error;

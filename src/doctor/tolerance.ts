@@ -5,7 +5,7 @@
 // moves with a standard deviation of u * spread / sqrt(3), where the spread is the root of the terms' summed squares.
 // A tolerance is one of the factors below times that spread. It follows the data, so a model with huge activations
 // needs no special case.
-import type { BufferFormat, DeviceOptions } from '../addon/types.js';
+import { type BufferShape, type DeviceOptions, FP8_BLOCK } from '../addon/types.js';
 
 /** float16 has u = 2^-11. A term is rounded up to 3 times (two factors and the result), so this is 8 deviations. */
 export const HALF = 8 * 2 ** -11;
@@ -25,8 +25,8 @@ export const SINGLE = 2 ** -14;
 /** Activations are scaled in blocks of at most this many, so a value is only as exact as its block's largest. */
 const BLOCK = 32;
 
-/** The factor for a value that is only stored. */
-export const STORED: Readonly<Record<BufferFormat, number>> = { f32: SINGLE, operand: HALF, f16: HALF, i32: 0 };
+/** E3M4 has u = 2^-5 of the value itself. Its subnormals lie up to 1/992 of their block's largest value apart. */
+const FP8 = { unit: 2 ** -5, floor: 1 / 992 };
 
 /** The factor for a product with weights. Exact CPU modes are held to what `--dtype float16` promises. */
 export function productFactor(device: DeviceOptions): number {
@@ -34,15 +34,24 @@ export function productFactor(device: DeviceOptions): number {
 }
 
 /** For each value, the largest magnitude in its block. */
-export function blockSizes(values: Float32Array): Float32Array {
+export function blockSizes(values: Float32Array, block: number = BLOCK): Float32Array {
   const sizes = new Float32Array(values.length);
-  for (let first = 0; first < values.length; first += BLOCK) {
-    const end = Math.min(values.length, first + BLOCK);
+  for (let first = 0; first < values.length; first += block) {
+    const end = Math.min(values.length, first + block);
     let largest = 0;
     for (let i = first; i < end; i++) largest = Math.max(largest, Math.abs(values[i] as number));
     sizes.fill(largest, first, end);
   }
   return sizes;
+}
+
+/** For each value of a row that is only stored, how far it may move. */
+export function storageErrors(values: Float32Array, { format, width }: BufferShape): Float32Array {
+  const errors = blockSizes(values).map((size) => size * (format === 'f32' ? SINGLE : HALF));
+  if (format !== 'fp8') return errors;
+  for (const [i, size] of blockSizes(values.subarray(0, width - (width % FP8_BLOCK)), FP8_BLOCK).entries())
+    (errors[i] as number) += FP8.unit * Math.abs(values[i] as number) + FP8.floor * size;
+  return errors;
 }
 
 /** A reference value, with the size that its rounding errors scale by. */

@@ -1,7 +1,7 @@
 // From options, a model and a host to everything that starting the workers needs. No process is started here.
 import { randomBytes } from 'node:crypto';
 import type { LogprobsMode } from '../addon/ops.js';
-import type { DeviceOptions } from '../addon/types.js';
+import type { CacheFormat, DeviceOptions } from '../addon/types.js';
 import { UserError } from '../errors.js';
 import type { StepLimits } from '../model/limits.js';
 import { packagePath } from '../package-root.js';
@@ -30,6 +30,7 @@ export interface EnginePlan {
   readonly wantedLength: number;
   readonly limits: StepLimits;
   readonly cache: CacheSize;
+  readonly cacheFormat?: CacheFormat | undefined;
   readonly minPages: number;
   readonly logprobsMode: LogprobsMode;
   readonly scheduling: Omit<SchedulerSettings, 'limits' | 'vocabularySize' | 'cachePages'>;
@@ -80,6 +81,7 @@ export function planEngine(options: EngineOptions, model: ModelFootprint, host: 
     limits,
     cache,
     minPages,
+    cacheFormat: options.cacheFormat,
     logprobsMode: options.logprobsMode ?? 'raw_logprobs',
     scheduling: {
       prefixCaching: options.prefixCaching ?? true,

@@ -18,7 +18,7 @@ export async function startEngine(
   signal?: AbortSignal,
 ): Promise<Engine> {
   const files = new ModelStamp(locateParts(options.modelPath));
-  const model = footprintOf(openModel(options.modelPath));
+  const model = footprintOf(openModel(options.modelPath, options.cacheFormat));
   const plan = planEngine(options, model, currentHost(), (level, message) => observer.notice(level, message));
   return launchEngine({ ...plan, files }, observer, signal);
 }

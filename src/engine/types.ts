@@ -1,6 +1,6 @@
 // What the engine offers to the layers above it. It knows tokens, never text.
 import type { LogprobsMode } from '../addon/ops.js';
-import type { AllReduceChoice } from '../addon/types.js';
+import type { AllReduceChoice, CacheFormat } from '../addon/types.js';
 
 export type DeviceChoice = 'auto' | 'cuda' | 'cpu';
 export type Dtype = 'auto' | 'float16' | 'bfloat16' | 'float32' | 'int8';
@@ -21,6 +21,8 @@ export interface EngineOptions {
   readonly maxSequences?: number | undefined;
   readonly maxBatchedTokens?: number | undefined;
   readonly pageSize?: number | undefined;
+  /** `f16` by default. */
+  readonly cacheFormat?: CacheFormat | undefined;
   /** The cache's size on each rank; `cachePages` overrides it, and both override `gpuMemoryUtilization`. */
   readonly cacheBytes?: number | undefined;
   readonly cachePages?: number | undefined;

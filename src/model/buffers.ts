@@ -88,12 +88,13 @@ export function activationShapes(
 export type CacheName = 'tokens' | `blk.${number}.latents` | `blk.${number}.index_keys`;
 
 /** The paged caches, with a row for each of `slots` tokens. Every rank holds them whole. */
-export function cacheShapes({ layers, attention, indexer }: ModelConfig, slots: number): Map<CacheName, BufferShape> {
+export function cacheShapes(config: ModelConfig, slots: number): Map<CacheName, BufferShape> {
+  const { layers, attention, indexer, cacheFormat: format = 'f16' } = config;
   const shapes = new Map<CacheName, BufferShape>([['tokens', { format: 'i32', rows: slots, width: 1 }]]);
   for (let layer = 0; layer < layers; layer++) {
-    shapes.set(`blk.${layer}.latents`, { format: 'f16', rows: slots, width: attention.latent + attention.rotary });
+    shapes.set(`blk.${layer}.latents`, { format, rows: slots, width: attention.latent + attention.rotary });
     if (indexer?.selects[layer])
-      shapes.set(`blk.${layer}.index_keys`, { format: 'f16', rows: slots, width: indexer.width });
+      shapes.set(`blk.${layer}.index_keys`, { format, rows: slots, width: indexer.width });
   }
   return shapes;
 }

@@ -1,5 +1,6 @@
 // What a file's metadata says of its model. The family's differences all end here, as values.
 import type { Pairing } from '../addon/ops.js';
+import type { CacheFormat } from '../addon/types.js';
 import { UserError } from '../errors.js';
 import type { Metadata } from '../gguf/metadata.js';
 import type { ModelFile } from '../gguf/model-file.js';
@@ -43,6 +44,8 @@ export interface ExpertsConfig {
 }
 
 export interface ModelConfig {
+  /** Chosen by the user, not by the file; `f16` by default. */
+  readonly cacheFormat?: CacheFormat;
   readonly architecture: string;
   readonly vocabularySize: number;
   readonly contextLength: number;

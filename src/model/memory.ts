@@ -1,15 +1,18 @@
 // What a model takes on each rank, from its headers alone.
-import type { BufferFormat, BufferShape } from '../addon/types.js';
+import { type BufferShape, FP8_BLOCK } from '../addon/types.js';
 import { activationShapes, cacheShapes } from './buffers.js';
 import type { StepLimits } from './limits.js';
 import type { Model } from './model.js';
 import { planShard, type ShardPlan } from './shard-plan.js';
 
 /** An operand is counted at its size on the CPU; a GPU's is a little over half of that. */
-const VALUE_BYTES: Readonly<Record<BufferFormat, number>> = { f32: 4, i32: 4, f16: 2, operand: 4 };
+function rowBytes({ format, width }: BufferShape): number {
+  if (format === 'fp8') return Math.floor(width / FP8_BLOCK) * (FP8_BLOCK + 4) + 2 * (width % FP8_BLOCK);
+  return (format === 'f16' ? 2 : 4) * width;
+}
 
 export function bufferBytes(shapes: Iterable<BufferShape>): number {
-  return [...shapes].reduce((sum, { format, rows, width }) => sum + VALUE_BYTES[format] * rows * width, 0);
+  return [...shapes].reduce((sum, shape) => sum + shape.rows * rowBytes(shape), 0);
 }
 
 export function shardBytes(plan: ShardPlan): number {

@@ -1,4 +1,5 @@
 import { loadAddon } from '../addon/load.js';
+import { type CacheFormat, FP8_BLOCK } from '../addon/types.js';
 import { UserError } from '../errors.js';
 import type { TensorInfo } from '../gguf/header.js';
 import { type ModelFile, openModelFile } from '../gguf/model-file.js';
@@ -55,10 +56,19 @@ function requireTensors(file: ModelFile, { weights, idle }: TensorTable): void {
   }
 }
 
+function requireFp8Keys({ attention: { latent, rotary } }: ModelConfig): void {
+  if (latent % FP8_BLOCK === 0 && rotary < FP8_BLOCK) return;
+  throw new UserError(
+    `--kv-cache-dtype fp8 needs a latent that is a multiple of ${FP8_BLOCK} wide and a rotary part narrower than that, ` +
+      `but this model's are ${latent} and ${rotary}: leave the flag out`,
+  );
+}
+
 /** Reads and checks the model at `path`: a whole file, any part of a split one, or the folder that holds it. */
-export function openModel(path: string): Model {
+export function openModel(path: string, cacheFormat: CacheFormat = 'f16'): Model {
   const file = openModelFile(path);
-  const config = readConfig(file);
+  const config = { ...readConfig(file), cacheFormat };
+  if (cacheFormat === 'fp8') requireFp8Keys(config);
   const table = tensorTable(config, (name) => file.tensors.has(name));
   requireTensors(file, table);
   return { file, config, weights: table.weights };

@@ -1,6 +1,6 @@
 // The boundary between a worker's life as a process and the model that it runs.
 import type { LogprobsMode } from '../addon/ops.js';
-import type { DeviceOptions, TeamOptions } from '../addon/types.js';
+import type { CacheFormat, DeviceOptions, TeamOptions } from '../addon/types.js';
 import type { StepLimits } from '../model/limits.js';
 
 /** A fixed number of pages, or what is left of this share of the GPU's memory. */
@@ -13,6 +13,7 @@ export interface RankSettings {
   readonly device: DeviceOptions;
   readonly limits: StepLimits;
   readonly cache: CacheSize;
+  readonly cacheFormat?: CacheFormat | undefined;
   /** A cache of fewer pages is an error, raised before any weight is read. */
   readonly minPages: number;
   readonly logprobsMode: LogprobsMode;

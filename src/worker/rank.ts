@@ -78,7 +78,7 @@ export function loadShard(
   beforeWeights?: (operations: readonly NamedOperation[]) => void,
 ): Shard {
   const { limits, cache } = settings;
-  const model = openModel(settings.modelPath);
+  const model = openModel(settings.modelPath, settings.cacheFormat);
   const { config } = model;
   const plan = planShard(model, { rank: settings.team.rank, ranks: settings.team.size });
   const activations = activationShapes(config, plan, limits);

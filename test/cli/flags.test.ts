@@ -25,6 +25,11 @@ test.each(['--tp 8', '-tp 8', '-tp=8', '--tensor-parallel-size=8', '--tensor_par
   (line) => expect(flagsOf(line)).toEqual({ 'tensor-parallel-size': 8 }),
 );
 
+test.each(Object.entries({ auto: 'f16', bfloat16: 'f16', fp8: 'fp8', fp8_e4m3: 'fp8', fp8_ds_mla: 'fp8' }))(
+  '--kv-cache-dtype %s gives an %s cache',
+  (name, format) => expect(engineOptions(flagsOf(`--kv-cache-dtype ${name}`), 'm').cacheFormat).toBe(format),
+);
+
 test.each<[string, Flags]>([
   ['--dtype half m.gguf', { dtype: 'float16', model: 'm.gguf' }],
   [
@@ -48,10 +53,10 @@ test.each<[string, Flags]>([
 
 test('a command copied from vLLM runs, with a line for each flag that has no effect', () => {
   const line =
-    'm --trust-remote-code -q gguf -pp 1 --kv-cache-dtype auto --enable-auto-tool-choice -O3 --tool-call-parser glm47';
+    'm --trust-remote-code -q gguf -pp 1 --enable-auto-tool-choice -O3 --tool-call-parser glm47';
   const names = parseFlags(line.split(' ')).notices.map((notice) => /^--(\S+) has no effect: /.exec(notice)?.[1]);
   expect(names.sort().join(' ')).toBe(
-    'enable-auto-tool-choice kv-cache-dtype optimization-level pipeline-parallel-size quantization trust-remote-code',
+    'enable-auto-tool-choice optimization-level pipeline-parallel-size quantization trust-remote-code',
   );
 });
 
@@ -69,7 +74,7 @@ test.each([
   ['--api-key=', /none empty$/],
   ['a.gguf b.gguf', /one model/],
   ['--speculative-config.method mtp', /--speculative-config is not supported/],
-  ['--kv-cache-dtype fp8', /--kv-cache-dtype fp8 is not supported/],
+  ['--kv-cache-dtype fp8_e5m2', /--kv-cache-dtype.*fp8_e5m2/],
   ['-dp 2', /--data-parallel-size 2 is not supported/],
   ['--enable-lora', /--enable-lora is not supported/],
   ['--config /no/such.yaml', /config file \/no\/such.yaml does not exist/],

@@ -15,7 +15,7 @@ program
 program
   .command('check <name> <url>')
   .description("hold a server's log-probabilities against that model's reference")
-  .option('--coarse', 'use the limit for int8 operands')
+  .option('--coarse', 'use the limit for int8 operands or an FP8 cache')
   .option('--tokens <count>', 'shorten the prompts', Number)
   .action(async (name: string, url: string, options: { coarse?: boolean; tokens?: number }) => {
     const results = await checkLogprobs(url, readReference(name), options);

@@ -5,7 +5,8 @@ const preempting = ['--block-size', '16', '--num-gpu-blocks-override', '13'];
 
 const QUICK: Run[] = [
   { model: 'glm5-small', ranks: 8 },
-  { model: 'glm5-small', ranks: 1, coarse: true },
+  { model: 'glm5-small', ranks: 1, lossy: 'int8' },
+  { model: 'glm5-sparse', ranks: 1, lossy: 'fp8' },
   { model: 'glm5-overflow', ranks: 2 },
   { model: 'glm5-sparse', ranks: 2, flags: ['--max-num-batched-tokens', '37', ...preempting] },
   { model: 'glm52-implied-index', ranks: 7 },
@@ -20,7 +21,7 @@ const MATRIX: Run[] = [
   ...each(ALL_MODELS, [1, 3, 8]),
   ...each(['glm5-small', 'glm5-tp8', 'glm5-overflow'], [2, 4]),
   ...each(['glm5-sparse'], [5, 16]),
-  ...ALL_MODELS.map((model) => ({ model, ranks: 1, coarse: true })),
+  ...ALL_MODELS.flatMap((model) => (['int8', 'fp8'] as const).map((lossy) => ({ model, ranks: 1, lossy }))),
   ...['glm5-long', 'glm5-sparse'].flatMap((model) =>
     ['37', '512', '4096'].map((chunk) => ({ model, ranks: 2, flags: ['--max-num-batched-tokens', chunk] })),
   ),

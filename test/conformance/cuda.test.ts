@@ -17,6 +17,8 @@ const MATRIX: Run[] = [
     ranks: 2 + (index % 2),
   })),
   { model: 'glm5-sparse', ranks: 2, flags: ['--enforce-eager', '--max-num-batched-tokens', '37'] },
+  { model: 'glm5-overflow', ranks: 1, lossy: 'fp8' },
+  { model: 'glm5-sparse', ranks: 2, lossy: 'fp8' },
 ];
 
 describe.skipIf(NO_CUDA)('on CUDA', () => testRuns('cuda', FULL ? MATRIX : QUICK));

@@ -3,12 +3,34 @@
 
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/isa/floats.h"
+#include "kernels/fp8.h"
 
 namespace octavo::cpu::OCTAVO_ISA {
 
-inline const uint16_t* key_at(const KeyList& keys, int index) {
-  const int32_t slot = keys.slots ? keys.slots[index] : keys.table.slot(keys.sequence, index);
-  return keys.cache + static_cast<size_t>(slot) * keys.width;
+inline size_t slot_at(const KeyList& keys, int index) {
+  return keys.slots ? keys.slots[index] : keys.table.slot(keys.sequence, index);
+}
+
+inline const uint16_t* key_at(const KeyList& keys, int index) { return keys.cache + slot_at(keys, index) * keys.width; }
+
+// Flattened, so that no instruction set's copy of the layout's functions can serve another.
+[[gnu::flatten]] inline void widen_fp8_key(const KeyList& keys, size_t slot, size_t later, float* values) {
+  const Fp8Layout layout{keys.width};
+  const auto* data = reinterpret_cast<const int8_t*>(keys.cache);
+  const int8_t *codes = data + layout.codes_at(slot), *later_codes = data + layout.codes_at(later);
+  const auto* scales = reinterpret_cast<const float*>(data + layout.scales_at(slot));
+  __builtin_prefetch(data + layout.scales_at(later), 0, 2);
+  for (int first = 0; first < layout.coded(); first += kFp8Block) {
+    for (int line = 0; line < kFp8Block; line += 64) __builtin_prefetch(later_codes + first + line, 0, 2);
+    uint16_t halves[kFp8Block];
+    for (int i = 0; i < kFp8Block; i++) halves[i] = (codes[first + i] << kFp8Shift) & kFp8HalfMask;
+    const float gain = scales[first / kFp8Block] * kFp8Gain;
+    for (int i = 0; i < kFp8Block; i += kLanes) store(values + first + i, load_halves(halves + i) * gain);
+  }
+  const auto* plain = reinterpret_cast<const uint16_t*>(data + layout.halves_at(slot));
+  for (int line = 0; line < 2 * layout.plain(); line += 64)
+    __builtin_prefetch(data + layout.halves_at(later) + line, 0, 2);
+  for (int i = 0; i < layout.plain(); i += kLanes) store(values + layout.coded() + i, load_halves(plain + i));
 }
 
 // tile[kTileKeys, width] = keys from `first` on, and zeros from `end` on, where the cache may hold anything.
@@ -19,9 +41,13 @@ inline void widen_tile(const KeyList& keys, int first, int end, float* tile) {
       __builtin_memset(tile, 0, width * sizeof(float));
       continue;
     }
-    const uint16_t* key = key_at(keys, index);
     // The processor cannot foresee a jump to another page or to a selected key.
-    const uint16_t* later = index + kTileKeys < end ? key_at(keys, index + kTileKeys) : key;
+    const int ahead = index + kTileKeys < end ? index + kTileKeys : index;
+    if (keys.fp8) {
+      widen_fp8_key(keys, slot_at(keys, index), slot_at(keys, ahead), tile);
+      continue;
+    }
+    const uint16_t *key = key_at(keys, index), *later = key_at(keys, ahead);
     for (int line = 0; line < width; line += 32) {
       __builtin_prefetch(later + line, 0, 2);
 #pragma GCC unroll 8

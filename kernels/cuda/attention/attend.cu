@@ -9,62 +9,27 @@
 // partial scores; each then runs the same online softmax. Where blocks would be few, the keys are cut into parts, and
 // the last part to finish merges them.
 //
+// In an FP8 cache a warp's 128 latent values are one block. Its codes are widened in registers, for each product, and
+// its scale is applied in float32: to the warp's share of the score, and to the key's weight.
+//
 // At 8 columns the gather from L2 bounds the speed, at 24 the tensor cores do, and at one row, latency.
-#include "kernels/cuda/attention/attend_unit.cuh"
+#include "kernels/cuda/attention/attend_tiles.cuh"
 #include "kernels/cuda/attention/rope.cuh"
 
 namespace octavo::cuda {
 namespace {
 
 constexpr int kWarps = AttendParams::kWarps, kThreads = AttendParams::kThreads, kKeyStride = AttendParams::kKeyStride;
-// An mma's k, and its bytes in a key.
-constexpr int kStepValues = 16, kStepBytes = 2 * kStepValues;
-constexpr int kLatentSteps = kWarpLatent / kStepValues, kSteps = kLatentSteps + 1;
-static_assert(kWarpRotary == kStepValues);
 
-// Copies a warp's slice of each tile into shared memory.
-class TileCopier {
- public:
-  OCTAVO_DEVICE TileCopier(const AttendParams& p, const Unit& unit, int warp, int lane) : p_(p), unit_(unit) {
-    // Eight lanes copy 128 bytes of one key, or the rotary values of four keys whose banks differ.
-    const int first_key = lane / 8 % 2 + lane / 16 * 8;
-    own_key_ = first_key + lane % 8 / 2 * 2;
-    latent_from_ = 2 * warp * kWarpLatent + lane % 8 * 16;
-    rotary_from_ = 2 * (kLatent + warp * kWarpRotary) + lane % 2 * 16;
-    latent_to_ = first_key * kKeyStride + latent_from_;
-    rotary_to_ = own_key_ * kKeyStride + rotary_from_;
-  }
-
-  // The slot of this lane's key in the tile that starts at `first`, or -1 past the end.
-  OCTAVO_DEVICE int look_up(int first) const {
-    const int key = first + own_key_;
-    if (key >= unit_.end_key) return -1;
-    return unit_.slots ? unit_.slots[key] : p_.table.slot(unit_.sequence, key);
-  }
-
-  // Keys past the end become zeros, since the cache may hold NaN there.
-  OCTAVO_DEVICE void start(uint32_t stage, int own_slot) const {
-#pragma unroll
-    for (int key = 0; key < 8; key += 2) {
-      const int slot = __shfl_sync(kAllLanes, own_slot, key, 8);
-      const uint8_t* from = key_at(slot) + latent_from_;
-      copy_async_or_zero(stage + latent_to_ + key * kKeyStride, from, slot >= 0);
-      copy_async_or_zero(stage + latent_to_ + key * kKeyStride + 128, from + 128, slot >= 0);
-    }
-    copy_async_or_zero(stage + rotary_to_, key_at(own_slot) + rotary_from_, own_slot >= 0);
-  }
-
- private:
-  OCTAVO_DEVICE const uint8_t* key_at(int slot) const {
-    return reinterpret_cast<const uint8_t*>(p_.cache + static_cast<size_t>(max(slot, 0)) * kKeyWidth);
-  }
-
-  const AttendParams& p_;
-  const Unit& unit_;
-  int own_key_, latent_from_, rotary_from_, latent_to_, rotary_to_;
+// For FP8. Weights carry their keys' gains as shares of `unit`, the greatest so far, so that none can pass float16's
+// range. The sums are in that unit too.
+struct Gains {
+  float of_keys[2];  // lane / 4 and lane / 4 + 8
+  float unit = 0, inverse_unit = 0;
 };
 
 // A warp's state for eight columns. Arrays of two are for the two columns of which a lane holds results.
+template <bool kFp8>
 struct Group {
   // Weights are exp2(score - maximum + kLift), where the maximum may lag by kLag: at most 2^14, and clear of float16's
   // subnormals. The lag spares most tiles the search for a maximum and the rescaling.
@@ -84,7 +49,8 @@ struct Group {
 #pragma unroll
       for (int half = 0; half < 2; half++) {
         const int offset = 8 * half + lane % 4 * 2;
-        const float* latent = p.latent_queries + column * kLatent + warp * kWarpLatent + offset;
+        const float* latent =
+            p.latent_queries + column * kLatent + warp * kWarpLatent + TileReader<kFp8>::query_offset(lane, half);
 #pragma unroll
         for (int step = 0; step < kLatentSteps; step++) values[step][half] = load_pair(latent + step * kStepValues);
         float2& pair = values[kLatentSteps][half];
@@ -110,7 +76,7 @@ struct Group {
   }
 
   // From a tile's scores to its weights, as the B operand of the second product.
-  OCTAVO_DEVICE void weigh(float (&scores)[4], Half2 (&weights)[2]) {
+  OCTAVO_DEVICE void weigh(float (&scores)[4], const Gains& gains, Half2 (&weights)[2]) {
     const float highest[] = {fmaxf(scores[0], scores[2]), fmaxf(scores[1], scores[3])};
     if (__any_sync(kAllLanes, fmaxf(highest[0] - maximum[0], highest[1] - maximum[1]) > kLag)) {
 #pragma unroll
@@ -127,13 +93,15 @@ struct Group {
     for (int i = 0; i < 4; i++) {
       scores[i] = fast_exp2(scores[i] - maximum[i % 2] + kLift);
       total[i % 2] += scores[i];
+      if constexpr (kFp8) scores[i] *= gains.of_keys[i / 2] * gains.inverse_unit;
     }
     weights[0] = transpose_matrix(pack_halves(scores[0], scores[1]));
     weights[1] = transpose_matrix(pack_halves(scores[2], scores[3]));
   }
 
   // Lays the weighted means out by column. A column that saw no key gets zeros, and a log-sum of minus infinity.
-  OCTAVO_DEVICE void store_means(const UnitOutput& output, uint8_t* means, int first_column, int lane) const {
+  OCTAVO_DEVICE void store_means(const UnitOutput& output, const Gains& gains, uint8_t* means, int first_column,
+                                 int lane) const {
     float inverse[2];
 #pragma unroll
     for (int i = 0; i < 2; i++) {
@@ -141,32 +109,60 @@ struct Group {
       inverse[i] = sum > 0 ? __fdividef(UnitOutput::kNarrowing, sum) : 0;
       if (lane < 4) output.store_log_sum(first_column + 2 * lane + i, maximum[i] + __log2f(sum));
     }
-    Half2* to = reinterpret_cast<Half2*>(means + (first_column + lane / 4) * kKeyStride) + lane % 4;
+    if constexpr (kFp8) {
 #pragma unroll
-    for (int i = 0; i < 2 * kLatentSteps; i++) {
-      const float* pair = &sums[i / 2][i % 2 * 2];
-      to[4 * i] = transpose_matrix(pack_halves(pair[0] * inverse[0], pair[1] * inverse[1]));
+      for (int i = 0; i < 2; i++) {
+        Half2* to = reinterpret_cast<Half2*>(means + (first_column + lane % 4 * 2 + i) * kKeyStride) + lane / 4;
+        const float factor = inverse[i] * gains.unit;
+#pragma unroll
+        for (int step = 0; step < kLatentSteps; step++) {
+          to[8 * step] = pack_halves(sums[step][i] * factor, sums[step][i + 2] * factor);
+        }
+      }
+    } else {
+      Half2* to = reinterpret_cast<Half2*>(means + (first_column + lane / 4) * kKeyStride) + lane % 4;
+#pragma unroll
+      for (int i = 0; i < 2 * kLatentSteps; i++) {
+        const float* pair = &sums[i / 2][i % 2 * 2];
+        to[4 * i] = transpose_matrix(pack_halves(pair[0] * inverse[0], pair[1] * inverse[1]));
+      }
     }
   }
 };
 
-// Leaves this warp's share of a tile's scores at `exchange[group * kThreads]`.
 template <int kGroups>
-OCTAVO_DEVICE void score_tile(const Group (&groups)[kGroups], uint32_t stage, int warp, int lane, float4* exchange) {
+OCTAVO_DEVICE void take_gains(const TileReader<true>& tile, Gains& gains, Group<true> (&groups)[kGroups]) {
+  gains.of_keys[0] = tile.gain(0), gains.of_keys[1] = tile.gain(1);
+  const float highest = fmaxf(gains.of_keys[0], gains.of_keys[1]);
+  if (!__any_sync(kAllLanes, highest > gains.unit)) return;
+  const float unit = warp_max<8, 4>(highest);
+  gains.inverse_unit = __uint_as_float(inverse_power_bits(__float_as_uint(unit)));
+  const float decay = gains.unit * gains.inverse_unit;
+  gains.unit = unit;
+#pragma unroll
+  for (auto& group : groups) {
+#pragma unroll
+    for (int i = 0; i < 4 * kLatentSteps; i++) group.sums[i / 4][i % 4] *= decay;
+  }
+}
+
+// Leaves this warp's share of a tile's scores at `exchange[group * kThreads]`.
+template <bool kFp8, int kGroups>
+OCTAVO_DEVICE void score_tile(const Group<kFp8> (&groups)[kGroups], const TileReader<kFp8>& tile, const Gains& gains,
+                              float4* exchange) {
   // One group alone would wait for each mma before the next.
   constexpr int kChains = kGroups == 1 ? 2 : 1;
-  const uint32_t keys = stage + lane % 16 * kKeyStride + lane / 16 * 16;
   float scores[kGroups][kChains][4] = {};
-#pragma unroll
-  for (int step = 0; step < kSteps; step++) {
-    const int value = step < kLatentSteps ? warp * kWarpLatent + step * kStepValues : kLatent + warp * kWarpRotary;
-    Half2 fragment[4];
-    load_matrices(fragment, keys + 2 * value);
+  tile.for_keys([&](int step, const Half2(&fragment)[4]) {
 #pragma unroll
     for (int g = 0; g < kGroups; g++) {
+      if (kFp8 && step == kLatentSteps) {
+#pragma unroll
+        for (int i = 0; i < 4 * kChains; i++) scores[g][i / 4][i % 4] *= gains.of_keys[i % 4 / 2];
+      }
       mma(scores[g][step % kChains], fragment, groups[g].queries[step][0], groups[g].queries[step][1]);
     }
-  }
+  });
 #pragma unroll
   for (int g = 0; g < kGroups; g++) {
     const auto scaled = [&](int i) {
@@ -188,9 +184,10 @@ OCTAVO_DEVICE void add_shares(const float4* shares, float (&scores)[4]) {
   scores[0] = sum.x, scores[1] = sum.y, scores[2] = sum.z, scores[3] = sum.w;
 }
 
-template <int kGroups, int kStages>
+template <bool kFp8, int kGroups, int kStages>
 OCTAVO_DEVICE void attend(const AttendParams& p) {
-  static_assert(kGroups * kGroupColumns <= kStages * kTileKeys, "the stages hold the means at the end");
+  constexpr int kStageBytes = kTileKeys * TileShape<kFp8>::kStride;
+  static_assert(kGroups * kGroupColumns * kKeyStride <= kStages * kStageBytes, "the stages hold the means at the end");
   extern __shared__ __align__(128) uint8_t stages[];
   Unit unit;
   if (!unit.find(p)) return;
@@ -198,10 +195,8 @@ OCTAVO_DEVICE void attend(const AttendParams& p) {
   if (unit.end_key == 0) return output.store_zeros();
 
   const int warp = threadIdx.x / kWarpSize, lane = threadIdx.x % kWarpSize;
-  const auto stage_of = [](unsigned tile) {
-    return shared_address(stages) + tile % kStages * AttendParams::kStageBytes;
-  };
-  const TileCopier copier(p, unit, warp, lane);
+  const auto stage_of = [](unsigned tile) { return shared_address(stages) + tile % kStages * kStageBytes; };
+  const TileCopier<kFp8> copier(p, unit, warp, lane);
   int slots[kStages + 1];
 #pragma unroll
   for (int tile = 0; tile <= kStages; tile++) slots[tile] = copier.look_up(unit.first_key + tile * kTileKeys);
@@ -212,18 +207,20 @@ OCTAVO_DEVICE void attend(const AttendParams& p) {
   }
   int next_slot = slots[kStages];
 
-  Group groups[kGroups];
+  Gains gains;
+  Group<kFp8> groups[kGroups];
 #pragma unroll
   for (int g = 0; g < kGroups; g++) groups[g].load_queries(p, unit, g * kGroupColumns, warp, lane);
 
   for (int tile = 0, first = unit.first_key; first < unit.end_key; tile++, first += kTileKeys) {
     const uint32_t stage = stage_of(tile);
     // Tiles take turns at two exchanges, so one barrier each is enough.
-    float4* exchange =
-        reinterpret_cast<float4*>(stages + kStages * AttendParams::kStageBytes) + (tile & 1) * kGroups * kThreads;
+    float4* exchange = reinterpret_cast<float4*>(stages + kStages * kStageBytes) + (tile & 1) * kGroups * kThreads;
     wait_for_copies<kStages - 1>();
     __syncwarp();
-    score_tile(groups, stage, warp, lane, exchange + threadIdx.x);
+    const TileReader<kFp8> reader(stage, warp, lane);
+    if constexpr (kFp8) take_gains(reader, gains, groups);
+    score_tile(groups, reader, gains, exchange + threadIdx.x);
     __syncthreads();
 
     Half2 weights[kGroups][2];
@@ -239,18 +236,13 @@ OCTAVO_DEVICE void attend(const AttendParams& p) {
           if (column < blind_rows * p.unit_heads) scores[i] = minus_infinity();
         }
       }
-      groups[g].weigh(scores, weights[g]);
+      groups[g].weigh(scores, gains, weights[g]);
     }
 
-    const uint32_t values =
-        stage + (lane % 8 + lane / 16 * 8) * kKeyStride + lane / 8 % 2 * 16 + 2 * warp * kWarpLatent;
-#pragma unroll
-    for (int step = 0; step < kLatentSteps; step++) {
-      Half2 fragment[4];
-      load_matrices_transposed(fragment, values + step * kStepBytes);
+    reader.for_values([&](int step, const Half2(&fragment)[4]) {
 #pragma unroll
       for (int g = 0; g < kGroups; g++) mma(groups[g].sums[step], fragment, weights[g][0], weights[g][1]);
-    }
+    });
 
     __syncwarp();
     if (first + kStages * kTileKeys < unit.end_key) {
@@ -260,9 +252,11 @@ OCTAVO_DEVICE void attend(const AttendParams& p) {
     commit_copies();
   }
 
+  // In FP8 a warp's means cover other warps' slices.
+  if constexpr (kFp8) __syncthreads();
   uint8_t* means = stages + 2 * warp * kWarpLatent;
 #pragma unroll
-  for (int g = 0; g < kGroups; g++) groups[g].store_means(output, means, g * kGroupColumns, lane);
+  for (int g = 0; g < kGroups; g++) groups[g].store_means(output, gains, means, g * kGroupColumns, lane);
   __syncwarp();
   output.finish(means);
 }
@@ -270,13 +264,17 @@ OCTAVO_DEVICE void attend(const AttendParams& p) {
 }  // namespace
 
 // Two blocks of two stages share a multiprocessor. Where a block has one to itself, four stages hide more latency.
-#define OCTAVO_ATTEND(groups, stages)                                                                       \
-  extern "C" __global__ void __launch_bounds__(kThreads) attend_##groups##_##stages(const AttendParams p) { \
-    attend<groups, stages>(p);                                                                              \
+// FP8 stages are small enough for two blocks to have three or four.
+#define OCTAVO_ATTEND(name, fp8, groups, stages)                                                            \
+  extern "C" __global__ void __launch_bounds__(kThreads) name##_##groups##_##stages(const AttendParams p) { \
+    attend<fp8, groups, stages>(p);                                                                         \
   }
-OCTAVO_ATTEND(1, 2)
-OCTAVO_ATTEND(2, 2)
-OCTAVO_ATTEND(3, 2)
-OCTAVO_ATTEND(1, 4)
+OCTAVO_ATTEND(attend, false, 1, 2)
+OCTAVO_ATTEND(attend, false, 2, 2)
+OCTAVO_ATTEND(attend, false, 3, 2)
+OCTAVO_ATTEND(attend, false, 1, 4)
+OCTAVO_ATTEND(attend_fp8, true, 1, 4)
+OCTAVO_ATTEND(attend_fp8, true, 2, 3)
+OCTAVO_ATTEND(attend_fp8, true, 3, 3)
 
 }  // namespace octavo::cuda

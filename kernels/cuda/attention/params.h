@@ -1,6 +1,7 @@
 // The parameters of the attention kernels, and the sizes that the host plans their launches by.
 #pragma once
 
+#include "kernels/fp8.h"
 #include "kernels/paging.h"
 
 namespace octavo::cuda {
@@ -33,34 +34,38 @@ struct StoreKeysParams {
   float epsilon;
 
   const float *input, *weight;
-  uint16_t* cache;
+  uint8_t* cache;
+  bool fp8;
 
   const float *query_input, *query_weight;
   uint8_t* query_output;
   int query_width;
 
   const float *index_input, *index_weight, *index_bias;
-  uint16_t* index_cache;  // null without an indexer
+  uint8_t* index_cache;  // null without an indexer
   float index_epsilon;
-  bool index_by_halves;
+  bool index_by_halves, index_fp8;
 };
 
 // A block serves a *unit*: `unit_heads` heads of `unit_rows` rows, its *columns*, over all or a *part* of their keys.
 struct AttendParams {
   static constexpr int kWarps = 4, kThreads = 32 * kWarps, kMostGroups = 3;
   // 16 bytes of padding put the eight rows of an ldmatrix in different banks.
-  static constexpr int kKeyStride = 2 * kKeyWidth + 16, kStageBytes = kTileKeys * kKeyStride;
+  static constexpr int kKeyStride = 2 * kKeyWidth + 16;
   // No part is cut shorter than the first, and keys are cut for their length alone only past the second.
   static constexpr int kLeastPartKeys = 64, kLongPartKeys = 4096;
 
-  static constexpr int shared_bytes(int groups, int stages) {
-    return stages * kStageBytes + 2 * groups * kThreads * 16;
+  // An FP8 key's scales are those 16 bytes.
+  static constexpr int key_stride(bool fp8) { return fp8 ? Fp8Layout{kKeyWidth}.row_bytes() : kKeyStride; }
+
+  static constexpr int shared_bytes(bool fp8, int groups, int stages) {
+    return stages * kTileKeys * key_stride(fp8) + 2 * groups * kThreads * 16;
   }
 
   const Row* rows;
   PageTable table;
   const float *rotation, *latent_queries, *rotary_queries;
-  const uint16_t* cache;
+  const uint8_t* cache;
   const int32_t* selection;
   uint8_t* output;
   float scale;
@@ -96,7 +101,7 @@ struct SelectParams {
   const Row* rows;
   PageTable table;
   const float *rotation, *queries, *head_weights;
-  const uint16_t* cache;
+  const uint8_t* cache;
   int heads, top_k;
   bool by_halves;
 

@@ -4,10 +4,13 @@
 // with heads along n, and streams 16-key tiles straight from global memory into A operands, one tile ahead. Both take
 // the width in the same shuffled order, so that a lane's loads are 16 bytes each. In decode a block's warps share a
 // row, and memory bounds the speed. In prefill they take neighbouring rows through the same tiles, which L1 then
-// serves, and the tensor cores bound it.
+// serves, and the tensor cores bound it. FP8 keys are widened in registers, and a key's scale multiplies its score.
 //
 // Scores are stored as score_order gives them, with 0 up to the end of the last tile. A key's score does not depend on
 // the warp or lane that made it, so equal keys tie and all ranks agree.
+#include <type_traits>
+
+#include "kernels/cuda/attention/fp8.cuh"
 #include "kernels/cuda/attention/params.h"
 #include "kernels/cuda/attention/rope.cuh"
 #include "kernels/cuda/operand.cuh"
@@ -27,25 +30,40 @@ struct Group {
   float2 weights;
 };
 
+// Where a lane's values of a span start. Sixteen bytes of codes are two spans' worth, so those are adjacent.
+template <bool kFp8>
+OCTAVO_DEVICE int column_of(int span, int lane) {
+  return kFp8 ? span / 2 * 2 * kSpan + (lane % 4 * 2 + span % 2) * kLaneValues : span * kSpan + lane % 4 * kLaneValues;
+}
+
+template <bool kFp8>
 OCTAVO_DEVICE Group load_group(const SelectParams& p, size_t row, int head, int lane) {
-  const int offset = lane % 4 * kLaneValues;
   float values[kSpans][kLaneValues] = {}, weight = 0;
   if (head < p.heads) {
     weight = p.head_weights[row * p.heads + head];
 #pragma unroll
     for (int span = 0; span < kSpans; span++) {
-      load_floats(values[span], p.queries + (row * p.heads + head) * kIndexWidth + span * kSpan + offset);
+      load_floats(values[span], p.queries + (row * p.heads + head) * kIndexWidth + column_of<kFp8>(span, lane));
     }
   }
   const float* rotation = p.rotation + row * kRotary;
-  if (p.by_halves) {
+  if (p.by_halves && kFp8) {
 #pragma unroll
-    for (int i = 0; i < kLaneValues; i++) turn(values[0][i], values[1][i], load_pair(rotation + 2 * (offset + i)));
+    for (int i = 0; i < 2 * kLaneValues; i++) {
+      float& value = values[i / kLaneValues][i % kLaneValues];
+      const float2 by = load_pair(rotation + 2 * (column_of<kFp8>(0, lane) % kSpan + i));
+      value = value * by.x + __shfl_xor_sync(kAllLanes, value, 2) * (lane % 4 < 2 ? -by.y : by.y);
+    }
+  } else if (p.by_halves) {
+#pragma unroll
+    for (int i = 0; i < kLaneValues; i++) {
+      turn(values[0][i], values[1][i], load_pair(rotation + 2 * (column_of<kFp8>(0, lane) + i)));
+    }
   } else {
 #pragma unroll
     for (int i = 0; i < 2 * kLaneValues; i += 2) {
       const int span = i / kLaneValues, at = i % kLaneValues;
-      turn(values[span][at], values[span][at + 1], load_pair(rotation + span * kSpan + offset + at));
+      turn(values[span][at], values[span][at + 1], load_pair(rotation + column_of<kFp8>(span, lane) + at));
     }
   }
 
@@ -66,18 +84,18 @@ OCTAVO_DEVICE Group load_group(const SelectParams& p, size_t row, int head, int 
 }
 
 // Warps that share a row each prepare some of its groups, and swap them.
-template <int kGroups>
+template <bool kFp8, int kGroups>
 OCTAVO_DEVICE void load_groups(const SelectParams& p, size_t row, int warp, int lane, Group (&groups)[kGroups]) {
   __shared__ uint4 queries[kGroups][kSpans][kWarpSize];
   __shared__ float2 weights[kGroups][kWarpSize];
   if (!p.warps_share_row) {
 #pragma unroll
-    for (int g = 0; g < kGroups; g++) groups[g] = load_group(p, row, g * kGroupColumns + lane / 4, lane);
+    for (int g = 0; g < kGroups; g++) groups[g] = load_group<kFp8>(p, row, g * kGroupColumns + lane / 4, lane);
     return;
   }
 #pragma unroll 1
   for (int g = warp; g < kGroups; g += kWarps) {
-    const Group group = load_group(p, row, g * kGroupColumns + lane / 4, lane);
+    const Group group = load_group<kFp8>(p, row, g * kGroupColumns + lane / 4, lane);
 #pragma unroll
     for (int span = 0; span < kSpans; span++) queries[g][span][lane] = group.queries[span];
     weights[g][lane] = group.weights;
@@ -95,8 +113,9 @@ OCTAVO_DEVICE void load_groups(const SelectParams& p, size_t row, int warp, int 
 struct Tile {
   uint4 keys[2][kSpans];
 
-  OCTAVO_DEVICE void load(const uint16_t* cache, size_t first_slot, int lane) {
-    const uint16_t* first = cache + (first_slot + lane / 4) * kIndexWidth + lane % 4 * kLaneValues;
+  OCTAVO_DEVICE void load(const uint8_t* cache, size_t first_slot, int lane) {
+    const uint16_t* first =
+        reinterpret_cast<const uint16_t*>(cache) + (first_slot + lane / 4) * kIndexWidth + lane % 4 * kLaneValues;
 #pragma unroll
     for (int i = 0; i < 2 * kSpans; i++) {
       const int half = i / kSpans, span = i % kSpans;
@@ -128,7 +147,37 @@ struct Tile {
   }
 };
 
-template <int kGroups>
+struct Fp8Tile {
+  uint4 codes[2][kSpans / 2];
+  float scale;  // of the key that this lane scores
+
+  OCTAVO_DEVICE void load(const uint8_t* cache, size_t first_slot, int lane) {
+    constexpr Fp8Layout kLayout{kIndexWidth};
+    const uint8_t* tile = cache + kLayout.tile_at(first_slot);
+#pragma unroll
+    for (int i = 0; i < kSpans; i++) {
+      const uint8_t* key = tile + kLayout.codes_at(lane / 4 + i / 2 * 8);
+      codes[i / 2][i % 2] = __ldg(reinterpret_cast<const uint4*>(key + column_of<true>(i % 2 * 2, lane)));
+    }
+    scale = __ldg(reinterpret_cast<const float*>(tile + kLayout.scales_at(lane / 4 + lane % 2 * 8)));
+  }
+
+  template <int kGroups>
+  OCTAVO_DEVICE float score(const Group (&groups)[kGroups], int lane) const {
+    Tile tile;
+#pragma unroll
+    for (int i = 0; i < 2 * kSpans; i++) {
+      const uint4 words = codes[i / kSpans][i % kSpans / 2];
+      const uint32_t low = i % 2 ? words.z : words.x, high = i % 2 ? words.w : words.y;
+      tile.keys[i / kSpans][i % kSpans] = {widen_codes<0, 1>(low), widen_codes<2, 3>(low), widen_codes<0, 1>(high),
+                                           widen_codes<2, 3>(high)};
+    }
+    // relu makes zero of a key that holds NaN, in any format.
+    return tile.score(groups, lane) * fmaxf(scale * kFp8Gain, 0);
+  }
+};
+
+template <bool kFp8, int kGroups>
 OCTAVO_DEVICE void score_keys(const SelectParams& p) {
   const int warp = threadIdx.x / kWarpSize, lane = threadIdx.x % kWarpSize;
   const int slice_row = p.warps_share_row ? blockIdx.x : blockIdx.x * kWarps + warp;
@@ -143,16 +192,16 @@ OCTAVO_DEVICE void score_keys(const SelectParams& p) {
   const int stride = (p.warps_share_row ? blocks * kWarps : blocks) * kTileKeys;
   int first = (p.warps_share_row ? blockIdx.y * kWarps + warp : blockIdx.y) * kTileKeys;
   const auto slot_of = [&](int key) { return key < count ? p.table.slot(row.sequence, key) : 0; };
-  Tile next;
+  std::conditional_t<kFp8, Fp8Tile, Tile> next;
   if (first < count) next.load(p.cache, slot_of(first), lane);
   int next_slot = slot_of(first + stride);
   Group groups[kGroups];
-  load_groups(p, row_index, warp, lane, groups);
+  load_groups<kFp8>(p, row_index, warp, lane, groups);
 
   uint32_t* scores = p.scores_of(slice_row);
   const bool by_runs = p.by_runs(count);
   for (; first < count; first += stride) {
-    const Tile tile = next;
+    const auto tile = next;
     if (first + stride < count) next.load(p.cache, next_slot, lane);
     next_slot = slot_of(first + 2 * stride);
 
@@ -172,13 +221,14 @@ OCTAVO_DEVICE void score_keys(const SelectParams& p) {
 
 }  // namespace
 
-#define OCTAVO_SCORE_KEYS(groups)                                           \
-  extern "C" __global__ void __launch_bounds__(SelectParams::kScoreThreads) \
-      score_keys_##groups(const SelectParams p) {                           \
-    score_keys<groups>(p);                                                  \
+#define OCTAVO_SCORE_KEYS(name, fp8, groups)                                                                        \
+  extern "C" __global__ void __launch_bounds__(SelectParams::kScoreThreads) name##_##groups(const SelectParams p) { \
+    score_keys<fp8, groups>(p);                                                                                     \
   }
-OCTAVO_SCORE_KEYS(1)
-OCTAVO_SCORE_KEYS(4)
-OCTAVO_SCORE_KEYS(8)
+OCTAVO_SCORE_KEYS(score_keys, false, 1)
+OCTAVO_SCORE_KEYS(score_keys, false, 4)
+OCTAVO_SCORE_KEYS(score_keys, false, 8)
+OCTAVO_SCORE_KEYS(score_keys_fp8, true, 4)
+OCTAVO_SCORE_KEYS(score_keys_fp8, true, 8)
 
 }  // namespace octavo::cuda

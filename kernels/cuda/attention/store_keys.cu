@@ -3,6 +3,7 @@
 //
 // Block (row, 0) writes the caches, a warp each with its values in registers, and block (row, 1) normalises the query.
 // In decode one trip to memory bounds it; in prefill, bandwidth.
+#include "kernels/cuda/attention/fp8.cuh"
 #include "kernels/cuda/attention/params.h"
 #include "kernels/cuda/attention/rope.cuh"
 #include "kernels/cuda/operand.cuh"
@@ -24,14 +25,17 @@ OCTAVO_DEVICE void scale_by(float (&values)[kQuad], float scale, const float (&w
   for (int i = 0; i < kQuad; i++) values[i] = values[i] * scale * weights[i];
 }
 
-OCTAVO_DEVICE void store_halves(uint16_t* to, const float (&values)[kQuad]) {
-  *reinterpret_cast<uint2*>(to) = {pack_halves(values[0], values[1]), pack_halves(values[2], values[3])};
+// A warp's values, as run `block` of a key.
+OCTAVO_DEVICE void store_block(uint8_t* cache, bool fp8, int width, size_t slot, int block, int lane,
+                               const float (&values)[kQuad]) {
+  if (fp8) return store_fp8_block(cache, Fp8Layout{width}, slot, block, lane, values);
+  uint2* to = reinterpret_cast<uint2*>(cache + 2 * (slot * width + block * kWarpValues));
+  to[lane] = {pack_halves(values[0], values[1]), pack_halves(values[2], values[3])};
 }
 
 OCTAVO_DEVICE void store_latent_key(const StoreKeysParams& p, size_t row, size_t slot, int lane) {
   constexpr int kPasses = kLatent / kWarpValues;
   const float* input = p.input + row * kKeyWidth;
-  uint16_t* key = p.cache + slot * kKeyWidth;
   float values[kPasses][kQuad], weights[kPasses][kQuad], squares = 0;
 #pragma unroll
   for (int pass = 0; pass < kPasses; pass++) {
@@ -41,13 +45,14 @@ OCTAVO_DEVICE void store_latent_key(const StoreKeysParams& p, size_t row, size_t
   }
   float2 pair = load_pair(input + kLatent + 2 * lane);
   turn(pair.x, pair.y, load_pair(p.rotation + row * kRotary + 2 * lane));
-  reinterpret_cast<Half2*>(key + kLatent)[lane] = pack_halves(pair.x, pair.y);
+  const size_t rotary_at = p.fp8 ? Fp8Layout{kKeyWidth}.halves_at(slot) : 2 * (slot * kKeyWidth + kLatent);
+  reinterpret_cast<Half2*>(p.cache + rotary_at)[lane] = pack_halves(pair.x, pair.y);
 
   const float scale = rsqrtf(warp_sum(squares) / kLatent + p.epsilon);
 #pragma unroll
   for (int pass = 0; pass < kPasses; pass++) {
     scale_by(values[pass], scale, weights[pass]);
-    store_halves(key + pass * kWarpValues + kQuad * lane, values[pass]);
+    store_block(p.cache, p.fp8, kKeyWidth, slot, pass, lane, values[pass]);
   }
 }
 
@@ -76,7 +81,7 @@ OCTAVO_DEVICE void store_index_key(const StoreKeysParams& p, size_t row, size_t 
     turn(values[0], values[1], load_pair(rotation + kQuad * lane));
     turn(values[2], values[3], load_pair(rotation + kQuad * lane + 2));
   }
-  store_halves(p.index_cache + slot * kIndexWidth + kQuad * lane, values);
+  store_block(p.index_cache, p.index_fp8, kIndexWidth, slot, 0, lane, values);
 }
 
 OCTAVO_DEVICE void normalize_query(const StoreKeysParams& p, size_t row, bool padding) {

@@ -60,8 +60,12 @@ class Attention {
     if (row.position < 0) return;
     const bool sparse = op_.selection && row.position >= op_.selection->width;
     const int count = sparse ? op_.selection->width : row.position + 1;
-    const KeyList keys{op_.cache.as<uint16_t>(), op_.cache.width, page_table_of(op_.paging), row.sequence,
-                       sparse ? op_.selection->row<int32_t>(index) : nullptr};
+    const KeyList keys{op_.cache.as<uint16_t>(),
+                       op_.cache.width,
+                       page_table_of(op_.paging),
+                       row.sequence,
+                       sparse ? op_.selection->row<int32_t>(index) : nullptr,
+                       is_fp8(op_.cache)};
     float* queries = workspace(thread);
     join_queries(index, queries);
     const auto attend = OCTAVO_FOR_ISA(device_.isa(), attend_keys);

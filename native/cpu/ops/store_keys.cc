@@ -1,3 +1,4 @@
+#include "kernels/fp8.h"
 #include "native/cpu/ops/attention_plan.h"
 
 namespace octavo::cpu {
@@ -13,14 +14,17 @@ void store_row(const StoreKeys& op, Isa isa, int index, float* key) {
   }
   const auto rms = OCTAVO_FOR_ISA(isa, normalize_rms);
   const auto layer_norm = OCTAVO_FOR_ISA(isa, normalize_layer);
-  const auto narrow = OCTAVO_FOR_ISA(isa, narrow_key);
+  const auto store_in = [&](const Buffer& cache) {
+    if (is_fp8(cache)) return pack_fp8(key, {cache.width}, cache.as<uint8_t>(), row.slot);
+    OCTAVO_FOR_ISA(isa, narrow_key)(key, cache.width, cache.row<uint16_t>(row.slot));
+  };
   const int latent = op.weight.width, rotary = op.rotation.width;
   const float* rotation = op.rotation.row<float>(index);
 
   rms(op.input.row<float>(index), op.weight.as<float>(), latent, op.epsilon, key);
   std::copy_n(op.input.row<float>(index) + latent, rotary, key + latent);
   turn(key + latent, rotation, rotary, false);
-  narrow(key, op.cache.width, op.cache.row<uint16_t>(row.slot));
+  store_in(op.cache);
 
   if (op.query) {
     const auto& [input, weight, output] = *op.query;
@@ -30,7 +34,7 @@ void store_row(const StoreKeys& op, Isa isa, int index, float* key) {
     const auto& [input, weight, bias, pairing, cache] = *op.index;
     layer_norm(input.row<float>(index), weight.as<float>(), bias.as<float>(), input.width, kIndexNormEpsilon, key);
     turn(key, rotation, rotary, pairing == Pairing::kHalves);
-    narrow(key, cache.width, cache.row<uint16_t>(row.slot));
+    store_in(cache);
   }
 }
 

@@ -28,10 +28,10 @@ struct Arrivals {
 };
 
 struct Variant {
-  Variant(Device& device, int groups, int stages)
-      : shared_bytes(AttendParams::shared_bytes(groups, stages)),
-        function(device.context().function("attend_" + std::to_string(groups) + "_" + std::to_string(stages),
-                                           shared_bytes)) {}
+  Variant(Device& device, bool fp8, int groups, int stages)
+      : shared_bytes(AttendParams::shared_bytes(fp8, groups, stages)),
+        function(device.context().function(
+            (fp8 ? "attend_fp8_" : "attend_") + std::to_string(groups) + "_" + std::to_string(stages), shared_bytes)) {}
 
   size_t shared_bytes;
   Function function;
@@ -39,14 +39,16 @@ struct Variant {
 
 class Attention {
  public:
-  Attention(Device& device, const Attend& op)
-      : device_(device), by_groups_{{device, 1, 2}, {device, 2, 2}, {device, 3, 2}}, alone_(device, 1, 4) {
+  Attention(Device& device, const Attend& op, bool fp8)
+      : device_(device),
+        by_groups_{{device, fp8, 1, fp8 ? 4 : 2}, {device, fp8, 2, fp8 ? 3 : 2}, {device, fp8, 3, fp8 ? 3 : 2}},
+        alone_(device, fp8, 1, 4) {
     base_.rows = op.paging.rows.as<Row>();
     base_.table = page_table_of(op.paging);
     base_.rotation = op.rotation.as<float>();
     base_.latent_queries = op.latent_queries.as<float>();
     base_.rotary_queries = op.rotary_queries.as<float>();
-    base_.cache = op.cache.as<uint16_t>();
+    base_.cache = op.cache.as<uint8_t>();
     base_.selection = op.selection ? op.selection->as<int32_t>() : nullptr;
     base_.output = op.output.as<uint8_t>();
     base_.scale = op.scale;
@@ -116,7 +118,7 @@ class Attention {
 Kernel prepare(Device& device, const Attend& op) {
   require_width("the latent", op.latent(), kLatent);
   require_width("the rotary part", op.rotary(), kRotary);
-  return Attention(device, op);
+  return Attention(device, op, is_fp8(op.cache));
 }
 
 }  // namespace octavo::cuda

@@ -20,7 +20,8 @@ constexpr int kKeysWorthSharing = 4;
 
 int stride_for(int longest) { return divide_up(longest, 256) * 256; }
 
-const char* scoring_kernel(int heads) {
+const char* scoring_kernel(int heads, bool fp8) {
+  if (fp8) return heads <= 4 * kGroupColumns ? "score_keys_fp8_4" : "score_keys_fp8_8";
   return heads <= kGroupColumns ? "score_keys_1" : heads <= 4 * kGroupColumns ? "score_keys_4" : "score_keys_8";
 }
 
@@ -31,7 +32,7 @@ class Selector {
         collectives_(device.shared<Collectives>()),
         ranks_(device.team().size()),
         context_(context_of(op.paging)),
-        score_(device.context().function(scoring_kernel(op.head_weights.width))),
+        score_(device.context().function(scoring_kernel(op.head_weights.width, is_fp8(op.cache)))),
         choose_(device.context().function("top_keys")),
         collect_(device.context().function("collect_selections")) {
     base_.rows = op.paging.rows.as<Row>();
@@ -39,7 +40,7 @@ class Selector {
     base_.rotation = op.rotation.as<float>();
     base_.queries = op.queries.as<float>();
     base_.head_weights = op.head_weights.as<float>();
-    base_.cache = op.cache.as<uint16_t>();
+    base_.cache = op.cache.as<uint8_t>();
     base_.heads = op.head_weights.width;
     base_.top_k = op.selection.width;
     base_.by_halves = op.pairing == Pairing::kHalves;

@@ -11,7 +11,8 @@ Kernel prepare(Device& device, const StoreKeys& op) {
   params.epsilon = op.epsilon;
   params.input = op.input.as<float>();
   params.weight = op.weight.as<float>();
-  params.cache = op.cache.as<uint16_t>();
+  params.cache = op.cache.as<uint8_t>();
+  params.fp8 = is_fp8(op.cache);
   if (op.query) {
     params.query_input = op.query->input.as<float>();
     params.query_weight = op.query->weight.as<float>();
@@ -23,7 +24,8 @@ Kernel prepare(Device& device, const StoreKeys& op) {
     params.index_input = op.index->input.as<float>();
     params.index_weight = op.index->weight.as<float>();
     params.index_bias = op.index->bias.as<float>();
-    params.index_cache = op.index->cache.as<uint16_t>();
+    params.index_cache = op.index->cache.as<uint8_t>();
+    params.index_fp8 = is_fp8(op.index->cache);
     params.index_epsilon = kIndexNormEpsilon;
     params.index_by_halves = op.index->pairing == Pairing::kHalves;
   }

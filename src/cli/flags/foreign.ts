@@ -61,7 +61,6 @@ export const FOREIGN_FLAGS: Readonly<Record<string, ForeignFlag>> = {
   'language-model-only': ignored(toggle, TEXT_ONLY),
 
   'speculative-config': refused(json, [], 'speculative decoding is not built; leave the flag out', 'sc'),
-  'kv-cache-dtype': refused(anything, ['auto', 'float16', 'half', 'bfloat16'], 'the cache is always float16'),
   'pipeline-parallel-size': refused(anything, ['1'], ONE_MACHINE, 'pp'),
   'data-parallel-size': refused(anything, ['1'], ONE_MACHINE, 'dp'),
   'decode-context-parallel-size': refused(anything, ['1'], ONE_MACHINE, 'dcp'),

@@ -73,7 +73,7 @@ export function formatSummary(summary: Summary): string {
       ]),
     ]),
     [
-      `The cache takes ${count(summary.cacheBytesPerToken)} bytes a token on every rank.`,
+      `The cache takes ${count(summary.cacheBytesPerToken)} bytes a token on every rank${summary.config.cacheFormat === 'fp8' ? ', in FP8' : ''}.`,
       verdict(summary.fit),
       `At ${floor.bandwidth / 1e9} GB/s a GPU, reading the weights takes ${milliseconds} ms a token: one stream cannot pass ${rate} tok/s without drafts.`,
     ].join('\n'),

@@ -8,7 +8,7 @@ import { splitRows } from '../plain/file.js';
 import type { PlainModel } from '../plain/model.js';
 import type { RemoteRanks } from '../remote-ranks.js';
 import { extentOf, type Script, type TestStep } from '../steps.js';
-import { blockSizes, describeMiss, type Estimate, excess, STORED } from '../tolerance.js';
+import { describeMiss, type Estimate, excess, storageErrors } from '../tolerance.js';
 import type { RankProgram } from '../worker/open-rank.js';
 
 /** The first, the last and one at random. The others are only required to be finite, and alike on all ranks. */
@@ -173,10 +173,10 @@ export class Site<Op extends Operation = NamedOperation> {
   ): Promise<void> {
     for (const [index, actual] of (await this.read(subject.rank, buffer, rows)).entries()) {
       const due = expected[index] as Float32Array;
-      for (const [column, spread] of blockSizes(due).entries()) {
+      for (const [column, spread] of storageErrors(due, buffer).entries()) {
         const place = [rows[index] as number, column] as const;
         const estimate = { value: due[column] as number, spread };
-        this.expect(subject, place, actual[column] as number, estimate, STORED[buffer.format]);
+        this.expect(subject, place, actual[column] as number, estimate, 1);
       }
     }
   }

@@ -1,6 +1,6 @@
 // The buffers of one small operation on one device. Two benches that are asked for the same things hold the same data.
 import type { Paging } from '../../addon/ops.js';
-import type { BufferFormat, Device, DeviceBuffer, Extent, Matrix } from '../../addon/types.js';
+import { type BufferFormat, type Device, type DeviceBuffer, type Extent, FP8_BLOCK, type Matrix } from '../../addon/types.js';
 import { plainOutput, StepWriter } from '../../channel/step-writer.js';
 import { tameBlocks } from '../../gguf/block-exponents.js';
 import { bytesOf, TENSOR_TYPES, type TensorType } from '../../gguf/tensor-types.js';
@@ -75,6 +75,13 @@ export class Bench {
   /** From -2 to 2. Sums of their products are exact on any device, so ties fall the same way. */
   whole(format: BufferFormat, width: number, rows: number = this.height): DeviceBuffer {
     return this.holding(format, width, this.noise.floats(rows * width).map(Math.round));
+  }
+
+  /** As `whole`, but with every third block doubled, so that an FP8 cache's scales differ. */
+  keysLike({ format, width }: DeviceBuffer): DeviceBuffer {
+    const gain = (i: number): number => (Math.floor(i / FP8_BLOCK) % 3 === 0 ? 2 : 1);
+    const values = this.noise.floats(SLOTS * width).map((value, i) => Math.round(value) * gain(i));
+    return this.holding(format, width, values);
   }
 
   compared(buffer: DeviceBuffer, rows?: readonly number[]): DeviceBuffer {

@@ -16,6 +16,9 @@ const FORMS = { decoding: 2, prefill: 17 } as const;
  */
 const TOLERANCE = 0.02;
 
+/** Of a value: two devices may round it to neighbouring FP8 codes. */
+const FP8_STEP = 1 / 16;
+
 /** The bits of the least normal float32. In a step's results, what lies below is an integer. */
 const LEAST_FLOAT_BITS = 1 << 23;
 
@@ -26,7 +29,7 @@ function readRows(device: Device, buffer: DeviceBuffer): (Float32Array | Int32Ar
 }
 
 /** The first column where two rows differ by more than rounding, or -1. */
-function firstDifference(actual: Float32Array | Int32Array, expected: Float32Array | Int32Array): number {
+function firstDifference(actual: Float32Array | Int32Array, expected: Float32Array | Int32Array, step: number): number {
   if (actual instanceof Int32Array && expected instanceof Int32Array) {
     const [floats, expectedFloats] = [asFloats(actual), asFloats(expected)];
     const isCloseFloat = (i: number): boolean =>
@@ -38,7 +41,8 @@ function firstDifference(actual: Float32Array | Int32Array, expected: Float32Arr
   for (let i = 0; i < expected.length; i++) squares += (expected[i] as number) ** 2;
   const allowed = TOLERANCE * Math.sqrt(squares / expected.length);
   for (let i = 0; i < expected.length; i++) {
-    if (!(Math.abs((actual[i] as number) - (expected[i] as number)) <= allowed)) return i;
+    const due = expected[i] as number;
+    if (!(Math.abs((actual[i] as number) - due) <= allowed + step * Math.abs(due))) return i;
   }
   return -1;
 }
@@ -78,12 +82,17 @@ export function findBrokenKernel(
   try {
     for (const [name, miniature] of distinctMiniatures(operations)) {
       for (const [form, height] of Object.entries(FORMS)) {
-        const expected = runOn(new Bench(twin, height, seat, true), name, miniature).flat();
+        const twinBench = new Bench(twin, height, seat, true);
+        const outputs = runOn(twinBench, name, miniature);
+        const expected = outputs.flat();
+        const steps = twinBench.outputs.flatMap(({ buffer }, index) =>
+          (outputs[index] ?? []).map(() => (buffer.format === 'fp8' ? FP8_STEP : 0)),
+        );
         for (const [row, actual] of runOn(new Bench(device, height, seat, false), name, miniature)
           .flat()
           .entries()) {
           const due = expected[row] as Float32Array;
-          const column = firstDifference(actual, due);
+          const column = firstDifference(actual, due, steps[row] as number);
           if (column < 0) continue;
           const values = `${actual[column]?.toPrecision(5)} where the portable CPU kernel gives ${due[column]?.toPrecision(5)}`;
           verdict ??= `the ${form} kernel of ${name} gives ${values}`;

@@ -144,7 +144,7 @@ export const MINIATURES: { readonly [Op in Operation as Op['kind']]: (op: Op) =>
       pairing,
       queries: bench.whole('f32', queries.width),
       headWeights: bench.whole('f32', headWeights.width),
-      cache: bench.whole(cache.format, cache.width, SLOTS),
+      cache: bench.keysLike(cache),
       selection: bench.compared(
         bench.zeros('i32', TOP_K),
         bench.rows.flatMap(({ position }, row) => (position >= TOP_K ? row : [])),
@@ -158,7 +158,7 @@ export const MINIATURES: { readonly [Op in Operation as Op['kind']]: (op: Op) =>
       rotation: bench.rotation(rotation.width),
       latentQueries: bench.random('f32', latentQueries.width),
       rotaryQueries: bench.random('f32', rotaryQueries.width),
-      cache: bench.whole(cache.format, cache.width, SLOTS),
+      cache: bench.keysLike(cache),
       selection:
         selection &&
         bench.holding(

@@ -11,6 +11,8 @@ export interface AttendCase extends Layout {
   readonly gain?: number;
   /** The scores' spread. */
   readonly sharpness?: number;
+  /** How far the blocks of an FP8 cache differ in size. */
+  readonly octaves?: number;
 }
 
 export class AttendProblem {
@@ -24,13 +26,13 @@ export class AttendProblem {
   private readonly keys: number[][];
 
   constructor(private readonly shape: AttendCase) {
-    const { heads, latent = 512, topK = Infinity, gain = 1, sharpness = 2 } = shape;
+    const { heads, latent = 512, topK = Infinity, gain = 1, sharpness = 2, format = 'f16' } = shape;
     const scene = new Scene(shape);
     const width = latent + scene.rotary;
     this.scene = scene;
     this.latent = latent;
     this.scale = Math.fround(sharpness / Math.sqrt(width) / gain);
-    this.cache = scene.cache(width, () => scene.halves(width));
+    this.cache = scene.cache(width, () => scene.key(width, format, shape.octaves));
     this.latentQueries = scene.random.floats(scene.rows.length * heads * latent, gain);
     this.rotaryQueries = scene.random.floats(scene.rows.length * heads * scene.rotary, gain);
     this.keys = scene.rows.map((row) => {
@@ -53,7 +55,7 @@ export class AttendProblem {
       ...scene.place(device),
       latentQueries: filled(device, 'f32', heads * latent, this.latentQueries),
       rotaryQueries: filled(device, 'f32', heads * scene.rotary, this.rotaryQueries),
-      cache: filled(device, 'f16', latent + scene.rotary, this.cache),
+      cache: filled(device, this.shape.format ?? 'f16', latent + scene.rotary, this.cache),
       selection: topK ? filled(device, 'i32', topK, selection) : undefined,
       scale: this.scale,
       output: filled(device, 'operand', heads * latent, new Float32Array(this.latentQueries.length).fill(9)),

@@ -10,12 +10,13 @@ import { SelectProblem } from './select-problem.js';
 const NO_COUNTERS = NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real';
 const TOP_K = 2048;
 const [KEY_BYTES, INDEX_KEY_BYTES] = [1152, 256];
+const [FP8_KEY_BYTES, FP8_INDEX_KEY_BYTES] = [656, 132];
 const SPARSE = { topK: TOP_K, pageSize: 64 };
 const GRAPH = { ...SPARSE, context: 202_752 };
 
-async function count(problem: { readonly cache: Float32Array; run(device: Device): unknown }) {
+async function count(problem: { readonly cache: Float32Array; run(device: Device): unknown }, valueBytes = 2) {
   const { kernels } = await countWork(() => using(openCuda(), (device) => problem.run(device)));
-  return { kernels, cache: trafficOf(kernels, ({ size }) => size === 2 * problem.cache.length) };
+  return { kernels, cache: trafficOf(kernels, ({ size }) => size === Math.round(valueBytes * problem.cache.length)) };
 }
 
 describe.skipIf(NO_COUNTERS)('attend', () => {
@@ -28,6 +29,18 @@ describe.skipIf(NO_COUNTERS)('attend', () => {
       expect(cache).toMatchObject({ distinctBytesRead: TOP_K * KEY_BYTES, wideShare: 1, sectorEfficiency: 1 });
       expect(bankConflictRatio(kernels)).toBeLessThanOrEqual(1.1);
     }
+  });
+
+  test.each([
+    { step: 'decode', shape: { ...GRAPH, runs: decoding(2999) } },
+    { step: 'prefill', shape: { ...SPARSE, runs: [[1000, 16] as const] } },
+  ])('reads at most 0.6 of the bytes from an FP8 cache in $step', async ({ shape }) => {
+    const halves = await count(new AttendProblem({ ...shape, heads: 8 }));
+    const { kernels, cache } = await count(new AttendProblem({ ...shape, heads: 8, format: 'fp8' }), FP8_KEY_BYTES / 576);
+    expect(kernels).toHaveLength(halves.kernels.length);
+    expect(cache.bytesRead * KEY_BYTES).toBe(halves.cache.bytesRead * FP8_KEY_BYTES);
+    expect(cache.bytesRead).toBeLessThanOrEqual(0.6 * halves.cache.bytesRead);
+    expect(bankConflictRatio(kernels)).toBeLessThanOrEqual(1.1);
   });
 
   test('reads each selected key once for all heads and both products', async () => {
@@ -60,6 +73,13 @@ describe.skipIf(NO_COUNTERS)('select_keys', () => {
     expect(kernels).toHaveLength(2);
     expect(cache).toMatchObject({ bytesRead: keys * INDEX_KEY_BYTES, wideShare: 1, sectorEfficiency: 1 });
     for (const kernel of kernels) expect(bankConflictRatio([kernel]), kernel.kernel).toBeLessThanOrEqual(1.1);
+  });
+
+  test('reads 132 bytes of each FP8 index key', async () => {
+    const keys = 4096;
+    const problem = new SelectProblem({ ...GRAPH, runs: decoding(keys - 1), heads: 32, format: 'fp8' });
+    const { cache } = await count(problem, FP8_INDEX_KEY_BYTES / 128);
+    expect(cache.distinctBytesRead).toBe(keys * FP8_INDEX_KEY_BYTES);
   });
 
   test('reads no key while the context is within top-k', async () => {

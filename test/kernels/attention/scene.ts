@@ -1,8 +1,9 @@
 // A step's rows and the pages that they see, laid out directly, with NaN wherever a kernel must not look.
 import type { Paging, Pairing } from '../../../src/addon/ops.js';
-import type { Device, DeviceBuffer, Extent } from '../../../src/addon/types.js';
+import type { CacheFormat, Device, DeviceBuffer, Extent } from '../../../src/addon/types.js';
 import { filled } from '../../support/kernels.js';
 import { Random } from '../../support/random.js';
+import { roundedToFp8 } from './plain-fp8.js';
 
 /** `count` rows of one sequence, from position `first` on. */
 export type Run = readonly [first: number, count: number];
@@ -14,6 +15,7 @@ export interface Layout {
   /** The page table's width in positions, as in a graph; by default just enough. */
   readonly context?: number;
   readonly rotary?: number;
+  readonly format?: CacheFormat;
 }
 
 export interface SceneRow {
@@ -90,6 +92,17 @@ export class Scene {
     const values = new Float32Array(count);
     for (let i = 0; i < count; i++) values[i] = (this.random.bits() >> 21) / 512;
     return values;
+  }
+
+  /** A key that `format` holds exactly. In FP8 its blocks differ in size, by up to 2^`octaves`. */
+  key(width: number, format: CacheFormat, octaves = 3): Float32Array {
+    const values = this.halves(width);
+    if (format === 'f16') return values;
+    for (let block = 0; block < Math.floor(width / 128); block++) {
+      const gain = 2 ** -this.random.below(octaves + 1);
+      part(values, block, 128).set(part(values, block, 128).map((value) => value * gain));
+    }
+    return roundedToFp8(values);
   }
 
   /** From -2 to 2, so that sums of their products are exact. */

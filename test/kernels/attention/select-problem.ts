@@ -26,11 +26,11 @@ export class SelectProblem {
   private readonly width: number;
 
   constructor(private readonly shape: SelectCase) {
-    const { heads, width = 128, values = 'integers', distinctKeys, gain = 1, weight } = shape;
+    const { heads, width = 128, values = 'integers', distinctKeys, gain = 1, weight, format = 'f16' } = shape;
     const scene = new Scene(shape, values === 'integers');
     const draw = (count: number): Float32Array =>
       values === 'integers' ? scene.integers(count) : scene.random.floats(count);
-    const drawKey = (): Float32Array => (values === 'integers' ? draw(width) : scene.halves(width));
+    const drawKey = (): Float32Array => (values === 'integers' ? draw(width) : scene.key(width, format));
     const few = Array.from({ length: distinctKeys ?? 0 }, drawKey);
     this.scene = scene;
     this.width = width;
@@ -52,7 +52,7 @@ export class SelectProblem {
       pairing,
       queries: filled(device, 'f32', heads * this.width, this.queries),
       headWeights: filled(device, 'f32', heads, this.weights),
-      cache: filled(device, 'f16', this.width, this.cache),
+      cache: filled(device, this.shape.format ?? 'f16', this.width, this.cache),
       selection: device.createBuffer({ format: 'i32', rows: this.scene.rows.length, width: topK }),
     };
   }

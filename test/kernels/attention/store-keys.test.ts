@@ -1,8 +1,9 @@
 import { describe, expect, test } from 'vitest';
 import type { Pairing } from '../../../src/addon/ops.js';
-import type { Device, DeviceBuffer } from '../../../src/addon/types.js';
+import type { BufferFormat, CacheFormat, Device, DeviceBuffer } from '../../../src/addon/types.js';
 import { filled, readFloats, runOperations, using, worstError } from '../../support/kernels.js';
 import { BACKENDS, type Backend, CPUS } from './devices.js';
+import { roundedToFp8 } from './plain-fp8.js';
 import { part, Scene } from './scene.js';
 
 const EPSILON = 1e-5;
@@ -16,6 +17,7 @@ interface Case {
   readonly queryRank?: number;
   readonly indexWidth?: number;
   readonly pairing?: Pairing;
+  readonly format?: CacheFormat;
   /** Multiplies whatever is normalised. */
   readonly gain?: number;
 }
@@ -28,7 +30,7 @@ function normalized(values: Float32Array, weight: Float32Array, epsilon: number,
 }
 
 function check(device: Device, { narrows }: Backend, shape: Case): void {
-  const { latent = 512, rotary = 64, queryRank, indexWidth, pairing = 'adjacent', gain = 1 } = shape;
+  const { latent = 512, rotary = 64, queryRank, indexWidth, pairing = 'adjacent', gain = 1, format = 'f16' } = shape;
   const scene = new Scene({
     runs: [
       [14, 9],
@@ -46,13 +48,13 @@ function check(device: Device, { narrows }: Backend, shape: Case): void {
       width,
       scene.random.floats(rows * width, spread).map((value) => value + spread / 2),
     );
-  const untouched = (format: 'f16' | 'operand', rows: number, width: number): DeviceBuffer =>
+  const untouched = (format: BufferFormat, rows: number, width: number): DeviceBuffer =>
     filled(device, format, width, new Float32Array(rows * width).fill(UNTOUCHED));
   const values = (buffer: DeviceBuffer, row = 0): Float32Array => part(readFloats(device, buffer), row, buffer.width);
   const expectCached = (cache: DeviceBuffer, key: (row: number) => ArrayLike<number>): void => {
     const expected = new Float64Array(cache.rows * cache.width).fill(UNTOUCHED);
     for (const [row, { sequence, position }] of scene.rows.entries()) {
-      if (position >= 0) expected.set(key(row), scene.slot(sequence, position) * cache.width);
+      if (position >= 0) expected.set(format === 'fp8' ? roundedToFp8(key(row)) : key(row), scene.slot(sequence, position) * cache.width);
     }
     expect(worstError(readFloats(device, cache), expected, cache.width)).toBeLessThan(FLOAT16_ERROR);
   };
@@ -62,7 +64,7 @@ function check(device: Device, { narrows }: Backend, shape: Case): void {
   const [input, weight, cache] = [
     filled(device, 'f32', width, keys),
     random(1, latent),
-    untouched('f16', scene.slots, width),
+    untouched(format, scene.slots, width),
   ];
   const query = queryRank
     ? {
@@ -77,7 +79,7 @@ function check(device: Device, { narrows }: Backend, shape: Case): void {
         weight: random(1, indexWidth),
         bias: random(1, indexWidth),
         pairing,
-        cache: untouched('f16', scene.slots, indexWidth),
+        cache: untouched(format, scene.slots, indexWidth),
       }
     : undefined;
   runOperations(
@@ -110,6 +112,7 @@ describe.each(BACKENDS)('store_keys on $name matches float64', (backend) => {
   const cases: Record<string, Case> = {
     "GLM-5's": { queryRank: 2048, indexWidth: 128 },
     'an indexer that turns halves': { queryRank: 1536, indexWidth: 128, pairing: 'halves' },
+    'FP8 caches': { queryRank: 256, indexWidth: 128, format: 'fp8' },
     'keys alone': {},
     'a narrow query and no indexer': { queryRank: 96 },
     'inputs past float16': { queryRank: 256, indexWidth: 128, gain: 1e8 },
