@@ -18,6 +18,11 @@ Napi::Object copy_fields(Napi::Env env, const Fields& from, std::initializer_lis
   return copy;
 }
 
+size_t bytes_of(const Buffer& buffer) {
+  return buffer.format == Format::kFp8 ? Fp8Layout{buffer.width}.bytes_for(buffer.rows)
+                                       : buffer.rows * buffer.row_bytes;
+}
+
 class OpenDevice {
  public:
   explicit OpenDevice(std::unique_ptr<Backend> backend) : backend_(std::move(backend)) {}
@@ -46,8 +51,7 @@ class OpenDevice {
     } else {
       buffer.row_bytes = size_t{buffer.format == Format::kF16 ? 2u : 4u} * buffer.width;
     }
-    buffer.data = backend_->allocate(buffer.format == Format::kFp8 ? Fp8Layout{buffer.width}.bytes_for(buffer.rows)
-                                                                   : buffer.rows * buffer.row_bytes);
+    buffer.data = backend_->allocate(bytes_of(buffer));
     return resources_.buffers.add(copy_fields(call.Env(), shape, {"format", "rows", "width"}), buffer);
   }
 
@@ -144,7 +148,7 @@ class OpenDevice {
   std::pair<void*, size_t> memory_of(const Napi::Value& handle) const {
     if (Fields(handle, "handle").has("format")) {
       const Buffer& buffer = resources_.buffers.get(handle, "buffer");
-      return {buffer.data, buffer.rows * buffer.row_bytes};
+      return {buffer.data, bytes_of(buffer)};
     }
     const Matrix& matrix = resources_.matrices.get(handle, "matrix");
     return {matrix.data, backend_->matrix_bytes(matrix)};

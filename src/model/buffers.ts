@@ -93,8 +93,7 @@ export function cacheShapes(config: ModelConfig, slots: number): Map<CacheName, 
   const shapes = new Map<CacheName, BufferShape>([['tokens', { format: 'i32', rows: slots, width: 1 }]]);
   for (let layer = 0; layer < layers; layer++) {
     shapes.set(`blk.${layer}.latents`, { format, rows: slots, width: attention.latent + attention.rotary });
-    if (indexer?.selects[layer])
-      shapes.set(`blk.${layer}.index_keys`, { format, rows: slots, width: indexer.width });
+    if (indexer?.selects[layer]) shapes.set(`blk.${layer}.index_keys`, { format, rows: slots, width: indexer.width });
   }
   return shapes;
 }

@@ -52,8 +52,7 @@ test.each<[string, Flags]>([
 ])('%s is understood', (line, expected) => expect(flagsOf(line)).toEqual(expected));
 
 test('a command copied from vLLM runs, with a line for each flag that has no effect', () => {
-  const line =
-    'm --trust-remote-code -q gguf -pp 1 --enable-auto-tool-choice -O3 --tool-call-parser glm47';
+  const line = 'm --trust-remote-code -q gguf -pp 1 --enable-auto-tool-choice -O3 --tool-call-parser glm47';
   const names = parseFlags(line.split(' ')).notices.map((notice) => /^--(\S+) has no effect: /.exec(notice)?.[1]);
   expect(names.sort().join(' ')).toBe(
     'enable-auto-tool-choice optimization-level pipeline-parallel-size quantization trust-remote-code',

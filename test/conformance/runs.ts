@@ -22,7 +22,10 @@ export function testRuns(device: 'cpu' | 'cuda', runs: readonly Run[]): void {
     test(`${model} ${args.join(' ')}${options.tokens ? `, ${options.tokens} tokens` : ''}`, async () => {
       const server = await startServer([modelPath(model), '--device', device, ...args]);
       try {
-        const results = await checkLogprobs(server.url, readReference(model), { ...options, coarse: lossy !== undefined });
+        const results = await checkLogprobs(server.url, readReference(model), {
+          ...options,
+          coarse: lossy !== undefined,
+        });
         expect(results.filter(({ ok }) => !ok).map(describeResult)).toEqual([]);
       } finally {
         await server.stop();

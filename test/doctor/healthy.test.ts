@@ -38,6 +38,10 @@ test.skipIf(NO_CUDA)('no fault on CUDA', async () => {
   expectHealthy(await diagnose(patient(), ['--device', 'cuda', '--tp', '2']));
 });
 
+test.each(NO_CUDA || !FULL ? ['cpu'] : ['cpu', 'cuda'])('no fault with an FP8 cache on %s', async (device) => {
+  expectHealthy(await diagnose(patient(), ['--device', device, '--kv-cache-dtype', 'fp8']));
+});
+
 for (const [index, model] of FULL ? ALL_MODELS.entries() : []) {
   const flags = ['--tp', model === 'glm5-tp8' ? '8' : String(1 + (index % 3)), '--max-model-len', '4096'];
   test(`no fault in ${model} on the CPU`, async () => {

@@ -34,6 +34,10 @@ test('GLM-5 on eight cards of 96 GiB', async () => {
   expect(fit).toMatchObject({ gpuMemory: 96 * GIB, missingBytes: 0 });
   // Added up by hand, a rank reads 4,637 MB for a token with Q4_K in every large matrix.
   expect(floor.secondsPerToken * 1.5e12).toBeCloseTo(4.637e9, -8);
+
+  const flags = ['--tp', '8', '--gpu-memory', '96G', '--kv-cache-dtype', 'fp8'];
+  const inFp8 = JSON.parse((await runCli(['inspect', '--json', path, ...flags])).stdout) as Summary;
+  expect((inFp8.fit?.cacheTokens ?? 0) / (fit?.cacheTokens ?? 0)).toBeCloseTo(1408 / 788, 2);
 });
 
 test("the cache that fits is the most that the server's planner accepts", () => {

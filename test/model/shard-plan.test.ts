@@ -75,7 +75,9 @@ describe('GLM-5 at full size', () => {
     });
     expect(Math.max(...weightBytes(model, 8))).toBeLessThan(56e9);
     expect(cacheBytesPerToken(model)).toBe(78 * (576 + 128) * 2 + 4);
-    expect(cacheBytesPerToken({ ...model, config: { ...model.config, cacheFormat: 'fp8' } })).toBe(78 * (656 + 132) + 4);
+    expect(cacheBytesPerToken({ ...model, config: { ...model.config, cacheFormat: 'fp8' } })).toBe(
+      78 * (656 + 132) + 4,
+    );
   });
 
   test.each([5, 6, 7])('weighs the same on each of %i ranks, to within a hundredth', (ranks) => {

@@ -35,7 +35,7 @@ const SCHEDULING = {
   'gpu-memory-utilization': flag(kinds.share, "The share of each GPU's memory to use"),
   'kv-cache-dtype': flag(
     choice(['auto', 'float16', 'fp8'], { half: 'float16', bfloat16: 'float16', fp8_e4m3: 'fp8', fp8_ds_mla: 'fp8' }),
-    "The cache's type; fp8 holds 1.8 times the tokens, less exactly (default: auto, which is float16)",
+    "The cache's type; fp8 (E3M4) holds 1.8 times the tokens, less exactly (default: auto, which is float16)",
   ),
   'kv-cache-memory-bytes': flag(size, "The cache's size on each rank"),
   'num-gpu-blocks-override': flag(integer(1), "The cache's size in pages"),

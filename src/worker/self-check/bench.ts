@@ -1,6 +1,13 @@
 // The buffers of one small operation on one device. Two benches that are asked for the same things hold the same data.
 import type { Paging } from '../../addon/ops.js';
-import { type BufferFormat, type Device, type DeviceBuffer, type Extent, FP8_BLOCK, type Matrix } from '../../addon/types.js';
+import {
+  type BufferFormat,
+  type Device,
+  type DeviceBuffer,
+  type Extent,
+  FP8_BLOCK,
+  type Matrix,
+} from '../../addon/types.js';
 import { plainOutput, StepWriter } from '../../channel/step-writer.js';
 import { tameBlocks } from '../../gguf/block-exponents.js';
 import { bytesOf, TENSOR_TYPES, type TensorType } from '../../gguf/tensor-types.js';

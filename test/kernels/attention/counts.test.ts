@@ -36,7 +36,10 @@ describe.skipIf(NO_COUNTERS)('attend', () => {
     { step: 'prefill', shape: { ...SPARSE, runs: [[1000, 16] as const] } },
   ])('reads at most 0.6 of the bytes from an FP8 cache in $step', async ({ shape }) => {
     const halves = await count(new AttendProblem({ ...shape, heads: 8 }));
-    const { kernels, cache } = await count(new AttendProblem({ ...shape, heads: 8, format: 'fp8' }), FP8_KEY_BYTES / 576);
+    const { kernels, cache } = await count(
+      new AttendProblem({ ...shape, heads: 8, format: 'fp8' }),
+      FP8_KEY_BYTES / 576,
+    );
     expect(kernels).toHaveLength(halves.kernels.length);
     expect(cache.bytesRead * KEY_BYTES).toBe(halves.cache.bytesRead * FP8_KEY_BYTES);
     expect(cache.bytesRead).toBeLessThanOrEqual(0.6 * halves.cache.bytesRead);

@@ -13,7 +13,10 @@ import { type SelectCase, SelectProblem } from './select-problem.js';
 const LADDER = Array.from({ length: 14 * 32 - 1 }, (_, i) => (32 + (i % 32)) * 2 ** (Math.floor(i / 32) - 14));
 
 /** Every magnitude that a code has. */
-const CODES = Array.from({ length: 128 }, (_, code) => (code < 16 ? code : (16 + (code % 16)) * 2 ** ((code >> 4) - 1)) / 64);
+const CODES = Array.from(
+  { length: 128 },
+  (_, code) => (code < 16 ? code : (16 + (code % 16)) * 2 ** ((code >> 4) - 1)) / 64,
+);
 
 /** Blocks that each open with `largest`, and together hold the ladder with both signs. */
 function ladderBlocks(largest: number): Float32Array[] {
@@ -36,7 +39,10 @@ function stored(device: Device, latent: Float32Array): Float32Array {
   const scene = new Scene({ runs: decoding(21) });
   const { paging, rotation } = scene.place(device);
   const cache = device.createBuffer({ format: 'fp8', rows: scene.slots, width: 576 });
-  const [input, weight] = [filled(device, 'f32', 576, new Float32Array(576).fill(1)), filled(device, 'f32', 512, latent)];
+  const [input, weight] = [
+    filled(device, 'f32', 576, new Float32Array(576).fill(1)),
+    filled(device, 'f32', 512, latent),
+  ];
   const operation = { kind: 'store_keys', rows: paging.rows, rotation, epsilon: 0, input, weight, cache } as const;
   runOperations(device, [operation], scene.extent);
   return part(readFloats(device, cache), scene.slot(0, 21), 576).subarray(0, 512);
@@ -48,11 +54,21 @@ describe.each(BACKENDS)('an FP8 cache on $name', ({ open, narrows }) => {
       const random = new Random(3);
       const rows = Array.from({ length: 37 }, () => Float32Array.from(random.floats(576, 40), Math.round));
       const cache = device.createBuffer({ format: 'fp8', rows: rows.length, width: 576 });
-      for (const [first, end] of [[18, 37], [0, 5], [5, 18]] as const)
+      for (const [first, end] of [
+        [18, 37],
+        [0, 5],
+        [5, 18],
+      ] as const)
         device.write(cache, Float32Array.from(rows.slice(first, end).flatMap((row) => [...row])), first);
       const values = new Float32Array(34 * 576);
       device.read(cache, values, 3);
-      expect(worstError(values, rows.slice(3).flatMap((row) => [...roundedToFp8(row)]), 576)).toBe(0);
+      expect(
+        worstError(
+          values,
+          rows.slice(3).flatMap((row) => [...roundedToFp8(row)]),
+          576,
+        ),
+      ).toBe(0);
     }));
 
   test('store_keys rounds to the nearest code, ties to even, at any size', () =>
@@ -79,7 +95,14 @@ describe.each(BACKENDS)('an FP8 cache on $name', ({ open, narrows }) => {
   const attending: Record<string, AttendCase> = {
     'one key': { runs: decoding(0), heads: 1 },
     'a selection cut into parts': { runs: decoding(400, 76), heads: 8, topK: 333, pageSize: 64, padding: 1 },
-    'a prompt that crosses top-k': { runs: [[90, 1], [55, 20]], heads: 8, topK: 70 },
+    'a prompt that crosses top-k': {
+      runs: [
+        [90, 1],
+        [55, 20],
+      ],
+      heads: 8,
+      topK: 70,
+    },
     '16 heads': { runs: decoding(63, 17), heads: 16 },
     'blocks that differ in size by 2^16': { runs: decoding(63, 150), heads: 3, octaves: 16, sharpness: 8 },
   };

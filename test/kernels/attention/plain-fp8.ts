@@ -13,7 +13,7 @@ export function roundedToFp8(row: ArrayLike<number>): Float32Array {
   const values = Float32Array.from(row);
   for (let first = 0; first + 128 <= values.length; first += 128) {
     const block = values.subarray(first, first + 128);
-    const scale = 2 ** Math.max(-24, Math.ceil(Math.log2(Math.max(...block.map(Math.abs)) / 31)));
+    const scale = 2 ** Math.max(-64, Math.ceil(Math.log2(Math.max(...block.map(Math.abs)) / 31)));
     block.set(block.map((value) => nearestE3M4(value / scale) * scale));
   }
   return values;

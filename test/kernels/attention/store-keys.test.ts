@@ -54,7 +54,11 @@ function check(device: Device, { narrows }: Backend, shape: Case): void {
   const expectCached = (cache: DeviceBuffer, key: (row: number) => ArrayLike<number>): void => {
     const expected = new Float64Array(cache.rows * cache.width).fill(UNTOUCHED);
     for (const [row, { sequence, position }] of scene.rows.entries()) {
-      if (position >= 0) expected.set(format === 'fp8' ? roundedToFp8(key(row)) : key(row), scene.slot(sequence, position) * cache.width);
+      if (position >= 0)
+        expected.set(
+          format === 'fp8' ? roundedToFp8(key(row)) : key(row),
+          scene.slot(sequence, position) * cache.width,
+        );
     }
     expect(worstError(readFloats(device, cache), expected, cache.width)).toBeLessThan(FLOAT16_ERROR);
   };
