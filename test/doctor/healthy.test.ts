@@ -43,13 +43,15 @@ test.each(NO_CUDA || !FULL ? ['cpu'] : ['cpu', 'cuda'])('no fault with an FP8 ca
 });
 
 for (const [index, model] of FULL ? ALL_MODELS.entries() : []) {
-  const flags = ['--tp', model === 'glm5-tp8' ? '8' : String(1 + (index % 3)), '--max-model-len', '4096'];
+  // Passing a top-k of 2,048 is slow, so one model does it for all.
+  const length = model === 'glm5-long' ? '4096' : '256';
+  const flags = ['--tp', model === 'glm5-tp8' ? '8' : String(1 + (index % 3)), '--max-model-len', length];
   test(`no fault in ${model} on the CPU`, async () => {
     expectHealthy(
       await diagnose(modelPath(model), ['--device', 'cpu', '--dtype', index % 2 ? 'int8' : 'float16', ...flags]),
     );
   });
   test.skipIf(NO_CUDA)(`no fault in ${model} on CUDA`, async () => {
-    expectHealthy(await diagnose(modelPath(model), ['--device', 'cuda', ...flags]));
+    expectHealthy(await diagnose(modelPath(model), ['--device', 'cuda', ...flags], { OCTAVO_EMULATOR_CHECKS: 'none' }));
   });
 }

@@ -4,8 +4,9 @@ import type { FeedForward } from '../../addon/ops.js';
 import { type Model, tensorOf } from '../../model/model.js';
 import { planShard } from '../../model/shard-plan.js';
 import { locate } from '../plain/file.js';
-import { sigmoid, sum } from '../plain/formulas.js';
-import type { PlainMatrix, PlainModel } from '../plain/model.js';
+import { joined, sum } from '../plain/formulas.js';
+import { type Activated, type GatedUnit, matrixOf } from '../plain/gated.js';
+import type { PlainMatrix } from '../plain/model.js';
 import { blockSizes, type Estimate, excess, product } from '../tolerance.js';
 import type { Check, Site } from './site.js';
 
@@ -13,9 +14,6 @@ const SAMPLED_COLUMNS = 64;
 
 /** A row of GLM-5 takes 226 million. Past this many, a step gets two rows, and a sparse step, whose kernels are the same, none. */
 const CHEAP_PRODUCTS = 20e6;
-
-/** The steepest that SiLU gets. */
-const SILU_SLOPE = 1.1;
 
 /** A dense layer, the shared expert or a routed one, as far as the input of `down`. */
 interface Unit {
@@ -27,27 +25,25 @@ interface Unit {
   readonly spreads: Float32Array;
 }
 
-function activate(
-  model: PlainModel,
-  [at, suffix]: readonly [string, string],
+/** Each unit comes with its weight. */
+async function activateAll(
+  { context: { model, remote } }: Site<FeedForward>,
+  units: readonly (GatedUnit & { readonly weight: number })[],
   input: Float32Array,
-  expert = 0,
-  weight = 1,
-): Unit {
-  const matrix = (part: string): PlainMatrix => model.matrix(`${at}ffn_${part}${suffix}`);
-  const [gate, up, down] = [matrix('gate'), matrix('up'), matrix('down')];
-  const width = down.cols;
-  const sizes = blockSizes(input);
-  const [values, errors] = [new Float32Array(width), new Float32Array(width)];
-  for (let i = 0; i < width; i++) {
-    const gated = product(gate.row(expert * width + i), input, sizes);
-    const raised = product(up.row(expert * width + i), input, sizes);
-    const silu = gated.value * sigmoid(gated.value);
-    values[i] = weight * silu * raised.value;
-    errors[i] = weight * Math.hypot(SILU_SLOPE * raised.value * gated.spread, silu * raised.spread);
-  }
-  const spreads = blockSizes(values).map((size, i) => Math.hypot(size, errors[i] as number));
-  return { name: `${at}ffn_down${suffix}`, down, firstRow: expert * input.length, values, spreads };
+): Promise<Unit[]> {
+  const runs = await remote.all('activatePlainly', units, input);
+  return units.map((unit, index) => {
+    const whole = (field: keyof Activated): Float32Array =>
+      joined(runs.map((run) => (run[index] as Activated)[field])).map((value) => unit.weight * value);
+    const [values, errors] = [whole('values'), whole('errors')];
+    return {
+      name: `${unit.at}ffn_down${unit.suffix}`,
+      down: matrixOf(model, unit, 'down'),
+      firstRow: unit.expert * input.length,
+      values,
+      spreads: blockSizes(values).map((size, i) => Math.hypot(size, errors[i] as number)),
+    };
+  });
 }
 
 /** With `slicesOf`, only those runs of each unit's width. */
@@ -84,16 +80,21 @@ async function unitsOf(site: Site<FeedForward>, row: number): Promise<Unit[]> {
   const { model } = site.context;
   const { at, first } = site;
   const [input] = (await site.read(first.rank, first.op.input, [row])) as [Float32Array];
-  if (!isRouted(site)) return [activate(model, [at, ''], input)];
-  const units = model.has(`${at}ffn_down_shexp.weight`) ? [activate(model, [at, '_shexp'], input)] : [];
+  const always = { at, expert: 0, weight: 1 };
+  if (!isRouted(site)) return activateAll(site, [{ ...always, suffix: '' }], input);
+  const shared = model.has(`${at}ffn_down_shexp.weight`) ? [{ ...always, suffix: '_shexp' } as const] : [];
   const router = site.shares.find(({ op }) => op.routed);
   if (!router?.op.routed) {
     site.complain({ rank: undefined, what: 'the experts' }, 'no rank runs the routed experts');
-    return units;
+    return [];
   }
   const [experts] = (await site.readInts(router.rank, router.op.routed.experts, [row])) as [Int32Array];
   const [weights] = (await site.read(router.rank, router.op.routed.weights, [row])) as [Float32Array];
-  return [...units, ...Array.from(experts, (expert, i) => activate(model, [at, '_exps'], input, expert, weights[i]))];
+  const routed = Array.from(
+    experts,
+    (expert, i) => ({ at, suffix: '_exps', expert, weight: weights[i] as number }) as const,
+  );
+  return activateAll(site, [...shared, ...routed], input);
 }
 
 export const checkFeedForward: Check<FeedForward> = async (site) => {

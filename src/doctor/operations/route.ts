@@ -44,7 +44,7 @@ export const checkRoute: Check<Route> = async (site) => {
   const experts = site.config.experts as ExpertsConfig;
   const router = model.matrix(`${at}ffn_gate_inp`);
   const subject = { what: "the experts' weights", tensor: router.tensor };
-  const routerRows = Array.from({ length: router.rows }, (_, expert) => router.row(expert));
+  const routerRows = router.run(0, router.rows);
   const bias = model.has(`${at}exp_probs_b.bias`) ? model.vector(`${at}exp_probs_b.bias`) : undefined;
   const choices = await site.each(({ rank, op }) => site.readInts(rank, op.experts));
   const weights = await site.each(({ rank, op }) => site.read(rank, op.weights));

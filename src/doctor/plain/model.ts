@@ -11,6 +11,8 @@ export interface PlainMatrix {
   readonly rows: number;
   readonly cols: number;
   row(index: number): Float32Array;
+  /** Consecutive rows of one head or expert. */
+  run(first: number, count: number): Float32Array[];
 }
 
 export class PlainModel {
@@ -57,28 +59,24 @@ export class PlainModel {
 
   /** Of every `period` rows, the `count` from `offset`. */
   private stripes(tensor: TensorInfo, period: number, offset: number, count: number): PlainMatrix {
-    return {
-      tensor: tensor.name,
-      rows: (rowsOf(tensor) / period) * count,
-      cols: colsOf(tensor),
-      row: (index) =>
-        this.file.rows(tensor, Math.floor(index / count) * period + offset + (index % count), 1)[0] as Float32Array,
-    };
+    return plainMatrix(tensor, (rowsOf(tensor) / period) * count, colsOf(tensor), (first, length) =>
+      this.file.rows(tensor, Math.floor(first / count) * period + offset + (first % count), length),
+    );
   }
 
   /** Of every `period` rows, the first `count`, transposed. */
   private transposedStripes(tensor: TensorInfo, period: number, count: number): PlainMatrix {
     const height = colsOf(tensor);
     const stripes: Float32Array[][] = [];
-    return {
-      tensor: tensor.name,
-      rows: (rowsOf(tensor) / period) * height,
-      cols: count,
-      row: (index) => {
-        const stripe = Math.floor(index / height);
-        stripes[stripe] ??= this.file.rows(tensor, stripe * period, count);
-        return Float32Array.from(stripes[stripe], (row) => row[index % height] as number);
-      },
-    };
+    return plainMatrix(tensor, (rowsOf(tensor) / period) * height, count, (first, length) => {
+      const index = Math.floor(first / height);
+      stripes[index] ??= this.file.rows(tensor, index * period, count);
+      const stripe = stripes[index];
+      return Array.from({ length }, (_, i) => Float32Array.from(stripe, (row) => row[(first + i) % height] as number));
+    });
   }
+}
+
+function plainMatrix({ name }: TensorInfo, rows: number, cols: number, run: PlainMatrix['run']): PlainMatrix {
+  return { tensor: name, rows, cols, run, row: (index) => run(index, 1)[0] as Float32Array };
 }

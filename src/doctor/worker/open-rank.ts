@@ -10,6 +10,9 @@ import { progressReporter } from '../../worker/run.js';
 import { findBrokenKernel } from '../../worker/self-check/kernels.js';
 import { findBrokenLinks } from '../../worker/self-check/links.js';
 import { Noise } from '../../worker/self-check/noise.js';
+import { PlainFile } from '../plain/file.js';
+import { type Activated, activate, type GatedUnit } from '../plain/gated.js';
+import { PlainModel } from '../plain/model.js';
 import { readBackWeights, type WeightsReport } from './read-back.js';
 
 export interface RankProgram {
@@ -27,6 +30,7 @@ export interface Survey {
 export class OpenRank {
   private opened: RankDevice | undefined;
   private loaded: Shard | undefined;
+  private readonly file = new PlainFile();
   private readonly alone = new Map<NamedOperation, Program>();
 
   constructor(private readonly settings: RankSettings) {}
@@ -131,6 +135,13 @@ export class OpenRank {
       }
       this.place.device.write(cache, keys);
     }
+  }
+
+  /** This process's part of the reference. It reads the file, and nothing that the rank holds. */
+  activatePlainly(units: readonly GatedUnit[], input: Float32Array): Activated[] {
+    const { rank, size } = this.settings.team;
+    const model = new PlainModel(this.shard.model, this.file);
+    return units.map((unit) => activate(model, unit, input, { rank, ranks: size }));
   }
 
   private get place(): RankDevice {
