@@ -70,7 +70,7 @@ export class RankShare {
     const plan = planShard(this.model, { rank: rank ?? 0, ranks: RANKS });
     this.plan = rank === undefined ? { ...plan, firstToken: plan.firstToken.slice(0, 2) } : plan;
     this.held = new DeviceHoldings(device, this.plan, activationShapes(config, this.plan, this.limits));
-    const caches = cacheShapes(config, sequences * CONTEXT);
+    const caches = cacheShapes(config, plan, sequences * CONTEXT);
     this.held.replaceCaches(caches);
     this.caches = [...caches.keys()].map((name) => this.held.cache(name));
     const pages = Array.from({ length: (sequences * CONTEXT) / PAGE_SIZE }, (_, page) => page);

@@ -16,7 +16,9 @@ struct KeyList {
   PageTable table;
   int sequence;
   const int32_t* slots;
-  bool fp8 = false;  // then `cache` is laid out as kernels/fp8.h says
+  bool fp8 = false;    // then `cache` is laid out as kernels/fp8.h says
+  int stride = width;  // from one slot to the next
+  int values_at = 0;   // from a key to its value; 0 where the key's first values serve as that
 };
 
 // A softmax over some of a row's keys, not yet divided by its total.

@@ -20,6 +20,8 @@ Kernel prepare(Device& device, const ProjectHeads& op);
 Kernel prepare(Device& device, const StoreKeys& op);
 Kernel prepare(Device& device, const SelectKeys& op);
 Kernel prepare(Device& device, const Attend& op);
+Kernel prepare(Device& device, const StoreGrouped& op);
+Kernel prepare(Device& device, const AttendGrouped& op);
 Kernel prepare(Device& device, const Route& op);
 Kernel prepare(Device& device, const FeedForward& op);
 Kernel prepare(Device& device, const PickOutputs& op);

@@ -163,6 +163,53 @@ Operation read_attend(const Reader& in) {
   return op;
 }
 
+HeadGroups read_head_groups(const Reader& in, const Buffer& queries) {
+  constexpr int kMost = 1 << 12;
+  const int width = in.integer("width", 1, kMost);
+  require(queries.width % width == 0, "queries should be whole heads");
+  return {width, in.integer("groupSize", 1, kMost), in.integer("first", 0, kMost), queries.width / width};
+}
+
+Operation read_store_grouped(const Reader& in) {
+  const Buffer rotation = in.rows("rotation", kF32), queries = in.rows("queries", kF32);
+  const HeadGroups heads = read_head_groups(in.at("heads"), queries);
+  const int key_width = heads.key_count() * heads.width;
+  require(rotation.width <= heads.width && rotation.width % 8 == 0,
+          "the rotation should be a multiple of 8, and no wider than a head");
+  StoreGrouped op{in.step_rows(),
+                  rotation,
+                  in.pairing(),
+                  heads,
+                  queries,
+                  in.rows("keys", kF32, key_width),
+                  in.rows("values", kF32, key_width),
+                  in.rows("output", kF32, queries.width),
+                  in.buffer("cache", kF16, 2 * key_width),
+                  {},
+                  {}};
+  if (in.has("biases")) {
+    const Reader biases = in.at("biases");
+    const Buffer key = biases.buffer("key", kF32);
+    require(key.width >= heads.first_key() * heads.width + key_width, "the biases should cover the heads");
+    op.biases = {biases.buffer("query", kF32, key.width * heads.group_size), key,
+                 biases.buffer("value", kF32, key.width)};
+  }
+  if (in.has("norms")) {
+    const Reader norms = in.at("norms");
+    op.norms = {norms.buffer("query", kF32, heads.width), norms.buffer("key", kF32, heads.width),
+                norms.real("epsilon")};
+  }
+  return op;
+}
+
+Operation read_attend_grouped(const Reader& in) {
+  const Buffer queries = in.rows("queries", kF32);
+  const HeadGroups heads = read_head_groups(in.at("heads"), queries);
+  return AttendGrouped{in.paging(),      heads,
+                       queries,          in.buffer("cache", kF16, 2 * heads.key_count() * heads.width),
+                       in.real("scale"), in.rows("output", kOperand, queries.width)};
+}
+
 Operation read_route(const Reader& in) {
   const Buffer weight = in.buffer("weight", kF32), experts = in.rows("experts", kI32);
   const int groups = in.integer("groups", 1, weight.rows), groups_used = in.integer("groupsUsed", 1, groups);
@@ -244,6 +291,8 @@ Operation read_operation(const Reader& in) {
       {"store_keys", read_store_keys},
       {"select_keys", read_select_keys},
       {"attend", read_attend},
+      {"store_grouped", read_store_grouped},
+      {"attend_grouped", read_attend_grouped},
       {"route", read_route},
       {"feed_forward", read_feed_forward},
       {"pick_outputs", read_pick_outputs},

@@ -5,6 +5,7 @@
 #include <variant>
 #include <vector>
 
+#include "kernels/head_groups.h"
 #include "native/program/tensors.h"
 
 namespace octavo {
@@ -95,6 +96,31 @@ struct Attend {
   int heads() const { return rotary_queries.width / rotary(); }
 };
 
+struct StoreGrouped {
+  struct Biases {
+    Buffer query, key, value;
+  };
+  struct Norms {
+    Buffer query, key;
+    float epsilon;
+  };
+
+  Buffer rows, rotation;
+  Pairing pairing;
+  HeadGroups heads;
+  Buffer queries, keys, values, output, cache;
+  std::optional<Biases> biases;
+  std::optional<Norms> norms;
+};
+
+struct AttendGrouped {
+  Paging paging;
+  HeadGroups heads;
+  Buffer queries, cache;
+  float scale;
+  Buffer output;
+};
+
 struct Route {
   enum class Gate { kSigmoid, kSoftmax };
 
@@ -141,6 +167,6 @@ struct Sample {
 };
 
 using Operation = std::variant<BeginStep, Embed, ReduceNorm, Project, ProjectHeads, StoreKeys, SelectKeys, Attend,
-                               Route, FeedForward, PickOutputs, Sample>;
+                               StoreGrouped, AttendGrouped, Route, FeedForward, PickOutputs, Sample>;
 
 }  // namespace octavo

@@ -150,6 +150,55 @@ export interface Attend {
 }
 
 /**
+ * A rank's heads under grouped-query attention. The model's query head h reads its key head floor(h / groupSize). The
+ * rank's buffers hold a run of query heads and, in order, the key heads that those read.
+ */
+export interface HeadGroups {
+  /** Of a query, a key and a value. */
+  readonly width: number;
+  readonly groupSize: number;
+  /** Which of the model's query heads is the rank's first. */
+  readonly first: number;
+}
+
+/** Adds the biases, normalises each query head and key head, applies RoPE to their first values, and fills the cache. */
+export interface StoreGrouped {
+  readonly kind: 'store_grouped';
+  readonly rows: DeviceBuffer;
+  readonly rotation: DeviceBuffer;
+  readonly pairing: Pairing;
+  readonly heads: HeadGroups;
+  /** f32 [R, heads * width]. */
+  readonly queries: DeviceBuffer;
+  /** Both f32 [R, key heads * width]. */
+  readonly keys: DeviceBuffer;
+  readonly values: DeviceBuffer;
+  /** f32, each for all of the model's heads. */
+  readonly biases?:
+    | { readonly query: DeviceBuffer; readonly key: DeviceBuffer; readonly value: DeviceBuffer }
+    | undefined;
+  /** The weights of RMS norms: f32 [1, width]. */
+  readonly norms?: { readonly query: DeviceBuffer; readonly key: DeviceBuffer; readonly epsilon: number } | undefined;
+  /** f32 [R, heads * width]: the finished queries; unspecified for padding. */
+  readonly output: DeviceBuffer;
+  /** f16 [S, key heads * 2 * width]: each head's key and then its value. */
+  readonly cache: DeviceBuffer;
+}
+
+/** output[head] = sum over positions t up to the row's own of softmax(scale * queries[head] . key[t]) value[t]. */
+export interface AttendGrouped {
+  readonly kind: 'attend_grouped';
+  readonly paging: Paging;
+  readonly heads: HeadGroups;
+  /** As `store_grouped` writes them. */
+  readonly queries: DeviceBuffer;
+  readonly cache: DeviceBuffer;
+  readonly scale: number;
+  /** operand [R, heads * width]; zeros for padding. */
+  readonly output: DeviceBuffer;
+}
+
+/**
  * In float32: p = gate(weight input), and the experts with the best p + bias are chosen, ties to the lowest id. With
  * several groups, only the `groupsUsed` best may be chosen from: a group scores the sum of its best two p + bias under
  * a sigmoid gate and its best one under softmax. weights = scale * p, over (sum of chosen p + 1e-20) if `normalize`.
@@ -242,6 +291,8 @@ export type Operation =
   | StoreKeys
   | SelectKeys
   | Attend
+  | StoreGrouped
+  | AttendGrouped
   | Route
   | FeedForward
   | PickOutputs

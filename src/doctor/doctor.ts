@@ -80,7 +80,9 @@ class Examination {
         logprobsMode: 'raw_logprobs',
         stepTimeoutSeconds: this.options.stepTimeoutSeconds ?? OPERATION_TIMEOUT_SECONDS,
       };
-      const plan = planEngine(options, footprintOf(this.opened), host, (_, notice) => facts.push(notice));
+      const plan = planEngine(options, footprintOf(this.opened, options.ranks), host, (_, notice) =>
+        facts.push(notice),
+      );
       const total = inUnits(plan.weightBytes);
       this.remote = new RemoteRanks(plan, (bytes) => this.progress(`loading: ${inUnits(bytes)} of ${total}`));
       return checkLinks(this.remote);

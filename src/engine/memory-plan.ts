@@ -10,7 +10,7 @@ import type { EngineOptions } from './types.js';
 export interface ModelFootprint {
   readonly vocabularySize: number;
   readonly contextLength: number;
-  /** On each rank: every rank holds the whole cache. */
+  /** On the rank that needs most, at the rank count to be planned for. */
   readonly cacheBytesPerToken: number;
   weightBytes(ranks: number): readonly number[];
   activationBytes(ranks: number, limits: StepLimits): number;

@@ -18,16 +18,16 @@ export async function startEngine(
   signal?: AbortSignal,
 ): Promise<Engine> {
   const files = new ModelStamp(locateParts(options.modelPath));
-  const model = footprintOf(openModel(options.modelPath, options.cacheFormat));
+  const model = footprintOf(openModel(options.modelPath, options.cacheFormat), options.ranks);
   const plan = planEngine(options, model, currentHost(), (level, message) => observer.notice(level, message));
   return launchEngine({ ...plan, files }, observer, signal);
 }
 
-export function footprintOf(model: Model): ModelFootprint {
+export function footprintOf(model: Model, rankCount: number = 1): ModelFootprint {
   return {
     vocabularySize: model.config.vocabularySize,
     contextLength: model.config.contextLength,
-    cacheBytesPerToken: cacheBytesPerToken(model),
+    cacheBytesPerToken: cacheBytesPerToken(model, rankCount),
     weightBytes: (ranks) => weightBytes(model, ranks),
     activationBytes: (ranks, limits) => activationBytes(model, ranks, limits),
   };

@@ -26,6 +26,10 @@ export type ActivationName =
   | 'plainQueries'
   | 'rotaryQueries'
   | 'latentQueries'
+  | 'headQueries'
+  | 'headKeys'
+  | 'headValues'
+  | 'turnedQueries'
   | 'indexKey'
   | 'indexQueries'
   | 'indexHeadWeights'
@@ -49,8 +53,9 @@ export function activationShapes(
   limits: StepLimits,
 ): Record<ActivationName, BufferShape> {
   const { hidden, indexer, experts } = config;
-  const { queryRank = 0, latent, plain, rotary, value } = config.attention;
+  const { queryRank = 0, latent, plain, rotary, value, grouped } = config.attention;
   const heads = plan.heads.count;
+  const [latentHeads, groupedHeads] = grouped ? [0, heads] : [heads, 0];
   const selector = canBeSparse(config, limits) ? indexer : undefined;
   const byRow = (format: BufferFormat, width: number = 0): BufferShape => ({ format, rows: limits.rows, width });
   const single = (format: BufferFormat, width: number): BufferShape => ({ format, rows: 1, width });
@@ -68,10 +73,14 @@ export function activationShapes(
     normedExact: byRow('f32', experts && hidden),
     queryLatent: byRow('f32', queryRank),
     queryLatentNormed: byRow('operand', queryRank),
-    keyLatent: byRow('f32', latent + rotary),
-    plainQueries: byRow('operand', heads * plain),
-    rotaryQueries: byRow('f32', heads * rotary),
+    keyLatent: byRow('f32', grouped ? 0 : latent + rotary),
+    plainQueries: byRow('operand', latentHeads * plain),
+    rotaryQueries: byRow('f32', latentHeads * rotary),
     latentQueries: byRow('f32', heads * latent),
+    headQueries: byRow('f32', groupedHeads * value),
+    headKeys: byRow('f32', plan.keyHeads.count * value),
+    headValues: byRow('f32', plan.keyHeads.count * value),
+    turnedQueries: byRow('f32', groupedHeads * value),
     indexKey: byRow('f32', indexer?.width),
     indexQueries: byRow('f32', selector && selector.heads * selector.width),
     indexHeadWeights: byRow('f32', selector?.heads),
@@ -85,13 +94,19 @@ export function activationShapes(
   };
 }
 
-export type CacheName = 'tokens' | `blk.${number}.latents` | `blk.${number}.index_keys`;
+export type CacheName = 'tokens' | `blk.${number}.latents` | `blk.${number}.index_keys` | `blk.${number}.keys_values`;
 
-/** The paged caches, with a row for each of `slots` tokens. Every rank holds them whole. */
-export function cacheShapes(config: ModelConfig, slots: number): Map<CacheName, BufferShape> {
-  const { layers, attention, indexer, cacheFormat: format = 'f16' } = config;
+/** The paged caches, with a row for each of `slots` tokens. A rank holds only its own key heads, and all else whole. */
+export function cacheShapes(
+  { layers, attention, indexer, cacheFormat: format = 'f16' }: ModelConfig,
+  { keyHeads }: Pick<ShardPlan, 'keyHeads'>,
+  slots: number,
+): Map<CacheName, BufferShape> {
   const shapes = new Map<CacheName, BufferShape>([['tokens', { format: 'i32', rows: slots, width: 1 }]]);
   for (let layer = 0; layer < layers; layer++) {
+    if (keyHeads.count > 0)
+      shapes.set(`blk.${layer}.keys_values`, { format, rows: slots, width: 2 * keyHeads.count * attention.value });
+    if (attention.grouped) continue;
     shapes.set(`blk.${layer}.latents`, { format, rows: slots, width: attention.latent + attention.rotary });
     if (indexer?.selects[layer]) shapes.set(`blk.${layer}.index_keys`, { format, rows: slots, width: indexer.width });
   }

@@ -4,12 +4,16 @@ import type { CacheFormat } from '../addon/types.js';
 import { UserError } from '../errors.js';
 import type { Metadata } from '../gguf/metadata.js';
 import type { ModelFile } from '../gguf/model-file.js';
+import { architectureNamed } from './architectures.js';
+import { type GroupedConfig, readGroupedAttention } from './grouped-config.js';
 import { type Rope, readRope } from './rope.js';
+import { GRAIN, size, width } from './sizes.js';
 
 export interface AttentionConfig {
   readonly heads: number;
   /** The width of the query LoRA; absent where queries come straight from the hidden state. */
   readonly queryRank: number | undefined;
+  /** 0 under grouped-query attention. */
   readonly latent: number;
   /** A head's widths. */
   readonly plain: number;
@@ -18,6 +22,8 @@ export interface AttentionConfig {
   readonly rope: Rope;
   /** Older files hold one `attn_kv_b` in place of `attn_k_b` and `attn_v_b`. */
   readonly jointKeyValue: boolean;
+  /** Present where the cache holds heads of keys and values, and not a latent. */
+  readonly grouped?: GroupedConfig;
 }
 
 export interface IndexerConfig {
@@ -56,50 +62,30 @@ export interface ModelConfig {
   readonly denseLayers: number;
   readonly draftLayers: number;
   readonly denseWidth: number;
+  /** What the file calls the norm before a layer's feed-forward part. */
+  readonly feedForwardNorm: string;
   readonly attention: AttentionConfig;
   readonly indexer: IndexerConfig | undefined;
   readonly experts: ExpertsConfig | undefined;
 }
 
-/** Each architecture, with its indexer's pairing if it has one. */
-const ARCHITECTURES: ReadonlyMap<string, Pairing | undefined> = new Map([
-  ['glm-dsa', 'adjacent'],
-  ['deepseek2', undefined],
-  ['deepseek32', 'halves'],
-]);
-
 /** Keys that change the formulas, in models that share an architecture's name with ours. */
-const UNSERVED_KEYS = ['attention.temperature_scale', 'attention.sliding_window', 'swiglu_clamp_exp', 'logit_scale'];
+const UNSERVED_KEYS = [
+  'attention.temperature_scale',
+  'attention.sliding_window',
+  'attention.scale',
+  'rope.dimension_sections',
+  'swiglu_clamp_exp',
+  'logit_scale',
+];
 
-/** The kernels work on runs of this many values. */
-export const GRAIN = 32;
-const MAX_SIZE = 1 << 24;
 const MAX_LAYERS = 1024;
 const GLM_5_2_CONTEXT = 1_048_576;
 
-function size(keys: Metadata, key: string, { least = 1, most = MAX_SIZE, fallback }: SizeRule = {}): number {
-  const value = keys.integer(key, fallback);
-  if (value < least || value > most) {
-    throw new UserError(`the model's ${keys.fullKey(key)} is ${value}, and should be from ${least} to ${most}`);
-  }
-  return value;
-}
-
-interface SizeRule {
-  readonly least?: number;
-  readonly most?: number;
-  readonly fallback?: number | undefined;
-}
-
-function width(keys: Metadata, key: string, rule?: SizeRule): number {
-  const value = size(keys, key, rule);
-  if (value % GRAIN !== 0) {
-    throw new UserError(`the model's ${keys.fullKey(key)} is ${value}, and only multiples of ${GRAIN} are served`);
-  }
-  return value;
-}
-
-function readAttention(keys: Metadata): AttentionConfig {
+function readAttention(keys: Metadata, file: ModelFile, architecture: string): AttentionConfig {
+  const { grouped } = architectureNamed(architecture);
+  if (grouped)
+    return { ...readGroupedAttention(keys, file, grouped), queryRank: undefined, latent: 0, jointKeyValue: false };
   const jointKeyValue = keys.integer('attention.key_length_mla', 0) === 0;
   const suffix = jointKeyValue ? '' : '_mla';
   const rotary = width(keys, 'rope.dimension_count');
@@ -130,7 +116,7 @@ function readSelectingLayers(keys: Metadata, architecture: string, layers: numbe
 }
 
 function readIndexer(keys: Metadata, architecture: string, layers: number): IndexerConfig | undefined {
-  const pairing = ARCHITECTURES.get(architecture);
+  const pairing = architectureNamed(architecture).indexPairing;
   if (!pairing) return undefined;
   // The indexer's queries come from the query LoRA, so it has to be there.
   width(keys, 'attention.q_lora_rank');
@@ -143,7 +129,7 @@ function readIndexer(keys: Metadata, architecture: string, layers: number): Inde
   };
 }
 
-function readExperts(keys: Metadata, file: ModelFile): ExpertsConfig {
+function readExperts(keys: Metadata, file: ModelFile, normalizes: boolean): ExpertsConfig {
   const count = size(keys, 'expert_count', { most: 4096 });
   const expertWidth = width(keys, 'expert_feed_forward_length');
   const anyBias = [...file.tensors.keys()].some((name) => name.includes('exp_probs_b'));
@@ -161,25 +147,24 @@ function readExperts(keys: Metadata, file: ModelFile): ExpertsConfig {
     hasBias: anyBias || gating === 2,
     groups,
     groupsUsed,
-    normalize: keys.boolean('expert_weights_norm', false),
+    normalize: keys.boolean('expert_weights_norm', normalizes),
     scale: keys.number('expert_weights_scale', 1) || 1,
   };
 }
 
 export function readConfig(file: ModelFile): ModelConfig {
   const architecture = file.metadata.string('general.architecture');
-  if (!ARCHITECTURES.has(architecture)) {
-    const served = [...ARCHITECTURES.keys()].join(', ');
-    throw new UserError(`the architecture ${JSON.stringify(architecture)} is not supported; these are: ${served}`);
-  }
+  const { dense, normalizesExperts = false, feedForwardNorm = 'ffn_norm' } = architectureNamed(architecture);
   const keys = file.metadata.under(architecture);
-  const unserved = UNSERVED_KEYS.find((key) => keys.has(key) && keys.values.get(keys.fullKey(key)) !== 0);
+  const unserved = [...UNSERVED_KEYS, ...(dense ? ['expert_count'] : [])].find(
+    (key) => keys.has(key) && keys.values.get(keys.fullKey(key)) !== 0,
+  );
   if (unserved) throw new UserError(`the model sets ${keys.fullKey(unserved)}, which is not supported`);
 
   const blocks = size(keys, 'block_count', { most: MAX_LAYERS });
   const draftLayers = size(keys, 'nextn_predict_layers', { least: 0, most: blocks - 1, fallback: 0 });
   const layers = blocks - draftLayers;
-  const denseLayers = size(keys, 'leading_dense_block_count', { least: 0, most: blocks, fallback: 0 });
+  const denseLayers = dense ? blocks : size(keys, 'leading_dense_block_count', { least: 0, most: blocks, fallback: 0 });
   return {
     architecture,
     vocabularySize: size(keys, 'vocab_size', { fallback: file.tensors.get('token_embd.weight')?.shape[0] }),
@@ -190,8 +175,9 @@ export function readConfig(file: ModelFile): ModelConfig {
     denseLayers,
     draftLayers,
     denseWidth: denseLayers > 0 ? width(keys, 'feed_forward_length') : 0,
-    attention: readAttention(keys),
+    feedForwardNorm,
+    attention: readAttention(keys, file, architecture),
     indexer: readIndexer(keys, architecture, layers),
-    experts: denseLayers < blocks ? readExperts(keys, file) : undefined,
+    experts: denseLayers < blocks ? readExperts(keys, file, normalizesExperts) : undefined,
   };
 }

@@ -3,6 +3,7 @@ import type { GatedUnits, LogprobsMode, NamedOperation, Operation, Paging, Pairi
 import type { DeviceBuffer, Matrix } from '../addon/types.js';
 import type { ActivationName, CacheName } from './buffers.js';
 import type { ExpertsConfig, ModelConfig } from './config.js';
+import { groupedAttention } from './grouped-attention.js';
 import type { ShardPlan } from './shard-plan.js';
 
 /** What a rank holds on its device, by name. Asking for what it does not hold is an error. */
@@ -40,7 +41,7 @@ class ForwardPass {
       const routing = layer >= denseLayers ? experts : undefined;
       this.reduceAndNorm(`blk.${layer}.attn_norm`, partial, { first: layer === 0 });
       partial = this.attention(layer);
-      this.reduceAndNorm(`blk.${layer}.ffn_norm`, partial, { exact: routing !== undefined });
+      this.reduceAndNorm(`blk.${layer}.${this.config.feedForwardNorm}`, partial, { exact: routing !== undefined });
       partial = this.feedForward(layer, routing);
     }
     this.reduceAndNorm('output_norm', partial, {});
@@ -86,6 +87,13 @@ class ForwardPass {
     const at = `blk.${layer}.`;
     const { attention, indexer } = this.config;
     const hasHeads = this.plan.heads.count > 0;
+    if (attention.grouped) {
+      if (!hasHeads) return undefined;
+      this.operations.push(
+        ...groupedAttention(this.config, attention.grouped, this.plan, this.held, this.paging, layer),
+      );
+      return this.held.activation('partial');
+    }
     const indexes = indexer?.selects[layer] === true;
     const selects = indexes && this.settings.sparse;
     const onlyIf = (wanted: boolean, weight: string, output: ActivationName): Projection[] =>

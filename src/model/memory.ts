@@ -3,7 +3,7 @@ import { type BufferShape, FP8_BLOCK } from '../addon/types.js';
 import { activationShapes, cacheShapes } from './buffers.js';
 import type { StepLimits } from './limits.js';
 import type { Model } from './model.js';
-import { planShard, type ShardPlan } from './shard-plan.js';
+import { dealKeyHeads, planShard, type ShardPlan } from './shard-plan.js';
 
 /** An operand is counted at its size on the CPU; a GPU's is a little over half of that. */
 function rowBytes({ format, width }: BufferShape): number {
@@ -24,8 +24,16 @@ export function weightBytes(model: Model, ranks: number): number[] {
   return Array.from({ length: ranks }, (_, rank) => shardBytes(planShard(model, { rank, ranks })));
 }
 
-export function cacheBytesPerToken(model: Model): number {
-  return bufferBytes(cacheShapes(model.config, 1).values());
+/** For one token. */
+export function shardCacheBytes(model: Model, plan: Pick<ShardPlan, 'keyHeads'>): number {
+  return bufferBytes(cacheShapes(model.config, plan, 1).values());
+}
+
+/** On the rank that holds the most key heads. All ranks have the same number of pages. */
+export function cacheBytesPerToken(model: Model, ranks: number = 1): number {
+  // Ranks past the number of heads have none.
+  const seats = Array.from({ length: Math.min(ranks, model.config.attention.heads) }, (_, rank) => ({ rank, ranks }));
+  return Math.max(...seats.map((seat) => shardCacheBytes(model, { keyHeads: dealKeyHeads(model, seat) })));
 }
 
 /** Those of rank 0, which has the most heads and tokens. The back end's scratch memory comes on top. */

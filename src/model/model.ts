@@ -56,7 +56,9 @@ function requireTensors(file: ModelFile, { weights, idle }: TensorTable): void {
   }
 }
 
-function requireFp8Keys({ attention: { latent, rotary } }: ModelConfig): void {
+function requireFp8Keys({ attention: { latent, rotary, grouped } }: ModelConfig): void {
+  if (grouped)
+    throw new UserError('--kv-cache-dtype fp8 is not supported with grouped-query attention: leave the flag out');
   if (latent % FP8_BLOCK === 0 && rotary < FP8_BLOCK) return;
   throw new UserError(
     `--kv-cache-dtype fp8 needs a latent that is a multiple of ${FP8_BLOCK} wide and a rotary part narrower than that, ` +

@@ -1,5 +1,7 @@
+import { closeSync, openSync, readSync } from 'node:fs';
 import { UserError } from '../errors.js';
 import type { Metadata } from '../gguf/metadata.js';
+import type { ModelFile } from '../gguf/model-file.js';
 
 export interface Rope {
   /** Radians a position, for each pair of rotary values. */
@@ -15,7 +17,12 @@ function above(keys: Metadata, key: string, bound: number, fallback?: number): n
 }
 
 /** YaRN keeps the fast pairs as they are, slows the slow ones by the whole factor, and blends those between. */
-function stretch(scaling: Metadata, frequencies: Float32Array, base: number): Rope {
+function stretch(
+  scaling: Metadata,
+  frequencies: Float32Array,
+  base: number,
+  usualMultiplier: number | undefined,
+): Rope {
   const factor = above(scaling, 'factor', 0);
   const trainedLength = above(scaling, 'original_context_length', 0);
   const pairs = frequencies.length;
@@ -28,11 +35,12 @@ function stretch(scaling: Metadata, frequencies: Float32Array, base: number): Ro
       const slowed = Math.min(1, Math.max(0, (pair - first) / (last - first || 0.001)));
       return frequency * (1 - slowed + slowed / factor);
     }),
-    scoreGain: (1 + scaling.number('yarn_log_multiplier') * Math.log(Math.max(1, factor))) ** 2,
+    scoreGain: (1 + scaling.number('yarn_log_multiplier', usualMultiplier) * Math.log(Math.max(1, factor))) ** 2,
   };
 }
 
-export function readRope(keys: Metadata, rotary: number): Rope {
+/** `usualMultiplier` stands in for YaRN's `yarn_log_multiplier`, in architectures whose files do not state it. */
+export function readRope(keys: Metadata, rotary: number, usualMultiplier?: number): Rope {
   const base = above(keys, 'rope.freq_base', 1, 10_000);
   const frequencies = Float32Array.from(
     { length: rotary / 2 },
@@ -40,7 +48,27 @@ export function readRope(keys: Metadata, rotary: number): Rope {
   );
   const scaling = keys.under('rope.scaling');
   const type = scaling.string('type', 'none');
-  if (type === 'yarn') return stretch(scaling, frequencies, base);
+  if (type === 'yarn') return stretch(scaling, frequencies, base, usualMultiplier);
   if (type === 'none') return { frequencies, scoreGain: 1 };
   throw new UserError(`the RoPE scaling ${JSON.stringify(type)} is not supported; these are: none, yarn`);
+}
+
+export const ROPE_DIVISORS = 'rope_freqs.weight';
+
+/** Llama 3.1 and later stretch their context with a divisor for each pair, which the file holds as a tensor. */
+export function slowedByFile(rope: Rope, file: ModelFile): Rope {
+  const tensor = file.tensors.get(ROPE_DIVISORS);
+  if (!tensor) return rope;
+  const divisors = new Float32Array(rope.frequencies.length);
+  if (tensor.type.name === 'F32' && tensor.bytes === divisors.byteLength) {
+    const fd = openSync(tensor.path, 'r');
+    try {
+      readSync(fd, divisors, 0, divisors.byteLength, tensor.offset);
+    } finally {
+      closeSync(fd);
+    }
+  }
+  if (!divisors.every((divisor) => divisor > 0))
+    throw new UserError(`the tensor ${ROPE_DIVISORS} should hold ${divisors.length} positive F32 values`);
+  return { ...rope, frequencies: rope.frequencies.map((frequency, pair) => frequency / (divisors[pair] as number)) };
 }

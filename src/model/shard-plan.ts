@@ -3,9 +3,9 @@ import type { FileSource, FileSpan, MatrixShape } from '../addon/types.js';
 import { UserError } from '../errors.js';
 import type { TensorInfo } from '../gguf/header.js';
 import { bytesOf, type TensorType, tensorTypeNamed } from '../gguf/tensor-types.js';
-import { GRAIN } from './config.js';
 import { deal, dealInRuns, type Range, type Seat } from './deal.js';
 import { type Model, tensorOf } from './model.js';
+import { GRAIN } from './sizes.js';
 import type { GatedCut, WeightEntry } from './tensor-table.js';
 
 export interface WeightShare {
@@ -22,6 +22,8 @@ export interface WeightShare {
 
 export interface ShardPlan {
   readonly heads: Range;
+  /** Those that the query heads read; none under latent attention. */
+  readonly keyHeads: Range;
   /** Rank i holds the tokens from firstToken[i] up to firstToken[i + 1]. */
   readonly firstToken: readonly number[];
   readonly tokens: Range;
@@ -60,6 +62,15 @@ function dealHeads({ config, file, weights }: Model, seat: Seat): Range {
   while ((group * value) % grain !== 0) group++;
   return dealInRuns(heads, group, seat);
 }
+
+function keyHeadsOf({ config: { attention } }: Model, { first, count }: Range): Range {
+  if (!attention.grouped || count === 0) return { first: 0, count: 0 };
+  const groupSize = attention.heads / attention.grouped.keyHeads;
+  const firstKey = Math.floor(first / groupSize);
+  return { first: firstKey, count: Math.ceil((first + count) / groupSize) - firstKey };
+}
+
+export const dealKeyHeads = (model: Model, seat: Seat): Range => keyHeadsOf(model, dealHeads(model, seat));
 
 /** One slice of every expert for each rank where that comes out even, and otherwise narrow slices dealt in turn. */
 function unitWidth(width: number, grain: number, ranks: number): number {
@@ -100,6 +111,10 @@ function windowsOf({ shape, split }: WeightEntry, model: Model, seat: Seat, head
     case 'head': {
       const corners = indices(heads).map((head) => [(head * height) / attention.heads + split.offset, 0] as const);
       return { rows: split.rows, cols, corners, perGroup: split.as === 'flat' ? heads.count : 1 };
+    }
+    case 'key-head': {
+      const { first, count } = keyHeadsOf(model, heads);
+      return { rows: count * attention.value, cols, corners: [[first * attention.value, 0]] };
     }
     case 'head-input':
       return { rows: height, cols: heads.count * attention.value, corners: [[0, heads.first * attention.value]] };
@@ -162,5 +177,5 @@ export function planShard(model: Model, seat: Seat): ShardPlan {
     if (windows.corners.length * windows.rows * windows.cols === 0) continue;
     weights.set(entry.name, shareOf(entry, tensorOf(model.file, entry.tensor), windows));
   }
-  return { heads, tokens, firstToken: [...firstToken, vocabularySize], weights };
+  return { heads, keyHeads: keyHeadsOf(model, heads), tokens, firstToken: [...firstToken, vocabularySize], weights };
 }

@@ -1,6 +1,8 @@
 // Every tensor that a model's file should hold: its shape, and how the ranks split it. Checking, sharding, memory
 // planning and loading all derive from this.
 import type { ExpertsConfig, ModelConfig } from './config.js';
+import type { GroupedConfig } from './grouped-config.js';
+import { ROPE_DIVISORS } from './rope.js';
 
 /** The three tensors of a gated feed-forward unit share one cut, which has to respect the blocks of `down`. */
 export interface GatedCut {
@@ -24,6 +26,8 @@ export type Split =
       readonly rows: number;
       readonly as: 'flat' | 'heads' | 'transposed';
     }
+  /** The rows of the key heads that a rank's query heads read. Several ranks may hold one. */
+  | { readonly by: 'key-head' }
   | { readonly by: 'head-input' }
   /** A slice of the width, which is rows from `offset` in each expert for gate and up, and columns for down. */
   | { readonly by: 'width'; readonly cut: GatedCut; readonly offset: number }
@@ -55,7 +59,25 @@ function entry(name: string, shape: readonly number[], split: Split, tensor: str
   return { name, tensor: fileName(tensor), shape, split };
 }
 
-function attentionWeights({ hidden, attention }: ModelConfig, at: string): WeightEntry[] {
+function groupedWeights({ hidden, attention }: ModelConfig, grouped: GroupedConfig, at: string): WeightEntry[] {
+  const { heads, value: width } = attention;
+  const heights = { q: heads * width, k: grouped.keyHeads * width, v: grouped.keyHeads * width };
+  const biases = Object.entries(heights).map(([part, height]) => entry(`${at}attn_${part}.bias`, [height], FLOATS));
+  const norms = ['q', 'k'].map((part) => entry(`${at}attn_${part}_norm`, [width], FLOATS));
+  return [
+    entry(`${at}attn_norm`, [hidden], FLOATS),
+    entry(`${at}attn_q`, [heights.q, hidden], { by: 'head', offset: 0, rows: width, as: 'flat' }),
+    entry(`${at}attn_k`, [heights.k, hidden], { by: 'key-head' }),
+    entry(`${at}attn_v`, [heights.v, hidden], { by: 'key-head' }),
+    ...(grouped.hasBiases ? biases : []),
+    ...(grouped.hasNorms ? norms : []),
+    entry(`${at}attn_output`, [hidden, heights.q], { by: 'head-input' }),
+  ];
+}
+
+function attentionWeights(config: ModelConfig, at: string): WeightEntry[] {
+  const { hidden, attention } = config;
+  if (attention.grouped) return groupedWeights(config, attention.grouped, at);
   const { heads, queryRank, latent, plain, rotary, value, jointKeyValue } = attention;
   const byHead = (offset: number, rows: number, as: 'flat' | 'heads' | 'transposed'): Split => ({
     by: 'head',
@@ -131,7 +153,7 @@ function expertWeights(hidden: number, experts: ExpertsConfig, layer: number, ha
 function feedForwardWeights(config: ModelConfig, layer: number, has: HasTensor): WeightEntry[] {
   const { hidden, experts, denseLayers, denseWidth } = config;
   return [
-    entry(`blk.${layer}.ffn_norm`, [hidden], FLOATS),
+    entry(`blk.${layer}.${config.feedForwardNorm}`, [hidden], FLOATS),
     ...(experts && layer >= denseLayers
       ? expertWeights(hidden, experts, layer, has)
       : denseWeights(hidden, layer, '', denseWidth)),
@@ -163,11 +185,14 @@ export function tensorTable(config: ModelConfig, has: HasTensor): TensorTable {
     else leave([...block, ...draftWeights(config, at)]);
     if (indexer?.selects[layer]) weights.push(...indexerWeights(config, at));
     else leave(indexerWeights(config, at));
+    if (attention.grouped) continue;
     // Some converters write the keys' and values' projections in both forms.
     for (const twin of attention.jointKeyValue ? ['attn_k_b', 'attn_v_b'] : ['attn_kv_b']) {
       idle.set(fileName(at + twin), undefined);
     }
   }
+  // The config has read it.
+  if (attention.grouped) idle.set(ROPE_DIVISORS, undefined);
   weights.push(entry('output_norm', [hidden], FLOATS));
   if (has('output.weight')) weights.push(byToken('output'));
   return { weights, idle };

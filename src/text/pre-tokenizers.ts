@@ -6,6 +6,10 @@ export interface PreTokenizer {
   readonly patterns: readonly string[];
   /** A piece that is a token stays whole, even where the merges would not reach it. */
   readonly ignoreMerges?: boolean;
+  /** Text is put in Unicode's composed form (NFC) first. */
+  readonly composes?: boolean;
+  /** Whether a prompt starts with BOS, where the file does not say. */
+  readonly addsBos?: boolean;
   /** Control tokens that end a turn, although many files do not list them. */
   readonly turnEnds?: readonly string[];
 }
@@ -32,9 +36,12 @@ const UPPER: string = raw`[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]`;
 const LOWER: string = raw`[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]`;
 const ASCII_PUNCTUATION = `[${codePoints('21-2F 3A-40 5B-60 7B-7E')}]`;
 
+const WORDS: string = raw`${CONTRACTION}|${WORD_LEAD}\p{L}+`;
+const GPT_2: string = raw`'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`;
+
 const PRE_TOKENIZERS: Readonly<Record<string, PreTokenizer>> = {
   glm4: {
-    patterns: [raw`${CONTRACTION}|${WORD_LEAD}\p{L}+|${NOT_WORDS}`],
+    patterns: [`${WORDS}|${NOT_WORDS}`],
     ignoreMerges: true,
     turnEnds: ['<|endoftext|>', '<|user|>', '<|observation|>'],
   },
@@ -69,7 +76,20 @@ const PRE_TOKENIZERS: Readonly<Record<string, PreTokenizer>> = {
     ignoreMerges: true,
     turnEnds: ['<|im_end|>'],
   },
-  'gpt-2': { patterns: [raw`'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`] },
+  'gpt-2': { patterns: [GPT_2] },
+  'llama-bpe': {
+    patterns: [`${WORDS}|${NOT_WORDS}`],
+    ignoreMerges: true,
+    addsBos: true,
+    turnEnds: ['<|end_of_text|>', '<|eot_id|>', '<|eom_id|>'],
+  },
+  qwen2: {
+    // One digit at a time: the longer runs that follow never get to match.
+    patterns: [raw`${WORDS}|\p{N}|${NOT_WORDS}`],
+    composes: true,
+    turnEnds: ['<|endoftext|>', '<|im_end|>'],
+  },
+  smollm: { patterns: [raw`\p{N}`, GPT_2], turnEnds: ['<|endoftext|>', '<|im_end|>'] },
 };
 
 export const PRE_TOKENIZER_NAMES: readonly string[] = Object.keys(PRE_TOKENIZERS);

@@ -11,7 +11,7 @@ const SAFE_CUT = /[A-Za-z][ \n]/;
 /** The `tokenizer.json` that the vocabulary came from. */
 export function tokenizerJson(vocabulary: Vocabulary): string {
   const { tokens, types, merges, preTokenizer } = vocabulary.data;
-  const { patterns, ignoreMerges = false } = preTokenizerNamed(preTokenizer);
+  const { patterns, ignoreMerges = false, composes } = preTokenizerNamed(preTokenizer);
   const ids = new Map<string, number>();
   for (const [id, token] of tokens.entries()) {
     if (types[id] !== TokenType.padding && token !== '' && !ids.has(token)) ids.set(token, id);
@@ -24,6 +24,7 @@ export function tokenizerJson(vocabulary: Vocabulary): string {
     added_tokens: [...ids]
       .filter(([, id]) => vocabulary.isAdded(id))
       .map(([content, id]) => ({ id, content, ...asIs })),
+    normalizer: composes ? { type: 'NFC' } : null,
     pre_tokenizer: { type: 'Sequence', pretokenizers: [...splits, byteLevel] },
     decoder: byteLevel,
     model: {

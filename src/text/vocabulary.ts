@@ -26,7 +26,7 @@ export function readVocabulary(metadata: Metadata): VocabularyData {
     throw new UserError(`the model's tokenizer is of the kind "${kind}"; only byte-level BPE ("gpt2") is served`);
   }
   const preTokenizer = keys.string('pre');
-  const { turnEnds = [] } = preTokenizerNamed(preTokenizer);
+  const { turnEnds = [], addsBos = false } = preTokenizerNamed(preTokenizer);
   const tokens = keys.strings('tokens');
   const types = keys.integers('token_type');
   if (types.length !== tokens.length) {
@@ -40,7 +40,7 @@ export function readVocabulary(metadata: Metadata): VocabularyData {
     throw new UserError(`the model's ${keys.fullKey(key)} is ${id}, but it has ${tokens.length} tokens`);
   };
   const [bos, eos, pad] = ['bos', 'eos', 'padding'].map(idOf);
-  const addBos = keys.boolean('add_bos_token', false);
+  const addBos = keys.boolean('add_bos_token', addsBos);
   if (addBos && bos === undefined) throw new UserError('the model asks for a BOS token but does not name one');
   const named = turnEnds.map((text) => tokens.indexOf(text)).filter((id) => types[id] === TokenType.control);
   const endTokens = [...new Set([eos, idOf('eot'), idOf('eom'), ...named])].filter((id) => id !== undefined);

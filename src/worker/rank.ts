@@ -7,7 +7,7 @@ import { messageOf, UserError } from '../errors.js';
 import { activationShapes, cacheShapes, canBeSparse } from '../model/buffers.js';
 import type { ModelConfig } from '../model/config.js';
 import { forwardPass, type Holdings } from '../model/forward.js';
-import { bufferBytes, cacheBytesPerToken, shardBytes } from '../model/memory.js';
+import { bufferBytes, shardBytes, shardCacheBytes } from '../model/memory.js';
 import { type Model, openModel } from '../model/model.js';
 import { planShard, type ShardPlan } from '../model/shard-plan.js';
 import { DeviceHoldings } from './device-holdings.js';
@@ -83,13 +83,13 @@ export function loadShard(
   const plan = planShard(model, { rank: settings.team.rank, ranks: settings.team.size });
   const activations = activationShapes(config, plan, limits);
   const bytes = { weights: shardBytes(plan), activations: bufferBytes(Object.values(activations)) };
-  const pageBytes = limits.pageSize * cacheBytesPerToken(model);
+  const pageBytes = limits.pageSize * shardCacheBytes(model, plan);
 
   const gpuMemory = settings.device.kind === 'cuda' ? new GpuMemory(device, team, settings.device.ordinal) : undefined;
   gpuMemory?.require(bytes.weights + bytes.activations);
   const held = new DeviceHoldings(device, plan, activations);
   const compileWithCache = (pages: number): Passes => {
-    held.replaceCaches(cacheShapes(config, pages * limits.pageSize));
+    held.replaceCaches(cacheShapes(config, plan, pages * limits.pageSize));
     return compilePasses(device, config, plan, held, settings);
   };
   let cachePages = 'pages' in cache ? cache.pages : cache.maxPages;

@@ -1,4 +1,5 @@
 import { FULL } from '../support/kernels.js';
+import { readSpec, sizeIn } from './model-spec.js';
 import { ALL_MODELS, type Run, testRuns } from './runs.js';
 
 const preempting = ['--block-size', '16', '--num-gpu-blocks-override', '13'];
@@ -10,6 +11,7 @@ const QUICK: Run[] = [
   { model: 'glm5-overflow', ranks: 2 },
   { model: 'glm5-sparse', ranks: 2, flags: ['--max-num-batched-tokens', '37', ...preempting] },
   { model: 'glm52-implied-index', ranks: 7 },
+  { model: 'glm45', ranks: 4 },
   ...['deepseek32', 'glm47-flash', 'every-type'].map((model) => ({ model, ranks: 3 })),
   ...['deepseek2-lite', 'kimi-k2', 'every-iq'].map((model) => ({ model, ranks: 1 })),
 ];
@@ -23,9 +25,9 @@ const MATRIX: Run[] = [
   ...each(['glm5-sparse'], [5, 16]),
   ...ALL_MODELS.map((model): Run => ({ model, ranks: 1, lossy: 'int8' })),
   // With an FP8 cache this model's p90 is past the limit: docs/fp8-cache.md has the figures.
-  ...ALL_MODELS.filter((model) => model !== 'glm52-implied-index').map(
-    (model): Run => ({ model, ranks: 1, lossy: 'fp8' }),
-  ),
+  ...ALL_MODELS.filter(
+    (model) => model !== 'glm52-implied-index' && sizeIn(readSpec(model), 'attention.kv_lora_rank') > 0,
+  ).map((model): Run => ({ model, ranks: 1, lossy: 'fp8' })),
   ...['glm5-long', 'glm5-sparse'].flatMap((model) =>
     ['37', '512', '4096'].map((chunk) => ({ model, ranks: 2, flags: ['--max-num-batched-tokens', chunk] })),
   ),

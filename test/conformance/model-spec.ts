@@ -6,11 +6,19 @@ export interface ModelSpec {
   readonly about: string;
   readonly seed: number;
   readonly architecture: string;
+  readonly preTokenizer?: string;
   readonly metadata: Readonly<Record<string, number | string | boolean | readonly boolean[]>>;
   /** Both by the first pattern that matches a tensor's name. */
   readonly types: Readonly<Record<string, string>>;
   readonly gains?: Readonly<Record<string, number>>;
-  readonly layout?: { readonly tiedOutput?: boolean; readonly routingBias?: boolean; readonly fusedGateUp?: boolean };
+  readonly layout?: {
+    readonly tiedOutput?: boolean;
+    readonly routingBias?: boolean;
+    readonly fusedGateUp?: boolean;
+    readonly headNorms?: boolean;
+    readonly headBiases?: boolean;
+    readonly ropeDivisors?: boolean;
+  };
 }
 
 export interface SpecTensor {
@@ -27,6 +35,19 @@ export function readSpec(name: string): ModelSpec {
 export const sizeIn = ({ metadata }: ModelSpec, key: string): number => Number(metadata[key] ?? 0);
 
 type Add = (name: string, ...shape: number[]) => void;
+
+function listGroupedAttention(spec: ModelSpec, add: Add): void {
+  const [hidden, heads] = [sizeIn(spec, 'embedding_length'), sizeIn(spec, 'attention.head_count')];
+  const width = sizeIn(spec, 'attention.key_length') || hidden / heads;
+  add('attn_norm', hidden);
+  for (const part of ['q', 'k', 'v']) {
+    const height = width * (part === 'q' ? heads : sizeIn(spec, 'attention.head_count_kv'));
+    add(`attn_${part}`, height, hidden);
+    if (spec.layout?.headBiases) add(`attn_${part}.bias`, height);
+    if (spec.layout?.headNorms && part !== 'v') add(`attn_${part}_norm`, width);
+  }
+  add('attn_output', hidden, heads * width);
+}
 
 function listAttention(spec: ModelSpec, layer: number, add: Add): void {
   const size = (key: string): number => sizeIn(spec, `attention.${key}`);
@@ -66,8 +87,8 @@ function listFeedForward(spec: ModelSpec, layer: number, add: Add): void {
     add(`ffn_up${suffix}`, its, hidden);
     add(`ffn_down${suffix}`, hidden, its);
   };
-  add('ffn_norm', hidden);
-  if (layer < size('leading_dense_block_count')) {
+  add(spec.architecture === 'glm4moe' ? 'post_attention_norm' : 'ffn_norm', hidden);
+  if (!experts || layer < size('leading_dense_block_count')) {
     gated('', size('feed_forward_length'));
     return;
   }
@@ -76,7 +97,7 @@ function listFeedForward(spec: ModelSpec, layer: number, add: Add): void {
   if (spec.layout?.fusedGateUp) add('ffn_gate_up_exps', experts, 2 * width, hidden);
   else for (const name of ['ffn_gate_exps', 'ffn_up_exps']) add(name, experts, width, hidden);
   add('ffn_down_exps', experts, hidden, width);
-  gated('_shexp', width * size('expert_shared_count'));
+  if (size('expert_shared_count')) gated('_shexp', width * size('expert_shared_count'));
 }
 
 export function listTensors(spec: ModelSpec): SpecTensor[] {
@@ -88,9 +109,11 @@ export function listTensors(spec: ModelSpec): SpecTensor[] {
   add('token_embd', vocabulary, hidden);
   add('output_norm', hidden);
   if (!spec.layout?.tiedOutput) add('output', vocabulary, hidden);
+  if (spec.layout?.ropeDivisors) add('rope_freqs', sizeIn(spec, 'rope.dimension_count') / 2);
   for (let layer = 0; layer < blocks; layer++) {
     const addToBlock: Add = (name, ...shape) => add(`blk.${layer}.${name}`, ...shape);
-    listAttention(spec, layer, addToBlock);
+    if (sizeIn(spec, 'attention.kv_lora_rank')) listAttention(spec, layer, addToBlock);
+    else listGroupedAttention(spec, addToBlock);
     listFeedForward(spec, layer, addToBlock);
     if (layer < blocks - sizeIn(spec, 'nextn_predict_layers')) continue;
     addToBlock('nextn.eh_proj', hidden, 2 * hidden);

@@ -16,6 +16,7 @@ function firstMatch<T>(rules: Readonly<Record<string, T>> | undefined, name: str
 
 /** Norms lie around 1 and biases around 0. A matrix keeps its input's size, times its gain. */
 function distribution(spec: ModelSpec, { name, shape }: SpecTensor): { mean: number; spread: number } {
+  if (name.startsWith('rope_freqs')) return { mean: 3, spread: 0.5 };
   if (shape.length === 1) return name.endsWith('.bias') ? { mean: 0, spread: 0.1 } : { mean: 1, spread: 0.25 };
   const inputs = name.includes('token_embd') ? 1 : (shape.at(name.includes('attn_k_b') ? -2 : -1) as number);
   return { mean: 0, spread: (firstMatch(spec.gains, name) ?? 1) / Math.sqrt(inputs) };
@@ -40,7 +41,7 @@ export function specTensors(spec: ModelSpec, holes: boolean = false): TensorToWr
 }
 
 /** Byte-level BPE: the 256 bytes, letter pairs, padding, and an end token last. */
-function vocabulary(size: number): Record<string, Value> {
+function vocabulary(size: number, preTokenizer: string = 'glm4'): Record<string, Value> {
   let next = 256;
   const isPrintable = (byte: number): boolean => (byte > 32 && byte < 127) || (byte > 160 && byte !== 173);
   const bytes = Array.from({ length: 256 }, (_, byte) => String.fromCharCode(isPrintable(byte) ? byte : next++));
@@ -52,7 +53,7 @@ function vocabulary(size: number): Record<string, Value> {
   tokens.push('<|endoftext|>');
   return {
     'tokenizer.ggml.model': 'gpt2',
-    'tokenizer.ggml.pre': 'glm4',
+    'tokenizer.ggml.pre': preTokenizer,
     'tokenizer.ggml.tokens': tokens,
     'tokenizer.ggml.token_type': tokens.map((_, id) => ({ i32: id < normal ? 1 : id < size - 1 ? 5 : 3 })),
     'tokenizer.ggml.merges': merges,
@@ -71,7 +72,7 @@ export function specMetadata(spec: ModelSpec): Record<string, Value> {
     'general.architecture': spec.architecture,
     'general.name': spec.name,
     ...Object.fromEntries(own),
-    ...vocabulary(sizeIn(spec, 'vocab_size')),
+    ...vocabulary(sizeIn(spec, 'vocab_size'), spec.preTokenizer),
   };
 }
 

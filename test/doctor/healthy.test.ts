@@ -34,6 +34,10 @@ test('no fault in an older file, with ranks that have no head, in short steps an
   expectHealthy(await diagnose(patient('deepseek2-lite'), flags));
 });
 
+test('no fault under grouped-query attention, with ranks that share a key head', async () => {
+  expectHealthy(await diagnose(modelPath('glm45'), ['--device', 'cpu', '--tp', '3', '--max-model-len', '64']));
+});
+
 test.skipIf(NO_CUDA)('no fault on CUDA', async () => {
   expectHealthy(await diagnose(patient(), ['--device', 'cuda', '--tp', '2']));
 });

@@ -74,11 +74,21 @@ test("deepseek-v3 agrees with the model's own tokenizer.json, on short text and 
 
 test.each([
   ['glm4', ['I', "'LL", ' pay', ' ', '123', '45', '!!\n', ' ', ' camelCase', ' 你好abc']],
+  ['llama-bpe', ['I', "'LL", ' pay', ' ', '123', '45', '!!\n', ' ', ' camelCase', ' 你好abc']],
   ['kimi-k2', ["I'LL", ' pay', ' ', '123', '45', '!!\n', ' ', ' camel', 'Case', ' ', '你好', 'abc']],
 ])('%s cuts text into its own pieces, and takes a whole piece without merges', async (name, pieces) => {
   const tokenizer = tokenizerOf(vocabularyWith(name, pieces));
   const ids = await tokenizer.encode(pieces.join(''));
   expect(ids.map((id) => tokenizer.vocabulary.textOf(id))).toEqual(pieces);
+});
+
+test.each([
+  ['qwen2', ['1', '2', '.a', '\u00e9']],
+  ['smollm', ['1', '2', '.', 'a', 'e', '\ufffd', '\ufffd']],
+])('%s keeps digits apart, and has its own rules for marks and accents', async (name, pieces) => {
+  const merges = ['1 2', '. a', 'Ã ©'];
+  const tokenizer = tokenizerOf({ ...vocabularyWith(name, ['12', '.a', '\u00e9']), merges });
+  expect((await tokenizer.encode('12.ae\u0301')).map((id) => tokenizer.vocabulary.textOf(id))).toEqual(pieces);
 });
 
 test('deepseek-v3 reaches a token only by merges', async () => {

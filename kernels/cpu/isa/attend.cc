@@ -2,7 +2,8 @@
 //
 // Keys are float16 rows of the paged cache, and a key's first values are also its value. Each tile is read and widened
 // once for all heads, which then score it, update an online softmax and add its values, in register blocks. From about
-// four heads up the multiply-adds bound the speed; below that, the widening does.
+// four heads up the multiply-adds bound the speed; below that, the widening does. Grouped-query attention is the same
+// for the heads of one group, but that the values are a second tile.
 #include "kernels/cpu/isa/key_tile.h"
 
 namespace octavo::cpu::OCTAVO_ISA {
@@ -58,6 +59,8 @@ void attend_keys(const float* queries, int heads, int latent, const KeyList& key
                  const PartialAttention& result) {
   float* tile = workspace;
   float* scores = tile + kTileKeys * keys.width;
+  KeyList values = keys;
+  values.cache += keys.values_at;
   __builtin_memset(result.sums, 0, sizeof(float) * heads * latent);
   for (int head = 0; head < heads; head++) {
     result.maxima[head] = kNoScore;
@@ -71,6 +74,7 @@ void attend_keys(const float* queries, int heads, int latent, const KeyList& key
       for (int key = end - first; key < kTileKeys; key++) its_scores[key] = kNoScore;
       update_softmax(its_scores, latent, result.sums + head * latent, result.maxima[head], result.totals[head]);
     }
+    if (keys.values_at != 0) widen_tile(values, first, end, tile);
     add_values(scores, heads, tile, keys.width, latent, result.sums);
   }
 }

@@ -11,7 +11,9 @@ inline size_t slot_at(const KeyList& keys, int index) {
   return keys.slots ? keys.slots[index] : keys.table.slot(keys.sequence, index);
 }
 
-inline const uint16_t* key_at(const KeyList& keys, int index) { return keys.cache + slot_at(keys, index) * keys.width; }
+inline const uint16_t* key_at(const KeyList& keys, int index) {
+  return keys.cache + slot_at(keys, index) * keys.stride;
+}
 
 // Flattened, so that no instruction set's copy of the layout's functions can serve another.
 [[gnu::flatten]] inline void widen_fp8_key(const KeyList& keys, size_t slot, size_t later, float* values) {

@@ -4,6 +4,7 @@
 #include <cfloat>
 
 #include "kernels/cuda/attention/params.h"
+#include "kernels/cuda/attention/softmax.cuh"
 #include "kernels/cuda/operand.cuh"
 
 namespace octavo::cuda {
@@ -11,14 +12,6 @@ namespace octavo::cuda {
 constexpr int kWarpLatent = kLatent / AttendParams::kWarps, kWarpRotary = kRotary / AttendParams::kWarps;
 // On the way out, each half of a warp takes a column, and a lane takes this many of its values.
 constexpr int kLaneValues = 8, kColumnLanes = kWarpLatent / kLaneValues;
-
-OCTAVO_DEVICE float minus_infinity() { return __uint_as_float(0xff800000u); }
-
-OCTAVO_DEVICE float fast_exp2(float x) {
-  float result;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
-  return result;
-}
 
 // The rows in the band that starts at `first`, if one does. A decoding row, alone in its sequence, starts none.
 OCTAVO_DEVICE int band_length(const AttendParams& p, int first) {

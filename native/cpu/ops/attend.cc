@@ -19,20 +19,13 @@ class Attention {
   }
 
   void operator()(const Extent& extent) const {
-    ThreadPool& pool = device_.pool();
     const int keys = op_.selection ? std::min(extent.longest, op_.selection->width) : extent.longest;
-    const int parts = key_parts(extent.rows, keys, pool.size());
-    if (parts == 1) {
-      // A prompt's last rows take longest, so they go first.
-      pool.run(extent.rows, [&](int task, int thread) {
-        attend_part(extent.rows - 1 - task, 0, 1, thread, partial(thread));
-        merge(extent.rows - 1 - task, partial(thread), 1);
-      });
-      return;
-    }
-    pool.run(extent.rows * parts,
-             [&](int task, int thread) { attend_part(task / parts, task % parts, parts, thread, partial(task)); });
-    pool.run(extent.rows, [&](int row, int) { merge(row, partial(row * parts), parts); });
+    run_in_parts(
+        device_.pool(), extent.rows, keys,
+        [&](int row, int part, int parts, int thread, int result) {
+          attend_part(row, part, parts, thread, partial(result));
+        },
+        [&](int row, int first, int parts) { merge(row, partial(first), parts); });
   }
 
  private:

@@ -28,6 +28,23 @@ inline int key_parts(int rows, int keys, int threads) {
   return std::clamp(keys / kLeastKeys, 1, divide_up(enough_tasks(threads), rows));
 }
 
+// Calls attend(unit, part, parts, thread, result) for each part of each unit's keys, and then merge(unit, first result,
+// parts). Results are numbered below twice enough_tasks.
+template <typename AttendPart, typename Merge>
+void run_in_parts(ThreadPool& pool, int units, int keys, const AttendPart& attend, const Merge& merge) {
+  const int parts = key_parts(units, keys, pool.size());
+  if (parts == 1) {
+    // A prompt's last rows take longest, so they go first.
+    pool.run(units, [&](int task, int thread) {
+      attend(units - 1 - task, 0, 1, thread, thread);
+      merge(units - 1 - task, thread, 1);
+    });
+    return;
+  }
+  pool.run(units * parts, [&](int task, int thread) { attend(task / parts, task % parts, parts, thread, task); });
+  pool.run(units, [&](int unit, int) { merge(unit, unit * parts, parts); });
+}
+
 // Where a part of `keys` keys starts, on the edge of a tile; part `parts` starts at their end.
 inline int part_start(int keys, int part, int parts) {
   return std::min<int64_t>(keys, int64_t{divide_up(keys, kTileKeys)} * part / parts * kTileKeys);

@@ -71,7 +71,7 @@ export class GeneratedRank {
     this.limits = stepLimits(shape, plan.tokens.count);
     this.results = new Int32Array(this.limits.resultWords);
     const activations = activationShapes(model.config, this.plan, this.limits);
-    const caches = cacheShapes(model.config, PAGE_SIZE * most((step) => step.sequences * pagesOf(step)));
+    const caches = cacheShapes(model.config, plan, PAGE_SIZE * most((step) => step.sequences * pagesOf(step)));
     this.weightBytes = shardBytes(plan);
     const needed = this.weightBytes + bufferBytes([...Object.values(activations), ...caches.values()]);
     if (needed > free) {

@@ -31,7 +31,7 @@ function architecture(config: ModelConfig): Cell[][] {
     ['architecture', config.architecture],
     ['layers', `${dense} dense, ${layers - dense} with experts, ${draftLayers} for drafting`],
     ['sizes', `hidden ${config.hidden}, vocabulary ${config.vocabularySize}, context ${config.contextLength}`],
-    ['attention', fieldsOf(attention)],
+    ['attention', fieldsOf({ ...attention, latent: attention.latent || undefined, ...attention.grouped })],
     ...(experts ? [['experts', fieldsOf(experts)]] : []),
     ...(indexer ? [['indexer', `${fieldsOf(indexer)}, in ${selecting} layers`]] : []),
   ];
@@ -53,6 +53,7 @@ export function formatSummary(summary: Summary): string {
     Object.entries(types)
       .map(([type, tensors]) => `${type} x ${tensors}`)
       .join(', ');
+  const holder = config.attention.grouped ? 'the rank with the most key heads' : 'every rank';
   const [milliseconds, rate] = [
     (1000 * floor.secondsPerToken).toPrecision(3),
     count(Math.floor(1 / floor.secondsPerToken)),
@@ -68,12 +69,12 @@ export function formatSummary(summary: Summary): string {
       ['rank', 'heads', 'weights', 'activations', 'read for a token'],
       ...ranks.map((needs, rank) => [
         rank,
-        needs.heads,
+        needs.keyHeads > 0 ? `${needs.heads}, on ${needs.keyHeads} of keys` : needs.heads,
         ...[needs.weights, needs.activations, needs.readPerToken].map(inUnits),
       ]),
     ]),
     [
-      `The cache takes ${count(summary.cacheBytesPerToken)} bytes a token on every rank${summary.config.cacheFormat === 'fp8' ? ', in FP8' : ''}.`,
+      `The cache takes ${count(summary.cacheBytesPerToken)} bytes a token on ${holder}${summary.config.cacheFormat === 'fp8' ? ', in FP8' : ''}.`,
       verdict(summary.fit),
       `At ${floor.bandwidth / 1e9} GB/s a GPU, reading the weights takes ${milliseconds} ms a token: one stream cannot pass ${rate} tok/s without drafts.`,
     ].join('\n'),

@@ -32,6 +32,8 @@ export interface TensorGroup {
 
 export interface RankNeeds {
   readonly heads: number;
+  /** 0 under latent attention. */
+  readonly keyHeads: number;
   readonly weights: number;
   readonly activations: number;
   /** The weights that decoding one token reads, with experts chosen evenly. */
@@ -57,6 +59,7 @@ export interface Summary {
   readonly config: ModelConfig;
   readonly groups: readonly TensorGroup[];
   readonly ranks: readonly RankNeeds[];
+  /** On the rank that holds the most. */
   readonly cacheBytesPerToken: number;
   readonly fit: Fit | undefined;
   readonly floor: { readonly bandwidth: number; readonly secondsPerToken: number };
@@ -114,11 +117,12 @@ export function summarize(model: Model, options: EngineOptions, { memory, bandwi
   const limits = limitsOn(memory ?? ASSUMED_GPU_BYTES, model, options);
   const ranks = planShards(model, options.ranks).map((plan) => ({
     heads: plan.heads.count,
+    keyHeads: plan.keyHeads.count,
     weights: shardBytes(plan),
     activations: bufferBytes(Object.values(activationShapes(config, plan, limits))),
     readPerToken: readPerToken(config, plan),
   }));
-  const tokenBytes = cacheBytesPerToken(model);
+  const tokenBytes = cacheBytesPerToken(model, options.ranks);
   const fitIn = (gpuMemory: number): Fit => {
     const { pageSize } = limits;
     const utilization = options.gpuMemoryUtilization ?? DEFAULT_UTILIZATION;

@@ -7,7 +7,7 @@ import { type Estimate, HALF, product } from '../tolerance.js';
 import type { Check, Site } from './site.js';
 
 /** Heads are sampled so that a row's reference on one rank reads about this many keys. */
-const KEYS_READ = 2048;
+export const KEYS_READ = 2048;
 
 export const checkStoreKeys: Check<StoreKeys> = async (site) => {
   await site.run();
@@ -128,12 +128,18 @@ export const checkSelectKeys: Check<SelectKeys> = async (site) => {
 };
 
 /** A score's error scales its key's share, and that share is itself rounded before it multiplies the key. */
-function attention(query: Float32Array, keys: readonly Float32Array[], scale: number, latent: number): Estimate[] {
+export function attention(
+  query: Float32Array,
+  keys: readonly Float32Array[],
+  scale: number,
+  latent: number,
+  held: readonly Float32Array[] = keys,
+): Estimate[] {
   const scores = keys.map((key) => score(query, key));
   const shares = softmax(scores.map(({ value }) => scale * value));
   const [values, squares] = [new Float64Array(latent), new Float64Array(latent)];
   let doubts = 1;
-  for (const [index, key] of keys.entries()) {
+  for (const [index, key] of held.entries()) {
     const share = shares[index] as number;
     const doubt = share * share * (1 + (scale * (scores[index] as Estimate).spread) ** 2);
     doubts += doubt;

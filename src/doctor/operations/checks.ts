@@ -3,6 +3,7 @@
 import type { Operation } from '../../addon/ops.js';
 import { checkAttend, checkSelectKeys, checkStoreKeys } from './attention.js';
 import { checkFeedForward } from './feed-forward.js';
+import { checkAttendGrouped, checkStoreGrouped } from './grouped-attention.js';
 import { checkEmbed, checkProject, checkProjectHeads } from './products.js';
 import { checkReduceNorm } from './reduce-norm.js';
 import { checkRoute } from './route.js';
@@ -18,6 +19,8 @@ export const CHECKS: { readonly [Op in Operation as Op['kind']]: Check<Op> } = {
   store_keys: checkStoreKeys,
   select_keys: checkSelectKeys,
   attend: checkAttend,
+  store_grouped: checkStoreGrouped,
+  attend_grouped: checkAttendGrouped,
   route: checkRoute,
   feed_forward: checkFeedForward,
   pick_outputs: checkPickOutputs,

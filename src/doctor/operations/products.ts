@@ -2,6 +2,7 @@
 // order, and together they must be the whole tensor.
 import type { Embed, Operation, Project, ProjectHeads } from '../../addon/ops.js';
 import type { DeviceBuffer, Matrix } from '../../addon/types.js';
+import { groupOf } from '../plain/formulas.js';
 import { blockSizes, product } from '../tolerance.js';
 import { type Check, type Site, startsOf } from './site.js';
 
@@ -15,18 +16,27 @@ interface Part {
   readonly output: DeviceBuffer;
 }
 
+/** Ranks may share a key head, so each one's part starts at the key head of its first query head. */
+function keyHeadStarts({ config }: Pick<Site, 'config'>, queries: readonly Part[], keys: readonly Part[]): number[] {
+  const width = config.attention.value;
+  const firstHeads = startsOf(queries.map(({ output }) => output.width / width)).slice(0, -1);
+  const starts = firstHeads.map((head) => groupOf(config, head) * width);
+  return [...starts, (starts.at(-1) as number) + (keys.at(-1) as Part).output.width];
+}
+
 async function checkParts<Op extends Operation>(
   site: Site<Op>,
   name: string,
   parts: readonly Part[],
   rows: { readonly sampled: readonly number[]; readonly all: readonly number[] },
+  overlapping?: readonly number[],
 ): Promise<void> {
   const { model, noise, factor } = site.context;
   const whole = model.matrix(name);
   const subject = { what: `the product with ${name}`, tensor: whole.tensor };
   const byCols = parts.some(({ weight }) => weight.cols !== whole.cols);
   const byRows = parts.some(({ output }) => output.width !== whole.rows);
-  const starts = startsOf(parts.map(({ weight, output }) => (byCols ? weight.cols : output.width)));
+  const starts = overlapping ?? startsOf(parts.map(({ weight, output }) => (byCols ? weight.cols : output.width)));
   if ((byCols && byRows) || ((byCols || byRows) && starts.at(-1) !== (byCols ? whole.cols : whole.rows))) {
     const held = parts.map(({ weight, output }) => `${output.width} x ${weight.cols}`).join(', ');
     return site.complain({ ...subject, rank: undefined }, `the ranks hold ${held} of ${whole.rows} x ${whole.cols}`);
@@ -64,7 +74,9 @@ export const checkProject: Check<Project> = async (site) => {
   );
   for (const name of new Set(parts.map((part) => part.name))) {
     const holders = parts.filter((part) => part.name === name);
-    if (!site.failed) await checkParts(site, name, holders, rows);
+    const queries = parts.filter((part) => part.name === `${site.at}attn_q`);
+    const overlapping = /^blk\.\d+\.attn_[kv]$/.test(name) ? keyHeadStarts(site, queries, holders) : undefined;
+    if (!site.failed) await checkParts(site, name, holders, rows, overlapping);
   }
 };
 

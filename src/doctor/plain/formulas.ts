@@ -51,6 +51,16 @@ export function indexerPairing({ architecture }: ModelConfig): Pairing {
   return architecture === 'deepseek32' ? 'halves' : 'adjacent';
 }
 
+/** Of grouped-query attention, and likewise from the architecture. */
+export function headPairing({ architecture }: ModelConfig): Pairing {
+  return architecture === 'llama' ? 'adjacent' : 'halves';
+}
+
+/** The key head that a query head reads. */
+export function groupOf({ attention }: ModelConfig, head: number): number {
+  return Math.floor((head * (attention.grouped?.keyHeads ?? 1)) / attention.heads);
+}
+
 export function joined(parts: readonly Float32Array[]): Float32Array {
   const whole = new Float32Array(sum(parts.map(({ length }) => length)));
   let at = 0;

@@ -117,8 +117,8 @@ export class OpenRank {
    * becomes a real key with each value scaled at random: distinct keys, of the sizes that this model's have.
    */
   inventHistory(realSlots: readonly number[], slots: readonly number[], height: number): void {
-    const { model, held } = this.shard;
-    const names = [...cacheShapes(model.config, height)].flatMap(([name, { format }]) =>
+    const { model, plan, held } = this.shard;
+    const names = [...cacheShapes(model.config, plan, height)].flatMap(([name, { format }]) =>
       format === 'i32' ? [] : name,
     );
     const caches = names.map((name) => held.cache(name));

@@ -2,8 +2,9 @@
 // columns, keys and experts.
 import type { GatedUnits, Operation } from '../../addon/ops.js';
 import type { DeviceBuffer, Matrix } from '../../addon/types.js';
-import { GRAIN } from '../../model/config.js';
+import { GRAIN } from '../../model/sizes.js';
 import { type Bench, OUTPUTS, SLOTS, STEP_WORDS, TOP_K, typeOf } from './bench.js';
+import { smallAttendGrouped, smallStoreGrouped } from './grouped-miniatures.js';
 
 export interface Miniature {
   /** What sets it apart from others of its kind. Each is run once. A collective's must be the same on every rank. */
@@ -169,6 +170,10 @@ export const MINIATURES: { readonly [Op in Operation as Op['kind']]: (op: Op) =>
       scale: 1 / 16,
       output: bench.output('operand', latentQueries.width),
     })),
+
+  store_grouped: (op) => one((bench) => smallStoreGrouped(bench, op)),
+
+  attend_grouped: (op) => one((bench) => smallAttendGrouped(bench, op)),
 
   route: ({ kind, bias, gate, groups, normalize, scale }) =>
     one((bench) => ({

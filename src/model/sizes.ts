@@ -1,0 +1,29 @@
+// Sizes from a file's metadata, within bounds.
+import { UserError } from '../errors.js';
+import type { Metadata } from '../gguf/metadata.js';
+
+/** The kernels work on runs of this many values. */
+export const GRAIN = 32;
+const MAX_SIZE = 1 << 24;
+
+export function size(keys: Metadata, key: string, { least = 1, most = MAX_SIZE, fallback }: SizeRule = {}): number {
+  const value = keys.integer(key, fallback);
+  if (value < least || value > most) {
+    throw new UserError(`the model's ${keys.fullKey(key)} is ${value}, and should be from ${least} to ${most}`);
+  }
+  return value;
+}
+
+interface SizeRule {
+  readonly least?: number;
+  readonly most?: number;
+  readonly fallback?: number | undefined;
+}
+
+export function width(keys: Metadata, key: string, rule?: SizeRule): number {
+  const value = size(keys, key, rule);
+  if (value % GRAIN !== 0) {
+    throw new UserError(`the model's ${keys.fullKey(key)} is ${value}, and only multiples of ${GRAIN} are served`);
+  }
+  return value;
+}

@@ -1,0 +1,44 @@
+// Holds a real pretrained model against transformers, its own tokenizer and llama.cpp: see docs/models.md.
+// Usage: npm run test:real-model [-- PATTERN], which keeps the servers whose names match, such as "cpu".
+import { messageOf } from '../../src/errors.js';
+import { packagePath } from '../../src/package-root.js';
+import { startServer } from '../support/server.js';
+import { checkChat, checkExact, checkPerplexity, checkTokens } from './checks.js';
+import { makeFiles, pathOf, type QuantType, TYPES } from './files.js';
+
+type Checks = Readonly<Record<string, (url: string, type: QuantType) => Promise<string>>>;
+
+const ON_GPU = process.env.OCTAVO_TEST_GPU === 'real';
+/** The virtual GPU is slow. */
+const CUDA_TOKENS = ON_GPU ? undefined : 24;
+const libraries = [packagePath('.build/emulator'), process.env.LD_LIBRARY_PATH].filter(Boolean).join(':');
+
+function checksFor(device: string, ranks: number): Checks {
+  if (device === 'cuda') return { exact: (url, type) => checkExact(url, type, CUDA_TOKENS) };
+  if (ranks > 1) return { exact: checkExact };
+  return { exact: checkExact, chat: checkChat, tokens: checkTokens, perplexity: checkPerplexity };
+}
+
+async function runChecks(name: string, device: string, ranks: number, type: QuantType): Promise<void> {
+  const flags = ['--device', device, '--tp', String(ranks), '--dtype', 'float16', '--max-num-seqs', '4'];
+  const server = await startServer([pathOf(`${type}.gguf`), ...flags], ON_GPU ? {} : { LD_LIBRARY_PATH: libraries });
+  for (const [check, run] of Object.entries(checksFor(device, ranks))) {
+    try {
+      console.log(`ok   ${name}, ${check}: ${await run(server.url, type)}`);
+    } catch (error) {
+      console.log(`FAIL ${name}, ${check}: ${messageOf(error)}`);
+      process.exitCode = 1;
+    }
+  }
+  await server.stop();
+}
+
+const wanted = new RegExp(process.argv[2] ?? '');
+const servers = ['cpu', 'cuda']
+  .flatMap((device) => [1, 3].flatMap((ranks) => TYPES.map((type) => ({ device, ranks, type }))))
+  .map((server) => ({ ...server, name: `${server.device} tp${server.ranks} ${server.type}` }));
+const chosen = servers.filter(({ name }) => wanted.test(name));
+if (chosen.length === 0) throw new Error(`${wanted} matches none of: ${servers.map(({ name }) => name).join(', ')}`);
+
+makeFiles();
+for (const { name, device, ranks, type } of chosen) await runChecks(name, device, ranks, type);
