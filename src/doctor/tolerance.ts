@@ -33,8 +33,7 @@ export function productFactor(device: DeviceOptions): number {
   return device.kind === 'cpu' && device.operands === 'int8' ? INT8 : HALF_WEIGHTS;
 }
 
-/** For each value, the largest magnitude in its block. */
-export function blockSizes(values: Float32Array, block: number = BLOCK): Float32Array {
+function largestInBlocks(values: Float32Array, block: number): Float32Array {
   const sizes = new Float32Array(values.length);
   for (let first = 0; first < values.length; first += block) {
     const end = Math.min(values.length, first + block);
@@ -45,11 +44,14 @@ export function blockSizes(values: Float32Array, block: number = BLOCK): Float32
   return sizes;
 }
 
+/** For each value, the largest magnitude in its block. */
+export const blockSizes = (values: Float32Array): Float32Array => largestInBlocks(values, BLOCK);
+
 /** For each value of a row that is only stored, how far it may move. */
 export function storageErrors(values: Float32Array, { format, width }: BufferShape): Float32Array {
   const errors = blockSizes(values).map((size) => size * (format === 'f32' ? SINGLE : HALF));
   if (format !== 'fp8') return errors;
-  for (const [i, size] of blockSizes(values.subarray(0, width - (width % FP8_BLOCK)), FP8_BLOCK).entries())
+  for (const [i, size] of largestInBlocks(values.subarray(0, width - (width % FP8_BLOCK)), FP8_BLOCK).entries())
     (errors[i] as number) += FP8.unit * Math.abs(values[i] as number) + FP8.floor * size;
   return errors;
 }
