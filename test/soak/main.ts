@@ -3,7 +3,7 @@ import { parseArgs } from 'node:util';
 import { MIB } from '../../src/units.js';
 import { soak } from './soak.js';
 
-/** The collector makes resident memory swing, so flat means that its peak stays within this factor. */
+/** The requests that are open differ from one sample to the next, so flat means a peak within this factor. */
 const MOST_GROWTH = 1.1;
 
 const DEFAULTS = { requests: 10_000, connections: 256, kills: 20, tp: 2, seed: 1, seconds: 1800 };
@@ -18,17 +18,23 @@ for (const name of Object.keys(values) as (keyof typeof DEFAULTS)[]) {
 }
 
 const startedAt = performance.now();
-const { outcomes, restarts, preemptions, memory, faults } = await soak({ ...settings, ranks: settings.tp });
+const { outcomes, restarts, preemptions, memory, faults } = await soak({
+  ...settings,
+  ranks: settings.tp,
+  samplesMemory: true,
+});
 const problems = [...faults];
 // The first quarter is the heap's warming up.
 const quarter = Math.floor(memory.length / 4);
-if (quarter > 0) {
-  const growth = Math.max(...memory.slice(-quarter)) / Math.max(...memory.slice(quarter, 2 * quarter));
-  console.log(`peak memory, last quarter against second: ${growth.toFixed(3)}`);
-  if (!(growth <= MOST_GROWTH)) problems.push("the server's memory grew");
-} else console.log('too few kills to judge memory');
-
-console.log(`the server's memory at each kill, MiB: ${memory.map((bytes) => Math.round(bytes / MIB)).join(' ')}`);
+if (quarter === 0) console.log('too few kills to judge memory');
+for (const kind of ['heap', 'resident'] as const) {
+  const sizes = memory.map((sample) => sample[kind] / MIB);
+  console.log(`${kind} MiB at each kill: ${sizes.map((size) => size.toFixed(1)).join(' ')}`);
+  if (quarter === 0) continue;
+  const growth = Math.max(...sizes.slice(-quarter)) / Math.max(...sizes.slice(quarter, 2 * quarter));
+  console.log(`its peak in the last quarter against the second: ${growth.toFixed(3)}`);
+  if (!(growth <= MOST_GROWTH)) problems.push(`the server's ${kind} memory grew`);
+}
 console.log({
   ...outcomes,
   restarts,

@@ -8,6 +8,7 @@ test('a short soak: every request that stays gets its right reply through two ki
     kills: 2,
     ranks: 2,
     seed: 1,
+    samplesMemory: false,
     seconds: 600,
   });
   expect(faults).toEqual([]);

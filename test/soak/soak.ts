@@ -1,6 +1,7 @@
 // Many clients against the demo model on the CPU, on loopback, while its workers are killed.
 import { Agent } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { fileURLToPath } from 'node:url';
 import { Random } from '../support/random.js';
 import {
   descriptorsOf,
@@ -20,26 +21,35 @@ export interface SoakSettings {
   readonly kills: number;
   readonly ranks: number;
   readonly seed: number;
+  readonly samplesMemory: boolean;
   /** The run fails if it takes longer. */
   readonly seconds: number;
+}
+
+/** The server's bytes after a collection: without one, memory swings by more than a leak would add. */
+export interface MemorySample {
+  readonly resident: number;
+  /** Over all its threads. */
+  readonly heap: number;
 }
 
 export interface SoakResult {
   readonly outcomes: Record<Outcome, number>;
   readonly restarts: number;
   readonly preemptions: number;
-  /** The server's resident bytes before each kill, and when the last request has been sent. */
-  readonly memory: readonly number[];
+  /** One before each kill. */
+  readonly memory: readonly MemorySample[];
   /** What went wrong. */
   readonly faults: readonly string[];
 }
 
+const PROBE = fileURLToPath(new URL('heap-probe.cjs', import.meta.url));
 const LEAVING_SHARE = 0.1;
 const GAUGES = ['vllm:num_requests_running', 'vllm:num_requests_waiting', 'vllm:kv_cache_usage_perc'];
 
 class Soak {
   readonly outcomes: Record<Outcome, number> = { right: 0, refused: 0, blamed: 0, left: 0 };
-  readonly memory: number[] = [];
+  readonly memory: MemorySample[] = [];
   readonly faults: string[] = [];
   readonly workers = new Set<number>();
   private readonly random: Random;
@@ -79,7 +89,7 @@ class Soak {
     const { random, server, settings } = this;
     while (this.sent < settings.requests) {
       this.deadline.throwIfAborted();
-      if (++this.sent === settings.requests) this.memory.push(memoryOf(server.pid, 'VmRSS'));
+      this.sent++;
       const question = randomQuestion(random);
       const leaveAfterMs = random.uniform() < LEAVING_SHARE ? random.below(2000) : undefined;
       await ask(server.url, agent, question, leaveAfterMs).then(
@@ -98,7 +108,7 @@ class Soak {
     while (this.kills < settings.kills && this.sent >= ((this.kills + 1) * settings.requests) / (settings.kills + 1)) {
       const workers = workersOf(server.pid);
       for (const pid of workers) this.workers.add(pid);
-      this.memory.push(memoryOf(server.pid, 'VmRSS'));
+      if (settings.samplesMemory) this.memory.push(await this.sampleMemory());
       process.kill(workers[this.kills++ % workers.length] as number, 'SIGKILL');
       await this.until(
         'the workers have restarted',
@@ -108,6 +118,29 @@ class Soak {
       );
     }
     this.striking = false;
+  }
+
+  private async sampleMemory(): Promise<MemorySample> {
+    const { server } = this;
+    const from = server.output().length;
+    const heaps = (): RegExpExecArray[] => [
+      ...server
+        .output()
+        .slice(from)
+        .matchAll(/thread \d+ holds (\d+) bytes/g),
+    ];
+    process.kill(server.pid, 'SIGUSR2');
+    let before = 0;
+    await this.until('every thread has collected', async () => {
+      const count = before;
+      await sleep(500);
+      before = heaps().length;
+      return count > 0 && count === before;
+    });
+    return {
+      resident: memoryOf(server.pid, 'VmRSS'),
+      heap: heaps().reduce((sum, [, bytes]) => sum + Number(bytes), 0),
+    };
   }
 
   private async until(what: string, holds: () => Promise<boolean>): Promise<void> {
@@ -126,7 +159,9 @@ export async function soak(settings: SoakSettings): Promise<SoakResult> {
   const { ranks, kills } = settings;
   // A cache this small makes sequences preempt each other.
   const flags = `--device cpu --threads 1 --tp ${ranks} --max-restarts ${kills} --max-model-len 512 --num-gpu-blocks-override 48`;
-  const server = await startServer([...flags.split(' '), '--disable-uvicorn-access-log']);
+  const server = await startServer([...flags.split(' '), '--disable-uvicorn-access-log'], {
+    NODE_OPTIONS: `--require ${JSON.stringify(PROBE)}`,
+  });
   const run = new Soak(settings, server);
   let restarts = 0;
   let preemptions = 0;
