@@ -1,4 +1,5 @@
-import { execFileSync, type SpawnSyncReturns, spawnSync } from 'node:child_process';
+import { execFileSync, type SpawnSyncReturns, spawn, spawnSync } from 'node:child_process';
+import { once } from 'node:events';
 import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
@@ -62,6 +63,17 @@ describe.skipIf(NO_CUDA || !FULL || process.arch !== 'x64')('the GPU kit', () =>
     const { status, report } = runKit('--only twins rank-share', { OCTAVO_EMULATOR_FAULTS: 'device-lost:1' });
     expect([status, tallies(report)]).toEqual([1, { host: '1 passed', twins: '3 failed', 'rank-share': '1 failed' }]);
     expect(resultOf(report, 'twins', '1. sum')).toMatch('to deeply equal [ 2 ]');
+  });
+
+  test('leaves a valid report when it is killed', async () => {
+    const env = { PATH: inFolder('nothing'), LD_LIBRARY_PATH: EMULATOR_FOLDER };
+    const kit = spawn('octavo-gpu-kit/run', ['--small', '--minutes', '60', '--out', 'cut.json'], { cwd: folder, env });
+    await once(kit.stdout, 'data');
+    kit.kill('SIGKILL');
+    await once(kit, 'exit');
+    const report = JSON.parse(readFileSync(inFolder('cut.json'), 'utf8')) as Report;
+    expect(report.finished).toBe(false);
+    expect(tallies(report)).toMatchObject({ host: '1 passed', 'rank-share': 'not reached' });
   });
 
   test('is refused when it is too large', () => {
