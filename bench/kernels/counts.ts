@@ -6,22 +6,34 @@ import { fixed, type Line, megabytes, percent } from '../../src/bench/table.js';
 import { bankConflictRatio, countWork, type KernelWork, sumOf, trafficOf } from '../../test/emulator/counters.js';
 import type { RankShare } from './rank-share.js';
 
-function lineOf(name: string, kernel: KernelWork, matrices: readonly UsedMatrix[], multiprocessors: number): Line {
-  const own = matrices.filter(({ allocationSize }) => kernel.allocations.some(({ size }) => size === allocationSize));
-  const all = trafficOf([kernel]);
-  const weights = trafficOf([kernel], ({ size }) => own.some(({ allocationSize }) => size === allocationSize));
+const sizesOf = (kernels: readonly KernelWork[]): Set<number> =>
+  new Set(kernels.flatMap(({ allocations }) => allocations.map(({ size }) => size)));
+
+/** An operation may launch one kernel several times, each for a part of its work. */
+function lineOf(
+  name: string,
+  launches: readonly KernelWork[],
+  matrices: readonly UsedMatrix[],
+  multiprocessors: number,
+): Line {
+  const own = matrices.filter(({ allocationSize }) => sizesOf(launches).has(allocationSize));
+  const blocks = Math.max(...launches.map((launch) => launch.blocks));
+  const all = trafficOf(launches);
+  const weights = trafficOf(launches, ({ size }) => own.some(({ allocationSize }) => size === allocationSize));
   return {
     Operation: name,
-    Kernel: kernel.kernel,
+    Kernel: `${launches[0]?.kernel}${launches.length > 1 ? ` x ${launches.length}` : ''}`,
     Weights: [...new Set(own.map(({ type }) => type))].join(' '),
     'MB read': megabytes(all.bytesRead),
     'Over least': fixed(all.bytesRead / all.distinctBytesRead),
     'Weights over file': fixed(weights.bytesRead / sumOf(own, ({ bytes }) => bytes)),
     '16-byte': percent(all.wideShare),
     Sectors: percent(all.sectorEfficiency),
-    Banks: fixed(bankConflictRatio([kernel])),
-    'Instr./weight': fixed(kernel.threadInstructions / sumOf(own, (matrix) => matrix.weights)),
-    'Blocks/SMs': `${kernel.blocks}/${multiprocessors}`,
+    Banks: fixed(bankConflictRatio(launches)),
+    'Instr./weight': fixed(
+      sumOf(launches, (launch) => launch.threadInstructions) / sumOf(own, (matrix) => matrix.weights),
+    ),
+    'Blocks/SMs': `${blocks}/${multiprocessors}`,
   };
 }
 
@@ -34,8 +46,9 @@ export async function countOperation(
   const program = share.device.compile([operation]);
   const { kernels } = await countWork(() => share.device.run(program, extent));
   const matrices = matricesOf(share.device, operation, extent);
-  const sizes = new Set(kernels.flatMap(({ allocations }) => allocations.map(({ size }) => size)));
-  if (!matrices.every(({ allocationSize }) => sizes.has(allocationSize)))
+  if (!matrices.every(({ allocationSize }) => sizesOf(kernels).has(allocationSize)))
     throw new Error(`${operation.name} read no allocation of the size that its weights should have`);
-  return { lines: kernels.map((kernel) => lineOf(operation.name, kernel, matrices, multiprocessors)), kernels };
+  const names = [...new Set(kernels.map(({ kernel }) => kernel))];
+  const byName = names.map((name) => kernels.filter(({ kernel }) => kernel === name));
+  return { lines: byName.map((launches) => lineOf(operation.name, launches, matrices, multiprocessors)), kernels };
 }

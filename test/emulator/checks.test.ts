@@ -19,6 +19,7 @@ describe.skipIf(NO_CUDA)('a planted bug is caught, and the kernel without it run
     ['failed_assertion', /ASSERT: assertion `!bug` failed/],
     ['read_after_write', /race: .* with no barrier between/],
     ['write_after_read', /race: .* with no barrier between/],
+    ['race_after_many_barriers', /race: .* with no barrier between/],
     ['write_after_write', /race: write .* wrote/],
     ['missing_syncwarp', /race: read .* wrote with no __syncwarp/],
     ['overwritten_broadcast', /race: write .* several lanes of warp \d read/],

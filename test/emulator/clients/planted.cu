@@ -58,6 +58,18 @@ KERNEL(write_after_read) {
   }
 }
 
+// More barriers than the race check's clock can count.
+KERNEL(race_after_many_barriers) {
+  __shared__ int tile[64];
+  tile[threadIdx.x] = 1;
+  for (int i = 0; i < 600'000; ++i) __syncwarp();
+  __syncthreads();
+  const int seen = tile[threadIdx.x ^ 32];
+  if (!bug) __syncthreads();
+  tile[threadIdx.x] = seen + 1;
+  out[threadIdx.x] = seen;
+}
+
 // Writing one value from every thread is harmless.
 KERNEL(write_after_write) {
   __shared__ int winner;

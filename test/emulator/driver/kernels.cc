@@ -40,6 +40,13 @@ namespace {
 
 u32 max_threads(const Kernel& kernel) { return kernel.max_threads ? kernel.max_threads : kMaxThreadsPerBlock; }
 
+bool may_have_static_shared(const CUfunc_st& function) {
+  const Text text = function.module->module.text;
+  for (size_t at = 0; (at = text.find(".shared .", at + 1)) != Text::npos;)
+    if (!text.substr(0, at).ends_with(".extern ")) return true;
+  return false;
+}
+
 void check_limits(CUfunc_st& function, const Launch& launch) {
   const Kernel& kernel = function.kernel();
   const auto limit = [&](bool holds, const std::string& what, CUresult code = CUDA_ERROR_INVALID_VALUE) {
@@ -55,8 +62,7 @@ void check_limits(CUfunc_st& function, const Launch& launch) {
   limit(shared <= function.dynamic_shared_allowed() && shared + kernel.static_shared_bytes <= kSharedPerBlock,
         format("%lu bytes of dynamic shared memory beside %u static, over its limit of %u", shared,
                kernel.static_shared_bytes, function.dynamic_shared_allowed()));
-  limit(function.dynamic_shared_limit + kernel.static_shared_bytes <= kSharedPerBlock,
-        "a limit on dynamic shared memory that leaves no room for its static part");
+
   limit(blocks_per_multiprocessor(kernel, threads, shared),
         format("%lu threads of %u registers, more than an SM has", threads, kernel.machine_registers),
         CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES);
@@ -133,6 +139,14 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
       return require(value >= -1 && value <= 100, "the carve-out is a percentage");
     require(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, "this attribute cannot be set");
     require(u32(value) <= kSharedPerBlock, "a block may have at most 101376 bytes of shared memory");
+    // Only a kernel with static shared memory has to be decoded to tell.
+    if (u32(value) > kSharedPerBlock - kSharedWithoutOptIn && may_have_static_shared(*function)) {
+      const Kernel& kernel = function->kernel();
+      if (value + kernel.static_shared_bytes > kSharedPerBlock)
+        refuse(CUDA_ERROR_INVALID_VALUE,
+               format("kernel %s cannot have %d bytes of dynamic shared memory beside %u static", kernel.name.c_str(),
+                      value, kernel.static_shared_bytes));
+    }
     function->dynamic_shared_limit = value;
   });
 }
