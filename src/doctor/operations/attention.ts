@@ -183,6 +183,7 @@ export const checkAttend: Check<Attend> = async (site) => {
     const heads = slots.map(({ length }) =>
       site.context.noise.sample(op.output.width / latent, Math.ceil(KEYS_READ / length)),
     );
+    const ofRank = { ...subject, rank };
     const latents = await site.read(rank, op.latentQueries);
     const rotaries = await site.read(rank, op.rotaryQueries);
     const outputs = await site.read(rank, op.output);
@@ -195,7 +196,7 @@ export const checkAttend: Check<Attend> = async (site) => {
         const query = joined([ofHead(latents, latent), turned]);
         const actual = ofHead(outputs, latent);
         for (const [i, due] of attention(query, keys, stretch.scoreGain / Math.sqrt(plain + rotary), latent).entries())
-          site.expect({ ...subject, rank }, [row, head * latent + i], actual[i] as number, due, HALF);
+          site.expect(ofRank, [row, head * latent + i], actual[i] as number, due, HALF);
       }
     }
   });

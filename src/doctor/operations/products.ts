@@ -6,7 +6,7 @@ import { groupOf } from '../plain/formulas.js';
 import { blockSizes, product } from '../tolerance.js';
 import { type Check, type Site, startsOf } from './site.js';
 
-/** On each rank. Ranks sample different ones. */
+/** On each rank. */
 const SAMPLED_COLUMNS = 48;
 
 interface Part {
@@ -41,19 +41,24 @@ async function checkParts<Op extends Operation>(
     const held = parts.map(({ weight, output }) => `${output.width} x ${weight.cols}`).join(', ');
     return site.complain({ ...subject, rank: undefined }, `the ranks hold ${held} of ${whole.rows} x ${whole.cols}`);
   }
+  const sampleRows = (first: number, count: number): (readonly [column: number, weights: Float32Array])[] =>
+    noise.sample(count, SAMPLED_COLUMNS).map((column) => [column, whole.row(first + column)]);
+  const commonRows = byRows ? undefined : sampleRows(0, whole.rows);
   const check = async ({ rank, input, weight, output }: Part, place: number): Promise<void> => {
-    const columns = noise.sample(output.width, SAMPLED_COLUMNS);
-    const [firstRow, firstCol] = [byRows, byCols].map((cut) => (cut ? starts[place] : 0)) as [number, number];
+    const start = starts[place] as number;
+    const sampled = commonRows ?? sampleRows(start, output.width);
+    const firstCol = byCols ? start : 0;
+    const ofRank = { ...subject, rank };
     const inputs = await site.read(rank, input, rows.sampled);
     const outputs = await site.read(rank, output, rows.sampled);
     const sizes = inputs.map(blockSizes);
-    for (const column of columns) {
-      const weights = whole.row(firstRow + column).subarray(firstCol, firstCol + weight.cols);
+    for (const [column, wholeRow] of sampled) {
+      const weights = wholeRow.subarray(firstCol, firstCol + weight.cols);
       const head = Math.floor(column / weight.rows) * weight.cols;
       for (const [index, row] of rows.sampled.entries()) {
         const ofHead = (all: Float32Array[]): Float32Array => (all[index] as Float32Array).subarray(head);
         const due = product(weights, ofHead(inputs), ofHead(sizes));
-        site.expect({ ...subject, rank }, [row, column], outputs[index]?.[column] as number, due, factor);
+        site.expect(ofRank, [row, column], outputs[index]?.[column] as number, due, factor);
       }
     }
   };

@@ -36,9 +36,10 @@ export const checkReduceNorm: Check<ReduceNorm> = async (site) => {
   const normed = { what: 'the normalized residual', tensor };
   await site.each(async ({ rank, op }) => {
     const actual = await site.read(rank, op.residual);
+    const ofRank = { ...residual, rank };
     for (const [index, row] of site.rows.entries()) {
       for (const [column, due] of sums[index]?.entries() ?? [])
-        site.expect({ ...residual, rank }, [row, column], actual[index]?.[column] as number, due, HALF);
+        site.expect(ofRank, [row, column], actual[index]?.[column] as number, due, HALF);
     }
     const expected = actual.map((values) => rmsNorm(values, weight, config.epsilon));
     for (const output of [op.output, op.exactOutput]) {

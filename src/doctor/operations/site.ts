@@ -173,9 +173,10 @@ export class Site<Op extends Operation = NamedOperation> {
   ): Promise<void> {
     for (const [index, actual] of (await this.read(subject.rank, buffer, rows)).entries()) {
       const due = expected[index] as Float32Array;
-      for (const [column, spread] of storageErrors(due, buffer).entries()) {
+      const errors = storageErrors(due, buffer);
+      for (let column = 0; column < errors.length; column++) {
         const place = [rows[index] as number, column] as const;
-        const estimate = { value: due[column] as number, spread };
+        const estimate = { value: due[column] as number, spread: errors[column] as number };
         this.expect(subject, place, actual[column] as number, estimate, 1);
       }
     }
