@@ -60,6 +60,9 @@ test('health is 503 while the weights load, and a signal then stops the load', a
     ...PATIENCE,
     interval: 5,
   });
+  // A child that is stopped between fork and exec would block the server in its spawn.
+  const isExecuted = (): boolean => !readFileSync(`/proc/${worker}/cmdline`, 'utf8').includes('cli/main.js');
+  await vi.waitUntil(isExecuted, { ...PATIENCE, interval: 5 });
   // Held still, so that the load cannot finish first.
   process.kill(worker as number, 'SIGSTOP');
   expect((await send(`${url}/health`)).status).toBe(503);
