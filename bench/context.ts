@@ -70,6 +70,7 @@ async function serve(path: string, model: Model, length: number, maxModelLength:
       maxSequences: 1,
       maxBatchedTokens: CHUNK,
       pageSize: PAGE_SIZE,
+      speculation: { method: 'none' },
     },
     observer,
   );

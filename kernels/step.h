@@ -10,13 +10,17 @@ namespace octavo {
 struct StepHeader {
   int32_t words;         // size of the whole step
   int32_t result_words;  // size of its results
-  int32_t longest;       // no row's position reaches this
+  int32_t longest;       // no row's position reaches this, nor any draft's
   int32_t row_count;
   int32_t rows_at;  // StepRow[row_count]; a sequence's rows are adjacent, with consecutive positions
   int32_t output_count;
   int32_t outputs_at;  // StepOutput[output_count]; may be none, as in the middle of a long prompt
   int32_t page_count;
   int32_t pages_at;  // StepPage[page_count]
+  int32_t draft_count;
+  int32_t drafts_at;     // StepDraft[draft_count]
+  int32_t draft_passes;  // how many tokens each gets; 0 if there are none
+  int32_t drafted_at;    // in the results: int32_t[draft_passes][draft_count]
 };
 
 // Stands for the token that an earlier step last sampled for the row's sequence, which the host may not have seen yet.
@@ -26,6 +30,7 @@ struct StepRow {
   int32_t token;
   int32_t position;
   int32_t sequence;  // a row of the page table
+  int32_t next;      // the token that follows, for the draft block; unused where the step draws it
 };
 
 // page_table[sequence][index] = page. The table stays on the device, so a step carries only its changes.
@@ -59,6 +64,15 @@ struct StepOutput {
   int32_t probes_at;  // int32_t[probe_count]: tokens to report whatever their rank
   int32_t top_count;  // how many of the best tokens to report, ties to the lowest id; at most the vocabulary
   int32_t report_at;  // in the results: TokenValue[top_count] in any order, then TokenValue[probe_count]
+};
+
+// Asks the draft block what follows a sequence's last accepted draw. `checked` earlier drafts follow the row of
+// `first_output`, each with the next output, and one is accepted if it and all before it equal their draws. The
+// sequence needs pages for `draft_passes` positions past its last row.
+struct StepDraft {
+  int32_t first_output;
+  int32_t checked;
+  int32_t masked;  // whether the accepted output's mask holds for the drafts too
 };
 
 struct TokenValue {

@@ -41,7 +41,7 @@ export async function withOctavo<T>(
   const flags = { dtype, tp: ranks, threads, 'max-model-len': CONTEXT, 'kv-cache-memory-bytes': CACHE_BYTES };
   const server = await startServer([
     modelPath,
-    ...['--device=cpu', '--served-model-name=bench', '--no-enable-prefix-caching'],
+    ...['--device=cpu', '--served-model-name=bench', '--no-enable-prefix-caching', '--speculative-config.method=none'],
     ...Object.entries(flags).map(([name, value]) => `--${name}=${value}`),
   ]);
   const client = new OpenAI({ baseURL: `${new URL(server.url).origin}/v1`, apiKey: 'none', maxRetries: 0 });

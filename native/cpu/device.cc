@@ -121,7 +121,8 @@ std::span<const int32_t> Device::collect() {
   queue_.pop_front();
   const StepHeader& header = header_of(step.words);
   upload(step.program->step->data, step.words.data(), step.words.size() * sizeof(int32_t));
-  step.program->launch({header.row_count, header.output_count, header.longest});
+  step.program->launch(
+      {header.row_count, header.output_count, header.longest, header.longest, header.draft_passes, header.draft_count});
   return {step.program->results->as<int32_t>(), static_cast<size_t>(header.result_words)};
 }
 

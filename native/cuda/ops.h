@@ -26,5 +26,8 @@ Kernel prepare(Device& device, const Route& op);
 Kernel prepare(Device& device, const FeedForward& op);
 Kernel prepare(Device& device, const PickOutputs& op);
 Kernel prepare(Device& device, const Sample& op);
+Kernel prepare(Device& device, const AcceptDrafts& op);
+Kernel prepare(Device& device, const NextDraft& op);
+Kernel prepare(Device& device, const JoinStates& op);
 
 }  // namespace octavo::cuda

@@ -24,8 +24,9 @@ Extent exact_extent(const StepHeader& header) {
   for (const StepRow& row : std::span(step_part<StepRow>(&header, header.rows_at), header.row_count)) {
     seen += row.position + 1;
   }
-  return {header.row_count, header.output_count, header.longest,
-          static_cast<int>(seen / std::max(header.row_count, 1))};
+  return {header.row_count,    header.output_count,
+          header.longest,      static_cast<int>(seen / std::max(header.row_count, 1)),
+          header.draft_passes, header.draft_count};
 }
 
 }  // namespace
@@ -108,10 +109,12 @@ void StepRunner::launch(const Program& program, const StepHeader& header) {
   const bool decoding = header.output_count == header.row_count && header.row_count <= kMaxGraphRows;
   if (!use_graphs_ || !decoding) return program.launch(exact_extent(header));
   const int rows = std::min({bucket_for(header.row_count), program.capacity.rows, program.capacity.outputs});
-  auto found = graphs_.find({&program, rows});
+  const int drafts = std::min(bucket_for(header.draft_count), rows), longest = program.capacity.longest;
+  const GraphKey key{&program, rows, header.draft_passes, drafts};
+  auto found = graphs_.find(key);
   if (found == graphs_.end()) {
-    const CUgraphExec graph = capture(program, {rows, rows, program.capacity.longest});
-    found = graphs_.emplace(std::pair(&program, rows), graph).first;
+    const CUgraphExec graph = capture(program, {rows, rows, longest, longest, header.draft_passes, drafts});
+    found = graphs_.emplace(key, graph).first;
   }
   OCTAVO_CUDA(cuGraphLaunch, found->second, context_.stream());
 }

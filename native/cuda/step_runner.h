@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <tuple>
 
 #include "native/cuda/context.h"
 #include "native/program/backend.h"
@@ -22,6 +23,9 @@ class StepRunner {
   void forgo_graphs() { use_graphs_ = false; }
 
  private:
+  // The program, its rows, its draft passes and their rows.
+  using GraphKey = std::tuple<const Program*, int, int, int>;
+
   struct Staging {
     int32_t* words = nullptr;
     size_t capacity = 0;
@@ -38,7 +42,7 @@ class StepRunner {
 
   Context& context_;
   bool use_graphs_;
-  std::map<std::pair<const Program*, int>, CUgraphExec> graphs_;
+  std::map<GraphKey, CUgraphExec> graphs_;
   Flight flights_[Backend::kStepsInFlight];
   CUevent started_ = nullptr, ended_ = nullptr;
   size_t submitted_ = 0, collected_ = 0;

@@ -75,8 +75,9 @@ using enum Format;
 Operation read_begin_step(const Reader& in) {
   const Paging paging = in.paging();
   const Buffer frequencies = in.buffer("frequencies", kF32);
-  in.program().step = in.buffer("step", kI32);
-  return BeginStep{*in.program().step,
+  const Buffer step = in.buffer("step", kI32);
+  if (!in.program().step) in.program().step = step;
+  return BeginStep{step,
                    paging,
                    in.buffer("lastSampled", kI32, paging.page_table.rows),
                    in.buffer("tokenCache", kI32, 1),
@@ -269,7 +270,8 @@ Operation read_sample(const Reader& in) {
   require(first_token.size() > 1 && first_token[0] == 0 &&
               std::ranges::adjacent_find(first_token, std::greater_equal()) == first_token.end(),
           "firstToken should rise from 0");
-  in.program().results = in.buffer("results", kI32);
+  const Buffer results = in.buffer("results", kI32);
+  if (!in.program().results) in.program().results = results;
   return Sample{
       in.buffer("step", kI32),
       paging,
@@ -278,7 +280,38 @@ Operation read_sample(const Reader& in) {
       first_token,
       in.choice<LogprobsMode>("mode", {"raw_logprobs", "raw_logits", "processed_logprobs", "processed_logits"}),
       in.buffer("lastSampled", kI32, paging.page_table.rows),
-      *in.program().results};
+      results};
+}
+
+DraftState read_draft_state(const Reader& in) {
+  return {in.buffer("step", kI32),
+          in.paging(),
+          in.buffer("tokenCache", kI32, 1),
+          in.buffer("results", kI32),
+          in.rows("drawRows", kI32, kRowWords),
+          in.rows("sources", kI32, 1)};
+}
+
+Operation read_accept_drafts(const Reader& in) { return AcceptDrafts{read_draft_state(in)}; }
+
+Operation read_next_draft(const Reader& in) {
+  return NextDraft{read_draft_state(in), in.rows("drawn", kI32, sizeof(OutputResult) / sizeof(int32_t), true)};
+}
+
+Operation read_join_states(const Reader& in) {
+  const Buffer hidden = in.rows("hidden", kF32), output = in.rows("output", kOperand);
+  const int first_column = in.integer("firstColumn", 0, 2 * hidden.width - output.width);
+  require(first_column % 32 == 0 && hidden.width % 32 == 0,
+          "firstColumn and the states' width should be multiples of 32");
+  return JoinStates{in.step_rows(),
+                    in.has("sources") ? std::optional(in.rows("sources", kI32, 1)) : std::nullopt,
+                    in.rows("embedding", kF32, hidden.width),
+                    in.buffer("embeddingWeight", kF32, hidden.width),
+                    hidden,
+                    in.buffer("hiddenWeight", kF32, hidden.width),
+                    in.real("epsilon"),
+                    first_column,
+                    output};
 }
 
 Operation read_operation(const Reader& in) {
@@ -297,6 +330,9 @@ Operation read_operation(const Reader& in) {
       {"feed_forward", read_feed_forward},
       {"pick_outputs", read_pick_outputs},
       {"sample", read_sample},
+      {"accept_drafts", read_accept_drafts},
+      {"next_draft", read_next_draft},
+      {"join_states", read_join_states},
   };
   const auto found = readers.find(in.text("kind"));
   if (found == readers.end()) throw std::runtime_error("there is no operation " + in.text("kind"));
@@ -319,7 +355,8 @@ Program compile(Backend& backend, const Resources& resources, const Napi::Value&
     const std::string name = in.text("name");
     try {
       const Operation operation = read_operation(in);
-      program.entries.push_back({name, is_over_outputs(operation), backend.prepare(operation)});
+      auto& entries = in.has("drafting") && in.flag("drafting") ? program.draft_entries : program.entries;
+      entries.push_back({name, is_over_outputs(operation), backend.prepare(operation)});
     } catch (const std::exception& error) {
       throw std::runtime_error(name + ": " + error.what());
     }

@@ -22,9 +22,11 @@ struct Program {
   };
 
   std::vector<Entry> entries;
+  // These follow, once for each draft pass.
+  std::vector<Entry> draft_entries;
   // The most that its buffers hold.
   Extent capacity{INT_MAX, INT_MAX, INT_MAX};
-  // Those of its begin_step and its sample.
+  // Those of its first begin_step and its first sample.
   std::optional<Buffer> step, results;
 
   // Calls each kernel in turn, and names the operation in any error.

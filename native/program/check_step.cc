@@ -2,6 +2,8 @@
 
 #include <stdexcept>
 
+#include "kernels/drafts.h"
+
 namespace octavo {
 namespace {
 
@@ -14,6 +16,21 @@ void require_within(const char* what, int64_t count, int64_t capacity) {
 template <typename Item>
 void require_array(const char* what, const StepHeader& header, int32_t at, int32_t count) {
   require_within(what, count, at < 0 ? 0 : (int64_t{header.words} - at) / int64_t{sizeof(Item) / sizeof(int32_t)});
+}
+
+void check_drafts(const Program& program, const StepHeader& header) {
+  require_array<StepDraft>("drafts", header, header.drafts_at, header.draft_count);
+  require_within("drafts", header.draft_count, std::min(header.row_count, header.output_count));
+  require_within("drafts", header.draft_count, (program.step->width - header.words) / kDraftWords);
+  if ((header.draft_count > 0) != (header.draft_passes > 0)) throw std::runtime_error("drafts and passes go together");
+  if (header.draft_count == 0) return;
+  if (program.draft_entries.empty()) throw std::runtime_error("the step asks for drafts, and the program makes none");
+  require_within("drafted tokens", int64_t{header.draft_count} * header.draft_passes,
+                 header.drafted_at < 0 ? 0 : header.result_words - header.drafted_at);
+  for (const StepDraft& draft : std::span(step_part<StepDraft>(&header, header.drafts_at), header.draft_count)) {
+    require_within("checked drafts", draft.checked,
+                   draft.first_output < 0 ? -1 : header.output_count - 1 - draft.first_output);
+  }
 }
 
 }  // namespace
@@ -35,6 +52,7 @@ void check_step(const Program& program, std::span<const int32_t> step) {
   require_array<StepRow>("rows", header, header.rows_at, header.row_count);
   require_array<StepOutput>("outputs", header, header.outputs_at, header.output_count);
   require_array<StepPage>("page changes", header, header.pages_at, header.page_count);
+  check_drafts(program, header);
 }
 
 }  // namespace octavo

@@ -166,7 +166,32 @@ struct Sample {
   Buffer last_sampled, results;
 };
 
-using Operation = std::variant<BeginStep, Embed, ReduceNorm, Project, ProjectHeads, StoreKeys, SelectKeys, Attend,
-                               StoreGrouped, AttendGrouped, Route, FeedForward, PickOutputs, Sample>;
+struct DraftState {
+  Buffer step;
+  Paging paging;
+  Buffer token_cache, results, draw_rows, sources;
+};
+
+struct AcceptDrafts {
+  DraftState state;
+};
+
+struct NextDraft {
+  DraftState state;
+  Buffer drawn;
+};
+
+struct JoinStates {
+  Buffer rows;
+  std::optional<Buffer> sources;
+  Buffer embedding, embedding_weight, hidden, hidden_weight;
+  float epsilon;
+  int first_column;
+  Buffer output;
+};
+
+using Operation =
+    std::variant<BeginStep, Embed, ReduceNorm, Project, ProjectHeads, StoreKeys, SelectKeys, Attend, StoreGrouped,
+                 AttendGrouped, Route, FeedForward, PickOutputs, Sample, AcceptDrafts, NextDraft, JoinStates>;
 
 }  // namespace octavo

@@ -60,6 +60,9 @@ struct Extent {
   int longest;
   // How many tokens a row sees on average, where that is known. It steers the division of work and bounds nothing.
   int mean_length = longest;
+  // The draft block's passes, and the rows of each.
+  int draft_passes = 0;
+  int drafts = 0;
 };
 
 }  // namespace octavo

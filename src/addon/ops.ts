@@ -282,6 +282,53 @@ export interface Sample {
   readonly results: DeviceBuffer;
 }
 
+/** What `accept_drafts` and `next_draft` set up for a draft pass, which has a row for each of the step's drafts. */
+export interface DraftState {
+  /** Rewritten into the pass's own step. */
+  readonly step: DeviceBuffer;
+  readonly paging: Paging;
+  /** Receives each row's token, at the next position. */
+  readonly tokenCache: DeviceBuffer;
+  /** The step's. */
+  readonly results: DeviceBuffer;
+  /** i32 [R, 4]: the rows as `sample` should see them, which is one position on. */
+  readonly drawRows: DeviceBuffer;
+  /** i32 [R, 1]: where each row's hidden state lies. */
+  readonly sources: DeviceBuffer;
+}
+
+/** Gives every row the token that follows it. Then sets up the first draft pass, on each sequence's last accepted row. */
+export interface AcceptDrafts extends DraftState {
+  readonly kind: 'accept_drafts';
+}
+
+/** Copies a pass's draws to the results, and sets up the next pass on them. */
+export interface NextDraft extends DraftState {
+  readonly kind: 'next_draft';
+  /** i32 [O, 4]: the results of the pass's `sample`. */
+  readonly drawn: DeviceBuffer;
+}
+
+/** output = the columns from `firstColumn` of [rms(embedding) * its weight | rms(hidden) * its weight]; zeros for padding. */
+export interface JoinStates {
+  readonly kind: 'join_states';
+  readonly rows: DeviceBuffer;
+  /** i32 [R, 1]: the row of `hidden` that each row reads; its own by default. */
+  readonly sources?: DeviceBuffer | undefined;
+  /** f32 [R, hidden], each. */
+  readonly embedding: DeviceBuffer;
+  readonly hidden: DeviceBuffer;
+  readonly embeddingWeight: DeviceBuffer;
+  readonly hiddenWeight: DeviceBuffer;
+  readonly epsilon: number;
+  readonly firstColumn: number;
+  /** operand [R, columns]. */
+  readonly output: DeviceBuffer;
+}
+
+/** Only the draft block has these. */
+export type DraftOperation = AcceptDrafts | NextDraft | JoinStates;
+
 export type Operation =
   | BeginStep
   | Embed
@@ -296,7 +343,12 @@ export type Operation =
   | Route
   | FeedForward
   | PickOutputs
-  | Sample;
+  | Sample
+  | DraftOperation;
 
-/** The name, such as `blk.3.attend`, appears in errors. */
-export type NamedOperation = Operation & { readonly name: string };
+export type NamedOperation = Operation & {
+  /** Such as `blk.3.attend`. It appears in errors. */
+  readonly name: string;
+  /** These run after all the others, once for each of the step's draft passes. */
+  readonly drafting?: boolean | undefined;
+};

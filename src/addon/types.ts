@@ -90,7 +90,7 @@ export interface Device {
    */
   time(program: Program, extent: Extent, sweep: DeviceBuffer): number;
   /**
-   * Starts a step (kernels/step.h) through a program that opens with `begin_step` and closes with `sample`. The step's
+   * Starts a step (kernels/step.h) through a program that has `begin_step` and `sample`. The step's
    * words are copied before this returns. At most two steps may await `collect`.
    */
   submit(program: Program, step: Int32Array): void;

@@ -24,7 +24,8 @@ export class Metrics {
     return this.set.render();
   }
 
-  loaded({ pageSize, cachePages, rankMemory }: EngineInfo): void {
+  loaded({ pageSize, cachePages, rankMemory, mostDrafts = 0 }: EngineInfo): void {
+    for (let place = 0; place < mostDrafts; place++) this.series.acceptedAt(0, { position: String(place) });
     this.describeCache(pageSize, cachePages);
     for (const [rank, memory] of rankMemory.entries()) {
       for (const kind of MEMORY_KINDS) this.series.memory(memory[kind], { rank: String(rank), kind });
@@ -54,6 +55,12 @@ export class Metrics {
     for (const { tokens, rankSeconds } of report.steps) {
       series.stepTokens(tokens);
       for (const [rank, seconds] of rankSeconds.entries()) series.stepSeconds(seconds, { rank: String(rank) });
+    }
+    for (const { checked, accepted } of report.drafts ?? []) {
+      series.drafts(1);
+      series.draftTokens(checked);
+      series.acceptedTokens(accepted);
+      for (let place = 0; place < accepted; place++) series.acceptedAt(1, { position: String(place) });
     }
     for (const seconds of report.firstTokenSeconds) series.firstToken(seconds);
     for (const seconds of report.interTokenSeconds) series.interToken(seconds);

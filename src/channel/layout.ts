@@ -10,10 +10,14 @@ export const StepHeader = {
   outputsAt: 6,
   pageCount: 7,
   pagesAt: 8,
-  size: 9,
+  draftCount: 9,
+  draftsAt: 10,
+  draftPasses: 11,
+  draftedAt: 12,
+  size: 13,
 } as const;
 
-export const StepRow = { token: 0, position: 1, sequence: 2, size: 3 } as const;
+export const StepRow = { token: 0, position: 1, sequence: 2, next: 3, size: 4 } as const;
 
 export const StepPage = { sequence: 0, index: 1, page: 2, size: 3 } as const;
 
@@ -39,6 +43,11 @@ export const StepOutput = {
   reportAt: 18,
   size: 19,
 } as const;
+
+export const StepDraft = { firstOutput: 0, checked: 1, masked: 2, size: 3 } as const;
+
+/** What a `StepDraft` takes of a step's buffer, with the row and the output that the device writes for it. */
+export const DRAFT_WORDS = StepDraft.size + StepRow.size + StepOutput.size;
 
 export const TokenValue = { token: 0, value: 1, size: 2 } as const;
 

@@ -57,6 +57,17 @@ export class ResultReader {
     return this.floats[this.entryAt(output, entry) + TokenValue.value] as number;
   }
 
+  get draftPasses(): number {
+    return this.step[StepHeader.draftPasses] as number;
+  }
+
+  /** The token that a pass of the draft block gave for one of the step's drafts. */
+  drafted(draft: number, pass: number): number {
+    const { step } = this;
+    const at = (step[StepHeader.draftedAt] as number) + pass * (step[StepHeader.draftCount] as number);
+    return this.results[at + draft] as number;
+  }
+
   private entryAt(output: number, entry: number): number {
     return this.asked(output, StepOutput.reportAt) + entry * TokenValue.size;
   }

@@ -1,10 +1,12 @@
 import {
   asFloats,
   CHECKSUM_WORDS,
+  DRAFT_WORDS,
   maskWords,
   NO_MASK,
   OutputResult,
   SAMPLE,
+  StepDraft,
   StepHeader,
   StepOutput,
   StepPage,
@@ -101,6 +103,9 @@ export class StepWriter {
   private readonly outputFloats: Float32Array;
   /** Masks, edits and probes. They follow the header, so their offsets are known as they are added. */
   private readonly lists: Int32Array;
+  private readonly drafts: Int32Array;
+  private draftCount = 0;
+  private draftPasses = 0;
   private pageCount = 0;
   private listWords = 0;
   private reportWords = 0;
@@ -112,16 +117,18 @@ export class StepWriter {
     this.outputs = new Int32Array(capacity.outputs * StepOutput.size);
     this.outputFloats = asFloats(this.outputs);
     this.lists = new Int32Array(capacity.stepWords);
+    this.drafts = new Int32Array(capacity.outputs * StepDraft.size);
     this.clear();
   }
 
-  /** Returns the row's index. */
-  addRow(token: number, position: number, sequence: number): number {
+  /** Returns the row's index. `next` is the token that follows, where that is known. */
+  addRow(token: number, position: number, sequence: number, next: number = 0): number {
     this.spend(StepRow.size, 0, this.rowCount < this.capacity.rows);
     const at = this.rowCount * StepRow.size;
     this.rows[at + StepRow.token] = token;
     this.rows[at + StepRow.position] = position;
     this.rows[at + StepRow.sequence] = sequence;
+    this.rows[at + StepRow.next] = next;
     if (position >= this.longest) this.longest = position + 1;
     return this.rowCount++;
   }
@@ -163,17 +170,35 @@ export class StepWriter {
     return this.outputCount++;
   }
 
+  /**
+   * Asks for `passes` drafts after the sequence whose row and output were added last, where the last `checked` of those
+   * hold earlier drafts. `passes` is the same throughout a step. Returns the draft's index.
+   */
+  addDraft(checked: number, passes: number, masked: boolean): number {
+    this.spend(DRAFT_WORDS, passes, true);
+    const at = this.draftCount * StepDraft.size;
+    const position = this.rows[(this.rowCount - 1) * StepRow.size + StepRow.position] as number;
+    this.drafts[at + StepDraft.firstOutput] = this.outputCount - 1 - checked;
+    this.drafts[at + StepDraft.checked] = checked;
+    this.drafts[at + StepDraft.masked] = Number(masked);
+    this.draftPasses = passes;
+    this.longest = Math.max(this.longest, position + passes);
+    return this.draftCount++;
+  }
+
   /** Lays the step out at the start of `step`, returns its size in words, and starts on the next. */
   finish(step: Int32Array): number {
     const rowsAt = copyWords(this.lists, this.listWords, step, StepHeader.size);
     const pagesAt = copyWords(this.rows, this.rowCount * StepRow.size, step, rowsAt);
-    const outputsAt = copyWords(this.pages, this.pageCount * StepPage.size, step, pagesAt);
+    const draftsAt = copyWords(this.pages, this.pageCount * StepPage.size, step, pagesAt);
+    const outputsAt = copyWords(this.drafts, this.draftCount * StepDraft.size, step, draftsAt);
     const words = copyWords(this.outputs, this.outputCount * StepOutput.size, step, outputsAt);
     const reportsAt = this.outputCount * OutputResult.size;
     for (let at = outputsAt + StepOutput.reportAt; at < words; at += StepOutput.size)
       step[at] = (step[at] as number) + reportsAt;
     step[StepHeader.words] = words;
-    step[StepHeader.resultWords] = reportsAt + this.reportWords + this.outputCount * CHECKSUM_WORDS;
+    const draftedWords = this.draftCount * this.draftPasses;
+    step[StepHeader.resultWords] = reportsAt + this.reportWords + draftedWords + this.outputCount * CHECKSUM_WORDS;
     step[StepHeader.longest] = this.longest;
     step[StepHeader.rowCount] = this.rowCount;
     step[StepHeader.rowsAt] = rowsAt;
@@ -181,6 +206,10 @@ export class StepWriter {
     step[StepHeader.outputsAt] = outputsAt;
     step[StepHeader.pageCount] = this.pageCount;
     step[StepHeader.pagesAt] = pagesAt;
+    step[StepHeader.draftCount] = this.draftCount;
+    step[StepHeader.draftsAt] = draftsAt;
+    step[StepHeader.draftPasses] = this.draftPasses;
+    step[StepHeader.draftedAt] = reportsAt + this.reportWords;
     this.clear();
     return words;
   }
@@ -189,6 +218,8 @@ export class StepWriter {
     this.rowCount = 0;
     this.outputCount = 0;
     this.pageCount = 0;
+    this.draftCount = 0;
+    this.draftPasses = 0;
     this.listWords = 0;
     this.reportWords = 0;
     this.longest = 0;

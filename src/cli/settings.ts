@@ -8,6 +8,7 @@ import type { ConstraintSettings } from '../text/grammar/constraints.js';
 import { COMPILE_SECONDS } from '../text/grammar/grammar.js';
 import type { VocabularyData } from '../text/vocabulary.js';
 import { readTextFile, readUserFile } from './files.js';
+import { speculationOptions } from './flags/speculation.js';
 import type { Flags } from './flags/table.js';
 import { samplingDefaults } from './sampling-defaults.js';
 
@@ -37,6 +38,7 @@ export function engineOptions(flags: Flags, modelPath: string, vocabulary?: Voca
     enforceEager: flags['enforce-eager'],
     allReduce: flags['all-reduce'],
     prefixCaching: flags['enable-prefix-caching'],
+    speculation: speculationOptions(flags['speculative-config']),
     schedulingPolicy: flags['scheduling-policy'],
     maxQueuedSequences: flags['max-num-queued-seqs'],
     stepTimeoutSeconds: flags['step-timeout'],

@@ -1,6 +1,7 @@
 // The five stages in order, up to the first fault.
 import { currentHost } from '../engine/host.js';
 import { planEngine } from '../engine/plan.js';
+import { chooseSpeculation } from '../engine/speculation/choose.js';
 import { footprintOf } from '../engine/start.js';
 import type { EngineOptions } from '../engine/types.js';
 import { UserError } from '../errors.js';
@@ -80,8 +81,12 @@ class Examination {
         logprobsMode: 'raw_logprobs',
         stepTimeoutSeconds: this.options.stepTimeoutSeconds ?? OPERATION_TIMEOUT_SECONDS,
       };
-      const plan = planEngine(options, footprintOf(this.opened, options.ranks), host, (_, notice) =>
-        facts.push(notice),
+      const notify = (_: string, notice: string): number => facts.push(notice);
+      const plan = planEngine(
+        options,
+        footprintOf(chooseSpeculation(this.opened, options, notify), options.ranks),
+        host,
+        notify,
       );
       const total = inUnits(plan.weightBytes);
       this.remote = new RemoteRanks(plan, (bytes) => this.progress(`loading: ${inUnits(bytes)} of ${total}`));

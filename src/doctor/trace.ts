@@ -4,7 +4,7 @@ import type { DeviceOptions } from '../addon/types.js';
 import { ResultReader } from '../channel/result-reader.js';
 import { Noise } from '../worker/self-check/noise.js';
 import { adviceOnRanks, type Finding, type Outcome } from './findings.js';
-import { CHECKS } from './operations/checks.js';
+import { CHECKS, type TracedOperation } from './operations/checks.js';
 import { type Check, type Share, Site, type StepContext } from './operations/site.js';
 import { sum } from './plain/formulas.js';
 import type { PlainModel } from './plain/model.js';
@@ -98,7 +98,7 @@ export class Trace {
       const { name, kind } = (shares[0] as Share<NamedOperation>).op;
       this.progress(`${step.name}: ${name}`);
       const site = new Site(context, name, shares);
-      const fault = await findingOf(site, CHECKS[kind] as Check<NamedOperation>);
+      const fault = await findingOf(site, CHECKS[kind as TracedOperation['kind']] as Check<NamedOperation>);
       if (fault) return fault;
       counts.operations++;
       counts.values += site.compared;

@@ -4,6 +4,7 @@ import type { StepLimits } from '../model/limits.js';
 import { inUnits, MIB } from '../units.js';
 import type { CacheSize } from '../worker/rank-types.js';
 import type { ChosenGpu } from './devices.js';
+import type { SpeculationChoice } from './speculation/types.js';
 import type { EngineOptions } from './types.js';
 
 /** What the engine needs to know of a model. */
@@ -12,6 +13,7 @@ export interface ModelFootprint {
   readonly contextLength: number;
   /** On the rank that needs most, at the rank count to be planned for. */
   readonly cacheBytesPerToken: number;
+  readonly speculation?: SpeculationChoice | undefined;
   weightBytes(ranks: number): readonly number[];
   activationBytes(ranks: number, limits: StepLimits): number;
 }

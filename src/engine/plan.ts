@@ -33,6 +33,7 @@ export interface EnginePlan {
   readonly cacheFormat?: CacheFormat | undefined;
   readonly minPages: number;
   readonly logprobsMode: LogprobsMode;
+  readonly draftBlock: boolean;
   readonly scheduling: Omit<SchedulerSettings, 'limits' | 'vocabularySize' | 'cachePages'>;
   readonly maxQueuedSequences: number;
   readonly stepTimeoutSeconds: number;
@@ -58,6 +59,8 @@ export function planEngine(options: EngineOptions, model: ModelFootprint, host: 
   checkOptions(options, model);
   const { devices, gpus } = chooseDevices(options, host, notify);
   const defaults = stepDefaults(gpus);
+  const device = gpus.length > 0 ? 'cuda' : 'cpu';
+  const { speculation } = model;
   const pageSize = options.pageSize ?? defaults.pageSize;
   const askedSequences = options.maxSequences ?? defaults.sequences;
   const askedRows = options.maxBatchedTokens ?? Math.max(defaults.rows, askedSequences);
@@ -65,7 +68,11 @@ export function planEngine(options: EngineOptions, model: ModelFootprint, host: 
   if (options.maxSequences !== undefined && sequences < askedSequences)
     notify('warn', `at most ${sequences} sequences will run at once, since a step holds only that many tokens`);
   const limitsFor = (length: number): StepLimits =>
-    stepLimits({ rows: Math.min(askedRows, sequences * length), sequences, pageSize, length }, model.vocabularySize);
+    stepLimits(
+      { rows: Math.min(askedRows, sequences * length), sequences, pageSize, length },
+      model.vocabularySize,
+      speculation !== undefined,
+    );
 
   const wantedLength = options.maxModelLength ?? model.contextLength;
   const { cache, minPages, mostPages } = planCache(options, model, limitsFor(wantedLength), gpus, host.availableMemory);
@@ -73,7 +80,7 @@ export function planEngine(options: EngineOptions, model: ModelFootprint, host: 
   return {
     modelPath: options.modelPath,
     workerScript: packagePath('dist/worker/main.js'),
-    device: gpus.length > 0 ? 'cuda' : 'cpu',
+    device,
     devices,
     vocabularySize: model.vocabularySize,
     weightBytes: model.weightBytes(options.ranks).reduce((sum, bytes) => sum + bytes, 0),
@@ -83,7 +90,9 @@ export function planEngine(options: EngineOptions, model: ModelFootprint, host: 
     minPages,
     cacheFormat: options.cacheFormat,
     logprobsMode: options.logprobsMode ?? 'raw_logprobs',
+    draftBlock: speculation?.method === 'mtp',
     scheduling: {
+      speculation: speculation && { ...speculation, device },
       prefixCaching: options.prefixCaching ?? true,
       policy: options.schedulingPolicy ?? 'priority',
       prefillShare: options.maxBatchedTokens ?? defaults.prefillShare,

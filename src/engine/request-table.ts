@@ -85,14 +85,23 @@ export class RequestTable {
   take(batch: BatchReader): EngineReport {
     const now = batch.header('time');
     const steps: { tokens: number; rankSeconds: number[] }[] = [];
+    const drafts: { checked: number; accepted: number }[] = [];
     const firstTokenSeconds: number[] = [];
     const interTokenSeconds: number[] = [];
+    // A sample's tokens of one step are adjacent, and count as one output.
+    let lastGeneration: OpenGeneration | undefined;
+    let lastSample = 0;
     while (!batch.atEnd) {
       const kind = batch.next();
       if (kind === RecordKind.step) {
         const step = { tokens: batch.next(), rankSeconds: [] as number[] };
         for (let rank = 0; rank < this.settings.ranks; rank++) step.rankSeconds.push(batch.next());
         steps.push(step);
+        lastGeneration = undefined;
+        continue;
+      }
+      if (kind === RecordKind.drafts) {
+        drafts.push({ checked: batch.next(), accepted: batch.next() });
         continue;
       }
       // A request that has ended here may still have records on their way, which are read and dropped.
@@ -105,7 +114,9 @@ export class RequestTable {
         if (!generation) continue;
         if (generation.firstTokenAt === undefined) firstTokenSeconds.push(now - generation.arrivedAt);
         const gap = generation.addToken(sample, scores, finish, now);
-        if (gap !== undefined) interTokenSeconds.push(gap);
+        if (gap !== undefined && (generation !== lastGeneration || sample !== lastSample)) interTokenSeconds.push(gap);
+        lastGeneration = generation;
+        lastSample = sample;
       } else takeRecord(kind, batch, generation, now);
     }
     for (const generation of this.touched) generation.deliver();
@@ -124,6 +135,7 @@ export class RequestTable {
       prefixQueries: this.gain(batch, 'prefixQueries'),
       prefixHits: this.gain(batch, 'prefixHits'),
       steps,
+      drafts,
       firstTokenSeconds,
       interTokenSeconds,
       finished: this.takeFinished(),

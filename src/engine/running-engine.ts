@@ -161,6 +161,7 @@ class RunningEngine implements Engine {
       maxModelLength,
       pageSize: limits.pageSize,
       cachePages,
+      mostDrafts: plan.scheduling.speculation?.mostDrafts,
       rankMemory: summaries.map(({ memory }) => memory),
     };
     if (this.ending) return;

@@ -1,11 +1,13 @@
 import { locateParts } from '../gguf/locate.js';
 import { activationBytes, cacheBytesPerToken, weightBytes } from '../model/memory.js';
-import { type Model, openModel } from '../model/model.js';
+import { openModel } from '../model/model.js';
+import type { Notify } from './devices.js';
 import { currentHost } from './host.js';
 import type { ModelFootprint } from './memory-plan.js';
 import { ModelStamp } from './model-stamp.js';
 import { planEngine } from './plan.js';
 import { launchEngine } from './running-engine.js';
+import { chooseSpeculation, type ServedModel } from './speculation/choose.js';
 import type { Engine, EngineObserver, EngineOptions } from './types.js';
 
 /**
@@ -18,13 +20,18 @@ export async function startEngine(
   signal?: AbortSignal,
 ): Promise<Engine> {
   const files = new ModelStamp(locateParts(options.modelPath));
-  const model = footprintOf(openModel(options.modelPath, options.cacheFormat), options.ranks);
-  const plan = planEngine(options, model, currentHost(), (level, message) => observer.notice(level, message));
+  const notify: Notify = (level, message) => observer.notice(level, message);
+  const model = footprintOf(
+    chooseSpeculation(openModel(options.modelPath, options.cacheFormat), options, notify),
+    options.ranks,
+  );
+  const plan = planEngine(options, model, currentHost(), notify);
   return launchEngine({ ...plan, files }, observer, signal);
 }
 
-export function footprintOf(model: Model, rankCount: number = 1): ModelFootprint {
+export function footprintOf({ model, speculation }: ServedModel, rankCount: number = 1): ModelFootprint {
   return {
+    speculation,
     vocabularySize: model.config.vocabularySize,
     contextLength: model.config.contextLength,
     cacheBytesPerToken: cacheBytesPerToken(model, rankCount),

@@ -23,9 +23,9 @@ const USUAL_ENTRIES = 32;
 const WHOLE_TABLES = 4;
 
 /** Sizes a step for usual requests in every place and, beside them, for the largest request that there can be. */
-export function stepLimits(shape: StepShape, vocabularySize: number): StepLimits {
+export function stepLimits(shape: StepShape, vocabularySize: number, speculates: boolean = false): StepLimits {
   const { rows, sequences, pageSize, length } = shape;
-  const outputs = Math.min(rows, Math.max(sequences, LEAST_OUTPUTS));
+  const outputs = Math.min(rows, Math.max((speculates ? 2 : 1) * sequences, LEAST_OUTPUTS));
   const pages = rows + WHOLE_TABLES * Math.ceil(length / pageSize);
   const usualOutput = StepOutput.size + maskWords(vocabularySize) + USUAL_EDITS * TokenValue.size;
   const editsAndProbesOfAll = vocabularySize * (TokenValue.size + 1);

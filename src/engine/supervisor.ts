@@ -55,9 +55,9 @@ export class Supervisor {
   start(): void {
     const { plan } = this;
     for (const [rank, device] of plan.devices.entries()) {
-      const { modelPath, limits, cache, cacheFormat, minPages, logprobsMode } = plan;
+      const { modelPath, limits, cache, cacheFormat, minPages, logprobsMode, draftBlock } = plan;
       const team = { fd: WorkerFd.team, rank, size: plan.devices.length, timeoutMs: plan.stepTimeoutSeconds * 1000 };
-      const settings = { modelPath, team, device, limits, cache, cacheFormat, minPages, logprobsMode };
+      const settings = { modelPath, team, device, limits, cache, cacheFormat, minPages, logprobsMode, draftBlock };
       this.workers.push(this.spawn(rank, { serverPid: process.pid, settings }));
     }
   }

@@ -1,6 +1,7 @@
 // What the engine offers to the layers above it. It knows tokens, never text.
 import type { LogprobsMode } from '../addon/ops.js';
 import type { AllReduceChoice, CacheFormat } from '../addon/types.js';
+import type { SpeculationOptions } from './speculation/types.js';
 
 export type DeviceChoice = 'auto' | 'cuda' | 'cpu';
 export type Dtype = 'auto' | 'float16' | 'bfloat16' | 'float32' | 'int8';
@@ -31,6 +32,7 @@ export interface EngineOptions {
   /** How GPUs exchange data. */
   readonly allReduce?: AllReduceChoice | undefined;
   readonly prefixCaching?: boolean | undefined;
+  readonly speculation?: SpeculationOptions | undefined;
   /** `priority` by default; `fcfs` ignores the requests' priorities. */
   readonly schedulingPolicy?: 'fcfs' | 'priority' | undefined;
   /** Past this many waiting sequences, `generate` throws `QueueFullError`. */
@@ -54,6 +56,8 @@ export interface EngineInfo {
   readonly pageSize: number;
   readonly cachePages: number;
   /** Device memory that each rank holds. */
+  /** The most drafts that a step checks for a sequence. */
+  readonly mostDrafts?: number | undefined;
   readonly rankMemory: readonly { readonly weights: number; readonly cache: number; readonly activations: number }[];
 }
 
@@ -155,6 +159,8 @@ export interface EngineReport {
   readonly prefixQueries: number;
   readonly prefixHits: number;
   readonly steps: readonly { readonly tokens: number; readonly rankSeconds: readonly number[] }[];
+  /** For each sequence whose drafts a step checked. */
+  readonly drafts?: readonly { readonly checked: number; readonly accepted: number }[];
   readonly firstTokenSeconds: readonly number[];
   readonly interTokenSeconds: readonly number[];
   readonly finished: readonly FinishedRequest[];
@@ -198,8 +204,16 @@ export interface EngineObserver {
 
 /** Limits one sample's tokens, as a grammar does. Its sequence waits for each token before the next is planned. */
 export interface Constraint {
-  /** Sets bit `id & 31` of word `id >> 5` for each token that may come next. False means that any may. */
-  fillMask(mask: Int32Array): boolean;
+  /**
+   * Sets bit `id & 31` of word `id >> 5` for each token that may come next, or after that many of the drafts that
+   * `lookAhead` was last given. False means that any may.
+   */
+  fillMask(mask: Int32Array, drafts?: number): boolean;
+  /**
+   * Works out the masks after each of these drafts, and says how many of them may come. It does not wait for `accept`.
+   * Without a promise, drafts are checked under the present mask and count only while it stays the same.
+   */
+  lookAhead?(drafts: readonly number[]): Promise<number> | undefined;
   /** Given a promise, this sequence alone waits for it before `fillMask` is called. A rejection fails the request. */
   accept(token: number): void | Promise<void>;
   dispose(): void;

@@ -38,14 +38,15 @@ export function declareSeries(set: SeriesSet, { contextLength, ranks }: MetricsO
   const tokens = (name: string, help: string): Recorder => set.histogram(name, help, oneTwoFive(contextLength));
   const eachRank: Labels[] = Array.from({ length: ranks }, (_, rank) => ({ rank: String(rank) }));
 
-  // Benchmarks read these from any server. They stay at zero, since Octavo does not speculate.
-  counter('vllm:spec_decode_num_drafts_total', 'Speculative drafts.');
-  counter('vllm:spec_decode_num_draft_tokens_total', 'Drafted tokens.');
-  counter('vllm:spec_decode_num_accepted_tokens_total', 'Drafted tokens that were accepted.');
-  set.counter('vllm:spec_decode_num_accepted_tokens_per_pos_total', 'Accepted tokens by place in the draft.', [
-    { position: '0' },
-  ]);
   return {
+    drafts: counter('vllm:spec_decode_num_drafts_total', 'Speculative drafts.'),
+    draftTokens: counter('vllm:spec_decode_num_draft_tokens_total', 'Drafted tokens.'),
+    acceptedTokens: counter('vllm:spec_decode_num_accepted_tokens_total', 'Drafted tokens that were accepted.'),
+    acceptedAt: set.counter(
+      'vllm:spec_decode_num_accepted_tokens_per_pos_total',
+      'Accepted tokens by place in the draft.',
+      [{ position: '0' }],
+    ),
     running: gauge('vllm:num_requests_running', 'Requests in the running batch.'),
     waiting: gauge('vllm:num_requests_waiting', 'Requests in the queue.'),
     cacheUsage: aliased(gauge, 'kv_cache_usage_perc', 'gpu_cache_usage_perc', 'Share of the cache in use, 0 to 1.'),

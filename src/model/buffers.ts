@@ -5,8 +5,9 @@ import type { ModelConfig } from './config.js';
 import type { StepLimits } from './limits.js';
 import type { ShardPlan } from './shard-plan.js';
 
-/** The size of `Row` in kernels/step.h. */
+/** The sizes of `Row` and `OutputResult` in kernels/step.h. */
 const ROW_WORDS = 4;
+const RESULT_WORDS = 4;
 
 export type ActivationName =
   | 'step'
@@ -39,7 +40,11 @@ export type ActivationName =
   | 'experts'
   | 'expertWeights'
   | 'picked'
-  | 'logits';
+  | 'logits'
+  | 'joined'
+  | 'drawRows'
+  | 'sources'
+  | 'drawn';
 
 /** Whether a sequence can outgrow the indexer's top-k, so that keys have to be selected. */
 export function canBeSparse({ indexer }: ModelConfig, limits: StepLimits): boolean {
@@ -52,7 +57,7 @@ export function activationShapes(
   plan: ShardPlan,
   limits: StepLimits,
 ): Record<ActivationName, BufferShape> {
-  const { hidden, indexer, experts } = config;
+  const { hidden, indexer, experts, drafts } = config;
   const { queryRank = 0, latent, plain, rotary, value, grouped } = config.attention;
   const heads = plan.heads.count;
   const [latentHeads, groupedHeads] = grouped ? [0, heads] : [heads, 0];
@@ -70,7 +75,7 @@ export function activationShapes(
     partial: byRow('f32', hidden),
     residual: byRow('f32', hidden),
     normed: byRow('operand', hidden),
-    normedExact: byRow('f32', experts && hidden),
+    normedExact: byRow('f32', experts || drafts ? hidden : 0),
     queryLatent: byRow('f32', queryRank),
     queryLatentNormed: byRow('operand', queryRank),
     keyLatent: byRow('f32', grouped ? 0 : latent + rotary),
@@ -91,19 +96,26 @@ export function activationShapes(
     expertWeights: byRow('f32', experts?.used),
     picked: { format: 'operand', rows: limits.outputs, width: hidden },
     logits: { format: 'f32', rows: limits.outputs, width: plan.tokens.count },
+    joined: byRow('operand', plan.joined.count),
+    drawRows: byRow('i32', drafts ? ROW_WORDS : 0),
+    sources: byRow('i32', drafts ? 1 : 0),
+    drawn: { format: 'i32', rows: limits.outputs, width: drafts ? RESULT_WORDS : 0 },
   };
 }
 
-export type CacheName = 'tokens' | `blk.${number}.latents` | `blk.${number}.index_keys` | `blk.${number}.keys_values`;
+export type CacheName =
+  'tokens' | 'draft_tokens' | `blk.${number}.latents` | `blk.${number}.index_keys` | `blk.${number}.keys_values`;
 
 /** The paged caches, with a row for each of `slots` tokens. A rank holds only its own key heads, and all else whole. */
 export function cacheShapes(
-  { layers, attention, indexer, cacheFormat: format = 'f16' }: ModelConfig,
+  { layers, drafts, attention, indexer, cacheFormat: format = 'f16' }: ModelConfig,
   { keyHeads }: Pick<ShardPlan, 'keyHeads'>,
   slots: number,
 ): Map<CacheName, BufferShape> {
   const shapes = new Map<CacheName, BufferShape>([['tokens', { format: 'i32', rows: slots, width: 1 }]]);
-  for (let layer = 0; layer < layers; layer++) {
+  // A draft row holds the next position's token, which must not land among those that penalties count.
+  if (drafts) shapes.set('draft_tokens', { format: 'i32', rows: slots, width: 1 });
+  for (let layer = 0; layer < layers + Number(drafts); layer++) {
     if (keyHeads.count > 0)
       shapes.set(`blk.${layer}.keys_values`, { format, rows: slots, width: 2 * keyHeads.count * attention.value });
     if (attention.grouped) continue;

@@ -61,6 +61,8 @@ export interface ModelConfig {
   readonly layers: number;
   readonly denseLayers: number;
   readonly draftLayers: number;
+  /** Whether the first of those is served, as layer `layers`: see `withDraftBlock`. */
+  readonly drafts: boolean;
   readonly denseWidth: number;
   /** What the file calls the norm before a layer's feed-forward part. */
   readonly feedForwardNorm: string;
@@ -174,6 +176,7 @@ export function readConfig(file: ModelFile): ModelConfig {
     layers,
     denseLayers,
     draftLayers,
+    drafts: false,
     denseWidth: denseLayers > 0 ? width(keys, 'feed_forward_length') : 0,
     feedForwardNorm,
     attention: readAttention(keys, file, architecture),

@@ -1,5 +1,14 @@
 // The forward pass, written once for the whole family and both back ends. It runs at load, and yields a program.
-import type { GatedUnits, LogprobsMode, NamedOperation, Operation, Paging, Pairing, Projection } from '../addon/ops.js';
+import type {
+  GatedUnits,
+  LogprobsMode,
+  NamedOperation,
+  Operation,
+  Paging,
+  Pairing,
+  Projection,
+  Sample,
+} from '../addon/ops.js';
 import type { DeviceBuffer, Matrix } from '../addon/types.js';
 import type { ActivationName, CacheName } from './buffers.js';
 import type { ExpertsConfig, ModelConfig } from './config.js';
@@ -21,14 +30,14 @@ export interface PassSettings {
   readonly sparse: boolean;
 }
 
-class ForwardPass {
-  private readonly operations: NamedOperation[] = [];
-  private readonly paging: Paging;
+export class ForwardPass {
+  protected readonly operations: NamedOperation[] = [];
+  protected readonly paging: Paging;
 
   constructor(
-    private readonly config: ModelConfig,
-    private readonly plan: ShardPlan,
-    private readonly held: Holdings,
+    protected readonly config: ModelConfig,
+    protected readonly plan: ShardPlan,
+    protected readonly held: Holdings,
     private readonly settings: PassSettings,
   ) {
     this.paging = { ...this.buffers('rows', 'pageTable'), pageSize: settings.pageSize };
@@ -36,7 +45,8 @@ class ForwardPass {
 
   build(): NamedOperation[] {
     const { layers, denseLayers, experts } = this.config;
-    let partial: DeviceBuffer | undefined = this.embed();
+    this.beginStep(this.held.cache('tokens'));
+    let partial: DeviceBuffer | undefined = this.embed('token_embd');
     for (let layer = 0; layer < layers; layer++) {
       const routing = layer >= denseLayers ? experts : undefined;
       this.reduceAndNorm(`blk.${layer}.attn_norm`, partial, { first: layer === 0 });
@@ -44,27 +54,30 @@ class ForwardPass {
       this.reduceAndNorm(`blk.${layer}.${this.config.feedForwardNorm}`, partial, { exact: routing !== undefined });
       partial = this.feedForward(layer, routing);
     }
-    this.reduceAndNorm('output_norm', partial, {});
+    this.reduceAndNorm('output_norm', partial, { exact: this.config.drafts });
     this.sample();
     return this.operations;
   }
 
-  private embed(): DeviceBuffer {
-    const { held, paging } = this;
-    const output = held.activation('partial');
+  protected beginStep(tokenCache: DeviceBuffer): void {
     this.emit('begin_step', {
       kind: 'begin_step',
-      paging,
-      tokenCache: held.cache('tokens'),
+      paging: this.paging,
+      tokenCache,
       ...this.buffers('step', 'lastSampled', 'frequencies', 'rotation'),
     });
-    const table = held.matrix('token_embd');
-    this.emit('token_embd', { kind: 'embed', rows: paging.rows, table, firstToken: this.plan.tokens.first, output });
+  }
+
+  protected embed(weight: string): DeviceBuffer {
+    const { held, paging } = this;
+    const output = held.activation('partial');
+    const table = held.matrix(weight);
+    this.emit(weight, { kind: 'embed', rows: paging.rows, table, firstToken: this.plan.tokens.first, output });
     return output;
   }
 
   /** Where the ranks meet: residual += the sum of their partial results, and normed = rms(residual). */
-  private reduceAndNorm(
+  protected reduceAndNorm(
     name: string,
     partial: DeviceBuffer | undefined,
     { first, exact }: { first?: boolean; exact?: boolean },
@@ -83,7 +96,7 @@ class ForwardPass {
   }
 
   /** A rank with no heads has no partial result, but still takes its part in selecting keys. */
-  private attention(layer: number): DeviceBuffer | undefined {
+  protected attention(layer: number): DeviceBuffer | undefined {
     const at = `blk.${layer}.`;
     const { attention, indexer } = this.config;
     const hasHeads = this.plan.heads.count > 0;
@@ -95,7 +108,9 @@ class ForwardPass {
       return this.held.activation('partial');
     }
     const indexes = indexer?.selects[layer] === true;
-    const selects = indexes && this.settings.sparse;
+    // The trunk's selections are those of other rows, so a draft block with no indexer of its own attends to all.
+    const sparse = this.settings.sparse && (indexes || layer < this.config.layers);
+    const selects = indexes && sparse;
     const onlyIf = (wanted: boolean, weight: string, output: ActivationName): Projection[] =>
       wanted ? [this.projection(at + weight, output)] : [];
 
@@ -110,7 +125,7 @@ class ForwardPass {
       ...onlyIf(indexes, 'indexer.attn_k', 'indexKey'),
       ...onlyIf(selects, 'indexer.proj', 'indexHeadWeights'),
     ]);
-    this.storeKeys(layer);
+    this.storeKeys(layer, { queries: true });
     if (attention.queryRank && queries.length > 0) this.project(`${at}project_queries`, 'queryLatentNormed', queries);
     if (selects) this.selectKeys(layer, indexer.pairing);
     if (!hasHeads) return undefined;
@@ -121,7 +136,7 @@ class ForwardPass {
       paging: this.paging,
       ...this.buffers('rotation', 'latentQueries', 'rotaryQueries'),
       cache: this.held.cache(`blk.${layer}.latents`),
-      selection: this.settings.sparse ? this.held.activation('selection') : undefined,
+      selection: sparse ? this.held.activation('selection') : undefined,
       scale: attention.rope.scoreGain / Math.sqrt(attention.plain + attention.rotary),
       output: this.held.activation('attended'),
     });
@@ -130,7 +145,7 @@ class ForwardPass {
     return this.held.activation('partial');
   }
 
-  private storeKeys(layer: number): void {
+  protected storeKeys(layer: number, { queries }: { queries: boolean }): void {
     const at = `blk.${layer}.`;
     const { held } = this;
     const { epsilon, attention, indexer } = this.config;
@@ -141,13 +156,14 @@ class ForwardPass {
       input: held.activation('keyLatent'),
       weight: held.floats(`${at}attn_kv_a_norm`),
       cache: held.cache(`blk.${layer}.latents`),
-      query: attention.queryRank
-        ? {
-            input: held.activation('queryLatent'),
-            weight: held.floats(`${at}attn_q_a_norm`),
-            output: held.activation('queryLatentNormed'),
-          }
-        : undefined,
+      query:
+        queries && attention.queryRank
+          ? {
+              input: held.activation('queryLatent'),
+              weight: held.floats(`${at}attn_q_a_norm`),
+              output: held.activation('queryLatentNormed'),
+            }
+          : undefined,
       index: indexer?.selects[layer]
         ? {
             input: held.activation('indexKey'),
@@ -172,7 +188,7 @@ class ForwardPass {
     });
   }
 
-  private feedForward(layer: number, routing: ExpertsConfig | undefined): DeviceBuffer | undefined {
+  protected feedForward(layer: number, routing: ExpertsConfig | undefined): DeviceBuffer | undefined {
     const at = `blk.${layer}.`;
     const { held, plan } = this;
     const units = (suffix: string): GatedUnits => ({
@@ -210,16 +226,17 @@ class ForwardPass {
     return choice;
   }
 
-  private sample(): void {
+  /** A draft is drawn with its own rows and results. */
+  protected sample(ownHead?: string, draft?: Pick<Sample, 'paging' | 'mode' | 'results'>): void {
     const { held, plan } = this;
     const picked = held.activation('picked');
-    const head = plan.weights.has('output') ? 'output' : 'token_embd';
+    const head = ownHead ?? (plan.weights.has('output') ? 'output' : 'token_embd');
     this.emit('pick_outputs', {
       kind: 'pick_outputs',
       step: held.activation('step'),
       input: held.activation('normed'),
       output: picked,
-      results: held.activation('results'),
+      results: draft ? undefined : held.activation('results'),
     });
     this.emit('output', { kind: 'project', over: 'outputs', input: picked, parts: [this.projection(head, 'logits')] });
     this.emit('sample', {
@@ -229,10 +246,11 @@ class ForwardPass {
       tokenCache: held.cache('tokens'),
       firstToken: plan.firstToken,
       mode: this.settings.logprobsMode,
+      ...draft,
     });
   }
 
-  private project(name: string, input: ActivationName, parts: readonly Projection[]): void {
+  protected project(name: string, input: ActivationName, parts: readonly Projection[]): void {
     this.emit(name, { kind: 'project', over: 'rows', input: this.held.activation(input), parts });
   }
 
@@ -244,16 +262,16 @@ class ForwardPass {
     });
   }
 
-  private projection(weight: string, output: ActivationName): Projection {
+  protected projection(weight: string, output: ActivationName): Projection {
     return { weight: this.held.matrix(weight), output: this.held.activation(output) };
   }
 
   /** For the fields of an operation that are named as their buffers are. */
-  private buffers<Name extends ActivationName>(...names: Name[]): Record<Name, DeviceBuffer> {
+  protected buffers<Name extends ActivationName>(...names: Name[]): Record<Name, DeviceBuffer> {
     return Object.fromEntries(names.map((name) => [name, this.held.activation(name)])) as Record<Name, DeviceBuffer>;
   }
 
-  private emit(name: string, operation: Operation): void {
+  protected emit(name: string, operation: Operation): void {
     this.operations.push({ ...operation, name });
   }
 }

@@ -71,6 +71,10 @@ export function openModel(path: string, cacheFormat: CacheFormat = 'f16'): Model
   const file = openModelFile(path);
   const config = { ...readConfig(file), cacheFormat };
   if (cacheFormat === 'fp8') requireFp8Keys(config);
+  return checkedModel(file, config);
+}
+
+export function checkedModel(file: ModelFile, config: ModelConfig): Model {
   const table = tensorTable(config, (name) => file.tensors.has(name));
   requireTensors(file, table);
   return { file, config, weights: table.weights };

@@ -27,6 +27,8 @@ export interface ShardPlan {
   /** Rank i holds the tokens from firstToken[i] up to firstToken[i + 1]. */
   readonly firstToken: readonly number[];
   readonly tokens: Range;
+  /** The columns of the draft block's joined states that this rank projects; none without the block. */
+  readonly joined: Range;
   /** By name. A weight of which the rank has no share is absent. */
   readonly weights: ReadonlyMap<string, WeightShare>;
 }
@@ -71,6 +73,11 @@ function keyHeadsOf({ config: { attention } }: Model, { first, count }: Range): 
 }
 
 export const dealKeyHeads = (model: Model, seat: Seat): Range => keyHeadsOf(model, dealHeads(model, seat));
+
+function dealJoined({ config, file, weights }: Model, seat: Seat): Range {
+  const weight = weights.find(({ split }) => split.by === 'joined');
+  return weight ? dealInRuns(2 * config.hidden, grainOf(tensorOf(file, weight.tensor)), seat) : { first: 0, count: 0 };
+}
 
 /** One slice of every expert for each rank where that comes out even, and otherwise narrow slices dealt in turn. */
 function unitWidth(width: number, grain: number, ranks: number): number {
@@ -118,6 +125,10 @@ function windowsOf({ shape, split }: WeightEntry, model: Model, seat: Seat, head
     }
     case 'head-input':
       return { rows: height, cols: heads.count * attention.value, corners: [[0, heads.first * attention.value]] };
+    case 'joined': {
+      const { first, count } = dealJoined(model, seat);
+      return { rows: height, cols: count, corners: [[0, first]] };
+    }
     case 'width':
     case 'width-input': {
       const { width, slices, firstUnit } = dealUnits(split.cut, model, seat);
@@ -177,5 +188,12 @@ export function planShard(model: Model, seat: Seat): ShardPlan {
     if (windows.corners.length * windows.rows * windows.cols === 0) continue;
     weights.set(entry.name, shareOf(entry, tensorOf(model.file, entry.tensor), windows));
   }
-  return { heads, keyHeads: keyHeadsOf(model, heads), tokens, firstToken: [...firstToken, vocabularySize], weights };
+  return {
+    heads,
+    keyHeads: keyHeadsOf(model, heads),
+    tokens,
+    joined: dealJoined(model, seat),
+    firstToken: [...firstToken, vocabularySize],
+    weights,
+  };
 }

@@ -29,6 +29,8 @@ export type Split =
   /** The rows of the key heads that a rank's query heads read. Several ranks may hold one. */
   | { readonly by: 'key-head' }
   | { readonly by: 'head-input' }
+  /** Columns of the draft block's joined states. */
+  | { readonly by: 'joined' }
   /** A slice of the width, which is rows from `offset` in each expert for gate and up, and columns for down. */
   | { readonly by: 'width'; readonly cut: GatedCut; readonly offset: number }
   | { readonly by: 'width-input'; readonly cut: GatedCut };
@@ -160,13 +162,13 @@ function feedForwardWeights(config: ModelConfig, layer: number, has: HasTensor):
   ];
 }
 
-function draftWeights({ hidden, vocabularySize }: ModelConfig, at: string): WeightEntry[] {
+function draftWeights({ hidden, vocabularySize }: ModelConfig, at: string, has: HasTensor): WeightEntry[] {
   return [
-    entry(`${at}nextn.eh_proj`, [hidden, 2 * hidden], WHOLE),
+    entry(`${at}nextn.eh_proj`, [hidden, 2 * hidden], { by: 'joined' }),
     ...['enorm', 'hnorm', 'shared_head_norm'].map((name) => entry(`${at}nextn.${name}`, [hidden], FLOATS)),
-    ...['embed_tokens', 'shared_head_head'].map((name) =>
-      entry(`${at}nextn.${name}`, [vocabularySize, hidden], { by: 'token' }),
-    ),
+    ...['embed_tokens', 'shared_head_head']
+      .map((name) => entry(`${at}nextn.${name}`, [vocabularySize, hidden], { by: 'token' }))
+      .filter(({ tensor }) => has(tensor)),
   ];
 }
 
@@ -181,8 +183,9 @@ export function tensorTable(config: ModelConfig, has: HasTensor): TensorTable {
   for (let layer = 0; layer < layers + draftLayers; layer++) {
     const at = `blk.${layer}.`;
     const block = [...attentionWeights(config, at), ...feedForwardWeights(config, layer, has)];
-    if (layer < layers) weights.push(...block);
-    else leave([...block, ...draftWeights(config, at)]);
+    if (layer >= layers) block.push(...draftWeights(config, at, has));
+    if (layer < layers + Number(config.drafts)) weights.push(...block);
+    else leave(block);
     if (indexer?.selects[layer]) weights.push(...indexerWeights(config, at));
     else leave(indexerWeights(config, at));
     if (attention.grouped) continue;

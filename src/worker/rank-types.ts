@@ -17,6 +17,8 @@ export interface RankSettings {
   /** A cache of fewer pages is an error, raised before any weight is read. */
   readonly minPages: number;
   readonly logprobsMode: LogprobsMode;
+  /** Whether the model's draft block is loaded, and follows every step. */
+  readonly draftBlock?: boolean | undefined;
 }
 
 export interface RankSummary {

@@ -6,6 +6,8 @@ import { StepHeader } from '../channel/layout.js';
 import { messageOf, UserError } from '../errors.js';
 import { activationShapes, cacheShapes, canBeSparse } from '../model/buffers.js';
 import type { ModelConfig } from '../model/config.js';
+import { withDraftBlock } from '../model/draft-block.js';
+import { DraftPass } from '../model/draft-pass.js';
 import { forwardPass, type Holdings } from '../model/forward.js';
 import { bufferBytes, shardBytes, shardCacheBytes } from '../model/memory.js';
 import { type Model, openModel } from '../model/model.js';
@@ -31,7 +33,10 @@ export interface Shard {
 }
 
 interface CompiledPass {
+  /** The trunk's, which decide every token. */
   readonly operations: readonly NamedOperation[];
+  /** Those, and then the draft block's. */
+  readonly everyOperation: readonly NamedOperation[];
   readonly program: Program;
 }
 
@@ -47,9 +52,11 @@ function compilePasses(
 ): Passes {
   const { limits, logprobsMode } = settings;
   const compile = (sparse: boolean): CompiledPass => {
-    const operations = forwardPass(config, plan, held, { pageSize: limits.pageSize, logprobsMode, sparse });
+    const pass = { pageSize: limits.pageSize, logprobsMode, sparse };
+    const operations = forwardPass(config, plan, held, pass);
+    const everyOperation = operations.concat(config.drafts ? new DraftPass(config, plan, held, pass).build() : []);
     try {
-      return { operations, program: device.compile(operations) };
+      return { operations, everyOperation, program: device.compile(everyOperation) };
     } catch (error) {
       throw new UserError(`${device.describe()} cannot run this model: ${messageOf(error)}`);
     }
@@ -78,7 +85,8 @@ export function loadShard(
   beforeWeights?: (operations: readonly NamedOperation[]) => void,
 ): Shard {
   const { limits, cache } = settings;
-  const model = openModel(settings.modelPath, settings.cacheFormat);
+  const opened = openModel(settings.modelPath, settings.cacheFormat);
+  const model = settings.draftBlock ? withDraftBlock(opened) : opened;
   const { config } = model;
   const plan = planShard(model, { rank: settings.team.rank, ranks: settings.team.size });
   const activations = activationShapes(config, plan, limits);
@@ -99,7 +107,7 @@ export function loadShard(
     cachePages = gpuMemory.cachePages(settings, pageBytes);
   }
   const passes = compileWithCache(cachePages);
-  beforeWeights?.(passes(limits.length).operations);
+  beforeWeights?.(passes(limits.length).everyOperation);
 
   device.write(held.activation('frequencies'), config.attention.rope.frequencies);
   let loaded = 0;

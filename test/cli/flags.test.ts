@@ -72,7 +72,6 @@ test.each([
   ['--port.a 1', /no keys/],
   ['--api-key=', /none empty$/],
   ['a.gguf b.gguf', /one model/],
-  ['--speculative-config.method mtp', /--speculative-config is not supported/],
   ['--kv-cache-dtype fp8_e5m2', /--kv-cache-dtype.*fp8_e5m2/],
   ['-dp 2', /--data-parallel-size 2 is not supported/],
   ['--enable-lora', /--enable-lora is not supported/],
@@ -120,7 +119,7 @@ test.each([
   ['api-key:', /"api-key" in .* has no value/],
   ['- a', /"name: value" pairs/],
   ['port: eighty', /"port" in .* must be a whole number/],
-  ['speculative-config: {method: mtp}', /--speculative-config is not supported/],
+  ['enable-sleep-mode: true', /--enable-sleep-mode is not supported/],
 ])('the config %j is refused', (content, message) => {
   expect(() => flagsOf(`--config ${saved(content)}`)).toThrow(message);
 });

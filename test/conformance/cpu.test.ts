@@ -4,6 +4,8 @@ import { ALL_MODELS, type Run, testRuns } from './runs.js';
 
 const preempting = ['--block-size', '16', '--num-gpu-blocks-override', '13'];
 
+const drafting = ['--speculative-config.num_speculative_tokens', '3'];
+
 const QUICK: Run[] = [
   { model: 'glm5-small', ranks: 8 },
   { model: 'glm5-small', ranks: 1, lossy: 'int8' },
@@ -12,6 +14,7 @@ const QUICK: Run[] = [
   { model: 'glm5-sparse', ranks: 2, flags: ['--max-num-batched-tokens', '37', ...preempting] },
   { model: 'glm52-implied-index', ranks: 7 },
   { model: 'glm45', ranks: 4 },
+  { model: 'glm5-sparse', ranks: 3, flags: [...drafting, ...preempting] },
   ...['deepseek32', 'glm47-flash', 'every-type'].map((model) => ({ model, ranks: 3 })),
   ...['deepseek2-lite', 'kimi-k2', 'every-iq'].map((model) => ({ model, ranks: 1 })),
 ];
@@ -32,6 +35,9 @@ const MATRIX: Run[] = [
     ['37', '512', '4096'].map((chunk) => ({ model, ranks: 2, flags: ['--max-num-batched-tokens', chunk] })),
   ),
   { model: 'glm5-sparse', ranks: 2, flags: preempting },
+  ...['glm5-overflow', 'glm52-shared-index', 'deepseek32'].map((model) => ({ model, ranks: 3, flags: drafting })),
+  { model: 'glm5-sparse', ranks: 2, flags: [...drafting, ...preempting] },
+  { model: 'kimi-k2', ranks: 2, flags: ['--speculative-config', '{"method":"ngram","prompt_lookup_min":1}'] },
 ];
 
 testRuns('cpu', FULL ? MATRIX : QUICK);

@@ -19,6 +19,12 @@ const MATRIX: Run[] = [
   { model: 'glm5-sparse', ranks: 2, flags: ['--enforce-eager', '--max-num-batched-tokens', '37'] },
   { model: 'glm5-overflow', ranks: 1, lossy: 'fp8' },
   { model: 'glm5-sparse', ranks: 2, lossy: 'fp8' },
+  {
+    model: 'glm52-shared-index',
+    ranks: 2,
+    tokens: 96,
+    flags: ['-sc', '{"num_speculative_tokens":2}', '--block-size', '16', '--num-gpu-blocks-override', '9'],
+  },
 ];
 
 describe.skipIf(NO_CUDA)('on CUDA', () => testRuns('cuda', FULL ? MATRIX : QUICK));

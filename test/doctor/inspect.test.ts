@@ -4,6 +4,7 @@ import { formatSummary } from '../../src/doctor/inspect/format.js';
 import { type Summary, summarize } from '../../src/doctor/inspect/summary.js';
 import { describeTensor } from '../../src/doctor/inspect/tensor.js';
 import { planEngine } from '../../src/engine/plan.js';
+import { chooseSpeculation } from '../../src/engine/speculation/choose.js';
 import { footprintOf } from '../../src/engine/start.js';
 import type { EngineOptions } from '../../src/engine/types.js';
 import { openModel } from '../../src/model/model.js';
@@ -29,7 +30,8 @@ test('GLM-5 on eight cards of 96 GiB', async () => {
   const { code, stdout } = await runCli(['inspect', '--json', path, '--tp', '8', '--gpu-memory', '96G']);
   expect(code).toBe(0);
   const { ranks, groups, fit, floor } = JSON.parse(stdout) as Summary;
-  expect(ranks.map(({ heads, weights }) => [heads, Math.round(weights / GIB)])).toEqual(Array(8).fill([8, 51]));
+  // The trunk's 51 GiB, and the draft block.
+  expect(ranks.map(({ heads, weights }) => [heads, Math.round(weights / GIB)])).toEqual(Array(8).fill([8, 52]));
   expect(groups[0]).toMatchObject({ name: 'blk.*.ffn_down_exps.weight', types: { Q4_K: 62, Q5_K: 14 } });
   expect(fit).toMatchObject({ gpuMemory: 96 * GIB, missingBytes: 0 });
   // Added up by hand, a rank reads 4,637 MB for a token with Q4_K in every large matrix.
@@ -48,7 +50,7 @@ test("the cache that fits is the most that the server's planner accepts", () => 
   const plan = (length: number) => () =>
     planEngine(
       options(8, length),
-      footprintOf(model),
+      footprintOf(chooseSpeculation(model, options(8), () => {})),
       { listGpus: () => gpus, cores: 1, availableMemory: 0 },
       () => {},
     );

@@ -7,6 +7,7 @@ import {
   OutputResult,
   OutputStatus,
   SAMPLE,
+  StepDraft,
   StepHeader,
   StepOutput,
   StepPage,
@@ -90,7 +91,32 @@ export class FakeModel {
 
     const results = new Int32Array(word(StepHeader.resultWords));
     for (let output = 0; output < word(StepHeader.outputCount); output++) this.answer(step, rows, output, results);
+    for (let draft = 0; draft < word(StepHeader.draftCount); draft++) this.draft(step, rows, draft, results);
     return results;
+  }
+
+  /** Guesses as if nothing were masked or banned, and wrongly one time in four. It spoils the slots that it is lent. */
+  private draft(step: Int32Array, rows: readonly FakeRow[], draft: number, results: Int32Array): void {
+    const word = (at: number): number => step[at] as number;
+    const field = (output: number, name: keyof typeof StepOutput): number =>
+      word(word(StepHeader.outputsAt) + output * StepOutput.size + StepOutput[name]);
+    const drawn = (output: number): number => results[output * OutputResult.size + OutputResult.token] as number;
+    const at = word(StepHeader.draftsAt) + draft * StepDraft.size;
+    let last = word(at + StepDraft.firstOutput);
+    const end = last + word(at + StepDraft.checked);
+    while (last < end && drawn(last) === rows[field(last + 1, 'row')]?.token) last++;
+
+    const { sequence, position } = rows[field(last, 'row')] as FakeRow;
+    const tokens = Array.from({ length: position + 1 }, (_, each) => this.tokens[this.slot(sequence, each)] as number);
+    const seed = field(last, 'temperature') === 0 ? 0 : field(last, 'seedLow') ^ field(last, 'seedHigh');
+    for (let pass = 0, token = drawn(last); pass < word(StepHeader.draftPasses); pass++) {
+      if (tokens.length > word(StepHeader.longest)) throw new Error('a draft lies past the longest position');
+      this.tokens[this.slot(sequence, tokens.length)] = POISON;
+      tokens.push(token);
+      const context = contextHash(tokens);
+      token = drawFrom(context, mix(context, 1) % 4 === 0 ? seed + 1 : seed, () => true) as number;
+      results[word(StepHeader.draftedAt) + pass * word(StepHeader.draftCount) + draft] = token;
+    }
   }
 
   private answer(step: Int32Array, rows: readonly FakeRow[], output: number, results: Int32Array): void {

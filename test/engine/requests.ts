@@ -1,3 +1,4 @@
+import type { SpeculationSettings } from '../../src/engine/speculation/types.js';
 import type { Generation, GenerationRequest, SamplingSettings, TokenScores } from '../../src/engine/types.js';
 
 export const GREEDY: SamplingSettings = {
@@ -47,4 +48,15 @@ export async function collect(generation: Generation): Promise<Collected> {
     sample.finish = event.finish;
   }
   return collected;
+}
+
+/** For a model with GLM-5's proportions on eight GPUs. */
+export function speculationFor(settings: Partial<SpeculationSettings>): SpeculationSettings {
+  const bytes = {
+    trunk: { layers: 78, fixed: 3.4e9, experts: 51e9 },
+    draft: { layers: 1, fixed: 0.15e9, experts: 0.7e9 },
+    expertShare: 8 / 256,
+  };
+  const usual = { mostDrafts: 5, adaptive: true, mostSequences: 4096, leastMatch: 1, mostMatch: 3 };
+  return { ...usual, method: 'mtp', device: 'cuda', bytes, ...settings };
 }

@@ -3,40 +3,60 @@ import { seedOfSample } from '../../src/engine/scheduler/sampling.js';
 import type { Constraint, GenerationRequest } from '../../src/engine/types.js';
 import { Random } from '../support/random.js';
 import { contextHash, drawFrom, logprobOf, mix, POISON, VOCABULARY } from './fake-model.js';
-import { GREEDY, requestFor } from './requests.js';
+import { GREEDY, requestFor, speculationFor } from './requests.js';
 import { type Outcome, Simulation } from './simulation.js';
 
-const SCENARIOS = process.env.OCTAVO_TEST_FULL ? 4000 : 400;
+const SCENARIOS = process.env.OCTAVO_TEST_FULL ? 2000 : 200;
 
 /** Allows about two thirds of the tokens, chosen by all that it has accepted. */
 class FakeConstraint implements Constraint {
   state = 0;
   disposals = 0;
-  private busy = false;
+  private busy = 0;
+  /** The state after each draft. */
+  private ahead: number[] = [];
 
   /** With `deferred`, a token is taken in only when the test runs what is put there. */
-  constructor(private readonly deferred?: (() => void)[]) {}
+  constructor(
+    private readonly deferred?: (() => void)[],
+    private readonly foresees: boolean = false,
+  ) {}
 
-  allows(token: number): boolean {
-    return this.state % 4 === 1 || mix(this.state, token) % 3 !== 0;
+  allows(token: number, state: number = this.state): boolean {
+    return state % 4 === 1 || mix(state, token) % 3 !== 0;
   }
 
-  fillMask(mask: Int32Array): boolean {
+  fillMask(mask: Int32Array, drafts: number = 0): boolean {
     if (this.busy || this.disposals > 0) throw new Error('a mask was asked for out of turn');
-    if (this.state % 4 === 1) return false;
+    const state = drafts > 0 ? (this.ahead[drafts - 1] as number) : this.state;
+    if (state % 4 === 1) return false;
     for (let token = 0; token < VOCABULARY; token++)
-      if (this.allows(token)) mask[token >> 5] = (mask[token >> 5] as number) | (1 << token);
+      if (this.allows(token, state)) mask[token >> 5] = (mask[token >> 5] as number) | (1 << token);
     return true;
   }
 
   accept(token: number): void | Promise<void> {
     this.state = mix(this.state, token);
-    if (!this.deferred) return;
-    this.busy = true;
+    if (this.deferred) return this.later(undefined);
+  }
+
+  lookAhead(drafts: readonly number[]): Promise<number> | undefined {
+    if (!this.deferred || !this.foresees) return undefined;
+    this.ahead = [];
+    for (const token of drafts) {
+      const state = this.ahead.at(-1) ?? this.state;
+      if (!this.allows(token, state)) break;
+      this.ahead.push(mix(state, token));
+    }
+    return this.later(this.ahead.length);
+  }
+
+  private later<T>(value: T): Promise<T> {
+    this.busy++;
     return new Promise((resolve) =>
       this.deferred?.push(() => {
-        this.busy = false;
-        resolve();
+        this.busy--;
+        resolve(value);
       }),
     );
   }
@@ -147,7 +167,7 @@ function check({ request, outcome, constraints, ended }: Case): void {
   expect(outcome.cachedTokens).toBeLessThan(scored.length > 0 ? 1 : request.prompt.length);
 }
 
-async function runScenario(seed: number): Promise<Simulation> {
+async function runScenario(seed: number, method?: 'mtp' | 'ngram'): Promise<Simulation> {
   const random = new Random(seed);
   const pageSize = 2 << random.below(3);
   const length = 16 + 8 * random.below(6);
@@ -167,13 +187,21 @@ async function runScenario(seed: number): Promise<Simulation> {
     prefillShare: 1 + random.below(rows),
     patienceSteps: 1 + random.below(60),
     maxOvertakes: random.below(4),
+    speculation:
+      method &&
+      speculationFor({
+        method,
+        mostDrafts: 1 + random.below(5),
+        adaptive: seed % 3 === 0,
+        mostSequences: 2 + (seed % 8),
+      }),
   });
   const { scheduler } = simulation;
   const cases: Case[] = [];
   const deferred: (() => void)[] = [];
   const releaseConstraints = async (): Promise<void> => {
     for (const release of deferred.splice(0)) release();
-    await Promise.resolve();
+    for (let tick = 0; tick < 2; tick++) await Promise.resolve();
   };
 
   for (let turn = 0; turn < 300; turn++) {
@@ -184,7 +212,7 @@ async function runScenario(seed: number): Promise<Simulation> {
       const count = request.constraint ? request.n : 0;
       const constraints = Array.from(
         { length: count },
-        () => new FakeConstraint(random.below(2) ? deferred : undefined),
+        () => new FakeConstraint(random.below(2) ? deferred : undefined, seed % 2 === 0),
       );
       cases.push({ request, constraints, outcome: simulation.add(request, constraints), ended: new Set() });
     } else if (dice < 46) simulation.plan();
@@ -218,18 +246,24 @@ async function runScenario(seed: number): Promise<Simulation> {
 }
 
 describe('over random arrivals, cancellations, pauses, preemptions and restarts', () => {
-  test('no page leaks or is written while shared, every request ends, and each gets what it would alone', async () => {
+  const claim = 'no page leaks or is written while shared, every request ends, and each gets what it would alone';
+  test.each([undefined, 'mtp', 'ngram'] as const)(`${claim}, with drafts from %s`, async (method) => {
+    let accepted = 0;
+    let rejected = 0;
     let preemptions = 0;
     let prefixHits = 0;
     for (let seed = 0; seed < SCENARIOS; seed++) {
-      const { scheduler } = await runScenario(seed).catch((error: Error) => {
+      const { scheduler, drafts } = await runScenario(seed, method).catch((error: Error) => {
         error.message = `scenario ${seed}: ${error.message}`;
         throw error;
       });
+      accepted += drafts.accepted;
+      rejected += drafts.checked - drafts.accepted;
       preemptions += scheduler.counters.preemptions;
       prefixHits += scheduler.counters.prefixHits;
     }
     // The scenarios must reach what they are here for.
+    if (method) expect(Math.min(accepted, rejected)).toBeGreaterThan(SCENARIOS);
     expect(preemptions).toBeGreaterThan(SCENARIOS);
     expect(prefixHits).toBeGreaterThan(10 * SCENARIOS);
   });

@@ -1,4 +1,5 @@
 // The scheduler against the fake model, with the cache's invariants checked at every step.
+import { StepHeader, StepRow } from '../../src/channel/layout.js';
 import { ResultReader } from '../../src/channel/result-reader.js';
 import { StepWriter } from '../../src/channel/step-writer.js';
 import { Scheduler } from '../../src/engine/scheduler/scheduler.js';
@@ -27,6 +28,7 @@ export class Simulation {
   readonly settings: SchedulerSettings;
   /** The rows of every step planned so far. */
   readonly steps: FakeRow[][] = [];
+  readonly drafts = { checked: 0, accepted: 0 };
   private readonly outcomes: Outcome[] = [];
   private readonly inFlight: Int32Array[] = [];
   private readonly writer: StepWriter;
@@ -73,6 +75,7 @@ export class Simulation {
     const rows = rowsOf(step);
     this.steps.push(rows);
     this.checkNoSharedWrites(rows, heldBefore);
+    this.checkNextTokens(step, rows);
     this.checkHolders();
     return true;
   }
@@ -126,6 +129,16 @@ export class Simulation {
     }
   }
 
+  /** The draft block's keys are made from them. */
+  private checkNextTokens(step: Int32Array, rows: readonly FakeRow[]): void {
+    for (const [row, { sequence: tableRow, position }] of rows.entries()) {
+      const sequence = this.scheduler.roster.running.items.find((each) => each.tableRow === tableRow);
+      const next = step[(step[StepHeader.rowsAt] as number) + row * StepRow.size + StepRow.next];
+      if (sequence && position + 1 < sequence.known && next !== sequence.tokens[position + 1])
+        throw new Error('a row names the wrong next token');
+    }
+  }
+
   private checkHolders(): void {
     const { cache, roster } = this.scheduler;
     const holders = new Int32Array(cache.pool.size);
@@ -170,6 +183,10 @@ export class Simulation {
       },
       empty: (id, index) => {
         sampleOf(id, index).finish = 'length';
+      },
+      drafts: (checked, accepted) => {
+        this.drafts.checked += checked;
+        this.drafts.accepted += accepted;
       },
       failed: (id, error) => {
         outcomeOf(id).error = error;

@@ -22,6 +22,9 @@ export const FULL = Boolean(process.env.OCTAVO_TEST_FULL);
 /** CUDA tests are skipped in a CPU-only build; in CI, test/cuda-present.test.ts then fails. */
 export const NO_CUDA = !addon.hasCuda;
 
+/** Only the virtual GPU counts work. */
+export const NO_COUNTERS = NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real';
+
 export function openCpu(
   options: { isa?: CpuIsa; operands?: 'float32' | 'int8'; threads?: number; team?: Team } = {},
 ): Device {

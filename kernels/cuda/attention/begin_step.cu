@@ -18,7 +18,7 @@ OCTAVO_DEVICE void lay_out_rows(const BeginStepParams& p) {
   for (int i = threadIdx.x; i < p.launched_rows; i += kThreads) {
     Row row = padding_row();
     if (i < header.row_count) {
-      const auto [token, position, sequence] = step_part<StepRow>(p.step, header.rows_at)[i];
+      const auto [token, position, sequence, next] = step_part<StepRow>(p.step, header.rows_at)[i];
       row = {token == kLastSampled ? p.last_sampled[sequence] : token, position, sequence,
              p.table.slot(sequence, position)};
       p.token_cache[row.slot] = row.token;

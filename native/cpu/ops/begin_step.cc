@@ -26,7 +26,7 @@ void lay_out_rows(const BeginStep& op, int launched_rows) {
   Row* rows = op.paging.rows.as<Row>();
   std::fill_n(rows, launched_rows, padding_row());
   for (int index = 0; index < std::min(step->row_count, launched_rows); index++) {
-    auto [token, position, sequence] = step_part<StepRow>(step, step->rows_at)[index];
+    auto [token, position, sequence, next] = step_part<StepRow>(step, step->rows_at)[index];
     require_below("sequence", sequence, sequences);
     require_below("position", position, context_of(op.paging));
     if (token == kLastSampled) token = op.last_sampled.as<int32_t>()[sequence];

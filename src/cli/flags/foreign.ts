@@ -60,7 +60,6 @@ export const FOREIGN_FLAGS: Readonly<Record<string, ForeignFlag>> = {
   'mm-encoder-tp-mode': ignored(anything, TEXT_ONLY),
   'language-model-only': ignored(toggle, TEXT_ONLY),
 
-  'speculative-config': refused(json, [], 'speculative decoding is not built; leave the flag out', 'sc'),
   'pipeline-parallel-size': refused(anything, ['1'], ONE_MACHINE, 'pp'),
   'data-parallel-size': refused(anything, ['1'], ONE_MACHINE, 'dp'),
   'decode-context-parallel-size': refused(anything, ['1'], ONE_MACHINE, 'dcp'),

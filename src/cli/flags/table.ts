@@ -44,6 +44,7 @@ const SCHEDULING = {
   'max-num-batched-tokens': flag(size, 'Tokens in a step'),
   'max-num-queued-seqs': flag(integer(1), 'Waiting sequences past which a request gets 429'),
   'enable-prefix-caching': flag(toggle, 'Reuse the cache of prompts that start alike (default: on)'),
+  'speculative-config': flag(json, 'Drafts: method mtp, ngram or none (default: mtp if the model has the block)', 'sc'),
   'scheduling-policy': flag(choice(['fcfs', 'priority']), "Whether a request's priority counts (default: priority)"),
   'step-timeout': flag(integer(1, 604_800), 'Seconds that one step may take before the workers count as failed'),
   'max-restarts': flag(integer(0), 'Restarts in a row of failed workers before the server exits (default: 10)'),

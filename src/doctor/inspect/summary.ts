@@ -2,6 +2,7 @@
 import type { GpuInfo } from '../../addon/types.js';
 import { DEFAULT_UTILIZATION } from '../../engine/memory-plan.js';
 import { planEngine } from '../../engine/plan.js';
+import { chooseSpeculation, type ServedModel } from '../../engine/speculation/choose.js';
 import type { EngineOptions } from '../../engine/types.js';
 import type { TensorInfo } from '../../gguf/header.js';
 import { activationShapes } from '../../model/buffers.js';
@@ -81,21 +82,23 @@ function groupTensors(tensors: readonly TensorInfo[]): TensorGroup[] {
   return [...groups.values()].sort((a, b) => b.bytes - a.bytes);
 }
 
-function readPerToken({ experts }: ModelConfig, { weights }: ShardPlan): number {
+/** Without drafts. */
+function readPerToken({ experts, layers }: ModelConfig, { weights }: ShardPlan): number {
   const isOnlyLookedUp = (name: string): boolean => name === 'token_embd' && weights.has('output');
   const shares = [...weights].map(([name, { bytes, firstUnit }]) => {
-    if (isOnlyLookedUp(name)) return 0;
+    if (isOnlyLookedUp(name) || name.startsWith(`blk.${layers}.`)) return 0;
     return firstUnit && experts ? (bytes * experts.used) / experts.count : bytes;
   });
   return Math.round(sum(shares));
 }
 
 /** The step that a server would plan on such cards. Told that nothing takes memory, the planner cannot refuse. */
-function limitsOn(memory: number, { config }: Model, options: EngineOptions): StepLimits {
+function limitsOn(memory: number, { model, speculation }: ServedModel, options: EngineOptions): StepLimits {
   const gpu: GpuInfo = { name: 'GPU', memory, architecture: 120, multiprocessors: 1 };
   const host = { listGpus: () => Array.from({ length: options.ranks }, () => gpu), cores: 1, availableMemory: 0 };
   const weightless = {
-    ...config,
+    ...model.config,
+    speculation,
     cacheBytesPerToken: Number.EPSILON,
     weightBytes: (ranks: number) => new Array<number>(ranks).fill(0),
     activationBytes: () => 0,
@@ -111,10 +114,12 @@ function limitsOn(memory: number, { config }: Model, options: EngineOptions): St
   return planEngine(onCards, weightless, host, () => {}).limits;
 }
 
-export function summarize(model: Model, options: EngineOptions, { memory, bandwidth }: Card): Summary {
+export function summarize(opened: Model, options: EngineOptions, { memory, bandwidth }: Card): Summary {
+  const served = chooseSpeculation(opened, options, () => {});
+  const { model } = served;
   const { file, config } = model;
   const tensors = [...file.tensors.values()];
-  const limits = limitsOn(memory ?? ASSUMED_GPU_BYTES, model, options);
+  const limits = limitsOn(memory ?? ASSUMED_GPU_BYTES, served, options);
   const ranks = planShards(model, options.ranks).map((plan) => ({
     heads: plan.heads.count,
     keyHeads: plan.keyHeads.count,

@@ -54,7 +54,7 @@ export class OpenRank {
   /** The check that every start makes. */
   checkKernels(): string | undefined {
     const { settings } = this;
-    return findBrokenKernel(this.place.device, settings, this.shard.passes(settings.limits.length).operations);
+    return findBrokenKernel(this.place.device, settings, this.shard.passes(settings.limits.length).everyOperation);
   }
 
   program(longest: number): RankProgram {

@@ -1,3 +1,4 @@
+import type { StepWriter } from '../../channel/step-writer.js';
 import { PagePool } from './page-pool.js';
 import { EMPTY_PREFIX, NO_PAGE, type PageKey, PrefixIndex, type PrefixName } from './prefix-index.js';
 import type { Sequence } from './sequence.js';
@@ -74,6 +75,13 @@ export class PagedCache {
       sequence.pages.push(this.pool.take());
     }
     return true;
+  }
+
+  /** Tells the device of the pages that its table lacks. */
+  map(sequence: Sequence, writer: StepWriter): void {
+    const { tableRow, pages } = sequence;
+    for (; sequence.mappedPages < pages.length; sequence.mappedPages++)
+      writer.addPage(tableRow, sequence.mappedPages, pages[sequence.mappedPages] as number);
   }
 
   /** Lists the pages that are now full of tokens both known and planned. */

@@ -87,21 +87,29 @@ export class RequestSampling {
     draw.seedLow = sequence.seed.low;
     draw.seedHigh = sequence.seed.high;
     draw.mask = this.maskOf(sequence, scratchMask);
-    draw.edits = this.editsOf(sequence).words;
+    draw.edits = this.editsOf(sequence, 0).words;
     return draw;
   }
 
-  private maskOf({ constraint }: Sequence, mask: Int32Array): Int32Array | undefined {
+  /** The draw that follows `drafts` of the sequence's drafts. Call `drawOf` first: unless they are foreseen, its mask stays. */
+  drawAfterDrafts(sequence: Sequence, drafts: number, scratchMask: Int32Array): OutputSettings {
+    if (sequence.drafts.foreseen) this.draw.mask = this.maskOf(sequence, scratchMask, drafts);
+    this.draw.edits = this.editsOf(sequence, drafts).words;
+    return this.draw;
+  }
+
+  maskOf({ constraint }: Sequence, mask: Int32Array, drafts: number = 0): Int32Array | undefined {
     const { allowed } = this;
-    if (!constraint?.fillMask(mask.fill(0))) return allowed;
+    if (!constraint?.fillMask(mask.fill(0), drafts)) return allowed;
     if (allowed) for (let at = 0; at < mask.length; at++) mask[at] = (mask[at] as number) & (allowed[at] as number);
     return mask;
   }
 
-  private editsOf(sequence: Sequence): Edits {
-    const edits = sequence.generated + sequence.pending < this.spec.minTokens ? this.earlyEdits : this.edits;
+  private editsOf(sequence: Sequence, drafts: number): Edits {
+    const edits =
+      sequence.generated + (drafts || sequence.pending) < this.spec.minTokens ? this.earlyEdits : this.edits;
     if (!this.readsOutput) return edits;
-    const begun = this.phrases.filter((phrase) => endsWithAllButLast(sequence, phrase));
+    const begun = this.phrases.filter((phrase) => endsWithAllButLast(sequence, drafts, phrase));
     if (begun.length === 0) return edits;
     return withBans(
       edits.values,
@@ -110,9 +118,13 @@ export class RequestSampling {
   }
 }
 
-function endsWithAllButLast({ tokens, known, generated }: Sequence, phrase: readonly number[]): boolean {
+function endsWithAllButLast(sequence: Sequence, drafts: number, phrase: readonly number[]): boolean {
   const length = phrase.length - 1;
-  if (length > generated) return false;
-  for (let at = 0; at < length; at++) if (tokens[known - length + at] !== phrase[at]) return false;
+  if (length > sequence.generated + drafts) return false;
+  for (let at = 0; at < length; at++) {
+    const ahead = drafts - length + at;
+    if ((ahead < 0 ? sequence.tokens[sequence.known + ahead] : sequence.drafts.tokens[ahead]) !== phrase[at])
+      return false;
+  }
   return true;
 }

@@ -8,6 +8,7 @@ import { PagedCache } from './paged-cache.js';
 import { Roster } from './roster.js';
 import { splitSeed } from './sampling.js';
 import { Request, Sequence } from './sequence.js';
+import { Speculator, type TakeToken } from './speculator.js';
 import { StepPlanner } from './step-planner.js';
 import { Suspects } from './suspects.js';
 import type { Finish, ScheduledRequest, SchedulerCounters, SchedulerSettings, SchedulerSink } from './types.js';
@@ -28,6 +29,7 @@ export class Scheduler {
   readonly cache: PagedCache;
   readonly roster: Roster;
   private readonly planner: StepPlanner;
+  private readonly speculator: Speculator | undefined;
   private readonly requests = new Map<number, Request>();
   /** For each step in flight, the sequence of each output. */
   private readonly owners: Sequence[][] = Array.from({ length: STEPS_IN_FLIGHT }, () => []);
@@ -45,7 +47,8 @@ export class Scheduler {
   ) {
     this.cache = new PagedCache(settings);
     this.roster = new Roster(settings, this.cache);
-    this.planner = new StepPlanner(settings, this.roster, this.cache, writer, this.counters, {
+    this.speculator = settings.speculation && new Speculator(settings, settings.speculation, this.cache, writer, sink);
+    this.planner = new StepPlanner(settings, this.roster, this.cache, writer, this.counters, this.speculator, {
       started: (request) => {
         request.started = true;
         sink.started(request.id);
@@ -123,6 +126,7 @@ export class Scheduler {
     if (!this.planner.plan(this.owners[this.plannedSteps % STEPS_IN_FLIGHT] as Sequence[])) return false;
     this.plannedSteps++;
     this.roster.age();
+    this.speculator?.stepPlanned();
     return true;
   }
 
@@ -132,8 +136,13 @@ export class Scheduler {
     const { outputCount } = results;
     for (let output = 0; output < outputCount; output++) {
       const sequence = owners[output] as Sequence;
-      if (results.target(output) === SAMPLE) this.takeToken(sequence, results, output);
-      else this.takeScore(sequence, results, output);
+      if (results.target(output) !== SAMPLE) this.takeScore(sequence, results, output);
+      // Only a sequence's last step in flight can have drafts.
+      else if (--sequence.pending > 0 || !this.speculator) this.takeToken(sequence, results, output);
+      else {
+        output += this.speculator.takeTokens(sequence, results, output, this.takeToken) - 1;
+        this.awaitConstraint(sequence, this.speculator.foresee(sequence));
+      }
     }
   }
 
@@ -144,10 +153,9 @@ export class Scheduler {
     if (++request.scoresDone === request.scoresWanted && request.spec.maxTokens === 0) this.endWithoutTokens(request);
   }
 
-  private takeToken(sequence: Sequence, results: ResultReader, output: number): void {
+  private readonly takeToken: TakeToken = (sequence, results, output) => {
     const { request } = sequence;
-    sequence.pending--;
-    if (sequence.state === 'ended' || !this.isSound(sequence, results.status(output))) return;
+    if (sequence.state === 'ended' || !this.isSound(sequence, results.status(output))) return false;
     if (!request.promptRead) this.announcePrompt(request);
 
     const token = results.token(output);
@@ -156,25 +164,25 @@ export class Scheduler {
     if (request.sampling.stopTokens.has(token)) finish = 'stop';
     else if (sequence.generated === request.spec.maxTokens) finish = 'length';
     try {
-      if (!finish) this.giveToConstraint(sequence, token);
+      if (!finish) this.awaitConstraint(sequence, sequence.constraint?.accept(token));
     } catch (error) {
       this.fail(request, error);
-      return;
+      return false;
     }
     this.counters.generatedTokens++;
     this.sink.token(request.id, sequence.sample, finish, results, output);
     if (finish) this.end(sequence);
     else if (sequence.state === 'waiting') this.roster.reconsider();
-  }
+    return !finish;
+  };
 
-  private giveToConstraint(sequence: Sequence, token: number): void {
-    const accepted = sequence.constraint?.accept(token);
-    if (!(accepted instanceof Promise)) return;
-    sequence.accepting = true;
+  private awaitConstraint(sequence: Sequence, work: unknown): void {
+    if (!(work instanceof Promise)) return;
+    sequence.accepting++;
     this.watch(
-      accepted.then(
+      work.then(
         () => {
-          sequence.accepting = false;
+          sequence.accepting--;
         },
         (error: unknown) => {
           if (sequence.state !== 'ended') this.fail(sequence.request, error);

@@ -1,3 +1,4 @@
+import type { PromptLookup } from '../speculation/prompt-lookup.js';
 import type { Constraint } from '../types.js';
 import { EMPTY_PREFIX } from './prefix-index.js';
 import type { Ranked } from './ranked-list.js';
@@ -36,6 +37,28 @@ export class Request {
 /** `held`: out of the queue, because its prompt is being read for a sibling or its reader lags. */
 export type SequenceState = 'held' | 'waiting' | 'running' | 'ended';
 
+/** A sequence's guesses at the tokens after those that are known. */
+export class Drafts {
+  readonly tokens: number[] = [];
+  /** How many of `tokens` the last step in flight checks, and the sequence's place among those that it drafts for. */
+  checked = 0;
+  slot: number | undefined;
+  /** The next step cannot be planned until that one's results are in. */
+  awaited = false;
+  /** The constraint has a mask for each of `tokens`. */
+  foreseen = false;
+  /** Otherwise, the mask that all of them are checked under. */
+  mask: Int32Array | undefined;
+  lookup: PromptLookup | undefined;
+
+  /** No step is in flight any more. */
+  land(): void {
+    this.checked = 0;
+    this.slot = undefined;
+    this.awaited = false;
+  }
+}
+
 /** One sample of a request. */
 export class Sequence implements Ranked {
   state: SequenceState = 'held';
@@ -43,13 +66,14 @@ export class Sequence implements Ranked {
   tokens: Int32Array;
   /** How many of `tokens` there are. */
   known: number;
-  /** Tokens that steps in flight will draw. */
+  /** Tokens that steps in flight will draw. Like `planned`, it leaves drafts out until they are accepted. */
   pending = 0;
   /** Positions below this are in the cache, or will be once the steps in flight have run. */
   planned = 0;
-  /** Its constraint is still taking in the last token. */
-  accepting = false;
+  /** How many of its constraint's promises are still open. */
+  accepting = 0;
   readonly seed: Seed;
+  readonly drafts = new Drafts();
 
   /** Its row of the device's page table, while it runs. */
   tableRow = -1;
@@ -100,12 +124,14 @@ export class Sequence implements Ranked {
 
   /** Whether its next draw depends on a token that the host has not seen. */
   get awaitsToken(): boolean {
-    return this.pending > 0 && (this.constraint !== undefined || this.request.sampling.readsOutput) && this.wantsToken;
+    const readsToken = this.drafts.awaited || this.constraint !== undefined || this.request.sampling.readsOutput;
+    return this.pending > 0 && readsToken && this.wantsToken;
   }
 
   /** The steps in flight will never end. */
   forgetSteps(): void {
     this.pending = 0;
+    this.drafts.land();
   }
 
   append(token: number): void {

@@ -3,6 +3,7 @@ import { type OutputSettings, resultWordsFor, type StepWriter, stepWordsFor } fr
 import type { PagedCache } from './paged-cache.js';
 import type { Roster } from './roster.js';
 import type { Request, Sequence } from './sequence.js';
+import type { Speculator } from './speculator.js';
 import type { SchedulerCounters, SchedulerSettings } from './types.js';
 
 export interface PlannerEvents {
@@ -17,7 +18,7 @@ function rowsLeft(sequence: Sequence): number {
 }
 
 function canRun(sequence: Sequence): boolean {
-  return rowsLeft(sequence) > 0 && !sequence.accepting;
+  return rowsLeft(sequence) > 0 && sequence.accepting === 0;
 }
 
 function shortestFirst(a: Sequence, b: Sequence): number {
@@ -39,6 +40,7 @@ export class StepPlanner {
     private readonly cache: PagedCache,
     private readonly writer: StepWriter,
     private readonly counters: SchedulerCounters,
+    private readonly speculator: Speculator | undefined,
     private readonly events: PlannerEvents,
   ) {
     this.scratchMask = new Int32Array(maskWords(settings.vocabularySize));
@@ -49,6 +51,7 @@ export class StepPlanner {
     // Running ahead would leave such a sequence out of every other step, which costs it far more than a wait costs all.
     for (const sequence of this.roster.running.items) if (sequence.awaitsToken) return false;
     this.owners = owners;
+    this.speculator?.beginStep(this.roster.running.size);
     this.planStreams();
     this.roster.admit();
     this.planPrompts();
@@ -147,7 +150,7 @@ export class StepPlanner {
     const { sampling } = request;
     if (this.failures.size > 0 && this.failures.has(request)) return 0;
 
-    const unmapped = cache.pagesFor(start + rows) - sequence.mappedPages;
+    const unmapped = Math.max(0, cache.pagesFor(start + rows) - sequence.mappedPages);
     let stepWords = writer.freeStepWords - unmapped * StepPage.size - rows * StepRow.size;
     let resultWords = writer.freeResultWords;
     let outputs = this.settings.limits.outputs - writer.outputCount;
@@ -183,6 +186,7 @@ export class StepPlanner {
     }
     if (end <= start) return 0;
 
+    const isStream = this.isStream(sequence);
     const rowOfZero = this.writeRows(sequence, end);
     for (; scores > 0; scores--) {
       const position = request.scoresPlanned++;
@@ -192,6 +196,7 @@ export class StepPlanner {
     if (draw) {
       this.owners[writer.addOutput(rowOfZero + end - 1, draw)] = sequence;
       sequence.pending++;
+      this.speculator?.extend(sequence, draw, isStream);
     }
     return end - start;
   }
@@ -199,13 +204,17 @@ export class StepPlanner {
   /** Returns what to add to a position to get its row. */
   private writeRows(sequence: Sequence, end: number): number {
     const { writer } = this;
-    const { tableRow, pages, tokens, known, planned } = sequence;
+    const { tableRow, tokens, known, planned } = sequence;
     if (!this.cache.extend(sequence, end)) throw new Error('a running sequence has no room for its rows');
-    for (; sequence.mappedPages < pages.length; sequence.mappedPages++)
-      writer.addPage(tableRow, sequence.mappedPages, pages[sequence.mappedPages] as number);
+    this.cache.map(sequence, writer);
     const rowOfZero = writer.rowCount - planned;
     for (let position = planned; position < end; position++)
-      writer.addRow(position < known ? (tokens[position] as number) : LAST_SAMPLED, position, tableRow);
+      writer.addRow(
+        position < known ? (tokens[position] as number) : LAST_SAMPLED,
+        position,
+        tableRow,
+        tokens[position + 1],
+      );
     sequence.planned = end;
     this.cache.share(sequence);
     return rowOfZero;

@@ -1,5 +1,6 @@
 import type { ResultReader } from '../../channel/result-reader.js';
 import type { StepLimits } from '../../model/limits.js';
+import type { SpeculationSettings } from '../speculation/types.js';
 import type { GenerationRequest } from '../types.js';
 
 export interface SchedulerSettings {
@@ -16,6 +17,7 @@ export interface SchedulerSettings {
   readonly maxOvertakes: number;
   /** Seeds the requests that bring no seed. */
   readonly seed: bigint;
+  readonly speculation?: SpeculationSettings | undefined;
 }
 
 /** A request with its prompt in the form that crosses threads cheaply. */
@@ -35,6 +37,8 @@ export interface SchedulerSink {
   token(request: number, sample: number, finish: Finish, results: ResultReader, output: number): void;
   /** The sample ended without a token, as none was asked for. */
   empty(request: number, sample: number): void;
+  /** A step checked this many drafts of one sequence, and the first `accepted` were right. */
+  drafts(checked: number, accepted: number): void;
   failed(request: number, error: unknown): void;
 }
 

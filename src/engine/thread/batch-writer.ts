@@ -45,6 +45,11 @@ export class BatchWriter implements SchedulerSink {
     this.push(sample);
   }
 
+  drafts(checked: number, accepted: number): void {
+    this.open(RecordKind.drafts, checked);
+    this.push(accepted);
+  }
+
   /** The batch so far, with its header to be filled in. */
   take(): Float64Array {
     const batch = this.values.slice(0, this.size);

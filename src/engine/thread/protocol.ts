@@ -60,6 +60,8 @@ export const RecordKind = {
   token: 4,
   /** Request, sample. */
   empty: 5,
+  /** Drafts checked, drafts accepted. */
+  drafts: 6,
 } as const;
 
 export const FINISHES = [undefined, 'stop', 'length'] as const;

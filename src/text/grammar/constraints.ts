@@ -25,6 +25,10 @@ export class SampleConstraint {
   private tail = '';
   private reasoningTokens = 0;
   private mask: Mask;
+  /** Drafts that the grammar allows, each with the mask after it. */
+  private ahead: { readonly token: number; readonly mask: Mask }[] = [];
+  /** Drafts that were accepted since the matcher last moved. */
+  private readonly unsent: Step[] = [];
 
   constructor(
     private readonly description: ConstraintDescription,
@@ -37,13 +41,23 @@ export class SampleConstraint {
   }
 
   async advance(steps: readonly Step[]): Promise<void> {
-    this.mask = await this.matcher?.advance(steps);
+    this.ahead = [];
+    this.mask = await this.matcher?.advance([...this.unsent.splice(0), ...steps]);
   }
 
-  fillMask(mask: Int32Array): boolean {
+  lookAhead(drafts: readonly number[]): Promise<number> | undefined {
+    if (this.thinking !== 'closed' || !this.mask) return undefined;
+    return this.matcher?.lookAhead(this.unsent.splice(0), drafts).then((masks) => {
+      this.ahead = masks.map((mask, at) => ({ token: drafts[at] as number, mask }));
+      return masks.length;
+    });
+  }
+
+  fillMask(mask: Int32Array, drafts: number = 0): boolean {
     if (this.thinking === 'open') return this.fillReasoningMask(mask);
-    if (!this.mask) return false;
-    mask.fill(0).set(this.mask.subarray(0, mask.length));
+    const allowed = drafts > 0 ? this.ahead[drafts - 1]?.mask : this.mask;
+    if (!allowed) return false;
+    mask.fill(0).set(allowed.subarray(0, mask.length));
     if (this.thinking === 'possible' && this.thinkToken >= 0) setBit(mask, this.thinkToken, true);
     return true;
   }
@@ -51,7 +65,10 @@ export class SampleConstraint {
   accept(token: number): void | Promise<void> {
     if (this.thinking === 'open') return this.acceptReasoning(token);
     if (this.thinking === 'possible') this.thinking = this.stateAfterOpening(token);
-    if (this.thinking === 'closed' && this.mask) return this.advance([token]);
+    if (this.thinking !== 'closed' || !this.mask) return;
+    if (this.ahead[0]?.token !== token) return this.advance([token]);
+    this.mask = this.ahead.shift()?.mask;
+    this.unsent.push(token);
   }
 
   dispose(): void {

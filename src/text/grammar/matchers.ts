@@ -58,6 +58,21 @@ export class Matchers {
     return matcher.isTerminated() ? undefined : matcher.getNextTokenBitmask();
   }
 
+  /** The mask after each draft, up to the first that is forbidden or would end the text. The matcher does not move. */
+  async lookAhead(id: number, present: Mask, drafts: readonly number[]): Promise<Int32Array[]> {
+    const matcher = this.matchers.get(id) as GrammarMatcher;
+    const masks: Int32Array[] = [];
+    let mask = present;
+    for (const token of drafts) {
+      const allowed = (((mask?.[token >> 5] ?? 0) >> token) & 1) === 1;
+      if (!allowed || this.vocabulary.data.endTokens.includes(token)) break;
+      mask = (await this.advance(id, [token])) as Int32Array;
+      masks.push(mask);
+    }
+    if (masks.length > 0) matcher.rollBack(masks.length);
+    return masks;
+  }
+
   close(id: number): void {
     this.matchers.get(id)?.dispose();
     this.matchers.delete(id);

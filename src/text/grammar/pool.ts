@@ -71,6 +71,8 @@ class GrammarThread {
 export interface Matcher {
   /** The mask after these further steps. Rejects with a `UserError` if the grammar is at fault. */
   advance(steps: readonly Step[]): Promise<Mask>;
+  /** Advances too, but gives the mask after each draft that may follow. It need not wait for `advance`. */
+  lookAhead(steps: readonly Step[], drafts: readonly number[]): Promise<readonly Mask[]>;
   close(): void;
 }
 
@@ -91,22 +93,24 @@ export class GrammarPool {
     const history: Step[] = [];
     let thread: GrammarThread | undefined;
     let closed = false;
-    const call = (steps: readonly Step[]): Promise<MatchResult | undefined> => {
-      if (thread && !thread.ended) return thread.call({ id, steps });
+    const call = (steps: readonly Step[], drafts?: readonly number[]): Promise<MatchResult | undefined> => {
+      if (thread && !thread.ended) return thread.call({ id, steps, drafts });
       thread = this.threadFor(json);
       thread.adopt(id, json);
-      return thread.call({ id, grammar: json, steps: history });
+      return thread.call({ id, grammar: json, steps: history, drafts });
+    };
+    const masksAfter = async (steps: readonly Step[], drafts?: readonly number[]): Promise<readonly Mask[]> => {
+      history.push(...steps);
+      while (!closed) {
+        const result = await call(steps, drafts);
+        if (result && 'refusal' in result) throw new UserError(result.refusal);
+        if (result) return result.masks;
+      }
+      return [];
     };
     return {
-      advance: async (steps) => {
-        history.push(...steps);
-        while (!closed) {
-          const result = await call(steps);
-          if (result && 'refusal' in result) throw new UserError(result.refusal);
-          if (result) return result.mask;
-        }
-        return undefined;
-      },
+      advance: async (steps) => (await masksAfter(steps))[0],
+      lookAhead: masksAfter,
       close: () => {
         closed = true;
         thread?.release(id);

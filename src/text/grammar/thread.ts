@@ -9,9 +9,11 @@ export interface MatchCall {
   readonly id: number;
   readonly grammar?: string | undefined;
   readonly steps: readonly Step[];
+  /** Asks for the masks after these, in place of the one after the steps. */
+  readonly drafts?: readonly number[] | undefined;
 }
 export type GrammarMessage = MatchCall | { readonly close: number };
-export type MatchResult = { readonly mask: Mask } | { readonly refusal: string };
+export type MatchResult = { readonly masks: readonly Mask[] } | { readonly refusal: string };
 
 const port = parentPort as MessagePort;
 const matchers = new Matchers(new Vocabulary(workerData as VocabularyData));
@@ -21,7 +23,11 @@ async function handle(message: GrammarMessage): Promise<void> {
   try {
     if (message.grammar !== undefined) await matchers.open(message.id, message.grammar);
     const mask = await matchers.advance(message.id, message.steps);
-    port.postMessage({ mask } satisfies MatchResult, mask ? [mask.buffer as ArrayBuffer] : []);
+    const masks = message.drafts ? await matchers.lookAhead(message.id, mask, message.drafts) : [mask];
+    port.postMessage(
+      { masks } satisfies MatchResult,
+      masks.flatMap((each) => (each ? (each.buffer as ArrayBuffer) : [])),
+    );
   } catch (error) {
     // Anything else has spoiled the WebAssembly instance, and ends the thread.
     if (!(error instanceof UserError)) throw error;

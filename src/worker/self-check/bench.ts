@@ -1,5 +1,5 @@
 // The buffers of one small operation on one device. Two benches that are asked for the same things hold the same data.
-import type { Paging } from '../../addon/ops.js';
+import type { DraftState, Paging } from '../../addon/ops.js';
 import {
   type BufferFormat,
   type Device,
@@ -127,20 +127,35 @@ export class Bench {
   }
 
   /** One greedy output and one that goes through the penalties, the cuts and a draw. */
-  step(): DeviceBuffer {
+  step(draftPasses: number = 0): DeviceBuffer {
     const writer = new StepWriter({
       rows: this.height,
       outputs: OUTPUTS,
       stepWords: STEP_WORDS,
       resultWords: STEP_WORDS,
     });
-    for (const { token, position, sequence } of this.rows) writer.addRow(token, position, sequence);
+    for (const { token, position, sequence } of this.rows) writer.addRow(token, position, sequence, token + 1);
     writer.addPage(0, 0, PAGES[0] as number);
     writer.addOutput(0, { ...plainOutput(), topCount: 1 });
     writer.addOutput(this.height - 1, { ...plainOutput(), temperature: 0.8, topK: 8, presencePenalty: 1, seedLow: 1 });
+    if (draftPasses > 0) writer.addDraft(0, draftPasses, false);
     const words = new Int32Array(STEP_WORDS);
     writer.finish(words);
     return this.holding('i32', STEP_WORDS, words);
+  }
+
+  /** A step whose last sequence drafts. Its results hold each word's index. */
+  draftState(): DraftState {
+    const paging = this.paging();
+    const results = Int32Array.from({ length: STEP_WORDS }, (_, at) => at);
+    return {
+      step: this.compared(this.step(2)),
+      paging: { ...paging, rows: this.compared(paging.rows) },
+      tokenCache: this.output('i32', 1, SLOTS),
+      results: this.compared(this.holding('i32', STEP_WORDS, results)),
+      drawRows: this.output('i32', 4),
+      sources: this.output('i32', 1),
+    };
   }
 
   release(): void {

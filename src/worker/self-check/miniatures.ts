@@ -220,6 +220,29 @@ export const MINIATURES: { readonly [Op in Operation as Op['kind']]: (op: Op) =>
       output: bench.output('operand', WIDTH, OUTPUTS),
     })),
 
+  accept_drafts: ({ kind }) => one((bench) => ({ kind, ...bench.draftState() })),
+
+  next_draft: ({ kind }) =>
+    one((bench) => ({
+      kind,
+      ...bench.draftState(),
+      drawn: bench.holding('i32', 4, Int32Array.of(5, 0, 0, 0, 9, 0, 0, 0)),
+    })),
+
+  join_states: ({ kind, epsilon }) =>
+    one((bench) => ({
+      kind,
+      rows: bench.laidOutRows(),
+      sources: bench.holding('i32', 1, Int32Array.from(bench.rows.keys()).reverse()),
+      embedding: bench.random('f32', WIDTH),
+      embeddingWeight: bench.random('f32', WIDTH, 1),
+      hidden: bench.random('f32', WIDTH, bench.height, 3),
+      hiddenWeight: bench.random('f32', WIDTH, 1),
+      epsilon,
+      firstColumn: GRAIN,
+      output: bench.output('operand', WIDTH),
+    })),
+
   sample: ({ kind }) =>
     one((bench) => ({
       kind,

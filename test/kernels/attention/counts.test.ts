@@ -2,12 +2,11 @@
 import { describe, expect, test } from 'vitest';
 import type { Device } from '../../../src/addon/types.js';
 import { bankConflictRatio, countWork, trafficOf } from '../../emulator/counters.js';
-import { NO_CUDA, openCuda, using } from '../../support/kernels.js';
+import { NO_COUNTERS, openCuda, using } from '../../support/kernels.js';
 import { AttendProblem } from './attend-problem.js';
 import { decoding } from './scene.js';
 import { SelectProblem } from './select-problem.js';
 
-const NO_COUNTERS = NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real';
 const TOP_K = 2048;
 const [KEY_BYTES, INDEX_KEY_BYTES] = [1152, 256];
 const [FP8_KEY_BYTES, FP8_INDEX_KEY_BYTES] = [656, 132];

@@ -1,0 +1,43 @@
+#include <algorithm>
+
+#include "kernels/cpu/reductions.h"
+#include "native/cpu/ops.h"
+#include "native/program/draft_problem.h"
+
+namespace octavo::cpu {
+namespace {
+
+struct OneThread {
+  int thread() const { return 0; }
+  int size() const { return 1; }
+  void sync() const {}
+};
+
+}  // namespace
+
+Kernel prepare(Device&, const AcceptDrafts& op) {
+  return [drafter = drafter_of(op.state)](const Extent&) { drafter.accept(OneThread{}); };
+}
+
+Kernel prepare(Device&, const NextDraft& op) {
+  return [drafter = drafter_of(op.state), drawn = op.drawn.as<const OutputResult>()](const Extent&) {
+    drafter.advance(OneThread{}, drawn);
+  };
+}
+
+Kernel prepare(Device& device, const JoinStates& op) {
+  const JoinProblem p = problem_of(op);
+  device.reserve_scratch(size_t{2} * p.hidden_width * sizeof(float) * device.pool().size());
+  const auto normalize = OCTAVO_FOR_ISA(device.isa(), normalize_row);
+  return [&device, p, normalize, output = op.output](const Extent& extent) {
+    device.pool().run(extent.rows, [&](int row, int thread) {
+      if (p.rows[row].position < 0) return void(std::fill_n(output.row<float>(row), p.width, 0.0f));
+      float* joined = reinterpret_cast<float*>(device.scratch()) + size_t{2} * p.hidden_width * thread;
+      normalize(joined, p.embedding_of(row), p.embedding.weight, p.epsilon, p.hidden_width);
+      normalize(joined + p.hidden_width, p.hidden_of(row), p.hidden.weight, p.epsilon, p.hidden_width);
+      std::copy_n(joined + p.first_column, p.width, output.row<float>(row));
+    });
+  };
+}
+
+}  // namespace octavo::cpu

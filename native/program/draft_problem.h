@@ -1,0 +1,30 @@
+#pragma once
+
+#include "kernels/drafts.h"
+#include "native/program/attention.h"
+
+namespace octavo {
+
+inline Drafter drafter_of(const DraftState& state) {
+  return {.step = state.step.as<StepHeader>(),
+          .rows = state.paging.rows.as<Row>(),
+          .table = page_table_of(state.paging),
+          .token_cache = state.token_cache.as<int32_t>(),
+          .results = state.results.as<int32_t>(),
+          .draw_rows = state.draw_rows.as<Row>(),
+          .sources = state.sources.as<int32_t>()};
+}
+
+inline JoinProblem problem_of(const JoinStates& op) {
+  return {.rows = op.rows.as<Row>(),
+          .sources = op.sources ? op.sources->as<int32_t>() : nullptr,
+          .embedding = {op.embedding.as<float>(), op.embedding_weight.as<float>()},
+          .hidden = {op.hidden.as<float>(), op.hidden_weight.as<float>()},
+          .output = op.output.as<uint8_t>(),
+          .hidden_width = op.hidden.width,
+          .first_column = op.first_column,
+          .width = op.output.width,
+          .epsilon = op.epsilon};
+}
+
+}  // namespace octavo

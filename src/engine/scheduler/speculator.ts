@@ -1,0 +1,156 @@
+// Drafts as the scheduler sees them. A draft is one more row with one more draw, and it is accepted if the draw before
+// it gave the same token. A draw depends only on the seed, the position and the logits, so the tokens that come out are
+// those that would have come without drafts.
+import { DRAFT_WORDS, maskWords, StepPage, StepRow } from '../../channel/layout.js';
+import type { ResultReader } from '../../channel/result-reader.js';
+import { type OutputSettings, resultWordsFor, type StepWriter, stepWordsFor } from '../../channel/step-writer.js';
+import { DraftPolicy } from '../speculation/draft-policy.js';
+import { PromptLookup } from '../speculation/prompt-lookup.js';
+import type { SpeculationSettings } from '../speculation/types.js';
+import type { PagedCache } from './paged-cache.js';
+import type { Sequence } from './sequence.js';
+import type { SchedulerSettings, SchedulerSink } from './types.js';
+
+/** Hands an output's token to its sequence, and says whether the sequence goes on. */
+export type TakeToken = (sequence: Sequence, results: ResultReader, output: number) => boolean;
+
+export class Speculator {
+  private readonly policy: DraftPolicy;
+  private readonly scratchMask: Int32Array;
+  /** For the step that is being planned: each sequence's drafts, and the rows that all of them may still take. */
+  private depth = 0;
+  private spareRows = 0;
+
+  constructor(
+    private readonly settings: SchedulerSettings,
+    private readonly speculation: SpeculationSettings,
+    private readonly cache: PagedCache,
+    private readonly writer: StepWriter,
+    private readonly sink: SchedulerSink,
+  ) {
+    this.policy = new DraftPolicy(speculation);
+    this.scratchMask = new Int32Array(maskWords(settings.vocabularySize));
+  }
+
+  /** Every running sequence keeps an output, and prompts keep half of the other rows. */
+  beginStep(running: number): void {
+    const { rows, outputs } = this.settings.limits;
+    const sequences = Math.max(1, running);
+    this.spareRows = Math.min(outputs - sequences, Math.floor((rows - sequences) / 2));
+    this.depth = this.policy.depth(sequences, Math.max(0, Math.floor(this.spareRows / sequences)));
+  }
+
+  stepPlanned(): void {
+    this.policy.forget();
+  }
+
+  /** Follows a sequence's draw, which was the last thing written, with its drafts and the request for more. */
+  extend(sequence: Sequence, draw: OutputSettings, isStream: boolean): void {
+    const { drafts, request, planned } = sequence;
+    const wanted = request.spec.maxTokens - sequence.generated - sequence.pending;
+    if (wanted === 0) return;
+    const byLookup = this.speculation.method === 'ngram';
+
+    // The last token that is wanted needs no row.
+    const most = isStream && sequence.pending === 1 ? Math.min(drafts.tokens.length, wanted, this.spareRows) : 0;
+    if (most > 0 && sequence.constraint && !drafts.foreseen) this.keepMask(sequence, draw.mask);
+    while (drafts.checked < most && this.addCheck(sequence)) drafts.checked++;
+    this.spareRows -= drafts.checked;
+
+    const { depth } = this;
+    if (
+      !byLookup &&
+      depth > 0 &&
+      wanted > 1 &&
+      this.reserve(sequence, planned + drafts.checked + depth, DRAFT_WORDS, depth)
+    )
+      drafts.slot = this.writer.addDraft(drafts.checked, depth, !sequence.constraint);
+    drafts.awaited = drafts.checked > 0 || drafts.slot !== undefined || (byLookup && depth > 0);
+  }
+
+  /** Takes the draw at `first` and those of the accepted drafts after it. Returns how many outputs the sequence had. */
+  takeTokens(sequence: Sequence, results: ResultReader, first: number, take: TakeToken): number {
+    const { drafts } = sequence;
+    const { tokens, checked, slot } = drafts;
+    drafts.land();
+    const counts = checked > 0 && sequence.state !== 'ended';
+
+    let accepted = 0;
+    let goesOn = true;
+    for (let place = 0; goesOn; place++) {
+      const matches = place < checked && results.token(first + place) === tokens[place];
+      if (counts && place < checked) this.policy.observe(place, matches);
+      if (matches) accepted++;
+      // The draft's row is in the cache, unless the sequence has lost its pages meanwhile.
+      if (place > 0 && sequence.state === 'running') sequence.planned++;
+      goesOn = take(sequence, results, first + place);
+      if (!matches) break;
+      goesOn &&= drafts.foreseen || this.hasSameMask(sequence);
+    }
+    if (counts) this.sink.drafts(checked, accepted);
+
+    tokens.length = 0;
+    if (goesOn && this.speculation.method === 'ngram') this.lookUp(sequence);
+    if (goesOn && slot !== undefined)
+      for (let pass = 0; pass < results.draftPasses; pass++) tokens.push(results.drafted(slot, pass));
+    return 1 + checked;
+  }
+
+  /** Has a sequence's constraint look at its new drafts. Those that it forbids are dropped. */
+  foresee({ constraint, drafts }: Sequence): Promise<void> | undefined {
+    const allowed = drafts.tokens.length > 0 ? constraint?.lookAhead?.([...drafts.tokens]) : undefined;
+    drafts.foreseen = allowed !== undefined;
+    return allowed?.then((count) => {
+      drafts.tokens.length = count;
+    });
+  }
+
+  private lookUp(sequence: Sequence): void {
+    const { drafts, tokens, known } = sequence;
+    if (this.depth === 0) return;
+    drafts.lookup ??= new PromptLookup(this.speculation.leastMatch, this.speculation.mostMatch, known);
+    drafts.lookup.propose(tokens, known, this.depth, drafts.tokens);
+  }
+
+  private addCheck(sequence: Sequence): boolean {
+    const { tokens, checked } = sequence.drafts;
+    const position = sequence.planned + checked;
+    const draw = sequence.request.sampling.drawAfterDrafts(sequence, checked + 1, this.scratchMask);
+    if (!this.reserve(sequence, position + 1, StepRow.size + stepWordsFor(draw), resultWordsFor(draw))) return false;
+    this.writer.addOutput(this.writer.addRow(tokens[checked] as number, position, sequence.tableRow), draw);
+    return true;
+  }
+
+  /** Finds pages for `positions` and room in the step. Nobody is preempted for a draft. */
+  private reserve(sequence: Sequence, positions: number, stepWords: number, resultWords: number): boolean {
+    const { cache, writer } = this;
+    const { pages } = sequence;
+    const more = Math.max(0, cache.pagesFor(positions) - pages.length);
+    if (positions > this.settings.limits.length || more > cache.available) return false;
+    if (stepWords + more * StepPage.size > writer.freeStepWords || resultWords > writer.freeResultWords) return false;
+    cache.extend(sequence, positions);
+    cache.map(sequence, writer);
+    return true;
+  }
+
+  private keepMask({ drafts }: Sequence, mask: Int32Array | undefined): void {
+    if (mask && drafts.mask) drafts.mask.set(mask);
+    else drafts.mask = mask?.slice();
+  }
+
+  /** Drafts that were not foreseen are drawn under the first row's mask, so they count only for as long as that mask holds. */
+  private hasSameMask(sequence: Sequence): boolean {
+    if (!sequence.constraint) return true;
+    if (sequence.accepting > 0) return false;
+    const used = sequence.drafts.mask;
+    try {
+      const mask = sequence.request.sampling.maskOf(sequence, this.scratchMask);
+      if (!mask || !used) return mask === used;
+      for (let at = 0; at < mask.length; at++) if (mask[at] !== used[at]) return false;
+      return true;
+    } catch {
+      // The next step asks for this mask again, and fails the request.
+      return false;
+    }
+  }
+}

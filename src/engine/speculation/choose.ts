@@ -1,0 +1,51 @@
+import { UserError } from '../../errors.js';
+import { hasDraftBlock, stepBytes, withDraftBlock } from '../../model/draft-block.js';
+import type { Model } from '../../model/model.js';
+import type { Notify } from '../devices.js';
+import type { EngineOptions } from '../types.js';
+import type { SpeculationChoice, SpeculationOptions } from './types.js';
+
+const MOST_ADAPTIVE_DRAFTS = 5;
+const USUAL_MATCH = 5;
+
+export interface ServedModel {
+  /** With its draft block, if that drafts. */
+  readonly model: Model;
+  readonly speculation?: SpeculationChoice | undefined;
+}
+
+/** A block that nobody asked for must not keep a model from being served. */
+function withUsableBlock(model: Model, asked: boolean, notify: Notify): Model | undefined {
+  // No trained block has been tried under grouped-query attention.
+  if (!asked && (!hasDraftBlock(model) || model.config.attention.grouped)) return undefined;
+  try {
+    return withDraftBlock(model);
+  } catch (error) {
+    if (!(error instanceof UserError)) throw error;
+    if (asked) throw new UserError(`--speculative-config asks for mtp, but ${error.message}; ngram needs no block`);
+    notify('warn', `the model's MTP block is not used: ${error.message}`);
+    return undefined;
+  }
+}
+
+export function chooseSpeculation(plain: Model, { speculation, ranks }: EngineOptions, notify: Notify): ServedModel {
+  const wanted: SpeculationOptions = speculation ?? { method: 'mtp' };
+  const { method, drafts, leastMatch, mostMatch } = wanted;
+  if (method === 'none' || drafts === 0) return { model: plain };
+  const model = method === 'mtp' ? withUsableBlock(plain, speculation !== undefined, notify) : plain;
+  if (!model) return { model: plain };
+  const count = drafts ?? `as many as pay, up to ${MOST_ADAPTIVE_DRAFTS}`;
+  notify('info', `speculating with ${method}; drafts a step: ${count}`);
+  return {
+    model,
+    speculation: {
+      method,
+      mostDrafts: drafts ?? MOST_ADAPTIVE_DRAFTS,
+      adaptive: drafts === undefined,
+      mostSequences: wanted.mostSequences ?? Number.MAX_SAFE_INTEGER,
+      leastMatch: leastMatch ?? mostMatch ?? USUAL_MATCH,
+      mostMatch: mostMatch ?? leastMatch ?? USUAL_MATCH,
+      bytes: stepBytes(model, ranks),
+    },
+  };
+}

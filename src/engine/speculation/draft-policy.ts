@@ -1,0 +1,81 @@
+// How many drafts a step should carry: the number that gives the most tokens for its cost. Acceptance is measured. Cost
+// is estimated from the weights that a step reads, so that the scheduler needs no clock.
+import type { PassBytes } from '../../model/draft-block.js';
+import type { SpeculationSettings } from './types.js';
+
+/**
+ * Times are in bytes of weights that could be read meanwhile. `ridgeRows` rows take as long to multiply and exchange
+ * as their weights take to read. `layerBytes` stands for a layer's launches and exchanges, and `stepBytes` for the host.
+ */
+const DEVICES = {
+  cuda: { ridgeRows: 32, layerBytes: 64e6, stepBytes: 0 },
+  cpu: { ridgeRows: 6, layerBytes: 0.2e6, stepBytes: 2e6 },
+} as const;
+
+/** What is assumed of first drafts before any is seen, and how many observations that counts as. */
+const USUAL_ACCEPTANCE = 0.8;
+const PRIOR_WEIGHT = 2;
+
+/** What is left of an observation after a step. As they fade, drafts that were given up are tried again. */
+const MEMORY = 0.99;
+
+/** A further draft must gain this much, as the costs are rough. */
+const LEAST_GAIN = 1.02;
+
+export class DraftPolicy {
+  /** By place, among drafts whose predecessors were accepted. */
+  private readonly tried: Float64Array;
+  private readonly accepted: Float64Array;
+
+  constructor(private readonly settings: SpeculationSettings) {
+    this.tried = new Float64Array(settings.mostDrafts);
+    this.accepted = new Float64Array(settings.mostDrafts);
+  }
+
+  observe(place: number, accepted: boolean): void {
+    (this.tried[place] as number)++;
+    if (accepted) (this.accepted[place] as number)++;
+  }
+
+  /** Call once for each step that is planned. */
+  forget(): void {
+    for (let place = 0; place < this.tried.length; place++) {
+      (this.tried[place] as number) *= MEMORY;
+      (this.accepted[place] as number) *= MEMORY;
+    }
+  }
+
+  /** Drafts for each of `sequences` sequences, where there is room for `most`. */
+  depth(sequences: number, most: number): number {
+    const { mostDrafts, mostSequences, adaptive, bytes } = this.settings;
+    const limit = sequences > mostSequences ? 0 : Math.min(most, mostDrafts);
+    if (!adaptive) return limit;
+    const draftCost = this.costOf(bytes.draft, sequences);
+    const stepCost = (depth: number): number =>
+      DEVICES[this.settings.device].stepBytes + this.costOf(bytes.trunk, sequences * (1 + depth)) + depth * draftCost;
+    let best = 0;
+    let bestSpeed = 1 / stepCost(0);
+    let rate = USUAL_ACCEPTANCE;
+    let reach = 1;
+    let tokens = 1;
+    for (let place = 0; place < limit; place++) {
+      // A place that has seldom been reached is taken to be like the one before.
+      rate = ((this.accepted[place] as number) + PRIOR_WEIGHT * rate) / ((this.tried[place] as number) + PRIOR_WEIGHT);
+      reach *= rate;
+      tokens += reach;
+      const speed = tokens / stepCost(place + 1);
+      if (speed < bestSpeed * LEAST_GAIN) continue;
+      best = place + 1;
+      bestSpeed = speed;
+    }
+    return best;
+  }
+
+  /** Rows share the experts that they have in common, so a large batch pays less for a further row. */
+  private costOf({ layers, fixed, experts }: PassBytes, rows: number): number {
+    const { ridgeRows, layerBytes } = DEVICES[this.settings.device];
+    const { expertShare } = this.settings.bytes;
+    const read = fixed + experts * (1 - (1 - expertShare) ** rows);
+    return layers * layerBytes + read + (rows * (fixed + experts * expertShare)) / ridgeRows;
+  }
+}
