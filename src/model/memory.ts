@@ -1,6 +1,7 @@
 // What a model takes on each rank, from its headers alone.
 import { type BufferShape, FP8_BLOCK } from '../addon/types.js';
 import { activationShapes, cacheShapes } from './buffers.js';
+import type { Range } from './deal.js';
 import type { StepLimits } from './limits.js';
 import type { Model } from './model.js';
 import { dealKeyHeads, planShard, type ShardPlan } from './shard-plan.js';
@@ -29,14 +30,18 @@ export function shardCacheBytes(model: Model, plan: Pick<ShardPlan, 'keyHeads'>)
   return bufferBytes(cacheShapes(model.config, plan, 1).values());
 }
 
-/** On the rank that holds the most key heads. All ranks have the same number of pages. */
-export function cacheBytesPerToken(model: Model, ranks: number = 1): number {
-  // Ranks past the number of heads have none.
-  const seats = Array.from({ length: Math.min(ranks, model.config.attention.heads) }, (_, rank) => ({ rank, ranks }));
-  return Math.max(...seats.map((seat) => shardCacheBytes(model, { keyHeads: dealKeyHeads(model, seat) })));
+function mostKeyHeads(model: Model, ranks: number): Range {
+  const shares = Array.from({ length: ranks }, (_, rank) => dealKeyHeads(model, { rank, ranks }));
+  return shares.reduce((most, share) => (share.count > most.count ? share : most), { first: 0, count: 0 });
 }
 
-/** Those of rank 0, which has the most heads and tokens. The back end's scratch memory comes on top. */
+/** On the rank that holds the most key heads. All ranks have the same number of pages. */
+export function cacheBytesPerToken(model: Model, ranks: number = 1): number {
+  return shardCacheBytes(model, { keyHeads: mostKeyHeads(model, ranks) });
+}
+
+/** Those of rank 0, which has the most heads and tokens, with the most key heads. Scratch memory comes on top. */
 export function activationBytes(model: Model, ranks: number, limits: StepLimits): number {
-  return bufferBytes(Object.values(activationShapes(model.config, planShard(model, { rank: 0, ranks }), limits)));
+  const plan = { ...planShard(model, { rank: 0, ranks }), keyHeads: mostKeyHeads(model, ranks) };
+  return bufferBytes(Object.values(activationShapes(model.config, plan, limits)));
 }
