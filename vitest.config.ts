@@ -6,6 +6,8 @@ if (process.env.OCTAVO_TEST_GPU !== 'real') {
   const emulator = fileURLToPath(new URL('.build/emulator', import.meta.url));
   process.env.LD_LIBRARY_PATH = [emulator, process.env.LD_LIBRARY_PATH].filter(Boolean).join(':');
   process.env.OCTAVO_EMULATOR_CHECKS ??= 'all';
+  // An installed NCCL cannot run on it.
+  process.env.OCTAVO_NCCL = 'off';
 }
 
 export default defineConfig({

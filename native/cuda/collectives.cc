@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "native/cuda/collectives/nccl_probe.h"
 #include "native/cuda/collectives/probe.h"
+#include "native/cuda/collectives/trial.h"
 
 namespace octavo::cuda {
 namespace {
@@ -28,20 +30,36 @@ Collectives::Collectives(Device& device) : device_(device), topology_(find_topol
   }
   check(team_header_.emplace(&team.abort_word(), Team::kHeaderBytes).result(), "pinning the ranks' shared memory");
 
-  const std::string objection = choose_memory();
+  const std::string memory_objection = choose_memory();
   std::string choice = std::string("all-reduce through ") + (through_host_ ? "host" : "peer") + " memory, ";
   choice += choose_algorithms();
+  const NcclOutcome nccl = choose_nccl();
+  choice += nccl.choice + choose_overlap();
   if (topology_.shares_gpus) {
     device.forgo_graphs();
     choice += ", ordered by the host and without graphs since ranks share a GPU";
   }
   require_no_silence();
-  device.add_to_description(objection.empty() ? choice : choice + ". " + objection);
-  device.after_each_run([this] { require_no_silence(); });
+  if (!memory_objection.empty() || !nccl.objection.empty()) choice += ".";
+  for (const std::string& objection : {memory_objection, nccl.objection}) {
+    if (!objection.empty()) choice += " " + objection;
+  }
+  device.add_to_description(choice);
+  device.after_each_run([this] {
+    if (nccl_) nccl_->poll();
+    require_sound_nccl();
+    require_no_silence();
+  });
+}
+
+void Collectives::reduce_norm(const ReduceNormParams& params, int rows) {
+  if (!nccl_ || static_cast<size_t>(rows) * params.width < nccl_values_) return exchange_->reduce_norm(params, rows);
+  nccl_->reduce_norm(params, rows);
+  require_sound_nccl();
 }
 
 std::string Collectives::choose_memory() {
-  const AllReduce wanted = device_.all_reduce();
+  const AllReduce wanted = device_.options().all_reduce;
   std::string objection;
   if (wanted != AllReduce::kHost) {
     const std::optional<Verdict> verdict = adopt_peer_memory();
@@ -95,7 +113,7 @@ std::optional<Verdict> Collectives::adopt_peer_memory() {
 }
 
 std::string Collectives::choose_algorithms() {
-  const AllReduce wanted = device_.all_reduce();
+  const AllReduce wanted = device_.options().all_reduce;
   const int ranks = device_.team().size();
   if (wanted == AllReduce::kPush || wanted == AllReduce::kTwoShot) {
     exchange_->push_up_to(wanted == AllReduce::kPush ? Exchange::kAlways : 0);
@@ -108,6 +126,63 @@ std::string Collectives::choose_algorithms() {
   const int spans = exchange_->push_spans();
   if (spans == 0 || spans == Exchange::kAlways) return std::string(spans == 0 ? "two-shot" : "push") + " at every size";
   return "push up to " + std::to_string(spans * kPacketBytes / 1024) + " KiB and two-shot above";
+}
+
+Collectives::NcclOutcome Collectives::choose_nccl() {
+  const GpuOptions& options = device_.options();
+  const bool forced = options.all_reduce == AllReduce::kNccl;
+  if (!forced && options.all_reduce != AllReduce::kAuto) return {};
+  if (!options.nccl_library || topology_.shares_gpus) {
+    if (!forced) return {};
+    throw std::runtime_error(std::string("--all-reduce nccl fails: ") +
+                             (options.nccl_library ? "NCCL needs a GPU for each rank" : "OCTAVO_NCCL is off"));
+  }
+
+  nccl_ = std::make_unique<Nccl>(device_, *exchange_, *options.nccl_library);
+  const std::string name = nccl_->name();
+  const bool installed =
+      *options.nccl_library != Nccl::kSoname || std::ranges::max(device_.team().exchange(nccl_->was_found()));
+  std::string failure = adopt_nccl();
+  if (forced) {
+    if (!failure.empty()) throw std::runtime_error("--all-reduce nccl fails. " + name + " cannot be used: " + failure);
+    return {", but sums by " + name + " at every size", ""};
+  }
+  std::optional<size_t> lead;
+  if (failure.empty()) {
+    lead = time_nccl_lead(device_, *nccl_, *exchange_);
+    failure = nccl_->agree_on_failure();
+  }
+  if (failure.empty() && lead) {
+    nccl_values_ = *lead;
+    nccl_->set_patience(device_.team().timeout());
+    return {", and " + name + " from " + std::to_string(*lead * kPacketBytes / kSpanColumns / 1024) + " KiB", ""};
+  }
+  nccl_.reset();
+  if (failure.empty()) return {", which " + name + " does not beat", ""};
+  return {"", installed ? name + " cannot be used: " + failure + "." : ""};
+}
+
+// Gives the reason if NCCL must not be used.
+std::string Collectives::adopt_nccl() {
+  // Someone who asks for it would rather wait for a slow start than go without.
+  const bool forced = device_.options().all_reduce == AllReduce::kNccl;
+  nccl_->set_patience(forced ? device_.team().timeout() / 2 : trial::deadline(device_.team()));
+  if (std::string failure = nccl_->agree_on_failure(); !failure.empty()) return failure;
+  nccl_->connect(!through_host_);
+  if (std::string failure = nccl_->agree_on_failure(); !failure.empty()) return failure;
+  return test_nccl(device_, *nccl_);
+}
+
+std::string Collectives::choose_overlap() {
+  const std::optional<int> rows = device_.options().overlap_rows;
+  if (!rows || topology_.shares_gpus) return "";
+  if (!exchange_->has_room_aside()) return ", with too few multiprocessors to overlap it with compute";
+  device_.overlap_from(*rows);
+  return ", overlapped with compute from " + std::to_string(*rows) + " rows";
+}
+
+void Collectives::require_sound_nccl() const {
+  if (nccl_ && !nccl_->failure().empty()) throw std::runtime_error(nccl_->name() + ": " + nccl_->failure());
 }
 
 void Collectives::require_no_silence() const {

@@ -2,7 +2,7 @@
 // it at the same point; after that every rank makes the same calls in the same order.
 #pragma once
 
-#include "native/cuda/collectives/exchange.h"
+#include "native/cuda/collectives/nccl.h"
 
 namespace octavo::cuda {
 
@@ -11,6 +11,8 @@ class Collectives {
   explicit Collectives(Device& device);
 
   Exchange& exchange() { return *exchange_; }
+
+  void reduce_norm(const ReduceNormParams& params, int rows);
 
   // `data` is one run for each rank, in rank order. Each rank has filled its own, and receives the others. Both the
   // address and the size are multiples of 16. It queues launches as an operation does.
@@ -24,13 +26,24 @@ class Collectives {
   std::optional<Verdict> adopt(std::unique_ptr<Inboxes> inboxes);
   std::optional<Verdict> adopt_peer_memory();
   std::string choose_algorithms();
+  // A clause for the choice, or else what the user should know of NCCL.
+  struct NcclOutcome {
+    std::string choice, objection;
+  };
+  NcclOutcome choose_nccl();
+  std::string adopt_nccl();
+  std::string choose_overlap();
   void require_no_silence() const;
+  void require_sound_nccl() const;
 
   Device& device_;
   Topology topology_;
   std::optional<PinnedRange> team_header_;
   std::unique_ptr<Exchange> exchange_;
   bool through_host_ = false;
+  std::unique_ptr<Nccl> nccl_;
+  // Messages of this many values or more go by NCCL, if there is one.
+  size_t nccl_values_ = 0;
 };
 
 }  // namespace octavo::cuda

@@ -14,6 +14,9 @@ Context::Context(int ordinal) {
   try {
     make_current();
     OCTAVO_CUDA(cuStreamCreate, &stream_, CU_STREAM_NON_BLOCKING);
+    int lowest, highest;
+    OCTAVO_CUDA(cuCtxGetStreamPriorityRange, &lowest, &highest);
+    OCTAVO_CUDA(cuStreamCreateWithPriority, &side_stream_, CU_STREAM_NON_BLOCKING, highest);
     for (const void* const* image = octavo_kernel_images; *image; image++) {
       CUmodule module;
       OCTAVO_CUDA(cuModuleLoadData, &module, *image);
@@ -31,12 +34,14 @@ Context::~Context() { destroy(); }
 void Context::destroy() {
   const Driver& calls = driver();
   calls.cuCtxSetCurrent(context_);
-  if (stream_) calls.cuStreamSynchronize(stream_);
+  drain();
   for (CUevent event : events_) calls.cuEventDestroy(event);
   for (void* data : allocations_) calls.cuMemFree(address(data));
   for (void* data : pinned_) calls.cuMemFreeHost(data);
   for (CUmodule module : modules_) calls.cuModuleUnload(module);
-  if (stream_) calls.cuStreamDestroy(stream_);
+  for (CUstream stream : {stream_, side_stream_}) {
+    if (stream) calls.cuStreamDestroy(stream);
+  }
   calls.cuDevicePrimaryCtxRelease(device_);
 }
 
@@ -67,7 +72,7 @@ void* Context::allocate(size_t bytes) {
   OCTAVO_CUDA(cuMemAlloc, &pointer, bytes);
   void* data = reinterpret_cast<void*>(pointer);
   allocations_.insert(data);
-  OCTAVO_CUDA(cuMemsetD8Async, pointer, 0, bytes, stream_);
+  OCTAVO_CUDA(cuMemsetD8Async, pointer, 0, bytes, stream());
   return data;
 }
 
@@ -97,6 +102,12 @@ CUevent Context::create_event(CUevent_flags flags) {
   return event;
 }
 
-void Context::synchronize() { OCTAVO_CUDA(cuStreamSynchronize, stream_); }
+void Context::synchronize() { OCTAVO_CUDA(cuStreamSynchronize, stream()); }
+
+void Context::drain() const {
+  for (CUstream stream : {side_stream_, stream_}) {
+    if (stream) driver().cuStreamSynchronize(stream);
+  }
+}
 
 }  // namespace octavo::cuda

@@ -1,4 +1,4 @@
-// One GPU's driver objects: its context, our kernels, one stream, and everything allocated on it.
+// One GPU's driver objects: its context, our kernels, two streams, and everything allocated on it.
 #pragma once
 
 #include <string>
@@ -31,7 +31,19 @@ class Context {
 
   void make_current() const;
   CUdevice handle() const { return device_; }
-  CUstream stream() const { return stream_; }
+  // Where work goes: the main stream, unless an Aside is alive.
+  CUstream stream() const { return aside_ ? side_stream_ : stream_; }
+  bool is_aside() const { return aside_; }
+
+  // Sends work to the side stream, whose blocks start ahead of the main stream's. Its owner orders the two by events.
+  class Aside {
+   public:
+    explicit Aside(Context& context) : context_(context) { context_.aside_ = true; }
+    ~Aside() { context_.aside_ = false; }
+
+   private:
+    Context& context_;
+  };
 
   // The extern "C" kernel of that name, allowed up to `shared_bytes` of dynamic shared memory.
   Function function(const std::string& name, size_t shared_bytes = 0);
@@ -40,7 +52,7 @@ class Context {
   void launch(const Function& function, Grid grid, unsigned threads, size_t shared_bytes, const Params& params) {
     static_assert(std::is_trivially_copyable_v<Params> && sizeof params <= 4096);
     void* arguments[] = {const_cast<Params*>(&params)};
-    check(driver().cuLaunchKernel(function.handle, grid.x, grid.y, grid.z, threads, 1, 1, shared_bytes, stream_,
+    check(driver().cuLaunchKernel(function.handle, grid.x, grid.y, grid.z, threads, 1, 1, shared_bytes, stream(),
                                   arguments, nullptr),
           function.name);
   }
@@ -54,6 +66,8 @@ class Context {
 
   CUevent create_event(CUevent_flags flags = CU_EVENT_DISABLE_TIMING);
   void synchronize();
+  // Waits for both streams and ignores a fault, as a destructor must.
+  void drain() const;
 
  private:
   struct Loaded {
@@ -65,7 +79,8 @@ class Context {
 
   CUdevice device_;
   CUcontext context_;
-  CUstream stream_ = nullptr;
+  CUstream stream_ = nullptr, side_stream_ = nullptr;
+  bool aside_ = false;
   std::vector<CUmodule> modules_;
   std::unordered_map<std::string, Loaded> functions_;
   std::unordered_set<void*> allocations_, pinned_;

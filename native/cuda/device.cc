@@ -18,15 +18,18 @@ GpuInfo describe_usable_gpu(int ordinal) {
 
 }  // namespace
 
-Device::Device(std::shared_ptr<Team> team, int ordinal, bool graphs, AllReduce all_reduce)
+Device::Device(std::shared_ptr<Team> team, const GpuOptions& options)
     : team_(std::move(team)),
-      ordinal_(ordinal),
-      info_(describe_usable_gpu(ordinal)),
-      all_reduce_(all_reduce),
-      context_(ordinal),
-      steps_(context_, graphs) {}
+      options_(options),
+      info_(describe_usable_gpu(options.ordinal)),
+      context_(options.ordinal),
+      steps_(context_, options.graphs) {}
 
-Device::~Device() { driver().cuStreamSynchronize(context_.stream()); }
+// NCCL does not close while a graph holds one of its calls.
+Device::~Device() {
+  context_.drain();
+  steps_.forget_graphs();
+}
 
 std::string Device::describe() const { return description_; }
 

@@ -9,18 +9,19 @@ namespace octavo::cuda {
 
 class Device final : public Backend {
  public:
-  Device(std::shared_ptr<Team> team, int ordinal, bool graphs, AllReduce all_reduce);
+  Device(std::shared_ptr<Team> team, const GpuOptions& options);
   ~Device() override;
 
   Team& team() const { return *team_; }
   Context& context() { return context_; }
-  int ordinal() const { return ordinal_; }
+  int ordinal() const { return options_.ordinal; }
   int multiprocessors() const { return info_.multiprocessors; }
-  AllReduce all_reduce() const { return all_reduce_; }
+  const GpuOptions& options() const { return options_; }
 
   void add_to_description(const std::string& clause) { description_ += "; " + clause; }
   // For operations that wait on the host between their launches.
   void forgo_graphs() { steps_.forgo_graphs(); }
+  void overlap_from(int rows) { steps_.overlap_from(rows); }
 
   // Scratch memory is shared by all operations, and holds nothing from one to the next. Ask while preparing, and
   // fetch it while launching.
@@ -58,9 +59,8 @@ class Device final : public Backend {
 
  private:
   std::shared_ptr<Team> team_;
-  int ordinal_;
+  GpuOptions options_;
   GpuInfo info_;
-  AllReduce all_reduce_;
   std::string description_ = info_.name;
   Context context_;
   StepRunner steps_;

@@ -21,6 +21,7 @@ namespace octavo::cuda {
   X(cuDevicePrimaryCtxRetain)      \
   X(cuDevicePrimaryCtxRelease)     \
   X(cuCtxSetCurrent)               \
+  X(cuCtxGetStreamPriorityRange)   \
   X(cuMemGetInfo)                  \
   X(cuMemAlloc)                    \
   X(cuMemFree)                     \
@@ -43,7 +44,10 @@ namespace octavo::cuda {
   X(cuOccupancyMaxActiveBlocksPerMultiprocessor) \
   X(cuLaunchKernel)                \
   X(cuStreamCreate)                \
+  X(cuStreamCreateWithPriority)    \
   X(cuStreamDestroy)               \
+  X(cuStreamQuery)                 \
+  X(cuStreamWaitEvent)             \
   X(cuStreamSynchronize)           \
   X(cuEventCreate)                 \
   X(cuEventDestroy)                \

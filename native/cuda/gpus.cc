@@ -50,8 +50,8 @@ double measure_copy_bandwidth(int ordinal, size_t bytes) {
   return best;
 }
 
-std::unique_ptr<Backend> open_gpu(std::shared_ptr<Team> team, int ordinal, bool graphs, AllReduce all_reduce) {
-  auto device = std::make_unique<Device>(std::move(team), ordinal, graphs, all_reduce);
+std::unique_ptr<Backend> open_gpu(std::shared_ptr<Team> team, const GpuOptions& options) {
+  auto device = std::make_unique<Device>(std::move(team), options);
   // A machine whose GPUs cannot exchange data should say so before anything is loaded.
   if (device->team().size() > 1) device->shared<Collectives>();
   return device;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "native/program/backend.h"
 #include "native/team/team.h"
@@ -16,11 +17,21 @@ struct GpuInfo {
 };
 
 // How ranks exchange data: src/addon/types.ts says what each means.
-enum class AllReduce { kAuto, kPeer, kHost, kPush, kTwoShot };
+enum class AllReduce { kAuto, kPeer, kHost, kPush, kTwoShot, kNccl };
+
+struct GpuOptions {
+  int ordinal;
+  bool graphs;
+  AllReduce all_reduce;
+  // Prefill steps of this many rows or more run in halves (overlap.h).
+  std::optional<int> overlap_rows;
+  // The file or soname to open. Without one, NCCL is not tried.
+  std::optional<std::string> nccl_library;
+};
 
 GpuInfo describe_gpu(int ordinal);
 std::vector<GpuInfo> list_gpus();
 double measure_copy_bandwidth(int ordinal, size_t bytes);
-std::unique_ptr<Backend> open_gpu(std::shared_ptr<Team> team, int ordinal, bool graphs, AllReduce all_reduce);
+std::unique_ptr<Backend> open_gpu(std::shared_ptr<Team> team, const GpuOptions& options);
 
 }  // namespace octavo::cuda

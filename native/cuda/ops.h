@@ -5,6 +5,12 @@
 
 namespace octavo::cuda {
 
+// Moves a pointer to a buffer's first row on to the extent's. Null stays null.
+template <typename T>
+void skip_rows(T*& data, size_t row_size, const Extent& extent) {
+  if (data) data += extent.first_row * row_size;
+}
+
 size_t operand_bytes(int width);
 void narrow_operand(const float* values, int width, void* row);
 void widen_operand(const void* row, int width, float* values);

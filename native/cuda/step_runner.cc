@@ -31,7 +31,7 @@ Extent exact_extent(const StepHeader& header) {
 
 }  // namespace
 
-StepRunner::StepRunner(Context& context, bool graphs) : context_(context), use_graphs_(graphs) {
+StepRunner::StepRunner(Context& context, bool graphs) : context_(context), use_graphs_(graphs), overlap_(context) {
   for (Flight& flight : flights_) flight.done = context.create_event();
 }
 
@@ -107,6 +107,7 @@ double StepRunner::time(const Program& program, const Extent& extent, const Buff
 
 void StepRunner::launch(const Program& program, const StepHeader& header) {
   const bool decoding = header.output_count == header.row_count && header.row_count <= kMaxGraphRows;
+  if (!decoding && header.row_count >= overlap_rows_) return overlap_.launch(program, exact_extent(header));
   if (!use_graphs_ || !decoding) return program.launch(exact_extent(header));
   const int rows = std::min({bucket_for(header.row_count), program.capacity.rows, program.capacity.outputs});
   const int drafts = std::min(bucket_for(header.draft_count), rows), longest = program.capacity.longest;

@@ -4,8 +4,7 @@
 #include <map>
 #include <tuple>
 
-#include "native/cuda/context.h"
-#include "native/program/backend.h"
+#include "native/cuda/overlap.h"
 
 namespace octavo::cuda {
 
@@ -21,6 +20,8 @@ class StepRunner {
   // Graphs hold addresses, so they must go when memory that they use moves.
   void forget_graphs();
   void forgo_graphs() { use_graphs_ = false; }
+  // Steps of this many rows or more run in halves, unless they only decode.
+  void overlap_from(int rows) { overlap_rows_ = rows; }
 
  private:
   // The program, its rows, its draft passes and their rows.
@@ -42,6 +43,8 @@ class StepRunner {
 
   Context& context_;
   bool use_graphs_;
+  Overlap overlap_;
+  int overlap_rows_ = INT_MAX;
   std::map<GraphKey, CUgraphExec> graphs_;
   Flight flights_[Backend::kStepsInFlight];
   CUevent started_ = nullptr, ended_ = nullptr;

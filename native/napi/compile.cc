@@ -339,9 +339,20 @@ Operation read_operation(const Reader& in) {
   return found->second(in);
 }
 
-bool is_over_outputs(const Operation& operation) {
-  if (const auto* project = std::get_if<Project>(&operation)) return project->over_outputs;
-  return std::holds_alternative<PickOutputs>(operation) || std::holds_alternative<Sample>(operation);
+template <typename... Kinds>
+bool is_any_of(const Operation& operation) {
+  return (std::holds_alternative<Kinds>(operation) || ...);
+}
+
+Program::Scope scope_of(const Operation& operation) {
+  using enum Program::Scope;
+  if (const auto* project = std::get_if<Project>(&operation)) return project->over_outputs ? kOutputs : kRows;
+  if (is_any_of<PickOutputs, Sample>(operation)) return kOutputs;
+  if (is_any_of<ReduceNorm>(operation)) return kRowsAcrossRanks;
+  const bool by_rows =
+      is_any_of<ProjectHeads, StoreKeys, SelectKeys, Attend, StoreGrouped, AttendGrouped, Route, FeedForward>(
+          operation);
+  return by_rows ? kRows : kStep;
 }
 
 }  // namespace
@@ -356,7 +367,7 @@ Program compile(Backend& backend, const Resources& resources, const Napi::Value&
     try {
       const Operation operation = read_operation(in);
       auto& entries = in.has("drafting") && in.flag("drafting") ? program.draft_entries : program.entries;
-      entries.push_back({name, is_over_outputs(operation), backend.prepare(operation)});
+      entries.push_back({name, scope_of(operation), backend.prepare(operation)});
     } catch (const std::exception& error) {
       throw std::runtime_error(name + ": " + error.what());
     }

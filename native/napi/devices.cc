@@ -34,10 +34,13 @@ std::unique_ptr<Backend> open_backend(const Fields& options) {
                                          options.choice<bool>("operands", {"float32", "int8"}));
   }
 #ifdef OCTAVO_HAS_CUDA
-  const auto all_reduce = options.has("allReduce") ? options.choice<cuda::AllReduce>(
-                                                         "allReduce", {"auto", "peer", "host", "push", "two-shot"})
-                                                   : cuda::AllReduce::kAuto;
-  return cuda::open_gpu(team, options.integer("ordinal"), options.flag("graphs"), all_reduce);
+  cuda::GpuOptions gpu{options.integer("ordinal"), options.flag("graphs"), cuda::AllReduce::kAuto, {}, {}};
+  if (options.has("allReduce")) {
+    gpu.all_reduce = options.choice<cuda::AllReduce>("allReduce", {"auto", "peer", "host", "push", "two-shot", "nccl"});
+  }
+  if (options.has("overlapRows")) gpu.overlap_rows = options.integer("overlapRows", 2);
+  if (options.has("ncclLibrary")) gpu.nccl_library = options.text("ncclLibrary");
+  return cuda::open_gpu(team, gpu);
 #else
   refuse_cuda();
 #endif

@@ -15,10 +15,22 @@ namespace octavo {
 using Kernel = std::function<void(const Extent&)>;
 
 struct Program {
+  enum class Scope {
+    kStep,
+    kOutputs,
+    // A row's result needs no later row, so a step may be run a few rows at a time, in order.
+    kRows,
+    // The same, and bound by the links between ranks.
+    kRowsAcrossRanks,
+  };
+
   struct Entry {
     std::string name;
-    bool over_outputs;
+    Scope scope;
     Kernel kernel;
+
+    // Names the operation in any error.
+    void launch(const Extent& extent) const;
   };
 
   std::vector<Entry> entries;
@@ -29,8 +41,9 @@ struct Program {
   // Those of its first begin_step and its first sample.
   std::optional<Buffer> step, results;
 
-  // Calls each kernel in turn, and names the operation in any error.
+  // Launches each entry in turn, and then the draft passes.
   void launch(const Extent& extent) const;
+  void launch_draft_passes(const Extent& extent) const;
 };
 
 struct MemoryInfo {

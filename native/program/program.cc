@@ -3,25 +3,24 @@
 #include "native/program/backend.h"
 
 namespace octavo {
-namespace {
 
-void launch_all(const std::vector<Program::Entry>& entries, const Extent& extent) {
-  for (const Program::Entry& entry : entries) {
-    if ((entry.over_outputs ? extent.outputs : extent.rows) == 0) continue;
-    try {
-      entry.kernel(extent);
-    } catch (const std::exception& error) {
-      throw std::runtime_error(entry.name + ": " + error.what());
-    }
+void Program::Entry::launch(const Extent& extent) const {
+  if ((scope == Scope::kOutputs ? extent.outputs : extent.rows) == 0) return;
+  try {
+    kernel(extent);
+  } catch (const std::exception& error) {
+    throw std::runtime_error(name + ": " + error.what());
   }
 }
 
-}  // namespace
-
 void Program::launch(const Extent& extent) const {
-  launch_all(entries, extent);
+  for (const Entry& entry : entries) entry.launch(extent);
+  launch_draft_passes(extent);
+}
+
+void Program::launch_draft_passes(const Extent& extent) const {
   for (int pass = 0; pass < extent.draft_passes; pass++) {
-    launch_all(draft_entries, {extent.drafts, extent.drafts, extent.longest});
+    for (const Entry& entry : draft_entries) entry.launch({extent.drafts, extent.drafts, extent.longest});
   }
 }
 

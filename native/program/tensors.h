@@ -63,6 +63,8 @@ struct Extent {
   // The draft block's passes, and the rows of each.
   int draft_passes = 0;
   int drafts = 0;
+  // Where the rows start in their buffers. Only a GPU's operations that work row by row ever see another than 0.
+  int first_row = 0;
 };
 
 }  // namespace octavo

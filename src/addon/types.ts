@@ -118,9 +118,9 @@ export interface Team {
 
 /**
  * How GPUs exchange data. `auto` takes peer memory unless it is broken or slow, else host memory, and times the two
- * algorithms by size. `peer` and `host` fix the memory, and `push` and `two-shot` the algorithm.
+ * algorithms and NCCL by size. `peer` and `host` fix the memory, and `push`, `two-shot` and `nccl` the algorithm.
  */
-export const ALL_REDUCE_CHOICES = ['auto', 'peer', 'host', 'push', 'two-shot'] as const;
+export const ALL_REDUCE_CHOICES = ['auto', 'peer', 'host', 'push', 'two-shot', 'nccl'] as const;
 export type AllReduceChoice = (typeof ALL_REDUCE_CHOICES)[number];
 
 export type DeviceOptions = { readonly team?: Team | undefined } & (
@@ -139,6 +139,10 @@ export type DeviceOptions = { readonly team?: Team | undefined } & (
       readonly graphs: boolean;
       /** The same on every rank. Opening a team's GPUs tests their links, so its ranks open them together. */
       readonly allReduce?: AllReduceChoice | undefined;
+      /** NCCL's soname or file. Without one it is not tried. */
+      readonly ncclLibrary?: string | undefined;
+      /** A step with a prompt's chunk and this many rows runs in halves: one's all-reduce beside the other's compute. */
+      readonly overlapRows?: number | undefined;
     }
 );
 

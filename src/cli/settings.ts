@@ -37,6 +37,8 @@ export function engineOptions(flags: Flags, modelPath: string, vocabulary?: Voca
     gpuMemoryUtilization: flags['gpu-memory-utilization'],
     enforceEager: flags['enforce-eager'],
     allReduce: flags['all-reduce'],
+    overlap: flags['enable-dbo'],
+    overlapRows: flags['dbo-prefill-token-threshold'],
     prefixCaching: flags['enable-prefix-caching'],
     speculation: speculationOptions(flags['speculative-config']),
     schedulingPolicy: flags['scheduling-policy'],

@@ -19,6 +19,9 @@ export interface DevicePlan {
 /** The kernels need `cp.async` and the 16x8x16 `mma`. */
 const OLDEST_ARCHITECTURE = 80;
 
+/** Halves read each expert twice, which by GLM-5's roofline costs as much as the all-reduces of about 500 rows. */
+const OVERLAP_ROWS = 1024;
+
 export function chooseDevices(options: EngineOptions, host: Host, notify: Notify): DevicePlan {
   const found = options.device === 'cpu' ? undefined : findGpus(host);
   if (typeof found === 'string') {
@@ -74,8 +77,15 @@ function onGpus(options: EngineOptions, found: readonly GpuInfo[], notify: Notif
       ordinal,
       graphs: !options.enforceEager,
       allReduce: options.allReduce,
+      ncclLibrary: ncclLibrary(),
+      overlapRows: options.overlap === false ? undefined : (options.overlapRows ?? OVERLAP_ROWS),
     })),
   };
+}
+
+function ncclLibrary(): string | undefined {
+  const setting = process.env.OCTAVO_NCCL || 'libnccl.so.2';
+  return setting === 'off' ? undefined : setting;
 }
 
 function onCpu(options: EngineOptions, host: Host, notify: Notify): DevicePlan {

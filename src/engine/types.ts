@@ -31,6 +31,9 @@ export interface EngineOptions {
   readonly enforceEager?: boolean | undefined;
   /** How GPUs exchange data. */
   readonly allReduce?: AllReduceChoice | undefined;
+  /** Whether long prefill steps run in halves that overlap their all-reduces with compute, and from how many rows. */
+  readonly overlap?: boolean | undefined;
+  readonly overlapRows?: number | undefined;
   readonly prefixCaching?: boolean | undefined;
   readonly speculation?: SpeculationOptions | undefined;
   /** `priority` by default; `fcfs` ignores the requests' priorities. */
@@ -55,9 +58,9 @@ export interface EngineInfo {
   readonly maxModelLength: number;
   readonly pageSize: number;
   readonly cachePages: number;
-  /** Device memory that each rank holds. */
   /** The most drafts that a step checks for a sequence. */
   readonly mostDrafts?: number | undefined;
+  /** Device memory that each rank holds. */
   readonly rankMemory: readonly { readonly weights: number; readonly cache: number; readonly activations: number }[];
 }
 

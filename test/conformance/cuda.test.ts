@@ -2,9 +2,12 @@ import { describe } from 'vitest';
 import { FULL, NO_CUDA } from '../support/kernels.js';
 import { ALL_MODELS, type Run, testRuns } from './runs.js';
 
+/** Steps of an odd size, each run in two halves. */
+const HALVED = ['--dbo-prefill-token-threshold', '16', '--max-num-batched-tokens', '75'];
+
 const QUICK: Run[] = [
   { model: 'glm5-small', ranks: 8, tokens: 48 },
-  { model: 'glm52-implied-index', ranks: 2, tokens: 128 },
+  { model: 'glm52-implied-index', ranks: 2, tokens: 128, flags: HALVED },
 ];
 
 const CORE = ['glm5-small', 'glm5-tp8', 'glm5-overflow'];
@@ -17,6 +20,9 @@ const MATRIX: Run[] = [
     ranks: 2 + (index % 2),
   })),
   { model: 'glm5-sparse', ranks: 2, flags: ['--enforce-eager', '--max-num-batched-tokens', '37'] },
+  { model: 'glm5-sparse', ranks: 3, flags: HALVED },
+  { model: 'glm45', ranks: 2, flags: HALVED },
+  { model: 'qwen3', ranks: 3, flags: HALVED },
   { model: 'glm5-overflow', ranks: 1, lossy: 'fp8' },
   { model: 'glm5-sparse', ranks: 2, lossy: 'fp8' },
   {
@@ -25,6 +31,7 @@ const MATRIX: Run[] = [
     tokens: 96,
     flags: ['-sc', '{"num_speculative_tokens":2}', '--block-size', '16', '--num-gpu-blocks-override', '9'],
   },
+  { model: 'glm52-shared-index', ranks: 2, tokens: 96, flags: ['-sc', '{"num_speculative_tokens":2}', ...HALVED] },
 ];
 
 describe.skipIf(NO_CUDA)('on CUDA', () => testRuns('cuda', FULL ? MATRIX : QUICK));

@@ -45,7 +45,7 @@ test.each<[string, () => string[], RegExp]>([
   ['a mismatched part', () => [demoWith(([, second, last]) => copyFileSync(second, last))], /named as part 3 of 3/],
   ['no GGUF', () => [packagePath('package.json')], /not a GGUF/],
   ['an LFS pointer', () => [demoWith(([first]) => writeFileSync(first, LFS_POINTER))], /Git LFS pointer/],
-  ['an architecture', () => [edited({ metadata: { 'general.architecture': 'llama' } })], /architecture "llama"/],
+  ['an architecture', () => [edited({ metadata: { 'general.architecture': 'mamba' } })], /architecture "mamba"/],
   ['a pre-tokenizer', () => [edited({ metadata: { 'tokenizer.ggml.pre': 'novel' } })], /pre-tokenizer "novel"/],
   [
     'a type',

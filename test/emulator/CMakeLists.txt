@@ -34,6 +34,13 @@ set(EMULATOR_OUTPUT ${repository}/.build/emulator CACHE PATH "Where libcuda.so.1
 set_target_properties(emulator PROPERTIES OUTPUT_NAME cuda PREFIX lib SUFFIX .so.1 CXX_VISIBILITY_PRESET hidden
                                           VISIBILITY_INLINES_HIDDEN ON LIBRARY_OUTPUT_DIRECTORY ${EMULATOR_OUTPUT})
 
+add_library(emulator_nccl MODULE nccl/stand_in.cc)
+target_compile_features(emulator_nccl PRIVATE cxx_std_20)
+target_compile_options(emulator_nccl PRIVATE -Wall -Wextra -O2)
+target_include_directories(emulator_nccl SYSTEM PRIVATE ${EMULATOR_CUDA_INCLUDE})
+target_link_libraries(emulator_nccl PRIVATE emulator Threads::Threads)
+set_target_properties(emulator_nccl PROPERTIES OUTPUT_NAME nccl-stand-in LIBRARY_OUTPUT_DIRECTORY ${EMULATOR_OUTPUT})
+
 # The programs that the emulator's own tests run.
 function(add_client name source)
   add_executable(${name} clients/${source})

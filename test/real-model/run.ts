@@ -21,7 +21,10 @@ function checksFor(device: string, ranks: number): Checks {
 
 async function runChecks(name: string, device: string, ranks: number, type: QuantType): Promise<void> {
   const flags = ['--device', device, '--tp', String(ranks), '--dtype', 'float16', '--max-num-seqs', '4'];
-  const server = await startServer([pathOf(`${type}.gguf`), ...flags], ON_GPU ? {} : { LD_LIBRARY_PATH: libraries });
+  const server = await startServer(
+    [pathOf(`${type}.gguf`), ...flags],
+    ON_GPU ? {} : { LD_LIBRARY_PATH: libraries, OCTAVO_NCCL: 'off' },
+  );
   for (const [check, run] of Object.entries(checksFor(device, ranks))) {
     try {
       console.log(`ok   ${name}, ${check}: ${await run(server.url, type)}`);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "kernels/cuda/operand.h"
+
 namespace octavo::cuda {
 namespace {
 
@@ -10,7 +12,21 @@ constexpr int kWarpThreads = 32;
 
 int divide_up(size_t count, size_t by) { return static_cast<int>((count + by - 1) / by); }
 
+int reducing_threads(int width) {
+  const int spans = spans_of(width);
+  return divide_up(spans, divide_up(spans, kReduceMaxWarps)) * kWarpThreads;
+}
+
 }  // namespace
+
+ReduceNormParams from_row(ReduceNormParams params, size_t row) {
+  const size_t values = row * params.width;
+  if (params.partial) params.partial += values;
+  if (params.exact_output) params.exact_output += values;
+  params.residual += values;
+  params.output += row * operand_row_size(params.width);
+  return params;
+}
 
 // Looking a kernel up loads it, which must not happen while another rank's kernel waits for this one.
 Exchange::Exchange(Device& device, const Topology& topology, std::unique_ptr<Inboxes> inboxes,
@@ -37,10 +53,10 @@ Exchange::Exchange(Device& device, const Topology& topology, std::unique_ptr<Inb
 }
 
 // The inboxes are unmapped next, so no kernel may still be running.
-Exchange::~Exchange() { driver().cuStreamSynchronize(context_.stream()); }
+Exchange::~Exchange() { context_.drain(); }
 
 int Exchange::push_capacity(int width) const {
-  return std::min(kPushSlots / spans_of(width), resident_blocks_) / links_.ranks;
+  return std::min(kPushSlots / spans_of(width), reducing_blocks()) / links_.ranks;
 }
 
 int Exchange::letter_blocks() const { return std::min(kLetterChannels, resident_blocks_); }
@@ -63,14 +79,17 @@ void Exchange::launch_stages(const Function& function, Grid grid, int threads, P
   }
 }
 
-void Exchange::reduce_norm(ReduceNormParams params, int rows) {
-  const int spans = spans_of(params.width);
-  const int threads = divide_up(spans, divide_up(spans, kReduceMaxWarps)) * kWarpThreads;
-  if (links_.ranks == 1) return context_.launch(alone_, rows, threads, 0, params);
+void Exchange::finish_norm(const ReduceNormParams& params, int rows) {
+  context_.launch(alone_, rows, reducing_threads(params.width), 0, params);
+}
 
+void Exchange::reduce_norm(ReduceNormParams params, int rows) {
+  if (links_.ranks == 1) return finish_norm(params, rows);
+
+  const int spans = spans_of(params.width), threads = reducing_threads(params.width);
   const bool fits = rows * spans <= push_spans_ && rows <= push_capacity(params.width);
   const int push_rows = fits || push_spans_ == kAlways ? push_capacity(params.width) : 0;
-  const int blocks = push_rows > 0 ? push_rows : std::min(kTwoShotChannels / spans, resident_blocks_);
+  const int blocks = push_rows > 0 ? push_rows : std::min(kTwoShotChannels / spans, reducing_blocks());
   // Only a two-shot that runs all its stages can take several rows through one channel.
   const int batch = push_rows > 0 || host_ordered_ ? blocks : rows;
   for (params.first_row = 0; params.first_row < rows; params.first_row += batch) {

@@ -14,6 +14,9 @@ struct Topology {
   bool shares_gpus;
 };
 
+// The same buffers, from that row on.
+ReduceNormParams from_row(ReduceNormParams params, size_t row);
+
 class Exchange {
  public:
   // A team of one has no inboxes and no abort word.
@@ -28,6 +31,11 @@ class Exchange {
   void push_up_to(int spans) { push_spans_ = spans; }
   int push_spans() const { return push_spans_; }
 
+  // An all-reduce in the side stream leaves the other multiprocessors to the main one. At GLM-5's width, these blocks
+  // keep 384 KiB in flight.
+  static constexpr int kBlocksAside = 32;
+  // Whether an all-reduce in the side stream and a gather in the main one can both be resident, as they must.
+  bool has_room_aside() const { return resident_blocks_ >= kBlocksAside + kLetterChannels; }
   // The most rows of that width that one launch can push; perhaps none.
   int push_capacity(int width) const;
   // The most blocks that trade letters at a time, and so the most outputs that are sampled at a time.
@@ -36,6 +44,8 @@ class Exchange {
   // These fill in the links and each launch's part of the work.
   void reduce_norm(ReduceNormParams params, int rows);
   void all_gather(void* data, size_t run_bytes);
+  // Sums nothing: `params.partial` already holds the sum over ranks.
+  void finish_norm(const ReduceNormParams& params, int rows);
   // `params.paused` must have room, and is used only if the host orders the ranks.
   void sample(SampleParams params, int outputs);
 
@@ -43,6 +53,7 @@ class Exchange {
   std::optional<int> silent_rank() const;
 
  private:
+  int reducing_blocks() const { return context_.is_aside() ? kBlocksAside : resident_blocks_; }
   template <typename Params>
   void launch_stages(const Function& function, Grid grid, int threads, Params params,
                      std::initializer_list<int> stages);

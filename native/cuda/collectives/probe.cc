@@ -1,85 +1,18 @@
 #include "native/cuda/collectives/probe.h"
 
 #include <algorithm>
+#include <cmath>
 
-#include "kernels/cuda/operand.h"
-#include "kernels/sampler/noise.h"
+#include "native/cuda/collectives/trial.h"
 
 namespace octavo::cuda {
 namespace {
 
 using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
+using namespace trial;
 
-constexpr int kWidth = 6144;
 // The third use of a channel is the first that can find an old message in its buffer.
 constexpr int kRounds = 3;
-
-template <typename T>
-class Temporary {
- public:
-  Temporary(Device& device, size_t count)
-      : device_(device), count_(count), data_(static_cast<T*>(device.allocate(count * sizeof(T)))) {}
-
-  // After a fault the driver refuses, and the fault is what must be reported.
-  ~Temporary() {
-    try {
-      device_.release(data_);
-    } catch (const std::exception&) {
-    }
-  }
-
-  T* data() const { return data_; }
-
-  template <typename Value>
-  void fill(const Value& value) {
-    std::vector<T> values(count_);
-    for (size_t i = 0; i < count_; i++) values[i] = value(i);
-    device_.upload(data_, values.data(), count_ * sizeof(T));
-  }
-
-  // The first index that holds something else.
-  template <typename Value>
-  std::optional<size_t> mismatch(const Value& value) const {
-    std::vector<T> values(count_);
-    device_.download(values.data(), data_, count_ * sizeof(T));
-    for (size_t i = 0; i < count_; i++) {
-      if (values[i] != value(i)) return i;
-    }
-    return std::nullopt;
-  }
-
- private:
-  Device& device_;
-  size_t count_;
-  T* data_;
-};
-
-struct Reduction {
-  Reduction(Device& device, int rows)
-      : partial(device, rows * kWidth),
-        residual(device, rows * kWidth),
-        weight(device, kWidth),
-        output(device, rows * operand_row_size(kWidth)) {
-    params.partial = partial.data();
-    params.residual = residual.data();
-    params.weight = weight.data();
-    params.output = output.data();
-    params.width = kWidth;
-    params.epsilon = 1;
-  }
-
-  Temporary<float> partial, residual, weight;
-  Temporary<uint8_t> output;
-  ReduceNormParams params{};
-};
-
-// The barrier at which the other ranks wait must outlast it.
-std::chrono::nanoseconds deadline(const Team& team) {
-  return std::min<std::chrono::nanoseconds>(team.timeout() / 2, 20s);
-}
-
-uint64_t pattern(int round, int rank, size_t index) { return sampler::Noise(round, rank, 0).bits(index); }
 
 Fault try_gather(Device& device, Exchange& exchange, int round) {
   Team& team = device.team();
@@ -113,28 +46,10 @@ Fault try_sums(Device& device, Exchange& exchange, int round) {
   return wrong ? Fault{Fault::kWrongSums} : Fault{};
 }
 
-// The slowest rank's seconds for one call.
-double time_calls(Device& device, Exchange& exchange, const Reduction& reduction, int rows, int calls) {
-  device.team().barrier();
-  const auto start = Clock::now();
-  for (int call = 0; call < calls; call++) exchange.reduce_norm(reduction.params, rows);
-  device.context().synchronize();
-  return std::ranges::max(device.team().exchange(std::chrono::duration<double>(Clock::now() - start).count())) / calls;
-}
-
 double time_reduction(Device& device, Exchange& exchange, const Reduction& reduction, int rows, int push_spans) {
-  constexpr double kBatchSeconds = 0.005;
-  constexpr int kBatches = 4, kMostCalls = 200;
   exchange.push_up_to(push_spans);
-  // The best time so far sizes the next batch, so that slow calls do not hold up the start.
-  double best = kBatchSeconds;
-  for (int batch = 0; batch < kBatches; batch++) {
-    const int calls = static_cast<int>(std::clamp<double>(kBatchSeconds / best, 1, kMostCalls));
-    const double seconds = time_calls(device, exchange, reduction, rows, calls);
-    best = batch == 0 ? seconds : std::min(best, seconds);
-    if (batch > 0 && best > kBatchSeconds) break;
-  }
-  return best;
+  return time_launches(
+      device.team(), [&] { exchange.reduce_norm(reduction.params, rows); }, [&] { device.context().synchronize(); });
 }
 
 }  // namespace

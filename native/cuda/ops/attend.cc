@@ -65,6 +65,12 @@ class Attention {
   void operator()(const Extent& extent) const {
     const int band_heads = std::gcd(base_.heads, kMostColumns);
     AttendParams params = base_;
+    skip_rows(params.rows, 1, extent);
+    skip_rows(params.rotation, kRotary, extent);
+    skip_rows(params.latent_queries, params.heads * kLatent, extent);
+    skip_rows(params.rotary_queries, params.heads * kRotary, extent);
+    skip_rows(params.selection, params.top_k, extent);
+    skip_rows(params.output, operand_bytes(params.heads * kLatent), extent);
     params.row_count = extent.rows;
     params.band_rows = is_prefill(extent) ? kMostColumns / band_heads : 1;
     if (params.band_rows > 1) launch(params, params.band_rows, band_heads, extent.longest);

@@ -53,7 +53,11 @@ class FeedForwardKernel {
 
   void operator()(const Extent& extent) const {
     ScratchLayout layout(device_->scratch());
-    const FeedForwardParams params = plan(extent.rows, layout);
+    FeedForwardParams params = plan(extent.rows, layout);
+    skip_rows(params.input, extent);
+    skip_rows(params.output, extent);
+    skip_rows(params.chosen, params.used, extent);
+    skip_rows(params.weights, params.used, extent);
     if (extent.rows <= kFewRows)
       launch_streamed(params);
     else

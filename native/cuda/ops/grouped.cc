@@ -54,6 +54,10 @@ class GroupedAttention {
 
   void operator()(const Extent& extent) const {
     Params params = base_;
+    const int width = params.heads.count * params.heads.width;
+    skip_rows(params.rows, 1, extent);
+    skip_rows(params.queries, width, extent);
+    skip_rows(params.output, operand_bytes(width), extent);
     params.row_count = extent.rows;
     params.has_bands = is_prefill(extent);
     if (params.has_bands) launch(params, true, extent.longest);
@@ -125,7 +129,14 @@ Kernel prepare(Device& device, const StoreGrouped& op) {
   params.heads = heads.count;
   params.key_heads = heads.key_count();
   params.by_halves = op.pairing == Pairing::kHalves;
-  return [&device, params, function = device.context().function("store_grouped")](const Extent& extent) {
+  return [&device, fixed = params, function = device.context().function("store_grouped")](const Extent& extent) {
+    StoreGroupedParams params = fixed;
+    skip_rows(params.rows, 1, extent);
+    skip_rows(params.rotation, params.rotary, extent);
+    skip_rows(params.queries.input, params.heads * params.width, extent);
+    skip_rows(params.keys.input, params.key_heads * params.width, extent);
+    skip_rows(params.values.input, params.key_heads * params.width, extent);
+    skip_rows(params.output, params.heads * params.width, extent);
     const Grid grid(extent.rows, divide_up(params.heads + 2 * params.key_heads, StoreGroupedParams::kWarps));
     device.context().launch(function, grid, StoreGroupedParams::kThreads, 0, params);
   };

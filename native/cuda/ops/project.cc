@@ -25,19 +25,23 @@ class Projection {
     reserve_for_all_rows(device, most_rows, [&](int rows, ScratchLayout& layout) { plan(rows, layout); });
   }
 
-  void launch(int rows) const {
+  void launch(int rows, const Extent& extent) const {
     ScratchLayout layout(device_->scratch());
-    const Plan launch = plan(rows, layout);
+    Plan launch = plan(rows, layout);
+    const bool sums_follow = layout.bytes() > 0;
+    skip_rows(launch.params.input, extent);
+    for (size_t i = 0; i < parts_.size() && !sums_follow; ++i) skip_rows(launch.params.parts[i].output, extent);
     Context& context = device_->context();
     context.launch(rows <= kFewRows ? streamed_ : tiled_, launch.grid, launch.block.threads(),
                    launch.block.shared_bytes, launch.params);
-    if (layout.bytes() == 0) return;
+    if (!sums_follow) return;
 
     SumSplitsParams sums = {{}, {}, rows, launch.params.splits};
     int widest = 0;
     for (size_t i = 0; i < parts_.size(); ++i) {
       sums.sums[i] = launch.params.parts[i].output;
       sums.outputs[i] = parts_[i].output;
+      skip_rows(sums.outputs[i], extent);
       widest = std::max(widest, parts_[i].output.width);
     }
     constexpr int kThreads = 256;
@@ -90,13 +94,13 @@ class Projection {
 
 Kernel prepare(Device& device, const Project& op) {
   return [op, projection = Projection(device, op.input, op.parts)](const Extent& extent) {
-    projection.launch(op.rows(extent));
+    projection.launch(op.rows(extent), extent);
   };
 }
 
 Kernel prepare(Device& device, const ProjectHeads& op) {
   return [projection = Projection(device, op.input, {{op.weight, op.output}})](const Extent& extent) {
-    projection.launch(extent.rows);
+    projection.launch(extent.rows, extent);
   };
 }
 

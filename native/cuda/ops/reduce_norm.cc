@@ -16,8 +16,8 @@ Kernel prepare(Device& device, const ReduceNorm& op) {
   params.width = op.residual.width;
   params.epsilon = op.epsilon;
   params.accumulate = op.accumulate;
-  return [&exchange = device.shared<Collectives>().exchange(), params](const Extent& extent) {
-    exchange.reduce_norm(params, extent.rows);
+  return [&collectives = device.shared<Collectives>(), fixed = params](const Extent& extent) {
+    collectives.reduce_norm(from_row(fixed, extent.first_row), extent.rows);
   };
 }
 

@@ -56,7 +56,11 @@ Kernel prepare(Device& device, const Route& op) {
   const Function choose = device.context().function("route_choose", kFewRows * warp_bytes);
   return [=, &device](const Extent& extent) {
     ScratchLayout layout(device.scratch());
-    const RouteParams params = plan(fixed, extent.rows, layout);
+    RouteParams params = plan(fixed, extent.rows, layout);
+    skip_rows(params.tokens, 1, extent);
+    skip_rows(params.input, params.hidden, extent);
+    skip_rows(params.chosen, params.used, extent);
+    skip_rows(params.weights, params.used, extent);
     Context& context = device.context();
     if (extent.rows <= kFewRows) {
       const int warps = std::min(divide_up(params.hidden, 4 * kRouteLoads * kLanes), kFewRows);

@@ -55,15 +55,21 @@ class Selector {
   void operator()(const Extent& extent) const {
     const int longest = std::min(extent.longest, context_), rank = device_.team().rank();
     if (longest <= base_.top_k) return;
+    SelectParams p = base_;
+    skip_rows(p.rows, 1, extent);
+    skip_rows(p.rotation, kRotary, extent);
+    skip_rows(p.queries, p.heads * kIndexWidth, extent);
+    skip_rows(p.head_weights, p.heads, extent);
+    skip_rows(p.selection, p.top_k, extent);
     if (!is_prefill(extent) || !worth_sharing(std::min(extent.mean_length, longest)))
-      return select(extent, 0, 1, base_.selection);
+      return select(p, extent, 0, 1, p.selection);
 
     int32_t* gathered = reinterpret_cast<int32_t*>(device_.scratch()) + score_words_;
     const size_t run = run_words(extent.rows);
-    select(extent, rank, ranks_, gathered + rank * run);
+    select(p, extent, rank, ranks_, gathered + rank * run);
     collectives_.all_gather(gathered, run * sizeof(int32_t));
     device_.context().launch(collect_, extent.rows, CollectSelectionsParams::kThreads, 0,
-                             CollectSelectionsParams{base_.rows, gathered, base_.selection, run, ranks_, base_.top_k});
+                             CollectSelectionsParams{p.rows, gathered, p.selection, run, ranks_, p.top_k});
   }
 
  private:
@@ -73,9 +79,8 @@ class Selector {
   size_t run_words(int rows) const { return (static_cast<size_t>(divide_up(rows, ranks_)) * base_.top_k + 3) / 4 * 4; }
 
   // Rows `first`, `first + stride` and so on, into consecutive rows of `selection`.
-  void select(const Extent& extent, int first, int stride, int32_t* selection) const {
+  void select(SelectParams p, const Extent& extent, int first, int stride, int32_t* selection) const {
     const int longest = std::min(extent.longest, context_), rows = divide_up(extent.rows - first, stride);
-    SelectParams p = base_;
     p.row_stride = stride;
     p.warps_share_row = !is_prefill(extent);
     p.scratch = reinterpret_cast<uint32_t*>(device_.scratch());

@@ -29,7 +29,14 @@ Kernel prepare(Device& device, const StoreKeys& op) {
     params.index_epsilon = kIndexNormEpsilon;
     params.index_by_halves = op.index->pairing == Pairing::kHalves;
   }
-  return [&device, params, function = device.context().function("store_keys")](const Extent& extent) {
+  return [&device, fixed = params, function = device.context().function("store_keys")](const Extent& extent) {
+    StoreKeysParams params = fixed;
+    skip_rows(params.rows, 1, extent);
+    skip_rows(params.rotation, kRotary, extent);
+    skip_rows(params.input, kLatent + kRotary, extent);
+    skip_rows(params.query_input, params.query_width, extent);
+    skip_rows(params.query_output, operand_bytes(params.query_width), extent);
+    skip_rows(params.index_input, kIndexWidth, extent);
     const Grid grid(extent.rows, params.query_input ? 2 : 1);
     device.context().launch(function, grid, StoreKeysParams::kThreads, 0, params);
   };

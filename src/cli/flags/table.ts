@@ -29,6 +29,8 @@ const MODEL = {
   'max-model-len': flag(kinds.sizeOrAuto, "Prompt plus output, in tokens (default: the model's, or what fits)"),
   'enforce-eager': flag(toggle, 'Launch kernels one by one, without CUDA graphs'),
   'all-reduce': flag(choice(ALL_REDUCE_CHOICES), 'How GPUs exchange data (default: auto, by a test at the start)'),
+  'enable-dbo': flag(toggle, 'Run long prefill steps in halves, whose all-reduces overlap compute (default: on)'),
+  'dbo-prefill-token-threshold': flag(integer(2), 'Tokens in a step from which it is halved (default: 1024)'),
 };
 
 const SCHEDULING = {

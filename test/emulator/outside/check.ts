@@ -1,14 +1,17 @@
 // Runs GEMMs from CUTLASS, CuTe and Triton on the virtual GPU, under every check, and compares them with plain
-// arithmetic. An emulator and a kernel by one author can share a mistake; these cannot.
+// arithmetic. An emulator and a kernel by one author can share a mistake; these cannot. It also holds our
+// declarations of NCCL against its header.
 import { execFileSync } from 'node:child_process';
 import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
+import { packagePath } from '../../../src/package-root.js';
 import { addon } from '../../support/kernels.js';
 import { Random } from '../../support/random.js';
 import { EMULATOR_FOLDER, runKernel, wordsOf } from '../clients.js';
 
 const FOLDER = join(EMULATOR_FOLDER, 'outside');
+const python = join(FOLDER, 'venv/bin/python');
 const [M, N, TILE] = [128, 192, 64];
 const beside = (name: string): string => fileURLToPath(new URL(name, import.meta.url));
 
@@ -27,12 +30,15 @@ function shell(command: string, ...args: string[]): string {
   return execFileSync(command, args, { env, encoding: 'utf8', stdio: ['ignore', 'pipe', 'inherit'] }).trim();
 }
 
-function compileGemms(): Gemm[] {
-  const python = join(FOLDER, 'venv/bin/python');
+/** Gives the folder that holds them. */
+function installPackages(): string {
   if (!existsSync(python)) shell('python3', '-m', 'venv', join(FOLDER, 'venv'));
   // Their dependencies, PyTorch among them, are not needed to compile.
   shell(python, '-m', 'pip', 'install', '--quiet', '--no-deps', '-r', beside('requirements.txt'));
-  const packages = shell(python, '-c', 'import sysconfig; print(sysconfig.get_path("purelib"))');
+  return shell(python, '-c', 'import sysconfig; print(sysconfig.get_path("purelib"))');
+}
+
+function compileGemms(packages: string): Gemm[] {
   const headers = join(packages, 'cutlass_library/source/include');
   const image = join(FOLDER, 'cutlass.ptx');
   const flags = ['-ptx', '-arch=compute_80', '-std=c++17', '-O3', '-lineinfo', '-DNDEBUG', '--expt-relaxed-constexpr'];
@@ -76,7 +82,12 @@ function countWrong({ image, kernel, sharedBytes, transposed, k }: Gemm): number
   }).length;
 }
 
-for (const gemm of compileGemms()) {
+const packages = installPackages();
+const includes = [join(packages, 'nvidia/nccl/include'), packagePath('.')].map((folder) => `-I${folder}`);
+shell('nvcc', '-std=c++20', '-c', ...includes, beside('nccl_abi.cc'), '-o', join(FOLDER, 'nccl_abi.o'));
+console.log('NCCL: our declarations agree with nccl.h');
+
+for (const gemm of compileGemms(packages)) {
   try {
     requireInstructions(gemm);
     const wrong = countWrong(gemm);

@@ -5,7 +5,7 @@ import { filled, openCpu, readFloats, readInts, runOperations, using } from '../
 import { encodeStep, LAST_SAMPLED, type StepDescription } from '../../support/steps.js';
 import { BACKENDS } from './devices.js';
 
-const [PAGE, PAGES, CONTEXT, ROWS, STEP_WORDS] = [64, 40, 2 ** 20, 1300, 5000];
+const [PAGE, PAGES, CONTEXT, ROWS, STEP_WORDS] = [64, 40, 2 ** 20, 1300, 6000];
 const FREQUENCIES = Float32Array.from({ length: 32 }, (_, pair) => 1e6 ** (-pair / 32));
 
 function place(device: Device): BeginStep {

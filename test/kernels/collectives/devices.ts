@@ -5,6 +5,8 @@ import { type RankContext, type RankOptions, runRanks } from '../../support/rank
 export interface DeviceChoice {
   readonly kind: 'cpu' | 'cuda';
   readonly allReduce?: AllReduceChoice;
+  readonly ncclLibrary?: string;
+  readonly overlapRows?: number;
   /** How many GPUs the ranks are dealt to; all by default. */
   readonly gpus?: number;
 }
@@ -16,10 +18,10 @@ export const GPUS: DeviceChoice = { kind: 'cuda' };
 export const CHECKED = { OCTAVO_EMULATOR_CHECKS: 'all' };
 
 /** A rank's device. Where there are fewer GPUs than ranks, the ranks share them. */
-export function openRank({ team, rank }: RankContext, { kind, allReduce, gpus }: DeviceChoice): Device {
+export function openRank({ team, rank }: RankContext, { kind, gpus, ...exchange }: DeviceChoice): Device {
   if (kind === 'cpu') return openCpu({ team, threads: 1 + (rank % 2) });
   const ordinal = rank % Math.min(gpus ?? Infinity, addon.listGpus().length);
-  return addon.openDevice({ kind, team, ordinal, graphs: true, allReduce });
+  return addon.openDevice({ kind, team, ordinal, graphs: true, ...exchange });
 }
 
 export type Work<Input, Result> = (device: Device, context: RankContext, input: Input) => Result;

@@ -1,27 +1,11 @@
 import { describe, expect, test } from 'vitest';
 import { FULL, NO_CUDA } from '../../support/kernels.js';
 import { runRanks } from '../../support/ranks.js';
-import { CHECKED, type DeviceChoice, GPUS } from './devices.js';
-import { DESERTER, type Desertion, STEPS, type Start } from './link-cases.js';
-import { expectedMarathon } from './marathon.js';
+import { GPUS } from './devices.js';
+import { DESERTER, type Desertion, type Start } from './link-cases.js';
+import { CASES, RANKS, startWith } from './start-with.js';
 
-const CASES = new URL('./link-cases.ts', import.meta.url);
-const RANKS = 3;
-
-/** What the ranks make of each choice, once it is known that they agree and that every device which opened works. */
-async function startWith(faults: string, choices: readonly DeviceChoice[]): Promise<string[]> {
-  const env = { ...CHECKED, OCTAVO_EMULATOR_FAULTS: faults };
-  const expected = expectedMarathon(RANKS, STEPS);
-  const [first = [], ...others] = (await runRanks<Start[]>(RANKS, CASES, 'start', choices, { env })).map((starts) =>
-    starts.map((start) => {
-      if ('refusal' in start) return `refused: ${start.refusal}`;
-      expect(start.outcome).toEqual(expected);
-      return start.description;
-    }),
-  );
-  for (const other of others) expect(other).toEqual(first);
-  return first;
-}
+const broken = (faults: string) => ({ env: { OCTAVO_EMULATOR_FAULTS: faults } });
 
 describe.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real')('links between GPUs', () => {
   test('the description says what was chosen', async () => {
@@ -31,7 +15,7 @@ describe.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real')('links betwee
       { ...GPUS, allReduce: 'host' },
       { ...GPUS, gpus: 1 },
     ] as const;
-    expect(await startWith('', choices)).toEqual([
+    expect(await startWith(choices)).toEqual([
       expect.stringMatching(
         /; all-reduce through peer memory, (push up to \d+ KiB and two-shot above|two-shot at every size)$/,
       ),
@@ -47,7 +31,7 @@ describe.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real')('links betwee
     ['peer-stale:0-1', /what GPU 0 wrote .*reached GPU 1.*IOMMU.*ACS/],
     ...(FULL ? ['peer-absent', 'peer-silent', 'peer-stale'].map((fault): [string, RegExp] => [fault, /GPU 1/]) : []),
   ])('%s falls back to host memory, or is refused if peer memory was asked for', async (fault, cause) => {
-    const [fallback, refusal] = await startWith(fault, [GPUS, { ...GPUS, allReduce: 'peer' }]);
+    const [fallback, refusal] = await startWith([GPUS, { ...GPUS, allReduce: 'peer' }], broken(fault));
     expect(fallback).toMatch(/all-reduce through host memory, .*\. Peer memory cannot be used: /);
     expect(fallback).toMatch(cause);
     expect(refusal).toMatch(/^refused: --all-reduce peer fails/);
@@ -57,7 +41,7 @@ describe.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real')('links betwee
   test.runIf(FULL)(
     'peer memory that is far slower than host memory is passed over, unless it was asked for',
     async () => {
-      expect(await startWith('peer-slow:0-1', [GPUS, { ...GPUS, allReduce: 'peer' }])).toEqual([
+      expect(await startWith([GPUS, { ...GPUS, allReduce: 'peer' }], broken('peer-slow:0-1'))).toEqual([
         expect.stringMatching(/through host memory, .*Peer memory works, but took \d+ times as long.*ACS/),
         expect.stringMatching(/through peer memory/),
       ]);

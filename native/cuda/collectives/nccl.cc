@@ -1,0 +1,162 @@
+#include "native/cuda/collectives/nccl.h"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+#include <thread>
+
+namespace octavo::cuda {
+namespace {
+
+// The sums wait here for the norm. Longer messages go in slices.
+constexpr size_t kSumsBytes = 32 << 20;
+static_assert(kSumsBytes >= kTwoShotChannels * kSpanColumns * sizeof(float));
+
+// The mailboxes may be in use as inboxes, so these few bytes go by the team's exchanges.
+std::string broadcast(Team& team, int from, std::string bytes) {
+  const size_t size = team.exchange(bytes.size())[from];
+  bytes.resize((size + 3) / 4 * 4);
+  for (size_t at = 0; at < size; at += 4) {
+    uint32_t word;
+    std::memcpy(&word, &bytes[at], 4);
+    word = team.exchange(word)[from];
+    std::memcpy(&bytes[at], &word, 4);
+  }
+  return bytes.substr(0, size);
+}
+
+}  // namespace
+
+Nccl::Nccl(Device& device, Exchange& exchange, const std::string& library)
+    : device_(device), exchange_(exchange), patience_(device.team().timeout()) {
+  if (!open(library)) return;
+  calls_.ncclGetVersion(&version_);
+  if (version_ < nccl::kOldestVersion) fail("it is older than 2.17");
+}
+
+// NCCL keeps threads of its own, so the library stays loaded.
+bool Nccl::open(const std::string& library) {
+  void* handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+  found_ = handle != nullptr;
+  if (!handle) return fail(dlerror()), false;
+#define OCTAVO_FIND(name)                                                      \
+  calls_.name = reinterpret_cast<decltype(calls_.name)>(dlsym(handle, #name)); \
+  if (!calls_.name) return fail(library + " lacks " #name), false;
+  OCTAVO_FIND(ncclGetVersion)
+  OCTAVO_FIND(ncclGetErrorString)
+  OCTAVO_FIND(ncclGetUniqueId)
+  OCTAVO_FIND(ncclCommInitRankConfig)
+  OCTAVO_FIND(ncclCommGetAsyncError)
+  OCTAVO_FIND(ncclCommAbort)
+  OCTAVO_FIND(ncclAllReduce)
+#undef OCTAVO_FIND
+  return true;
+}
+
+Nccl::~Nccl() {
+  close();
+  // After a fault the driver refuses, and the fault is what must be reported.
+  try {
+    if (sums_) device_.release(sums_);
+  } catch (const std::exception&) {
+  }
+}
+
+// Unlike ncclCommDestroy, this waits for no peer, and it ends a kernel that is stuck.
+void Nccl::close() {
+  if (comm_) calls_.ncclCommAbort(comm_);
+  comm_ = nullptr;
+}
+
+std::string Nccl::name() const {
+  if (version_ < nccl::kOldestVersion) return "NCCL";
+  return "NCCL " + std::to_string(version_ / 10000) + "." + std::to_string(version_ / 100 % 100) + "." +
+         std::to_string(version_ % 100);
+}
+
+void Nccl::fail(const std::string& reason) {
+  if (failure_.empty()) failure_ = reason;
+  close();
+}
+
+std::string Nccl::agree_on_failure() {
+  Team& team = device_.team();
+  const std::vector<double> failed = team.exchange(!failure_.empty());
+  const size_t first = std::ranges::find(failed, 1) - failed.begin();
+  return first == failed.size() ? "" : broadcast(team, first, failure_);
+}
+
+void Nccl::connect(bool use_peer_memory) {
+  // All ranks are on this machine, so NCCL need listen on no network. The operator's own settings come first.
+  setenv("NCCL_SOCKET_IFNAME", "lo", false);
+  setenv("NCCL_RAS_ENABLE", "0", false);
+  if (!use_peer_memory) setenv("NCCL_P2P_DISABLE", "1", false);
+  sums_ = static_cast<float*>(device_.allocate(kSumsBytes));
+
+  Team& team = device_.team();
+  nccl::UniqueId id{};
+  if (team.rank() == 0) settle(calls_.ncclGetUniqueId(&id), "ncclGetUniqueId");
+  if (!agree_on_failure().empty()) return;
+  broadcast(team, 0, {id.bytes, sizeof id.bytes}).copy(id.bytes, sizeof id.bytes);
+  nccl::Config config{.blocking = 0, .most_blocks = Exchange::kBlocksAside};
+  settle(calls_.ncclCommInitRankConfig(&comm_, team.size(), id, team.rank(), &config), "ncclCommInitRankConfig");
+}
+
+void Nccl::reduce_norm(const ReduceNormParams& params, int rows) {
+  const CUstream stream = device_.context().stream();
+  const int slice_rows = kSumsBytes / sizeof(float) / params.width;
+  for (int first = 0; first < rows && comm_; first += slice_rows) {
+    ReduceNormParams slice = from_row(params, first);
+    const int count = std::min(slice_rows, rows - first);
+    const size_t values = static_cast<size_t>(count) * params.width;
+    if (!slice.partial) OCTAVO_CUDA(cuMemsetD8Async, address(sums_), 0, values * sizeof(float), stream);
+    const float* terms = slice.partial ? slice.partial : sums_;
+    settle(calls_.ncclAllReduce(terms, sums_, values, nccl::kFloat32, nccl::kSum, comm_, stream), "ncclAllReduce");
+    slice.partial = sums_;
+    exchange_.finish_norm(slice, count);
+  }
+}
+
+void Nccl::wait() {
+  await("an all-reduce", [this] {
+    poll();
+    const CUresult result = driver().cuStreamQuery(device_.context().stream());
+    if (result != CUDA_ERROR_NOT_READY) check(result, "cuStreamQuery");
+    return result == CUDA_SUCCESS;
+  });
+}
+
+void Nccl::poll() {
+  if (comm_) settle(state(), "an all-reduce");
+}
+
+int Nccl::state() const {
+  int state;
+  const int result = calls_.ncclCommGetAsyncError(comm_, &state);
+  return result == nccl::kSuccess ? state : result;
+}
+
+// A call that is in progress has not reached the stream yet, and nothing may be queued until it has.
+void Nccl::settle(int result, const char* call) {
+  if (result == nccl::kInProgress) await(call, [&] { return (result = state()) != nccl::kInProgress; });
+  if (result != nccl::kSuccess) fail(std::string(call) + " failed: " + calls_.ncclGetErrorString(result));
+}
+
+void Nccl::await(const char* what, const std::function<bool()>& is_done) {
+  using namespace std::chrono;
+  const auto start = steady_clock::now();
+  while (comm_ && !is_done()) {
+    const auto waited = steady_clock::now() - start;
+    if (device_.team().abort_word()) fail("the ranks were told to stop");
+    if (waited > patience_) {
+      fail(std::string(what) + " did not end in " + std::to_string(duration_cast<milliseconds>(patience_).count()) +
+           " ms");
+    }
+    // Short waits are being timed, or hold up a step.
+    if (waited > 20ms) std::this_thread::sleep_for(200us);
+  }
+}
+
+}  // namespace octavo::cuda

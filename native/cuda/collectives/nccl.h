@@ -1,0 +1,58 @@
+// reduce_norm with NCCL doing the sum. It is opened at run time, and never blocks past a deadline that we set.
+#pragma once
+
+#include <chrono>
+
+#include "native/cuda/collectives/exchange.h"
+#include "native/cuda/collectives/nccl_api.h"
+
+namespace octavo::cuda {
+
+class Nccl {
+ public:
+  static constexpr char kSoname[] = "libnccl.so.2";
+
+  // Opens the library and nothing more. `exchange` finishes each row.
+  Nccl(Device& device, Exchange& exchange, const std::string& library);
+  ~Nccl();
+  Nccl(const Nccl&) = delete;
+  Nccl& operator=(const Nccl&) = delete;
+
+  bool was_found() const { return found_; }
+  // Such as "NCCL 2.27.3".
+  std::string name() const;
+
+  // After its first failure, this rank's communicator is closed and the calls below do nothing.
+  const std::string& failure() const { return failure_; }
+  void fail(const std::string& reason);
+  // Waits for every rank, and gives all of them the lowest rank's failure, or none.
+  std::string agree_on_failure();
+
+  void set_patience(std::chrono::nanoseconds patience) { patience_ = patience; }
+  // Every rank calls it, once they have agreed that none has failed.
+  void connect(bool use_peer_memory);
+  void reduce_norm(const ReduceNormParams& params, int rows);
+  // Until the stream is idle.
+  void wait();
+  // Picks up a failure that NCCL's own threads have met.
+  void poll();
+
+ private:
+  bool open(const std::string& library);
+  int state() const;
+  void settle(int result, const char* call);
+  void await(const char* what, const std::function<bool()>& is_done);
+  void close();
+
+  Device& device_;
+  Exchange& exchange_;
+  nccl::Calls calls_{};
+  nccl::Comm comm_ = nullptr;
+  bool found_ = false;
+  int version_ = 0;
+  float* sums_ = nullptr;
+  std::chrono::nanoseconds patience_;
+  std::string failure_;
+};
+
+}  // namespace octavo::cuda

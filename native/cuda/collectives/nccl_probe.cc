@@ -1,0 +1,71 @@
+#include "native/cuda/collectives/nccl_probe.h"
+
+#include <algorithm>
+#include <cmath>
+#include <string_view>
+
+#include "native/cuda/collectives/trial.h"
+
+namespace octavo::cuda {
+namespace {
+
+using namespace trial;
+
+// NCCL changes its algorithm and protocol with the size.
+constexpr int kRowCounts[] = {512, 64, 8, 1};
+constexpr double kClearLead = 1.1;
+
+// From -1 to 1 with a full mantissa, so that the order of a sum shows in its last bits.
+float term(int round, int rank, size_t index) { return std::ldexp(pattern(round, rank, index) % (1 << 25), -24) - 1; }
+
+bool are_right(const std::vector<float>& sums, int round, int ranks) {
+  // Each addition rounds a sum of at most `ranks`.
+  const double tolerance = std::ldexp(ranks * ranks, -24);
+  for (size_t i = 0; i < sums.size(); i++) {
+    double exact = 0;
+    for (int rank = 0; rank < ranks; rank++) exact += term(round, rank, i);
+    if (!(std::fabs(sums[i] - exact) <= tolerance)) return false;
+  }
+  return true;
+}
+
+// As many bits as a double holds.
+double checksum(const std::vector<float>& values) {
+  const std::string_view bytes(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float));
+  return std::hash<std::string_view>()(bytes) >> 11;
+}
+
+}  // namespace
+
+std::string test_nccl(Device& device, Nccl& nccl) {
+  Team& team = device.team();
+  for (int rows : kRowCounts) {
+    Reduction reduction(device, rows);
+    reduction.partial.fill([&](size_t i) { return term(rows, team.rank(), i); });
+    team.barrier();
+    nccl.reduce_norm(reduction.params, rows);
+    nccl.wait();
+    const std::vector<float> sums = reduction.residual.read();
+    if (!are_right(sums, rows, team.size())) nccl.fail("it gave wrong sums");
+    if (std::string failure = nccl.agree_on_failure(); !failure.empty()) return failure;
+    const auto [least, most] = std::ranges::minmax(team.exchange(checksum(sums)));
+    if (least != most) return "its sums differ from rank to rank";
+  }
+  return "";
+}
+
+std::optional<size_t> time_nccl_lead(Device& device, Nccl& nccl, Exchange& exchange) {
+  const Reduction reduction(device, kRowCounts[0]);
+  std::optional<size_t> from;
+  for (int rows : kRowCounts) {
+    const double its =
+        time_launches(device.team(), [&] { nccl.reduce_norm(reduction.params, rows); }, [&] { nccl.wait(); });
+    const double ours = time_launches(
+        device.team(), [&] { exchange.reduce_norm(reduction.params, rows); }, [&] { device.context().synchronize(); });
+    if (ours < kClearLead * its) break;
+    from = static_cast<size_t>(rows) * kWidth;
+  }
+  return from;
+}
+
+}  // namespace octavo::cuda

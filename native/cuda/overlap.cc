@@ -1,0 +1,66 @@
+#include "native/cuda/overlap.h"
+
+#include <algorithm>
+
+#include "kernels/cuda/matmul/params.h"
+
+namespace octavo::cuda {
+
+using enum Program::Scope;
+
+Overlap::Overlap(Context& context) : context_(context) {
+  for (Half& half : halves_) {
+    half.computed = context.create_event();
+    half.reduced = context.create_event();
+  }
+}
+
+void Overlap::launch(const Program& program, const Extent& extent) {
+  halve(extent);
+  const auto end = program.entries.end();
+  for (auto entry = program.entries.begin(); entry != end;) {
+    if (entry->scope == kStep || entry->scope == kOutputs) {
+      for (Half& half : halves_) await(half);
+      (entry++)->launch(extent);
+      continue;
+    }
+    const auto next = std::find_if(entry, end, [](const Program::Entry& its) { return its.scope != kRows; });
+    const bool reduces = next != end && next->scope == kRowsAcrossRanks;
+    for (Half& half : halves_) {
+      await(half);
+      std::for_each(entry, next, [&](const Program::Entry& its) { its.launch(half.extent); });
+      if (reduces) reduce_aside(*next, half);
+    }
+    entry = next + reduces;
+  }
+  for (Half& half : halves_) await(half);
+  program.launch_draft_passes(extent);
+}
+
+void Overlap::halve(const Extent& extent) {
+  // At the end of a tile of rows, so that the halves have no more tiles than the whole.
+  const int middle = extent.rows / 2;
+  const int first = extent.rows > kTileTokens ? divide_up(middle, kTileTokens) * kTileTokens : middle;
+  for (Half& half : halves_) {
+    half.extent = extent;
+    half.extent.outputs = 0;
+  }
+  halves_[0].extent.rows = halves_[1].extent.first_row = first;
+  halves_[1].extent.rows -= first;
+}
+
+void Overlap::reduce_aside(const Program::Entry& entry, Half& half) {
+  OCTAVO_CUDA(cuEventRecord, half.computed, context_.stream());
+  const Context::Aside aside(context_);
+  OCTAVO_CUDA(cuStreamWaitEvent, context_.stream(), half.computed, 0);
+  entry.launch(half.extent);
+  OCTAVO_CUDA(cuEventRecord, half.reduced, context_.stream());
+  half.reducing = true;
+}
+
+void Overlap::await(Half& half) {
+  if (half.reducing) OCTAVO_CUDA(cuStreamWaitEvent, context_.stream(), half.reduced, 0);
+  half.reducing = false;
+}
+
+}  // namespace octavo::cuda

@@ -1,0 +1,190 @@
+// A stand-in for NCCL, which cannot run on the virtual GPU. It keeps the contract that nccl.h and NCCL's manual give
+// for a communicator that does not block, and refuses a caller who breaks it. It sums on the host, in a ring's order.
+//
+// OCTAVO_EMULATOR_NCCL plants one fault: old, no-start, stuck-start, wrong, disagrees, stuck, dies or slow.
+#include <cuda.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <bit>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <functional>
+#include <string>
+#include <thread>
+
+namespace {
+
+using namespace std::chrono_literals;
+
+enum Result { kSuccess, kCudaError, kSystemError, kInternalError, kBadArgument, kBadUsage, kRemoteError, kInProgress };
+constexpr int kFloat32 = 7, kSum = 0, kMostRanks = 16;
+constexpr size_t kMostValues = 8 << 20;
+// More than a probe makes.
+constexpr size_t kCallsBeforeDeath = 6;
+
+struct UniqueId {
+  int process, descriptor;
+  char rest[120];
+};
+
+struct ConfigHead {
+  size_t size;
+  unsigned magic, version;
+  int blocking;
+};
+
+// In memory that all ranks map.
+struct Board {
+  std::atomic<uint64_t> arrivals;
+  float terms[kMostRanks][kMostValues];
+};
+
+bool has_fault(const char* name) {
+  const char* fault = std::getenv("OCTAVO_EMULATOR_NCCL");
+  return fault && std::strcmp(fault, name) == 0;
+}
+
+struct Comm {
+  // A graph may run one many times.
+  struct Call {
+    Comm* comm;
+    size_t count;
+  };
+
+  int rank, ranks;
+  Board* board = nullptr;
+  float* values = nullptr;
+  uint64_t meetings = 0;
+  std::atomic<bool> aborted = false;
+  std::atomic<Result> state = kSuccess;
+  std::deque<Call> calls = {};
+  std::thread job = {};
+
+  bool is_last() const { return rank == ranks - 1; }
+
+  void meet() {
+    board->arrivals++;
+    meetings++;
+    while (board->arrivals < meetings * ranks && !aborted) std::this_thread::sleep_for(50us);
+  }
+
+  void stall(std::chrono::milliseconds time) const {
+    for (; time > 0ms && !aborted; time -= 10ms) std::this_thread::sleep_for(10ms);
+  }
+
+  // As NCCL does, on another thread and after the caller has gone on.
+  Result in_background(std::function<Result()> work) {
+    if (job.joinable()) job.join();
+    CUcontext context;
+    if (cuCtxGetCurrent(&context) != CUDA_SUCCESS || !context) return kCudaError;
+    state = kInProgress;
+    job = std::thread([this, context, work] {
+      cuCtxSetCurrent(context);
+      std::this_thread::sleep_for(100us);
+      state = work();
+    });
+    return kInProgress;
+  }
+
+  void sum(size_t count) {
+    if (has_fault("stuck") && is_last()) stall(1h);
+    if (has_fault("slow")) stall(5s);
+    std::memcpy(board->terms[rank], values, count * sizeof(float));
+    meet();
+    const bool own_order = has_fault("disagrees");
+    for (size_t i = 0; i < count; i++) {
+      const int first = own_order ? rank : i * ranks / count;
+      values[i] = 0;
+      for (int turn = 0; turn < ranks; turn++) values[i] += board->terms[(first + turn) % ranks][i];
+    }
+    if (has_fault("wrong")) values[count - 1] += 0.001f;
+    meet();
+  }
+};
+
+CUdeviceptr address(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
+
+}  // namespace
+
+extern "C" {
+
+int ncclGetVersion(int* version) {
+  *version = has_fault("old") ? 21602 : 22703;
+  return kSuccess;
+}
+
+const char* ncclGetErrorString(int result) {
+  if (result == kSystemError) return "a system call failed";
+  return result == kRemoteError ? "a peer went away" : "the stand-in was misused";
+}
+
+int ncclGetUniqueId(void* to) {
+  UniqueId id{getpid(), memfd_create("nccl-stand-in", MFD_CLOEXEC), {}};
+  std::memset(id.rest, 0xa5, sizeof id.rest);
+  std::memcpy(to, &id, sizeof id);
+  return ftruncate(id.descriptor, sizeof(Board)) == 0 ? kSuccess : kSystemError;
+}
+
+struct PassedId {
+  char bytes[sizeof(UniqueId)];
+};
+
+int ncclCommInitRankConfig(void** handle, int ranks, PassedId passed, int rank, const void* settings) {
+  const auto id = std::bit_cast<UniqueId>(passed);
+  const auto& config = *static_cast<const ConfigHead*>(settings);
+  const bool is_whole = id.rest[sizeof id.rest - 1] == static_cast<char>(0xa5);
+  if (config.magic != 0xcafebeef || config.blocking != 0 || !is_whole || rank >= ranks) return kBadArgument;
+  auto* comm = new Comm{rank, ranks};
+  *handle = comm;
+  return comm->in_background([comm, id] {
+    if (has_fault("no-start")) return kSystemError;
+    if (has_fault("stuck-start") && comm->is_last()) comm->stall(1h);
+    const std::string path = "/proc/" + std::to_string(id.process) + "/fd/" + std::to_string(id.descriptor);
+    const int descriptor = open(path.c_str(), O_RDWR);
+    void* board = mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+    close(descriptor);
+    if (board == MAP_FAILED) return kSystemError;
+    comm->board = static_cast<Board*>(board);
+    if (cuMemHostAlloc(reinterpret_cast<void**>(&comm->values), kMostValues * sizeof(float), 0)) return kCudaError;
+    comm->meet();
+    return kSuccess;
+  });
+}
+
+int ncclCommGetAsyncError(void* handle, int* result) {
+  *result = static_cast<Comm*>(handle)->state;
+  return kSuccess;
+}
+
+// Queued calls still point into the communicator, so it is never freed.
+int ncclCommAbort(void* handle) {
+  Comm& comm = *static_cast<Comm*>(handle);
+  if (comm.aborted.exchange(true)) std::abort();
+  if (comm.job.joinable()) comm.job.join();
+  return kSuccess;
+}
+
+int ncclAllReduce(const void* from, void* to, size_t count, int type, int operation, void* handle, CUstream stream) {
+  Comm& comm = *static_cast<Comm*>(handle);
+  if (comm.state != kSuccess || comm.aborted) return kBadUsage;
+  if (type != kFloat32 || operation != kSum || count > kMostValues || !from || !to) return kBadArgument;
+  Comm::Call& call = comm.calls.emplace_back(Comm::Call{&comm, count});
+  return comm.in_background([=, &comm, &call] {
+    if (has_fault("dies") && comm.calls.size() > kCallsBeforeDeath) return kRemoteError;
+    const auto sum = [](void* data) {
+      const auto& [its_comm, its_count] = *static_cast<Comm::Call*>(data);
+      its_comm->sum(its_count);
+    };
+    const size_t bytes = count * sizeof(float);
+    const bool failed = cuMemcpyDtoHAsync(comm.values, address(from), bytes, stream) ||
+                        cuLaunchHostFunc(stream, sum, &call) ||
+                        cuMemcpyHtoDAsync(address(to), comm.values, bytes, stream);
+    return failed ? kCudaError : kSuccess;
+  });
+}
+
+}  // extern "C"
