@@ -1,5 +1,5 @@
 // Prints how many bytes a second the given number of threads can read: the best of a plain loop, of eight streams side
-// by side, and of the kernels' own prefetching, each tried a few times on huge pages.
+// by side, and of the kernels' two ways of prefetching, each tried a few times on huge pages.
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -17,15 +17,16 @@ namespace {
 
 using namespace octavo::cpu::native;
 
-constexpr size_t kLine = 64, kHugePage = 2 << 20;
+constexpr size_t kHugePage = 2 << 20;
 constexpr size_t kTotalBytes = size_t{2} << 30;
 
-template <int kStreams, bool kPrefetch>
+template <int kStreams, typename Prefetch = void>
 void read_all(const uint8_t* data, size_t bytes) {
-  ReadAhead read_ahead(data, bytes);
+  constexpr bool kPrefetch = !std::is_void_v<Prefetch>;
+  std::conditional_t<kPrefetch, Prefetch, LinesAhead> read_ahead(data, bytes);
   Words sum{};
   for (size_t line = 0; line < bytes / kStreams; line += kLine) {
-    if (kPrefetch) read_ahead.advance(kLine);
+    if (kPrefetch) read_ahead.advance(data + line, kLine);
     OCTAVO_UNROLL for (int stream = 0; stream < kStreams; stream++) {
       OCTAVO_UNROLL for (size_t at = 0; at < kLine; at += sizeof sum) {
         sum ^= load_as<Words>(data + stream * (bytes / kStreams) + line + at);
@@ -45,7 +46,7 @@ int main(int, char** arguments) {
   std::memset(data, 1, kTotalBytes);
   double best = 0;
   for (int attempt = 0; attempt < 3; attempt++) {
-    for (const auto read : {read_all<1, false>, read_all<8, false>, read_all<1, true>}) {
+    for (const auto read : {read_all<1>, read_all<8>, read_all<1, PagesAhead>, read_all<1, LinesAhead>}) {
       const auto start = std::chrono::steady_clock::now();
       std::vector<std::thread> readers;
       for (int thread = 0; thread < threads; thread++) readers.emplace_back(read, data + thread * share, share);

@@ -18,6 +18,13 @@ struct Int8Run {
   RunSums sums;
 };
 
+// The same in 16 bits. Each four codes lie in the order 0, 2, 1, 3, to meet a word's even bytes and then its odd ones.
+struct Int16Run {
+  int16_t codes[kRun];
+  float scale;
+  RunSums sums;
+};
+
 // Activations unrounded, but each divided by what its weight's code is worth where it lies in a word. So the two middle
 // codes of a word need only a mask, and no shift.
 struct FloatRun {
@@ -43,13 +50,15 @@ struct Product {
 
 using Multiply = void (*)(const Product&);
 
-enum class Arithmetic { kFloat32, kInt8, kInt8Vnni };
+// What activations are rounded to, where they meet quantized weights.
+enum class Operands { kFloat32, kInt16, kInt8 };
 
 // Weights that are not quantized always use float32.
-OCTAVO_PER_ISA(Multiply multiply_for(TensorType type, Arithmetic arithmetic))
+OCTAVO_PER_ISA(Multiply multiply_for(TensorType type, Operands operands, bool vnni))
 
 // Counts are multiples of 32. A value that is not finite makes the products of its run not finite.
 OCTAVO_PER_ISA(void make_int8_runs(const float* values, int count, void* runs))
+OCTAVO_PER_ISA(void make_int16_runs(const float* values, int count, void* runs))
 OCTAVO_PER_ISA(void make_float_runs(const float* values, int count, void* runs))
 // gate = silu(gate) * up
 OCTAVO_PER_ISA(void apply_gate(float* gate, const float* up, int count))

@@ -3,7 +3,7 @@
 #include <deque>
 #include <unordered_map>
 
-#include "kernels/cpu/isa.h"
+#include "kernels/cpu/multiply.h"
 #include "native/cpu/thread_pool.h"
 #include "native/program/backend.h"
 #include "native/program/shared_objects.h"
@@ -17,13 +17,13 @@ const char* isa_name(Isa isa);
 
 class Device final : public Backend {
  public:
-  Device(std::shared_ptr<Team> team, int threads, Isa isa, bool int8_operands);
+  Device(std::shared_ptr<Team> team, int threads, Isa isa, Operands operands);
   ~Device() override;
 
   Team& team() const { return *team_; }
   ThreadPool& pool() { return pool_; }
   Isa isa() const { return isa_; }
-  bool int8_operands() const { return int8_operands_; }
+  Operands operands() const { return operands_; }
 
   // Scratch memory is shared by all operations, and holds nothing from one to the next. Ask while preparing, and
   // fetch it while running.
@@ -64,7 +64,7 @@ class Device final : public Backend {
   std::shared_ptr<Team> team_;
   ThreadPool pool_;
   Isa isa_;
-  bool int8_operands_;
+  Operands operands_;
   std::unordered_map<void*, size_t> allocations_;
   uint8_t* scratch_ = nullptr;
   size_t scratch_bytes_ = 0, wanted_scratch_bytes_ = 0;

@@ -104,7 +104,8 @@ Operation read_reduce_norm(const Reader& in) {
 
 Operation read_project(const Reader& in) {
   const bool over_outputs = in.choice<bool>("over", {"rows", "outputs"});
-  Project op{over_outputs, in.rows("input", kOperand, kAnyWidth, over_outputs), {}};
+  Project op{
+      over_outputs, in.has("precise") && in.flag("precise"), in.rows("input", kOperand, kAnyWidth, over_outputs), {}};
   for (const Fields& fields : in.children("parts")) {
     const Reader part = in.with(fields);
     const Matrix weight = part.matrix("weight");

@@ -31,7 +31,7 @@ std::unique_ptr<Backend> open_backend(const Fields& options) {
   auto team = options.has("team") ? unwrap_team(options.child("team")) : Team::alone();
   if (!options.choice<bool>("kind", {"cpu", "cuda"})) {
     return std::make_unique<cpu::Device>(team, options.integer("threads", 1, 1024), choose_isa(options),
-                                         options.choice<bool>("operands", {"float32", "int8"}));
+                                         options.choice<cpu::Operands>("operands", {"float32", "int16", "int8"}));
   }
 #ifdef OCTAVO_HAS_CUDA
   cuda::GpuOptions gpu{options.integer("ordinal"), options.flag("graphs"), cuda::AllReduce::kAuto, {}, {}};

@@ -47,7 +47,7 @@ struct Project {
     Buffer output;
   };
 
-  bool over_outputs;
+  bool over_outputs, precise;
   Buffer input;
   std::vector<Part> parts;
 

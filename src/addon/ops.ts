@@ -69,9 +69,11 @@ export interface Project {
   /** operand [R or O, weight.cols]. */
   readonly input: DeviceBuffer;
   readonly parts: readonly Projection[];
+  /** Its input keeps 16 bits even where operands have 8. */
+  readonly precise?: boolean;
 }
 
-/** output[r, head] = weight[head] input[r, head], with one group of the weight for each head. */
+/** output[r, head] = weight[head] input[r, head], with one group of the weight for each head. It is always precise. */
 export interface ProjectHeads {
   readonly kind: 'project_heads';
   /** operand [R, heads * weight.cols]. */

@@ -123,12 +123,14 @@ export interface Team {
 export const ALL_REDUCE_CHOICES = ['auto', 'peer', 'host', 'push', 'two-shot', 'nccl'] as const;
 export type AllReduceChoice = (typeof ALL_REDUCE_CHOICES)[number];
 
+/** What a CPU rounds activations to, with a scale for each 32, where they meet quantized weights. */
+export type CpuOperands = 'float32' | 'int16' | 'int8';
+
 export type DeviceOptions = { readonly team?: Team | undefined } & (
   | {
       readonly kind: 'cpu';
       readonly threads: number;
-      /** `int8` rounds the activations of products to 8 bits. */
-      readonly operands: 'float32' | 'int8';
+      readonly operands: CpuOperands;
       /** The best that the processor has, by default. */
       readonly isa?: CpuIsa | undefined;
     }

@@ -1,5 +1,5 @@
 // Which device each rank runs on.
-import type { DeviceOptions, GpuInfo } from '../addon/types.js';
+import type { CpuOperands, DeviceOptions, GpuInfo } from '../addon/types.js';
 import { messageOf, UserError } from '../errors.js';
 import type { Host } from './host.js';
 import type { EngineObserver, EngineOptions } from './types.js';
@@ -21,6 +21,15 @@ const OLDEST_ARCHITECTURE = 80;
 
 /** Halves read each expert twice, which by GLM-5's roofline costs as much as the all-reduces of about 500 rows. */
 const OVERLAP_ROWS = 1024;
+
+/** Scaled int16 is more exact in a sum than float16, and a CPU multiplies it twice as fast. */
+const CPU_OPERANDS: Readonly<Record<EngineOptions['dtype'], CpuOperands>> = {
+  auto: 'int8',
+  int8: 'int8',
+  float16: 'int16',
+  bfloat16: 'int16',
+  float32: 'float32',
+};
 
 export function chooseDevices(options: EngineOptions, host: Host, notify: Notify): DevicePlan {
   const found = options.device === 'cpu' ? undefined : findGpus(host);
@@ -93,7 +102,7 @@ function onCpu(options: EngineOptions, host: Host, notify: Notify): DevicePlan {
   if (options.gpus) throw new UserError('a list of GPUs cannot go with --device cpu');
   noteBfloat16(options, notify);
   const threads = options.threads ?? Math.max(1, Math.floor(host.cores / ranks));
-  const operands = dtype === 'auto' || dtype === 'int8' ? 'int8' : 'float32';
+  const operands = CPU_OPERANDS[dtype];
   return { gpus: [], devices: Array.from({ length: ranks }, () => ({ kind: 'cpu', threads, operands })) };
 }
 

@@ -119,12 +119,14 @@ export class ForwardPass {
       ...onlyIf(hasHeads, 'attn_q_rotary', 'rotaryQueries'),
       ...onlyIf(selects, 'indexer.attn_q_b', 'indexQueries'),
     ];
-    this.project(`${at}project_keys`, 'normed', [
+    const keys = [
       ...(attention.queryRank ? [this.projection(`${at}attn_q_a`, 'queryLatent')] : queries),
       this.projection(`${at}attn_kv_a_mqa`, 'keyLatent'),
       ...onlyIf(indexes, 'indexer.attn_k', 'indexKey'),
       ...onlyIf(selects, 'indexer.proj', 'indexHeadWeights'),
-    ]);
+    ];
+    // An error in a key stays in the cache, and can change which keys every later token selects.
+    this.project(`${at}project_keys`, 'normed', keys, true);
     this.storeKeys(layer, { queries: true });
     if (attention.queryRank && queries.length > 0) this.project(`${at}project_queries`, 'queryLatentNormed', queries);
     if (selects) this.selectKeys(layer, indexer.pairing);
@@ -250,8 +252,8 @@ export class ForwardPass {
     });
   }
 
-  protected project(name: string, input: ActivationName, parts: readonly Projection[]): void {
-    this.emit(name, { kind: 'project', over: 'rows', input: this.held.activation(input), parts });
+  protected project(name: string, input: ActivationName, parts: readonly Projection[], precise = false): void {
+    this.emit(name, { kind: 'project', over: 'rows', input: this.held.activation(input), parts, precise });
   }
 
   private projectHeads(weight: string, input: ActivationName, output: ActivationName): void {

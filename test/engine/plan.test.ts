@@ -53,7 +53,8 @@ describe('devices', () => {
   test('ranks share out the cores, and the dtype picks the operands', () => {
     const first = (options: Partial<EngineOptions>): unknown => plan({ device: 'cpu', ...options }).devices[0];
     expect(first({ ranks: 3 })).toEqual({ kind: 'cpu', threads: 5, operands: 'int8' });
-    expect(first({ dtype: 'float16', threads: 2 })).toEqual({ kind: 'cpu', threads: 2, operands: 'float32' });
+    expect(first({ dtype: 'float16', threads: 2 })).toEqual({ kind: 'cpu', threads: 2, operands: 'int16' });
+    expect(first({ dtype: 'float32', threads: 2 })).toEqual({ kind: 'cpu', threads: 2, operands: 'float32' });
     expect(plan({ device: 'cpu', ranks: 8 }, { cores: 2 }).devices[7]).toMatchObject({ threads: 1 });
     expect(plan({ dtype: 'bfloat16' }).notices).toEqual([expect.stringContaining('served as float16')]);
   });

@@ -4,6 +4,7 @@ import type { Operation } from '../../src/addon/ops.js';
 import type {
   BufferFormat,
   CpuIsa,
+  CpuOperands,
   Device,
   DeviceBuffer,
   Extent,
@@ -25,9 +26,7 @@ export const NO_CUDA = !addon.hasCuda;
 /** Only the virtual GPU counts work. */
 export const NO_COUNTERS = NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real';
 
-export function openCpu(
-  options: { isa?: CpuIsa; operands?: 'float32' | 'int8'; threads?: number; team?: Team } = {},
-): Device {
+export function openCpu(options: { isa?: CpuIsa; operands?: CpuOperands; threads?: number; team?: Team } = {}): Device {
   return addon.openDevice({ kind: 'cpu', threads: 1, operands: 'float32', ...options });
 }
 

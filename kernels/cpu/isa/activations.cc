@@ -21,24 +21,46 @@ RunSums run_sums(const Floats (&halves)[2], float scale) {
   return {(first + second) * scale, {first * scale, second * scale}};
 }
 
-}  // namespace
-
-void make_int8_runs(const float* values, int count, void* runs) {
+// `write(codes, words)` stores a vector of codes, which lie in the low bits of its words.
+template <typename Run, int kLargest, typename Write>
+OCTAVO_INLINE void round_runs(const float* values, int count, void* runs, const Write& write) {
   // Adding this leaves the nearest integer in a float's low bits.
   constexpr float kRounder = 0x1.8p23f;
-  for (auto* run = static_cast<Int8Run*>(runs); count > 0; count -= kRun, run++, values += kRun) {
+  for (auto* run = static_cast<Run*>(runs); count > 0; count -= kRun, run++, values += kRun) {
     const float largest = largest_magnitude(values);
-    const float inverse = largest > 1e-36f ? 127 / largest : 0;
+    const float inverse = largest > kLargest * 1e-38f ? kLargest / largest : 0;
     Floats halves[2] = {};
     OCTAVO_UNROLL for (int v = 0; v < kVectors; v++) {
       const Floats shifted = load(values + v * kLanes) * inverse + kRounder;
-      const LaneBytes codes = __builtin_convertvector(__builtin_convertvector(Words(shifted), LaneShorts), LaneBytes);
-      __builtin_memcpy(run->codes + v * kLanes, &codes, sizeof codes);
+      write(run->codes + v * kLanes, Words(shifted));
       halves[2 * v / kVectors] += shifted - kRounder;
     }
-    run->scale = largest / 127;
+    run->scale = largest / kLargest;
     run->sums = run_sums(halves, run->scale);
   }
+}
+
+}  // namespace
+
+void make_int8_runs(const float* values, int count, void* runs) {
+  round_runs<Int8Run, INT8_MAX>(values, count, runs, [](int8_t* to, Words words) {
+    const LaneBytes codes = __builtin_convertvector(__builtin_convertvector(words, LaneShorts), LaneBytes);
+    __builtin_memcpy(to, &codes, sizeof codes);
+  });
+}
+
+void make_int16_runs(const float* values, int count, void* runs) {
+  round_runs<Int16Run, INT16_MAX>(values, count, runs, [](int16_t* to, Words words) {
+    Words order, paired;
+    OCTAVO_UNROLL for (int lane = 0; lane < kLanes; lane++) order[lane] = lane / 4 * 4 + lane % 2 * 2 + lane / 2 % 2;
+#if defined(__clang__)
+    for (int lane = 0; lane < kLanes; lane++) paired[lane] = words[order[lane]];
+#else
+    paired = __builtin_shuffle(words, order);
+#endif
+    const LaneShorts codes = __builtin_convertvector(paired, LaneShorts);
+    __builtin_memcpy(to, &codes, sizeof codes);
+  });
 }
 
 void make_float_runs(const float* values, int count, void* runs) {

@@ -52,7 +52,7 @@ template <TensorType kType>
 OCTAVO_INLINE auto decode(PanelBlock b, size_t run) {
   Run<7, 2> out;
   OCTAVO_UNROLL for (int i = 0; i < 8; i++) {
-    out.codes[i] = b.fields<2, 32>(OCTAVO_AT(qs), run, i) | b.fields<1, 32>(OCTAVO_AT(qh), run, i) << 2;
+    out.codes[i] = b.fields<2, 32>(OCTAVO_AT(qs), run, i) | b.fields<1, 32, 2>(OCTAVO_AT(qh), run, i);
   }
   const Words low = b.bits(OCTAVO_AT(scales), run % 4 * 16 + run / 4 * 4, 12) & 0x0f0f;
   const Words high = b.bits(OCTAVO_AT(scales) + 8, run % 2 * 16 + run / 2 * 2, 10) & 0x0303;
@@ -68,7 +68,7 @@ OCTAVO_INLINE auto decode(PanelBlock b, size_t run) {
   Run<kType == Q5_K ? 31 : 15> out;
   OCTAVO_UNROLL for (int i = 0; i < 8; i++) {
     out.codes[i] = b.fields<4, 32>(OCTAVO_AT(qs), run, i);
-    if constexpr (kType == Q5_K) out.codes[i] |= b.fields<1, 32>(OCTAVO_AT(qh), run, i) << 4;
+    if constexpr (kType == Q5_K) out.codes[i] |= b.fields<1, 32, 4>(OCTAVO_AT(qh), run, i);
   }
   Words scales = b.word(OCTAVO_AT(scales)), minimums = b.word(OCTAVO_AT(scales) + 4);
   if (run >= 4) {
@@ -86,7 +86,7 @@ template <TensorType kType>
 OCTAVO_INLINE auto decode(PanelBlock b, size_t run) {
   Run<63, 2> out;
   OCTAVO_UNROLL for (int i = 0; i < 8; i++) {
-    out.codes[i] = b.fields<4, 64>(OCTAVO_AT(qs), run, i) | b.fields<2, 32>(OCTAVO_AT(qh), run, i) << 4;
+    out.codes[i] = b.fields<4, 64>(OCTAVO_AT(qs), run, i) | b.fields<2, 32, 4>(OCTAVO_AT(qh), run, i);
   }
   const Words scales = b.bits(OCTAVO_AT(scales), 16 * run, 16);
   OCTAVO_UNROLL for (int part = 0; part < 2; part++) {

@@ -9,10 +9,20 @@ namespace octavo::cpu::OCTAVO_ISA {
 template <bool kVnni>
 struct Int8Inputs {
   template <TensorType kType>
-  OCTAVO_INLINE static void add(const uint8_t* block, size_t run, size_t col, const Product& product, Sums& sums) {
+  OCTAVO_INLINE static void add(const uint8_t* block, size_t run, size_t first_run, const Product& product,
+                                Sums& sums) {
     const DecodedPanel<kType> panel(block, run);
     for (int i = 0, count = product.count; i < count; i++) {
-      add_input(panel.strips, static_cast<const Int8Run*>(product.inputs[i])[col / kRun], sums[i]);
+      add_input(panel.strips, static_cast<const Int8Run*>(product.inputs[i])[first_run + run], sums[i]);
+    }
+  }
+
+  template <TensorType kType, int kCount>
+  OCTAVO_INLINE static void add_few(const uint8_t* block, size_t run, size_t first_run,
+                                    const void* const (&inputs)[kCount], Floats (&sums)[kCount][kStrips]) {
+    const DecodedPanel<kType> panel(block, run);
+    OCTAVO_UNROLL for (int i = 0; i < kCount; i++) {
+      add_input(panel.strips, (static_cast<const Int8Run*>(inputs[i]) + first_run)[run], sums[i]);
     }
   }
 

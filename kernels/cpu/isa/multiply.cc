@@ -3,9 +3,9 @@
 // Weights are in panels (kernels/cpu/panels.h), so a lane is a row and an activation is broadcast to all lanes. A run
 // of 32 columns of a panel is decoded once for all inputs, and their sums wait in the L1 cache for the next run.
 // Scales and offsets are applied once a run. With few inputs memory bounds the speed, and with many the multipliers do.
-#include "kernels/cpu/isa/float_inputs.h"
 #include "kernels/cpu/isa/int8_inputs.h"
 #include "kernels/cpu/isa/read_ahead.h"
+#include "kernels/cpu/isa/wide_inputs.h"
 
 namespace octavo::cpu::OCTAVO_ISA {
 namespace {
@@ -32,43 +32,96 @@ namespace {
   }
 }
 
+template <TensorType kType>
+constexpr int kBlockBytes = kStrips * kStripBlockBytes<kType>;
+
+int panels_of(const Product& product) { return (product.rows + kStrips * kLanes - 1) / (kStrips * kLanes); }
+
 template <TensorType kType, typename Inputs>
-[[gnu::flatten]] void multiply(const Product& product) {
-  constexpr int kBlockBytes = kStrips * kStripBlockBytes<kType>, kRunBytes = kBlockBytes / kBlockRuns<kType>;
-  const size_t cols = product.cols;
-  const int panels = (product.rows + kStrips * kLanes - 1) / (kStrips * kLanes);
-  ReadAhead read_ahead(product.panels, panels * (cols / kRun) * kRunBytes);
+[[gnu::flatten, gnu::noinline]] void multiply_many(const Product& product) {
+  constexpr int kRunBytes = kBlockBytes<kType> / kBlockRuns<kType>;
+  const size_t runs = product.cols / kRun;
+  const int panels = panels_of(product);
+  ReadAhead read_ahead(product.panels, panels * runs * kRunBytes);
   Sums sums;
   __builtin_memset(sums, 0, product.count * sizeof sums[0]);
   const uint8_t* block = product.panels;
   for (int panel = 0; panel < panels; panel++) {
-    for (size_t col = 0; col < cols; block += kBlockBytes) {
-      _Pragma("GCC unroll 1") for (size_t run = 0; run < kBlockRuns<kType>; run++, col += kRun) {
-        read_ahead.advance(kRunBytes);
-        Inputs::template add<kType>(block, run, col, product, sums);
+    for (size_t first_run = 0; first_run < runs; first_run += kBlockRuns<kType>, block += kBlockBytes<kType>) {
+      _Pragma("GCC unroll 1") for (size_t run = 0; run < kBlockRuns<kType>; run++) {
+        read_ahead.advance(block + run * kRunBytes, kRunBytes);
+        Inputs::template add<kType>(block, run, first_run, product, sums);
       }
     }
     finish_panel(product, panel * kStrips * kLanes, sums);
   }
 }
 
-template <TensorType kType>
-Multiply multiply_of([[maybe_unused]] Arithmetic arithmetic) {
-  if constexpr (is_quantized(kType)) {
-    if (arithmetic == Arithmetic::kInt8) return multiply<kType, Int8Inputs<false>>;
-    if (arithmetic == Arithmetic::kInt8Vnni) return multiply<kType, Int8Inputs<kLanes == 16>>;
+// The sums stay in registers. With a block's runs unrolled, its shifts are constants and its scales are unpacked once.
+template <TensorType kType, typename Inputs, int kCount, bool kUnrolled>
+[[gnu::flatten, gnu::noinline]] void multiply_few(const Product& product) {
+  constexpr int kRunBytes = kBlockBytes<kType> / kBlockRuns<kType>;
+  const size_t runs = product.cols / kRun;
+  const int panels = panels_of(product);
+  ReadAhead read_ahead(product.panels, panels * runs * kRunBytes);
+  const void* inputs[kCount];
+  OCTAVO_UNROLL for (int i = 0; i < kCount; i++) inputs[i] = product.inputs[i];
+  const uint8_t* block = product.panels;
+  for (int panel = 0; panel < panels; panel++) {
+    Floats held[kCount][kStrips] = {};
+    for (size_t first_run = 0; first_run < runs; first_run += kBlockRuns<kType>, block += kBlockBytes<kType>) {
+      const auto add_run = [&](size_t run) __attribute__((always_inline)) {
+        read_ahead.advance(block + run * kRunBytes, kRunBytes);
+        Inputs::template add_few<kType>(block, run, first_run, inputs, held);
+        // Keeps the compiler from starting every run at once, which spills.
+        asm volatile("" : : : "memory");
+      };
+      if constexpr (kUnrolled) {
+        OCTAVO_UNROLL for (size_t run = 0; run < kBlockRuns<kType>; run++) add_run(run);
+      } else {
+        _Pragma("GCC unroll 1") for (size_t run = 0; run < kBlockRuns<kType>; run++) add_run(run);
+      }
+    }
+    Sums sums;
+    OCTAVO_UNROLL for (int n = 0; n < kCount * kStrips; n++) sums[n / kStrips][n % kStrips] =
+        held[n / kStrips][n % kStrips];
+    finish_panel(product, panel * kStrips * kLanes, sums);
   }
-  // Two loops, since in one the compiler hoists what the two ways share, and runs out of registers.
-  return [](const Product& product) {
-    (product.count == 1 ? multiply<kType, FloatInputs<true>> : multiply<kType, FloatInputs<false>>)(product);
-  };
+}
+
+template <TensorType kType, typename Inputs, bool kUnrolled = false>
+void multiply(const Product& product) {
+  if (product.count == 1) return multiply_few<kType, Inputs, 1, kUnrolled>(product);
+  if constexpr (kUnrolled) {
+    if (product.count == 2) return multiply_few<kType, Inputs, 2, kUnrolled>(product);
+  }
+  multiply_many<kType, Inputs>(product);
+}
+
+template <TensorType kType, bool kVnni>
+Multiply multiply_rounded(Operands operands) {
+  // The grids' look-ups would hide the gain, and the code is long to compile.
+  constexpr bool kUnrolled = kLanes > 4 && (kType == Q2_K || kType == Q3_K || kType == Q4_K || kType == Q5_K ||
+                                            kType == Q6_K || kType == IQ4_XS);
+  return operands == Operands::kInt8 ? multiply<kType, Int8Inputs<kVnni>, kUnrolled>
+                                     : multiply<kType, Int16Inputs<kType, kVnni>, kUnrolled>;
+}
+
+template <TensorType kType>
+Multiply multiply_of([[maybe_unused]] Operands operands, [[maybe_unused]] bool vnni) {
+  if constexpr (is_quantized(kType)) {
+    if (operands == Operands::kFloat32) return multiply<kType, FloatInputs<kType>>;
+    return vnni ? multiply_rounded<kType, kLanes == 16>(operands) : multiply_rounded<kType, false>(operands);
+  } else {
+    return multiply<kType, PlainInputs<kType>>;
+  }
 }
 
 }  // namespace
 
-Multiply multiply_for(TensorType type, Arithmetic arithmetic) {
+Multiply multiply_for(TensorType type, Operands operands, bool vnni) {
 #define OCTAVO_CASE(name, id, size, bytes) \
-  if (type == name) return multiply_of<name>(arithmetic);
+  if (type == name) return multiply_of<name>(operands, vnni);
   OCTAVO_TENSOR_TYPES(OCTAVO_CASE)
 #undef OCTAVO_CASE
   return nullptr;

@@ -34,13 +34,17 @@ struct PanelBlock {
   }
 
   // Values i to i + 3 of an array laid out as `field` in kernels/quant/fields.h says, for i = 32 * run + 4 * index.
-  template <int kBits, int kSpan>
+  // Each is given from bit `kAt` of its byte.
+  template <int kBits, int kSpan, unsigned kAt = 0>
   OCTAVO_INLINE Words fields(size_t at, size_t run, unsigned index) const {
     constexpr unsigned kPerByte = 8 / kBits;
     // The run and the index are kept apart, so that an unrolled loop over the index shares one address and one shift.
     const size_t span = kRun * run / kSpan + 4 * index / kSpan;
     const Words bytes = word(at + span / kPerByte * kSpan + kRun * run % kSpan + 4 * index % kSpan);
-    return shift_right(bytes, span % kPerByte * kBits) & ((1u << kBits) - 1) * kEachByte;
+    const unsigned from = span % kPerByte * kBits;
+    constexpr uint32_t kMask = ((1u << kBits) - 1) * kEachByte;
+    if (!__builtin_constant_p(from)) return (shift_right(bytes, from) & kMask) << kAt;
+    return (from < kAt ? bytes << (kAt - from) : bytes >> (from - kAt)) & kMask << kAt;
   }
 };
 

@@ -1,4 +1,4 @@
-// Vectors of 32-bit words, each holding four byte-sized codes, and their dot products with int8 activations.
+// Vectors of 32-bit words, each holding four byte-sized codes, and their dot products with rounded activations.
 #pragma once
 
 #include <cstddef>
@@ -18,6 +18,7 @@ namespace octavo::cpu::OCTAVO_ISA {
 
 using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
 using Shorts = int16_t __attribute__((vector_size(4 * kLanes)));
+using HalfWords = uint16_t __attribute__((vector_size(4 * kLanes)));
 using Bytes = uint8_t __attribute__((vector_size(4 * kLanes)));
 using Native = long long __attribute__((vector_size(4 * kLanes)));
 using LaneShorts = uint16_t __attribute__((vector_size(2 * kLanes)));
@@ -31,6 +32,8 @@ OCTAVO_INLINE T load_as(const void* from) {
   __builtin_memcpy(&value, from, sizeof value);
   return value;
 }
+
+OCTAVO_INLINE Words broadcast(const void* word) { return Words{} + load_as<uint32_t>(word); }
 
 OCTAVO_INLINE Floats to_floats(Words words) { return __builtin_convertvector(Ints(words), Floats); }
 
@@ -82,13 +85,30 @@ OCTAVO_INLINE Words choose_bytes(Words flags, int half, Bytes set, Bytes clear) 
   return Words(Bytes(flags * kEachByte & 0x08040201u << 4 * half) == 0 ? clear : set);
 }
 
+// Adds to each lane the dot product of its two signed 16-bit halves with those of `pair`.
+template <bool kVnni>
+OCTAVO_INLINE void add_pair_dots(Ints& sums, Words codes, const int16_t* pair) {
+  const Words both = broadcast(pair);
+#if defined(OCTAVO_SIMD)
+  if constexpr (kVnni) {
+    asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(both));
+  } else {
+    sums += Ints(OCTAVO_SIMD(madd_epi16)(Native(codes), Native(both)));
+    // Or the compiler reorders the additions, and spills their terms.
+    asm("" : "+v"(sums));
+  }
+#else
+  sums += (Ints(codes << 16) >> 16) * (Ints(both << 16) >> 16) + (Ints(codes) >> 16) * (Ints(both) >> 16);
+#endif
+}
+
 // Adds to each lane of `sums[s]` the dot product of `kWords` words of `codes[s]`, which are at most `kMaxCode`, with
 // activations in -127..127. The strips share each load of the activations.
 template <bool kVnni, int kMaxCode, int kWords, int kStrips>
 OCTAVO_INLINE void add_dots(const Words* const (&codes)[kStrips], const int8_t* activations, Ints (&sums)[kStrips]) {
   const auto each_word = [&](const auto& visit) __attribute__((always_inline)) {
     OCTAVO_UNROLL for (int i = 0; i < kWords; i++) {
-      const Words four = Words{} + load_as<uint32_t>(activations + 4 * i);
+      const Words four = broadcast(activations + 4 * i);
       OCTAVO_UNROLL for (int s = 0; s < kStrips; s++) visit(i, s, four);
     }
   };

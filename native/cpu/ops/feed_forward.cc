@@ -15,8 +15,8 @@ constexpr int kMostTaskWidth = 256;
 struct PackedUnits {
   PackedMatrix gate, up, down;
 
-  PackedUnits(const Device& device, const GatedUnits& units)
-      : gate(device, units.gate), up(device, units.up), down(device, units.down) {}
+  PackedUnits(const Device& device, const GatedUnits& units, const RunFormat& format)
+      : gate(device, units.gate, format), up(device, units.up, format), down(device, units.down, format) {}
 
   bool takes_runs() const { return gate.takes_runs() || up.takes_runs(); }
 };
@@ -48,15 +48,15 @@ struct Lists {
 class FeedForwardKernel {
  public:
   FeedForwardKernel(Device& device, const FeedForward& op)
-      : device_(device), lists_(device.shared<Lists>()), op_(op), format_(device) {
+      : device_(device), lists_(device.shared<Lists>()), op_(op), format_(RunFormat::of(device)) {
     const size_t rows = std::min(op.input.rows, kRowsAtOnce);
     size_t row_bytes = 0;
     if (op.dense) {
-      dense_.emplace(device, *op.dense);
+      dense_.emplace(device, *op.dense, format_);
       row_bytes += dense_->down.input_bytes();
     }
     if (op.routed) {
-      routed_.emplace(device, op.routed->units);
+      routed_.emplace(device, op.routed->units, format_);
       const std::vector<int32_t>& first_unit = op.routed->first_unit;
       int most_units = 0;
       for (int e = 0; e < experts(); e++) most_units = std::max(most_units, first_unit[e + 1] - first_unit[e]);
@@ -139,7 +139,7 @@ class FeedForwardKernel {
       tasks += job.slices.count();
     }
     const Rows floats = rows_from(op_.input, rows.first);
-    const Rows runs = needs_runs_ ? runs_in_scratch(device_, floats, rows.size(), op_.input.width) : floats;
+    const Rows runs = needs_runs_ ? runs_in_scratch(device_, format_, floats, rows.size(), op_.input.width) : floats;
     device_.pool().run(tasks, [&](int task, int) {
       const Job& job = std::ranges::upper_bound(jobs, task, {}, &Job::first_task)[-1];
       const Slices batches = even_slices(job.count, Product::kMaxInputs);

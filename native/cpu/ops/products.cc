@@ -10,11 +10,6 @@ constexpr size_t kLeastTaskBytes = 32 << 10, kMostTaskBytes = 1 << 20;
 constexpr int kTasksPerThread = 16;
 constexpr int kValuesPerTask = 32 << 10;
 
-Arithmetic arithmetic_of(const Device& device) {
-  if (!device.int8_operands()) return Arithmetic::kFloat32;
-  return device.isa() == Isa::kAvx512Vnni ? Arithmetic::kInt8Vnni : Arithmetic::kInt8;
-}
-
 }  // namespace
 
 Slices even_slices(int total, int limit) {
@@ -22,13 +17,17 @@ Slices even_slices(int total, int limit) {
   return {total, count > 1 ? (total + count - 1) / count : limit};
 }
 
-RunFormat::RunFormat(const Device& device)
-    : run_bytes(device.int8_operands() ? sizeof(Int8Run) : sizeof(FloatRun)),
-      make(device.int8_operands() ? OCTAVO_FOR_ISA(device.isa(), make_int8_runs)
-                                  : OCTAVO_FOR_ISA(device.isa(), make_float_runs)) {}
+RunFormat RunFormat::of(Isa isa, Operands operands) {
+  if (operands == Operands::kInt8) return {operands, sizeof(Int8Run), OCTAVO_FOR_ISA(isa, make_int8_runs)};
+  if (operands == Operands::kInt16) return {operands, sizeof(Int16Run), OCTAVO_FOR_ISA(isa, make_int16_runs)};
+  return {operands, sizeof(FloatRun), OCTAVO_FOR_ISA(isa, make_float_runs)};
+}
 
-Rows runs_in_scratch(Device& device, Rows input, int count, int width) {
-  const RunFormat format(device);
+RunFormat RunFormat::of(const Device& device, bool precise) {
+  return of(device.isa(), precise && device.operands() == Operands::kInt8 ? Operands::kInt16 : device.operands());
+}
+
+Rows runs_in_scratch(Device& device, const RunFormat& format, Rows input, int count, int width) {
   const Rows runs{device.scratch(), format.bytes(width)};
   const Slices slices{count, std::max(1, kValuesPerTask / width)};
   device.pool().run(slices.count(), [&](int task, int) {
@@ -37,14 +36,15 @@ Rows runs_in_scratch(Device& device, Rows input, int count, int width) {
   return runs;
 }
 
-PackedMatrix::PackedMatrix(const Device& device, const Matrix& matrix)
+PackedMatrix::PackedMatrix(const Device& device, const Matrix& matrix, const RunFormat& format)
     : layout_(device.isa(), matrix.type, matrix.cols),
       rows_(matrix.rows),
       cols_(matrix.cols),
       data_(static_cast<uint8_t*>(matrix.data)),
-      kernel_(OCTAVO_FOR_ISA(device.isa(), multiply_for)(matrix.type, arithmetic_of(device))),
+      kernel_(
+          OCTAVO_FOR_ISA(device.isa(), multiply_for)(matrix.type, format.operands, device.isa() == Isa::kAvx512Vnni)),
       takes_runs_(is_quantized(matrix.type)),
-      input_bytes_(takes_runs_ ? RunFormat(device).bytes(cols_) : cols_ * sizeof(float)),
+      input_bytes_(takes_runs_ ? format.bytes(cols_) : cols_ * sizeof(float)),
       batch_limit_(input_bytes_ * Product::kMaxInputs <= kBatchBytes ? Product::kMaxInputs : Product::kMaxInputs / 2) {}
 
 Slices PackedMatrix::slices(const ThreadPool& pool, size_t total_bytes, int depth) const {

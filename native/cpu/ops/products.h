@@ -41,15 +41,18 @@ inline Rows rows_from(const Buffer& buffer, int first) { return {buffer.row<uint
 
 // The form in which a device's quantized weights take their activations.
 struct RunFormat {
+  Operands operands;
   size_t run_bytes;
   void (*make)(const float* values, int count, void* runs);
 
-  explicit RunFormat(const Device& device);
+  static RunFormat of(Isa isa, Operands operands);
+  // A precise product never takes fewer than 16 bits.
+  static RunFormat of(const Device& device, bool precise = false);
   size_t bytes(int width) const { return width / kRun * run_bytes; }
 };
 
 // Turns `count` rows into runs at the start of the scratch memory, on the pool if there are many.
-Rows runs_in_scratch(Device& device, Rows input, int count, int width);
+Rows runs_in_scratch(Device& device, const RunFormat& format, Rows input, int count, int width);
 
 // Where one input of a product comes from, and where the result for the first weight row of the range goes.
 struct Binding {
@@ -59,7 +62,7 @@ struct Binding {
 
 class PackedMatrix {
  public:
-  PackedMatrix(const Device& device, const Matrix& matrix);
+  PackedMatrix(const Device& device, const Matrix& matrix, const RunFormat& format);
 
   int rows() const { return rows_; }
   int cols() const { return cols_; }

@@ -14,25 +14,25 @@ struct SlicedPart {
 }  // namespace
 
 Kernel prepare(Device& device, const Project& op) {
+  const RunFormat format = RunFormat::of(device, op.precise);
   size_t total_bytes = 0;
   for (const Project::Part& part : op.parts) total_bytes += packed_bytes(device, part.weight);
   std::vector<SlicedPart> parts;
   int tasks = 0;
   bool needs_runs = false;
   for (const Project::Part& part : op.parts) {
-    const PackedMatrix weight(device, part.weight);
+    const PackedMatrix weight(device, part.weight, format);
     parts.push_back({weight, part.output, weight.slices(device.pool(), total_bytes)});
     tasks += parts.back().slices.count();
     needs_runs |= weight.takes_runs();
   }
-  if (needs_runs)
-    device.reserve_scratch(std::min(op.input.rows, kRowsAtOnce) * RunFormat(device).bytes(op.input.width));
+  if (needs_runs) device.reserve_scratch(std::min(op.input.rows, kRowsAtOnce) * format.bytes(op.input.width));
 
-  return [&device, op, parts, tasks, needs_runs](const Extent& extent) {
+  return [&device, op, format, parts, tasks, needs_runs](const Extent& extent) {
     for (int first = 0; first < op.rows(extent); first += kRowsAtOnce) {
       const int count = std::min(kRowsAtOnce, op.rows(extent) - first);
       const Rows floats = rows_from(op.input, first);
-      const Rows runs = needs_runs ? runs_in_scratch(device, floats, count, op.input.width) : floats;
+      const Rows runs = needs_runs ? runs_in_scratch(device, format, floats, count, op.input.width) : floats;
       device.pool().run(tasks, [&](int task, int) {
         const SlicedPart* part = parts.data();
         for (; task >= part->slices.count(); part++) task -= part->slices.count();
@@ -47,10 +47,10 @@ Kernel prepare(Device& device, const Project& op) {
 
 // A task is one head and one batch of rows. No other task reads its input, so it makes the runs itself.
 Kernel prepare(Device& device, const ProjectHeads& op) {
-  const PackedMatrix weight(device, op.weight);
+  const RunFormat format = RunFormat::of(device, true);
+  const PackedMatrix weight(device, op.weight, format);
   const size_t row_bytes = weight.input_bytes(), thread_bytes = Product::kMaxInputs * row_bytes;
   if (weight.takes_runs()) device.reserve_scratch(device.pool().size() * thread_bytes);
-  const RunFormat format(device);
 
   return [=, &device](const Extent& extent) {
     const Slices batches = even_slices(extent.rows, Product::kMaxInputs);

@@ -11,7 +11,7 @@ size_t packed_bytes(const Device& device, const Matrix& matrix) {
 
 void repack(Device& device, const Matrix& matrix, const MatrixPiece& piece) {
   if (piece.rows == 0) return;
-  const PackedMatrix packed(device, matrix);
+  const PackedMatrix packed(device, matrix, RunFormat::of(device));
   const PanelLayout& layout = packed.layout();
   const int first_group = piece.first_row / matrix.rows, first_row = piece.first_row % matrix.rows;
   const Slices panels{static_cast<int>(std::min<size_t>(piece.rows, matrix.rows)), layout.rows()};
@@ -24,7 +24,7 @@ void repack(Device& device, const Matrix& matrix, const MatrixPiece& piece) {
 }
 
 Kernel prepare(Device& device, const Embed& op) {
-  const PackedMatrix table(device, op.table);
+  const PackedMatrix table(device, op.table, RunFormat::of(device));
   device.reserve_scratch(device.pool().size() * table.layout().row_bytes());
   return [&device, op, table](const Extent& extent) {
     device.pool().run(extent.rows, [&](int index, int thread) {

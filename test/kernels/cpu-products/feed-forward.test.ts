@@ -16,6 +16,7 @@ import { activations, cannotRun, FLOAT32_ERROR, ISAS, OPERANDS, type Operands, P
 
 /** Now and then a value between the two products rounds the other way, by a step of 1/127 of its run's largest. */
 const INT8_ERROR = 0.02;
+const ERRORS = { float32: FLOAT32_ERROR, int16: (INT8_ERROR * 127) / 32_767, int8: INT8_ERROR };
 const USED = 3;
 
 type Types = readonly [gate: string, up: string, down: string];
@@ -48,10 +49,13 @@ class Layer {
   readonly dense: PlainUnits | undefined;
   readonly routed: PlainUnits | undefined;
 
-  constructor(readonly shape: Shape) {
+  constructor(
+    readonly shape: Shape,
+    operands: Operands = 'int8',
+  ) {
     const { rows, hidden, dense, routed } = shape;
     const random = new Random(rows);
-    this.input = activations(random, rows * hidden);
+    this.input = activations(random, rows * hidden, operands);
     this.firstUnit = routed?.firstUnit ?? [0];
     const ids = [...this.firstUnit.keys()].slice(0, -1);
     // Row 1 is padding.
@@ -126,9 +130,9 @@ const SHAPES: Record<string, Shape> = {
 for (const isa of ISAS) {
   describe.skipIf(cannotRun(isa)).each(OPERANDS)(`feed_forward on ${isa} with %s operands`, (operands) => {
     it.each(Object.entries(SHAPES))('computes %s', (_, shape) => {
-      const layer = new Layer(shape);
+      const layer = new Layer(shape, operands);
       const error = worstError(layer.run({ isa, operands, threads: 2 }), layer.expected(operands), shape.hidden);
-      expect(error).toBeLessThan(operands === 'int8' ? INT8_ERROR : FLOAT32_ERROR);
+      expect(error).toBeLessThan(ERRORS[operands]);
     });
 
     it('gives a row the same bits whatever the threads and the other rows', () => {

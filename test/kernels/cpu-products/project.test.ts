@@ -13,7 +13,18 @@ import {
   worstError,
 } from '../../support/kernels.js';
 import { Random } from '../../support/random.js';
-import { activations, cannotRun, FLOAT32_ERROR, ISAS, OPERANDS, PlainMatrix, TYPES } from './reference.js';
+import {
+  activations,
+  cannotRun,
+  FLOAT32_ERROR,
+  ISAS,
+  OPERANDS,
+  type Operands,
+  PlainMatrix,
+  TYPES,
+} from './reference.js';
+
+const precise = (operands: Operands): Operands => (operands === 'int8' ? 'int16' : operands);
 
 const UNTOUCHED = -12345;
 
@@ -49,7 +60,10 @@ function expectPlainResults(
 ): void {
   const results = using(openCpu(options), (device) => project(device, weights, inputs));
   for (const [index, host] of weights.entries()) {
-    const expected = new PlainMatrix(host).timesEach(inputs, options.operands);
+    const expected = new PlainMatrix(host).timesEach(
+      inputs,
+      host.groups > 1 ? precise(options.operands) : options.operands,
+    );
     expect(worstError(results[index] as Float32Array, expected)).toBeLessThan(FLOAT32_ERROR);
   }
 }
@@ -61,7 +75,9 @@ for (const isa of ISAS) {
     it.each(TYPES)('multiply by $name', ({ name, blockSize }) => {
       const cols = 3 * Math.max(32, blockSize);
       const weight = randomMatrix(name, { rows: 37, cols }, name);
-      expectPlainResults(options, [weight], activations(new Random(1), 6 * cols));
+      // One row and two have kernels of their own.
+      for (const rows of [1, 2, 6, 15])
+        expectPlainResults(options, [weight], activations(new Random(1), rows * cols, operands));
     });
 
     // Bytes of 0xff make every code as large as it gets, which is where sums in 16 bits would overflow.
@@ -85,27 +101,33 @@ for (const isa of ISAS) {
       const weights = Object.entries({ Q4_K: 300, F16: 4, Q6_K: 125, Q8_0: 1 }).map(([name, rows]) =>
         randomMatrix(name, { rows, cols: 256 }, name),
       );
-      expectPlainResults(options, weights, activations(new Random(2), 35 * 256));
+      expectPlainResults(options, weights, activations(new Random(2), 35 * 256, operands));
     });
 
     it('take more rows than are rounded at once', () => {
       const weight = randomMatrix('Q5_0', { rows: 9, cols: 96 }, 'tall');
-      expectPlainResults(options, [weight], activations(new Random(3), 1030 * 96));
+      expectPlainResults(options, [weight], activations(new Random(3), 1030 * 96, operands));
     });
 
     it.each(['Q8_0', 'BF16'])('give each head its own group of %s', (name) => {
       const weight = randomMatrix(name, { groups: 3, rows: 21, cols: 64 }, 'heads');
-      expectPlainResults(options, [weight], activations(new Random(4), 34 * 3 * 64));
+      expectPlainResults(options, [weight], activations(new Random(4), 34 * 3 * 64, precise(operands)));
     });
 
-    it('give a row the same bits whatever the threads and the other rows', () => {
-      const weights = ['Q4_K', 'Q6_K', 'F16'].map((name) => randomMatrix(name, { rows: 700, cols: 512 }, name));
+    it.each([
+      ['Q4_K', 'Q6_K', 'F16', 'Q8_0'],
+      ['Q2_K', 'Q3_K', 'Q5_K', 'IQ4_XS'],
+      ['IQ1_M', 'IQ2_S', 'Q5_1', 'MXFP4'],
+    ])('give a row the same bits whatever the threads and the other rows: %s, %s, %s, %s', (...names) => {
+      const weights = names.map((name) => randomMatrix(name, { rows: 700, cols: 512 }, name));
       const inputs = new Random(5).floats(9 * 512);
       const together = using(openCpu({ ...options, threads: 3 }), (device) => project(device, weights, inputs));
-      const alone = using(openCpu({ ...options, threads: 1 }), (device) =>
-        project(device, weights, inputs.subarray(0, 512)),
-      );
-      expect(together.map((values) => values.subarray(0, 700))).toEqual(alone);
+      for (const rows of [1, 2]) {
+        const few = using(openCpu({ ...options, threads: 1 }), (device) =>
+          project(device, weights, inputs.subarray(0, rows * 512)),
+        );
+        expect(together.map((values) => values.subarray(0, rows * 700))).toEqual(few);
+      }
     });
 
     it('keep zeros zero, and pass on what is not finite to its own row only', () => {
@@ -120,7 +142,7 @@ for (const isa of ISAS) {
 
     it.skipIf(!FULL).each(TYPES)("multiply by $name at GLM-5's width", ({ name }) => {
       const weight = randomMatrix(name, { rows: 290, cols: 6144 }, name);
-      expectPlainResults(options, [weight], activations(new Random(6), 19 * 6144));
+      expectPlainResults(options, [weight], activations(new Random(6), 19 * 6144, operands));
     });
   });
 
