@@ -1,10 +1,11 @@
 // What a longer context costs on the CPU back end: `npm run bench:context [-- TOKENS...]`. Each length gets a fresh
 // engine, which reads a prompt that long and then decodes. The indexer and attention are also timed alone, so that
 // the growth in time can be set against the indexer's, and the growth in memory against the cache's.
-import { readFileSync } from 'node:fs';
+
 import { availableParallelism, cpus } from 'node:os';
 import type { Operation } from '../src/addon/ops.js';
 import type { Device, Extent } from '../src/addon/types.js';
+import { sumOf } from '../src/bench/sum.js';
 import { startEngine } from '../src/engine/start.js';
 import type { EngineObserver, SamplingSettings } from '../src/engine/types.js';
 import { cacheBytesPerToken } from '../src/model/memory.js';
@@ -16,6 +17,7 @@ import { decoding } from '../test/kernels/attention/scene.js';
 import { SelectProblem } from '../test/kernels/attention/select-problem.js';
 import { openCpu, using } from '../test/support/kernels.js';
 import { Random } from '../test/support/random.js';
+import { peakResidentBytes, workers } from './processes.js';
 
 const DECODED_TOKENS = 256;
 const CHUNK = 512;
@@ -33,16 +35,6 @@ const GREEDY: SamplingSettings = {
 
 function median(values: readonly number[]): number {
   return values.toSorted((a, b) => a - b)[values.length >> 1] ?? Number.NaN;
-}
-
-/** The most memory that this process's one worker has held so far. */
-function workerPeakBytes(): number {
-  const workers = readFileSync(`/proc/self/task/${process.pid}/children`, 'utf8')
-    .trim()
-    .split(' ')
-    .filter((pid) => readFileSync(`/proc/${pid}/cmdline`, 'utf8').startsWith('octavo rank'));
-  if (workers.length !== 1) throw new Error(`expected one worker, found ${workers.length}`);
-  return 1024 * Number(/VmHWM:\s*(\d+) kB/.exec(readFileSync(`/proc/${workers[0]}/status`, 'utf8'))?.[1]);
 }
 
 interface Served {
@@ -82,7 +74,7 @@ async function serve(path: string, model: Model, length: number, maxModelLength:
     let [prefillSeconds, peakBytes] = [Number.NaN, Number.NaN];
     for await (const event of engine.generate(request)) {
       if (event.type === 'prompt')
-        [prefillSeconds, peakBytes] = [(performance.now() - start) / 1000, workerPeakBytes()];
+        [prefillSeconds, peakBytes] = [(performance.now() - start) / 1000, sumOf(workers(), peakResidentBytes)];
     }
     return { prefillSeconds, peakBytes, tokenMs: 1000 * median(gaps) };
   } finally {

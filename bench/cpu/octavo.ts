@@ -1,8 +1,10 @@
 // Octavo as its users meet it: a server, and streamed completions over HTTP.
-import { readdirSync, readFileSync } from 'node:fs';
+
 import OpenAI from 'openai';
+import { sumOf } from '../../src/bench/sum.js';
 import { MIB } from '../../src/units.js';
 import { startServer } from '../../test/support/server.js';
+import { peakResidentBytes, withDescendants } from '../processes.js';
 import { type Arrival, CONTEXT, type Contender } from './workload.js';
 
 /** On each rank. */
@@ -22,16 +24,9 @@ export interface PeakMemory {
   readonly processes: number;
 }
 
-function withDescendants(pid: number): number[] {
-  const lists = readdirSync(`/proc/${pid}/task`).map((id) => readFileSync(`/proc/${pid}/task/${id}/children`, 'utf8'));
-  return [pid, ...(lists.join(' ').match(/\d+/g) ?? []).map(Number).flatMap(withDescendants)];
-}
-
 function peakMemory(server: number): PeakMemory {
-  const peaks = withDescendants(server).map((pid) =>
-    /VmHWM:\s+(\d+) kB/.exec(readFileSync(`/proc/${pid}/status`, 'utf8')),
-  );
-  return { bytes: peaks.reduce((sum, peak) => sum + 1024 * Number(peak?.[1]), 0), processes: peaks.length };
+  const processes = withDescendants(server);
+  return { bytes: sumOf(processes, peakResidentBytes), processes: processes.length };
 }
 
 export async function withOctavo<T>(

@@ -2,8 +2,9 @@
 import type { NamedOperation } from '../../src/addon/ops.js';
 import type { Extent } from '../../src/addon/types.js';
 import { matricesOf, type UsedMatrix } from '../../src/bench/rank/needs.js';
+import { sumOf } from '../../src/bench/sum.js';
 import { fixed, type Line, megabytes, percent } from '../../src/bench/table.js';
-import { bankConflictRatio, countWork, type KernelWork, sumOf, trafficOf } from '../../test/emulator/counters.js';
+import { bankConflictRatio, countWork, type KernelWork, trafficOf } from '../../test/emulator/counters.js';
 import type { RankShare } from './rank-share.js';
 
 const sizesOf = (kernels: readonly KernelWork[]): Set<number> =>

@@ -2,6 +2,7 @@
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { sumOf } from '../../src/bench/sum.js';
 
 /** Global memory traffic. Bytes that several lanes of one request name are counted once. */
 export interface Traffic {
@@ -85,10 +86,6 @@ export async function countWork(run: () => unknown): Promise<Work> {
     delete process.env.OCTAVO_EMULATOR_COUNTERS;
     rmSync(folder, { recursive: true });
   }
-}
-
-export function sumOf<T>(items: readonly T[], count: (item: T) => number): number {
-  return items.reduce((total, item) => total + count(item), 0);
 }
 
 /** The kernels' traffic to the allocations that `choose` accepts. */

@@ -1,5 +1,6 @@
 import { beforeAll, describe, expect, test } from 'vitest';
-import { sumOf, trafficOf, type Work } from '../../emulator/counters.js';
+import { sumOf } from '../../../src/bench/sum.js';
+import { trafficOf, type Work } from '../../emulator/counters.js';
 import { NO_CUDA } from '../../support/kernels.js';
 import { Random } from '../../support/random.js';
 import { runRanks } from '../../support/ranks.js';
