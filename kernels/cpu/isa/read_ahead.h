@@ -40,7 +40,7 @@ struct LinesAhead {
 
   OCTAVO_INLINE void advance(const uint8_t* reading, int bytes) {
     OCTAVO_UNROLL for (int at = 0; at < bytes; at += kLine) {
-      __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(reading) + kPage + at));
+      __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(reading) + kPage + at), 0, 2);
     }
   }
 };
