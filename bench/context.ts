@@ -7,11 +7,12 @@ import type { Operation } from '../src/addon/ops.js';
 import type { Device, Extent } from '../src/addon/types.js';
 import { sumOf } from '../src/bench/sum.js';
 import { startEngine } from '../src/engine/start.js';
-import type { EngineObserver, SamplingSettings } from '../src/engine/types.js';
+import type { EngineObserver } from '../src/engine/types.js';
 import { cacheBytesPerToken } from '../src/model/memory.js';
 import { type Model, openModel } from '../src/model/model.js';
 import { MIB } from '../src/units.js';
 import { modelPath } from '../test/conformance/synth-model.js';
+import { GREEDY } from '../test/engine/requests.js';
 import { AttendProblem } from '../test/kernels/attention/attend-problem.js';
 import { decoding } from '../test/kernels/attention/scene.js';
 import { SelectProblem } from '../test/kernels/attention/select-problem.js';
@@ -23,15 +24,6 @@ const DECODED_TOKENS = 256;
 const CHUNK = 512;
 const PAGE_SIZE = 64;
 const THREADS = availableParallelism();
-const GREEDY: SamplingSettings = {
-  temperature: 0,
-  topP: 1,
-  topK: 0,
-  minP: 0,
-  presencePenalty: 0,
-  frequencyPenalty: 0,
-  repetitionPenalty: 1,
-};
 
 function median(values: readonly number[]): number {
   return values.toSorted((a, b) => a - b)[values.length >> 1] ?? Number.NaN;

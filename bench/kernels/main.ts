@@ -19,6 +19,7 @@ import { runRanks } from '../../test/support/ranks.js';
 import { countOperation } from './counts.js';
 import { CONTEXT, MOST_DECODING_ROWS, RANKS, RankShare, sequencesOf, writeHeaders } from './rank-share.js';
 import { occupancy, readResources } from './resources.js';
+import type { StepCounts } from './step-counts.js';
 
 const { values: flags } = parseArgs({
   options: { rows: { type: 'string', default: '1,4,32,2048' }, only: { type: 'string' }, emulate: { type: 'boolean' } },
@@ -87,8 +88,22 @@ async function countOn(gpu: GpuInfo, path: string): Promise<void> {
   share.device.close();
   if (flags.only) return;
   printResources(launched, gpu.architecture);
-  const [lines = []] = await runRanks<Line[]>(RANKS, new URL('step-counts.ts', import.meta.url), 'countStep', path);
-  printTable(`Decoding one row on ${RANKS} ranks`, lines);
+  const byRank = await runRanks<StepCounts>(RANKS, new URL('step-counts.ts', import.meta.url), 'countStep', {
+    path,
+    rows: 1,
+  });
+  const { step, layer } = byRank[0] as StepCounts;
+  printTable(`Decoding one row on ${RANKS} ranks`, [
+    {
+      Part: 'a step of two layers',
+      Kernels: step.kernels,
+      Collectives: step.collectives,
+      'Graph launches': step.graphLaunches,
+      'Other launches': step.launches,
+      'Host waits, with the one for the results': step.synchronizations,
+    },
+    { Part: 'its layer with experts', Kernels: layer.kernels, Collectives: layer.collectives },
+  ]);
 }
 
 function findGpu(): GpuInfo | undefined {

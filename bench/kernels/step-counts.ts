@@ -1,6 +1,4 @@
 // What a decoding step asks of the driver, on one of eight ranks.
-
-import type { Line } from '../../src/bench/table.js';
 import { countWork, type KernelWork, type Work } from '../../test/emulator/counters.js';
 import { openCuda } from '../../test/support/kernels.js';
 import type { RankContext } from '../../test/support/ranks.js';
@@ -10,35 +8,37 @@ import { CONTEXT, EXPERT_LAYER, RankShare, stepOf } from './rank-share.js';
 const isCollective = ({ allocations }: KernelWork): boolean =>
   allocations.some(({ place, bytesWritten }) => place !== 'device' && bytesWritten > 0);
 
-export async function countStep({ team, rank }: RankContext, path: string): Promise<Line[]> {
+export interface Counts extends Omit<Work, 'kernels'> {
+  readonly kernels: number;
+  readonly collectives: number;
+}
+
+/** Of a step of two layers, and of its layer with experts alone. */
+export type StepCounts = Readonly<Record<'step' | 'layer', Counts>>;
+
+function countsOf(work: Work): Counts {
+  return { ...work, kernels: work.kernels.length, collectives: work.kernels.filter(isCollective).length };
+}
+
+export async function countStep(
+  { team, rank }: RankContext,
+  { path, rows }: { path: string; rows: number },
+): Promise<StepCounts> {
   const device = openCuda({ ordinal: rank, team });
   try {
-    const { operations } = new RankShare(device, path, [1], rank);
+    const { operations } = new RankShare(device, path, [rows], rank);
     const whole = device.compile(operations);
     const layer = device.compile(operations.filter(({ name }) => name.startsWith(EXPERT_LAYER)));
-    const step = stepOf(1);
+    const step = stepOf(rows);
     const submit = (): void => {
       device.submit(whole, step);
       device.collect(new Int32Array(resultWordsOf(step)));
     };
     // The first step captures the graph.
     submit();
-    const kernelsOf = ({ kernels }: Work): Line => ({
-      Kernels: kernels.length,
-      Collectives: kernels.filter(isCollective).length,
-    });
     const ofStep = await countWork(submit);
-    const ofLayer = await countWork(() => device.run(layer, { rows: 1, outputs: 1, longest: CONTEXT }));
-    return [
-      {
-        Part: 'a step of two layers',
-        ...kernelsOf(ofStep),
-        'Graph launches': ofStep.graphLaunches,
-        'Other launches': ofStep.launches,
-        'Host waits, with the one for the results': ofStep.synchronizations,
-      },
-      { Part: 'its layer with experts', ...kernelsOf(ofLayer) },
-    ];
+    const ofLayer = await countWork(() => device.run(layer, { rows, outputs: rows, longest: CONTEXT }));
+    return { step: countsOf(ofStep), layer: countsOf(ofLayer) };
   } finally {
     team.exchange(0);
     device.close();

@@ -1,0 +1,25 @@
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { RANKS, writeHeaders } from '../../bench/kernels/rank-share.js';
+import type { StepCounts } from '../../bench/kernels/step-counts.js';
+import { FULL, NO_CUDA } from '../support/kernels.js';
+import { runRanks } from '../support/ranks.js';
+import { temporaryFolder } from '../support/temporary.js';
+
+const COUNTING = new URL('../../bench/kernels/step-counts.ts', import.meta.url);
+
+test.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real').each(FULL ? [1, 8] : [1])(
+  'decoding %i rows of GLM-5 on eight ranks is one graph, with 14 kernels and 2 collectives in a layer',
+  async (rows) => {
+    const path = join(temporaryFolder(), 'headers.gguf');
+    writeHeaders(path);
+    // The kernels' own tests run these shapes under the checks.
+    const env = { OCTAVO_EMULATOR_CHECKS: 'none' };
+    for (const { step, layer } of await runRanks<StepCounts>(RANKS, COUNTING, 'countStep', { path, rows }, { env })) {
+      // The one wait is for the results, after the step.
+      expect(step).toMatchObject({ graphLaunches: 1, launches: 0, synchronizations: 1 });
+      expect(layer.kernels).toBeLessThanOrEqual(14);
+      expect(layer.collectives).toBe(2);
+    }
+  },
+);
