@@ -31,8 +31,21 @@ OCTAVO_DEVICE float widen_half(uint16_t half) {
   return value;
 }
 
-OCTAVO_DEVICE float low_half(Half2 pair) { return widen_half(static_cast<uint16_t>(pair)); }
-OCTAVO_DEVICE float high_half(Half2 pair) { return widen_half(static_cast<uint16_t>(pair >> 16)); }
+OCTAVO_DEVICE float2 widen_halves(Half2 pair) {
+  uint16_t low, high;
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(low), "=h"(high) : "r"(pair));
+  return {widen_half(low), widen_half(high)};
+}
+
+OCTAVO_DEVICE float low_half(Half2 pair) { return widen_halves(pair).x; }
+OCTAVO_DEVICE float high_half(Half2 pair) { return widen_halves(pair).y; }
+
+template <int kBits>
+OCTAVO_DEVICE uint32_t rotate_left(uint32_t word) {
+  uint32_t turned;
+  asm("shf.l.wrap.b32 %0, %1, %1, %2;" : "=r"(turned) : "r"(word), "n"(kBits));
+  return turned;
+}
 
 OCTAVO_DEVICE Half2 add_halves(Half2 a, Half2 b) {
   Half2 sum;

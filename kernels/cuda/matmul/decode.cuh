@@ -78,13 +78,25 @@ OCTAVO_DEVICE Line<Pair> offset_line(Half2 scales) {
   return Line<Pair>::of(Pair::of(scales) * Pair::of(0x00103c00));
 }
 
-// Q4_K and Q5_K. `upper` and `lower` are 12 bits: the multiplier, then the minimum. The multiplier lands on 256, where
-// halves are a quarter apart, and the minimum at bit 4 of a subnormal.
-template <typename Pair>
-OCTAVO_DEVICE Line<Pair> k_line(Half2 head, uint32_t upper, uint32_t lower) {
-  const uint32_t both = and_or(upper * 0x01000001u + (lower << 20), 0x03f000fc, 0x5c00);
-  return Line<Pair>::of(Pair::of(head) * Pair::of(add_halves(both, 0xdc00)));
-}
+// Q4_K and Q5_K, whose scale and offset are products that float16 must round. Measured from a code of 0, both errors
+// would count about twice over, so these codes come times kUnit and less kCentre. `upper` and `lower` are 12 bits: the
+// multiplier, then the minimum.
+template <typename Pair, int kCentre, int kUnit>
+struct MiddleLine {
+  Line<Pair> line;
+
+  OCTAVO_DEVICE MiddleLine(float2 head, uint16_t upper, uint16_t lower) {
+    const float scale = head.x * (0.25f / kUnit) * static_cast<uint16_t>(upper & 0xfc);
+    const float at_zero = head.y * 0x1p-20f * static_cast<uint16_t>((upper * 16 + lower) & 63);
+    const float offset = kExact ? at_zero : fmaf(scale, kCentre * 0x1p-24f, at_zero);
+    line = {Pair::of(scale, scale), Pair::of(offset, offset)};
+  }
+
+  OCTAVO_DEVICE Pair operator()(Half2 codes) const { return line(kExact ? add_halves(codes, twice(kCentre)) : codes); }
+
+  // In float32 the middle's offset would be the one rounding that the file's own formula lacks.
+  static constexpr bool kExact = std::is_same_v<Pair, FloatPair>;
+};
 
 template <typename Pair, TensorType kType, int... kFields>
 OCTAVO_DEVICE void put_plain(const Run<kType>& run, Pair* weights, std::integer_sequence<int, kFields...>) {
@@ -137,7 +149,7 @@ OCTAVO_DEVICE void decode(const Run<Q2_K>& run, Pair* weights) {
   const Words<2> codes = run.field<0>();
   const auto line = [&](uint32_t byte) {
     const uint32_t both = and_or(permute_bytes(run.field<1>(), 0, byte * 0x1111), 0x00f0000f, 0x6400);
-    return Line<Pair>::of(Pair::of(run.head()) * Pair::of(add_halves(both, 0xe400)));
+    return Line<Pair>::of(Pair::of(run.head.halves) * Pair::of(add_halves(both, 0xe400)));
   };
   put_codes(line(0), line(1), weights, [&](int i) { return two_bits(codes, i); });
 }
@@ -152,25 +164,42 @@ template <typename Pair>
 OCTAVO_DEVICE void decode(const Run<Q3_K>& run, Pair* weights) {
   const Words<2> low = run.field<0>();
   const uint32_t high = run.field<1>(), both = run.field<2>() | run.field<3>() << 8;
-  put_centred<4>(Pair::of(run.head()) * integers<Pair, 32>((both | both << 10) & twice(63)), weights,
+  put_centred<4>(Pair::of(run.head.halves) * integers<Pair, 32>((both | both << 10) & twice(63)), weights,
                  [&](int i) { return add_bits<2, 1>(two_bits(low, i), high, i); });
 }
 
 template <typename Pair>
 OCTAVO_DEVICE void decode(const Run<Q4_K>& run, Pair* weights) {
-  put_nibbles(k_line<Pair>(run.head(), run.field<1>(), run.field<2>()), run.field<0>(), weights);
+  const MiddleLine<Pair, 120, 16> line(run.head.floats, run.field<1>(), run.field<2>());
+  const Words<4> codes = run.field<0>();
+  // A code is a sign and three bits, which one turn puts in place: +-(16 * bits + 8) is 16 * code - 120.
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const auto weight = [&](uint32_t turned) { return line(and_or(turned, twice(0x8070), twice(8))); };
+    weights[2 * i] = weight(rotate_left<4>(codes.at[i]));
+    weights[2 * i + 8] = weight(codes.at[i]);
+    weights[2 * i + 1] = weight(rotate_left<28>(codes.at[i]));
+    weights[2 * i + 9] = weight(rotate_left<24>(codes.at[i]));
+  }
 }
 
 template <typename Pair>
 OCTAVO_DEVICE void decode(const Run<Q5_K>& run, Pair* weights) {
-  put_five_bits(k_line<Pair>(run.head(), run.field<2>(), run.field<3>()), run.field<0>(), run.field<1>(), weights);
+  const MiddleLine<Pair, 16, 1> line(run.head.floats, run.field<2>(), run.field<3>());
+  const Words<4> low = run.field<0>();
+  const uint32_t high = run.field<1>();
+#pragma unroll
+  for (int i = 0; i < kRunPairs; ++i) {
+    const uint32_t codes = add_bits<4, 1>(four_bits(low, i / 2), high, i / 2);
+    weights[i] = line(add_halves(byte_pair(codes, i % 2), twice(0x8000 | 16)));
+  }
 }
 
 template <typename Pair>
 OCTAVO_DEVICE void decode(const Run<Q6_K>& run, Pair* weights) {
   const Words<4> low = run.field<0>();
   const Words<2> high = run.field<1>();
-  put_centred<32>(Pair::of(run.head()) * integers<Pair, 128>(byte_pair(run.field<2>(), 0)), weights,
+  put_centred<32>(Pair::of(run.head.halves) * integers<Pair, 128>(byte_pair(run.field<2>(), 0)), weights,
                   [&](int i) { return add_bits<4, 2>(four_bits(low, i), high.at[i / 4], i % 4 * 2); });
 }
 
@@ -182,7 +211,7 @@ OCTAVO_DEVICE void decode(const Run<IQ4_NL>& run, Pair* weights) {
 template <typename Pair>
 OCTAVO_DEVICE void decode(const Run<IQ4_XS>& run, Pair* weights) {
   const Pair multiplier = integers<Pair, 32>(twice(run.field<1>() | run.field<2>() << 4));
-  put_levels<kIq4Levels>(Pair::of(run.head()) * multiplier, run.field<0>(), weights);
+  put_levels<kIq4Levels>(Pair::of(run.head.halves) * multiplier, run.field<0>(), weights);
 }
 
 // A power of two needs only a half's upper byte.
@@ -219,7 +248,7 @@ struct SlabFragments {
   HalfPair top[kRunPairs], bottom[kRunPairs];
 
   template <TensorType kType>
-  OCTAVO_DEVICE void read(const uint8_t* slab, const uint8_t* heads, unsigned runs, unsigned lane) {
+  OCTAVO_DEVICE void read(const uint8_t* slab, Heads heads, unsigned runs, unsigned lane) {
     decode(Run<kType>(slab, heads, runs, lane, 0), top);
     decode(Run<kType>(slab, heads, runs, lane, 1), bottom);
   }

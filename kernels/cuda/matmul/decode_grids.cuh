@@ -67,7 +67,7 @@ OCTAVO_DEVICE uint32_t even_signs(uint32_t bits) { return (bits & 127) | (__popc
 template <typename Pair>
 OCTAVO_DEVICE void decode(const Run<TensorType::IQ1_S>& run, Pair* weights) {
   const uint32_t low = run.field<0>(), high = run.field<1>();
-  const Pair scale = odd_multiple<Pair>(run.head(), high >> 12 & 7);
+  const Pair scale = odd_multiple<Pair>(run.head.halves, high >> 12 & 7);
 #pragma unroll
   for (int i = 0; i < 4; ++i)
     put_iq1_point(scale, byte_of(low, i) | (high >> 3 * i & 7) << 8, high >> 15, weights + 4 * i);
@@ -76,7 +76,7 @@ OCTAVO_DEVICE void decode(const Run<TensorType::IQ1_S>& run, Pair* weights) {
 template <typename Pair>
 OCTAVO_DEVICE void decode(const Run<TensorType::IQ1_M>& run, Pair* weights) {
   const uint32_t low = run.field<0>(), high = run.field<1>(), both = run.field<2>() | run.field<3>() << 4;
-  const Pair scales[] = {odd_multiple<Pair>(run.head(), both & 7), odd_multiple<Pair>(run.head(), both >> 3)};
+  const Pair scales[] = {odd_multiple<Pair>(run.head.halves, both & 7), odd_multiple<Pair>(run.head.halves, both >> 3)};
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     put_iq1_point(scales[i / 2], byte_of(low, i) | (high >> 4 * i & 7) << 8, high >> (4 * i + 3) & 1, weights + 4 * i);
@@ -86,7 +86,7 @@ OCTAVO_DEVICE void decode(const Run<TensorType::IQ1_M>& run, Pair* weights) {
 template <typename Pair>
 OCTAVO_DEVICE void decode(const Run<TensorType::IQ2_XXS>& run, Pair* weights) {
   const uint32_t points = run.field<0>(), signs = run.field<1>();
-  const Pair scale = odd_multiple<Pair>(run.head(), signs >> 28);
+  const Pair scale = odd_multiple<Pair>(run.head.halves, signs >> 28);
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     put_signed(scale, kIq2XxsPoints.points[byte_of(points, i)], even_signs(signs >> 7 * i), weights + 4 * i);
@@ -97,7 +97,8 @@ template <typename Pair>
 OCTAVO_DEVICE void decode(const Run<TensorType::IQ2_XS>& run, Pair* weights) {
   const Words<2> points = run.field<0>();
   const uint32_t both = run.field<1>();
-  const Pair scales[] = {odd_multiple<Pair>(run.head(), both & 15), odd_multiple<Pair>(run.head(), both >> 4)};
+  const Pair scales[] = {odd_multiple<Pair>(run.head.halves, both & 15),
+                         odd_multiple<Pair>(run.head.halves, both >> 4)};
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     const uint32_t point = points.at[i / 2] >> i % 2 * 16;
@@ -108,7 +109,8 @@ OCTAVO_DEVICE void decode(const Run<TensorType::IQ2_XS>& run, Pair* weights) {
 template <typename Pair>
 OCTAVO_DEVICE void decode(const Run<TensorType::IQ2_S>& run, Pair* weights) {
   const uint32_t low = run.field<0>(), signs = run.field<1>(), high = run.field<2>(), both = run.field<3>();
-  const Pair scales[] = {odd_multiple<Pair>(run.head(), both & 15), odd_multiple<Pair>(run.head(), both >> 4)};
+  const Pair scales[] = {odd_multiple<Pair>(run.head.halves, both & 15),
+                         odd_multiple<Pair>(run.head.halves, both >> 4)};
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     const uint32_t point = byte_of(low, i) | (high >> 2 * i & 3) << 8;
@@ -120,7 +122,7 @@ template <typename Pair>
 OCTAVO_DEVICE void decode(const Run<TensorType::IQ3_XXS>& run, Pair* weights) {
   const Words<2> points = run.field<0>();
   const uint32_t signs = run.field<1>();
-  const Pair scale = odd_multiple<Pair>(run.head(), signs >> 28);
+  const Pair scale = odd_multiple<Pair>(run.head.halves, signs >> 28);
   const auto levels = [&](int i) { return kIq3XxsPoints.points[byte_of(points.at[i / 4], i % 4)].at[0]; };
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
@@ -132,7 +134,7 @@ template <typename Pair>
 OCTAVO_DEVICE void decode(const Run<TensorType::IQ3_S>& run, Pair* weights) {
   const Words<2> low = run.field<0>();
   const uint32_t signs = run.field<1>(), high = run.field<2>();
-  const Pair scale = odd_multiple<Pair>(run.head(), run.field<3>());
+  const Pair scale = odd_multiple<Pair>(run.head.halves, run.field<3>());
   const auto levels = [&](int i) {
     return kIq3SPoints.points[byte_of(low.at[i / 4], i % 4) | (high >> i & 1) << 8].at[0];
   };

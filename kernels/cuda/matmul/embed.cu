@@ -19,7 +19,9 @@ extern "C" __global__ void embed(const EmbedParams params) {
       const uint8_t* slab = run % kTileRuns < kSlabRuns ? tile : heads + table.head_bytes;
       const unsigned runs = min(table.runs - run / kSlabRuns * kSlabRuns, kSlabRuns);
       with_type(table.type, [&](auto tag) {
-        decode(Run<decltype(tag)::kValue>(slab, heads, runs, row % 8 * 4 + run % kSlabRuns, row / 8), pairs);
+        constexpr TensorType kType = decltype(tag)::kValue;
+        const unsigned lane = row % 8 * 4 + run % kSlabRuns;
+        decode(Run<kType>(slab, read_heads<kType>(heads, lane), runs, lane, row / 8), pairs);
       });
       gain = row_gain(table.strip_exponents(strip), paired_row(row));
     }

@@ -57,9 +57,11 @@ struct InputRun {
   }
 };
 
-// Zero if both blocks have the usual scale or are zeros.
-OCTAVO_DEVICE float unusual(float2 scales) {
-  return fabsf(scales.x * (scales.x - kUsualScale)) + fabsf(scales.y * (scales.y - kUsualScale));
+// Whether any of the blocks neither has the usual scale nor is zeros.
+OCTAVO_DEVICE bool any_unusual(float2 first, float2 second = {}) {
+  // Zero or minus zero for those, and so is the OR of all four.
+  const auto test = [](float scale) { return __float_as_uint(scale * (scale - kUsualScale)); };
+  return __uint_as_float(lop3<0xfe>(test(first.x), test(first.y), test(second.x)) | test(second.y)) != 0;
 }
 
 // One mma adds up several blocks of a token, so they need the same scale. Gives them the largest's, and returns it.

@@ -51,6 +51,12 @@ struct Codes {
 // Swaps each word's middle bytes, so that one mask leaves two consecutive codes in the two halves.
 Words paired(Words nibbles) { return (nibbles & 0xff0000ff) | (nibbles >> 8 & 0xff00) | (nibbles << 8 & 0xff0000); }
 
+// Each nibble as its distance from 7.5, less a half, and a sign that lies 8 bits further round the word.
+Words signed_nibbles(Words nibbles) {
+  const Words signs = ~nibbles & 0x88888888;
+  return ((nibbles & 0x77777777) ^ (signs - (signs >> 3))) | signs << 8 | signs >> 24;
+}
+
 // From Q5_0's high bits, which are in order.
 uint32_t one_bit_plane(const uint8_t* in_order) {
   const auto bits = load<uint32_t>(in_order);
@@ -148,7 +154,7 @@ void write_run(const Block<kType>& b, unsigned r, uint32_t scale, const RunWrite
     const Words nibbles = Codes(b.qs + r / 2 * 32, r % 2 * 4, 4).nibbles();
     const unsigned both = k_scale(b.scales, r) << 6 | k_minimum(b.scales, r);
     if constexpr (kType == Q4_K)
-      write(paired(nibbles), both >> 4, both);
+      write(signed_nibbles(paired(nibbles)), both >> 4, both);
     else
       write(nibbles, Codes(b.qh, r, 1).one_bit_plane(), both >> 4, both);
   } else if constexpr (kType == Q6_K) {

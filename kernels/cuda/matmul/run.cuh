@@ -72,17 +72,41 @@ struct alignas(4 * kWords) Words {
   uint32_t at[kWords];
 };
 
+// A 256-weight block's scale and offset, or its scale twice. It is widened here, once for all the block's runs.
+struct Head {
+  Half2 halves;
+  float2 floats;
+
+  OCTAVO_DEVICE Head(Half2 halves) : halves(halves), floats(widen_halves(halves)) {}
+};
+
+// Of a lane's two rows in a tile.
+struct Heads {
+  Head top, bottom;
+};
+
+template <TensorType kType>
+OCTAVO_DEVICE Heads read_heads(const uint8_t* heads, unsigned lane) {
+  constexpr int kBits = layout_of(kType).head_bits;
+  if constexpr (kBits == 32) {
+    const Words<2> both = reinterpret_cast<const Words<2>*>(heads)[lane / 4];
+    return {both.at[0], both.at[1]};
+  } else {
+    const uint32_t both = kBits == 0 ? 0 : reinterpret_cast<const uint32_t*>(heads)[lane / 4];
+    return {permute_bytes(both, 0, 0x1010), permute_bytes(both, 0, 0x3232)};
+  }
+}
+
 // One run of one row of a slab, in shared or global memory.
 template <TensorType kType>
 struct Run {
   const uint8_t* slab;
-  const uint8_t* heads;
+  Head head;
   RunPlace<kType> place;
-  unsigned head_index;
 
   // A run past the slab's `runs` stands for its last one.
-  OCTAVO_DEVICE Run(const uint8_t* slab, const uint8_t* heads, unsigned runs, unsigned lane, unsigned half)
-      : slab(slab), heads(heads), place{kSlabRuns, lane, half}, head_index(lane / 4 * 2 + half) {
+  OCTAVO_DEVICE Run(const uint8_t* slab, Heads heads, unsigned runs, unsigned lane, unsigned half)
+      : slab(slab), head(half ? heads.bottom : heads.top), place{kSlabRuns, lane, half} {
     if constexpr (!RunPlace<kType>::kHasHead) place = {runs, lane / 4 * runs + min(lane % 4, runs - 1), half};
   }
 
@@ -100,14 +124,6 @@ struct Run {
       return uint32_t{*at};
     else
       return uint32_t{*at} >> place.template shift<kField>() & ((1u << kBits) - 1);
-  }
-
-  // The block's scale and offset, or its scale twice.
-  OCTAVO_DEVICE Half2 head() const {
-    if constexpr (layout_of(kType).head_bits == 32)
-      return reinterpret_cast<const uint32_t*>(heads)[head_index];
-    else
-      return twice(reinterpret_cast<const uint16_t*>(heads)[head_index]);
   }
 };
 

@@ -68,7 +68,7 @@ class TileStream {
       InputRun inputs[2];
       input.load(first_run, runs, inputs);
       float2 token_scales = {kUsualScale, kUsualScale};
-      if (__any_sync(kAllLanes, unusual(inputs[0].scales) + unusual(inputs[1].scales) != 0)) {
+      if (__any_sync(kAllLanes, any_unusual(inputs[0].scales, inputs[1].scales))) {
         token_scales = of_summed_tokens(unify_scales(inputs));
       }
 
@@ -77,7 +77,12 @@ class TileStream {
       const uint8_t* stage = shared_pointer(present);
       float part[4] = {};
       multiply(stage, runs, lane, inputs, part);
-      add_scaled(sums, part, token_scales, Source::kHasExponents ? row_gains(stage + kTileBytes, lane) : float2{1, 1});
+      if constexpr (Source::kHasExponents) {
+        add_scaled(sums, part, token_scales, row_gains(stage + kTileBytes, lane));
+      } else {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) sums[i] = fmaf(part[i], i % 2 ? token_scales.y : token_scales.x, sums[i]);
+      }
       if (index >= end) return;
       __syncwarp();
       const uint32_t used = present;
@@ -105,12 +110,13 @@ class TileStream {
 
   OCTAVO_DEVICE static void multiply(const uint8_t* tile, unsigned runs, unsigned lane, const InputRun (&inputs)[2],
                                      float (&sums)[4]) {
+    const Heads heads = read_heads<kType>(tile + kSlabBytes, lane);
 #pragma unroll
     for (int slab = 0; slab < 2; ++slab) {
       if (slab > 0 && runs <= kSlabRuns) break;
       SlabFragments weights;
-      weights.read<kType>(tile + slab * (kSlabBytes + kHeadBytes), tile + kSlabBytes,
-                          min(runs - slab * kSlabRuns, kSlabRuns), lane);
+      weights.read<kType>(tile + slab * (kSlabBytes + kHeadBytes), heads, min(runs - slab * kSlabRuns, kSlabRuns),
+                          lane);
 #pragma unroll
       for (int step = 0; step < kSlabSteps; ++step) weights.multiply(step, inputs[slab].pairs, sums);
     }

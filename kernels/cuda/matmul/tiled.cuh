@@ -143,7 +143,7 @@ class TiledProduct {
 #pragma unroll 1
     for (int group = warp_index(); group < groups_; group += warp_count()) {
       uint8_t* at = group_stage(stage, group);
-      if (!__any_sync(kAllLanes, unusual(scales_of(at)[lane_index()]) != 0)) {
+      if (!__any_sync(kAllLanes, any_unusual(scales_of(at)[lane_index()]))) {
         scales_of(at)[lane_index()] = {kUsualScale, kUsualScale};
         continue;
       }
@@ -161,8 +161,10 @@ class TiledProduct {
     const uint8_t* stage = weight_stage(which);
     const uint8_t* slab = stage + (step.slab & 1 ? matrix.head_bytes : 0);
     const uint8_t* heads = stage + (step.slab & 1 ? 0 : matrix.slab_bytes());
-    with_type(matrix.type,
-              [&](auto tag) { weights.read<decltype(tag)::kValue>(slab, heads, runs_in(step), lane_index()); });
+    with_type(matrix.type, [&](auto tag) {
+      constexpr TensorType kType = decltype(tag)::kValue;
+      weights.read<kType>(slab, read_heads<kType>(heads, lane_index()), runs_in(step), lane_index());
+    });
     return row_gains(stage + job_.stage_bytes - kStripRows);
   }
 
