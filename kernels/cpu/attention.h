@@ -9,6 +9,9 @@ namespace octavo::cpu {
 // Keys are widened to float32 this many at a time, so that a tile stays in the first-level cache for every head.
 constexpr int kTileKeys = 16;
 
+// The last two are laid out as kernels/fp8.h and kernels/int16_keys.h say.
+enum class KeyFormat { kF16, kFp8, kI16 };
+
 // One row's keys: the listed slots or, with no list, the sequence's positions in order.
 struct KeyList {
   const uint16_t* cache;
@@ -16,7 +19,7 @@ struct KeyList {
   PageTable table;
   int sequence;
   const int32_t* slots;
-  bool fp8 = false;    // then `cache` is laid out as kernels/fp8.h says
+  KeyFormat format = KeyFormat::kF16;
   int stride = width;  // from one slot to the next
   int values_at = 0;   // from a key to its value; 0 where the key's first values serve as that
 };

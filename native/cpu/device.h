@@ -38,6 +38,7 @@ class Device final : public Backend {
 
   std::string describe() const override;
   MemoryInfo memory() const override;
+  bool has_int16_keys() const override { return true; }
   void* allocate(size_t bytes) override;
   void release(void* data) override;
   void upload(void* to, const void* from, size_t bytes) override;

@@ -4,6 +4,7 @@
 #include <stdexcept>
 
 #include "kernels/fp8.h"
+#include "kernels/int16_keys.h"
 #include "kernels/quant/half.h"
 
 namespace octavo {
@@ -62,6 +63,8 @@ void write_rows(Backend& backend, const Buffer& buffer, size_t first_row, size_t
   std::vector<uint8_t> packed(rows * buffer.row_bytes);
   if (buffer.format == Format::kF16) {
     std::transform(floats, floats + rows * buffer.width, reinterpret_cast<uint16_t*>(packed.data()), float_to_half);
+  } else if (buffer.format == Format::kI16) {
+    pack_int16_key(floats, rows * buffer.width, reinterpret_cast<int16_t*>(packed.data()));
   } else {
     for (size_t r = 0; r < rows; r++) {
       backend.pack_operand(floats + r * buffer.width, buffer.width, &packed[r * buffer.row_bytes]);
@@ -84,6 +87,8 @@ void read_rows(Backend& backend, const Buffer& buffer, size_t first_row, size_t 
   if (buffer.format == Format::kF16) {
     const uint16_t* halves = reinterpret_cast<const uint16_t*>(packed.data());
     std::transform(halves, halves + rows * buffer.width, floats, half_to_float);
+  } else if (buffer.format == Format::kI16) {
+    unpack_int16_key(reinterpret_cast<const int16_t*>(packed.data()), rows * buffer.width, floats);
   } else {
     for (size_t r = 0; r < rows; r++) {
       backend.unpack_operand(&packed[r * buffer.row_bytes], buffer.width, floats + r * buffer.width);

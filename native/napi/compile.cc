@@ -46,10 +46,10 @@ class Reader : public Fields {
     return rows(key, operand ? Format::kOperand : Format::kF32, width, over_outputs);
   }
 
-  // Keys, in float16 or FP8.
+  // Keys, in float16, FP8 or int16.
   Buffer cache(int width = kAnyWidth) const {
-    const bool fp8 = resources_.buffers.get(value("cache"), "cache").format == Format::kFp8;
-    return buffer("cache", fp8 ? Format::kFp8 : Format::kF16, width);
+    const Format format = resources_.buffers.get(value("cache"), "cache").format;
+    return buffer("cache", format == Format::kFp8 || format == Format::kI16 ? format : Format::kF16, width);
   }
 
   Matrix matrix(const char* key) const { return resources_.matrices.get(value(key), key); }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/fp8.h"
+#include "kernels/int16_keys.h"
 #include "native/load/transfer.h"
 #include "native/napi/compile.h"
 #include "native/program/check_step.h"
@@ -39,15 +40,22 @@ class OpenDevice {
     return result;
   }
 
+  Napi::Value has_int16_keys(Call call) { return Napi::Boolean::New(call.Env(), backend_->has_int16_keys()); }
+
   Napi::Value create_buffer(Call call) {
     const Fields shape(call[0], "shape");
-    Buffer buffer{shape.choice<Format>("format", {"f32", "i32", "f16", "operand", "fp8"}), shape.integer("rows", 1),
-                  shape.integer("width", 1)};
+    Buffer buffer{shape.choice<Format>("format", {"f32", "i32", "f16", "operand", "fp8", "i16"}),
+                  shape.integer("rows", 1), shape.integer("width", 1)};
     if (buffer.format == Format::kOperand) {
       if (buffer.width % 32 != 0) throw std::runtime_error("an operand's width should be a multiple of 32");
       buffer.row_bytes = backend_->operand_row_bytes(buffer.width);
     } else if (buffer.format == Format::kFp8) {
       buffer.row_bytes = Fp8Layout{buffer.width}.row_bytes();
+    } else if (buffer.format == Format::kI16) {
+      if (!backend_->has_int16_keys()) throw std::runtime_error("this device has no int16 keys");
+      if (buffer.width % kInt16KeyBlock != 0)
+        throw std::runtime_error("an int16 key's width should be a multiple of 32");
+      buffer.row_bytes = sizeof(int16_t) * buffer.width;
     } else {
       buffer.row_bytes = size_t{buffer.format == Format::kF16 ? 2u : 4u} * buffer.width;
     }
@@ -189,6 +197,7 @@ Napi::Object wrap_device(Napi::Env env, std::unique_ptr<Backend> backend) {
   };
   define("describe", &OpenDevice::describe);
   define("memory", &OpenDevice::memory);
+  define("hasInt16Keys", &OpenDevice::has_int16_keys);
   define("createBuffer", &OpenDevice::create_buffer);
   define("createMatrix", &OpenDevice::create_matrix);
   define("release", &OpenDevice::release);

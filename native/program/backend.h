@@ -60,6 +60,7 @@ class Backend {
 
   virtual std::string describe() const = 0;
   virtual MemoryInfo memory() const = 0;
+  virtual bool has_int16_keys() const { return false; }
 
   // Zeroed, aligned to 256 bytes, and freed with the back end at the latest.
   virtual void* allocate(size_t bytes) = 0;

@@ -8,8 +8,9 @@
 
 namespace octavo {
 
-// An operand is an input to products: plain float32 on the CPU, scaled float16 on a GPU.
-enum class Format { kF32, kI32, kF16, kOperand, kFp8 };
+// An operand is an input to products: plain float32 on the CPU, scaled float16 on a GPU. kI16 is for
+// the CPU's keys (kernels/int16_keys.h).
+enum class Format { kF32, kI32, kF16, kOperand, kFp8, kI16 };
 
 // Rows lie end to end, each whole in its own bytes, except in FP8 (kernels/fp8.h). Bytes of zero mean zeros in every
 // format.

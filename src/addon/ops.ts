@@ -96,7 +96,7 @@ export interface StoreKeys {
   readonly input: DeviceBuffer;
   /** f32 [1, latent]. */
   readonly weight: DeviceBuffer;
-  /** f16 or fp8 [S, latent + rotary]: cache[slot] = [rms(latent) * weight | rope(rotary), adjacent pairs]. */
+  /** f16, i16 or fp8 [S, latent + rotary]: cache[slot] = [rms(latent) * weight | rope(rotary), adjacent pairs]. */
   readonly cache: DeviceBuffer;
   /** output (operand) = rms(input (f32)) * weight, each [R, query rank]. */
   readonly query?:

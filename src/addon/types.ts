@@ -5,8 +5,11 @@ import type { NamedOperation } from './ops.js';
 export type CacheFormat = 'f16' | 'fp8';
 export const FP8_BLOCK = 128;
 
-/** An `operand` is an input to products, in whatever layout the back end wants. Its width is a multiple of 32. */
-export type BufferFormat = 'f32' | 'i32' | CacheFormat | 'operand';
+/**
+ * An `operand` is an input to products, in whatever layout the back end wants. `i16` (kernels/int16_keys.h) holds latent
+ * or index keys more exactly than `f16`, in as many bytes. The width of either is a multiple of 32.
+ */
+export type BufferFormat = 'f32' | 'i32' | CacheFormat | 'i16' | 'operand';
 
 export interface BufferShape {
   readonly format: BufferFormat;
@@ -69,6 +72,7 @@ export interface Device {
   /** Such as "CPU (avx512, 4 threads)", or the GPU's name. */
   describe(): string;
   memory(): MemoryInfo;
+  hasInt16Keys(): boolean;
   createBuffer(shape: BufferShape): DeviceBuffer;
   createMatrix(shape: MatrixShape): Matrix;
   /** Frees a buffer. Programs that use it must not run again. */

@@ -9,7 +9,7 @@ import { dealKeyHeads, planShard, type ShardPlan } from './shard-plan.js';
 /** An operand is counted at its size on the CPU; a GPU's is a little over half of that. */
 function rowBytes({ format, width }: BufferShape): number {
   if (format === 'fp8') return Math.floor(width / FP8_BLOCK) * (FP8_BLOCK + 4) + 2 * (width % FP8_BLOCK);
-  return (format === 'f16' ? 2 : 4) * width;
+  return (format === 'f16' || format === 'i16' ? 2 : 4) * width;
 }
 
 export function bufferBytes(shapes: Iterable<BufferShape>): number {

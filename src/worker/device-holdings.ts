@@ -35,7 +35,10 @@ export class DeviceHoldings implements Holdings {
   replaceCaches(shapes: ReadonlyMap<CacheName, BufferShape>): void {
     for (const buffer of this.caches.values()) this.device.release(buffer);
     this.caches.clear();
-    for (const [name, shape] of shapes) this.caches.set(name, this.device.createBuffer(shape));
+    for (const [name, shape] of shapes) {
+      const finer = name.endsWith('.latents') && shape.format === 'f16' && this.device.hasInt16Keys();
+      this.caches.set(name, this.device.createBuffer(finer ? { ...shape, format: 'i16' } : shape));
+    }
   }
 
   matrix(name: string): Matrix {

@@ -35,7 +35,7 @@ const MATRIX: Run[] = [
     ['37', '512', '4096'].map((chunk) => ({ model, ranks: 2, flags: ['--max-num-batched-tokens', chunk] })),
   ),
   { model: 'glm5-sparse', ranks: 2, flags: preempting },
-  ...['glm5-overflow', 'glm52-shared-index', 'deepseek32'].map((model) => ({ model, ranks: 3, flags: drafting })),
+  ...['glm5-small', 'glm45', 'deepseek32'].map((model) => ({ model, ranks: 3, flags: drafting })),
   { model: 'glm5-sparse', ranks: 2, flags: [...drafting, ...preempting] },
   { model: 'kimi-k2', ranks: 2, flags: ['--speculative-config', '{"method":"ngram","prompt_lookup_min":1}'] },
 ];

@@ -1,6 +1,6 @@
 // Absorbed MLA for one row: output[head] = sum over t of softmax(query[head] . key[t]) key[t][:latent].
 //
-// Keys are float16 rows of the paged cache, and a key's first values are also its value. Each tile is read and widened
+// Keys are rows of the paged cache, and a key's first values are also its value. Each tile is read and widened
 // once for all heads, which then score it, update an online softmax and add its values, in register blocks. From about
 // four heads up the multiply-adds bound the speed; below that, the widening does. Grouped-query attention is the same
 // for the heads of one group, but that the values are a second tile.

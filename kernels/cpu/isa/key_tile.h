@@ -4,6 +4,7 @@
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/isa/floats.h"
 #include "kernels/fp8.h"
+#include "kernels/int16_keys.h"
 
 namespace octavo::cpu::OCTAVO_ISA {
 
@@ -35,6 +36,11 @@ inline const uint16_t* key_at(const KeyList& keys, int index) {
   for (int i = 0; i < layout.plain(); i += kLanes) store(values + layout.coded() + i, load_halves(plain + i));
 }
 
+inline void widen_int16_block(const int16_t* __restrict codes, float* __restrict values) {
+  const float scale = int16_key_scale(codes);
+  for (int i = 0; i < kInt16KeyBlock; i++) values[i] = codes[i] * scale;
+}
+
 // tile[kTileKeys, width] = keys from `first` on, and zeros from `end` on, where the cache may hold anything.
 inline void widen_tile(const KeyList& keys, int first, int end, float* tile) {
   const int width = keys.width;
@@ -45,13 +51,17 @@ inline void widen_tile(const KeyList& keys, int first, int end, float* tile) {
     }
     // The processor cannot foresee a jump to another page or to a selected key.
     const int ahead = index + kTileKeys < end ? index + kTileKeys : index;
-    if (keys.fp8) {
+    if (keys.format == KeyFormat::kFp8) {
       widen_fp8_key(keys, slot_at(keys, index), slot_at(keys, ahead), tile);
       continue;
     }
     const uint16_t *key = key_at(keys, index), *later = key_at(keys, ahead);
     for (int line = 0; line < width; line += 32) {
       __builtin_prefetch(later + line, 0, 2);
+      if (keys.format == KeyFormat::kI16) {
+        widen_int16_block(reinterpret_cast<const int16_t*>(key + line), tile + line);
+        continue;
+      }
 #pragma GCC unroll 8
       for (int i = line; i < line + 32; i += kLanes) store(tile + i, load_halves(key + i));
     }

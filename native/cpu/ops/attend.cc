@@ -58,7 +58,7 @@ class Attention {
                        page_table_of(op_.paging),
                        row.sequence,
                        sparse ? op_.selection->row<int32_t>(index) : nullptr,
-                       is_fp8(op_.cache)};
+                       key_format(op_.cache)};
     float* queries = workspace(thread);
     join_queries(index, queries);
     const auto attend = OCTAVO_FOR_ISA(device_.isa(), attend_keys);

@@ -17,6 +17,10 @@ inline void require_whole_vectors(const char* what, int width) {
   }
 }
 
+inline KeyFormat key_format(const Buffer& cache) {
+  return is_fp8(cache) ? KeyFormat::kFp8 : cache.format == Format::kI16 ? KeyFormat::kI16 : KeyFormat::kF16;
+}
+
 // Rounded up to whole cache lines, so that no two threads write to one.
 constexpr size_t in_lines(size_t floats) { return (floats + 15) / 16 * 16; }
 

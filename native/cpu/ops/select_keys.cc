@@ -78,7 +78,7 @@ class Selector {
       turn(queries + head * width, op_.rotation.row<float>(index), op_.rotation.width, op_.pairing == Pairing::kHalves);
     }
     const KeyList keys{op_.cache.as<uint16_t>(), width,   page_table_of(op_.paging),
-                       row(index).sequence,      nullptr, is_fp8(op_.cache)};
+                       row(index).sequence,      nullptr, key_format(op_.cache)};
     const auto score = OCTAVO_FOR_ISA(device_.isa(), score_keys);
     score(queries, op_.head_weights.row<float>(index), heads_, keys, part_start(count, part, parts),
           part_start(count, part + 1, parts), queries + op_.queries.width, scores);

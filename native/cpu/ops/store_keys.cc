@@ -1,4 +1,5 @@
 #include "kernels/fp8.h"
+#include "kernels/int16_keys.h"
 #include "native/cpu/ops/attention_plan.h"
 
 namespace octavo::cpu {
@@ -16,6 +17,7 @@ void store_row(const StoreKeys& op, Isa isa, int index, float* key) {
   const auto layer_norm = OCTAVO_FOR_ISA(isa, normalize_layer);
   const auto store_in = [&](const Buffer& cache) {
     if (is_fp8(cache)) return pack_fp8(key, {cache.width}, cache.as<uint8_t>(), row.slot);
+    if (cache.format == Format::kI16) return pack_int16_key(key, cache.width, cache.row<int16_t>(row.slot));
     OCTAVO_FOR_ISA(isa, narrow_key)(key, cache.width, cache.row<uint16_t>(row.slot));
   };
   const int latent = op.weight.width, rotary = op.rotation.width;

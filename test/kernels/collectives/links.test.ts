@@ -29,7 +29,12 @@ describe.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real')('links betwee
     ['peer-absent:2-1', /GPU 1 has no peer access to GPU 2\. .*resizable BAR/],
     ['peer-silent:2-0', /what GPU 2 wrote never reached GPU 0\. .*IOMMU.*ACS/],
     ['peer-stale:0-1', /what GPU 0 wrote .*reached GPU 1.*IOMMU.*ACS/],
-    ...(FULL ? ['peer-absent', 'peer-silent', 'peer-stale'].map((fault): [string, RegExp] => [fault, /GPU 1/]) : []),
+    ...(FULL
+      ? ['peer-absent', 'peer-silent', 'peer-stale'].map((fault): [string, RegExp] => [
+          fault,
+          /cannot be used: .*GPU \d.* GPU \d/,
+        ])
+      : []),
   ])('%s falls back to host memory, or is refused if peer memory was asked for', async (fault, cause) => {
     const [fallback, refusal] = await startWith([GPUS, { ...GPUS, allReduce: 'peer' }], broken(fault));
     expect(fallback).toMatch(/all-reduce through host memory, .*\. Peer memory cannot be used: /);
