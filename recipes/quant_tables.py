@@ -6,10 +6,11 @@ Run `python recipes/quant_tables.py` with gguf and numpy installed, then `npm ru
 import hashlib
 import json
 import re
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Iterable
 
 import numpy as np
+
 from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, quants
 
 ROOT: Path = Path(__file__).resolve().parent.parent

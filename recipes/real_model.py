@@ -11,11 +11,12 @@ import sysconfig
 from pathlib import Path
 from pydoc_data.topics import topics
 
-import gguf
 import tokenizers
 import torch
 from huggingface_hub import snapshot_download
 from safetensors.torch import load_file
+
+import gguf
 
 REPOSITORY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ROOT = Path(__file__).parent.parent
@@ -92,8 +93,8 @@ def convert(folder: Path) -> None:
 def write_references(folder: Path, types: list[str]) -> None:
     import reference  # Importing transformers is slow, and only this needs it.
 
+    sequences = json.loads((folder / "samples.json").read_text())
     for name in types:
-        sequences = json.loads((folder / "samples.json").read_text())
         reference.write_reference(str(folder / f"{name}.gguf"), str(folder / f"{name}.json"), lambda _: sequences)
 
 

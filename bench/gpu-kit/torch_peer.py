@@ -9,7 +9,8 @@ from __future__ import annotations
 import json
 import statistics
 import sys
-from typing import Any, Callable
+from collections.abc import Callable
+from typing import Any
 
 MOST_CALLS = 24
 MOST_BYTES = 4 << 30
