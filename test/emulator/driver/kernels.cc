@@ -1,4 +1,6 @@
 // Modules, their kernels, and launches within the card's limits.
+#include <unistd.h>
+
 #include "decode/decoder.h"
 #include "driver/image.h"
 #include "driver/stream.h"
@@ -193,6 +195,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
       if (__atomic_add_fetch(&context.launches, 1, __ATOMIC_RELAXED) == settings().losing_launch &&
           settings().strikes(context.device))
         raise(Status::kLaunchFailed, "the device was lost while it ran kernel %s", kernel->name.c_str());
+      if (kernel->name == settings().slow_kernel) usleep(50000 * launch.grid.x);
       run_grid(launch, context.failed);
     });
   });

@@ -44,10 +44,15 @@ bool read_check(Settings& chosen, const std::string& item) {
   return check || item == "none";
 }
 
-// peer-absent, peer-stale, peer-silent, peer-slow [:FROM-TO]; out-of-memory:N [@DEVICE]; device-lost:N [@DEVICE]
+// peer-absent, peer-stale, peer-silent, peer-slow [:FROM-TO]; out-of-memory:N [@DEVICE]; device-lost:N [@DEVICE];
+// slow-kernel:NAME
 bool read_fault(Settings& chosen, const std::string& item) {
   const std::string kind = item.substr(0, item.find(':'));
   const char* detail = item.c_str() + kind.size();
+  if (kind == "slow-kernel" && *detail) {
+    chosen.slow_kernel = detail + 1;
+    return true;
+  }
   if (kind == "out-of-memory" || kind == "device-lost") {
     u64& count = kind == "device-lost" ? chosen.losing_launch : chosen.failing_allocation;
     return sscanf(detail, ":%lu@%d", &count, &chosen.faulty_device) >= 1;

@@ -1,6 +1,8 @@
 // The card's limits, and what the OCTAVO_EMULATOR_* variables choose.
 #pragma once
 
+#include <string>
+
 #include "machine/basics.h"
 
 namespace emulator {
@@ -33,6 +35,7 @@ struct Settings {
   u64 failing_allocation;  // counted from 1; 0 is none
   u64 losing_launch;       // likewise
   int faulty_device;       // where those two strike; -1 is every device
+  std::string slow_kernel;
 
   Link link(int from, int to) const;
   bool strikes(int device) const { return faulty_device < 0 || faulty_device == device; }

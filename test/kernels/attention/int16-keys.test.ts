@@ -72,8 +72,10 @@ describe('int16 keys', () => {
     using(openCpu({ isa, threads: 2 }), (device) => {
       const problem = new AttendProblem({ runs: decoding(400, 76), heads: 8, topK: 333, format: 'i16' });
       const sized = problem.cache.map((value, i) => value * 2 ** -((i >> 5) % 5));
+      problem.cache.set(sized);
+      const actual = problem.run(device);
       problem.cache.set(roundTrip(device, sized));
-      expect(worstError(problem.run(device), problem.expected(), problem.latent)).toBeLessThan(5e-5);
+      expect(worstError(actual, problem.expected(), problem.latent)).toBeLessThan(5e-5);
     }),
   );
 

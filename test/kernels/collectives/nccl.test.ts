@@ -55,12 +55,12 @@ describe.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real')('NCCL', () =>
     expect(await startWith([TRIED], planted(fault))).toEqual([expect.stringMatching(cause)]);
   });
 
-  // The stand-in runs natively, so it is many times as fast as emulated kernels unless it is told to sleep.
   test.runIf(FULL).each([
-    ['', /, and NCCL 2.27.3 from \d+ KiB$/],
-    ['slow', /, which NCCL 2.27.3 does not beat$/],
-  ])('is chosen by its speed: %s', async (fault, choice) => {
-    expect(await startWith([TRIED], planted(fault))).toEqual([expect.stringMatching(choice)]);
+    [{ OCTAVO_EMULATOR_FAULTS: 'slow-kernel:reduce_norm_two_shot' }, /, and NCCL 2.27.3 from \d+ KiB$/],
+    [{ OCTAVO_EMULATOR_NCCL: 'slow' }, /, which NCCL 2.27.3 does not beat$/],
+  ])('is chosen by its speed: %o', async (fault, choice) => {
+    const env = { ...planted('').env, ...fault };
+    expect(await startWith([TRIED], { env })).toEqual([expect.stringMatching(choice)]);
   });
 
   test('is named when it fails in a step', async () => {
