@@ -60,8 +60,8 @@ describe.each(['cpu', 'cuda'] as const)('on %s', (device) => {
     const prompts = brief ? [counting] : [counting, ...answers.chats.slice(5, 8).map(({ promptIds }) => promptIds)];
     const requests = prompts.map((prompt) => requestFor(prompt, { maxTokens: brief ? 14 : 24, logprobs: 2 }));
     const options = { device, modelPath: demoWithTopK(16), ranks: brief ? 2 : 3, speculation: mtp(3) };
-    // On a GPU, the number of rows decides how sums of float16 products are cut.
-    const drafting = await expectSameOutput(requests, options, device === 'cuda' ? 0.05 : 1e-3);
+    // On a GPU, the step's other rows decide how sums are cut, and that rounding flips a near-tie in the third prompt.
+    const drafting = await expectSameOutput(requests, { ...options, maxSequences: device === 'cuda' ? 1 : undefined });
     expect(drafting.drafts.filter(({ accepted }) => accepted > 1).length).toBeGreaterThan(brief ? 1 : 10);
   });
 });
