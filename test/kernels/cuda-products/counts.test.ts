@@ -37,9 +37,18 @@ function experts(types: string, count: number): (rows: number) => Case {
   };
 }
 
+function denseLayer(type: string): (rows: number) => Case {
+  let dense: ReturnType<typeof randomUnits> | undefined;
+  return (rows) => {
+    dense ??= randomUnits(type, 1, 1536, 6144);
+    return { problem: feedForward({ dense }, rows), launches: 2, weights: dense.map((host) => [host, 1]) };
+  };
+}
+
 const Q4_K_CASES = {
   'the latents and the index key': projecting('Q4_K', 1, [2048, 576, 128, 32], 6144),
   'the queries': projecting('Q4_K', 1, [1536, 512, 4096], 2048),
+  "a dense layer's matrices": denseLayer('Q4_K'),
   'the experts': experts('Q4_K', FULL ? 40 : 12),
 };
 
