@@ -28,6 +28,9 @@ const SAMPLINGS: readonly object[] = [
   { temperature: 1, top_p: 0.5, seed: 7, priority: 1 },
 ];
 
+/** Large bodies are prepared on threads. Sent from the start, they bring those threads up before memory is judged. */
+const BULK = { user: 'u'.repeat(32 << 10) };
+
 const CHATS = DEMO_ANSWERS.chats.filter(({ expect }) => expect.contentStartsWith === undefined);
 
 function pick<T>(random: Random, items: readonly T[]): T {
@@ -79,6 +82,6 @@ export function randomQuestion(random: Random): Question {
   const dice = random.below(100);
   const make = dice < 62 ? completion : dice < 92 ? chat : dice < 97 ? constrained : refused;
   const question = make(random);
-  const body = { stream: random.below(2) === 0, ...question.body };
+  const body = { stream: random.below(2) === 0, ...question.body, ...(random.below(10) === 0 && BULK) };
   return { ...question, body: body.stream ? { ...body, stream_options: { include_usage: true } } : body };
 }
