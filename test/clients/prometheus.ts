@@ -11,6 +11,7 @@ import { ALERTS_PATH, alertRules, dashboardQueries } from '../metrics/monitoring
 import { run } from './programs.js';
 
 const ATTEMPTS = 120;
+const START_MS = 30_000;
 
 export async function checkPromtool(url: string, folder: string): Promise<string> {
   const rules = await run(folder, 'promtool', ['check', 'rules', ALERTS_PATH]);
@@ -51,11 +52,14 @@ export async function checkPrometheus(url: string, folder: string): Promise<stri
   const exited = once(child, 'exit');
   try {
     let address: string | undefined;
+    // Ending it ends its log, and so the wait for a line that some versions never write.
+    const deadline = setTimeout(() => child.kill(), START_MS);
     for await (const line of createInterface(child.stderr)) {
       address = /Listening on.* address=(127\.0\.0\.1:\d+)/.exec(line)?.[1];
       if (address) break;
     }
-    assert.ok(address, 'Prometheus did not start');
+    clearTimeout(deadline);
+    assert.ok(address, 'Prometheus did not start, or does not log the port that it listens on (2.42 does)');
     child.stderr.resume();
     let left: string[] = [];
     for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
