@@ -28,6 +28,7 @@ struct Drafter {
   int32_t* results;
   Row* draw_rows;
   int32_t* sources;
+  Carried* carried;
 
   template <typename Group>
   OCTAVO_DRAFTS void accept(const Group& group) const {
@@ -35,25 +36,34 @@ struct Drafter {
     const StepRow* step_rows = step_part<StepRow>(step, header.rows_at);
     const StepOutput* outputs = step_part<StepOutput>(step, header.outputs_at);
     const OutputResult* drawn = reinterpret_cast<const OutputResult*>(results);
-    for (int row = group.thread(); row < header.row_count; row += group.size()) rows[row].token = step_rows[row].next;
-    group.sync();
-    for (int output = group.thread(); output < header.output_count; output += group.size()) {
-      if (outputs[output].target == kSample) rows[outputs[output].row].token = drawn[output].token;
+    for (int first = group.thread(); first < header.output_count; first += group.size()) {
+      if (outputs[first].target != kSample || checks_draft(outputs, first)) continue;
+      const int last = last_accepted(header, first);
+      const Row row = rows[outputs[last].row];
+      Carried& its = carried[row.sequence];
+      its.position = row.position + 1;
+      its.count = 1;
+      its.tokens[0] = drawn[last].token;
     }
 
     const int outputs_at = header.words + header.draft_count * static_cast<int>(sizeof(StepRow) / sizeof(int32_t));
     for (int index = group.thread(); index < header.draft_count; index += group.size()) {
       const StepDraft draft = step_part<StepDraft>(step, header.drafts_at)[index];
-      int last = draft.first_output;
-      while (last < draft.first_output + draft.checked && drawn[last].token == step_rows[outputs[last + 1].row].token)
-        last++;
+      const int last = last_accepted(header, draft.first_output);
       StepOutput output = outputs[last];
-      const StepRow row = step_rows[output.row];
+      const Row row = rows[output.row];
       place(header.words, index, {drawn[last].token, row.position, row.sequence, 0}, output.row);
       output.row = index;
       if (!draft.masked) output.mask_at = kNoMask;
       output.top_count = output.probe_count = 0;
       part<StepOutput>(outputs_at)[index] = output;
+    }
+    group.sync();
+
+    for (int row = group.thread(); row < header.row_count; row += group.size()) rows[row].token = step_rows[row].next;
+    group.sync();
+    for (int output = group.thread(); output < header.output_count; output += group.size()) {
+      if (outputs[output].target == kSample) rows[outputs[output].row].token = drawn[output].token;
     }
     if (group.thread() != 0) return;
     step->row_count = step->output_count = header.draft_count;
@@ -67,15 +77,34 @@ struct Drafter {
     const StepHeader header = *step;
     for (int index = group.thread(); index < header.draft_count; index += group.size()) {
       const int32_t token = results[header.drafted_at + index] = drawn[index].token;
+      const StepRow row = part<StepRow>(header.rows_at)[index];
+      Carried& its = carried[row.sequence];
+      its.tokens[its.count++] = token;
       // After the last pass the next position may have no page.
       if (header.draft_passes == 1) continue;
-      const StepRow row = part<StepRow>(header.rows_at)[index];
       place(header.rows_at, index, {token, row.position + 1, row.sequence, 0}, index);
     }
     group.sync();
     if (group.thread() != 0) return;
     step->drafted_at = header.drafted_at + header.draft_count;
     step->draft_passes = header.draft_passes - 1;
+  }
+
+  // Whether the output draws on the row after that of its sequence's draw before.
+  OCTAVO_DRAFTS bool checks_draft(const StepOutput* outputs, int output) const {
+    if (output == 0 || outputs[output].target != kSample || outputs[output - 1].target != kSample) return false;
+    const int row = outputs[output].row;
+    return row == outputs[output - 1].row + 1 && rows[row].sequence == rows[row - 1].sequence;
+  }
+
+  OCTAVO_DRAFTS int last_accepted(const StepHeader& header, int first) const {
+    const StepOutput* outputs = step_part<StepOutput>(step, header.outputs_at);
+    const OutputResult* drawn = reinterpret_cast<const OutputResult*>(results);
+    int last = first;
+    while (last + 1 < header.output_count && checks_draft(outputs, last + 1) &&
+           drawn[last].token == rows[outputs[last + 1].row].token)
+      last++;
+    return last;
   }
 
   template <typename T>

@@ -30,4 +30,18 @@ constexpr const T* step_part(const StepHeader* step, int words) {
   return static_cast<const T*>(static_cast<const void*>(&step->words + words));
 }
 
+// What earlier steps have left for each sequence.
+struct EarlierDraws {
+  const int32_t* last_sampled;
+  const Carried* carried;  // null without a draft block
+
+  // The row with its real token and position.
+  constexpr StepRow resolve(StepRow row) const {
+    if (row.token == kLastSampled) row.token = last_sampled[row.sequence];
+    if (row.token > kCarried) return row;
+    const int place = kCarried - row.token;
+    return {carried[row.sequence].tokens[place], carried[row.sequence].position + place, row.sequence, row.next};
+  }
+};
+
 }  // namespace octavo

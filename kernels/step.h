@@ -25,6 +25,8 @@ struct StepHeader {
 
 // Stands for the token that an earlier step last sampled for the row's sequence, which the host may not have seen yet.
 constexpr int32_t kLastSampled = -1;
+// kCarried - i stands for token i of the sequence's Carried. The row's position is then only the most that it can be.
+constexpr int32_t kCarried = -2;
 
 struct StepRow {
   int32_t token;
@@ -66,13 +68,22 @@ struct StepOutput {
   int32_t report_at;  // in the results: TokenValue[top_count] in any order, then TokenValue[probe_count]
 };
 
-// Asks the draft block what follows a sequence's last accepted draw. `checked` earlier drafts follow the row of
-// `first_output`, each with the next output, and one is accepted if it and all before it equal their draws. The
-// sequence needs pages for `draft_passes` positions past its last row.
+// Asks the draft block what follows a sequence's last accepted draw. The sequence needs pages for `draft_passes`
+// positions past its last row.
 struct StepDraft {
-  int32_t first_output;
-  int32_t checked;
-  int32_t masked;  // whether the accepted output's mask holds for the drafts too
+  int32_t first_output;  // the sequence's first draw
+  int32_t masked;        // whether the accepted output's mask holds for the drafts too
+};
+
+constexpr int32_t kMostDrafts = 16;
+
+// What a step with a draft block leaves on the device for a sequence's next rows, so that the host need not wait to
+// learn it. Where a sequence draws on several rows, the later ones hold drafts. One is accepted if it and all before it
+// equal the draws that precede them.
+struct Carried {
+  int32_t position;  // of the first token
+  int32_t count;
+  int32_t tokens[1 + kMostDrafts];  // the last accepted row's draw, then the new drafts
 };
 
 struct TokenValue {

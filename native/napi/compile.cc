@@ -72,6 +72,12 @@ class Reader : public Fields {
 
 using enum Format;
 
+Buffer read_carried(const Reader& in, const Paging& paging) {
+  const Buffer carried = in.buffer("carried", kI32, sizeof(Carried) / sizeof(int32_t));
+  require(carried.rows == paging.page_table.rows, "carried should have a row for each sequence");
+  return carried;
+}
+
 Operation read_begin_step(const Reader& in) {
   const Paging paging = in.paging();
   const Buffer frequencies = in.buffer("frequencies", kF32);
@@ -82,7 +88,8 @@ Operation read_begin_step(const Reader& in) {
                    in.buffer("lastSampled", kI32, paging.page_table.rows),
                    in.buffer("tokenCache", kI32, 1),
                    frequencies,
-                   in.rows("rotation", kF32, 2 * frequencies.width)};
+                   in.rows("rotation", kF32, 2 * frequencies.width),
+                   in.has("carried") ? std::optional(read_carried(in, paging)) : std::nullopt};
 }
 
 Operation read_embed(const Reader& in) {
@@ -290,7 +297,8 @@ DraftState read_draft_state(const Reader& in) {
           in.buffer("tokenCache", kI32, 1),
           in.buffer("results", kI32),
           in.rows("drawRows", kI32, kRowWords),
-          in.rows("sources", kI32, 1)};
+          in.rows("sources", kI32, 1),
+          read_carried(in, in.paging())};
 }
 
 Operation read_accept_drafts(const Reader& in) { return AcceptDrafts{read_draft_state(in)}; }

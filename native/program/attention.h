@@ -17,6 +17,10 @@ inline PageTable page_table_of(const Paging& paging) {
           std::countr_zero(static_cast<unsigned>(paging.page_size))};
 }
 
+inline EarlierDraws earlier_draws_of(const BeginStep& op) {
+  return {op.last_sampled.as<int32_t>(), op.carried ? op.carried->as<Carried>() : nullptr};
+}
+
 // The most positions that a sequence can have.
 inline int context_of(const Paging& paging) { return paging.page_table.width * paging.page_size; }
 

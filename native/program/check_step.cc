@@ -24,12 +24,20 @@ void check_drafts(const Program& program, const StepHeader& header) {
   require_within("drafts", header.draft_count, (program.step->width - header.words) / kDraftWords);
   if ((header.draft_count > 0) != (header.draft_passes > 0)) throw std::runtime_error("drafts and passes go together");
   if (header.draft_count == 0) return;
+  require_within("draft passes", header.draft_passes, kMostDrafts);
   if (program.draft_entries.empty()) throw std::runtime_error("the step asks for drafts, and the program makes none");
   require_within("drafted tokens", int64_t{header.draft_count} * header.draft_passes,
                  header.drafted_at < 0 ? 0 : header.result_words - header.drafted_at);
   for (const StepDraft& draft : std::span(step_part<StepDraft>(&header, header.drafts_at), header.draft_count)) {
-    require_within("checked drafts", draft.checked,
-                   draft.first_output < 0 ? -1 : header.output_count - 1 - draft.first_output);
+    require_within("outputs before a draft's", draft.first_output, header.output_count - 1);
+  }
+}
+
+void check_carried_rows(const Program& program, const StepHeader& header) {
+  for (const StepRow& row : std::span(step_part<StepRow>(&header, header.rows_at), header.row_count)) {
+    if (row.token > kCarried) continue;
+    if (program.draft_entries.empty()) throw std::runtime_error("a row is carried over, and the program carries none");
+    require_within("carried drafts", int64_t{kCarried} - row.token, kMostDrafts);
   }
 }
 
@@ -53,6 +61,7 @@ void check_step(const Program& program, std::span<const int32_t> step) {
   require_array<StepOutput>("outputs", header, header.outputs_at, header.output_count);
   require_array<StepPage>("page changes", header, header.pages_at, header.page_count);
   check_drafts(program, header);
+  check_carried_rows(program, header);
 }
 
 }  // namespace octavo

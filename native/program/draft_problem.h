@@ -12,7 +12,8 @@ inline Drafter drafter_of(const DraftState& state) {
           .token_cache = state.token_cache.as<int32_t>(),
           .results = state.results.as<int32_t>(),
           .draw_rows = state.draw_rows.as<Row>(),
-          .sources = state.sources.as<int32_t>()};
+          .sources = state.sources.as<int32_t>(),
+          .carried = state.carried.as<Carried>()};
 }
 
 inline JoinProblem problem_of(const JoinStates& op) {

@@ -21,6 +21,7 @@ struct BeginStep {
   Buffer step;
   Paging paging;
   Buffer last_sampled, token_cache, frequencies, rotation;
+  std::optional<Buffer> carried;
 };
 
 struct Embed {
@@ -169,7 +170,7 @@ struct Sample {
 struct DraftState {
   Buffer step;
   Paging paging;
-  Buffer token_cache, results, draw_rows, sources;
+  Buffer token_cache, results, draw_rows, sources, carried;
 };
 
 struct AcceptDrafts {

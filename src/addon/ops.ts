@@ -20,6 +20,8 @@ export interface BeginStep {
   readonly paging: Paging;
   /** i32 [1, sequences]: what `sample` last drew for each. */
   readonly lastSampled: DeviceBuffer;
+  /** As in `DraftState`, where there is a draft block. */
+  readonly carried?: DeviceBuffer | undefined;
   /** i32 [S, 1]: receives each row's token, so that penalties need no history from the host. */
   readonly tokenCache: DeviceBuffer;
   /** f32 [1, rotary / 2], in radians a position. */
@@ -297,6 +299,8 @@ export interface DraftState {
   readonly drawRows: DeviceBuffer;
   /** i32 [R, 1]: where each row's hidden state lies. */
   readonly sources: DeviceBuffer;
+  /** i32 [sequences, 19]: `Carried` in kernels/step.h. Receives each sequence's last accepted draw, and its drafts. */
+  readonly carried: DeviceBuffer;
 }
 
 /** Gives every row the token that follows it. Then sets up the first draft pass, on each sequence's last accepted row. */

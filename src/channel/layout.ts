@@ -44,7 +44,11 @@ export const StepOutput = {
   size: 19,
 } as const;
 
-export const StepDraft = { firstOutput: 0, checked: 1, masked: 2, size: 3 } as const;
+export const StepDraft = { firstOutput: 0, masked: 1, size: 2 } as const;
+
+export const MOST_DRAFTS = 16;
+
+export const Carried = { position: 0, count: 1, tokens: 2, size: 3 + MOST_DRAFTS } as const;
 
 /** What a `StepDraft` takes of a step's buffer, with the row and the output that the device writes for it. */
 export const DRAFT_WORDS = StepDraft.size + StepRow.size + StepOutput.size;
@@ -59,6 +63,7 @@ export const CHECKSUM_WORDS = 1;
 export const OutputStatus = { ok: 0, notFinite: 1, allMasked: 2 } as const;
 
 export const LAST_SAMPLED = -1;
+export const CARRIED = -2;
 export const SAMPLE = -1;
 export const NO_MASK = -1;
 

@@ -57,10 +57,6 @@ export class ResultReader {
     return this.floats[this.entryAt(output, entry) + TokenValue.value] as number;
   }
 
-  get draftPasses(): number {
-    return this.step[StepHeader.draftPasses] as number;
-  }
-
   /** The token that a pass of the draft block gave for one of the step's drafts. */
   drafted(draft: number, pass: number): number {
     const { step } = this;

@@ -179,7 +179,6 @@ export class StepWriter {
     const at = this.draftCount * StepDraft.size;
     const position = this.rows[(this.rowCount - 1) * StepRow.size + StepRow.position] as number;
     this.drafts[at + StepDraft.firstOutput] = this.outputCount - 1 - checked;
-    this.drafts[at + StepDraft.checked] = checked;
     this.drafts[at + StepDraft.masked] = Number(masked);
     this.draftPasses = passes;
     this.longest = Math.max(this.longest, position + passes);

@@ -5,9 +5,10 @@ import type { ModelConfig } from './config.js';
 import type { StepLimits } from './limits.js';
 import type { ShardPlan } from './shard-plan.js';
 
-/** The sizes of `Row` and `OutputResult` in kernels/step.h. */
+/** The sizes of `Row`, `OutputResult` and `Carried` in kernels/step.h. */
 const ROW_WORDS = 4;
 const RESULT_WORDS = 4;
+const CARRIED_WORDS = 19;
 
 export type ActivationName =
   | 'step'
@@ -44,7 +45,8 @@ export type ActivationName =
   | 'joined'
   | 'drawRows'
   | 'sources'
-  | 'drawn';
+  | 'drawn'
+  | 'carried';
 
 /** Whether a sequence can outgrow the indexer's top-k, so that keys have to be selected. */
 export function canBeSparse({ indexer }: ModelConfig, limits: StepLimits): boolean {
@@ -100,6 +102,7 @@ export function activationShapes(
     drawRows: byRow('i32', drafts ? ROW_WORDS : 0),
     sources: byRow('i32', drafts ? 1 : 0),
     drawn: { format: 'i32', rows: limits.outputs, width: drafts ? RESULT_WORDS : 0 },
+    carried: { format: 'i32', rows: limits.sequences, width: drafts ? CARRIED_WORDS : 0 },
   };
 }
 

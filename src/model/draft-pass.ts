@@ -76,7 +76,7 @@ export class DraftPass extends ForwardPass {
 
   private state(): DraftState {
     return {
-      ...this.buffers('step', 'results', 'drawRows', 'sources'),
+      ...this.buffers('step', 'results', 'drawRows', 'sources', 'carried'),
       paging: this.paging,
       tokenCache: this.held.cache('tokens'),
     };

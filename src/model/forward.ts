@@ -64,6 +64,7 @@ export class ForwardPass {
       kind: 'begin_step',
       paging: this.paging,
       tokenCache,
+      carried: this.config.drafts ? this.held.activation('carried') : undefined,
       ...this.buffers('step', 'lastSampled', 'frequencies', 'rotation'),
     });
   }

@@ -2,6 +2,7 @@ import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import {
   asFloats,
+  MOST_DRAFTS,
   OutputResult,
   StepDraft,
   StepHeader,
@@ -27,6 +28,10 @@ test.each(Object.entries({ StepHeader, StepRow, StepPage, StepOutput, StepDraft,
     });
   },
 );
+
+test('the limit on drafts is that of kernels/step.h', () => {
+  expect(readFileSync(packagePath('kernels/step.h'), 'utf8')).toContain(`kMostDrafts = ${MOST_DRAFTS};`);
+});
 
 test("a step's offsets lead to its lists, and to its reports in the results", () => {
   const step = encodeStep({

@@ -2,6 +2,7 @@
 // a first layer that stores each token, and a second that stores something of the whole prefix as read from the first.
 import {
   asFloats,
+  CARRIED,
   LAST_SAMPLED,
   NO_MASK,
   OutputResult,
@@ -66,6 +67,7 @@ export class FakeModel {
   private readonly prefixes: Int32Array;
   private readonly tables: number[][];
   private readonly lastSampled: number[] = [];
+  private readonly carried: { position: number; tokens: number[] }[] = [];
 
   constructor(
     pages: number,
@@ -83,16 +85,40 @@ export class FakeModel {
       const at = word(StepHeader.pagesAt) + change * StepPage.size;
       (this.tables[word(at + StepPage.sequence)] as number[])[word(at + StepPage.index)] = word(at + StepPage.page);
     }
-    const rows = rowsOf(step);
+    const rows = rowsOf(step).map((row) => this.resolve(row));
     checkRows(rows, word(StepHeader.longest));
-    for (const { token, position, sequence } of rows)
-      this.tokens[this.slot(sequence, position)] = token === LAST_SAMPLED ? (this.lastSampled[sequence] ?? -1) : token;
+    for (const { token, position, sequence } of rows) this.tokens[this.slot(sequence, position)] = token;
     for (const row of rows) this.prefixes[this.slot(row.sequence, row.position)] = this.fold(this.tokens, row);
 
     const results = new Int32Array(word(StepHeader.resultWords));
     for (let output = 0; output < word(StepHeader.outputCount); output++) this.answer(step, rows, output, results);
+    this.accept(step, rows, results);
     for (let draft = 0; draft < word(StepHeader.draftCount); draft++) this.draft(step, rows, draft, results);
     return results;
+  }
+
+  private resolve(row: FakeRow): FakeRow {
+    if (row.token === LAST_SAMPLED) return { ...row, token: this.lastSampled[row.sequence] ?? -1 };
+    if (row.token > CARRIED) return row;
+    const place = CARRIED - row.token;
+    const carried = this.carried[row.sequence];
+    const token = carried?.tokens[place];
+    if (!carried || token === undefined) throw new Error('a row names a token that was not carried');
+    if (carried.position + place > row.position) throw new Error('a carried row lies past its bound');
+    return { token, position: carried.position + place, sequence: row.sequence };
+  }
+
+  private accept(step: Int32Array, rows: readonly FakeRow[], results: Int32Array): void {
+    const drawing = new Set<number>();
+    for (let output = 0; output < (step[StepHeader.outputCount] as number); output++) {
+      const at = (step[StepHeader.outputsAt] as number) + output * StepOutput.size;
+      if (step[at + StepOutput.target] !== SAMPLE) continue;
+      const { token, position, sequence } = rows[step[at + StepOutput.row] as number] as FakeRow;
+      const before = this.carried[sequence];
+      if (drawing.has(sequence) && (before?.position !== position || before.tokens[0] !== token)) continue;
+      drawing.add(sequence);
+      this.carried[sequence] = { position: position + 1, tokens: [results[output * OutputResult.size] as number] };
+    }
   }
 
   /** Guesses as if nothing were masked or banned, and wrongly one time in four. It spoils the slots that it is lent. */
@@ -100,22 +126,20 @@ export class FakeModel {
     const word = (at: number): number => step[at] as number;
     const field = (output: number, name: keyof typeof StepOutput): number =>
       word(word(StepHeader.outputsAt) + output * StepOutput.size + StepOutput[name]);
-    const drawn = (output: number): number => results[output * OutputResult.size + OutputResult.token] as number;
-    const at = word(StepHeader.draftsAt) + draft * StepDraft.size;
-    let last = word(at + StepDraft.firstOutput);
-    const end = last + word(at + StepDraft.checked);
-    while (last < end && drawn(last) === rows[field(last + 1, 'row')]?.token) last++;
-
-    const { sequence, position } = rows[field(last, 'row')] as FakeRow;
-    const tokens = Array.from({ length: position + 1 }, (_, each) => this.tokens[this.slot(sequence, each)] as number);
-    const seed = field(last, 'temperature') === 0 ? 0 : field(last, 'seedLow') ^ field(last, 'seedHigh');
-    for (let pass = 0, token = drawn(last); pass < word(StepHeader.draftPasses); pass++) {
+    const first = word(word(StepHeader.draftsAt) + draft * StepDraft.size + StepDraft.firstOutput);
+    const { sequence } = rows[field(first, 'row')] as FakeRow;
+    const carried = this.carried[sequence] as { position: number; tokens: number[] };
+    const tokens = Array.from({ length: carried.position }, (_, at) => this.tokens[this.slot(sequence, at)] as number);
+    const seed = field(first, 'temperature') === 0 ? 0 : field(first, 'seedLow') ^ field(first, 'seedHigh');
+    for (let pass = 0, token = carried.tokens[0] as number; pass < word(StepHeader.draftPasses); pass++) {
       if (tokens.length > word(StepHeader.longest)) throw new Error('a draft lies past the longest position');
       this.tokens[this.slot(sequence, tokens.length)] = POISON;
       tokens.push(token);
       const context = contextHash(tokens);
       token = drawFrom(context, mix(context, 1) % 4 === 0 ? seed + 1 : seed, () => true) as number;
       results[word(StepHeader.draftedAt) + pass * word(StepHeader.draftCount) + draft] = token;
+      carried.tokens.push(token);
+      this.lastSampled[sequence] = token;
     }
   }
 

@@ -1,9 +1,9 @@
 import { describe, expect, test } from 'vitest';
-import { LAST_SAMPLED } from '../../src/channel/layout.js';
+import { CARRIED, LAST_SAMPLED } from '../../src/channel/layout.js';
 import type { Constraint } from '../../src/engine/types.js';
 import { Random } from '../support/random.js';
 import { POISON } from './fake-model.js';
-import { GREEDY, requestFor } from './requests.js';
+import { GREEDY, requestFor, speculationFor } from './requests.js';
 import { type Outcome, Simulation } from './simulation.js';
 
 function text(length: number, seed: number): number[] {
@@ -28,6 +28,48 @@ describe('steps', () => {
       [LAST_SAMPLED],
       [LAST_SAMPLED],
     ]);
+  });
+
+  describe('with drafts from the block', () => {
+    const speculation = speculationFor({ mostDrafts: 3, adaptive: false });
+
+    /** How many steps ended with none queued behind them. */
+    function waitsIn(simulation: Simulation): number {
+      let waits = 0;
+      for (let ended = 1; simulation.advance(); ended++) if (simulation.steps.length === ended) waits++;
+      return waits;
+    }
+
+    test('the next names the drafts that this one will leave on the device', () => {
+      const simulation = new Simulation({ speculation });
+      simulation.add(requestFor([1, 2, 3], { maxTokens: 30 }));
+      while (simulation.plan());
+      const carried = (first: number) =>
+        [0, 1, 2, 3].map((place) => ({ token: CARRIED - place, position: first + place, sequence: 0 }));
+      expect(simulation.steps.slice(1)).toEqual([carried(3)]);
+      simulation.complete();
+      simulation.plan();
+      expect(simulation.steps[2]).toEqual(carried(7));
+    });
+
+    test.each([0, 60])('only the last step has none behind it as requests come and go, with min_tokens %i', (least) => {
+      const simulation = new Simulation({ speculation });
+      for (let at = 0; at < 12; at++) {
+        const maxTokens = 5 + 4 * at;
+        simulation.add(requestFor(text(3 + at, at), { maxTokens, minTokens: Math.min(least, maxTokens) }));
+      }
+      expect(waitsIn(simulation)).toBe(1);
+      expect(simulation.drafts.accepted).toBeGreaterThan(100);
+      expect(simulation.drafts.checked).toBeGreaterThan(simulation.drafts.accepted);
+    });
+
+    test('steps wait only where the drafts in flight may reach min_tokens', () => {
+      const simulation = new Simulation({ speculation });
+      simulation.add(requestFor([1], { maxTokens: 200, minTokens: 100 }));
+      const waits = waitsIn(simulation);
+      expect(waits).toBeGreaterThan(1);
+      expect(waits).toBeLessThanOrEqual(1 + 6);
+    });
   });
 
   test('a prompt is scored in slices no larger than the limit on outputs', () => {

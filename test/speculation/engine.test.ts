@@ -71,6 +71,8 @@ test.skipIf(NO_COUNTERS)('a decoding step is one graph and one wait, with all it
     countWork(async () => {
       const drafting = await observedEngine({ device: 'cuda', speculation: mtp(2) });
       await samplesOf(drafting, [requestFor(counting.slice(0, 5), { maxTokens })]);
+      // A step may be queued behind the one that ended the request. This one comes after it.
+      await samplesOf(drafting, [requestFor([1], { maxTokens: 1 })]);
       await drafting.engine.close();
     });
   const [short, long] = [await workFor(4), await workFor(10)];

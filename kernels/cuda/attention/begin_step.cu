@@ -8,6 +8,10 @@ namespace {
 
 constexpr int kThreads = BeginStepParams::kThreads;
 
+OCTAVO_DEVICE StepRow row_of(const BeginStepParams& p, int index) {
+  return p.earlier.resolve(step_part<StepRow>(p.step, p.step->rows_at)[index]);
+}
+
 OCTAVO_DEVICE void lay_out_rows(const BeginStepParams& p) {
   const StepHeader header = *p.step;
   for (int i = threadIdx.x; i < header.page_count; i += kThreads) {
@@ -18,9 +22,8 @@ OCTAVO_DEVICE void lay_out_rows(const BeginStepParams& p) {
   for (int i = threadIdx.x; i < p.launched_rows; i += kThreads) {
     Row row = padding_row();
     if (i < header.row_count) {
-      const auto [token, position, sequence, next] = step_part<StepRow>(p.step, header.rows_at)[i];
-      row = {token == kLastSampled ? p.last_sampled[sequence] : token, position, sequence,
-             p.table.slot(sequence, position)};
+      const auto [token, position, sequence, next] = row_of(p, i);
+      row = {token, position, sequence, p.table.slot(sequence, position)};
       p.token_cache[row.slot] = row.token;
     }
     p.rows[i] = row;
@@ -44,7 +47,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) begin_step(const BeginSte
   if (blockIdx.x == 0) return lay_out_rows(p);
   const int index = (blockIdx.x - 1) * kThreads + threadIdx.x, row = index / p.pairs;
   if (row >= p.launched_rows) return;
-  const int position = row < p.step->row_count ? step_part<StepRow>(p.step, p.step->rows_at)[row].position : 0;
+  const int position = row < p.step->row_count ? row_of(p, row).position : 0;
   reinterpret_cast<float2*>(p.rotation)[index] = cos_and_sin(__fmul_rn(position, p.frequencies[index % p.pairs]));
 }
 

@@ -19,7 +19,7 @@ struct BeginStepParams {
   const StepHeader* step;
   Row* rows;
   PageTable table;
-  const int32_t* last_sampled;
+  EarlierDraws earlier;
   int32_t* token_cache;
   const float* frequencies;
   float* rotation;

@@ -26,10 +26,10 @@ void lay_out_rows(const BeginStep& op, int launched_rows) {
   Row* rows = op.paging.rows.as<Row>();
   std::fill_n(rows, launched_rows, padding_row());
   for (int index = 0; index < std::min(step->row_count, launched_rows); index++) {
-    auto [token, position, sequence, next] = step_part<StepRow>(step, step->rows_at)[index];
-    require_below("sequence", sequence, sequences);
+    const StepRow& given = step_part<StepRow>(step, step->rows_at)[index];
+    require_below("sequence", given.sequence, sequences);
+    const auto [token, position, sequence, next] = earlier_draws_of(op).resolve(given);
     require_below("position", position, context_of(op.paging));
-    if (token == kLastSampled) token = op.last_sampled.as<int32_t>()[sequence];
     rows[index] = {token, position, sequence, table.slot(sequence, position)};
     op.token_cache.as<int32_t>()[rows[index].slot] = token;
   }

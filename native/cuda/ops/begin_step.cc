@@ -9,7 +9,7 @@ Kernel prepare(Device& device, const BeginStep& op) {
     const BeginStepParams params{.step = op.step.as<StepHeader>(),
                                  .rows = op.paging.rows.as<Row>(),
                                  .table = page_table_of(op.paging),
-                                 .last_sampled = op.last_sampled.as<int32_t>(),
+                                 .earlier = earlier_draws_of(op),
                                  .token_cache = op.token_cache.as<int32_t>(),
                                  .frequencies = op.frequencies.as<float>(),
                                  .rotation = op.rotation.as<float>(),

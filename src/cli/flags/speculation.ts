@@ -1,5 +1,6 @@
 // `--speculative-config`, in vLLM's words.
-import { MOST_DRAFTS, type SpeculationOptions } from '../../engine/speculation/types.js';
+import { MOST_DRAFTS } from '../../channel/layout.js';
+import type { SpeculationOptions } from '../../engine/speculation/types.js';
 import { UserError } from '../../errors.js';
 import type { JsonObject } from '../../text/json/spelling.js';
 

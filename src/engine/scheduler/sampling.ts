@@ -106,8 +106,9 @@ export class RequestSampling {
   }
 
   private editsOf(sequence: Sequence, drafts: number): Edits {
-    const edits =
-      sequence.generated + (drafts || sequence.pending) < this.spec.minTokens ? this.earlyEdits : this.edits;
+    // By the time of its drafts, the step's own draw is among those pending.
+    const before = sequence.generated + sequence.pending + Math.max(0, drafts - 1);
+    const edits = before < this.spec.minTokens ? this.earlyEdits : this.edits;
     if (!this.readsOutput) return edits;
     const begun = this.phrases.filter((phrase) => endsWithAllButLast(sequence, drafts, phrase));
     if (begun.length === 0) return edits;

@@ -136,9 +136,12 @@ export class Scheduler {
     const { outputCount } = results;
     for (let output = 0; output < outputCount; output++) {
       const sequence = owners[output] as Sequence;
-      if (results.target(output) !== SAMPLE) this.takeScore(sequence, results, output);
-      // Only a sequence's last step in flight can have drafts.
-      else if (--sequence.pending > 0 || !this.speculator) this.takeToken(sequence, results, output);
+      if (results.target(output) !== SAMPLE) {
+        this.takeScore(sequence, results, output);
+        continue;
+      }
+      sequence.pending--;
+      if (!this.speculator) this.takeToken(sequence, results, output);
       else {
         output += this.speculator.takeTokens(sequence, results, output, this.takeToken) - 1;
         this.awaitConstraint(sequence, this.speculator.foresee(sequence));

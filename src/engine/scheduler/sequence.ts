@@ -1,5 +1,5 @@
-import type { PromptLookup } from '../speculation/prompt-lookup.js';
 import type { Constraint } from '../types.js';
+import { Drafts } from './drafts.js';
 import { EMPTY_PREFIX } from './prefix-index.js';
 import type { Ranked } from './ranked-list.js';
 import { RequestSampling, type Seed, seedOfSample } from './sampling.js';
@@ -36,28 +36,6 @@ export class Request {
 
 /** `held`: out of the queue, because its prompt is being read for a sibling or its reader lags. */
 export type SequenceState = 'held' | 'waiting' | 'running' | 'ended';
-
-/** A sequence's guesses at the tokens after those that are known. */
-export class Drafts {
-  readonly tokens: number[] = [];
-  /** How many of `tokens` the last step in flight checks, and the sequence's place among those that it drafts for. */
-  checked = 0;
-  slot: number | undefined;
-  /** The next step cannot be planned until that one's results are in. */
-  awaited = false;
-  /** The constraint has a mask for each of `tokens`. */
-  foreseen = false;
-  /** Otherwise, the mask that all of them are checked under. */
-  mask: Int32Array | undefined;
-  lookup: PromptLookup | undefined;
-
-  /** No step is in flight any more. */
-  land(): void {
-    this.checked = 0;
-    this.slot = undefined;
-    this.awaited = false;
-  }
-}
 
 /** One sample of a request. */
 export class Sequence implements Ranked {
@@ -124,14 +102,23 @@ export class Sequence implements Ranked {
 
   /** Whether its next draw depends on a token that the host has not seen. */
   get awaitsToken(): boolean {
-    const readsToken = this.drafts.awaited || this.constraint !== undefined || this.request.sampling.readsOutput;
-    return this.pending > 0 && readsToken && this.wantsToken;
+    if (this.pending === 0 || !this.wantsToken) return false;
+    const readsToken = this.drafts.ahead.looksUp || this.constraint !== undefined || this.request.sampling.readsOutput;
+    return readsToken || this.mayReachMinimum;
+  }
+
+  /** Whether the drafts in flight decide which draws of the next step may be stop tokens. */
+  private get mayReachMinimum(): boolean {
+    const { minTokens, maxTokens } = this.request.spec;
+    const { checked, made } = this.drafts.ahead;
+    const short = minTokens - this.generated - this.pending;
+    return checked > 0 && minTokens < maxTokens && short > 0 && short <= checked + made;
   }
 
   /** The steps in flight will never end. */
   forgetSteps(): void {
     this.pending = 0;
-    this.drafts.land();
+    this.drafts.inFlight.length = 0;
   }
 
   append(token: number): void {

@@ -1,12 +1,14 @@
 // Drafts as the scheduler sees them. A draft is one more row with one more draw, and it is accepted if the draw before
 // it gave the same token. A draw depends only on the seed, the position and the logits, so the tokens that come out are
-// those that would have come without drafts.
-import { DRAFT_WORDS, maskWords, StepPage, StepRow } from '../../channel/layout.js';
+// those that would have come without drafts. The draft block's guesses also stay on the device, with where they start,
+// so the step that checks them is planned before they are known.
+import { CARRIED, DRAFT_WORDS, maskWords, StepPage, StepRow } from '../../channel/layout.js';
 import type { ResultReader } from '../../channel/result-reader.js';
 import { type OutputSettings, resultWordsFor, type StepWriter, stepWordsFor } from '../../channel/step-writer.js';
 import { DraftPolicy } from '../speculation/draft-policy.js';
 import { PromptLookup } from '../speculation/prompt-lookup.js';
 import type { SpeculationSettings } from '../speculation/types.js';
+import { type DraftWork, NO_DRAFT_WORK } from './drafts.js';
 import type { PagedCache } from './paged-cache.js';
 import type { Sequence } from './sequence.js';
 import type { SchedulerSettings, SchedulerSink } from './types.js';
@@ -46,33 +48,14 @@ export class Speculator {
 
   /** Follows a sequence's draw, which was the last thing written, with its drafts and the request for more. */
   extend(sequence: Sequence, draw: OutputSettings, isStream: boolean): void {
-    const { drafts, request, planned } = sequence;
-    const wanted = request.spec.maxTokens - sequence.generated - sequence.pending;
-    if (wanted === 0) return;
-    const byLookup = this.speculation.method === 'ngram';
-
-    // The last token that is wanted needs no row.
-    const most = isStream && sequence.pending === 1 ? Math.min(drafts.tokens.length, wanted, this.spareRows) : 0;
-    if (most > 0 && sequence.constraint && !drafts.foreseen) this.keepMask(sequence, draw.mask);
-    while (drafts.checked < most && this.addCheck(sequence)) drafts.checked++;
-    this.spareRows -= drafts.checked;
-
-    const { depth } = this;
-    if (
-      !byLookup &&
-      depth > 0 &&
-      wanted > 1 &&
-      this.reserve(sequence, planned + drafts.checked + depth, DRAFT_WORDS, depth)
-    )
-      drafts.slot = this.writer.addDraft(drafts.checked, depth, !sequence.constraint);
-    drafts.awaited = drafts.checked > 0 || drafts.slot !== undefined || (byLookup && depth > 0);
+    sequence.drafts.inFlight.push(this.addWork(sequence, draw, isStream));
   }
 
   /** Takes the draw at `first` and those of the accepted drafts after it. Returns how many outputs the sequence had. */
   takeTokens(sequence: Sequence, results: ResultReader, first: number, take: TakeToken): number {
     const { drafts } = sequence;
-    const { tokens, checked, slot } = drafts;
-    drafts.land();
+    const { tokens } = drafts;
+    const { checked, made, slot, looksUp } = drafts.inFlight.shift() as DraftWork;
     const counts = checked > 0 && sequence.state !== 'ended';
 
     let accepted = 0;
@@ -90,9 +73,8 @@ export class Speculator {
     if (counts) this.sink.drafts(checked, accepted);
 
     tokens.length = 0;
-    if (goesOn && this.speculation.method === 'ngram') this.lookUp(sequence);
-    if (goesOn && slot !== undefined)
-      for (let pass = 0; pass < results.draftPasses; pass++) tokens.push(results.drafted(slot, pass));
+    if (goesOn && looksUp) this.lookUp(sequence);
+    if (goesOn) for (let pass = 0; pass < made; pass++) tokens.push(results.drafted(slot, pass));
     return 1 + checked;
   }
 
@@ -112,12 +94,34 @@ export class Speculator {
     drafts.lookup.propose(tokens, known, this.depth, drafts.tokens);
   }
 
-  private addCheck(sequence: Sequence): boolean {
-    const { tokens, checked } = sequence.drafts;
-    const position = sequence.planned + checked;
-    const draw = sequence.request.sampling.drawAfterDrafts(sequence, checked + 1, this.scratchMask);
-    if (!this.reserve(sequence, position + 1, StepRow.size + stepWordsFor(draw), resultWordsFor(draw))) return false;
-    this.writer.addOutput(this.writer.addRow(tokens[checked] as number, position, sequence.tableRow), draw);
+  private addWork(sequence: Sequence, draw: OutputSettings, isStream: boolean): DraftWork {
+    const { drafts, request } = sequence;
+    // The last token that is wanted needs no row.
+    const wanted = request.spec.maxTokens - sequence.generated - sequence.pending;
+    if (wanted === 0) return NO_DRAFT_WORK;
+    const { depth } = this;
+    // Rows get pages as if the step in flight accepted all of its drafts.
+    const position = sequence.planned + drafts.ahead.checked;
+
+    const ready = sequence.pending > 1 ? drafts.ahead.made : drafts.tokens.length;
+    const most = isStream ? Math.min(ready, wanted, this.spareRows) : 0;
+    if (most > 0 && sequence.constraint && !drafts.foreseen) this.keepMask(sequence, draw.mask);
+    let checked = 0;
+    while (checked < most && this.addCheck(sequence, checked, position + checked)) checked++;
+    this.spareRows -= checked;
+
+    if (this.speculation.method === 'ngram') return { checked, made: 0, slot: 0, looksUp: checked > 0 || depth > 0 };
+    const makes = depth > 0 && wanted > 1 && this.reserve(sequence, position + checked + depth, DRAFT_WORDS, depth);
+    const slot = makes ? this.writer.addDraft(checked, depth, !sequence.constraint) : 0;
+    return { checked, made: makes ? depth : 0, slot, looksUp: false };
+  }
+
+  private addCheck(sequence: Sequence, place: number, position: number): boolean {
+    const draw = sequence.request.sampling.drawAfterDrafts(sequence, place + 1, this.scratchMask);
+    // The position after the draft gets its page too, so that the next step's first row has one wherever it falls.
+    if (!this.reserve(sequence, position + 2, StepRow.size + stepWordsFor(draw), resultWordsFor(draw))) return false;
+    const token = sequence.pending > 1 ? CARRIED - 1 - place : (sequence.drafts.tokens[place] as number);
+    this.writer.addOutput(this.writer.addRow(token, position, sequence.tableRow), draw);
     return true;
   }
 

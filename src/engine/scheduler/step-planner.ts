@@ -1,4 +1,4 @@
-import { LAST_SAMPLED, maskWords, StepPage, StepRow } from '../../channel/layout.js';
+import { CARRIED, LAST_SAMPLED, maskWords, StepPage, StepRow } from '../../channel/layout.js';
 import { type OutputSettings, resultWordsFor, type StepWriter, stepWordsFor } from '../../channel/step-writer.js';
 import type { PagedCache } from './paged-cache.js';
 import type { Roster } from './roster.js';
@@ -204,17 +204,15 @@ export class StepPlanner {
   /** Returns what to add to a position to get its row. */
   private writeRows(sequence: Sequence, end: number): number {
     const { writer } = this;
-    const { tableRow, tokens, known, planned } = sequence;
+    const { tableRow, tokens, known, planned, drafts } = sequence;
     if (!this.cache.extend(sequence, end)) throw new Error('a running sequence has no room for its rows');
     this.cache.map(sequence, writer);
     const rowOfZero = writer.rowCount - planned;
-    for (let position = planned; position < end; position++)
-      writer.addRow(
-        position < known ? (tokens[position] as number) : LAST_SAMPLED,
-        position,
-        tableRow,
-        tokens[position + 1],
-      );
+    for (let position = planned; position < end; position++) {
+      if (position < known) writer.addRow(tokens[position] as number, position, tableRow, tokens[position + 1]);
+      else if (drafts.areCarried) writer.addRow(CARRIED, position + drafts.ahead.checked, tableRow);
+      else writer.addRow(LAST_SAMPLED, position, tableRow);
+    }
     sequence.planned = end;
     this.cache.share(sequence);
     return rowOfZero;

@@ -1,7 +1,5 @@
 import type { StepBytes } from '../../model/draft-block.js';
 
-export const MOST_DRAFTS = 16;
-
 /** `--speculative-config`. Without it the model's MTP block drafts, if it has one. */
 export interface SpeculationOptions {
   readonly method: 'mtp' | 'ngram' | 'none';

@@ -8,6 +8,7 @@ import {
   FP8_BLOCK,
   type Matrix,
 } from '../../addon/types.js';
+import { Carried } from '../../channel/layout.js';
 import { plainOutput, StepWriter } from '../../channel/step-writer.js';
 import { tameBlocks } from '../../gguf/block-exponents.js';
 import { bytesOf, TENSOR_TYPES, type TensorType } from '../../gguf/tensor-types.js';
@@ -155,6 +156,7 @@ export class Bench {
       results: this.compared(this.holding('i32', STEP_WORDS, results)),
       drawRows: this.output('i32', 4),
       sources: this.output('i32', 1),
+      carried: this.compared(this.zeros('i32', Carried.size, paging.pageTable.rows)),
     };
   }
 

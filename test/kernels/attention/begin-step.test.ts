@@ -1,6 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import type { BeginStep } from '../../../src/addon/ops.js';
 import type { Device } from '../../../src/addon/types.js';
+import { CARRIED, Carried } from '../../../src/channel/layout.js';
 import { filled, openCpu, readFloats, readInts, runOperations, using } from '../../support/kernels.js';
 import { encodeStep, LAST_SAMPLED, type StepDescription } from '../../support/steps.js';
 import { BACKENDS } from './devices.js';
@@ -63,6 +64,21 @@ describe.each(BACKENDS.slice(-2))('begin_step on $name', ({ open }) => {
         [193, 502],
         [383, 11],
       ]);
+    }));
+
+  test('takes the tokens, positions and angles of carried rows from the device', () =>
+    using(open(), (device) => {
+      const left = new Int32Array(3 * Carried.size);
+      left.set([63, 3, 70, 71, 72], 2 * Carried.size);
+      const operation = { ...place(device), carried: filled(device, 'i32', Carried.size, left) };
+      const pages = [5, 3].map((page, index) => ({ sequence: 2, index, page }));
+      const rows = [0, 1, 2].map((at) => ({ token: CARRIED - at, position: 66 + at, sequence: 2 }));
+      expect(begin(device, operation, { rows, pages })).toEqual([
+        [70, 63, 2, 383],
+        [71, 64, 2, 192],
+        [72, 65, 2, 193],
+      ]);
+      expect(readFloats(device, operation.rotation, 3)[2 * 64]).toBeCloseTo(Math.cos(65), 6);
     }));
 
   test.each([0, CONTEXT - 20 * PAGE])('lays out a long chunk from position %i with accurate angles', (start) =>
