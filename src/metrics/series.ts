@@ -1,5 +1,7 @@
-// The only module that knows prom-client.
-import { Counter, Gauge, Histogram, Registry } from 'prom-client';
+// The only module that knows prom-client. It writes the scrapes, but keeps no numbers: its metrics check and hash their
+// labels at every change, which takes longer than all else that is done for a token.
+import { AggregatorRegistry, prometheusContentType } from 'prom-client';
+import { Distribution, Level, type Tally, Total } from './tallies.js';
 
 export type Labels = Readonly<Record<string, string>>;
 /** Sets a gauge, adds to a counter or observes in a histogram. */
@@ -18,48 +20,75 @@ function untypeHistogram(family: string): string {
   return ['bucket', 'sum', 'count'].flatMap((suffix) => part(`${name}_${suffix}`)).join('\n');
 }
 
+class Family {
+  private readonly series = new Map<string, { readonly labels: Labels; readonly tally: Tally }>();
+
+  constructor(
+    private readonly header: { readonly name: string; readonly help: string; readonly type: string },
+    private readonly newTally: () => Tally,
+  ) {}
+
+  /** Within a family, labels always come in the same order. */
+  tallyOf(labels: Labels): Tally {
+    const key = Object.values(labels).join('\n');
+    let found = this.series.get(key);
+    if (!found) {
+      found = { labels, tally: this.newTally() };
+      this.series.set(key, found);
+    }
+    return found.tally;
+  }
+
+  /** In the form of prom-client's `getMetricsAsJSON`. */
+  snapshot(shared: Labels): object {
+    const values = [...this.series.values()].flatMap(({ labels, tally }) =>
+      tally.read().map(({ suffix = '', bound, value }) => ({
+        metricName: this.header.name + suffix,
+        labels: { ...(bound && { le: bound }), ...shared, ...labels },
+        value,
+      })),
+    );
+    return { ...this.header, values, aggregator: 'first' };
+  }
+}
+
 /** Makes series that carry `shared` labels. Each of `variants` is one series, which exists at zero from the start. */
 export class SeriesSet {
-  private readonly registry = new Registry();
-  readonly contentType: string = this.registry.contentType;
+  private readonly families = new Map<string, Family>();
+  readonly contentType: string = prometheusContentType;
 
   constructor(private readonly shared: Labels) {}
 
-  gauge(name: string, help: string, variants: readonly Labels[] = [{}]): Recorder {
-    const gauge = new Gauge(this.configure(name, help, variants));
-    for (const variant of variants) gauge.set(this.labelled(variant), 0);
-    return (value, labels) => gauge.set(this.labelled(labels), value);
+  gauge(name: string, help: string, variants?: readonly Labels[]): Recorder {
+    return this.add(name, new Family({ name, help, type: 'gauge' }, () => new Level()), variants);
   }
 
-  counter(name: string, help: string, variants: readonly Labels[] = [{}]): Recorder {
-    const counter = new Counter(this.configure(name, help, variants));
-    for (const variant of variants) counter.inc(this.labelled(variant), 0);
-    return (value, labels) => counter.inc(this.labelled(labels), value);
+  counter(name: string, help: string, variants?: readonly Labels[]): Recorder {
+    return this.add(name, new Family({ name, help, type: 'counter' }, () => new Total()), variants);
   }
 
-  histogram(name: string, help: string, buckets: readonly number[], variants: readonly Labels[] = [{}]): Recorder {
-    const histogram = new Histogram({ ...this.configure(name, help, variants), buckets: [...buckets] });
-    for (const variant of variants) histogram.zero(this.labelled(variant));
-    return (value, labels) => histogram.observe(this.labelled(labels), value);
+  histogram(name: string, help: string, buckets: readonly number[], variants?: readonly Labels[]): Recorder {
+    return this.add(name, new Family({ name, help, type: 'histogram' }, () => new Distribution(buckets)), variants);
   }
 
   /** A gauge that is always 1 and speaks through its labels. Calling it again replaces them. */
   info(name: string, help: string, labels: Labels): void {
-    this.registry.removeSingleMetric(name);
     this.gauge(name, help, [labels])(1, labels);
   }
 
   async render(): Promise<string> {
-    const families = (await this.registry.metrics()).trimEnd().split('\n\n').map(untypeHistogram);
-    // Queries written for vLLM select on bounds as Python prints them.
-    return `${families.join('\n\n').replace(/^([\w:]+_bucket\{le="\d+)"/gm, '$1.0"')}\n`;
+    const snapshots = [...this.families.values()].map((family) => family.snapshot(this.shared));
+    const text = await AggregatorRegistry.aggregate([snapshots]).metrics();
+    return `${text.trimEnd().split('\n\n').map(untypeHistogram).join('\n\n')}\n`;
   }
 
-  private labelled(labels: Labels | undefined): Labels {
-    return { ...this.shared, ...labels };
-  }
-
-  private configure(name: string, help: string, [first]: readonly Labels[]) {
-    return { name, help, labelNames: Object.keys(this.labelled(first)), registers: [this.registry] };
+  private add(name: string, family: Family, variants: readonly Labels[] | undefined): Recorder {
+    this.families.set(name, family);
+    if (!variants) {
+      const only = family.tallyOf({});
+      return (value) => only.record(value);
+    }
+    for (const variant of variants) family.tallyOf(variant);
+    return (value, labels = {}) => family.tallyOf(labels).record(value);
   }
 }

@@ -6,6 +6,8 @@ const UNFINISHED_TOKENS = 3;
 /** Turns tokens into text as they come, and never gives half a character. */
 export class Detokenizer {
   private readonly decoder = newUtf8Decoder();
+  /** While this is false, most tokens can skip the decoder. */
+  private mayBeUnfinished = false;
 
   /** The output may finish a character that `prompt` began. */
   constructor(
@@ -16,6 +18,9 @@ export class Detokenizer {
   }
 
   push(id: number): string {
+    const whole = this.vocabulary.wholeTextOf(id);
+    if (whole && !this.mayBeUnfinished) return whole;
+    this.mayBeUnfinished = !whole;
     return this.decoder.decode(this.vocabulary.bytesOf(id), { stream: true });
   }
 

@@ -1,3 +1,4 @@
+import { isUtf8 } from 'node:buffer';
 import { UserError } from '../errors.js';
 import type { Metadata } from '../gguf/metadata.js';
 import { fromByteLevel } from './byte-level.js';
@@ -55,9 +56,11 @@ const UTF8 = newUtf8Decoder();
 /** From ids to bytes and text. An id past the tokens, as in a padded embedding, has neither. */
 export class Vocabulary {
   private readonly bytes: (Uint8Array | undefined)[];
+  private readonly wholeTexts: (string | undefined)[];
 
   constructor(readonly data: VocabularyData) {
     this.bytes = new Array(data.tokens.length).fill(undefined);
+    this.wholeTexts = new Array(data.tokens.length).fill(undefined);
   }
 
   /** Whether the token is spelled as plain text and matched whole. */
@@ -87,6 +90,13 @@ export class Vocabulary {
   /** Part of a character reads as U+FFFD. */
   textOf(id: number): string {
     return UTF8.decode(this.bytesOf(id));
+  }
+
+  /** The token's text if that is whole characters, and otherwise nothing. */
+  wholeTextOf(id: number): string {
+    if (id >= this.wholeTexts.length) return '';
+    this.wholeTexts[id] ??= isUtf8(this.bytesOf(id)) ? this.textOf(id) : '';
+    return this.wholeTexts[id];
   }
 
   decode(ids: readonly number[]): string {

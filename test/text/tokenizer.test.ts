@@ -126,6 +126,15 @@ test('the detokenizer gives whole characters that join to the text', async () =>
   await fc.assert(property, { seed: 3 });
 });
 
+test('the detokenizer reads any tokens as their bytes read together, broken characters included', () => {
+  const ids = fc.array(fc.nat(demo.vocabulary.data.tokens.length + 2), { maxLength: 30 });
+  const property = fc.property(ids, (tokens) => {
+    const detokenizer = new Detokenizer(demo.vocabulary);
+    expect(tokens.map((id) => detokenizer.push(id)).join('') + detokenizer.end()).toBe(demo.vocabulary.decode(tokens));
+  });
+  fc.assert(property, { seed: 4, numRuns: 300 });
+});
+
 test('output may finish a character that the prompt began, and an unfinished one ends as U+FFFD', async () => {
   const [first, ...rest] = (await demo.encode('👋')) as [number, ...number[]];
   const detokenizer = new Detokenizer(demo.vocabulary, [first]);

@@ -1,7 +1,15 @@
+type Numbered<T> = readonly [index: number, item: T];
+
 /** The items of all `sources` as they come. Each source is read one item ahead at most, so a slow reader holds little. */
-export async function* merge<T>(
-  sources: readonly AsyncIterator<T>[],
-): AsyncGenerator<readonly [index: number, item: T]> {
+export function merge<T>(sources: readonly AsyncIterator<T>[]): AsyncIterable<Numbered<T>> {
+  const [only] = sources;
+  if (!only || sources.length > 1) return interleave(sources);
+  const numbered = (result: IteratorResult<T>): IteratorResult<Numbered<T>> =>
+    result.done ? result : { done: false, value: [0, result.value] };
+  return { [Symbol.asyncIterator]: () => ({ next: () => only.next().then(numbered) }) };
+}
+
+async function* interleave<T>(sources: readonly AsyncIterator<T>[]): AsyncGenerator<Numbered<T>> {
   const ready: (() => readonly [number, IteratorResult<T>])[] = [];
   let wake = (): void => {};
   const pull = (index: number): void => {

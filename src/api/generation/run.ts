@@ -43,14 +43,19 @@ export class EngineRun implements Run {
     await Promise.race([this.first, deadline]).finally(() => clearTimeout(timer));
   }
 
-  async *[Symbol.asyncIterator](): AsyncGenerator<Update> {
-    try {
-      const first = await this.first;
-      if (first && !first.done) yield first.value;
-      yield* this.updates;
-    } finally {
-      this.cancel();
-    }
+  /** Not a generator, since each layer of those costs every token several promises. */
+  [Symbol.asyncIterator](): AsyncIterator<Update> {
+    return {
+      next: () => {
+        const next = this.first ?? this.updates.next();
+        this.first = undefined;
+        return next;
+      },
+      return: async () => {
+        this.cancel();
+        return { done: true, value: undefined };
+      },
+    };
   }
 
   async collect(): Promise<Update[]> {
@@ -73,23 +78,27 @@ export class EngineRun implements Run {
   private async *read(): AsyncGenerator<Update> {
     const choices = new Map<number, Choice>();
     const sources = this.generations.map((generation) => generation[Symbol.asyncIterator]());
-    for await (const [index, event] of merge(sources)) {
-      const request = this.job.requests[index] as GenerationRequest;
-      const firstChoice = index * request.n;
-      if (event.type === 'prompt') {
-        this.usage.cachedTokens += event.cachedTokens;
-        const prompt = { index, tokens: request.prompt, scores: event.scores };
-        for (let at = firstChoice; at < firstChoice + request.n; at++) {
-          choices.set(at, new Choice(at, prompt, request, this.job, this.vocabulary, this.usage));
+    try {
+      for await (const [index, event] of merge(sources)) {
+        const request = this.job.requests[index] as GenerationRequest;
+        const firstChoice = index * request.n;
+        if (event.type === 'prompt') {
+          this.usage.cachedTokens += event.cachedTokens;
+          const prompt = { index, tokens: request.prompt, scores: event.scores };
+          for (let at = firstChoice; at < firstChoice + request.n; at++) {
+            choices.set(at, new Choice(at, prompt, request, this.job, this.vocabulary, this.usage));
+          }
+          continue;
         }
-        continue;
+        const update = choices.get(firstChoice + event.sample)?.advance(event);
+        if (update?.ending) {
+          choices.delete(update.choice);
+          if (!event.finish) this.generations[index]?.stop(event.sample);
+        }
+        if (update) yield update;
       }
-      const update = choices.get(firstChoice + event.sample)?.advance(event);
-      if (update?.ending) {
-        choices.delete(update.choice);
-        if (!event.finish) this.generations[index]?.stop(event.sample);
-      }
-      if (update) yield update;
+    } finally {
+      this.cancel();
     }
     this.signal.throwIfAborted();
   }

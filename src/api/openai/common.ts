@@ -75,7 +75,7 @@ export function replyHead(prefix: string, object: string, options: ReplyOptions,
 
 const DONE = 'data: [DONE]\n\n';
 
-/** `chunksOf` gives the chunks of one update, less their head and usage. */
+/** `chunksOf` gives the chunks of one update, less their head and usage. Each has `choices`. */
 export async function chunkStream(
   run: Run,
   head: object,
@@ -85,12 +85,14 @@ export async function chunkStream(
 ): Promise<EventStream> {
   await run.accepted();
   const usage = (): object => usageOf(run.usage, job, exchange);
+  // The head is most of a chunk, so it is written once.
+  const opening = `data: ${JSON.stringify(head).slice(0, -1)},`;
   async function* events(): AsyncGenerator<string> {
     for await (const update of run) {
-      const running = options.usage === 'continuous' ? usage() : undefined;
-      yield chunksOf(update)
-        .map((chunk) => dataEvent({ ...head, ...chunk, usage: running }))
-        .join('');
+      const closing = options.usage === 'continuous' ? `,"usage":${JSON.stringify(usage())}}\n\n` : '}\n\n';
+      let text = '';
+      for (const chunk of chunksOf(update)) text += opening + JSON.stringify(chunk).slice(1, -1) + closing;
+      yield text;
     }
     yield (options.usage === 'none' ? '' : dataEvent({ ...head, choices: [], usage: usage() })) + DONE;
   }
