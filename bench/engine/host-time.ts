@@ -1,6 +1,6 @@
 // The host's time for a decode step: real workers run a program that does nothing, so all that is left is the
 // scheduler, the ring and handing each token to its reader. The floor is the same ring and workers with no scheduler.
-// The API's thread, which works beside the steps rather than between them, is timed apart.
+// The API's thread works beside the steps and gathers tokens when it lags, so it is also timed at a model's pace.
 import { parseArgs } from 'node:util';
 import { percentile } from '../../src/bench/percentile.js';
 import { STEPS_IN_FLIGHT } from '../../src/channel/ring.js';
@@ -12,7 +12,8 @@ import { Supervisor } from '../../src/engine/supervisor.js';
 import type { Engine, EngineObserver } from '../../src/engine/types.js';
 import { GREEDY, requestFor } from '../../test/engine/requests.js';
 import { planScripted } from '../../test/engine/scripted-engine.js';
-import { apiThreadTime } from './http-streams.js';
+import { apiThreadTime, bareServerTime, throughHttp } from './http-streams.js';
+import type { RoundOfStreams } from './stream-clients.js';
 
 const { values } = parseArgs({
   options: { steps: { type: 'string', default: '3000' }, tp: { type: 'string', default: '1' } },
@@ -81,20 +82,41 @@ async function throughRingAlone(plan: EnginePlan, streams: number): Promise<numb
   }
 }
 
-const table: Record<string, number>[] = [];
+const ranks = Number(values.tp);
+const rounded = (value: number, digits: number = 1): number => Number(value.toFixed(digits));
+const backToBack: Record<string, number>[] = [];
+const paced: Record<string, number>[] = [];
 for (const { streams, microseconds } of TARGETS) {
   const cachePages = streams * Math.ceil((steps + 1) / 64);
-  const plan = planScripted({}, { ranks: Number(values.tp), device: 'cuda', cachePages: 2 * cachePages });
+  const plan = planScripted({}, { ranks, device: 'cuda', cachePages: 2 * cachePages });
   const engine = await throughEngine(plan, streams);
   const floor = await throughRingAlone(plan, streams);
-  const api = await apiThreadTime(streams, Math.ceil(steps / 5));
-  table.push({
+  const served = await throughHttp({ streams, steps }, ranks, ROUNDS);
+  const median = (key: keyof RoundOfStreams): number =>
+    percentile(
+      served.map((round) => round[key]),
+      0.5,
+    );
+  backToBack.push({
     streams,
-    'us a step': Number(engine.toFixed(1)),
-    'us, ring alone': Number(floor.toFixed(1)),
-    'over the ring alone': Number((engine / floor).toFixed(2)),
-    'us, API thread': Number(api.toFixed(1)),
     'target, us': microseconds,
+    'us, to HTTP clients': rounded(median('microsecondsPerStep')),
+    'tokens an event': rounded(median('tokensPerEvent')),
+    "us, to the engine's readers": rounded(engine),
+    'us, ring alone': rounded(floor),
+    'readers over ring': rounded(engine / floor, 2),
+  });
+
+  const load = { streams, steps: Math.ceil(steps / 5) };
+  const [api, bare] = [await apiThreadTime(load), await bareServerTime(load)];
+  paced.push({
+    streams,
+    'us, API thread': rounded(api),
+    'us, bare server': rounded(bare),
+    ratio: rounded(api / bare, 2),
   });
 }
-console.table(table);
+console.log('Steps back to back');
+console.table(backToBack);
+console.log("Steps at a model's pace, with an event for each token");
+console.table(paced);

@@ -1,5 +1,8 @@
-// The API thread's time for a decode step: detokenizing, metrics, and one event written to each stream's socket.
+// Decode steps that end at HTTP clients: the engine, detokenizing, metrics, and events written to sockets.
 import { execFile } from 'node:child_process';
+import { once } from 'node:events';
+import { createServer, type ServerResponse } from 'node:http';
+import type { AddressInfo } from 'node:net';
 import { performance } from 'node:perf_hooks';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
@@ -7,50 +10,109 @@ import { pino } from 'pino';
 import { Metrics } from '../../src/api/metrics.js';
 import { Preparer } from '../../src/api/prepare/preparer.js';
 import { buildServer } from '../../src/api/server.js';
-import type { EngineObserver } from '../../src/engine/types.js';
+import { sumOf } from '../../src/bench/sum.js';
+import type { EngineObserver, EngineReport } from '../../src/engine/types.js';
 import { startScripted } from '../../test/engine/scripted-engine.js';
 import { DEMO_VOCABULARY } from '../../test/text/demo.js';
+import type { RoundOfStreams } from './stream-clients.js';
 
-/** Steps must be slower than this thread, or several tokens share one event and the work looks smaller than it is. */
-const STEP_MS = 20;
+/** For one event a token, steps must be slower than the API's thread. */
+const STEP_MS = 25;
 
-/** The mean time that this thread is busy from one step to the next, in microseconds. */
-export async function apiThreadTime(streams: number, steps: number): Promise<number> {
-  const metrics = new Metrics({ modelName: 'idle', contextLength: steps + 1, ranks: 1 });
-  const times: number[] = [];
-  let lastBusy = 0;
+export interface Load {
+  readonly streams: number;
+  readonly steps: number;
+}
+
+async function readRounds(url: string, { streams, steps }: Load, rounds: number): Promise<RoundOfStreams[]> {
+  const clients = fileURLToPath(new URL('stream-clients.ts', import.meta.url));
+  const counts = [streams, steps, rounds].map(String);
+  const { stdout } = await promisify(execFile)(process.execPath, ['--import', 'tsx', clients, url, ...counts]);
+  return JSON.parse(stdout) as RoundOfStreams[];
+}
+
+async function serveRounds(
+  load: Load,
+  { ranks, rounds, stepMs }: { ranks: number; rounds: number; stepMs: number },
+  watch: (report: EngineReport) => void = () => {},
+): Promise<RoundOfStreams[]> {
+  const metrics = new Metrics({ modelName: 'idle', contextLength: load.steps + 1, ranks });
   const observer: EngineObserver = {
     notice: () => {},
     loading: () => {},
     died: () => {},
     report: (report) => {
       metrics.record(report);
-      if (report.steps.length === 0) return;
-      const busy = performance.eventLoopUtilization().active;
-      if (report.generatedTokens === streams) times.push((busy - lastBusy) * 1000);
-      lastBusy = busy;
+      watch(report);
     },
   };
-  const engine = await startScripted({ stepMs: STEP_MS }, { ranks: 1, device: 'cuda' }, observer);
+  const cachePages = 2 * load.streams * Math.ceil((load.steps + 1) / 64);
+  const engine = await startScripted({ stepMs }, { ranks, device: 'cuda', cachePages }, observer);
   const settings = { modelNames: ['idle'] as [string], modelPath: 'idle', maxLogprobs: 20 };
   const preparer = new Preparer({ vocabulary: DEMO_VOCABULARY, settings });
-  const app = await buildServer({
-    preparer,
-    http: {},
-    metrics,
-    logger: pino({ level: 'error' }),
-    engine: () => engine,
-  });
+  const logger = pino({ level: 'error' });
+  const app = await buildServer({ preparer, http: {}, metrics, logger, engine: () => engine });
   try {
-    const url = await app.listen({ host: '127.0.0.1', port: 0 });
-    const clients = fileURLToPath(new URL('stream-clients.ts', import.meta.url));
-    await promisify(execFile)(process.execPath, ['--import', 'tsx', clients, url, `${streams}`, `${steps}`]);
-    // The first half warms the compiler up.
-    const warm = times.slice(times.length / 2);
-    if (warm.length === 0) throw new Error(`the ${streams} streams never ran together: ask for more steps`);
-    return warm.reduce((sum, time) => sum + time) / warm.length;
+    return await readRounds(await app.listen({ host: '127.0.0.1', port: 0 }), load, rounds);
   } finally {
     await engine.close();
     await app.close();
+  }
+}
+
+/** Steps back to back, timed by the clients. A first round warms the compiler up, and is left out. */
+export async function throughHttp(load: Load, ranks: number, rounds: number): Promise<RoundOfStreams[]> {
+  return (await serveRounds(load, { ranks, rounds: rounds + 1, stepMs: 0 })).slice(1);
+}
+
+/** Gathers the time for which this thread is busy from one step to the next. */
+class BusyTimes {
+  private readonly times: number[] = [];
+  private last = 0;
+
+  step(counts: boolean): void {
+    const busy = performance.eventLoopUtilization().active;
+    if (counts) this.times.push((busy - this.last) * 1000);
+    this.last = busy;
+  }
+
+  /** The first half warms the compiler up. */
+  get meanMicroseconds(): number {
+    const warm = this.times.slice(this.times.length / 2);
+    if (warm.length === 0) throw new Error('the streams never ran together: ask for more steps');
+    return sumOf(warm, (time) => time) / warm.length;
+  }
+}
+
+/** The API thread's busy time for a step, where every token has an event of its own. */
+export async function apiThreadTime(load: Load): Promise<number> {
+  const busy = new BusyTimes();
+  await serveRounds(load, { ranks: 1, rounds: 1, stepMs: STEP_MS }, (report) => {
+    if (report.steps.length > 0) busy.step(report.generatedTokens === load.streams);
+  });
+  return busy.meanMicroseconds;
+}
+
+/** Its floor: a bare Node server that writes a fixed event of the same size to each stream, at the same pace. */
+export async function bareServerTime(load: Load): Promise<number> {
+  const event = (fields: string): string => `${`data: {${fields}}`.padEnd(230)}\n\n`;
+  const [token, last] = [event(''), event('"finish_reason":"length"')];
+  const responses: ServerResponse[] = [];
+  const busy = new BusyTimes();
+  let sent = 0;
+  const timer = setInterval(() => {
+    if (responses.length < load.streams) return;
+    busy.step(true);
+    if (++sent < load.steps) for (const response of responses) response.write(token);
+    else for (const response of responses.splice(0)) response.end(last);
+  }, STEP_MS);
+  const server = createServer((_, response) => responses.push(response)).listen(0, '127.0.0.1');
+  try {
+    await once(server, 'listening');
+    await readRounds(`http://127.0.0.1:${(server.address() as AddressInfo).port}`, load, 1);
+    return busy.meanMicroseconds;
+  } finally {
+    clearInterval(timer);
+    server.close();
   }
 }
