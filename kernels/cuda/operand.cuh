@@ -21,7 +21,7 @@ struct OperandScale {
   OCTAVO_DEVICE Half2 narrow(float low, float high) const { return pack_halves(low * inverse, high * inverse); }
 
   OCTAVO_DEVICE void store_value(void* row, int column, float value) const {
-    static_cast<uint16_t*>(row)[column] = narrow_half(value * inverse);
+    static_cast<uint16_t*>(row)[operand_value_index(column)] = narrow_half(value * inverse);
   }
 
   OCTAVO_DEVICE void store_scale(void* row, int width, int column) const {
@@ -45,12 +45,16 @@ OCTAVO_DEVICE void store_operand(void* row, int width, int column, const float (
   if constexpr (kCount == 1) {
     block.store_value(row, column, values[0]);
   } else {
-    struct alignas(kCount < 8 ? 2 * kCount : 16) Pairs {
-      Half2 at[kCount / 2];
-    } pairs;
+    constexpr int kAdjacent = kCount < 8 ? kCount : 8;
 #pragma unroll
-    for (int i = 0; i < kCount / 2; ++i) pairs.at[i] = block.narrow(values[2 * i], values[2 * i + 1]);
-    *reinterpret_cast<Pairs*>(static_cast<uint16_t*>(row) + column) = pairs;
+    for (int first = 0; first < kCount; first += kAdjacent) {
+      struct alignas(2 * kAdjacent) Pairs {
+        Half2 at[kAdjacent / 2];
+      } pairs;
+#pragma unroll
+      for (int i = 0; i < kAdjacent; i += 2) pairs.at[i / 2] = block.narrow(values[first + i], values[first + i + 1]);
+      *reinterpret_cast<Pairs*>(static_cast<uint16_t*>(row) + operand_value_index(column + first)) = pairs;
+    }
   }
   if (column % kOperandBlock == 0) block.store_scale(row, width, column);
 }

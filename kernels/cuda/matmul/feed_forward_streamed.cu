@@ -4,21 +4,18 @@
 //   down_streamed      output[row] = sum over units of down hidden[row, unit]
 //
 // An expert is computed for all rows at once, in the place of the first choice that names it, and the rows that did not
-// choose it get zeros. So it is read once, and the second launch is one product whose columns are all units'.
+// choose it get zeros. So it is read once, and the second launch is one product whose columns are all units'. With
+// no experts, project_streamed serves for it.
 #include "kernels/cuda/matmul/choices.cuh"
 #include "kernels/cuda/matmul/streamed.cuh"
 
 namespace octavo::cuda {
 namespace {
 
-OCTAVO_DEVICE unsigned hidden_column(const FeedForwardParams& params, int choice, int unit) {
-  const int dense = params.matrices[Kind::kDense][Role::kGate].rows;
-  return dense + (choice * params.most_units + unit) * params.matrices[Kind::kRouted][Role::kGate].rows;
-}
-
 OCTAVO_DEVICE DownTile down_tile(const PackedMatrix& down, int unit, int tile, unsigned column) {
-  return {unsigned(unit * down.strips), unsigned(tile), column / kRunWeights + tile * kTileRuns,
-          unsigned(min(down.runs - tile * kTileRuns, kTileRuns))};
+  const unsigned strips = unit * down.strips;
+  return {strips * (down.strip_bytes / 16) + tile * (down.tile_bytes() / 16), strips * kStripRows,
+          column / kRunWeights + tile * kTileRuns, unsigned(min(down.runs - tile * kTileRuns, kTileRuns))};
 }
 
 // One warp lists the second launch's work.
@@ -42,7 +39,7 @@ OCTAVO_DEVICE void list_down_tiles(const FeedForwardParams& params) {
     for (int i = 0; i < tiles; ++i) {
       const int unit = i / routed.row_tiles();
       params.down_tiles[place + i] =
-          down_tile(routed, units.first + unit, i % routed.row_tiles(), hidden_column(params, choice, unit));
+          down_tile(routed, units.first + unit, i % routed.row_tiles(), params.hidden_column(choice, unit));
     }
   }
   if (lane_index() == 0) *params.work_count = total;
@@ -75,7 +72,7 @@ OCTAVO_DEVICE bool find_routed_job(const FeedForwardParams& params, unsigned ind
 
   const unsigned local = index % strips;
   // The other rows' sums are dropped, so their lanes may as well share the first one's loads.
-  job = {Kind::kRouted, (units.first + unit) * strips + local, hidden_column(params, choice, unit) + local * kStripRows,
+  job = {Kind::kRouted, (units.first + unit) * strips + local, params.hidden_column(choice, unit) + local * kStripRows,
          choosers >> 4 * row & 15 ? row : first_row, found >= 0 ? params.weights[found] : 0};
   return true;
 }
@@ -86,27 +83,28 @@ struct DownSource {
 
   const DownTile* list;
   const uint8_t *tiles, *exponents;
-  unsigned strip_bytes;
 
   template <TensorType kType>
   OCTAVO_DEVICE Tile tile(unsigned index) const {
-    constexpr size_t kTileBytes = layout_of(kType).tile_bytes();
     const DownTile listed = list[index];
-    return {tiles + size_t{listed.first_strip} * strip_bytes + listed.index * kTileBytes,
-            exponents + size_t{listed.first_strip} * kStripRows, listed.first_run, listed.runs};
+    return {tiles + size_t{listed.tile_offset} * 16, exponents + listed.exponents_offset, listed.first_run,
+            listed.runs};
   }
 };
 
 }  // namespace
 
-// Grid: one block that lists, the dense unit's strips, then each choice's units' strips. Half the warps take the gate.
+// Grid: one block that lists if there are experts, the dense unit's strips, each choice's units' strips, and then the
+// halved ones again. Half the warps take the gate.
 extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 2)
     gate_up_streamed(const FeedForwardParams params) {
-  if (blockIdx.x == 0) {
+  const unsigned listers = params.used > 0;
+  if (blockIdx.x < listers) {
     if (warp_index() == 0) list_down_tiles(params);
     return;
   }
-  const unsigned index = blockIdx.x - 1, dense_strips = params.matrices[Kind::kDense][Role::kGate].strips;
+  const BlockJob part(params.halving, blockIdx.x - listers);
+  const unsigned index = part.index, dense_strips = params.matrices[Kind::kDense][Role::kGate].strips;
   GateUpJob job = {Kind::kDense, index, index * kStripRows, min(int(lane_index() / 4), params.rows - 1), 0.25f};
   if (index >= dense_strips && !find_routed_job(params, index - dense_strips, job)) return;
 
@@ -118,20 +116,21 @@ extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 2)
   const int shares = warp_count() / 2, role = warp_index() >= shares;
   const PackedMatrix matrix = params.matrices[job.kind][role];
   float sums[4] = {};
-  stream_strip(matrix, job.strip, TokenInput(params.input, job.input_row, 0), warp_index() - role * shares, shares,
-               params.stage_bytes, sums);
+  stream_strip(matrix, job.strip, part, TokenInput(params.input, job.input_row, 0), warp_index() - role * shares,
+               shares, params.stage_bytes, sums);
   publish_sums(sums);
   if (warp_index() > 0) return;
 
-  float gate[4], up[4];
-  total_sums(0, shares, gains[0], gate);
-  total_sums(shares, shares, gains[1], up);
+  float totals[2][4];
+  total_sums(0, shares, gains[0], totals[Role::kGate]);
+  total_sums(shares, shares, gains[1], totals[Role::kUp]);
+  if (part.halved && !join_halves(params.halving, part, totals)) return;
   // A token's weight is the sum over its four lanes.
   const float2 weights = of_summed_tokens(warp_sum<4>(job.weight));
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     const float weight = i % 2 ? weights.y : weights.x;
-    sums[i] = weight == 0 ? 0 : weight * gated(gate[i], up[i]);
+    sums[i] = weight == 0 ? 0 : weight * gated(totals[Role::kGate][i], totals[Role::kUp][i]);
   }
   store_sums(params.hidden[0], 0, params.rows, job.column, kStripRows, sums);
 }
@@ -143,8 +142,7 @@ extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 2)
   float sums[4] = {};
   const bool dense = warp_index() < params.dense_warps;
   const PackedMatrix& down = params.matrices[dense ? Kind::kDense : Kind::kRouted][Role::kDown];
-  DownSource source = {params.down_tiles, down.strip_tiles(blockIdx.x), down.strip_exponents(blockIdx.x),
-                       unsigned(down.strip_bytes)};
+  DownSource source = {params.down_tiles, down.strip_tiles(blockIdx.x), down.strip_exponents(blockIdx.x)};
   pin_in_register(source.tiles), pin_in_register(source.exponents);
   const unsigned dense_tiles = params.matrices[Kind::kDense][Role::kDown].row_tiles();
   const unsigned first = dense ? warp_index() : dense_tiles + warp_index() - params.dense_warps;

@@ -59,9 +59,8 @@ struct InputRun {
 
 // Whether any of the blocks neither has the usual scale nor is zeros.
 OCTAVO_DEVICE bool any_unusual(float2 first, float2 second = {}) {
-  // Zero or minus zero for those, and so is the OR of all four.
-  const auto test = [](float scale) { return __float_as_uint(scale * (scale - kUsualScale)); };
-  return __uint_as_float(lop3<0xfe>(test(first.x), test(first.y), test(second.x)) | test(second.y)) != 0;
+  const uint32_t three = lop3<0xfe>(__float_as_uint(first.x), __float_as_uint(first.y), __float_as_uint(second.x));
+  return lop3<(0xf0 | 0xcc) & 0xaa>(three, __float_as_uint(second.y), ~kUsualScaleBits) != 0;
 }
 
 // One mma adds up several blocks of a token, so they need the same scale. Gives them the largest's, and returns it.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cuda/matmul/packed.h"
+#include "kernels/cuda/operand.h"
 #include "kernels/step.h"
 
 namespace octavo::cuda {
@@ -27,6 +28,18 @@ constexpr int tiled_input_bytes(int rows) {
 constexpr int tiled_stage_bytes(const PackedMatrix& matrix) {
   return matrix.slab_bytes() + matrix.head_bytes + kStripRows;
 }
+
+// Where the two blocks of a halved job add up: each one's sums of one or two strips, four for each lane.
+struct alignas(128) Meeting {
+  float sums[2][2][32 * 4];
+  uint32_t arrivals;  // zero between launches
+};
+
+// In the streamed form, block j has job j. The `count` jobs from `first` on each have a second block, past all those.
+struct Halving {
+  uint32_t jobs, first, count;
+  Meeting* meetings;  // [the grid's height, count]
+};
 
 // A buffer of operands or of float32.
 struct Rows {
@@ -60,6 +73,7 @@ struct ProjectParams {
   int32_t first_work[kMaxProjectParts + 1];
   int32_t rows;
   int32_t stage_bytes;
+  Halving halving;
   // The tiled form may share out the columns. Split s then writes its sums to the outputs' rows from s * rows on.
   int32_t splits;
 };
@@ -94,7 +108,9 @@ struct RouteParams {
 
 // One tile of some unit's down matrix, and its runs of the input.
 struct alignas(16) DownTile {
-  uint32_t first_strip, index, first_run, runs;
+  // From the first unit's strip to this one's tile, in sixteens of bytes, and to its exponents, in bytes.
+  uint32_t tile_offset, exponents_offset;
+  uint32_t first_run, runs;
 };
 
 // Up to kTileTokens of the rows that chose one expert. Each has a slot: a row of the routed buffers.
@@ -116,12 +132,14 @@ struct FeedForwardParams {
   int32_t stage_bytes;
 
   // silu(gate) * up. The streamed form keeps everything in the first: the dense unit, then each choice's units.
+  // Each starts an operand's span.
   Rows hidden[2];
   int32_t* work_count;
 
   // The streamed form's work: the dense unit's tiles, which a block's first warps take, then the routed ones.
   DownTile* down_tiles;
   int32_t dense_warps;
+  Halving halving;  // of gate and up
 
   // The tiled form's. It makes `slice.width` output columns at a time, and `slice` holds them for each slot.
   ExpertBatch* batches;
@@ -130,6 +148,13 @@ struct FeedForwardParams {
   Rows slice;
   int32_t slice_start;
   int32_t dense_batches;
+
+  // Of the streamed form's `hidden`.
+  constexpr unsigned hidden_column(int choice, int unit) const {
+    const int dense = operand_spans(matrices[kDense][kGate].rows),
+              routed = operand_spans(matrices[kRouted][kGate].rows);
+    return (dense + (choice * most_units + unit) * routed) * kOperandSpan;
+  }
 };
 
 }  // namespace octavo::cuda

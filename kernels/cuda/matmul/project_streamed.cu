@@ -1,25 +1,27 @@
 // output[row, head] = weight[head] input[row, head] for 1 to 8 rows, in the form of streamed.cuh.
-// Grid: (the strips of all parts, heads).
+// Grid: (the strips of all parts and then the halved ones again, heads).
 #include "kernels/cuda/matmul/streamed.cuh"
 
 namespace octavo::cuda {
 
 extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 2)
     project_streamed(const ProjectParams params) {
-  const int index = part_of(params, blockIdx.x), head = blockIdx.y;
+  const BlockJob job(params.halving, blockIdx.x);
+  const int index = part_of(params, job.index), head = blockIdx.y;
   const PackedMatrix weight = params.parts[index].weight;
-  const int local = blockIdx.x - params.first_work[index];
+  const int local = job.index - params.first_work[index];
   const unsigned strip = head * weight.strips + local;
   const float2 gains = warp_index() == 0 ? row_gains(weight.strip_exponents(strip)) : float2{};
 
   const TokenInput input(params.input, min(int(lane_index() / 4), params.rows - 1), head * weight.runs);
-  float sums[4] = {};
-  stream_strip(weight, strip, input, warp_index(), warp_count(), params.stage_bytes, sums);
-  publish_sums(sums);
+  float sums[1][4] = {};
+  stream_strip(weight, strip, job, input, warp_index(), warp_count(), params.stage_bytes, sums[0]);
+  publish_sums(sums[0]);
   if (warp_index() > 0) return;
-  total_sums(0, warp_count(), gains, sums);
+  total_sums(0, warp_count(), gains, sums[0]);
+  if (job.halved && !join_halves(params.halving, job, sums)) return;
   const int first = local * kStripRows;
-  store_sums(params.parts[index].output, 0, params.rows, head * weight.rows + first, weight.rows - first, sums);
+  store_sums(params.parts[index].output, 0, params.rows, head * weight.rows + first, weight.rows - first, sums[0]);
 }
 
 }  // namespace octavo::cuda

@@ -1,8 +1,7 @@
 // The router, all in float32: logits = weight input, then each row's best experts by gate(logits) + bias.
 //
-//   route_few      1 to 8 rows in one launch. A block takes an expert, and the last block to finish chooses for every
-//   row.
-//                  Memory bandwidth bounds it.
+//   route_few      1 to 8 rows in one launch. A block takes an expert, and the last block to finish chooses for
+//                  every row. Memory bandwidth bounds it.
 //   route_logits   many rows: a block makes 64 rows x 64 experts over its split of the columns, 8 x 4 for each thread,
 //                  from two stages of shared memory. The float32 rate bounds it.
 //   route_choose   a warp adds up a row's splits and chooses.
@@ -37,6 +36,7 @@ class Chooser {
         gates_(reinterpret_cast<float*>(group_keys_ + params.groups)),
         chosen_gates_(gates_ + params.experts) {}
 
+  template <int kSplitsAtOnce>
   OCTAVO_DEVICE void choose(int row) const {
     int32_t* chosen = params_.chosen + size_t(row) * params_.used;
     float* weights = params_.weights + size_t(row) * params_.used;
@@ -44,7 +44,8 @@ class Chooser {
       for (int i = lane_; i < params_.used; i += kWarpSize) chosen[i] = -1, weights[i] = 0;
       return;
     }
-    score(row);
+    add_splits<kSplitsAtOnce>(row);
+    score();
     if (params_.groups > 1) keep_best_groups();
 
     float total = 0;
@@ -61,19 +62,41 @@ class Chooser {
   }
 
  private:
-  OCTAVO_DEVICE void score(int row) const {
+  // Each round is a trip to the L2 cache, so it asks for many values before it adds any.
+  template <int kSplitsAtOnce>
+  OCTAVO_DEVICE void add_splits(int row) const {
+    constexpr int kExpertsAtOnce = 8;
     const int experts = params_.experts;
-    const float* logits = params_.logits + size_t(row) * experts;
-    float largest = -INFINITY, total = 0;
-    // Other blocks may have written these during this launch, so they must not come from the L1 cache.
-#pragma unroll 4
-    for (int e = lane_; e < experts; e += kWarpSize) gates_[e] = __ldcg(logits + e);
 #pragma unroll 1
-    for (int split = 1; split < params_.splits; ++split) {
-      logits += size_t(params_.rows) * experts;
-#pragma unroll 4
-      for (int e = lane_; e < experts; e += kWarpSize) gates_[e] += __ldcg(logits + e);
+    for (int first = lane_; first < experts; first += kExpertsAtOnce * kWarpSize) {
+      float sums[kExpertsAtOnce] = {};
+#pragma unroll 1
+      for (int split = 0; split < params_.splits; split += kSplitsAtOnce) {
+        float parts[kSplitsAtOnce][kExpertsAtOnce];
+#pragma unroll
+        for (int s = 0; s < kSplitsAtOnce; ++s) {
+          const float* logits = params_.logits + (size_t(split + s) * params_.rows + row) * experts + first;
+#pragma unroll
+          for (int i = 0; i < kExpertsAtOnce; ++i) {
+            const bool exists = split + s < params_.splits && first + i * kWarpSize < experts;
+            // Other blocks may have written these during this launch, so they must not come from the L1 cache.
+            parts[s][i] = exists ? __ldcg(logits + i * kWarpSize) : 0;
+          }
+        }
+#pragma unroll
+        for (int at = 0; at < kSplitsAtOnce * kExpertsAtOnce; ++at)
+          sums[at % kExpertsAtOnce] += parts[at / kExpertsAtOnce][at % kExpertsAtOnce];
+      }
+#pragma unroll
+      for (int i = 0; i < kExpertsAtOnce; ++i) {
+        if (first + i * kWarpSize < experts) gates_[first + i * kWarpSize] = sums[i];
+      }
     }
+  }
+
+  OCTAVO_DEVICE void score() const {
+    const int experts = params_.experts;
+    float largest = -INFINITY, total = 0;
     if (params_.softmax) {
       for (int e = lane_; e < experts; e += kWarpSize) largest = fmaxf(largest, gates_[e]);
       largest = warp_max(largest);
@@ -189,7 +212,7 @@ extern "C" __global__ void __launch_bounds__(kFewRows* kWarpSize) route_few(cons
   }
   __syncthreads();
   if (!is_last) return;
-  for (int row = warp; row < params.rows; row += warps) Chooser(params, choice_memory).choose(row);
+  for (int row = warp; row < params.rows; row += warps) Chooser(params, choice_memory).choose<1>(row);
 }
 
 // Grid: (experts, rows, splits).
@@ -237,7 +260,7 @@ extern "C" __global__ void __launch_bounds__(kRouteTileThreads) route_logits(con
 extern "C" __global__ void route_choose(const RouteParams params) {
   extern __shared__ uint32_t choice_memory[];
   const int row = (blockIdx.x * blockDim.x + threadIdx.x) / kWarpSize;
-  if (row < params.rows) Chooser(params, choice_memory).choose(row);
+  if (row < params.rows) Chooser(params, choice_memory).choose<8>(row);
 }
 
 }  // namespace octavo::cuda

@@ -2,7 +2,8 @@
 //
 // A block makes one strip's sums, and its warps take the tiles in turn. Each warp keeps the next tile on its way into
 // its own shared memory while it decodes the present one in registers, so warps meet only once, to add up in a fixed
-// order. Inputs come straight from the cache. Memory bandwidth bounds it: each weight is read once, 16 bytes at a time.
+// order. Where multiprocessors would stand idle, some strips are shared by two blocks. Inputs come straight from the
+// cache. Memory bandwidth bounds it: each weight is read once, 16 bytes at a time.
 #pragma once
 
 #include "kernels/cuda/matmul/fragments.cuh"
@@ -11,20 +12,19 @@ namespace octavo::cuda {
 
 // The lane's share of its token, from some column on.
 struct TokenInput {
-  const Words<4>* quarters;
+  const uint8_t* values;
   const float2* scales;
 
   OCTAVO_DEVICE TokenInput(const Rows& input, unsigned row, unsigned first_run) {
     const unsigned run = first_run + lane_index() % 4;
-    // An operand is whole runs wide, so its scales come right after its values.
-    quarters = reinterpret_cast<const Words<4>*>(input.row(row)) + 4 * size_t{run};
-    scales = reinterpret_cast<const float2*>(input.row(row) + 2 * unsigned(input.width)) + run;
-    pin_in_register(quarters), pin_in_register(scales);
+    values = input.row(row) + 2 * operand_value_index(run * kRunWeights);
+    scales = reinterpret_cast<const float2*>(input.row(row) + unsigned(operand_scales_offset(input.width))) + run;
+    pin_in_register(values), pin_in_register(scales);
   }
 
-  // The lane's two runs of the tile that starts at `first_run`.
+  // The lane's two runs of the tile that starts `first_run` further on, which is a multiple of kSlabRuns.
   OCTAVO_DEVICE void load(unsigned first_run, unsigned runs, InputRun (&to)[2]) const {
-    const Words<4>* tile_quarters = quarters + 4 * size_t{first_run};
+    const Words<4>* tile_quarters = reinterpret_cast<const Words<4>*>(values + size_t{first_run} * (2 * kRunWeights));
     const float2* tile_scales = scales + first_run;
 #pragma unroll
     for (int slab = 0; slab < 2; ++slab) {
@@ -33,7 +33,7 @@ struct TokenInput {
         continue;
       }
 #pragma unroll
-      for (int i = 0; i < 4; ++i) to[slab].set_quarter(i, in_global(tile_quarters)[4 * kSlabRuns * slab + i]);
+      for (int i = 0; i < 4; ++i) to[slab].set_quarter(i, in_global(tile_quarters)[kSlabRuns * (4 * slab + i)]);
       to[slab].scales = in_global(tile_scales)[kSlabRuns * slab];
     }
   }
@@ -147,12 +147,24 @@ struct StripSource {
   }
 };
 
-// Share `share` of `shares` of a strip's sums, before its rows' gains.
-OCTAVO_DEVICE void stream_strip(const PackedMatrix& matrix, unsigned strip, const TokenInput& input, int share,
-                                int shares, int stage_bytes, float (&sums)[4]) {
+// Which of a launch's jobs a block has, and whether it has all of it.
+struct BlockJob {
+  unsigned index;
+  bool halved, second;
+
+  OCTAVO_DEVICE BlockJob(const Halving& halving, unsigned block) : second(block >= halving.jobs) {
+    index = second ? block - halving.jobs + halving.first : block;
+    halved = index - halving.first < halving.count;
+  }
+};
+
+// Share `share` of `shares` of the block's part of a strip's sums, before its rows' gains.
+OCTAVO_DEVICE void stream_strip(const PackedMatrix& matrix, unsigned strip, const BlockJob& job,
+                                const TokenInput& input, int share, int shares, int stage_bytes, float (&sums)[4]) {
   StripSource source = {matrix.strip_tiles(strip), unsigned(matrix.runs)};
   pin_in_register(source.tiles);
-  stream_tiles(matrix.type, source, input, share, shares, matrix.row_tiles(), stage_bytes, sums);
+  stream_tiles(matrix.type, source, input, job.second ? shares + share : share, job.halved ? 2 * shares : shares,
+               matrix.row_tiles(), stage_bytes, sums);
 }
 
 // Shows each warp's sums to the others.
@@ -171,6 +183,31 @@ OCTAVO_DEVICE void total_sums(int first_warp, int count, float2 gains, float (&s
     total = {total.x + part.x, total.y + part.y, total.z + part.z, total.w + part.w};
   }
   sums[0] = total.x * gains.x, sums[1] = total.y * gains.x, sums[2] = total.z * gains.y, sums[3] = total.w * gains.y;
+}
+
+// One warp of each of a halved job's blocks calls. The later gets the total, and true. Nobody waits, and a sum of two
+// has the same bits in either order.
+template <int kStrips>
+OCTAVO_DEVICE bool join_halves(const Halving& halving, const BlockJob& job, float (&sums)[kStrips][4]) {
+  Meeting& meeting = halving.meetings[blockIdx.y * halving.count + job.index - halving.first];
+#pragma unroll
+  for (int strip = 0; strip < kStrips; ++strip) {
+    reinterpret_cast<float4*>(meeting.sums[job.second][strip])[lane_index()] = {sums[strip][0], sums[strip][1],
+                                                                                sums[strip][2], sums[strip][3]};
+  }
+  __threadfence();
+  __syncwarp();
+  // The count wraps to zero with the second arrival, ready for the next launch.
+  const bool later = lane_index() == 0 && atomicInc(&meeting.arrivals, 1) == 1;
+  if (!__any_sync(kAllLanes, later)) return false;
+  __threadfence();
+  __syncwarp();
+#pragma unroll
+  for (int strip = 0; strip < kStrips; ++strip) {
+    const float4 other = __ldcg(reinterpret_cast<const float4*>(meeting.sums[!job.second][strip]) + lane_index());
+    sums[strip][0] += other.x, sums[strip][1] += other.y, sums[strip][2] += other.z, sums[strip][3] += other.w;
+  }
+  return true;
 }
 
 }  // namespace octavo::cuda

@@ -115,7 +115,8 @@ class TiledProduct {
   OCTAVO_DEVICE void fetch_inputs(Step step, int stage) const {
     const unsigned lane = lane_index(), runs = runs_in(step);
     const unsigned first_run = job_.first_run + step.unit * runs_ + step.slab * kSlabRuns;
-    const unsigned piece = lane % 16, values = first_run * kRunWeights * 2 + 16 * min(piece, 4 * runs - 1);
+    const unsigned piece = lane % 16,
+                   values = 2 * operand_value_index(first_run * kRunWeights + 8 * min(piece, 4 * runs - 1));
     const unsigned scales = operand_scales_offset(job_.input_width) + 8 * (first_run + min(lane % 4, runs - 1));
 #pragma unroll 1
     for (int group = warp_index(); group < groups_; group += warp_count()) {

@@ -1,6 +1,7 @@
 // feed_forward on a GPU. Which experts the rows chose is known only there, so grids cover the most that they could
 // need.
 #include <map>
+#include <stdexcept>
 
 #include "native/cuda/ops/product_plan.h"
 
@@ -36,7 +37,8 @@ class UnitTables {
 
 class FeedForwardKernel {
  public:
-  FeedForwardKernel(Device& device, const FeedForward& op) : device_(&device) {
+  FeedForwardKernel(Device& device, const FeedForward& op)
+      : device_(&device), meetings_(device.shared<Meetings>().all) {
     fixed_.input = rows_of(op.input);
     fixed_.output = rows_of(op.output);
     if (op.dense) set_matrices(kDense, *op.dense);
@@ -44,6 +46,7 @@ class FeedForwardKernel {
     Context& context = device.context();
     gate_up_streamed_ = context.function("gate_up_streamed", kBlockSharedBytes);
     down_streamed_ = context.function("down_streamed", kBlockSharedBytes);
+    project_streamed_ = context.function("project_streamed", kBlockSharedBytes);
     group_choices_ = context.function("group_choices", fixed_.experts * sizeof(int32_t));
     gate_up_tiled_ = context.function("gate_up_tiled", kBlockSharedBytes);
     down_tiled_ = context.function("down_tiled", kBlockSharedBytes);
@@ -73,6 +76,10 @@ class FeedForwardKernel {
 
   void set_experts(const FeedForward::Routed& routed) {
     set_matrices(kRouted, routed.units);
+    const PackedMatrix& down = matrix(kRouted, kDown);
+    // The reach of a DownTile's offset.
+    if (down.exponents - down.tiles >= int64_t{16} << 32)
+      throw std::runtime_error("a GPU's share of one layer's down matrices must be under 64 GiB");
     fixed_.first_unit = device_->shared<UnitTables>().of(routed.first_unit);
     fixed_.chosen = routed.experts.as<int32_t>();
     fixed_.weights = routed.weights.as<float>();
@@ -103,7 +110,7 @@ class FeedForwardKernel {
     params.rows = rows;
     params.work_count = layout.array<int32_t>(1);
     if (rows <= kFewRows) {
-      params.hidden[0] = layout.operands(rows, dense_width + choices * expert_width);
+      params.hidden[0] = layout.operands(rows, params.hidden_column(choices, 0));
       params.down_tiles = layout.array<DownTile>(down_tiles(choices * params.most_units));
       return params;
     }
@@ -126,27 +133,43 @@ class FeedForwardKernel {
     device_->context().launch(function, grid, block.threads(), block.shared_bytes, params);
   }
 
-  void launch_streamed(FeedForwardParams params) const {
+  void launch_streamed(const FeedForwardParams& params) const {
     const int choices = params.rows * params.used;
-    const auto strips = [&](int units) { return matrix(kDense, kGate).strips + units * matrix(kRouted, kGate).strips; };
     const int likely_units =
         params.experts ? divide_up(choices * held_experts_ * params.most_units, params.experts) : 0;
+    launch_gate_up(params, likely_units);
+    if (choices > 0)
+      launch_listed_down(params, likely_units);
+    else
+      launch_dense_down(params);
+  }
 
+  void launch_gate_up(FeedForwardParams params, int likely_units) const {
+    const auto strips = [&](int units) { return matrix(kDense, kGate).strips + units * matrix(kRouted, kGate).strips; };
+    const int tiles = divide_up(params.input.width, kTileRuns * kRunWeights), listers = params.used > 0;
+    const unsigned likely = strips(likely_units), jobs = strips(params.rows * params.used * params.most_units);
+    const unsigned halved = std::min(likely, jobs_to_halve(listers + likely, tiles));
+    params.halving = {jobs, 0, halved, meetings_};
     params.stage_bytes = std::max(stage_bytes(streamed_stage_bytes, kGate), stage_bytes(streamed_stage_bytes, kUp));
-    const int input_tiles = divide_up(params.input.width, kTileRuns * kRunWeights);
-    launch(gate_up_streamed_, 1 + strips(choices * params.most_units),
-           streamed_shape(strips(likely_units), input_tiles, params.stage_bytes, 2), params);
+    launch(gate_up_streamed_, listers + jobs + halved, streamed_shape(likely + halved, tiles, params.stage_bytes, 2),
+           params);
+  }
 
+  void launch_dense_down(const FeedForwardParams& params) const {
+    ProjectParams down = {params.hidden[0], {{matrix(kDense, kDown), params.output}}, {}, params.rows, 0, {}, 1};
+    const auto [grid, block] = plan_streamed(down, 1, 1, meetings_);
+    device_->context().launch(project_streamed_, grid, block.threads(), block.shared_bytes, down);
+  }
+
+  void launch_listed_down(FeedForwardParams params, int likely_units) const {
     params.stage_bytes = stage_bytes(streamed_stage_bytes, kDown);
     const int output_strips = params.output.width / kStripRows;
     const int tiles = down_tiles(likely_units), dense_tiles = down_tiles(0);
     BlockShape down = streamed_shape(output_strips, tiles, params.stage_bytes);
     // A warp keeps to one type, so each kind gets its share of the warps, and at least one.
-    if (dense_tiles > 0 && choices > 0) {
+    if (dense_tiles > 0) {
       if (down.warps == 1) down = {2, 2 * down.shared_bytes};
       params.dense_warps = std::clamp(down.warps * dense_tiles / tiles, 1, down.warps - 1);
-    } else if (dense_tiles > 0) {
-      params.dense_warps = down.warps;
     }
     launch(down_streamed_, output_strips, down, params);
   }
@@ -177,9 +200,11 @@ class FeedForwardKernel {
   }
 
   Device* device_;
+  Meeting* meetings_;
   FeedForwardParams fixed_ = {};
   int held_experts_ = 0;
-  Function gate_up_streamed_, down_streamed_, group_choices_, gate_up_tiled_, down_tiled_, sum_experts_;
+  Function gate_up_streamed_, down_streamed_, project_streamed_, group_choices_, gate_up_tiled_, down_tiled_,
+      sum_experts_;
 };
 
 }  // namespace

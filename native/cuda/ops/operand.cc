@@ -21,14 +21,14 @@ void narrow_operand(const float* values, int width, void* row) {
     for (int i = first; i < end; ++i) largest = std::fmax(largest, std::fabs(values[i]));
     const float scale = std::bit_cast<float>(operand_scale_bits(std::bit_cast<uint32_t>(largest)));
     scales[first / kOperandBlock] = largest == 0 ? 0 : scale;
-    for (int i = first; i < end; ++i) halves[i] = float_to_half(values[i] / scale);
+    for (int i = first; i < end; ++i) halves[operand_value_index(i)] = float_to_half(values[i] / scale);
   }
 }
 
 void widen_operand(const void* row, int width, float* values) {
   const auto* halves = static_cast<const uint16_t*>(row);
   const auto* scales = reinterpret_cast<const float*>(static_cast<const uint8_t*>(row) + operand_scales_offset(width));
-  for (int i = 0; i < width; ++i) values[i] = half_to_float(halves[i]) * scales[i / kOperandBlock];
+  for (int i = 0; i < width; ++i) values[i] = half_to_float(halves[operand_value_index(i)]) * scales[i / kOperandBlock];
 }
 
 }  // namespace octavo::cuda

@@ -76,6 +76,42 @@ inline BlockShape streamed_shape(int blocks, int tiles, int stage_bytes, int tea
   return {warps, warps * warp_bytes};
 }
 
+// Scratch memory would not keep its zeros from one launch to the next.
+struct Meetings {
+  Meeting* all;
+
+  explicit Meetings(Device& device) : all(static_cast<Meeting*>(device.allocate(kMultiprocessors * sizeof(Meeting)))) {}
+};
+
+// How many of `jobs` jobs of `tiles` tiles get a second block, where the grid repeats them `repeats` times. It is only
+// as many as give each multiprocessor a block: their halves end early, so adding them up delays nothing.
+inline unsigned jobs_to_halve(int jobs, int tiles, int repeats = 1) {
+  return tiles < 2 ? 0 : std::clamp(divide_up(kMultiprocessors, repeats) - jobs, 0, jobs);
+}
+
+struct LaunchShape {
+  Grid grid;
+  BlockShape block;
+};
+
+// Completes `params`, whose input, rows and first `parts` parts are given, for project_streamed.
+inline LaunchShape plan_streamed(ProjectParams& params, int parts, int heads, Meeting* meetings) {
+  int heaviest = 0;
+  for (int i = 0; i < kMaxProjectParts; ++i) {
+    const PackedMatrix& weight = params.parts[i].weight;
+    params.first_work[i + 1] = params.first_work[i] + (i < parts ? weight.strips : 0);
+    if (i >= parts) continue;
+    params.stage_bytes = std::max(params.stage_bytes, streamed_stage_bytes(weight));
+    if (weight.strip_bytes > params.parts[heaviest].weight.strip_bytes) heaviest = i;
+  }
+  const PackedMatrix& weight = params.parts[0].weight;
+  const unsigned strips = params.first_work[kMaxProjectParts],
+                 halved = jobs_to_halve(strips, weight.row_tiles(), heads);
+  params.halving = {strips, std::min<unsigned>(params.first_work[heaviest], strips - halved), halved, meetings};
+  return {Grid(strips + halved, heads),
+          streamed_shape((strips + halved) * heads, weight.row_tiles(), params.stage_bytes)};
+}
+
 // For `repeats` times `pairs` pairs of strips in the tiled form. Wide blocks share their inputs among more warps, and
 // narrow ones reach more multiprocessors.
 inline BlockShape tiled_shape(int pairs, int repeats, int rows, int stage_bytes) {

@@ -14,6 +14,7 @@ class Projection {
       : device_(&device),
         input_(rows_of(input)),
         heads_(parts[0].weight.groups),
+        meetings_(device.shared<Meetings>().all),
         streamed_(device.context().function("project_streamed", kBlockSharedBytes)),
         tiled_(device.context().function("project_tiled", kBlockSharedBytes)),
         sum_splits_(device.context().function("sum_splits")) {
@@ -32,8 +33,8 @@ class Projection {
     skip_rows(launch.params.input, extent);
     for (size_t i = 0; i < parts_.size() && !sums_follow; ++i) skip_rows(launch.params.parts[i].output, extent);
     Context& context = device_->context();
-    context.launch(rows <= kFewRows ? streamed_ : tiled_, launch.grid, launch.block.threads(),
-                   launch.block.shared_bytes, launch.params);
+    context.launch(rows <= kFewRows ? streamed_ : tiled_, launch.shape.grid, launch.shape.block.threads(),
+                   launch.shape.block.shared_bytes, launch.params);
     if (!sums_follow) return;
 
     SumSplitsParams sums = {{}, {}, rows, launch.params.splits};
@@ -51,41 +52,43 @@ class Projection {
  private:
   struct Plan {
     ProjectParams params;
-    Grid grid;
-    BlockShape block;
+    LaunchShape shape;
   };
 
-  Plan plan(int rows, ScratchLayout& layout) const {
-    const bool few = rows <= kFewRows;
-    ProjectParams params = {input_, {}, {}, rows, 0, 1};
+  LaunchShape plan_tiled(ProjectParams& params) const {
     for (size_t i = 0; i < kMaxProjectParts; ++i) {
       params.first_work[i + 1] = params.first_work[i];
       if (i >= parts_.size()) continue;
-      const PackedMatrix& weight = parts_[i].weight;
-      params.parts[i] = parts_[i];
-      params.first_work[i + 1] += few ? weight.strips : divide_up(weight.strips, 2);
-      params.stage_bytes = std::max(params.stage_bytes, few ? streamed_stage_bytes(weight) : tiled_stage_bytes(weight));
+      params.first_work[i + 1] += divide_up(parts_[i].weight.strips, 2);
+      params.stage_bytes = std::max(params.stage_bytes, tiled_stage_bytes(parts_[i].weight));
     }
+    const int pairs = params.first_work[kMaxProjectParts], row_tiles = divide_up(params.rows, kTileTokens);
+    const BlockShape block = tiled_shape(pairs, row_tiles * heads_, params.rows, params.stage_bytes);
+    const int across = divide_up(pairs, block.warps);
+    params.splits = column_splits(across * row_tiles * heads_, parts_[0].weight.row_slabs());
+    return {Grid(across, row_tiles, heads_ * params.splits), block};
+  }
 
-    const int work = params.first_work[kMaxProjectParts], row_tiles = divide_up(rows, kTileTokens);
+  Plan plan(int rows, ScratchLayout& layout) const {
+    ProjectParams params = {input_, {}, {}, rows, 0, {}, 1};
+    std::ranges::copy(parts_, params.parts);
+    const LaunchShape shape =
+        rows <= kFewRows ? plan_streamed(params, parts_.size(), heads_, meetings_) : plan_tiled(params);
+
     const auto& [weight, output] = parts_[0];
-    const BlockShape block = few ? streamed_shape(work * heads_, weight.row_tiles(), params.stage_bytes)
-                                 : tiled_shape(work, row_tiles * heads_, rows, params.stage_bytes);
-    const int across = divide_up(work, block.warps);
-    if (!few) params.splits = column_splits(across * row_tiles * heads_, weight.row_slabs());
-
     // No one warp sees the whole of an operand's block that lies across two heads.
     if (params.splits > 1 || (heads_ > 1 && output.operand && weight.rows % kOperandBlock != 0)) {
       for (size_t i = 0; i < parts_.size(); ++i) {
         params.parts[i].output = layout.floats(size_t(params.splits) * rows, parts_[i].output.width);
       }
     }
-    return {params, few ? Grid(work, heads_) : Grid(across, row_tiles, heads_ * params.splits), block};
+    return {params, shape};
   }
 
   Device* device_;
   Rows input_;
   int heads_;
+  Meeting* meetings_;
   std::vector<ProjectParams::Part> parts_;
   Function streamed_, tiled_, sum_splits_;
 };

@@ -8,10 +8,12 @@ import { route, routerOf } from '../routers.js';
 import { feedForward, gpu, type Problem, projection, randomChoices, randomUnits, solve } from './problems.js';
 
 const ROWS = FULL ? [1, 4, 8] : [1, 8];
+const GATED = [2 / 3, 1 / 3];
 
 interface Case {
   readonly problem: Problem;
-  readonly launches: number;
+  /** Each one's share of the weights. */
+  readonly launches: readonly number[];
   /** Each matrix, and how many of its groups the rows use. */
   readonly weights: readonly (readonly [HostMatrix, number])[];
 }
@@ -20,7 +22,7 @@ function projecting(type: string, groups: number, heights: readonly number[], co
   let hosts: HostMatrix[] | undefined;
   return (rows) => {
     hosts ??= heights.map((height) => randomMatrix(type, { groups, rows: height, cols }, type));
-    return { problem: projection(hosts, rows), launches: 1, weights: hosts.map((host) => [host, groups]) };
+    return { problem: projection(hosts, rows), launches: [1], weights: hosts.map((host) => [host, groups]) };
   };
 }
 
@@ -33,7 +35,7 @@ function experts(types: string, count: number): (rows: number) => Case {
     const layer = { dense, routed: { units, firstUnit: [...Array(count + 1).keys()], used: 8 } };
     const used = new Set(randomChoices(layer, rows).filter((expert) => expert >= 0)).size;
     const weights = [...dense.map((host) => [host, 1] as const), ...units.map((host) => [host, used] as const)];
-    return { problem: feedForward(layer, rows), launches: 2, weights };
+    return { problem: feedForward(layer, rows), launches: GATED, weights };
   };
 }
 
@@ -41,7 +43,7 @@ function denseLayer(type: string): (rows: number) => Case {
   let dense: ReturnType<typeof randomUnits> | undefined;
   return (rows) => {
     dense ??= randomUnits(type, 1, 1536, 6144);
-    return { problem: feedForward({ dense }, rows), launches: 2, weights: dense.map((host) => [host, 1]) };
+    return { problem: feedForward({ dense }, rows), launches: GATED, weights: dense.map((host) => [host, 1]) };
   };
 }
 
@@ -52,9 +54,13 @@ const Q4_K_CASES = {
   'the experts': experts('Q4_K', FULL ? 40 : 12),
 };
 
-const OTHER_CASES = {
+const GLM_CASES = {
+  ...Q4_K_CASES,
   "the heads' keys": projecting('Q8_0', 8, [512], 192),
   "the heads' values": projecting('Q8_0', 8, [256], 512),
+};
+
+const OTHER_CASES = {
   'a Q5_K matrix': projecting('Q5_K', 1, [512], 2048),
   'a Q6_K matrix': projecting('Q6_K', 1, [512], 2048),
 };
@@ -80,16 +86,20 @@ function expectLeanWeights(kernels: readonly KernelWork[], { weights }: Case): v
 }
 
 describe.skipIf(NO_CUDA).each(ROWS)('on %i rows', (rows) => {
-  it.each(Object.entries({ ...Q4_K_CASES, ...OTHER_CASES }))(
-    '%s take few launches, bytes and instructions',
+  it.each(Object.entries({ ...GLM_CASES, ...OTHER_CASES }))(
+    '%s take few launches, bytes and instructions, and enough blocks',
     async (name, make) => {
       const made = make(rows);
       const kernels = await workOf(made);
-      expect(kernels).toHaveLength(made.launches);
+      expect(kernels).toHaveLength(made.launches.length);
       expectLeanWeights(kernels, made);
-      if (!(name in Q4_K_CASES)) return;
       const weights = sumOf(made.weights, ([{ rows, cols }, used]) => used * rows * cols);
-      expect(sumOf(kernels, (kernel) => kernel.threadInstructions) / weights).toBeLessThanOrEqual(3);
+      for (const [launch, kernel] of kernels.entries()) {
+        expect(trafficOf([kernel], () => true).sectorEfficiency).toBeGreaterThanOrEqual(0.95);
+        if (name in GLM_CASES) expect(kernel.blocks).toBeGreaterThanOrEqual(188);
+        if (name in Q4_K_CASES)
+          expect(kernel.threadInstructions / (weights * (made.launches[launch] as number))).toBeLessThanOrEqual(3);
+      }
     },
   );
 

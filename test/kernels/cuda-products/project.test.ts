@@ -57,6 +57,19 @@ describe.skipIf(NO_CUDA).each(FORMS)('products in the $form form', ({ rows }) =>
     expectTwins(projection([randomMatrix(name, { groups: 4, rows: height, cols }, name)], rows, { format }));
   });
 
+  // With 176 strips, 12 get a second block: the heaviest part's, or the last where that has too few.
+  it.each([
+    ['F16', 'Q4_K'],
+    ['Q4_K', 'F16'],
+  ])('share some strips between two blocks, with %s in the middle and %s last', (middle, last) => {
+    const parts = matrices(512, [
+      ['Q4_K', 2432],
+      [middle, 320],
+      [last, 64],
+    ]);
+    expectTwins(projection(parts, rows, { format: 'operand' }));
+  });
+
   // The middle two straddle the ends of the usual scale's range.
   it.each([1e-25, 5e-5, 400, 1e25])('take inputs of size %d, with a block of zeros among them', (size) => {
     const values = activations(rows * 512).map((value, at) => (at % 512 < 16 ? 0 : value * size));
