@@ -42,6 +42,9 @@ struct StepPage {
   int32_t page;
 };
 
+// A decoding step of up to this many rows is one graph on a GPU, and takes no more launches than one row does.
+constexpr int kMostDecodingRows = 256;
+
 constexpr int32_t kSample = -1;
 constexpr int32_t kNoMask = -1;
 

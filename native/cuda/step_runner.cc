@@ -9,9 +9,6 @@
 namespace octavo::cuda {
 namespace {
 
-// Past this, a step takes long enough to hide its launches.
-constexpr int kMaxGraphRows = 256;
-
 // Every size up to 8, where each row's experts show in the time; then four sizes to each doubling.
 int bucket_for(int rows) {
   const int grain = std::max(1u, std::bit_floor(static_cast<unsigned>(rows)) / 4);
@@ -106,7 +103,8 @@ double StepRunner::time(const Program& program, const Extent& extent, const Buff
 }
 
 void StepRunner::launch(const Program& program, const StepHeader& header) {
-  const bool decoding = header.output_count == header.row_count && header.row_count <= kMaxGraphRows;
+  // A longer step takes long enough to hide its launches.
+  const bool decoding = header.output_count == header.row_count && header.row_count <= kMostDecodingRows;
   if (!decoding && header.row_count >= overlap_rows_) return overlap_.launch(program, exact_extent(header));
   if (!use_graphs_ || !decoding) return program.launch(exact_extent(header));
   const int rows = std::min({bucket_for(header.row_count), program.capacity.rows, program.capacity.outputs});

@@ -26,7 +26,7 @@ inline int context_of(const Paging& paging) { return paging.page_table.width * p
 
 // Whether a step holds a prompt's chunk that is worth more launches and an exchange. In decode every row has an output.
 inline bool is_prefill(const Extent& extent) {
-  constexpr int kLeastChunkRows = 16, kMostDecodingRows = 256;
+  constexpr int kLeastChunkRows = 16;
   return extent.rows > kMostDecodingRows || (extent.rows >= kLeastChunkRows && extent.outputs < extent.rows);
 }
 

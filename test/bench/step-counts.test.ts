@@ -8,7 +8,7 @@ import { temporaryFolder } from '../support/temporary.js';
 
 const COUNTING = new URL('../../bench/kernels/step-counts.ts', import.meta.url);
 
-test.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real').each(FULL ? [1, 8] : [1])(
+test.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real').each(FULL ? [1, 8, 32] : [1])(
   'decoding %i rows of GLM-5 on eight ranks is one graph, with 14 kernels and 2 collectives in a layer',
   async (rows) => {
     const path = join(temporaryFolder(), 'headers.gguf');

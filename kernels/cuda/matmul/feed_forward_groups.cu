@@ -1,8 +1,8 @@
-// Before and after the tiled expert products: sorting the rows' choices by expert, and adding the experts' results up.
+// Before and after a prompt's expert products: sorting the rows' choices by expert, and adding the experts' results up.
 //
 // Integer atomics decide the order of an expert's rows, which changes from run to run. No result depends on it: a
 // token's sums are the same in any column of an mma, and a row adds its experts in the order in which it chose them.
-#include "kernels/cuda/matmul/choices.cuh"
+#include "kernels/cuda/matmul/batches.cuh"
 
 namespace octavo::cuda {
 
@@ -10,13 +10,7 @@ namespace octavo::cuda {
 extern "C" __global__ void __launch_bounds__(1024) group_choices(const FeedForwardParams params) {
   extern __shared__ int counts[];
   const int choices = params.rows * params.used;
-  for (int expert = threadIdx.x; expert < params.experts; expert += blockDim.x) counts[expert] = 0;
-  __syncthreads();
-  for (int choice = threadIdx.x; choice < choices; choice += blockDim.x) {
-    const int expert = params.chosen[choice];
-    if (units_of(params, expert).count > 0) atomicAdd(counts + expert, 1);
-  }
-  __syncthreads();
+  count_choices(params, counts, false);
 
   // Each count becomes the expert's first slot.
   if (threadIdx.x < kWarpSize) {
@@ -43,23 +37,11 @@ extern "C" __global__ void __launch_bounds__(1024) group_choices(const FeedForwa
   }
 }
 
-// output[row] (+)= sum over its choices of weight * slice[slot]. Grid: (the slice's columns, four for each thread;
-// rows). The bandwidth of the L2 cache, which a slice is sized to fit, bounds it.
+// Grid: (the slice's columns, four for each thread; rows). The bandwidth of the L2 cache, which a slice is sized to
+// fit, bounds it.
 extern "C" __global__ void sum_experts(const FeedForwardParams params) {
-  const int quad = blockIdx.x * blockDim.x + threadIdx.x, row = blockIdx.y;
-  if (4 * quad >= params.slice.width) return;
-  float4* output = reinterpret_cast<float4*>(params.output.row(row)) + params.slice_start / 4 + quad;
-  float4 total = params.dense_batches > 0 ? *output : float4{};
-#pragma unroll 4
-  for (int choice = row * params.used; choice < (row + 1) * params.used; ++choice) {
-    const int slot = params.choice_slots[choice];
-    if (slot < 0) continue;
-    const float weight = params.weights[choice];
-    const float4 part = reinterpret_cast<const float4*>(params.slice.row(slot))[quad];
-    total = {fmaf(weight, part.x, total.x), fmaf(weight, part.y, total.y), fmaf(weight, part.z, total.z),
-             fmaf(weight, part.w, total.w)};
-  }
-  *output = total;
+  const int quad = blockIdx.x * blockDim.x + threadIdx.x;
+  if (4 * quad < params.slice.width) add_experts<1>(params, blockIdx.y, quad);
 }
 
 }  // namespace octavo::cuda

@@ -1,11 +1,13 @@
-// The feed-forward layer's products for many rows, in the form of tiled.cuh, on the batches of feed_forward_groups.cu.
+// The feed-forward layer's products for many rows, in the form of tiled.cuh, on the batches of batches.cuh.
 //
 //   gate_up_tiled   hidden[slot, unit] = silu(gate x) * up x, with a warp's two strips being the gate's and the up's
 //   down_tiled      slice[slot] = sum over the expert's units of down hidden[slot, unit]
 //
 // Grid: (a batch's strips, batches). The dense unit's batches come first; its slots are the rows themselves, and its
-// sums go straight to the output.
-#include "kernels/cuda/matmul/choices.cuh"
+// sums go straight to the output. In decode, each block of the first launch finds its own batch, and in the second, the
+// last block to finish some columns adds the experts up for them.
+#include "kernels/cuda/matmul/arrival.cuh"
+#include "kernels/cuda/matmul/batches.cuh"
 #include "kernels/cuda/matmul/tiled.cuh"
 
 namespace octavo::cuda {
@@ -19,50 +21,7 @@ OCTAVO_DEVICE ExpertBatch find_batch(const FeedForwardParams& params, Kind& kind
   return routed < *params.work_count ? params.batches[routed] : ExpertBatch{};
 }
 
-}  // namespace
-
-extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 1)
-    gate_up_tiled(const FeedForwardParams params) {
-  Kind kind;
-  const ExpertBatch batch = find_batch(params, kind);
-  const PackedMatrix gate = params.matrices[kind][Role::kGate], up = params.matrices[kind][Role::kUp];
-  // An expert's units are consecutive, and so are their strips.
-  const int strips = batch.units * gate.strips, local = blockIdx.x * warp_count() + warp_index();
-  if (int(blockIdx.x * warp_count()) >= strips) return;
-  const unsigned strip = batch.first_unit * gate.strips + local;
-
-  const TiledJob job = {.matrices = {&gate, &up},
-                        .strips = {strip, strip},
-                        .has_strips = local < strips,
-                        .tokens = batch.slots,
-                        .input_width = params.input.width,
-                        .first_run = 0,
-                        .first_slab = 0,
-                        .end_slab = gate.row_slabs(),
-                        .units = 1,
-                        .input_bytes = tiled_input_bytes(params.rows),
-                        .stage_bytes = params.stage_bytes};
-  TiledSums sums = {};
-  TiledProduct(job, params.input, [&](int token) {
-    return kind == Kind::kDense ? batch.first_slot + token : params.slot_rows[batch.first_slot + token];
-  }).run(sums);
-  if (!job.has_strips) return;
-
-#pragma unroll
-  for (int group = 0; group < kTokenGroups; ++group) {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) sums[0][group][i] = gated(sums[0][group][i], sums[1][group][i]);
-  }
-  Rows hidden = params.hidden[kind];
-  hidden.operand = true;
-  store_tiled_sums(hidden, batch.first_slot, batch.slots, local * kStripRows, kStripRows, sums[0]);
-}
-
-extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 1)
-    down_tiled(const FeedForwardParams params) {
-  Kind kind;
-  const ExpertBatch batch = find_batch(params, kind);
-  if (batch.units == 0) return;
+OCTAVO_DEVICE void multiply_down(const FeedForwardParams& params, Kind kind, const ExpertBatch& batch) {
   const PackedMatrix down = params.matrices[kind][Role::kDown];
   const Rows hidden = params.hidden[kind];
   const int in_slice = (blockIdx.x * warp_count() + warp_index()) * 2 * kStripRows,
@@ -89,6 +48,67 @@ extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 1)
   const int first = kind == Kind::kDense ? column : in_slice;
   store_tiled_sums(output, batch.first_slot, batch.slots, first, kStripRows, sums[0]);
   store_tiled_sums(output, batch.first_slot, batch.slots, first + kStripRows, kStripRows, sums[1]);
+}
+
+}  // namespace
+
+extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 1)
+    gate_up_tiled(const FeedForwardParams params) {
+  const int routed = blockIdx.y - params.dense_batches;
+  const bool searches = params.arrivals && routed >= 0;
+  const BatchFinder finder(params, shared_bytes + kTokenAddressBytes, blockIdx.x == 0);
+  Kind kind = Kind::kRouted;
+  const ExpertBatch batch = searches ? finder.find(routed) : find_batch(params, kind);
+  const PackedMatrix gate = params.matrices[kind][Role::kGate], up = params.matrices[kind][Role::kUp];
+  // An expert's units are consecutive, and so are their strips.
+  const int strips = batch.units * gate.strips, local = blockIdx.x * warp_count() + warp_index();
+  if (int(blockIdx.x * warp_count()) >= strips) return;
+  const unsigned strip = batch.first_unit * gate.strips + local;
+
+  const TiledJob job = {.matrices = {&gate, &up},
+                        .strips = {strip, strip},
+                        .has_strips = local < strips,
+                        .tokens = batch.slots,
+                        .input_width = params.input.width,
+                        .first_run = 0,
+                        .first_slab = 0,
+                        .end_slab = gate.row_slabs(),
+                        .units = 1,
+                        .input_bytes = tiled_input_bytes(params.rows),
+                        .stage_bytes = params.stage_bytes};
+  TiledSums sums = {};
+  TiledProduct(job, params.input, [&](int token) {
+    if (searches) return finder.row_of(token);
+    return kind == Kind::kDense ? batch.first_slot + token : params.slot_rows[batch.first_slot + token];
+  }).run(sums);
+  if (!job.has_strips) return;
+
+#pragma unroll
+  for (int group = 0; group < kTokenGroups; ++group) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) sums[0][group][i] = gated(sums[0][group][i], sums[1][group][i]);
+  }
+  Rows hidden = params.hidden[kind];
+  hidden.operand = true;
+  store_tiled_sums(hidden, batch.first_slot, batch.slots, local * kStripRows, kStripRows, sums[0]);
+}
+
+extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 1)
+    down_tiled(const FeedForwardParams params) {
+  Kind kind;
+  const ExpertBatch batch = find_batch(params, kind);
+  if (batch.units > 0) multiply_down(params, kind, batch);
+  if (!params.arrivals) return;
+
+  // With no batch at all, the output must still be written.
+  const unsigned batches = max(params.dense_batches + *params.work_count, 1);
+  if (blockIdx.y >= batches || !is_last_block(params.arrivals + blockIdx.x, batches)) return;
+  constexpr int kRowsAtOnce = 4;
+  const int quads = warp_count() * 2 * kStripRows / 4, quad = blockIdx.x * quads + threadIdx.x % quads;
+  if (4 * quad >= params.slice.width) return;
+#pragma unroll 1
+  for (int row = threadIdx.x / quads * kRowsAtOnce; row < params.rows; row += blockDim.x / quads * kRowsAtOnce)
+    add_experts<kRowsAtOnce>(params, row, quad);
 }
 
 }  // namespace octavo::cuda

@@ -74,18 +74,31 @@ struct ProjectParams {
   int32_t rows;
   int32_t stage_bytes;
   Halving halving;
-  // The tiled form may share out the columns. Split s then writes its sums to the outputs' rows from s * rows on.
+  // The tiled form may share out the columns. The last warp to finish a pair of strips then adds up the splits.
   int32_t splits;
+  float* split_sums;   // [heads, row tiles, pairs, splits, kSplitSumFloats]
+  uint32_t* arrivals;  // [heads, row tiles, pairs], zero between launches
 };
 
-struct SumSplitsParams {
-  Rows sums[kMaxProjectParts], outputs[kMaxProjectParts];
-  int32_t rows, splits;
+constexpr int kSplitSumFloats = kTileTokens * 2 * kStripRows;
+
+struct NarrowRowsParams {
+  Rows floats, operands;
 };
 
-constexpr int kRouteTile = 64;
-constexpr int kRouteTileColumns = 32;
-constexpr int kRouteTileThreads = 128;
+// The logits that a block of the router makes, and a thread's share of them.
+struct RouteTile {
+  static constexpr int kColumns = 32;
+
+  int rows, experts, own_rows, own_experts;
+
+  constexpr int threads() const { return rows / own_rows * (experts / own_experts); }
+  // Of both stages. The padding spreads rows over the banks.
+  constexpr int shared_bytes() const { return 2 * (rows + experts) * (kColumns + 4) * 4; }
+};
+
+// A batch's tile has a warp for each row, to choose with.
+constexpr RouteTile kBatchRouteTile = {16, 256, 4, 2}, kPromptRouteTile = {64, 64, 8, 4};
 // Of route_few: the float4 that a thread loads at once.
 constexpr int kRouteLoads = 6;
 
@@ -95,10 +108,11 @@ struct RouteParams {
   const float* weight;
   const float* bias;   // or null
   float* logits;       // [splits, rows, experts]
-  uint32_t* arrivals;  // zero between launches
+  uint32_t* arrivals;  // for each tile of rows, zero between launches
   int32_t* chosen;
   float* weights;
   int32_t rows, hidden, experts, used, groups, groups_used, splits;
+  int32_t choosers;  // of route_batch: the warps that have shared memory to choose with
   float scale;
   bool softmax, normalize;
 
@@ -116,6 +130,13 @@ struct alignas(16) DownTile {
 // Up to kTileTokens of the rows that chose one expert. Each has a slot: a row of the routed buffers.
 struct alignas(16) ExpertBatch {
   int32_t first_unit, units, first_slot, slots;
+};
+
+// In a block's shared memory while it looks for its batch. A count for each expert follows.
+struct BatchSearch {
+  int32_t expert, first_slot, skipped;
+  int32_t rows[kTileTokens];
+  int32_t row_choices[kMostDecodingRows];
 };
 
 struct FeedForwardParams {
@@ -148,6 +169,8 @@ struct FeedForwardParams {
   Rows slice;
   int32_t slice_start;
   int32_t dense_batches;
+  // Where the products sort the choices and add the experts up themselves: a count for each of the down grid's columns.
+  uint32_t* arrivals;
 
   // Of the streamed form's `hidden`.
   constexpr unsigned hidden_column(int choice, int unit) const {

@@ -1,8 +1,52 @@
 // output[row, head] = weight[head] input[row, head] for many rows, in the form of tiled.cuh.
 // Grid: (pairs of strips of all parts, a pair for each warp; 64 rows at a time; heads x splits of the columns).
+#include "kernels/cuda/matmul/arrival.cuh"
 #include "kernels/cuda/matmul/tiled.cuh"
 
 namespace octavo::cuda {
+namespace {
+
+// One split's sums lie as its lanes hold them: [group, strip, lane].
+constexpr int kSplitQuads = kSplitSumFloats / 4;
+
+OCTAVO_DEVICE void leave_sums(float4* lane_sums, int groups, const TiledSums& sums) {
+#pragma unroll
+  for (int at = 0; at < 2 * kTokenGroups; ++at) {
+    const float (&four)[4] = sums[at % 2][at / 2];
+    if (at < 2 * groups) lane_sums[at * kWarpSize] = {four[0], four[1], four[2], four[3]};
+  }
+}
+
+// In the order of the splits, whichever came last. Each round is a trip to the L2 cache, so it asks for many at once.
+OCTAVO_DEVICE void add_splits(const float4* lane_sums, int splits, int groups, TiledSums& sums) {
+  constexpr int kSplits = 8, kQuads = 4;
+#pragma unroll
+  for (int first = 0; first < 2 * kTokenGroups; first += kQuads) {
+    float4 totals[kQuads] = {};
+#pragma unroll 1
+    for (int split = 0; split < splits && first < 2 * groups; split += kSplits) {
+      float4 parts[kSplits * kQuads];
+#pragma unroll
+      for (int i = 0; i < kSplits * kQuads; ++i) {
+        const int its_split = split + i / kQuads, at = first + i % kQuads;
+        const bool exists = its_split < splits && at < 2 * groups;
+        parts[i] = exists ? __ldcg(lane_sums + its_split * kSplitQuads + at * kWarpSize) : float4{};
+      }
+#pragma unroll
+      for (int i = 0; i < kSplits * kQuads; ++i) {
+        float4& total = totals[i % kQuads];
+        total = {total.x + parts[i].x, total.y + parts[i].y, total.z + parts[i].z, total.w + parts[i].w};
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kQuads; ++i) {
+      float (&four)[4] = sums[(first + i) % 2][(first + i) / 2];
+      four[0] = totals[i].x, four[1] = totals[i].y, four[2] = totals[i].z, four[3] = totals[i].w;
+    }
+  }
+}
+
+}  // namespace
 
 extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 1) project_tiled(const ProjectParams params) {
   const int wanted = blockIdx.x * warp_count() + warp_index();
@@ -28,30 +72,31 @@ extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 1) pro
   TiledProduct(job, params.input, [&](int token) { return first_row + token; }).run(sums);
   if (!job.has_strips) return;
 
+  if (params.splits > 1) {
+    const unsigned place = (head * gridDim.y + blockIdx.y) * params.first_work[kMaxProjectParts] + pair;
+    float4* lane_sums =
+        reinterpret_cast<float4*>(params.split_sums) + place * params.splits * kSplitQuads + lane_index();
+    const int groups = divide_up(job.tokens, kFewRows);
+    leave_sums(lane_sums + split * kSplitQuads, groups, sums);
+    if (!is_last_warp(params.arrivals + place, params.splits)) return;
+    add_splits(lane_sums, params.splits, groups, sums);
+  }
+
   const Rows output = params.parts[index].output;
 #pragma unroll
   for (int which = 0; which < 2; ++which) {
     if (which == 1 && !has_second) break;
     const int first = (local + which) * kStripRows;
-    store_tiled_sums(output, split * params.rows + first_row, job.tokens, head * weight.rows + first,
-                     weight.rows - first, sums[which]);
+    store_tiled_sums(output, first_row, job.tokens, head * weight.rows + first, weight.rows - first, sums[which]);
   }
 }
 
-// output = the splits' sums, added in order. Grid: (columns, rows, parts).
-extern "C" __global__ void sum_splits(const SumSplitsParams params) {
-  const Rows sums = params.sums[blockIdx.z], output = params.outputs[blockIdx.z];
-  const int column = blockIdx.x * blockDim.x + threadIdx.x;
-  if (column / kOperandBlock >= operand_blocks(output.width)) return;
-  float total[1] = {};
-  for (int split = 0; split < params.splits && column < output.width; ++split) {
-    total[0] += reinterpret_cast<const float*>(sums.row(split * params.rows + blockIdx.y))[column];
-  }
-  uint8_t* row = output.row(blockIdx.y);
-  if (output.operand)
-    store_operand(row, output.width, column, total);
-  else if (column < output.width)
-    reinterpret_cast<float*>(row)[column] = total[0];
+// From float32 to operands. Grid: (columns, rows).
+extern "C" __global__ void narrow_rows(const NarrowRowsParams params) {
+  const int column = blockIdx.x * blockDim.x + threadIdx.x, width = params.operands.width;
+  if (column / kOperandBlock >= operand_blocks(width)) return;
+  const float value[] = {column < width ? reinterpret_cast<const float*>(params.floats.row(blockIdx.y))[column] : 0};
+  store_operand(params.operands.row(blockIdx.y), width, column, value);
 }
 
 }  // namespace octavo::cuda

@@ -2,9 +2,13 @@
 //
 //   route_few      1 to 8 rows in one launch. A block takes an expert, and the last block to finish chooses for
 //                  every row. Memory bandwidth bounds it.
-//   route_logits   many rows: a block makes 64 rows x 64 experts over its split of the columns, 8 x 4 for each thread,
-//                  from two stages of shared memory. The float32 rate bounds it.
+//   route_batch    up to 256 rows in one launch. A block makes 16 rows x 256 experts over its split of the columns,
+//   from
+//                  two stages of shared memory, and the last block to finish those rows chooses for them. The L2
+//                  cache's bandwidth bounds it.
+//   route_logits   more rows: the same with 64 rows x 64 experts, and no choosing. The float32 rate bounds it.
 //   route_choose   a warp adds up a row's splits and chooses.
+#include "kernels/cuda/matmul/arrival.cuh"
 #include "kernels/cuda/matmul/params.h"
 #include "kernels/cuda/ptx.cuh"
 #include "kernels/score_order.h"
@@ -147,31 +151,89 @@ class Chooser {
   float *gates_, *chosen_gates_;
 };
 
-// A stage of route_logits: 64 inputs, then 64 experts. The padding puts 8 consecutive rows in different banks.
-constexpr int kStageQuads = kRouteTileColumns / 4;
-using RouteStage = float4[2 * kRouteTile][kStageQuads + 1];
+extern __shared__ __align__(16) uint32_t shared_words[];
 
-OCTAVO_DEVICE void fetch_stage(const RouteParams& params, int step, RouteStage& stage) {
-  const int quad = threadIdx.x % kStageQuads, column = step * kRouteTileColumns + 4 * quad;
-  const int read = min(column, params.hidden - 4);
+// A block's logits over its split of the columns. Grid: (experts, rows, splits).
+template <RouteTile kTile>
+class TileOfLogits {
+ public:
+  OCTAVO_DEVICE static void run(const RouteParams& params) {
+    Stage* stages = reinterpret_cast<Stage*>(shared_words);
+    const int steps = divide_up(params.hidden, RouteTile::kColumns);
+    const int first = steps * blockIdx.z / params.splits, end = steps * (blockIdx.z + 1) / params.splits;
+    // A thread has consecutive rows, and experts kExpertLanes apart.
+    const int own_row = threadIdx.x / kExpertLanes * kRows, own_expert = threadIdx.x % kExpertLanes;
+    const int row = blockIdx.y * kTile.rows + own_row, expert = blockIdx.x * kTile.experts + own_expert;
+
+    float sums[kRows][kExperts] = {};
+    fetch(params, first, stages[first % 2]);
+#pragma unroll 1
+    for (int step = first; step < end; ++step) {
+      wait_for_copies<0>();
+      __syncthreads();
+      if (step + 1 < end) fetch(params, step + 1, stages[(step + 1) % 2]);
+      if (row < params.rows && expert < params.experts) multiply(stages[step % 2], own_row, own_expert, sums);
+    }
+    float* logits = params.logits + (size_t{blockIdx.z} * params.rows + row) * params.experts + expert;
 #pragma unroll
-  for (int first = 0; first < kRouteTile; first += kRouteTileThreads / kStageQuads) {
-    const int i = first + threadIdx.x / kStageQuads;
-    const size_t row = min(int(blockIdx.y) * kRouteTile + i, params.rows - 1);
-    const size_t expert = min(int(blockIdx.x) * kRouteTile + i, params.experts - 1);
-    copy_async_or_zero(shared_address(&stage[i][quad]), params.input + row * params.hidden + read, read == column);
-    copy_async_or_zero(shared_address(&stage[kRouteTile + i][quad]), params.weight + expert * params.hidden + read,
-                       read == column);
+    for (int i = 0; i < kRows; ++i) {
+#pragma unroll
+      for (int j = 0; j < kExperts; ++j) {
+        if (row + i < params.rows && expert + kExpertLanes * j < params.experts)
+          logits[i * params.experts + kExpertLanes * j] = sums[i][j];
+      }
+    }
   }
-  commit_copies();
-}
+
+ private:
+  static constexpr int kRows = kTile.own_rows, kExperts = kTile.own_experts, kExpertLanes = kTile.experts / kExperts;
+  static constexpr int kQuads = RouteTile::kColumns / 4;
+  // The rows, then the experts.
+  using Stage = float4[kTile.rows + kTile.experts][kQuads + 1];
+  static_assert(2 * sizeof(Stage) == kTile.shared_bytes());
+
+  // `kCount` lines from `first` on. What lies outside the matrix becomes zeros.
+  template <int kCount>
+  OCTAVO_DEVICE static void fetch_lines(float4 (*to)[kQuads + 1], const float* matrix, int first, int height, int width,
+                                        int step) {
+    constexpr int kAtOnce = kTile.threads() / kQuads;
+    const int quad = threadIdx.x % kQuads, column = step * RouteTile::kColumns + 4 * quad;
+#pragma unroll
+    for (int done = 0; done < kCount; done += kAtOnce) {
+      const int line = done + threadIdx.x / kQuads;
+      if (kCount % kAtOnce != 0 && line >= kCount) break;
+      const float* from = matrix + size_t(min(first + line, height - 1)) * width + min(column, width - 4);
+      copy_async_or_zero(shared_address(&to[line][quad]), from, first + line < height && column < width);
+    }
+  }
+
+  OCTAVO_DEVICE static void fetch(const RouteParams& params, int step, Stage& stage) {
+    fetch_lines<kTile.rows>(stage, params.input, blockIdx.y * kTile.rows, params.rows, params.hidden, step);
+    fetch_lines<kTile.experts>(stage + kTile.rows, params.weight, blockIdx.x * kTile.experts, params.experts,
+                               params.hidden, step);
+    commit_copies();
+  }
+
+  OCTAVO_DEVICE static void multiply(const Stage& stage, int own_row, int own_expert, float (&sums)[kRows][kExperts]) {
+#pragma unroll 2
+    for (int quad = 0; quad < kQuads; ++quad) {
+      float4 weights[kExperts];
+#pragma unroll
+      for (int j = 0; j < kExperts; ++j) weights[j] = stage[kTile.rows + own_expert + kExpertLanes * j][quad];
+#pragma unroll
+      for (int i = 0; i < kRows; ++i) {
+        const float4 input = stage[own_row + i][quad];
+#pragma unroll
+        for (int j = 0; j < kExperts; ++j) sums[i][j] = dot(weights[j], input, sums[i][j]);
+      }
+    }
+  }
+};
 
 }  // namespace
 
 extern "C" __global__ void __launch_bounds__(kFewRows* kWarpSize) route_few(const RouteParams params) {
-  extern __shared__ uint32_t choice_memory[];
   __shared__ float warp_sums[kFewRows][kFewRows];
-  __shared__ bool is_last;
   const int lane = threadIdx.x % kWarpSize, warp = threadIdx.x / kWarpSize, warps = blockDim.x / kWarpSize;
   const int quads = params.hidden / 4;
   const float4* expert = reinterpret_cast<const float4*>(params.weight) + size_t{blockIdx.x} * quads;
@@ -202,65 +264,27 @@ extern "C" __global__ void __launch_bounds__(kFewRows* kWarpSize) route_few(cons
   if (int(threadIdx.x) < params.rows) {
     for (int other = 1; other < warps; ++other) mine += warp_sums[other][lane];
     params.logits[lane * params.experts + blockIdx.x] = mine;
-    __threadfence();
   }
-  __syncthreads();
-  // The count wraps to zero with the last arrival, ready for the next launch.
-  if (threadIdx.x == 0) {
-    is_last = atomicInc(params.arrivals, gridDim.x - 1) == gridDim.x - 1;
-    __threadfence();
-  }
-  __syncthreads();
-  if (!is_last) return;
-  for (int row = warp; row < params.rows; row += warps) Chooser(params, choice_memory).choose<1>(row);
+  if (!is_last_block(params.arrivals, gridDim.x)) return;
+  for (int row = warp; row < params.rows; row += warps) Chooser(params, shared_words).choose<1>(row);
 }
 
-// Grid: (experts, rows, splits).
-extern "C" __global__ void __launch_bounds__(kRouteTileThreads) route_logits(const RouteParams params) {
-  __shared__ RouteStage stages[2];
-  const int steps = divide_up(params.hidden, kRouteTileColumns);
-  const int first = steps * blockIdx.z / params.splits, end = steps * (blockIdx.z + 1) / params.splits;
-  // A thread has 8 consecutive rows, and experts 16 apart.
-  const int own_row = threadIdx.x / 16 * 8, own_expert = threadIdx.x % 16;
-  const int row = blockIdx.y * kRouteTile + own_row, expert = blockIdx.x * kRouteTile + own_expert;
+extern "C" __global__ void __launch_bounds__(kBatchRouteTile.threads(), 1) route_batch(const RouteParams params) {
+  TileOfLogits<kBatchRouteTile>::run(params);
+  if (!is_last_block(params.arrivals + blockIdx.y, gridDim.x * gridDim.z)) return;
+  const int warp = threadIdx.x / kWarpSize, first = blockIdx.y * kBatchRouteTile.rows;
+  const int end = warp < params.choosers ? min(first + kBatchRouteTile.rows, params.rows) : 0;
+  for (int row = first + warp; row < end; row += params.choosers) Chooser(params, shared_words).choose<8>(row);
+}
 
-  float sums[8][4] = {};
-  fetch_stage(params, first, stages[first % 2]);
-#pragma unroll 1
-  for (int step = first; step < end; ++step) {
-    wait_for_copies<0>();
-    __syncthreads();
-    if (step + 1 < end) fetch_stage(params, step + 1, stages[(step + 1) % 2]);
-    if (row >= params.rows) continue;
-    const RouteStage& stage = stages[step % 2];
-#pragma unroll 2
-    for (int quad = 0; quad < kStageQuads; ++quad) {
-      float4 weights[4];
-#pragma unroll
-      for (int j = 0; j < 4; ++j) weights[j] = stage[kRouteTile + own_expert + 16 * j][quad];
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        const float4 input = stage[own_row + i][quad];
-#pragma unroll
-        for (int j = 0; j < 4; ++j) sums[i][j] = dot(weights[j], input, sums[i][j]);
-      }
-    }
-  }
-  float* logits = params.logits + (size_t{blockIdx.z} * params.rows + row) * params.experts + expert;
-#pragma unroll
-  for (int i = 0; i < 8; ++i) {
-#pragma unroll
-    for (int j = 0; j < 4; ++j) {
-      if (row + i < params.rows && expert + 16 * j < params.experts) logits[i * params.experts + 16 * j] = sums[i][j];
-    }
-  }
+extern "C" __global__ void __launch_bounds__(kPromptRouteTile.threads()) route_logits(const RouteParams params) {
+  TileOfLogits<kPromptRouteTile>::run(params);
 }
 
 // Grid: rows, one for each warp.
 extern "C" __global__ void route_choose(const RouteParams params) {
-  extern __shared__ uint32_t choice_memory[];
   const int row = (blockIdx.x * blockDim.x + threadIdx.x) / kWarpSize;
-  if (row < params.rows) Chooser(params, choice_memory).choose<8>(row);
+  if (row < params.rows) Chooser(params, shared_words).choose<4>(row);
 }
 
 }  // namespace octavo::cuda

@@ -6,6 +6,7 @@
 // cache. Memory bandwidth bounds it: each weight is read once, 16 bytes at a time.
 #pragma once
 
+#include "kernels/cuda/matmul/arrival.cuh"
 #include "kernels/cuda/matmul/fragments.cuh"
 
 namespace octavo::cuda {
@@ -185,7 +186,7 @@ OCTAVO_DEVICE void total_sums(int first_warp, int count, float2 gains, float (&s
   sums[0] = total.x * gains.x, sums[1] = total.y * gains.x, sums[2] = total.z * gains.y, sums[3] = total.w * gains.y;
 }
 
-// One warp of each of a halved job's blocks calls. The later gets the total, and true. Nobody waits, and a sum of two
+// One warp of each of a halved job's blocks calls. The later gets the total, and true. A sum of two
 // has the same bits in either order.
 template <int kStrips>
 OCTAVO_DEVICE bool join_halves(const Halving& halving, const BlockJob& job, float (&sums)[kStrips][4]) {
@@ -195,13 +196,7 @@ OCTAVO_DEVICE bool join_halves(const Halving& halving, const BlockJob& job, floa
     reinterpret_cast<float4*>(meeting.sums[job.second][strip])[lane_index()] = {sums[strip][0], sums[strip][1],
                                                                                 sums[strip][2], sums[strip][3]};
   }
-  __threadfence();
-  __syncwarp();
-  // The count wraps to zero with the second arrival, ready for the next launch.
-  const bool later = lane_index() == 0 && atomicInc(&meeting.arrivals, 1) == 1;
-  if (!__any_sync(kAllLanes, later)) return false;
-  __threadfence();
-  __syncwarp();
+  if (!is_last_warp(&meeting.arrivals, 2)) return false;
 #pragma unroll
   for (int strip = 0; strip < kStrips; ++strip) {
     const float4 other = __ldcg(reinterpret_cast<const float4*>(meeting.sums[!job.second][strip]) + lane_index());

@@ -38,7 +38,7 @@ class UnitTables {
 class FeedForwardKernel {
  public:
   FeedForwardKernel(Device& device, const FeedForward& op)
-      : device_(&device), meetings_(device.shared<Meetings>().all) {
+      : device_(&device), meetings_(device.shared<Meetings>().all), arrivals_(device.shared<Arrivals>().counts) {
     fixed_.input = rows_of(op.input);
     fixed_.output = rows_of(op.output);
     if (op.dense) set_matrices(kDense, *op.dense);
@@ -156,7 +156,8 @@ class FeedForwardKernel {
   }
 
   void launch_dense_down(const FeedForwardParams& params) const {
-    ProjectParams down = {params.hidden[0], {{matrix(kDense, kDown), params.output}}, {}, params.rows, 0, {}, 1};
+    ProjectParams down = one_split(params.hidden[0], params.rows);
+    down.parts[0] = {matrix(kDense, kDown), params.output};
     const auto [grid, block] = plan_streamed(down, 1, 1, meetings_);
     device_->context().launch(project_streamed_, grid, block.threads(), block.shared_bytes, down);
   }
@@ -176,7 +177,12 @@ class FeedForwardKernel {
 
   void launch_tiled(FeedForwardParams params) const {
     const bool routed = params.used > 0;
-    if (routed) {
+    const int search_bytes = kTokenAddressBytes + sizeof(BatchSearch) + params.experts * sizeof(int32_t);
+    const bool fused = routed && params.rows <= kMostDecodingRows && params.slice.width == params.output.width &&
+                       params.output.width <= Arrivals::kCount * 2 * kStripRows && search_bytes <= kBlockSharedBytes;
+    if (fused) {
+      params.arrivals = arrivals_;
+    } else if (routed) {
       const int warps = std::min(divide_up(params.rows * params.used, 4 * kLanes), 32);
       launch(group_choices_, 1, {warps, int(params.experts * sizeof(int32_t))}, params);
     }
@@ -184,7 +190,8 @@ class FeedForwardKernel {
 
     params.stage_bytes = std::max(stage_bytes(tiled_stage_bytes, kGate), stage_bytes(tiled_stage_bytes, kUp));
     const int strips = std::max(matrix(kDense, kGate).strips, params.most_units * matrix(kRouted, kGate).strips);
-    const BlockShape gate_up = tiled_shape(strips, batches, params.rows, params.stage_bytes);
+    BlockShape gate_up = tiled_shape(strips, batches, params.rows, params.stage_bytes);
+    if (fused) gate_up.shared_bytes = std::max(gate_up.shared_bytes, search_bytes);
     launch(gate_up_tiled_, Grid(divide_up(strips, gate_up.warps), batches), gate_up, params);
 
     params.stage_bytes = stage_bytes(tiled_stage_bytes, kDown);
@@ -193,7 +200,7 @@ class FeedForwardKernel {
       const int pairs = params.slice.width / (2 * kStripRows);
       const BlockShape down = tiled_shape(pairs, batches, params.rows, params.stage_bytes);
       launch(down_tiled_, Grid(divide_up(pairs, down.warps), batches), down, params);
-      if (!routed) continue;
+      if (!routed || fused) continue;
       const BlockShape sum = {std::min(divide_up(params.slice.width, 4 * kLanes), 4), 0};
       launch(sum_experts_, Grid(divide_up(params.slice.width, 4 * sum.threads()), params.rows), sum, params);
     }
@@ -201,6 +208,7 @@ class FeedForwardKernel {
 
   Device* device_;
   Meeting* meetings_;
+  uint32_t* arrivals_;
   FeedForwardParams fixed_ = {};
   int held_experts_ = 0;
   Function gate_up_streamed_, down_streamed_, project_streamed_, group_choices_, gate_up_tiled_, down_tiled_,

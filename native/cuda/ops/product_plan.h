@@ -76,7 +76,15 @@ inline BlockShape streamed_shape(int blocks, int tiles, int stage_bytes, int tea
   return {warps, warps * warp_bytes};
 }
 
-// Scratch memory would not keep its zeros from one launch to the next.
+// Scratch memory would not keep its zeros from one launch to the next. Launches follow one another, so all share these.
+struct Arrivals {
+  static constexpr int kCount = kMultiprocessors * kMaxProductWarps;
+
+  uint32_t* counts;
+
+  explicit Arrivals(Device& device) : counts(static_cast<uint32_t*>(device.allocate(kCount * sizeof(uint32_t)))) {}
+};
+
 struct Meetings {
   Meeting* all;
 
@@ -93,6 +101,12 @@ struct LaunchShape {
   Grid grid;
   BlockShape block;
 };
+
+inline ProjectParams one_split(const Rows& input, int rows) {
+  ProjectParams params = {};
+  params.input = input, params.rows = rows, params.splits = 1;
+  return params;
+}
 
 // Completes `params`, whose input, rows and first `parts` parts are given, for project_streamed.
 inline LaunchShape plan_streamed(ProjectParams& params, int parts, int heads, Meeting* meetings) {

@@ -15,9 +15,10 @@ class Projection {
         input_(rows_of(input)),
         heads_(parts[0].weight.groups),
         meetings_(device.shared<Meetings>().all),
+        arrivals_(device.shared<Arrivals>().counts),
         streamed_(device.context().function("project_streamed", kBlockSharedBytes)),
         tiled_(device.context().function("project_tiled", kBlockSharedBytes)),
-        sum_splits_(device.context().function("sum_splits")) {
+        narrow_rows_(device.context().function("narrow_rows")) {
     int most_rows = input.rows;
     for (const auto& [weight, output] : parts) {
       parts_.push_back({packed(weight), rows_of(output)});
@@ -29,24 +30,17 @@ class Projection {
   void launch(int rows, const Extent& extent) const {
     ScratchLayout layout(device_->scratch());
     Plan launch = plan(rows, layout);
-    const bool sums_follow = layout.bytes() > 0;
     skip_rows(launch.params.input, extent);
-    for (size_t i = 0; i < parts_.size() && !sums_follow; ++i) skip_rows(launch.params.parts[i].output, extent);
+    for (size_t i = 0; i < parts_.size() && !straddles(); ++i) skip_rows(launch.params.parts[i].output, extent);
     Context& context = device_->context();
-    context.launch(rows <= kFewRows ? streamed_ : tiled_, launch.shape.grid, launch.shape.block.threads(),
-                   launch.shape.block.shared_bytes, launch.params);
-    if (!sums_follow) return;
+    const auto [grid, block] = launch.shape;
+    context.launch(rows <= kFewRows ? streamed_ : tiled_, grid, block.threads(), block.shared_bytes, launch.params);
+    if (!straddles()) return;
 
-    SumSplitsParams sums = {{}, {}, rows, launch.params.splits};
-    int widest = 0;
-    for (size_t i = 0; i < parts_.size(); ++i) {
-      sums.sums[i] = launch.params.parts[i].output;
-      sums.outputs[i] = parts_[i].output;
-      skip_rows(sums.outputs[i], extent);
-      widest = std::max(widest, parts_[i].output.width);
-    }
+    NarrowRowsParams narrowing = {launch.params.parts[0].output, parts_[0].output};
+    skip_rows(narrowing.operands, extent);
     constexpr int kThreads = 256;
-    context.launch(sum_splits_, Grid(divide_up(widest, kThreads), rows, parts_.size()), kThreads, 0, sums);
+    context.launch(narrow_rows_, Grid(divide_up(narrowing.operands.width, kThreads), rows), kThreads, 0, narrowing);
   }
 
  private:
@@ -55,7 +49,7 @@ class Projection {
     LaunchShape shape;
   };
 
-  LaunchShape plan_tiled(ProjectParams& params) const {
+  LaunchShape plan_tiled(ProjectParams& params, ScratchLayout& layout) const {
     for (size_t i = 0; i < kMaxProjectParts; ++i) {
       params.first_work[i + 1] = params.first_work[i];
       if (i >= parts_.size()) continue;
@@ -66,22 +60,25 @@ class Projection {
     const BlockShape block = tiled_shape(pairs, row_tiles * heads_, params.rows, params.stage_bytes);
     const int across = divide_up(pairs, block.warps);
     params.splits = column_splits(across * row_tiles * heads_, parts_[0].weight.row_slabs());
+    if (params.splits > 1) {
+      params.split_sums = layout.array<float>(size_t(heads_) * row_tiles * pairs * params.splits * kSplitSumFloats);
+      params.arrivals = arrivals_;
+    }
     return {Grid(across, row_tiles, heads_ * params.splits), block};
   }
 
+  // No one warp sees the whole of an operand's block that lies across two heads.
+  bool straddles() const {
+    const auto& [weight, output] = parts_[0];
+    return heads_ > 1 && output.operand && weight.rows % kOperandBlock != 0;
+  }
+
   Plan plan(int rows, ScratchLayout& layout) const {
-    ProjectParams params = {input_, {}, {}, rows, 0, {}, 1};
+    ProjectParams params = one_split(input_, rows);
     std::ranges::copy(parts_, params.parts);
     const LaunchShape shape =
-        rows <= kFewRows ? plan_streamed(params, parts_.size(), heads_, meetings_) : plan_tiled(params);
-
-    const auto& [weight, output] = parts_[0];
-    // No one warp sees the whole of an operand's block that lies across two heads.
-    if (params.splits > 1 || (heads_ > 1 && output.operand && weight.rows % kOperandBlock != 0)) {
-      for (size_t i = 0; i < parts_.size(); ++i) {
-        params.parts[i].output = layout.floats(size_t(params.splits) * rows, parts_[i].output.width);
-      }
-    }
+        rows <= kFewRows ? plan_streamed(params, parts_.size(), heads_, meetings_) : plan_tiled(params, layout);
+    if (straddles()) params.parts[0].output = layout.floats(rows, parts_[0].output.width);
     return {params, shape};
   }
 
@@ -89,8 +86,9 @@ class Projection {
   Rows input_;
   int heads_;
   Meeting* meetings_;
+  uint32_t* arrivals_;
   std::vector<ProjectParams::Part> parts_;
-  Function streamed_, tiled_, sum_splits_;
+  Function streamed_, tiled_, narrow_rows_;
 };
 
 }  // namespace

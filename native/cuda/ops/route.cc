@@ -7,16 +7,10 @@ namespace {
 
 using namespace products;
 
-// Scratch memory would not keep its zero from one launch to the next.
-struct Arrivals {
-  uint32_t* count;
-
-  explicit Arrivals(Device& device) : count(static_cast<uint32_t*>(device.allocate(sizeof(uint32_t)))) {}
-};
-
 Grid logits_grid(const RouteParams& params) {
-  const int across = divide_up(params.experts, kRouteTile), down = divide_up(params.rows, kRouteTile);
-  return Grid(across, down, column_splits(across * down, divide_up(params.hidden, kRouteTileColumns)));
+  const RouteTile tile = params.rows <= kMostDecodingRows ? kBatchRouteTile : kPromptRouteTile;
+  const int across = divide_up(params.experts, tile.experts), down = divide_up(params.rows, tile.rows);
+  return Grid(across, down, column_splits(across * down, divide_up(params.hidden, RouteTile::kColumns)));
 }
 
 RouteParams plan(RouteParams params, int rows, ScratchLayout& layout) {
@@ -34,7 +28,7 @@ Kernel prepare(Device& device, const Route& op) {
                              .weight = op.weight.as<float>(),
                              .bias = op.bias ? op.bias->as<float>() : nullptr,
                              .logits = nullptr,
-                             .arrivals = device.shared<Arrivals>().count,
+                             .arrivals = device.shared<Arrivals>().counts,
                              .chosen = op.experts.as<int32_t>(),
                              .weights = op.weights.as<float>(),
                              .rows = 0,
@@ -44,6 +38,7 @@ Kernel prepare(Device& device, const Route& op) {
                              .groups = op.groups,
                              .groups_used = op.groups_used,
                              .splits = 0,
+                             .choosers = 0,
                              .scale = op.scale,
                              .softmax = op.gate == Route::Gate::kSoftmax,
                              .normalize = op.normalize};
@@ -52,7 +47,10 @@ Kernel prepare(Device& device, const Route& op) {
 
   const size_t warp_bytes = fixed.choice_words() * sizeof(uint32_t);
   const Function few = device.context().function("route_few", kFewRows * warp_bytes);
-  const Function logits = device.context().function("route_logits");
+  const Function logits = device.context().function("route_logits", kPromptRouteTile.shared_bytes());
+  const int choosers = std::min<int>(kBatchRouteTile.rows, kBlockSharedBytes / warp_bytes);
+  const size_t batch_bytes = std::max<size_t>(kBatchRouteTile.shared_bytes(), choosers * warp_bytes);
+  const Function batch = device.context().function("route_batch", batch_bytes);
   const Function choose = device.context().function("route_choose", kFewRows * warp_bytes);
   return [=, &device](const Extent& extent) {
     ScratchLayout layout(device.scratch());
@@ -66,8 +64,12 @@ Kernel prepare(Device& device, const Route& op) {
       const int warps = std::min(divide_up(params.hidden, 4 * kRouteLoads * kLanes), kFewRows);
       return context.launch(few, params.experts, warps * kLanes, warps * warp_bytes, params);
     }
+    if (extent.rows <= kMostDecodingRows) {
+      params.choosers = choosers;
+      return context.launch(batch, logits_grid(params), kBatchRouteTile.threads(), batch_bytes, params);
+    }
     constexpr int kWarps = 4;
-    context.launch(logits, logits_grid(params), kRouteTileThreads, 0, params);
+    context.launch(logits, logits_grid(params), kPromptRouteTile.threads(), kPromptRouteTile.shared_bytes(), params);
     context.launch(choose, divide_up(extent.rows, kWarps), kWarps * kLanes, kWarps * warp_bytes, params);
   };
 }

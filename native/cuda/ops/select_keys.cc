@@ -10,6 +10,8 @@ namespace {
 
 // Holds the scores of 132 rows at GLM-5's full context, and about fits an RTX PRO 6000's L2.
 constexpr size_t kScoreWords = 32 << 20;
+// A decoding batch is planned for the full context, and seldom fills it. This holds 256 rows of GLM-5's in one slice.
+constexpr size_t kDecodingScoreWords = 64 << 20;
 constexpr int kBlocksPerMultiprocessor = 3;
 // Enough blocks for a row that one long row does not keep a batch of short ones waiting.
 constexpr int kLeastRowBlocks = 8;
@@ -47,7 +49,9 @@ class Selector {
     base_.selection = op.selection.as<int32_t>();
 
     const size_t row_words = SelectParams::row_words(stride_for(context_));
-    score_words_ = std::clamp<size_t>(kScoreWords / row_words, 1, op.selection.rows) * row_words;
+    const size_t decoding_rows = std::min<size_t>(kDecodingScoreWords / row_words, kMostDecodingRows);
+    score_words_ =
+        std::clamp<size_t>(std::max(kScoreWords / row_words, decoding_rows), 1, op.selection.rows) * row_words;
     const size_t gathered_words = worth_sharing(context_) ? ranks_ * run_words(op.selection.rows) : 0;
     if (context_ > base_.top_k) device.reserve_scratch((score_words_ + gathered_words) * sizeof(uint32_t));
   }
@@ -85,7 +89,8 @@ class Selector {
     p.warps_share_row = !is_prefill(extent);
     p.scratch = reinterpret_cast<uint32_t*>(device_.scratch());
     p.stride = stride_for(longest);
-    const int most_rows = score_words_ / SelectParams::row_words(p.stride);
+    const size_t words = is_prefill(extent) ? std::min(score_words_, kScoreWords) : score_words_;
+    const int most_rows = std::max<size_t>(1, words / SelectParams::row_words(p.stride));
     for (int done = 0, slices = divide_up(rows, most_rows); done < rows; done += p.slice_rows, slices--) {
       p.slice_rows = divide_up(rows - done, slices);
       p.first_row = first + done * stride;

@@ -80,7 +80,7 @@ function compileStep(device: Device, rank: number) {
 async function waitForRouters(count: number): Promise<string[]> {
   for (const start = Date.now(); ; await new Promise((resolve) => setTimeout(resolve, 20))) {
     const ended = readWork(process.env.OCTAVO_EMULATOR_COUNTERS as string).kernels.map(({ kernel }) => kernel);
-    if (ended.filter((name) => name === 'route_choose').length >= count || Date.now() - start > PATIENCE_MS)
+    if (ended.filter((name) => name === 'route_batch').length >= count || Date.now() - start > PATIENCE_MS)
       return ended;
   }
 }

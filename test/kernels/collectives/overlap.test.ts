@@ -4,7 +4,7 @@ import { runRanks } from '../../support/ranks.js';
 import type { HeadStart, HeadStartOutcome } from './overlap-cases.js';
 
 const CASES = new URL('./overlap-cases.ts', import.meta.url);
-const ROUTER = ['route_logits', 'route_choose'];
+const ROUTER = 'route_batch';
 
 async function firstRank(overlapRows: number, routers: number): Promise<HeadStartOutcome> {
   const headStart: HeadStart = { choice: { kind: 'cuda', allReduce: 'two-shot', overlapRows }, routers };
@@ -15,9 +15,9 @@ test.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real')(
   "a long step's second half computes while the first waits on the link, with the same results",
   async () => {
     const [halved, whole] = [await firstRank(150, 2), await firstRank(151, 1)];
-    expect(halved.early).toEqual(['begin_step', ...ROUTER, ...ROUTER]);
+    expect(halved.early).toEqual(['begin_step', ROUTER, ROUTER]);
     expect(halved.all.filter((name) => name === 'reduce_norm_two_shot')).toHaveLength(2);
-    expect(whole.all).toEqual(['begin_step', ...ROUTER, 'reduce_norm_two_shot', ...ROUTER]);
+    expect(whole.all).toEqual(['begin_step', ROUTER, 'reduce_norm_two_shot', ROUTER]);
     expect(halved.results).toEqual(whole.results);
   },
 );

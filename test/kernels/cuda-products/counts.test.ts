@@ -120,4 +120,23 @@ describe.skipIf(NO_CUDA)('the tiled form', () => {
     const made = make(FULL ? 64 : 12);
     expectLeanWeights(await workOf(made), made);
   });
+
+  describe.each([9, 256])('on %i rows, takes no more launches than on one', (rows) => {
+    it('for a projection with split columns', async () => {
+      const kernels = await workOf(projecting('Q4_K', 1, [32], 2048)(rows));
+      expect(kernels).toHaveLength(1);
+      expect(kernels[0]?.blocks).toBeGreaterThan(Math.ceil(rows / 64));
+    });
+
+    it('for the router', async () => {
+      const router = routerOf({ experts: 256, used: 8, hidden: 64 }, true);
+      expect((await countWork(() => route(gpu(), router, new Random(1).floats(rows * 64)))).kernels).toHaveLength(1);
+    });
+
+    it('for the experts', async () => {
+      const routed = { units: randomUnits('Q8_0', 9, 32, 64), firstUnit: [...Array(10).keys()], used: 8 };
+      const problem = feedForward({ dense: randomUnits('Q8_0', 1, 32, 64), routed }, rows);
+      expect((await countWork(() => solve(gpu(), problem))).kernels).toHaveLength(2);
+    });
+  });
 });

@@ -40,7 +40,7 @@ const LAYERS: Record<string, () => Layer> = {
 };
 
 describe.skipIf(NO_CUDA)('feed_forward', () => {
-  describe.each([1, 8, 21])('on %i rows', (rows) => {
+  describe.each([1, 8, 21, 257])('on %i rows', (rows) => {
     it.each(Object.entries(LAYERS))('computes %s', (_, layer) => expectTwins(feedForward(layer(), rows), LAYER_ERROR));
   });
 
@@ -48,9 +48,9 @@ describe.skipIf(NO_CUDA)('feed_forward', () => {
     for (const rows of [2, 9]) expectTwins(feedForward(routed(name, upTo(1), 1, 256, 256), rows), LAYER_ERROR);
   });
 
-  it("cuts an expert's rows into batches", () => {
+  it.each([200, 256, 300])("cuts an expert's rows into batches, of %i in all", (rows) => {
     const layer = { dense: randomUnits('Q8_0', 1, 32, 64), ...routed('Q4_0', [0, 2, 3, 3, 4], 3, 96, 64) };
-    expectTwins(feedForward(layer, 300), LAYER_ERROR);
+    expectTwins(feedForward(layer, rows), LAYER_ERROR);
   });
 
   it("gives a row the same bits wherever it lands among its expert's rows", () => {

@@ -26,7 +26,7 @@ describe.skipIf(NO_CUDA)('route', () => {
   describe.each(Object.entries(ROUTERS))('%s', (_, router) => {
     const { hidden, used, experts } = router;
 
-    it.each([1, 8, 9, 70])('chooses for %i rows as the CPU does', (rows) => expectTwins(router, rows));
+    it.each([1, 8, 9, 70, 257])('chooses for %i rows as the CPU does', (rows) => expectTwins(router, rows));
 
     it('gives ties to the lowest ids', () => {
       const { ids } = route(gpu(), { ...router, bias: undefined }, new Float32Array(hidden));
@@ -39,8 +39,12 @@ describe.skipIf(NO_CUDA)('route', () => {
     });
   });
 
-  it.each(FULL ? [1, 8, 130] : [1])("chooses at GLM-5's shape for %i rows", (rows) => {
+  it.each(FULL ? [1, 8, 130, 260] : [1])("chooses at GLM-5's shape for %i rows", (rows) => {
     expectTwins(routerOf({ experts: 256, used: 8, hidden: 6144 }, true), rows);
+  });
+
+  it('chooses among more experts than every warp has shared memory for', () => {
+    expectTwins(routerOf({ experts: 1024, used: 4, hidden: 32 }, true), 18);
   });
 
   it("takes rows wider than one block's loads, as DeepSeek-V3's are", () => {
