@@ -57,7 +57,7 @@ export class Bench {
     readonly isTwin: boolean,
   ) {
     this.rows = Array.from({ length: height }, (_, row) => {
-      const position = row === 0 ? DECODING_AT : PROMPT_FROM + row - 1;
+      const position = row === 0 ? DECODING_AT : PROMPT_FROM + ((row - 1) % (DECODING_AT - PROMPT_FROM));
       const slot = (PAGES[Math.floor(position / PAGE_SIZE)] as number) * PAGE_SIZE + (position % PAGE_SIZE);
       return { token: (7 * row + 3) % 32, position, sequence: row === 0 ? 1 : 0, slot };
     });

@@ -9,6 +9,7 @@ import { MINIATURES, type Miniature } from './miniatures.js';
 
 /** Each form of a kernel, with the fewest rows that reach it. */
 const FORMS = { decoding: 2, prefill: 17 } as const;
+const WITH_LONG_FORM = { ...FORMS, 'long prefill': 257 } as const;
 
 /**
  * Of a row's root mean square. float16 operands move the worst of a few thousand values by up to 0.5%, and so does an
@@ -81,7 +82,8 @@ export function findBrokenKernel(
   let verdict: string | undefined;
   try {
     for (const [name, miniature] of distinctMiniatures(operations)) {
-      for (const [form, height] of Object.entries(FORMS)) {
+      const forms = miniature.hasLongForm && options.kind === 'cuda' ? WITH_LONG_FORM : FORMS;
+      for (const [form, height] of Object.entries(forms)) {
         const twinBench = new Bench(twin, height, seat, true);
         const outputs = runOn(twinBench, name, miniature);
         const expected = outputs.flat();

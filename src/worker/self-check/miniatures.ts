@@ -1,33 +1,37 @@
 // For each kind of operation, the smallest ones that run the same kernels: the same types and head widths, but few rows,
 // columns, keys and experts.
-import type { GatedUnits, Operation } from '../../addon/ops.js';
-import type { DeviceBuffer, Matrix } from '../../addon/types.js';
+import type { Operation } from '../../addon/ops.js';
+import type { DeviceBuffer } from '../../addon/types.js';
 import { GRAIN } from '../../model/sizes.js';
 import { type Bench, OUTPUTS, SLOTS, STEP_WORDS, TOP_K, typeOf } from './bench.js';
 import { smallAttendGrouped, smallStoreGrouped } from './grouped-miniatures.js';
+import {
+  ANY_TYPE,
+  ANY_UNITS,
+  narrowest,
+  SPLIT_WIDTH,
+  smallFeedForward,
+  smallProject,
+  type UnitTypes,
+  unitTypes,
+} from './product-miniatures.js';
 
 export interface Miniature {
   /** What sets it apart from others of its kind. Each is run once. A collective's must be the same on every rank. */
   readonly variant?: string;
+  /** A GPU has other kernels for it past the rows that a decoding batch can have. */
+  readonly hasLongForm?: boolean;
   build(bench: Bench): Operation;
 }
 
 const WIDTH = 64;
 const TOKENS_A_RANK = 32;
 const EXPERTS = 16;
+/** Enough for a GPU to share the router's columns among blocks. */
+const ROUTER_WIDTH = 256;
 
-const narrowest = (...matrices: Matrix[]): number => Math.max(GRAIN, ...matrices.map((each) => typeOf(each).blockSize));
-const typesOf = (units: GatedUnits | undefined): string =>
-  units ? [units.gate, units.up, units.down].map((matrix) => typeOf(matrix).name).join('/') : 'none';
-
-function smallUnits(bench: Bench, { gate, up, down }: GatedUnits, count: number, hidden: number): GatedUnits {
-  const width = narrowest(down);
-  return {
-    gate: bench.matrix(typeOf(gate), count, width, hidden),
-    up: bench.matrix(typeOf(up), count, width, hidden),
-    down: bench.matrix(typeOf(down), count, hidden, width),
-  };
-}
+const namesOf = (types: UnitTypes | undefined): string =>
+  types ? [types.gate, types.up, types.down].map(({ name }) => name).join('/') : 'none';
 
 /** Each rank's own, and for the twin their sum. */
 function partialSums(bench: Bench): DeviceBuffer {
@@ -67,9 +71,9 @@ export const MINIATURES: { readonly [Op in Operation as Op['kind']]: (op: Op) =>
       (bench) => ({
         kind,
         rows: bench.laidOutRows(),
-        table: bench.matrix(typeOf(table), 1, 16, narrowest(table)),
+        table: bench.matrix(typeOf(table), 1, 16, narrowest(typeOf(table))),
         firstToken: 2,
-        output: bench.output('f32', narrowest(table)),
+        output: bench.output('f32', narrowest(typeOf(table))),
       }),
       typeOf(table).name,
     ),
@@ -86,26 +90,17 @@ export const MINIATURES: { readonly [Op in Operation as Op['kind']]: (op: Op) =>
       exactOutput: bench.output('f32', WIDTH),
     })),
 
-  project: ({ kind, parts }) =>
-    parts.map(({ weight }) => ({
-      variant: typeOf(weight).name,
-      build: (bench) => ({
-        kind,
-        over: 'rows',
-        input: bench.random('operand', narrowest(weight)),
-        parts: (['f32', 'operand'] as const).map((format) => ({
-          weight: bench.matrix(typeOf(weight), 1, GRAIN, narrowest(weight)),
-          output: bench.output(format, GRAIN),
-        })),
-      }),
-    })),
+  project: ({ parts }) => [
+    ...parts.flatMap(({ weight }) => one((bench) => smallProject(bench, typeOf(weight)), typeOf(weight).name)),
+    { variant: 'split columns', build: (bench) => smallProject(bench, ANY_TYPE, SPLIT_WIDTH) },
+  ],
 
   project_heads: ({ kind, weight }) =>
     one(
       (bench) => ({
         kind,
-        input: bench.random('operand', 2 * narrowest(weight)),
-        weight: bench.matrix(typeOf(weight), 2, GRAIN, narrowest(weight)),
+        input: bench.random('operand', 2 * narrowest(typeOf(weight))),
+        weight: bench.matrix(typeOf(weight), 2, GRAIN, narrowest(typeOf(weight))),
         output: bench.output('operand', 2 * GRAIN),
       }),
       typeOf(weight).name,
@@ -175,42 +170,39 @@ export const MINIATURES: { readonly [Op in Operation as Op['kind']]: (op: Op) =>
 
   attend_grouped: (op) => one((bench) => smallAttendGrouped(bench, op)),
 
-  route: ({ kind, bias, gate, groups, normalize, scale }) =>
-    one((bench) => ({
-      kind,
-      rows: bench.laidOutRows(),
-      input: bench.random('f32', WIDTH),
-      weight: bench.random('f32', WIDTH, EXPERTS, WIDTH ** -0.5),
-      bias: bias && bench.random('f32', EXPERTS, 1, 0.1),
-      gate,
-      groups: groups > 1 ? 4 : 1,
-      groupsUsed: groups > 1 ? 2 : 1,
-      normalize,
-      scale,
-      experts: bench.output('i32', 3),
-      weights: bench.output('f32', 3),
-    })),
+  route: ({ kind, bias, gate, groups, normalize, scale }) => [
+    {
+      hasLongForm: true,
+      build: (bench) => ({
+        kind,
+        rows: bench.laidOutRows(),
+        input: bench.random('f32', ROUTER_WIDTH),
+        weight: bench.random('f32', ROUTER_WIDTH, EXPERTS, ROUTER_WIDTH ** -0.5),
+        bias: bias && bench.random('f32', EXPERTS, 1, 0.1),
+        gate,
+        groups: groups > 1 ? 4 : 1,
+        groupsUsed: groups > 1 ? 2 : 1,
+        normalize,
+        scale,
+        experts: bench.output('i32', 3),
+        weights: bench.output('f32', 3),
+      }),
+    },
+  ],
 
-  feed_forward: ({ kind, dense, routed }) =>
-    one(
-      (bench) => {
-        const hidden = narrowest(...[dense, routed].flatMap((units) => (units ? [units.gate, units.up] : [])));
-        return {
-          kind,
-          input: bench.random('operand', hidden, bench.height, 0.25),
-          dense: dense && smallUnits(bench, dense, 1, hidden),
-          routed: routed && {
-            ...smallUnits(bench, routed, 1, hidden),
-            // Another rank holds the first expert.
-            firstUnit: [0, 0, 1],
-            experts: bench.holding('i32', 2, Int32Array.from(bench.rows.flatMap((_, row) => [row % 2, 1 - (row % 2)]))),
-            weights: bench.random('f32', 2),
-          },
-          output: bench.output('f32', hidden),
-        };
-      },
-      `dense ${typesOf(dense)}, routed ${typesOf(routed)}`,
-    ),
+  feed_forward: (op) => {
+    const [dense, routed] = [unitTypes(op.dense), unitTypes(op.routed)];
+    const sorted: Miniature = {
+      variant: 'rows sorted by expert',
+      hasLongForm: true,
+      build: (bench) => smallFeedForward(bench, undefined, ANY_UNITS),
+    };
+    return [
+      ...one((bench) => smallFeedForward(bench, dense, routed), `dense ${namesOf(dense)}, routed ${namesOf(routed)}`),
+      ...one((bench) => smallFeedForward(bench, ANY_UNITS, undefined, SPLIT_WIDTH), 'split columns'),
+      ...(routed ? [sorted] : []),
+    ];
+  },
 
   pick_outputs: ({ kind }) =>
     one((bench) => ({

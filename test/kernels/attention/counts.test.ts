@@ -77,6 +77,12 @@ describe.skipIf(NO_COUNTERS)('select_keys', () => {
     for (const kernel of kernels) expect(bankConflictRatio([kernel]), kernel.kernel).toBeLessThanOrEqual(1.1);
   });
 
+  test("takes two launches for 256 decoding rows, though planned for GLM-5's whole context", async () => {
+    const runs = decoding(...Array(256).fill(20));
+    const { kernels } = await count(new SelectProblem({ runs, heads: 4, topK: 16, context: 202_752 }));
+    expect(kernels.map(({ kernel }) => kernel)).toEqual(['score_keys_1', 'top_keys']);
+  });
+
   test('reads 132 bytes of each FP8 index key', async () => {
     const keys = 4096;
     const problem = new SelectProblem({ ...GRAPH, runs: decoding(keys - 1), heads: 32, format: 'fp8' });

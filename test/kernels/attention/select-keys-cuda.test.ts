@@ -1,6 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { countWork } from '../../emulator/counters.js';
-import { FULL, NO_COUNTERS, NO_CUDA, openCpu, openCuda, using } from '../../support/kernels.js';
+import { FULL, NO_CUDA, openCpu, openCuda, using } from '../../support/kernels.js';
 import { decoding } from './scene.js';
 import { type SelectCase, SelectProblem } from './select-problem.js';
 
@@ -32,12 +31,6 @@ describe.skipIf(NO_CUDA)('select_keys on CUDA keeps the keys that the CPU does',
     const run = problem.run.bind(problem);
     expect(using(openCuda(), run)).toEqual(using(openCpu(), run));
   });
-});
-
-test.skipIf(NO_COUNTERS)("256 decoding rows take two launches, though planned for GLM-5's whole context", async () => {
-  const problem = new SelectProblem({ runs: decoding(...Array(256).fill(20)), heads: 4, topK: 16, context: 202_752 });
-  const { kernels } = await countWork(() => using(openCuda(), (device) => problem.run(device)));
-  expect(kernels.map(({ kernel }) => kernel)).toEqual(['score_keys_1', 'top_keys']);
 });
 
 test.skipIf(NO_CUDA).each([
