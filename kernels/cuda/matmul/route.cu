@@ -277,7 +277,7 @@ extern "C" __global__ void __launch_bounds__(kBatchRouteTile.threads(), 1) route
   for (int row = first + warp; row < end; row += params.choosers) Chooser(params, shared_words).choose<8>(row);
 }
 
-extern "C" __global__ void __launch_bounds__(kPromptRouteTile.threads()) route_logits(const RouteParams params) {
+extern "C" __global__ void __launch_bounds__(kPromptRouteTile.threads(), 2) route_logits(const RouteParams params) {
   TileOfLogits<kPromptRouteTile>::run(params);
 }
 
