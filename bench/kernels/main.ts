@@ -10,7 +10,7 @@ import type { Extent, GpuInfo } from '../../src/addon/types.js';
 import { formatRankReport } from '../../src/bench/rank/format.js';
 import { isEmulated, measureRank } from '../../src/bench/rank/measure.js';
 import { kernelSettings } from '../../src/bench/rank/settings.js';
-import { type Line, percent, printTable } from '../../src/bench/table.js';
+import { type Line, megabytes, percent, printTable } from '../../src/bench/table.js';
 import { messageOf } from '../../src/errors.js';
 import { EMULATOR_FOLDER } from '../../test/emulator/clients.js';
 import type { KernelWork } from '../../test/emulator/counters.js';
@@ -98,11 +98,17 @@ async function countOn(gpu: GpuInfo, path: string): Promise<void> {
       Part: 'a step of two layers',
       Kernels: step.kernels,
       Collectives: step.collectives,
+      'MB prefetched in them': megabytes(step.bytesPrefetched),
       'Graph launches': step.graphLaunches,
       'Other launches': step.launches,
       'Host waits, with the one for the results': step.synchronizations,
     },
-    { Part: 'its layer with experts', Kernels: layer.kernels, Collectives: layer.collectives },
+    {
+      Part: 'its layer with experts',
+      Kernels: layer.kernels,
+      Collectives: layer.collectives,
+      'MB prefetched in them': megabytes(layer.bytesPrefetched),
+    },
   ]);
 }
 

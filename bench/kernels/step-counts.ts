@@ -1,5 +1,7 @@
 // What a decoding step asks of the driver, on one of eight ranks.
-import { countWork, type KernelWork, type Work } from '../../test/emulator/counters.js';
+import { sumOf } from '../../src/bench/sum.js';
+import { PREFETCH_MEBIBYTES } from '../../src/engine/devices.js';
+import { countWork, type KernelWork, trafficOf, type Work } from '../../test/emulator/counters.js';
 import { openCuda } from '../../test/support/kernels.js';
 import type { RankContext } from '../../test/support/ranks.js';
 import { resultWordsOf } from '../../test/support/steps.js';
@@ -11,20 +13,40 @@ const isCollective = ({ allocations }: KernelWork): boolean =>
 export interface Counts extends Omit<Work, 'kernels'> {
   readonly kernels: number;
   readonly collectives: number;
+  readonly bytesPrefetched: number;
+  /** The part of them that is not read before the next collective. */
+  readonly bytesPrefetchedInVain: number;
 }
 
 /** Of a step of two layers, and of its layer with experts alone. */
 export type StepCounts = Readonly<Record<'step' | 'layer', Counts>>;
 
+function prefetchedInVain([collective, ...later]: readonly KernelWork[]): number {
+  const end = later.findIndex(isCollective);
+  const readers = end < 0 ? later : later.slice(0, end);
+  return sumOf(collective?.allocations ?? [], ({ address, bytesPrefetched }) => {
+    const { distinctBytesRead } = trafficOf(readers, (allocation) => allocation.address === address);
+    return Math.max(0, bytesPrefetched - distinctBytesRead);
+  });
+}
+
 function countsOf(work: Work): Counts {
-  return { ...work, kernels: work.kernels.length, collectives: work.kernels.filter(isCollective).length };
+  const { kernels } = work;
+  const collectives = kernels.filter(isCollective);
+  return {
+    ...work,
+    kernels: kernels.length,
+    collectives: collectives.length,
+    bytesPrefetched: trafficOf(collectives).bytesPrefetched,
+    bytesPrefetchedInVain: sumOf(collectives, (each) => prefetchedInVain(kernels.slice(kernels.indexOf(each)))),
+  };
 }
 
 export async function countStep(
   { team, rank }: RankContext,
   { path, rows }: { path: string; rows: number },
 ): Promise<StepCounts> {
-  const device = openCuda({ ordinal: rank, team });
+  const device = openCuda({ ordinal: rank, team, prefetchBytes: PREFETCH_MEBIBYTES * 2 ** 20 });
   try {
     const { operations } = new RankShare(device, path, [rows], rank);
     const whole = device.compile(operations);

@@ -88,7 +88,7 @@ size_t Device::matrix_bytes(const Matrix& matrix) const { return packed_bytes(*t
 
 void Device::fill(const Matrix& matrix, const MatrixPiece& piece) { repack(*this, matrix, piece); }
 
-Kernel Device::prepare(const Operation& operation) {
+Kernel Device::prepare(const Operation& operation, std::span<const Operation>) {
   return std::visit([this](const auto& op) { return cpu::prepare(*this, op); }, operation);
 }
 

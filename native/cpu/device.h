@@ -49,7 +49,7 @@ class Device final : public Backend {
   void unpack_operand(const void* row, int width, float* values) const override;
   size_t matrix_bytes(const Matrix& matrix) const override;
   void fill(const Matrix& matrix, const MatrixPiece& piece) override;
-  Kernel prepare(const Operation& operation) override;
+  Kernel prepare(const Operation& operation, std::span<const Operation> following) override;
   void commit_scratch() override;
   void run(const Program& program, const Extent& extent) override;
   double time(const Program& program, const Extent& extent, const Buffer& sweep) override;

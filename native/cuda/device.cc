@@ -67,8 +67,14 @@ size_t Device::matrix_bytes(const Matrix& matrix) const { return packed_bytes(ma
 
 void Device::fill(const Matrix& matrix, const MatrixPiece& piece) { repack(*this, matrix, piece); }
 
-Kernel Device::prepare(const Operation& operation) {
-  return std::visit([this](const auto& op) { return cuda::prepare(*this, op); }, operation);
+Kernel Device::prepare(const Operation& operation, std::span<const Operation> following) {
+  const auto prepare_one = [&]<typename Op>(const Op& op) {
+    if constexpr (std::is_same_v<Op, ReduceNorm>)
+      return cuda::prepare(*this, op, following);
+    else
+      return cuda::prepare(*this, op);
+  };
+  return std::visit(prepare_one, operation);
 }
 
 void Device::reserve_scratch(size_t bytes) { wanted_scratch_bytes_ = std::max(wanted_scratch_bytes_, bytes); }

@@ -16,6 +16,7 @@ class Device final : public Backend {
   Context& context() { return context_; }
   int ordinal() const { return options_.ordinal; }
   int multiprocessors() const { return info_.multiprocessors; }
+  size_t l2_bytes() const { return info_.l2_bytes; }
   const GpuOptions& options() const { return options_; }
 
   void add_to_description(const std::string& clause) { description_ += "; " + clause; }
@@ -49,7 +50,7 @@ class Device final : public Backend {
   void unpack_operand(const void* row, int width, float* values) const override;
   size_t matrix_bytes(const Matrix& matrix) const override;
   void fill(const Matrix& matrix, const MatrixPiece& piece) override;
-  Kernel prepare(const Operation& operation) override;
+  Kernel prepare(const Operation& operation, std::span<const Operation> following) override;
   void commit_scratch() override;
   void run(const Program& program, const Extent& extent) override;
   double time(const Program& program, const Extent& extent, const Buffer& sweep) override;

@@ -23,7 +23,8 @@ GpuInfo describe_gpu(int ordinal) {
   return {name, memory,
           10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
               attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
-          attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)};
+          attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+          static_cast<size_t>(attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE))};
 }
 
 std::vector<GpuInfo> list_gpus() {

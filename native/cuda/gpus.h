@@ -14,6 +14,7 @@ struct GpuInfo {
   size_t memory;
   int architecture;
   int multiprocessors;
+  size_t l2_bytes;
 };
 
 // How ranks exchange data: src/addon/types.ts says what each means.
@@ -27,6 +28,8 @@ struct GpuOptions {
   std::optional<int> overlap_rows;
   // The file or soname to open. Without one, NCCL is not tried.
   std::optional<std::string> nccl_library;
+  // How much of the next weights a decoding step's all-reduce brings into the L2 cache.
+  size_t prefetch_bytes = 0;
 };
 
 GpuInfo describe_gpu(int ordinal);

@@ -20,7 +20,7 @@ void repack(Device& device, const Matrix& matrix, const MatrixPiece& piece);
 
 Kernel prepare(Device& device, const BeginStep& op);
 Kernel prepare(Device& device, const Embed& op);
-Kernel prepare(Device& device, const ReduceNorm& op);
+Kernel prepare(Device& device, const ReduceNorm& op, std::span<const Operation> following);
 Kernel prepare(Device& device, const Project& op);
 Kernel prepare(Device& device, const ProjectHeads& op);
 Kernel prepare(Device& device, const StoreKeys& op);

@@ -364,23 +364,49 @@ Program::Scope scope_of(const Operation& operation) {
   return by_rows ? kRows : kStep;
 }
 
+template <typename Work>
+void naming_errors(const std::string& name, const Work& work) {
+  try {
+    work();
+  } catch (const std::exception& error) {
+    throw std::runtime_error(name + ": " + error.what());
+  }
+}
+
+struct Listing {
+  std::vector<std::string> names;
+  std::vector<Operation> operations;
+};
+
+std::vector<Program::Entry> prepare_all(Backend& backend, const Listing& listing) {
+  const std::span<const Operation> all(listing.operations);
+  std::vector<Program::Entry> entries;
+  for (size_t i = 0; i < all.size(); i++) {
+    const std::string& name = listing.names[i];
+    naming_errors(name,
+                  [&] { entries.push_back({name, scope_of(all[i]), backend.prepare(all[i], all.subspan(i + 1))}); });
+  }
+  return entries;
+}
+
 }  // namespace
 
 Program compile(Backend& backend, const Resources& resources, const Napi::Value& operations) {
   require(operations.IsArray(), "operations should be an array");
   const Napi::Array list = operations.As<Napi::Array>();
   Program program;
+  Listing main, drafting;
   for (uint32_t i = 0; i < list.Length(); i++) {
     const Reader in(Fields(list.Get(i), "an operation"), resources, program);
     const std::string name = in.text("name");
-    try {
-      const Operation operation = read_operation(in);
-      auto& entries = in.has("drafting") && in.flag("drafting") ? program.draft_entries : program.entries;
-      entries.push_back({name, scope_of(operation), backend.prepare(operation)});
-    } catch (const std::exception& error) {
-      throw std::runtime_error(name + ": " + error.what());
-    }
+    naming_errors(name, [&] {
+      Listing& listing = in.has("drafting") && in.flag("drafting") ? drafting : main;
+      listing.operations.push_back(read_operation(in));
+      listing.names.push_back(name);
+    });
   }
+  program.entries = prepare_all(backend, main);
+  program.draft_entries = prepare_all(backend, drafting);
   backend.commit_scratch();
   return program;
 }

@@ -39,6 +39,7 @@ std::unique_ptr<Backend> open_backend(const Fields& options) {
     gpu.all_reduce = options.choice<cuda::AllReduce>("allReduce", {"auto", "peer", "host", "push", "two-shot", "nccl"});
   }
   if (options.has("overlapRows")) gpu.overlap_rows = options.integer("overlapRows", 2);
+  if (options.has("prefetchBytes")) gpu.prefetch_bytes = options.integer("prefetchBytes");
   if (options.has("ncclLibrary")) gpu.nccl_library = options.text("ncclLibrary");
   return cuda::open_gpu(team, gpu);
 #else

@@ -78,7 +78,8 @@ class Backend {
   // Repacks a piece into the matrix. Pieces come in order, and the piece's bytes are gone once this returns.
   virtual void fill(const Matrix& matrix, const MatrixPiece& piece) = 0;
 
-  virtual Kernel prepare(const Operation& operation) = 0;
+  // `following` are the program's later operations, which a back end may get ready for.
+  virtual Kernel prepare(const Operation& operation, std::span<const Operation> following) = 0;
   // Allocates the scratch memory that the operations prepared so far have asked for.
   virtual void commit_scratch() = 0;
 

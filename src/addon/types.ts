@@ -149,6 +149,8 @@ export type DeviceOptions = { readonly team?: Team | undefined } & (
       readonly ncclLibrary?: string | undefined;
       /** A step with a prompt's chunk and this many rows runs in halves: one's all-reduce beside the other's compute. */
       readonly overlapRows?: number | undefined;
+      /** How much of the next weights a decoding step's all-reduce brings into the L2 cache. None by default. */
+      readonly prefetchBytes?: number | undefined;
     }
 );
 

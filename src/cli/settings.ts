@@ -39,6 +39,7 @@ export function engineOptions(flags: Flags, modelPath: string, vocabulary?: Voca
     allReduce: flags['all-reduce'],
     overlap: flags['enable-dbo'],
     overlapRows: flags['dbo-prefill-token-threshold'],
+    prefetchMebibytes: flags['weight-prefetch-mib'],
     prefixCaching: flags['enable-prefix-caching'],
     speculation: speculationOptions(flags['speculative-config']),
     schedulingPolicy: flags['scheduling-policy'],

@@ -22,6 +22,9 @@ const OLDEST_ARCHITECTURE = 80;
 /** Halves read each expert twice, which by GLM-5's roofline costs as much as the all-reduces of about 500 rows. */
 const OVERLAP_ROWS = 1024;
 
+/** What an RTX PRO 6000 reads in the 10 microseconds that a small all-reduce takes over PCIe. */
+export const PREFETCH_MEBIBYTES = 14;
+
 /** Scaled int16 is more exact in a sum than float16, and a CPU multiplies it twice as fast. */
 const CPU_OPERANDS: Readonly<Record<EngineOptions['dtype'], CpuOperands>> = {
   auto: 'int8',
@@ -88,6 +91,7 @@ function onGpus(options: EngineOptions, found: readonly GpuInfo[], notify: Notif
       allReduce: options.allReduce,
       ncclLibrary: ncclLibrary(),
       overlapRows: options.overlap === false ? undefined : (options.overlapRows ?? OVERLAP_ROWS),
+      prefetchBytes: (options.prefetchMebibytes ?? PREFETCH_MEBIBYTES) * 2 ** 20,
     })),
   };
 }

@@ -34,6 +34,8 @@ export interface EngineOptions {
   /** Whether long prefill steps run in halves that overlap their all-reduces with compute, and from how many rows. */
   readonly overlap?: boolean | undefined;
   readonly overlapRows?: number | undefined;
+  /** How much of the next weights a GPU fetches into its L2 cache during each all-reduce of a decoding step. */
+  readonly prefetchMebibytes?: number | undefined;
   readonly prefixCaching?: boolean | undefined;
   readonly speculation?: SpeculationOptions | undefined;
   /** `priority` by default; `fcfs` ignores the requests' priorities. */

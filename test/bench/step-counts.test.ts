@@ -20,6 +20,9 @@ test.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real').each(FULL ? [1, 8
       expect(step).toMatchObject({ graphLaunches: 1, launches: 0, synchronizations: 1 });
       expect(layer.kernels).toBeLessThanOrEqual(14);
       expect(layer.collectives).toBe(2);
+      // A full budget before attention; the router and the shared expert before the experts.
+      expect(layer.bytesPrefetched).toBeGreaterThan(14 * 2 ** 20 + 4 * 256 * 6144);
+      expect(step.bytesPrefetchedInVain).toBeLessThan(step.bytesPrefetched / 1000);
     }
   },
 );

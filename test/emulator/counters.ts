@@ -14,6 +14,8 @@ export interface Traffic {
   /** Bytes that a launch read at least once. */
   readonly distinctBytesRead: number;
   readonly bytesWritten: number;
+  /** The distinct 128-byte lines that a launch prefetched. They do not count as read. */
+  readonly bytesPrefetched: number;
 }
 
 export interface AllocationTraffic extends Traffic {
@@ -101,6 +103,7 @@ export function trafficOf(
     sectorBytesRead: total('sectorBytesRead'),
     distinctBytesRead: total('distinctBytesRead'),
     bytesWritten: total('bytesWritten'),
+    bytesPrefetched: total('bytesPrefetched'),
     wideShare: total('wideBytesRead') / total('bytesRead'),
     sectorEfficiency: total('bytesRead') / total('sectorBytesRead'),
   };

@@ -33,6 +33,11 @@ function plan(
 }
 
 describe('devices', () => {
+  test('prefetch 14 MiB of weights in an all-reduce, or what is asked', () => {
+    expect(plan({}).devices[0]).toMatchObject({ kind: 'cuda', prefetchBytes: 14 << 20 });
+    expect(plan({ prefetchMebibytes: 0 }).devices[0]).toMatchObject({ prefetchBytes: 0 });
+  });
+
   test('GPUs are used when there are any', () => {
     expect(plan({ ranks: 2, gpus: [5, 3], enforceEager: true })).toMatchObject({
       device: 'cuda',

@@ -30,7 +30,9 @@ export function openCpu(options: { isa?: CpuIsa; operands?: CpuOperands; threads
   return addon.openDevice({ kind: 'cpu', threads: 1, operands: 'float32', ...options });
 }
 
-export function openCuda(options: { ordinal?: number; graphs?: boolean; team?: Team } = {}): Device {
+export function openCuda(
+  options: { ordinal?: number; graphs?: boolean; team?: Team; prefetchBytes?: number } = {},
+): Device {
   return addon.openDevice({ kind: 'cuda', ordinal: 0, graphs: true, ...options });
 }
 

@@ -59,6 +59,17 @@ struct Links {
 // A launch runs all of a collective's stages, unless the host orders the ranks: then it runs one, and never waits.
 enum Stage : int { kSend = 1, kSum = 2, kReceive = 4, kAllStages = 7 };
 
+// What an all-reduce prefetches while it waits (prefetch.cuh).
+struct NextWeights {
+  static constexpr int kMostRanges = 8;
+
+  struct {
+    const uint8_t* data;
+    uint32_t bytes;
+  } ranges[kMostRanges];
+  int count;
+};
+
 struct ReduceNormParams {
   Links links;
   const float* partial;  // or null
@@ -70,6 +81,7 @@ struct ReduceNormParams {
   float epsilon;
   bool accumulate;
   int first_row, end_row, stages;
+  NextWeights next;
 };
 
 constexpr int kGatherThreads = 256;

@@ -10,8 +10,10 @@
 //   two_shot  Each span goes to one owner, which adds it up and sends the sum to all. Two hops, and under 2 x the
 //             bytes. Blocks walk the rows, and together keep enough in flight to be bound by the link.
 //
-// The host launches no more blocks than there are SMs, so all that wait on each other are resident.
+// No more blocks do that work than there are SMs, so all that wait on each other are resident. Any further rows of the
+// grid prefetch weights (prefetch.cuh).
 #include "kernels/cuda/collectives/packet.cuh"
+#include "kernels/cuda/collectives/prefetch.cuh"
 #include "kernels/cuda/operand.cuh"
 
 namespace octavo::cuda {
@@ -123,6 +125,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) reduce_norm_alone(const _
 // A peer may be one call ahead, but not two, since it needs our packets to end a call. So two buffers alternate.
 extern "C" __global__ void __launch_bounds__(kThreads, 1) reduce_norm_push(const __grid_constant__ ReduceNormParams p) {
   const Links& links = p.links;
+  if (blockIdx.y >= links.ranks) return prefetch_weights(p.next, links.ranks);
   const int row = p.first_row + blockIdx.x, spans = spans_of(p.width);
   // Ranks start on different peers, and their own copy comes last.
   const int destination = (links.rank + 1 + blockIdx.y) % links.ranks;
@@ -153,6 +156,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1) reduce_norm_push(const
 // of a slot's reader, so one buffer is enough.
 extern "C" __global__ void __launch_bounds__(kThreads, 1)
     reduce_norm_two_shot(const __grid_constant__ ReduceNormParams p) {
+  if (blockIdx.y > 0) return prefetch_weights(p.next, 1);
   const Links& links = p.links;
   const int spans = spans_of(p.width), first_channel = blockIdx.x * spans;
   const auto owner_of = [&](int span) { return (first_channel + span) % links.ranks; };

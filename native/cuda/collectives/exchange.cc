@@ -4,11 +4,14 @@
 #include <stdexcept>
 
 #include "kernels/cuda/operand.h"
+#include "kernels/step.h"
 
 namespace octavo::cuda {
 namespace {
 
 constexpr int kWarpThreads = 32;
+// Several times as many as it takes to keep the memory busy, at one line a cycle from each.
+constexpr int kPrefetchBlocks = 32;
 
 int divide_up(size_t count, size_t by) { return static_cast<int>((count + by - 1) / by); }
 
@@ -92,13 +95,16 @@ void Exchange::reduce_norm(ReduceNormParams params, int rows) {
   const int blocks = push_rows > 0 ? push_rows : std::min(kTwoShotChannels / spans, reducing_blocks());
   // Only a two-shot that runs all its stages can take several rows through one channel.
   const int batch = push_rows > 0 || host_ordered_ ? blocks : rows;
+  // A prefill's products are not bound by reading their weights.
+  const bool prefetches = params.next.count > 0 && rows <= kMostDecodingRows && !host_ordered_ && !context_.is_aside();
   for (params.first_row = 0; params.first_row < rows; params.first_row += batch) {
     params.end_row = std::min(params.first_row + batch, rows);
     const int count = std::min(blocks, params.end_row - params.first_row);
+    const int spare = prefetches && params.first_row == 0 ? divide_up(kPrefetchBlocks, count) : 0;
     if (push_rows > 0) {
-      launch_stages(push_, Grid(count, links_.ranks), threads, params, {kSend, kReceive});
+      launch_stages(push_, Grid(count, links_.ranks + spare), threads, params, {kSend, kReceive});
     } else {
-      launch_stages(two_shot_, count, threads, params, {kSend, kSum, kReceive});
+      launch_stages(two_shot_, Grid(count, 1 + spare), threads, params, {kSend, kSum, kReceive});
     }
   }
 }

@@ -1,11 +1,13 @@
+#include <algorithm>
 #include <stdexcept>
 
 #include "native/cuda/collectives.h"
 #include "native/cuda/ops.h"
+#include "native/cuda/ops/next_weights.h"
 
 namespace octavo::cuda {
 
-Kernel prepare(Device& device, const ReduceNorm& op) {
+Kernel prepare(Device& device, const ReduceNorm& op, std::span<const Operation> following) {
   if (spans_of(op.residual.width) > kTwoShotChannels) throw std::runtime_error("a row outgrows the ranks' inboxes");
   ReduceNormParams params{};
   params.partial = op.partial ? op.partial->as<float>() : nullptr;
@@ -16,6 +18,8 @@ Kernel prepare(Device& device, const ReduceNorm& op) {
   params.width = op.residual.width;
   params.epsilon = op.epsilon;
   params.accumulate = op.accumulate;
+  // The weights must outlast, in the cache, whatever else is read before their turn.
+  params.next = next_weights(following, std::min(device.options().prefetch_bytes, device.l2_bytes() / 4));
   return [&collectives = device.shared<Collectives>(), fixed = params](const Extent& extent) {
     collectives.reduce_norm(from_row(fixed, extent.first_row), extent.rows);
   };

@@ -31,6 +31,7 @@ const MODEL = {
   'all-reduce': flag(choice(ALL_REDUCE_CHOICES), 'How GPUs exchange data (default: auto, by a test at the start)'),
   'enable-dbo': flag(toggle, 'Run long prefill steps in halves, whose all-reduces overlap compute (default: on)'),
   'dbo-prefill-token-threshold': flag(integer(2), 'Tokens in a step from which it is halved (default: 1024)'),
+  'weight-prefetch-mib': flag(integer(0, 1024), 'Weights fetched into the L2 cache during an all-reduce (default: 14)'),
 };
 
 const SCHEDULING = {

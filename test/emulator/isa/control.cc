@@ -2,6 +2,7 @@
 #include "isa/lanewise.h"
 #include "isa/spaces.h"
 #include "machine/flow.h"
+#include "watch/counters.h"
 
 namespace emulator {
 namespace {
@@ -64,6 +65,16 @@ const Op* run_poll(Warp& warp, const Op* op) {
 
 const Op* run_nothing(Warp&, const Op* op) { return op + 1; }
 
+// It moves nothing here, and as on a GPU it never faults.
+const Op* run_prefetch(Warp& warp, const Op* op) {
+  if (!warp.block->counters) return op + 1;
+  const u32 *low = warp.slot(op->words[0]), *high = low + kLanes;
+  for_each_lane(warp.mask, [&](u32 lane) {
+    warp.block->counters->count_prefetch((u64(high[lane]) << 32 | low[lane]) + i32(op->words[1]));
+  });
+  return op + 1;
+}
+
 const Op* run_trap(Warp& warp, const Op* op) { fail(warp, op, first_lane(warp.mask), Status::kLaunchFailed, "trap"); }
 
 }  // namespace
@@ -87,6 +98,10 @@ bool decode_control(Instruction& in) {
     in.emit(run_nap, {}, {});
   } else if (name == "trap" || name == "brkpt") {
     in.emit(run_trap, {}, {});
+  } else if (name == "prefetch" && in.take("global")) {
+    in.ignore_starting("");
+    const Address line = in.address(0, Space::kGlobal);
+    in.emit(run_prefetch, {}, {line.base}, {u32(line.displacement)});
   } else if (name == "prefetch" || name == "prefetchu" || name == "applypriority" || name == "griddepcontrol") {
     in.ignore_starting("");
     in.emit(run_nothing, {}, {});

@@ -14,7 +14,7 @@
 namespace emulator {
 namespace {
 
-constexpr u32 kSectorBytes = 32, kBanks = 32;
+constexpr u32 kSectorBytes = 32, kLineBytes = 128, kBanks = 32;
 
 std::mutex lock;
 auto& path = *new std::string;
@@ -62,12 +62,22 @@ bool is_counting() {
   return !path.empty();
 }
 
-void WorkCounters::count_global(const Access& access, const Allocation& allocation, const Span& span) {
+WorkCounters::Traffic& WorkCounters::traffic_to(const Allocation& allocation) {
   Traffic& traffic = traffic_[allocation.address];
   traffic.size = allocation.bytes;
   traffic.place = allocation.kind == Allocation::kDevice ? "device"
                   : allocation.kind == Allocation::kPeer ? "peer"
                                                          : "host";
+  return traffic;
+}
+
+void WorkCounters::count_prefetch(u64 address) {
+  if (const Allocation* near = allocation_near(address))
+    traffic_to(*near).prefetched_lines.insert(address / kLineBytes);
+}
+
+void WorkCounters::count_global(const Access& access, const Allocation& allocation, const Span& span) {
+  Traffic& traffic = traffic_to(allocation);
   u32 offsets[kLanes];
   const u32 count = distinct_offsets(span, span.lanes, ~0u, offsets), bytes = count * access.width;
   if (writes(access.intent)) return void(traffic.written += bytes);
@@ -113,9 +123,10 @@ void WorkCounters::report(const Launch& launch, u32 blocks_per_multiprocessor) c
   for (const auto& [address, traffic] : traffic_)
     fields += format(
         "%s{\"address\":%lu,\"size\":%lu,\"place\":\"%s\",\"bytesRead\":%lu,\"wideBytesRead\":%lu,"
-        "\"sectorBytesRead\":%lu,\"distinctBytesRead\":%lu,\"bytesWritten\":%lu}",
+        "\"sectorBytesRead\":%lu,\"distinctBytesRead\":%lu,\"bytesWritten\":%lu,\"bytesPrefetched\":%lu}",
         separator(), address, traffic.size, traffic.place, traffic.read, traffic.read_wide,
-        traffic.sectors_read * kSectorBytes, traffic.distinct, traffic.written);
+        traffic.sectors_read * kSectorBytes, traffic.distinct, traffic.written,
+        traffic.prefetched_lines.size() * kLineBytes);
   std::map<std::string, Passes> by_line;
   for (const auto& [op, passes] : passes_) {
     Passes& total = by_line[kernel.describe(op)];

@@ -4,6 +4,7 @@
 
 #include <map>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "machine/basics.h"
 
@@ -23,6 +24,7 @@ struct WorkCounters {
   u64 thread_instructions = 0, warp_instructions = 0;
 
   void count_global(const Access& access, const Allocation& allocation, const Span& span);
+  void count_prefetch(u64 address);
   void count_shared(const Access& access, const Span& span);
   void report(const Launch& launch, u32 blocks_per_multiprocessor) const;
 
@@ -35,10 +37,13 @@ struct WorkCounters {
     const char* place = "";
     u64 read = 0, read_wide = 0, sectors_read = 0, distinct = 0, written = 0;
     std::unordered_map<u64, PageBits> pages;
+    std::unordered_set<u64> prefetched_lines;
   };
   struct Passes {
     u64 made = 0, needed = 0;
   };
+
+  Traffic& traffic_to(const Allocation& allocation);
 
   std::map<u64, Traffic> traffic_;  // by the allocation's address
   std::unordered_map<const Op*, Passes> passes_;

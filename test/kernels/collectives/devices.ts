@@ -7,6 +7,7 @@ export interface DeviceChoice {
   readonly allReduce?: AllReduceChoice;
   readonly ncclLibrary?: string;
   readonly overlapRows?: number;
+  readonly prefetchBytes?: number;
   /** How many GPUs the ranks are dealt to; all by default. */
   readonly gpus?: number;
 }
