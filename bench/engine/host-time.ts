@@ -12,7 +12,7 @@ import { Supervisor } from '../../src/engine/supervisor.js';
 import type { Engine, EngineObserver } from '../../src/engine/types.js';
 import { GREEDY, requestFor } from '../../test/engine/requests.js';
 import { planScripted } from '../../test/engine/scripted-engine.js';
-import { apiThreadTime, bareServerTime, throughHttp } from './http-streams.js';
+import { apiThreadTime, bareServerTime, cachePagesFor, throughHttp } from './http-streams.js';
 import type { RoundOfStreams } from './stream-clients.js';
 
 const { values } = parseArgs({
@@ -87,8 +87,7 @@ const rounded = (value: number, digits: number = 1): number => Number(value.toFi
 const backToBack: Record<string, number>[] = [];
 const paced: Record<string, number>[] = [];
 for (const { streams, microseconds } of TARGETS) {
-  const cachePages = streams * Math.ceil((steps + 1) / 64);
-  const plan = planScripted({}, { ranks, device: 'cuda', cachePages: 2 * cachePages });
+  const plan = planScripted({}, { ranks, device: 'cuda', cachePages: cachePagesFor({ streams, steps }) });
   const engine = await throughEngine(plan, streams);
   const floor = await throughRingAlone(plan, streams);
   const served = await throughHttp({ streams, steps }, ranks, ROUNDS);

@@ -24,6 +24,9 @@ export interface Load {
   readonly steps: number;
 }
 
+/** Twice what the streams fill, so that none is preempted. */
+export const cachePagesFor = ({ streams, steps }: Load): number => 2 * streams * Math.ceil((steps + 1) / 64);
+
 async function readRounds(url: string, { streams, steps }: Load, rounds: number): Promise<RoundOfStreams[]> {
   const clients = fileURLToPath(new URL('stream-clients.ts', import.meta.url));
   const counts = [streams, steps, rounds].map(String);
@@ -46,8 +49,7 @@ async function serveRounds(
       watch(report);
     },
   };
-  const cachePages = 2 * load.streams * Math.ceil((load.steps + 1) / 64);
-  const engine = await startScripted({ stepMs }, { ranks, device: 'cuda', cachePages }, observer);
+  const engine = await startScripted({ stepMs }, { ranks, device: 'cuda', cachePages: cachePagesFor(load) }, observer);
   const settings = { modelNames: ['idle'] as [string], modelPath: 'idle', maxLogprobs: 20 };
   const preparer = new Preparer({ vocabulary: DEMO_VOCABULARY, settings });
   const logger = pino({ level: 'error' });

@@ -3,9 +3,8 @@
 //   route_few      1 to 8 rows in one launch. A block takes an expert, and the last block to finish chooses for
 //                  every row. Memory bandwidth bounds it.
 //   route_batch    up to 256 rows in one launch. A block makes 16 rows x 256 experts over its split of the columns,
-//   from
-//                  two stages of shared memory, and the last block to finish those rows chooses for them. The L2
-//                  cache's bandwidth bounds it.
+//                  from two stages of shared memory, and the last block to finish those rows chooses for them. The
+//                  L2 cache's bandwidth bounds it.
 //   route_logits   more rows: the same with 64 rows x 64 experts, and no choosing. The float32 rate bounds it.
 //   route_choose   a warp adds up a row's splits and chooses.
 #include "kernels/cuda/matmul/arrival.cuh"

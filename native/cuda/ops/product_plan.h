@@ -102,9 +102,9 @@ struct LaunchShape {
   BlockShape block;
 };
 
-inline ProjectParams one_split(const Rows& input, int rows) {
+inline ProjectParams project_params(const Rows& input, int rows) {
   ProjectParams params = {};
-  params.input = input, params.rows = rows, params.splits = 1;
+  params.input = input, params.rows = rows;
   return params;
 }
 

@@ -74,7 +74,7 @@ class Projection {
   }
 
   Plan plan(int rows, ScratchLayout& layout) const {
-    ProjectParams params = one_split(input_, rows);
+    ProjectParams params = project_params(input_, rows);
     std::ranges::copy(parts_, params.parts);
     const LaunchShape shape =
         rows <= kFewRows ? plan_streamed(params, parts_.size(), heads_, meetings_) : plan_tiled(params, layout);

@@ -95,7 +95,7 @@ describe.skipIf(NO_CUDA).each(ROWS)('on %i rows', (rows) => {
       expectLeanWeights(kernels, made);
       const weights = sumOf(made.weights, ([{ rows, cols }, used]) => used * rows * cols);
       for (const [launch, kernel] of kernels.entries()) {
-        expect(trafficOf([kernel], () => true).sectorEfficiency).toBeGreaterThanOrEqual(0.95);
+        expect(trafficOf([kernel]).sectorEfficiency).toBeGreaterThanOrEqual(0.95);
         if (name in GLM_CASES) expect(kernel.blocks).toBeGreaterThanOrEqual(188);
         if (name in Q4_K_CASES)
           expect(kernel.threadInstructions / (weights * (made.launches[launch] as number))).toBeLessThanOrEqual(3);
