@@ -1,6 +1,6 @@
 import { beforeAll, describe, expect, test } from 'vitest';
 import { sumOf } from '../../../src/bench/sum.js';
-import { trafficOf, type Work } from '../../emulator/counters.js';
+import { bankConflictRatio, trafficOf, type Work } from '../../emulator/counters.js';
 import { NO_CUDA } from '../../support/kernels.js';
 import { Random } from '../../support/random.js';
 import { runRanks } from '../../support/ranks.js';
@@ -48,6 +48,13 @@ describe.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real')('the collecti
     expect(launches(name)).toBe(1);
     expect(sumOf(peerTraffic(name), ({ bytesRead }) => bytesRead)).toBe(0);
   });
+
+  test.each(['push', 'twoShot', 'greedy', 'temperature', 'wideNucleus'] as const)(
+    '%s has no bank conflicts',
+    (name) => {
+      for (const { kernels } of works(name)) expect(bankConflictRatio(kernels)).toBeLessThanOrEqual(1.1);
+    },
+  );
 
   test('a value takes two bytes on the wire', () => {
     const messagesSent = (name: 'push' | 'twoShot') =>
