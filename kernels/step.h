@@ -65,10 +65,21 @@ struct StepOutput {
   int32_t mask_at;           // kNoMask, or one bit a token (id & 31 of word id >> 5), set where the token is allowed
   int32_t edit_count;
   int32_t edits_at;  // TokenValue[edit_count] with distinct tokens, added to the logits; -infinity bans
+  int32_t ban_count;
+  int32_t bans_at;  // Ban[ban_count], and then their phrases
   int32_t probe_count;
   int32_t probes_at;  // int32_t[probe_count]: tokens to report whatever their rank
   int32_t top_count;  // how many of the best tokens to report, ties to the lowest id; at most the vocabulary
   int32_t report_at;  // in the results: TokenValue[top_count] in any order, then TokenValue[probe_count]
+};
+
+// Bans a token at the positions below `until`, where the output so far ends with the phrase. The device judges this,
+// so that the host can plan a draw before it knows the draw's position or the tokens before it.
+struct Ban {
+  int32_t token;
+  int32_t until;
+  int32_t phrase_length;
+  int32_t phrase_at;  // in words, from the first Ban
 };
 
 // Asks the draft block what follows a sequence's last accepted draw. The sequence needs pages for `draft_passes`

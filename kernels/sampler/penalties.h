@@ -1,4 +1,4 @@
-// values = logits after the mask, the edits and the penalties, in that order. A banned token gets -infinity.
+// values = logits after the mask, the edits, the bans and the penalties, in that order. A banned token gets -infinity.
 #pragma once
 
 #include "kernels/sampler/plan.h"
@@ -10,14 +10,32 @@ OCTAVO_SAMPLER bool penalizes(const StepOutput& request) {
 }
 
 OCTAVO_SAMPLER bool alters_logits(const StepOutput& request) {
-  return request.target == kSample && (request.mask_at != kNoMask || request.edit_count > 0 || penalizes(request));
+  const bool has_lists = request.mask_at != kNoMask || request.edit_count > 0 || request.ban_count > 0;
+  return request.target == kSample && (has_lists || penalizes(request));
 }
 
-// `uses` has bit 0 set for a token of the prompt, and counts the output's tokens in the bits above.
+OCTAVO_SAMPLER int32_t token_at(const Problem& problem, int sequence, int position) {
+  const int32_t* pages = problem.page_table + static_cast<size_t>(sequence) * problem.pages_per_sequence;
+  const int offset = position & ((1 << problem.page_shift) - 1);
+  return problem.token_cache[(pages[position >> problem.page_shift] << problem.page_shift) + offset];
+}
+
+OCTAVO_SAMPLER bool applies(const Ban& ban, const Problem& problem, const StepOutput& request, const Row& row) {
+  const int start = row.position + 1 - ban.phrase_length;
+  if (row.position + 1 >= ban.until || (ban.phrase_length > 0 && start < request.prompt_length)) return false;
+  const int32_t* phrase = problem.step + request.bans_at + ban.phrase_at;
+  for (int i = 0; i < ban.phrase_length; i++) {
+    if (token_at(problem, row.sequence, start + i) != phrase[i]) return false;
+  }
+  return true;
+}
+
+// `uses` is negative for a banned token. It has bit 0 set for a token of the prompt, and counts the output's tokens in
+// the bits above.
 OCTAVO_SAMPLER float penalize(const StepOutput& request, float value, int32_t uses) {
   // Room to divide by any temperature, so that an extreme penalty cannot make an infinity.
   constexpr float kLimit = 1e30f;
-  if (!(value > -INFINITY)) return -INFINITY;
+  if (uses < 0 || !(value > -INFINITY)) return -INFINITY;
   if (uses > 0) value = value > 0 ? value / request.repetition_penalty : value * request.repetition_penalty;
   if (uses > 1) value = value - request.frequency_penalty * (uses >> 1) - request.presence_penalty;
   return fminf(fmaxf(value, -kLimit), kLimit);
@@ -40,11 +58,14 @@ OCTAVO_SAMPLER void alter_logits(const Group& group, const Problem& problem, con
     if (problem.holds(edits[i].token)) workspace.values[edits[i].token - problem.first_token] += edits[i].value;
   }
   const Row row = problem.rows[request.row];
-  const int32_t* pages = problem.page_table + static_cast<size_t>(row.sequence) * problem.pages_per_sequence;
+  const Ban* bans = reinterpret_cast<const Ban*>(problem.step + request.bans_at);
+  for (int i = group.thread(); i < request.ban_count; i += group.size()) {
+    if (problem.holds(bans[i].token) && applies(bans[i], problem, request, row))
+      group.set_bits(workspace.uses + (bans[i].token - problem.first_token), INT32_MIN);
+  }
   const int seen = penalizes(request) ? row.position + 1 : 0;
   for (int position = group.thread(); position < seen; position += group.size()) {
-    const int offset = position & ((1 << problem.page_shift) - 1);
-    const int32_t token = problem.token_cache[(pages[position >> problem.page_shift] << problem.page_shift) + offset];
+    const int32_t token = token_at(problem, row.sequence, position);
     if (!problem.holds(token)) continue;
     int32_t* uses = workspace.uses + (token - problem.first_token);
     if (position < request.prompt_length) {

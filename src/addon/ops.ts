@@ -268,8 +268,8 @@ export interface PickOutputs {
 export type LogprobsMode = 'raw_logprobs' | 'raw_logits' | 'processed_logprobs' | 'processed_logits';
 
 /**
- * For each of the step's outputs: mask, edits, penalties, then argmax, or temperature, min_p, top_k (ties at the cut
- * stay), top_p and a draw. Every rank gets the same results and the same `lastSampled`. A collective.
+ * For each of the step's outputs: mask, edits, bans, penalties, then argmax, or temperature, min_p, top_k (ties at the
+ * cut stay), top_p and a draw. Every rank gets the same results and the same `lastSampled`. A collective.
  */
 export interface Sample {
   readonly kind: 'sample';

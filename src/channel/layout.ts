@@ -37,12 +37,16 @@ export const StepOutput = {
   maskAt: 12,
   editCount: 13,
   editsAt: 14,
-  probeCount: 15,
-  probesAt: 16,
-  topCount: 17,
-  reportAt: 18,
-  size: 19,
+  banCount: 15,
+  bansAt: 16,
+  probeCount: 17,
+  probesAt: 18,
+  topCount: 19,
+  reportAt: 20,
+  size: 21,
 } as const;
+
+export const Ban = { token: 0, until: 1, phraseLength: 2, phraseAt: 3, size: 4 } as const;
 
 export const StepDraft = { firstOutput: 0, masked: 1, size: 2 } as const;
 

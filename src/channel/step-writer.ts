@@ -1,5 +1,6 @@
 import {
   asFloats,
+  Ban,
   CHECKSUM_WORDS,
   DRAFT_WORDS,
   maskWords,
@@ -21,6 +22,18 @@ export interface StepCapacity {
   readonly resultWords: number;
 }
 
+/** `Ban` in kernels/step.h. Without `until` it holds at every position. */
+export interface BanRule {
+  readonly token: number;
+  readonly phrase: readonly number[];
+  readonly until?: number | undefined;
+}
+
+export interface Bans {
+  readonly count: number;
+  readonly words: Int32Array;
+}
+
 /** What is wanted of a row's distribution: `StepOutput` in kernels/step.h, with its lists in place of their offsets. */
 export interface OutputSettings {
   target: number;
@@ -38,6 +51,8 @@ export interface OutputSettings {
   mask: Int32Array | undefined;
   /** From `encodeEdits`. */
   edits: Int32Array | undefined;
+  /** From `encodeBans`. */
+  bans: Bans | undefined;
   probes: Int32Array | undefined;
   topCount: number;
 }
@@ -58,6 +73,7 @@ export function plainOutput(): OutputSettings {
     repetitionPenalty: 1,
     mask: undefined,
     edits: undefined,
+    bans: undefined,
     probes: undefined,
     topCount: 0,
   };
@@ -81,8 +97,26 @@ export function encodeEdits(edits: ReadonlyMap<number, number>): Int32Array {
   return words;
 }
 
-export function stepWordsFor(output: OutputSettings): number {
-  return StepOutput.size + (output.mask?.length ?? 0) + (output.edits?.length ?? 0) + (output.probes?.length ?? 0);
+export function encodeBans(rules: readonly BanRule[]): Bans | undefined {
+  if (rules.length === 0) return undefined;
+  let phraseAt = rules.length * Ban.size;
+  const words = new Int32Array(rules.reduce((length, { phrase }) => length + phrase.length, phraseAt));
+  for (const [index, { token, phrase, until = 2 ** 31 - 1 }] of rules.entries()) {
+    const at = index * Ban.size;
+    words[at + Ban.token] = token;
+    words[at + Ban.until] = until;
+    words[at + Ban.phraseLength] = phrase.length;
+    words[at + Ban.phraseAt] = phraseAt;
+    words.set(phrase, phraseAt);
+    phraseAt += phrase.length;
+  }
+  return { count: rules.length, words };
+}
+
+export function stepWordsFor({ mask, edits, bans, probes }: OutputSettings): number {
+  return (
+    StepOutput.size + (mask?.length ?? 0) + (edits?.length ?? 0) + (bans?.words.length ?? 0) + (probes?.length ?? 0)
+  );
 }
 
 export function resultWordsFor(output: OutputSettings): number {
@@ -101,7 +135,7 @@ export class StepWriter {
   private readonly pages: Int32Array;
   private readonly outputs: Int32Array;
   private readonly outputFloats: Float32Array;
-  /** Masks, edits and probes. They follow the header, so their offsets are known as they are added. */
+  /** Masks, edits, bans and probes. They follow the header, so their offsets are known as they are added. */
   private readonly lists: Int32Array;
   private readonly drafts: Int32Array;
   private draftCount = 0;
@@ -162,6 +196,8 @@ export class StepWriter {
     words[at + StepOutput.maskAt] = output.mask ? this.addList(output.mask) : NO_MASK;
     words[at + StepOutput.editCount] = output.edits ? output.edits.length / TokenValue.size : 0;
     words[at + StepOutput.editsAt] = output.edits ? this.addList(output.edits) : 0;
+    words[at + StepOutput.banCount] = output.bans ? output.bans.count : 0;
+    words[at + StepOutput.bansAt] = output.bans ? this.addList(output.bans.words) : 0;
     words[at + StepOutput.probeCount] = output.probes ? output.probes.length : 0;
     words[at + StepOutput.probesAt] = output.probes ? this.addList(output.probes) : 0;
     words[at + StepOutput.topCount] = output.topCount;

@@ -1,4 +1,5 @@
 import { UserError } from '../errors.js';
+import { MOST_BANNED_TOKENS } from './step-limits.js';
 import type { EngineInfo, GenerationRequest } from './types.js';
 
 /** Refuses what would take a device out of bounds or never end, and so harm other requests. */
@@ -17,6 +18,10 @@ export function checkRequest(request: GenerationRequest, { vocabularySize, maxMo
     );
   if (probeTokens.length > vocabularySize)
     throw new UserError(`${probeTokens.length} tokens to report are more than the vocabulary has`);
+  const earlyStops = request.minTokens > 0 ? request.stopTokens.length : 0;
+  const banned = (sampling.bannedSequences ?? []).reduce((count, tokens) => count + tokens.length, earlyStops);
+  if (banned > MOST_BANNED_TOKENS)
+    throw new UserError(`bad_words and min_tokens ban ${banned} tokens in all, and the limit is ${MOST_BANNED_TOKENS}`);
 
   const lists: Iterable<number>[] = [
     prompt,

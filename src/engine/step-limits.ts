@@ -1,4 +1,5 @@
 import {
+  Ban,
   CHECKSUM_WORDS,
   maskWords,
   OutputResult,
@@ -19,6 +20,9 @@ const LEAST_OUTPUTS = 128;
 const USUAL_EDITS = 32;
 const USUAL_ENTRIES = 32;
 
+/** In one request's banned sequences and, under `minTokens`, its stop tokens. Each takes a `Ban` at most. */
+export const MOST_BANNED_TOKENS = 32_768;
+
 /** How many whole page tables a step can carry, as it does for prompts that the prefix cache holds. */
 const WHOLE_TABLES = 4;
 
@@ -28,13 +32,12 @@ export function stepLimits(shape: StepShape, vocabularySize: number, speculates:
   const outputs = Math.min(rows, Math.max((speculates ? 2 : 1) * sequences, LEAST_OUTPUTS));
   const pages = rows + WHOLE_TABLES * Math.ceil(length / pageSize);
   const usualOutput = StepOutput.size + maskWords(vocabularySize) + USUAL_EDITS * TokenValue.size;
-  const editsAndProbesOfAll = vocabularySize * (TokenValue.size + 1);
+  const longestLists = vocabularySize * (TokenValue.size + 1) + MOST_BANNED_TOKENS * Ban.size;
   const topAndProbesOfAll = 2 * vocabularySize * TokenValue.size;
   return {
     ...shape,
     outputs,
-    stepWords:
-      StepHeader.size + rows * StepRow.size + pages * StepPage.size + outputs * usualOutput + editsAndProbesOfAll,
+    stepWords: StepHeader.size + rows * StepRow.size + pages * StepPage.size + outputs * usualOutput + longestLists,
     resultWords: outputs * (OutputResult.size + CHECKSUM_WORDS + USUAL_ENTRIES * TokenValue.size) + topAndProbesOfAll,
   };
 }

@@ -2,6 +2,7 @@ import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import {
   asFloats,
+  Ban,
   MOST_DRAFTS,
   OutputResult,
   StepDraft,
@@ -15,7 +16,7 @@ import { plainOutput, StepWriter } from '../../src/channel/step-writer.js';
 import { packagePath } from '../../src/package-root.js';
 import { decodeResults, encodeEdits, encodeMask, encodeStep } from '../support/steps.js';
 
-test.each(Object.entries({ StepHeader, StepRow, StepPage, StepOutput, StepDraft, TokenValue, OutputResult }))(
+test.each(Object.entries({ StepHeader, StepRow, StepPage, StepOutput, Ban, StepDraft, TokenValue, OutputResult }))(
   '%s has the fields of kernels/step.h, in its order',
   (name, offsets) => {
     const body = readFileSync(packagePath('kernels/step.h'), 'utf8').match(`struct ${name} \\{([^}]*)\\};`)?.[1] ?? '';

@@ -112,6 +112,13 @@ describe('an engine of two ranks', () => {
     expect(() => engine.generate(requestFor([1], fields))).toThrow(message);
   });
 
+  test('takes banned sequences up to their limit, and refuses more', async () => {
+    const banning = (count: number) =>
+      requestFor([1], { sampling: { ...GREEDY, bannedSequences: Array(count).fill([7]) } });
+    expect((await collect(engine.generate(banning(32_768)))).samples).toHaveLength(1);
+    expect(() => engine.generate(banning(32_769))).toThrow(/32769 tokens in all, and the limit is 32768/);
+  });
+
   test('sets a request aside while its reader lags, and loses nothing', async () => {
     const generation = engine.generate(requestFor([1], { maxTokens: 190_000, logprobs: 127 }));
     await expect.poll(() => observer.total('generatedTokens'), PATIENTLY).toBeGreaterThan(MAX_UNREAD_VALUES / 128);

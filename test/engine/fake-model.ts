@@ -2,6 +2,7 @@
 // a first layer that stores each token, and a second that stores something of the whole prefix as read from the first.
 import {
   asFloats,
+  Ban,
   CARRIED,
   LAST_SAMPLED,
   NO_MASK,
@@ -150,7 +151,9 @@ export class FakeModel {
     const context = this.fold(this.prefixes, row);
     const edits = Array.from({ length: field('editCount') }, (_, edit) => field('editsAt') + 2 * edit);
     if (new Set(edits.map((edit) => step[edit])).size < edits.length) throw new Error('two edits name one token');
+    const banned = this.bannedBy(step.subarray(field('bansAt')), field('banCount'), row, field('promptLength'));
     const allows = (token: number): boolean =>
+      !banned.has(token) &&
       (field('maskAt') === NO_MASK || (((step[field('maskAt') + (token >> 5)] as number) >> token) & 1) === 1) &&
       !edits.some((edit) => step[edit] === token && asFloats(step)[edit + 1] === Number.NEGATIVE_INFINITY);
     const seed = field('temperature') === 0 ? 0 : field('seedLow') ^ field('seedHigh');
@@ -168,6 +171,20 @@ export class FakeModel {
       results[field('reportAt') + 2 * entry] = entry;
       floats[field('reportAt') + 2 * entry + 1] = logprobOf(context, entry);
     }
+  }
+
+  private bannedBy(bans: Int32Array, count: number, row: FakeRow, promptLength: number): Set<number> {
+    const banned = new Set<number>();
+    for (let ban = 0; ban < count; ban++) {
+      const field = (name: keyof typeof Ban): number => bans[ban * Ban.size + Ban[name]] as number;
+      const phrase = bans.subarray(field('phraseAt'), field('phraseAt') + field('phraseLength'));
+      const start = row.position + 1 - phrase.length;
+      const follows = phrase.every(
+        (token, at) => start >= promptLength && this.tokens[this.slot(row.sequence, start + at)] === token,
+      );
+      if (follows && row.position + 1 < field('until')) banned.add(field('token'));
+    }
+    return banned;
   }
 
   private fold(cache: Int32Array, row: FakeRow): number {

@@ -63,12 +63,13 @@ describe('steps', () => {
       expect(simulation.drafts.checked).toBeGreaterThan(simulation.drafts.accepted);
     });
 
-    test('steps wait only where the drafts in flight may reach min_tokens', () => {
+    test.each([
+      ['min_tokens', { minTokens: 100, stopTokens: [3] }],
+      ['a banned phrase', { sampling: { ...GREEDY, bannedSequences: [[1, 2, 3]] } }],
+    ])('no step waits for the one before under %s', (_, fields) => {
       const simulation = new Simulation({ speculation });
-      simulation.add(requestFor([1], { maxTokens: 200, minTokens: 100 }));
-      const waits = waitsIn(simulation);
-      expect(waits).toBeGreaterThan(1);
-      expect(waits).toBeLessThanOrEqual(1 + 6);
+      simulation.add(requestFor([1], { maxTokens: 200, ...fields }));
+      expect(waitsIn(simulation)).toBe(1);
     });
   });
 

@@ -4,7 +4,7 @@ import { ResultReader } from '../../src/channel/result-reader.js';
 import { type OutputSettings, plainOutput, StepWriter, stepWordsFor } from '../../src/channel/step-writer.js';
 
 export { LAST_SAMPLED, OutputStatus, resultWordsOf, SAMPLE } from '../../src/channel/layout.js';
-export { encodeEdits, encodeMask } from '../../src/channel/step-writer.js';
+export { encodeBans, encodeEdits, encodeMask } from '../../src/channel/step-writer.js';
 
 export interface StepDescription {
   readonly rows: readonly { readonly token: number; readonly position: number; readonly sequence: number }[];

@@ -1,5 +1,12 @@
 // Turns a request's sampling settings into the outputs of a step.
-import { encodeEdits, encodeMask, type OutputSettings, plainOutput } from '../../channel/step-writer.js';
+import {
+  type Bans,
+  encodeBans,
+  encodeEdits,
+  encodeMask,
+  type OutputSettings,
+  plainOutput,
+} from '../../channel/step-writer.js';
 import type { Sequence } from './sequence.js';
 import type { ScheduledRequest } from './types.js';
 
@@ -21,40 +28,30 @@ export function seedOfSample(requestSeed: bigint, sample: number): Seed {
   return { low: Number(BigInt.asIntN(32, bits)), high: Number(BigInt.asIntN(32, bits >> 32n)) };
 }
 
-/** Edits, and the same as a step holds them. */
-interface Edits {
-  readonly values: ReadonlyMap<number, number>;
-  readonly words: Int32Array | undefined;
-}
-
-function withBans(values: ReadonlyMap<number, number>, banned: Iterable<number>): Edits {
-  const merged = new Map(values);
-  for (const token of banned) merged.set(token, Number.NEGATIVE_INFINITY);
-  return { values: merged, words: merged.size > 0 ? encodeEdits(merged) : undefined };
-}
-
 /** What is the same in all of a request's outputs is encoded once. An output that it returns holds until the next. */
 export class RequestSampling {
   readonly stopTokens: ReadonlySet<number>;
   private readonly draw: OutputSettings;
   private readonly score: OutputSettings;
   private readonly allowed: Int32Array | undefined;
-  private readonly edits: Edits;
-  /** Until `minTokens` are out. */
-  private readonly earlyEdits: Edits;
-  private readonly phrases: readonly (readonly number[])[];
+  private readonly bans: Bans | undefined;
+  /** With the stop tokens, for as long as `minTokens` may not be out. */
+  private readonly earlyBans: Bans | undefined;
 
   constructor(
     private readonly spec: ScheduledRequest,
     vocabularySize: number,
   ) {
     const { sampling } = spec;
-    const banned = sampling.bannedSequences ?? [];
     this.stopTokens = new Set(spec.stopTokens);
-    this.phrases = banned.filter((phrase) => phrase.length > 1);
     this.allowed = sampling.allowedTokens && encodeMask(sampling.allowedTokens, vocabularySize);
-    this.edits = withBans(sampling.logitBias ?? new Map(), banned.filter((phrase) => phrase.length === 1).flat());
-    this.earlyEdits = spec.minTokens > 0 ? withBans(this.edits.values, spec.stopTokens) : this.edits;
+    const phrases = (sampling.bannedSequences ?? [])
+      .filter((tokens) => tokens.length > 0)
+      .map((tokens) => ({ token: tokens.at(-1) as number, phrase: tokens.slice(0, -1) }));
+    const until = spec.prompt.length + Math.min(spec.minTokens, spec.maxTokens);
+    const stops = spec.stopTokens.map((token) => ({ token, phrase: [], until }));
+    this.bans = encodeBans(phrases);
+    this.earlyBans = spec.minTokens > 0 ? encodeBans([...phrases, ...stops]) : undefined;
     this.score = plainOutput();
     this.score.topCount = Math.min(spec.promptLogprobs ?? 0, vocabularySize);
     this.draw = Object.assign(plainOutput(), {
@@ -66,14 +63,10 @@ export class RequestSampling {
       presencePenalty: sampling.presencePenalty,
       frequencyPenalty: sampling.frequencyPenalty,
       repetitionPenalty: sampling.repetitionPenalty,
+      edits: sampling.logitBias?.size ? encodeEdits(sampling.logitBias) : undefined,
       probes: spec.probeTokens?.length ? Int32Array.from(spec.probeTokens) : undefined,
       topCount: Math.min(spec.logprobs ?? 0, vocabularySize),
     });
-  }
-
-  /** Whether a draw depends on the tokens drawn before it, in a way that only the host knows. */
-  get readsOutput(): boolean {
-    return this.phrases.length > 0;
   }
 
   scoreOf(target: number): OutputSettings {
@@ -87,14 +80,13 @@ export class RequestSampling {
     draw.seedLow = sequence.seed.low;
     draw.seedHigh = sequence.seed.high;
     draw.mask = this.maskOf(sequence, scratchMask);
-    draw.edits = this.editsOf(sequence, 0).words;
+    draw.bans = sequence.generated + sequence.pending < this.spec.minTokens ? this.earlyBans : this.bans;
     return draw;
   }
 
   /** The draw that follows `drafts` of the sequence's drafts. Call `drawOf` first: unless they are foreseen, its mask stays. */
   drawAfterDrafts(sequence: Sequence, drafts: number, scratchMask: Int32Array): OutputSettings {
     if (sequence.drafts.foreseen) this.draw.mask = this.maskOf(sequence, scratchMask, drafts);
-    this.draw.edits = this.editsOf(sequence, drafts).words;
     return this.draw;
   }
 
@@ -104,28 +96,4 @@ export class RequestSampling {
     if (allowed) for (let at = 0; at < mask.length; at++) mask[at] = (mask[at] as number) & (allowed[at] as number);
     return mask;
   }
-
-  private editsOf(sequence: Sequence, drafts: number): Edits {
-    // By the time of its drafts, the step's own draw is among those pending.
-    const before = sequence.generated + sequence.pending + Math.max(0, drafts - 1);
-    const edits = before < this.spec.minTokens ? this.earlyEdits : this.edits;
-    if (!this.readsOutput) return edits;
-    const begun = this.phrases.filter((phrase) => endsWithAllButLast(sequence, drafts, phrase));
-    if (begun.length === 0) return edits;
-    return withBans(
-      edits.values,
-      begun.map((phrase) => phrase.at(-1) as number),
-    );
-  }
-}
-
-function endsWithAllButLast(sequence: Sequence, drafts: number, phrase: readonly number[]): boolean {
-  const length = phrase.length - 1;
-  if (length > sequence.generated + drafts) return false;
-  for (let at = 0; at < length; at++) {
-    const ahead = drafts - length + at;
-    if ((ahead < 0 ? sequence.tokens[sequence.known + ahead] : sequence.drafts.tokens[ahead]) !== phrase[at])
-      return false;
-  }
-  return true;
 }

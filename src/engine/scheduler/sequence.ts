@@ -102,17 +102,7 @@ export class Sequence implements Ranked {
 
   /** Whether its next draw depends on a token that the host has not seen. */
   get awaitsToken(): boolean {
-    if (this.pending === 0 || !this.wantsToken) return false;
-    const readsToken = this.drafts.ahead.looksUp || this.constraint !== undefined || this.request.sampling.readsOutput;
-    return readsToken || this.mayReachMinimum;
-  }
-
-  /** Whether the drafts in flight decide which draws of the next step may be stop tokens. */
-  private get mayReachMinimum(): boolean {
-    const { minTokens, maxTokens } = this.request.spec;
-    const { checked, made } = this.drafts.ahead;
-    const short = minTokens - this.generated - this.pending;
-    return checked > 0 && minTokens < maxTokens && short > 0 && short <= checked + made;
+    return this.pending > 0 && this.wantsToken && (this.constraint !== undefined || this.drafts.ahead.looksUp);
   }
 
   /** The steps in flight will never end. */

@@ -1,14 +1,15 @@
 // The sampler as its contract states it: in double precision, on the whole vocabulary, by sorting.
 import type { LogprobsMode } from '../../../src/addon/ops.js';
-import type { OutputSettings } from '../../../src/channel/step-writer.js';
+import type { BanRule, OutputSettings } from '../../../src/channel/step-writer.js';
 import { type DecodedOutput, OutputStatus, SAMPLE } from '../../support/steps.js';
 
-export interface Request extends Omit<OutputSettings, 'mask' | 'edits' | 'probes'> {
+export interface Request extends Omit<OutputSettings, 'mask' | 'edits' | 'bans' | 'probes'> {
   readonly logits: Float32Array;
   /** The sequence's tokens, up to and with the row's own. */
   readonly history: readonly number[];
   readonly allowed?: ReadonlySet<number> | undefined;
   readonly edits?: ReadonlyMap<number, number> | undefined;
+  readonly bans?: readonly BanRule[] | undefined;
   readonly probes?: readonly number[] | undefined;
 }
 
@@ -38,8 +39,13 @@ function penalized(request: Request): number[] {
   const round = Math.fround;
   const seen = new Set(request.history);
   const counts = new Map<number, number>();
-  for (const token of request.history.slice(request.promptLength)) counts.set(token, (counts.get(token) ?? 0) + 1);
+  const output = request.history.slice(request.promptLength);
+  for (const token of output) counts.set(token, (counts.get(token) ?? 0) + 1);
+  const applies = ({ phrase, until = Infinity }: BanRule): boolean =>
+    request.history.length < until && phrase.every((token, at) => token === output.at(at - phrase.length));
+  const banned = new Set(request.bans?.filter(applies).map(({ token }) => token));
   return Array.from(request.logits, (logit, token) => {
+    if (banned.has(token)) return -Infinity;
     if (request.allowed && !request.allowed.has(token)) return -Infinity;
     let value = round(logit + round(request.edits?.get(token) ?? 0));
     const repetition = round(request.repetitionPenalty);

@@ -5,7 +5,7 @@ import { plainOutput } from '../../../src/channel/step-writer.js';
 import { filled, readInts, runOperations } from '../../support/kernels.js';
 import { Random } from '../../support/random.js';
 import type { RankContext } from '../../support/ranks.js';
-import { encodeEdits, encodeMask, encodeStep, resultWordsOf } from '../../support/steps.js';
+import { encodeBans, encodeEdits, encodeMask, encodeStep, resultWordsOf } from '../../support/steps.js';
 import type { Request } from './plain-sampler.js';
 
 export interface SampleCase {
@@ -26,7 +26,7 @@ export const NEVER_SAMPLED = -7;
 const PAGE_SIZE = 16;
 
 export function request(logits: Float32Array, settings: Partial<Request> = {}): Request {
-  return { ...plainOutput(), edits: undefined, probes: undefined, logits, history: [0], ...settings };
+  return { ...plainOutput(), edits: undefined, bans: undefined, probes: undefined, logits, history: [0], ...settings };
 }
 
 /** Every setting is on in some, and a third have logits that tie in large groups. */
@@ -107,6 +107,7 @@ export function runSample(
       row: rowOf?.[output] ?? output,
       mask: each.allowed && encodeMask(each.allowed, vocabulary),
       edits: each.edits && encodeEdits(each.edits),
+      bans: encodeBans(each.bans ?? []),
       probes: each.probes && Int32Array.from(each.probes),
     })),
   });

@@ -73,7 +73,21 @@ function edgeCases(ranks: number): SampleCase[] {
   const logits = new Random(5).floats(vocabulary, 2);
   const spoiled = (value: number) => logits.map((logit, token) => (token === vocabulary - 1 ? value : logit));
   const report = { topCount: 2, probes: [7] };
+  // The output, 17 to 19, lies across two pages. Bans name the best token, so each that applies changes the draw.
+  const best = logits.indexOf(Math.max(...logits));
+  const history = Array.from({ length: 18 }, (_, position) => position + 2);
+  const banning = (phrase: number[], until?: number) =>
+    request(logits, { history, promptLength: 15, bans: [{ token: best, phrase, until }], ...report });
   const requests = [
+    ...[[], [19], [17, 18, 19], [16, 17, 18, 19], [18], [17, 17, 19]].map((phrase) => banning(phrase)),
+    ...[18, 19].map((until) => banning([], until)),
+    request(logits, {
+      history: [best, best],
+      promptLength: 1,
+      frequencyPenalty: -2,
+      edits: new Map([[best, 5]]),
+      bans: [[], [best]].map((phrase) => ({ token: best, phrase })),
+    }),
     request(spoiled(Number.NaN), report),
     request(spoiled(Infinity), { temperature: 1 }),
     request(spoiled(-Infinity), { target: 3 }),
