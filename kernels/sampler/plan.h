@@ -1,7 +1,8 @@
 // The sampler's decisions: what the ranks' combined messages mean, and which round comes next. One thread runs this.
 //
 // The first round draws as if nothing were cut. If that token survives the cuts, it is also the draw among the
-// survivors, so top_k or top_p usually costs one more round to check it. Only otherwise is the cut itself searched for.
+// survivors, so top_k or top_p usually costs one more round to check it. If top_p cuts it, the next draw is among the
+// tokens above it, which still hold all the survivors. The cut itself is searched for only where that is quicker.
 #pragma once
 
 #include <cfloat>
@@ -28,6 +29,10 @@ OCTAVO_SAMPLER int32_t token_of(uint64_t order) { return ~static_cast<uint32_t>(
 // Probabilities are summed as integers, so that no order of summing and no rank count changes a cut.
 constexpr float kBestMass = 0x1p40f;
 
+// From r times the mass that survives, it takes 1 + ln r more draws on average, of two rounds each. A search and its
+// draw take seven.
+constexpr uint64_t kMostMassToRedraw = 8;
+
 class Plan {
  public:
   OCTAVO_SAMPLER Plan(const Problem& problem, int output, Progress& progress)
@@ -50,6 +55,7 @@ class Plan {
   static OCTAVO_SAMPLER Progress start() {
     Progress progress{};
     progress.floor = -FLT_MAX;
+    progress.rejected = -INFINITY;
     return progress;
   }
 
@@ -59,8 +65,9 @@ class Plan {
     if (progress.gathers()) return kSummaryWords;
     if (progress.round == Round::kMeasure) return kMeasureWords;
     if (progress.round == Round::kCountBest) return problem.ranks;
+    if (progress.round != Round::kShare) return 1 << progress.search_bits();
     const int left = entries() - progress.shared;
-    return progress.round == Round::kShare && left < kMessageWords ? left : kMessageWords;
+    return left < kMessageWords ? left : kMessageWords;
   }
 
   OCTAVO_SAMPLER void advance(const uint64_t* words) const {
@@ -134,14 +141,14 @@ class Plan {
   }
 
   OCTAVO_SAMPLER void choose_round() const {
-    const bool needs_cut = processed || progress.choice_rejected;
+    const bool needs_cut = processed || progress.needs_search;
     const bool ranked = !draws || entries() > 0;
     const bool needs_measure = ranked || processed || progress.top_k_pending || progress.top_p_pending;
     if (progress.top_k_pending && (needs_cut || progress.top_p_pending)) {
       start_search(Round::kSearchTopK, request.top_k);
     } else if (progress.top_p_pending && needs_cut) {
       start_search(Round::kSearchTopP, 0);
-    } else if (progress.choice.value < progress.floor) {
+    } else if (random && progress.is_cut(progress.choice.value)) {
       progress.round = Round::kDraw;
     } else if (needs_measure && !progress.measured) {
       progress.round = Round::kMeasure;
@@ -163,10 +170,16 @@ class Plan {
     progress.measured = true;
     progress.log_mass = logf(static_cast<float>(words[kMass]) / kBestMass);
     if (!draws || entries() > 0) progress.choice_rank = 1 + words[processed ? kValuesAbove : kLogitsAbove];
-    progress.choice_rejected =
-        (progress.top_k_pending && words[kValuesAbove] >= static_cast<uint64_t>(request.top_k)) ||
-        (progress.top_p_pending && words[kMassAbove] >= nucleus(words[kMass]));
-    if (!progress.choice_rejected) progress.top_k_pending = progress.top_p_pending = false;
+    // The best token survives, however small the nucleus.
+    const uint64_t kept = nucleus(words[kMass]), best = static_cast<uint64_t>(kBestMass);
+    if (progress.top_k_pending && words[kValuesAbove] >= static_cast<uint64_t>(request.top_k)) {
+      progress.needs_search = true;
+    } else if (progress.top_p_pending && words[kMassAbove] >= kept) {
+      progress.rejected = progress.choice.value;
+      progress.needs_search = words[kMassAbove] / kMostMassToRedraw > (kept > best ? kept : best);
+    } else {
+      progress.top_k_pending = progress.top_p_pending = false;
+    }
     choose_round();
   }
 
@@ -175,22 +188,22 @@ class Plan {
     progress.round = round;
     progress.goal = goal;
     progress.prefix = 0;
-    progress.shift = 24;
+    progress.shift = progress.first_shift();
   }
 
   OCTAVO_SAMPLER void take_histogram(const uint64_t* bins) const {
     uint64_t goal = progress.goal;
-    if (progress.shift == 24) {
+    if (progress.shift == progress.first_shift()) {
       uint64_t total = 0;
-      for (int bin = 0; bin < kMessageWords; bin++) total += bins[bin];
+      for (int bin = 0; bin < message_words(); bin++) total += bins[bin];
       if (progress.round == Round::kSearchTopP) goal = nucleus(total);
       if (goal > total) goal = total;
     }
-    uint32_t bin = kMessageWords - 1;
+    uint32_t bin = message_words() - 1;
     while (bin > 0 && bins[bin] < goal) goal -= bins[bin--];
     progress.goal = goal;
     progress.prefix |= bin << progress.shift;
-    progress.shift -= 8;
+    progress.shift -= progress.search_bits();
     if (progress.shift >= 0) return;
     if (progress.round == Round::kSearchBest) {
       progress.round = Round::kCountBest;

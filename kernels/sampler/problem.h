@@ -33,6 +33,11 @@ struct Workspace {
 // A round's message is at most this many 64-bit words.
 constexpr int kMessageWords = 256;
 
+// The bits of a threshold that a round of a search finds, from a histogram of counts or of masses. A mass is four times
+// as wide as a count, so both histograms take the same room on a GPU.
+constexpr int kCountBits = 8, kMassBits = 6;
+static_assert(1 << kCountBits <= kMessageWords);
+
 struct Candidate {
   uint64_t order;  // its score, then the lowest id; 0 for none
   float value;     // after masks, edits and penalties
@@ -54,9 +59,9 @@ enum Measure { kValuesAbove, kLogitsAbove, kMassAbove, kMass, kMeasureWords };
 
 enum class Round : int32_t {
   kSummarize,   // the softmax's terms, and a draw that ignores the cuts
-  kDraw,        // a draw from the values at or above the floor
+  kDraw,        // a draw from the values that are not known to be cut
   kMeasure,     // how much lies above the drawn token: its rank, and whether it survives top_k or top_p
-  kSearchTopK,  // each search finds 8 more bits of a threshold from a histogram
+  kSearchTopK,  // each search finds more bits of a threshold from a histogram
   kSearchTopP,
   kSearchBest,  // the least value that is reported
   kCountBest,   // how many of the reported tokens each rank holds
@@ -70,19 +75,24 @@ struct Progress {
   OutputStatus status;
   Candidate choice;
   int32_t choice_rank;
-  bool top_k_pending, top_p_pending, choice_rejected, measured;
+  bool top_k_pending, top_p_pending, needs_search, measured;
   float best_value, best_logit, log_exp_sum, log_mass;
-  float floor;  // lower values are cut
+  float floor;     // lower values are cut
+  float rejected;  // top_p cuts this value, and so all below it
 
   uint64_t goal;    // the weight that a search still has to cover
   uint32_t prefix;  // the bits found so far, of the threshold's key
-  int32_t shift;    // where the next 8 lie
+  int32_t shift;    // where the next ones lie
 
   int32_t above_at, tied_at;  // where this rank's best tokens go in the report
   int32_t shared;             // how many of the report's entries are complete
 
   // Summaries arrive side by side in rank order, and every other message as the sum over ranks.
   constexpr bool gathers() const { return round == Round::kSummarize || round == Round::kDraw; }
+
+  constexpr int search_bits() const { return round == Round::kSearchTopP ? kMassBits : kCountBits; }
+  constexpr int first_shift() const { return 31 / search_bits() * search_bits(); }
+  constexpr bool is_cut(float value) const { return !(value >= floor && value > rejected); }
 };
 
 }  // namespace octavo::sampler

@@ -4,7 +4,7 @@
 //
 // A Group is the threads that work on one output: one on a CPU, a block on a GPU. It offers thread(), size(), sync();
 // max(), sum() and sum_before() over its threads; highest() and exp_sum() over an array; atomic add() and set_bits();
-// and a histogram, through open_bins(), add_to_bin() and close_bins().
+// and two histograms, counts() and masses(), each of which offers add() and close().
 #pragma once
 
 #include "kernels/sampler/penalties.h"
@@ -36,8 +36,10 @@ class Sampler : public Plan {
       }
     } else if (progress.round == Round::kShare) {
       share(message);
+    } else if (progress.round == Round::kSearchTopP) {
+      fill_histogram(group_.masses(message), [&](float value) { return mass(value); });
     } else {
-      fill_histogram(message);
+      fill_histogram(group_.counts(message), [](float) { return 1u; });
     }
     group_.sync();
   }
@@ -106,12 +108,12 @@ class Sampler : public Plan {
   // This thread's best token, among those that could beat a token of value `best`.
   OCTAVO_SAMPLER uint64_t draw(float best) const {
     const Noise noise(request.seed_low, request.seed_high, problem.rows[request.row].position);
-    const float floor = progress.floor;
+    const Progress cuts = progress;
     float bar = best * scale + Noise::kLowest;
     uint64_t order = 0;
     for (int i = group_.thread(); i < problem.tokens; i += group_.size()) {
       const float value = values_[i];
-      if (!(value >= floor)) continue;
+      if (cuts.is_cut(value)) continue;
       const uint64_t bits = noise.bits(problem.first_token + i);
       if (value < best && value * scale + Noise::bound(bits) < bar) continue;
       const float score = fmaf(value, scale, Noise::gumbel(bits));
@@ -141,19 +143,19 @@ class Sampler : public Plan {
     }
   }
 
-  OCTAVO_SAMPLER void fill_histogram(uint64_t* message) const {
+  template <typename Histogram, typename Weigh>
+  OCTAVO_SAMPLER void fill_histogram(const Histogram& histogram, const Weigh& weight_of) const {
     const Round round = progress.round;
     const float floor = round == Round::kSearchBest ? -INFINITY : progress.floor;
     const int shift = progress.shift;
-    const uint32_t first_bin = progress.prefix >> shift;
-    group_.open_bins(message);
+    const uint32_t first_bin = progress.prefix >> shift, bins = message_words();
     for (int i = group_.thread(); i < problem.tokens; i += group_.size()) {
       const float value = round == Round::kSearchBest ? merit(i) : values_[i];
       const uint32_t bin = (key_of(value) >> shift) - first_bin;
-      if (bin >= kMessageWords || value < floor) continue;
-      group_.add_to_bin(message, bin, round == Round::kSearchTopP ? mass(value) : 1);
+      if (bin >= bins || value < floor) continue;
+      histogram.add(bin, weight_of(value));
     }
-    group_.close_bins(message);
+    histogram.close();
   }
 
   // Threads take consecutive runs here, so that ties are listed from the lowest id.

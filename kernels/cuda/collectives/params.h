@@ -94,6 +94,8 @@ struct AllGatherParams {
 };
 
 constexpr int kSampleMaxThreads = 1024;
+// Each of a warp's 32 lanes counts its share of them in 16 bits.
+constexpr int kMostSampledTokens = 32 * UINT16_MAX;
 
 struct SampleParams {
   Links links;

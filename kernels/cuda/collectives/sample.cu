@@ -4,6 +4,7 @@
 // ranks; then it takes its next output. Only integers are added atomically. A round costs a pass over the rank's
 // logits, from L1 after the first, and one hop between the GPUs.
 #include "kernels/cuda/collectives/courier.cuh"
+#include "kernels/cuda/collectives/histograms.cuh"
 #include "kernels/sampler/sampler.h"
 
 namespace octavo::cuda {
@@ -14,11 +15,6 @@ using sampler::kMessageWords;
 static_assert(kMessageWords * sizeof(uint64_t) <= letter_bytes_for(kMaxRanks));
 static_assert(kMaxRanks * sampler::kSummaryWords <= kMessageWords && sampler::kSummaryWords % 2 == 0);
 
-// Most of a search's first values fall in a few bins, so lanes spread over copies of each.
-constexpr int kBinCopies = 8;
-
-// 64-bit bins in halves, since only 32-bit shared atomics are native.
-__shared__ uint32_t low_bins[kMessageWords * kBinCopies], high_bins[kMessageWords * kBinCopies];
 __shared__ uint64_t warp_results[kSampleMaxThreads / kWarpSize];
 
 // The sampler's Group.
@@ -66,29 +62,8 @@ struct Block {
   OCTAVO_DEVICE void add(int32_t* to, int32_t amount) const { atomicAdd(to, amount); }
   OCTAVO_DEVICE void set_bits(int32_t* of, int32_t bits) const { atomicOr(of, bits); }
 
-  OCTAVO_DEVICE void open_bins(uint64_t*) const {
-    for (int i = thread(); i < kMessageWords * kBinCopies; i += size()) low_bins[i] = high_bins[i] = 0;
-    sync();
-  }
-
-  OCTAVO_DEVICE void add_to_bin(uint64_t*, int bin, uint64_t weight) const {
-    const int at = bin * kBinCopies + thread() % kBinCopies;
-    const uint32_t low = weight;
-    const uint32_t high = (weight >> 32) + (atomicAdd(low_bins + at, low) + low < low);
-    if (high != 0) atomicAdd(high_bins + at, high);
-  }
-
-  OCTAVO_DEVICE void close_bins(uint64_t* bins) const {
-    sync();
-    for (int bin = thread(); bin < kMessageWords; bin += size()) {
-      uint64_t total = 0;
-      for (int copy = 0; copy < kBinCopies; copy++) {
-        const int at = bin * kBinCopies + (copy + bin / 4) % kBinCopies;
-        total += uint64_t{high_bins[at]} << 32 | low_bins[at];
-      }
-      bins[bin] = total;
-    }
-  }
+  OCTAVO_DEVICE CountHistogram counts(uint64_t* bins) const { return CountHistogram(bins); }
+  OCTAVO_DEVICE MassHistogram masses(uint64_t* bins) const { return MassHistogram(bins); }
 
  private:
   OCTAVO_DEVICE int lane() const { return threadIdx.x % kWarpSize; }
@@ -116,9 +91,9 @@ OCTAVO_DEVICE void send(const Courier& courier, int ranks, const uint64_t* messa
   const int pairs = (words + 1) / 2;
   for (int i = threadIdx.x; i < pairs * ranks; i += blockDim.x) {
     const int pair = i % pairs;
-    const uint64_t first = message[2 * pair], second = 2 * pair + 1 < words ? message[2 * pair + 1] : 0;
-    store_relaxed(courier.to(i / pairs) + pair,
-                  {uint32_t(first), uint32_t(first >> 32), uint32_t(second), uint32_t(second >> 32)});
+    uint4 both = reinterpret_cast<const uint4*>(message)[pair];
+    if (2 * pair + 1 == words) both.z = both.w = 0;
+    store_relaxed(courier.to(i / pairs) + pair, both);
   }
   courier.post();
 }
@@ -134,8 +109,7 @@ OCTAVO_DEVICE bool receive(Courier& courier, int ranks, uint64_t* combined, int 
       first += joined(loaded.x, loaded.y);
       second += joined(loaded.z, loaded.w);
     }
-    combined[2 * i] = first;
-    combined[2 * i + 1] = second;
+    reinterpret_cast<ulonglong2*>(combined)[i] = {first, second};
   }
   courier.next();
   __syncthreads();
@@ -146,7 +120,7 @@ OCTAVO_DEVICE bool receive(Courier& courier, int ranks, uint64_t* combined, int 
 
 extern "C" __global__ void __launch_bounds__(kSampleMaxThreads, 1) sample(const __grid_constant__ SampleParams p) {
   __shared__ sampler::Progress progress;
-  __shared__ uint64_t message[kMessageWords];
+  __shared__ alignas(16) uint64_t message[kMessageWords];
   const Block block;
   const int ranks = p.links.ranks;
   const size_t room_at = size_t(blockIdx.x) * p.problem.tokens;

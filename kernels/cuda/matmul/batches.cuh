@@ -6,21 +6,6 @@
 
 namespace octavo::cuda {
 
-// counts[expert] = how many rows chose it, or 0 where this rank has no part of it. The whole block calls.
-OCTAVO_DEVICE void count_choices(const FeedForwardParams& params, int* counts, bool marks_absent) {
-  for (int expert = threadIdx.x; expert < params.experts; expert += blockDim.x) counts[expert] = 0;
-  __syncthreads();
-#pragma unroll 4
-  for (int choice = threadIdx.x; choice < params.rows * params.used; choice += blockDim.x) {
-    const int expert = params.chosen[choice];
-    if (units_of(params, expert).count > 0)
-      atomicAdd(counts + expert, 1);
-    else if (marks_absent)
-      params.choice_slots[choice] = -1;
-  }
-  __syncthreads();
-}
-
 // Finds one batch, for at most kMostDecodingRows rows. Batches go by expert, and a batch's slots by row, so all blocks
 // agree. Those that `record` leave what they found for the down product.
 class BatchFinder {
@@ -33,7 +18,7 @@ class BatchFinder {
 
   // The whole block calls. A batch that does not exist has no units.
   OCTAVO_DEVICE ExpertBatch find(int index) const {
-    count_choices(params_, counts_, records_ && index == 0);
+    count_choices(records_ && index == 0);
     if (threadIdx.x < kWarpSize) locate(index);
     __syncthreads();
     const int expert = search_.expert;
@@ -59,6 +44,21 @@ class BatchFinder {
   OCTAVO_DEVICE int row_of(int token) const { return search_.rows[token]; }
 
  private:
+  // counts_[expert] = how many rows chose it, or 0 where this rank has no part of it.
+  OCTAVO_DEVICE void count_choices(bool marks_absent) const {
+    for (int expert = threadIdx.x; expert < params_.experts; expert += blockDim.x) counts_[expert] = 0;
+    __syncthreads();
+#pragma unroll 4
+    for (int choice = threadIdx.x; choice < params_.rows * params_.used; choice += blockDim.x) {
+      const int expert = params_.chosen[choice];
+      if (units_of(params_, expert).count > 0)
+        atomicAdd(counts_ + expert, 1);
+      else if (marks_absent)
+        params_.choice_slots[choice] = -1;
+    }
+    __syncthreads();
+  }
+
   // One warp, in which each lane takes a run of experts.
   OCTAVO_DEVICE void locate(int index) const {
     const int each = divide_up(params_.experts, kWarpSize), first = threadIdx.x * each;

@@ -6,11 +6,29 @@
 
 namespace octavo::cuda {
 
-// A counting sort in one block, with a word of shared memory for each expert. Latency bounds it.
+// A counting sort in one block. Lanes count in tallies of their own, `1 << tally_shift` for each expert, so the choices
+// cause no bank conflicts. Latency bounds it.
 extern "C" __global__ void __launch_bounds__(1024) group_choices(const FeedForwardParams params) {
   extern __shared__ int counts[];
-  const int choices = params.rows * params.used;
-  count_choices(params, counts, false);
+  int* const tallies = counts + params.experts;
+  const int choices = params.rows * params.used, shift = params.tally_shift;
+  const int lane = threadIdx.x % kWarpSize, warp = threadIdx.x / kWarpSize, warps = blockDim.x / kWarpSize;
+  const auto tally_of = [&](int expert) { return tallies + (expert << shift) + (lane & ((1 << shift) - 1)); };
+  const bool owns_tally = lane < 1 << shift;
+
+  for (int i = threadIdx.x; i < params.experts << shift; i += blockDim.x) tallies[i] = 0;
+  __syncthreads();
+#pragma unroll 4
+  for (int choice = threadIdx.x; choice < choices; choice += blockDim.x) {
+    const int expert = params.chosen[choice];
+    if (units_of(params, expert).count > 0) atomicAdd(tally_of(expert), 1);
+  }
+  __syncthreads();
+  for (int expert = warp; expert < params.experts; expert += warps) {
+    const int count = __reduce_add_sync(kAllLanes, owns_tally ? *tally_of(expert) : 0);
+    if (lane == 0) counts[expert] = count;
+  }
+  __syncthreads();
 
   // Each count becomes the expert's first slot.
   if (threadIdx.x < kWarpSize) {
@@ -28,10 +46,17 @@ extern "C" __global__ void __launch_bounds__(1024) group_choices(const FeedForwa
     if (threadIdx.x == 0) *params.work_count = batches;
   }
   __syncthreads();
+  // And each tally its own first slot.
+  for (int expert = warp; expert < params.experts; expert += warps) {
+    int slots = counts[expert];
+    const int slot = take_places(owns_tally ? *tally_of(expert) : 0, slots);
+    if (owns_tally) *tally_of(expert) = slot;
+  }
+  __syncthreads();
 
   for (int choice = threadIdx.x; choice < choices; choice += blockDim.x) {
     const int expert = params.chosen[choice];
-    const int slot = units_of(params, expert).count > 0 ? atomicAdd(counts + expert, 1) : -1;
+    const int slot = units_of(params, expert).count > 0 ? atomicAdd(tally_of(expert), 1) : -1;
     params.choice_slots[choice] = slot;
     if (slot >= 0) params.slot_rows[slot] = choice / params.used;
   }

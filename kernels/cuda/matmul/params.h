@@ -169,8 +169,11 @@ struct FeedForwardParams {
   Rows slice;
   int32_t slice_start;
   int32_t dense_batches;
+  int32_t tally_shift;  // group_choices keeps this power of two of tallies for an expert: 32, if they fit
   // Where the products sort the choices and add the experts up themselves: a count for each of the down grid's columns.
   uint32_t* arrivals;
+
+  constexpr int grouping_bytes() const { return (experts + (experts << tally_shift)) * sizeof(int32_t); }
 
   // Of the streamed form's `hidden`.
   constexpr unsigned hidden_column(int choice, int unit) const {

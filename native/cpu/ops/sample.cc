@@ -15,6 +15,16 @@ using sampler::kMessageWords;
 
 constexpr int kWave = 64;
 
+class Histogram {
+ public:
+  Histogram(uint64_t* bins, int bits) : bins_(bins) { std::fill_n(bins, 1 << bits, 0); }
+  void add(int bin, uint64_t weight) const { bins_[bin] += weight; }
+  void close() const {}
+
+ private:
+  uint64_t* bins_;
+};
+
 // The sampler's Group, of one thread.
 struct Alone {
   Isa isa;
@@ -31,9 +41,8 @@ struct Alone {
   }
   void add(int32_t* to, int32_t amount) const { *to += amount; }
   void set_bits(int32_t* of, int32_t bits) const { *of |= bits; }
-  void open_bins(uint64_t* bins) const { std::fill_n(bins, kMessageWords, 0); }
-  void add_to_bin(uint64_t* bins, int bin, uint64_t weight) const { bins[bin] += weight; }
-  void close_bins(uint64_t*) const {}
+  Histogram counts(uint64_t* bins) const { return {bins, sampler::kCountBits}; }
+  Histogram masses(uint64_t* bins) const { return {bins, sampler::kMassBits}; }
 };
 
 size_t workspace_bytes(const sampler::Problem& problem) { return problem.tokens * (sizeof(float) + sizeof(int32_t)); }

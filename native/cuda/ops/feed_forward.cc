@@ -47,7 +47,7 @@ class FeedForwardKernel {
     gate_up_streamed_ = context.function("gate_up_streamed", kBlockSharedBytes);
     down_streamed_ = context.function("down_streamed", kBlockSharedBytes);
     project_streamed_ = context.function("project_streamed", kBlockSharedBytes);
-    group_choices_ = context.function("group_choices", fixed_.experts * sizeof(int32_t));
+    group_choices_ = context.function("group_choices", fixed_.grouping_bytes());
     gate_up_tiled_ = context.function("gate_up_tiled", kBlockSharedBytes);
     down_tiled_ = context.function("down_tiled", kBlockSharedBytes);
     sum_experts_ = context.function("sum_experts");
@@ -85,6 +85,8 @@ class FeedForwardKernel {
     fixed_.weights = routed.weights.as<float>();
     fixed_.experts = routed.first_unit.size() - 1;
     fixed_.used = routed.experts.width;
+    fixed_.tally_shift = 5;
+    while (fixed_.tally_shift > 0 && fixed_.grouping_bytes() > kBlockSharedBytes) fixed_.tally_shift--;
     for (int expert = 0; expert < fixed_.experts; ++expert) {
       const int units = routed.first_unit[expert + 1] - routed.first_unit[expert];
       fixed_.most_units = std::max(fixed_.most_units, units);
@@ -183,8 +185,7 @@ class FeedForwardKernel {
     if (fused) {
       params.arrivals = arrivals_;
     } else if (routed) {
-      const int warps = std::min(divide_up(params.rows * params.used, 4 * kLanes), 32);
-      launch(group_choices_, 1, {warps, int(params.experts * sizeof(int32_t))}, params);
+      launch(group_choices_, 1, {32, params.grouping_bytes()}, params);
     }
     const int batches = params.dense_batches + most_batches(params.rows);
 

@@ -26,7 +26,13 @@ const CASES = {
   greedy: inRounds({}),
   temperature: inRounds({ temperature: 1, repetitionPenalty: 2 }),
   wideNucleus: inRounds({ temperature: 1, topP: 0.999 }),
-  narrowNucleus: inRounds({ temperature: 2, topP: 0.001 }),
+  thirdDraw: inRounds({ temperature: 2, topP: 0.5, seedLow: 1 }),
+  narrowNucleus: inRounds({ temperature: 20, topP: 0.001 }),
+  topK: inRounds({ temperature: 20, topK: 2 }),
+  searchesAtGlm5: {
+    choice: GPUS,
+    request: request(new Random(2).floats(RANKS * 19_360, 3), { temperature: 4, topK: 9000, topP: 0.001, topCount: 5 }),
+  },
 } satisfies Record<string, Counted>;
 
 describe.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real')('the collectives, counted', () => {
@@ -49,12 +55,9 @@ describe.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real')('the collecti
     expect(sumOf(peerTraffic(name), ({ bytesRead }) => bytesRead)).toBe(0);
   });
 
-  test.each(['push', 'twoShot', 'greedy', 'temperature', 'wideNucleus'] as const)(
-    '%s has no bank conflicts',
-    (name) => {
-      for (const { kernels } of works(name)) expect(bankConflictRatio(kernels)).toBeLessThanOrEqual(1.1);
-    },
-  );
+  test.each(Object.keys(CASES) as (keyof typeof CASES)[])('%s has no bank conflicts', (name) => {
+    for (const { kernels } of works(name)) expect(bankConflictRatio(kernels)).toBeLessThanOrEqual(1.1);
+  });
 
   test('a value takes two bytes on the wire', () => {
     const messagesSent = (name: 'push' | 'twoShot') =>
@@ -67,7 +70,9 @@ describe.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real')('the collecti
     ['greedy', 1],
     ['temperature', 1],
     ['wideNucleus', 2],
-    ['narrowNucleus', 7],
+    ['thirdDraw', 6],
+    ['narrowNucleus', 9],
+    ['topK', 7],
   ] as const)('%s takes %i exchanges', (name, exchanges) => {
     expect(launches(name) - 1).toBe(exchanges);
   });

@@ -100,7 +100,13 @@ function edgeCases(ranks: number): SampleCase[] {
     request(logits, { topCount: vocabulary, probes: [vocabulary - 1, 0, 0], temperature: 1, topK: 200 }),
   ];
   const oneRow = [1, 2, 3].map((seedLow) => request(logits, { temperature: 2, seedLow }));
+  // Draws that top_p cuts once, several times, or so far down that it searches. Many tie, some at zero.
+  const tied = logits.map(Math.round);
+  const redrawn = [0.5, 0.15, 0.02].flatMap((topP) =>
+    [1, 2, 3, 4].map((seedLow) => request(tied, { temperature: 8, topP, minP: seedLow === 4 ? 0.4 : 0, seedLow })),
+  );
   return [
+    { requests: redrawn, firstToken, mode: 'raw_logprobs' },
     { requests, firstToken, mode: 'raw_logprobs' },
     { requests: requests.slice(3), firstToken, mode: 'processed_logprobs' },
     { requests: [...oneRow, request(logits, { target: 9 })], rowOf: [0, 0, 0, 0], firstToken, mode: 'raw_logprobs' },
@@ -174,6 +180,12 @@ for (const kind of ['cpu', 'cuda'] as const) {
         for (const other of others) expect(other).toEqual(first);
       },
     );
+
+    test.runIf(kind === 'cuda')('refuses more tokens than its counts can hold', () => {
+      const logits = new Float32Array(2_097_121);
+      const tooMany = { requests: [request(logits)], firstToken: [0, logits.length], mode: 'raw_logprobs' } as const;
+      using(open(), (device) => expect(() => runSample(device, 0, tooMany)).toThrow(/at most 2097120 tokens/));
+    });
 
     test('an extreme penalty still gives a token', () => {
       const logits = Float32Array.of(-50, 50, -60);

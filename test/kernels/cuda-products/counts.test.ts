@@ -121,6 +121,14 @@ describe.skipIf(NO_CUDA)('the tiled form', () => {
     expectLeanWeights(await workOf(made), made);
   });
 
+  it("sorts a prompt's choices among 256 experts with no bank conflicts", async () => {
+    const routed = { units: randomUnits('Q8_0', 256, 32, 32), firstUnit: [...Array(257).keys()], used: 8 };
+    const { kernels } = await countWork(() => solve(gpu(), feedForward({ routed }, 512)));
+    const sorting = kernels.filter(({ kernel }) => kernel === 'group_choices');
+    expect(sorting).toHaveLength(1);
+    expect(bankConflictRatio(sorting)).toBeLessThanOrEqual(1.1);
+  });
+
   describe.each([9, 256])('on %i rows, takes no more launches than on one', (rows) => {
     it('for a projection with split columns', async () => {
       const kernels = await workOf(projecting('Q4_K', 1, [32], 2048)(rows));

@@ -53,6 +53,11 @@ describe.skipIf(NO_CUDA)('feed_forward', () => {
     expectTwins(feedForward(layer, rows), LAYER_ERROR);
   });
 
+  it('sorts among more experts than there is room for a tally a lane', () => {
+    const firstUnit = upTo(2000).map((expert) => Math.floor(expert / 100));
+    expectTwins(feedForward(routed('Q8_0', firstUnit, 8, 32, 32), 300), LAYER_ERROR);
+  });
+
   it("gives a row the same bits wherever it lands among its expert's rows", () => {
     const layer = routed('Q4_0', upTo(3), 2, 64, 64);
     const choices = (others: readonly number[]): Int32Array =>
