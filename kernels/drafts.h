@@ -7,13 +7,7 @@
 // A Group is the threads that share the work. It offers thread(), size() and sync().
 #pragma once
 
-#include "kernels/paging.h"
-
-#ifdef __CUDACC__
-#define OCTAVO_DRAFTS __device__ __forceinline__
-#else
-#define OCTAVO_DRAFTS inline
-#endif
+#include "kernels/acceptance.h"
 
 namespace octavo {
 
@@ -35,24 +29,20 @@ struct Drafter {
     const StepHeader header = *step;
     const StepRow* step_rows = step_part<StepRow>(step, header.rows_at);
     const StepOutput* outputs = step_part<StepOutput>(step, header.outputs_at);
-    const OutputResult* drawn = reinterpret_cast<const OutputResult*>(results);
+    const Draws draws{step, rows, results};
     for (int first = group.thread(); first < header.output_count; first += group.size()) {
-      if (outputs[first].target != kSample || checks_draft(outputs, first)) continue;
-      const int last = last_accepted(header, first);
-      const Row row = rows[outputs[last].row];
-      Carried& its = carried[row.sequence];
-      its.position = row.position + 1;
-      its.count = 1;
-      its.tokens[0] = drawn[last].token;
+      if (!draws.is_first(first)) continue;
+      const int last = draws.last_accepted(first);
+      carried[draws.row_of(last).sequence].start(draws.row_of(last), draws.token_of(last));
     }
 
     const int outputs_at = header.words + header.draft_count * static_cast<int>(sizeof(StepRow) / sizeof(int32_t));
     for (int index = group.thread(); index < header.draft_count; index += group.size()) {
       const StepDraft draft = step_part<StepDraft>(step, header.drafts_at)[index];
-      const int last = last_accepted(header, draft.first_output);
+      const int last = draws.last_accepted(draft.first_output);
       StepOutput output = outputs[last];
       const Row row = rows[output.row];
-      place(header.words, index, {drawn[last].token, row.position, row.sequence, 0}, output.row);
+      place(header.words, index, {draws.token_of(last), row.position, row.sequence, 0}, output.row);
       output.row = index;
       if (!draft.masked) output.mask_at = kNoMask;
       output.top_count = output.probe_count = 0;
@@ -63,7 +53,7 @@ struct Drafter {
     for (int row = group.thread(); row < header.row_count; row += group.size()) rows[row].token = step_rows[row].next;
     group.sync();
     for (int output = group.thread(); output < header.output_count; output += group.size()) {
-      if (outputs[output].target == kSample) rows[outputs[output].row].token = drawn[output].token;
+      if (outputs[output].target == kSample) rows[outputs[output].row].token = draws.token_of(output);
     }
     if (group.thread() != 0) return;
     step->row_count = step->output_count = header.draft_count;
@@ -88,23 +78,6 @@ struct Drafter {
     if (group.thread() != 0) return;
     step->drafted_at = header.drafted_at + header.draft_count;
     step->draft_passes = header.draft_passes - 1;
-  }
-
-  // Whether the output draws on the row after that of its sequence's draw before.
-  OCTAVO_DRAFTS bool checks_draft(const StepOutput* outputs, int output) const {
-    if (output == 0 || outputs[output].target != kSample || outputs[output - 1].target != kSample) return false;
-    const int row = outputs[output].row;
-    return row == outputs[output - 1].row + 1 && rows[row].sequence == rows[row - 1].sequence;
-  }
-
-  OCTAVO_DRAFTS int last_accepted(const StepHeader& header, int first) const {
-    const StepOutput* outputs = step_part<StepOutput>(step, header.outputs_at);
-    const OutputResult* drawn = reinterpret_cast<const OutputResult*>(results);
-    int last = first;
-    while (last + 1 < header.output_count && checks_draft(outputs, last + 1) &&
-           drawn[last].token == rows[outputs[last + 1].row].token)
-      last++;
-    return last;
   }
 
   template <typename T>

@@ -22,7 +22,7 @@ struct PageTable {
   }
 };
 
-constexpr Row padding_row() { return {0, -1, 0, 0}; }
+constexpr Row padding_row(int sequence = 0) { return {0, -1, sequence, 0}; }
 
 // The part of a step that starts `words` words in.
 template <typename T>
@@ -33,14 +33,16 @@ constexpr const T* step_part(const StepHeader* step, int words) {
 // What earlier steps have left for each sequence.
 struct EarlierDraws {
   const int32_t* last_sampled;
-  const Carried* carried;  // null without a draft block
+  const Carried* carried;  // null where nothing drafts
 
-  // The row with its real token and position.
+  // The row with its real token and position. Padding keeps its sequence, so that it can be told from a first draw.
   constexpr StepRow resolve(StepRow row) const {
     if (row.token == kLastSampled) row.token = last_sampled[row.sequence];
     if (row.token > kCarried) return row;
+    const Carried& its = carried[row.sequence];
     const int place = kCarried - row.token;
-    return {carried[row.sequence].tokens[place], carried[row.sequence].position + place, row.sequence, row.next};
+    if (place >= its.count) return {0, -1, row.sequence, row.next};
+    return {its.tokens[place], its.position + place, row.sequence, row.next};
   }
 };
 

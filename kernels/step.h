@@ -26,6 +26,7 @@ struct StepHeader {
 // Stands for the token that an earlier step last sampled for the row's sequence, which the host may not have seen yet.
 constexpr int32_t kLastSampled = -1;
 // kCarried - i stands for token i of the sequence's Carried. The row's position is then only the most that it can be.
+// Where there is no such token, the row becomes padding, and its output is to be ignored.
 constexpr int32_t kCarried = -2;
 
 struct StepRow {
@@ -82,8 +83,8 @@ struct Ban {
   int32_t phrase_at;  // in words, from the first Ban
 };
 
-// Asks the draft block what follows a sequence's last accepted draw. The sequence needs pages for `draft_passes`
-// positions past its last row.
+// Asks the draft block or the lookup what follows a sequence's last accepted draw. The sequence needs pages for
+// `draft_passes` positions past its last row.
 struct StepDraft {
   int32_t first_output;  // the sequence's first draw
   int32_t masked;        // whether the accepted output's mask holds for the drafts too
@@ -91,13 +92,28 @@ struct StepDraft {
 
 constexpr int32_t kMostDrafts = 16;
 
-// What a step with a draft block leaves on the device for a sequence's next rows, so that the host need not wait to
-// learn it. Where a sequence draws on several rows, the later ones hold drafts. One is accepted if it and all before it
-// equal the draws that precede them.
+// What the results hold in place of drafts where the lookup's best match, of this length, is too short.
+constexpr int32_t no_match(int length) { return -1 - length; }
+
+// A row as begin_step lays it out for the other operations.
+struct Row {
+  int32_t token;
+  int32_t position;  // -1 marks padding: a row past the step's last, or one for a draft that was not found
+  int32_t sequence;
+  int32_t slot;  // page * page size + offset: this token's row in every cache
+};
+
+// What a step that drafts leaves on the device for a sequence's next rows, so that the host need not wait to learn it.
 struct Carried {
   int32_t position;  // of the first token
   int32_t count;
   int32_t tokens[1 + kMostDrafts];  // the last accepted row's draw, then the new drafts
+
+  constexpr void start(const Row& last_accepted, int32_t drawn) {
+    position = last_accepted.position + 1;
+    count = 1;
+    tokens[0] = drawn;
+  }
 };
 
 struct TokenValue {
@@ -124,13 +140,5 @@ constexpr uint32_t checksum_term(uint32_t word, uint32_t index) {
   const uint32_t mixed = (word ^ (word >> 16) ^ index * 0x85ebca6bu) * 0x9e3779b1u;
   return mixed ^ (mixed >> 15);
 }
-
-// A row as begin_step lays it out for the other operations.
-struct Row {
-  int32_t token;
-  int32_t position;  // -1 marks padding: a launch may cover more rows than the step has
-  int32_t sequence;
-  int32_t slot;  // page * page size + offset: this token's row in every cache
-};
 
 }  // namespace octavo

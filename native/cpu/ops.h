@@ -24,6 +24,7 @@ Kernel prepare(Device& device, const PickOutputs& op);
 Kernel prepare(Device& device, const Sample& op);
 Kernel prepare(Device& device, const AcceptDrafts& op);
 Kernel prepare(Device& device, const NextDraft& op);
+Kernel prepare(Device& device, const LookUpDrafts& op);
 Kernel prepare(Device& device, const JoinStates& op);
 
 }  // namespace octavo::cpu

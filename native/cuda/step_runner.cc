@@ -108,11 +108,13 @@ void StepRunner::launch(const Program& program, const StepHeader& header) {
   if (!decoding && header.row_count >= overlap_rows_) return overlap_.launch(program, exact_extent(header));
   if (!use_graphs_ || !decoding) return program.launch(exact_extent(header));
   const int rows = std::min({bucket_for(header.row_count), program.capacity.rows, program.capacity.outputs});
-  const int drafts = std::min(bucket_for(header.draft_count), rows), longest = program.capacity.longest;
-  const GraphKey key{&program, rows, header.draft_passes, drafts};
+  // A lookup is the same launch however many drafts it makes.
+  const int passes = program.looks_up ? 0 : header.draft_passes, longest = program.capacity.longest;
+  const int drafts = passes > 0 ? std::min(bucket_for(header.draft_count), rows) : 0;
+  const GraphKey key{&program, rows, passes, drafts};
   auto found = graphs_.find(key);
   if (found == graphs_.end()) {
-    const CUgraphExec graph = capture(program, {rows, rows, longest, longest, header.draft_passes, drafts});
+    const CUgraphExec graph = capture(program, {rows, rows, longest, longest, passes, drafts});
     found = graphs_.emplace(key, graph).first;
   }
   OCTAVO_CUDA(cuGraphLaunch, found->second, context_.stream());

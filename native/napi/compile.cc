@@ -307,6 +307,14 @@ Operation read_next_draft(const Reader& in) {
   return NextDraft{read_draft_state(in), in.rows("drawn", kI32, sizeof(OutputResult) / sizeof(int32_t), true)};
 }
 
+Operation read_look_up_drafts(const Reader& in) {
+  const int least_match = in.integer("leastMatch", 1);
+  in.program().looks_up = true;
+  return LookUpDrafts{
+      in.buffer("step", kI32),       in.paging(), in.buffer("tokenCache", kI32, 1),    in.buffer("results", kI32),
+      read_carried(in, in.paging()), least_match, in.integer("mostMatch", least_match)};
+}
+
 Operation read_join_states(const Reader& in) {
   const Buffer hidden = in.rows("hidden", kF32), output = in.rows("output", kOperand);
   const int first_column = in.integer("firstColumn", 0, 2 * hidden.width - output.width);
@@ -341,6 +349,7 @@ Operation read_operation(const Reader& in) {
       {"sample", read_sample},
       {"accept_drafts", read_accept_drafts},
       {"next_draft", read_next_draft},
+      {"look_up_drafts", read_look_up_drafts},
       {"join_states", read_join_states},
   };
   const auto found = readers.find(in.text("kind"));
@@ -356,7 +365,7 @@ bool is_any_of(const Operation& operation) {
 Program::Scope scope_of(const Operation& operation) {
   using enum Program::Scope;
   if (const auto* project = std::get_if<Project>(&operation)) return project->over_outputs ? kOutputs : kRows;
-  if (is_any_of<PickOutputs, Sample>(operation)) return kOutputs;
+  if (is_any_of<PickOutputs, Sample, LookUpDrafts>(operation)) return kOutputs;
   if (is_any_of<ReduceNorm>(operation)) return kRowsAcrossRanks;
   const bool by_rows =
       is_any_of<ProjectHeads, StoreKeys, SelectKeys, Attend, StoreGrouped, AttendGrouped, Route, FeedForward>(

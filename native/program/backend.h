@@ -36,10 +36,14 @@ struct Program {
   std::vector<Entry> entries;
   // These follow, once for each draft pass.
   std::vector<Entry> draft_entries;
+  // Whether one of `entries` makes the drafts instead.
+  bool looks_up = false;
   // The most that its buffers hold.
   Extent capacity{INT_MAX, INT_MAX, INT_MAX};
   // Those of its first begin_step and its first sample.
   std::optional<Buffer> step, results;
+
+  bool makes_drafts() const { return looks_up || !draft_entries.empty(); }
 
   // Launches each entry in turn, and then the draft passes.
   void launch(const Extent& extent) const;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/drafts.h"
+#include "kernels/lookup.h"
 #include "native/program/attention.h"
 
 namespace octavo {
@@ -14,6 +15,15 @@ inline Drafter drafter_of(const DraftState& state) {
           .draw_rows = state.draw_rows.as<Row>(),
           .sources = state.sources.as<int32_t>(),
           .carried = state.carried.as<Carried>()};
+}
+
+inline Lookup problem_of(const LookUpDrafts& op) {
+  return {.draws = {op.step.as<StepHeader>(), op.paging.rows.as<Row>(), op.results.as<int32_t>()},
+          .table = page_table_of(op.paging),
+          .token_cache = op.token_cache.as<int32_t>(),
+          .carried = op.carried.as<Carried>(),
+          .least_match = op.least_match,
+          .most_match = op.most_match};
 }
 
 inline JoinProblem problem_of(const JoinStates& op) {

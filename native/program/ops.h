@@ -182,6 +182,13 @@ struct NextDraft {
   Buffer drawn;
 };
 
+struct LookUpDrafts {
+  Buffer step;
+  Paging paging;
+  Buffer token_cache, results, carried;
+  int least_match, most_match;
+};
+
 struct JoinStates {
   Buffer rows;
   std::optional<Buffer> sources;
@@ -191,8 +198,8 @@ struct JoinStates {
   Buffer output;
 };
 
-using Operation =
-    std::variant<BeginStep, Embed, ReduceNorm, Project, ProjectHeads, StoreKeys, SelectKeys, Attend, StoreGrouped,
-                 AttendGrouped, Route, FeedForward, PickOutputs, Sample, AcceptDrafts, NextDraft, JoinStates>;
+using Operation = std::variant<BeginStep, Embed, ReduceNorm, Project, ProjectHeads, StoreKeys, SelectKeys, Attend,
+                               StoreGrouped, AttendGrouped, Route, FeedForward, PickOutputs, Sample, AcceptDrafts,
+                               NextDraft, LookUpDrafts, JoinStates>;
 
 }  // namespace octavo

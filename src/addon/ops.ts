@@ -20,7 +20,7 @@ export interface BeginStep {
   readonly paging: Paging;
   /** i32 [1, sequences]: what `sample` last drew for each. */
   readonly lastSampled: DeviceBuffer;
-  /** As in `DraftState`, where there is a draft block. */
+  /** As in `DraftState`, where anything drafts. */
   readonly carried?: DeviceBuffer | undefined;
   /** i32 [S, 1]: receives each row's token, so that penalties need no history from the host. */
   readonly tokenCache: DeviceBuffer;
@@ -315,6 +315,19 @@ export interface NextDraft extends DraftState {
   readonly drawn: DeviceBuffer;
 }
 
+/** How many of a sequence's last tokens must have come before, and how many are compared. */
+export interface MatchLengths {
+  readonly leastMatch: number;
+  readonly mostMatch: number;
+}
+
+/** Finds each sequence's last accepted draw, and makes the step's drafts from its own tokens: see kernels/lookup.h. */
+export interface LookUpDrafts extends MatchLengths, Pick<DraftState, 'paging' | 'results' | 'carried'> {
+  readonly kind: 'look_up_drafts';
+  readonly step: DeviceBuffer;
+  readonly tokenCache: DeviceBuffer;
+}
+
 /** output = the columns from `firstColumn` of [rms(embedding) * its weight | rms(hidden) * its weight]; zeros for padding. */
 export interface JoinStates {
   readonly kind: 'join_states';
@@ -332,8 +345,8 @@ export interface JoinStates {
   readonly output: DeviceBuffer;
 }
 
-/** Only the draft block has these. */
-export type DraftOperation = AcceptDrafts | NextDraft | JoinStates;
+/** Only a program that drafts has these. */
+export type DraftOperation = AcceptDrafts | NextDraft | LookUpDrafts | JoinStates;
 
 export type Operation =
   | BeginStep

@@ -71,6 +71,11 @@ export const CARRIED = -2;
 export const SAMPLE = -1;
 export const NO_MASK = -1;
 
+/** How long the lookup's best match was, where it gave this in place of a draft: `no_match` in kernels/step.h. */
+export function shortMatchOf(drafted: number): number {
+  return -1 - drafted;
+}
+
 export function maskWords(vocabularySize: number): number {
   return Math.ceil(vocabularySize / 32);
 }

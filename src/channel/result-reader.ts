@@ -57,7 +57,7 @@ export class ResultReader {
     return this.floats[this.entryAt(output, entry) + TokenValue.value] as number;
   }
 
-  /** The token that a pass of the draft block gave for one of the step's drafts. */
+  /** The token that a pass gave for one of the step's drafts. It is negative where a lookup found none. */
   drafted(draft: number, pass: number): number {
     const { step } = this;
     const at = (step[StepHeader.draftedAt] as number) + pass * (step[StepHeader.draftCount] as number);

@@ -1,6 +1,6 @@
 // From options, a model and a host to everything that starting the workers needs. No process is started here.
 import { randomBytes } from 'node:crypto';
-import type { LogprobsMode } from '../addon/ops.js';
+import type { LogprobsMode, MatchLengths } from '../addon/ops.js';
 import type { CacheFormat, DeviceOptions } from '../addon/types.js';
 import { UserError } from '../errors.js';
 import type { StepLimits } from '../model/limits.js';
@@ -34,6 +34,7 @@ export interface EnginePlan {
   readonly minPages: number;
   readonly logprobsMode: LogprobsMode;
   readonly draftBlock: boolean;
+  readonly lookup?: MatchLengths | undefined;
   readonly scheduling: Omit<SchedulerSettings, 'limits' | 'vocabularySize' | 'cachePages'>;
   readonly maxQueuedSequences: number;
   readonly stepTimeoutSeconds: number;
@@ -91,6 +92,10 @@ export function planEngine(options: EngineOptions, model: ModelFootprint, host: 
     cacheFormat: options.cacheFormat,
     logprobsMode: options.logprobsMode ?? 'raw_logprobs',
     draftBlock: speculation?.method === 'mtp',
+    lookup:
+      speculation?.method === 'ngram'
+        ? { leastMatch: speculation.leastMatch, mostMatch: speculation.mostMatch }
+        : undefined,
     scheduling: {
       speculation: speculation && { ...speculation, device },
       prefixCaching: options.prefixCaching ?? true,

@@ -54,10 +54,11 @@ export class Supervisor {
 
   start(): void {
     const { plan } = this;
+    const { modelPath, limits, cache, cacheFormat, minPages, logprobsMode, draftBlock, lookup } = plan;
+    const shared = { modelPath, limits, cache, cacheFormat, minPages, logprobsMode, draftBlock, lookup };
     for (const [rank, device] of plan.devices.entries()) {
-      const { modelPath, limits, cache, cacheFormat, minPages, logprobsMode, draftBlock } = plan;
       const team = { fd: WorkerFd.team, rank, size: plan.devices.length, timeoutMs: plan.stepTimeoutSeconds * 1000 };
-      const settings = { modelPath, team, device, limits, cache, cacheFormat, minPages, logprobsMode, draftBlock };
+      const settings = { ...shared, team, device };
       this.workers.push(this.spawn(rank, { serverPid: process.pid, settings }));
     }
   }

@@ -102,7 +102,7 @@ export function activationShapes(
     drawRows: byRow('i32', drafts ? ROW_WORDS : 0),
     sources: byRow('i32', drafts ? 1 : 0),
     drawn: { format: 'i32', rows: limits.outputs, width: drafts ? RESULT_WORDS : 0 },
-    carried: { format: 'i32', rows: limits.sequences, width: drafts ? CARRIED_WORDS : 0 },
+    carried: { format: 'i32', rows: limits.sequences, width: CARRIED_WORDS },
   };
 }
 

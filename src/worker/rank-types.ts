@@ -1,5 +1,5 @@
 // The boundary between a worker's life as a process and the model that it runs.
-import type { LogprobsMode } from '../addon/ops.js';
+import type { LogprobsMode, MatchLengths } from '../addon/ops.js';
 import type { CacheFormat, DeviceOptions, TeamOptions } from '../addon/types.js';
 import type { StepLimits } from '../model/limits.js';
 
@@ -19,6 +19,8 @@ export interface RankSettings {
   readonly logprobsMode: LogprobsMode;
   /** Whether the model's draft block is loaded, and follows every step. */
   readonly draftBlock?: boolean | undefined;
+  /** Present where prompt lookup follows every step instead. */
+  readonly lookup?: MatchLengths | undefined;
 }
 
 export interface RankSummary {

@@ -9,6 +9,7 @@ import type { ModelConfig } from '../model/config.js';
 import { withDraftBlock } from '../model/draft-block.js';
 import { DraftPass } from '../model/draft-pass.js';
 import { forwardPass, type Holdings } from '../model/forward.js';
+import { lookupPass } from '../model/lookup-pass.js';
 import { bufferBytes, shardBytes, shardCacheBytes } from '../model/memory.js';
 import { type Model, openModel } from '../model/model.js';
 import { planShard, type ShardPlan } from '../model/shard-plan.js';
@@ -35,7 +36,7 @@ export interface Shard {
 interface CompiledPass {
   /** The trunk's, which decide every token. */
   readonly operations: readonly NamedOperation[];
-  /** Those, and then the draft block's. */
+  /** Those, and then those that draft. */
   readonly everyOperation: readonly NamedOperation[];
   readonly program: Program;
 }
@@ -50,11 +51,12 @@ function compilePasses(
   held: Holdings,
   settings: RankSettings,
 ): Passes {
-  const { limits, logprobsMode } = settings;
+  const { limits, logprobsMode, lookup } = settings;
   const compile = (sparse: boolean): CompiledPass => {
-    const pass = { pageSize: limits.pageSize, logprobsMode, sparse };
+    const pass = { pageSize: limits.pageSize, logprobsMode, sparse, looksUp: lookup !== undefined };
     const operations = forwardPass(config, plan, held, pass);
     const everyOperation = operations.concat(config.drafts ? new DraftPass(config, plan, held, pass).build() : []);
+    if (lookup) everyOperation.push(lookupPass(held, limits.pageSize, lookup));
     try {
       return { operations, everyOperation, program: device.compile(everyOperation) };
     } catch (error) {

@@ -1,5 +1,6 @@
 // A model small enough to reason about, whose output depends on what the pages really hold. Like the real one it has
 // a first layer that stores each token, and a second that stores something of the whole prefix as read from the first.
+import type { MatchLengths } from '../../src/addon/ops.js';
 import {
   asFloats,
   Ban,
@@ -15,6 +16,7 @@ import {
   StepPage,
   StepRow,
 } from '../../src/channel/layout.js';
+import { lookUpPlainly } from '../speculation/plain-lookup.js';
 
 export const VOCABULARY = 48;
 
@@ -74,6 +76,7 @@ export class FakeModel {
     pages: number,
     private readonly pageSize: number,
     sequences: number,
+    private readonly lookup?: MatchLengths,
   ) {
     this.tokens = new Int32Array(pages * pageSize);
     this.prefixes = new Int32Array(pages * pageSize);
@@ -87,9 +90,10 @@ export class FakeModel {
       (this.tables[word(at + StepPage.sequence)] as number[])[word(at + StepPage.index)] = word(at + StepPage.page);
     }
     const rows = rowsOf(step).map((row) => this.resolve(row));
-    checkRows(rows, word(StepHeader.longest));
-    for (const { token, position, sequence } of rows) this.tokens[this.slot(sequence, position)] = token;
-    for (const row of rows) this.prefixes[this.slot(row.sequence, row.position)] = this.fold(this.tokens, row);
+    const live = rows.filter(({ position }) => position >= 0);
+    checkRows(live, word(StepHeader.longest));
+    for (const { token, position, sequence } of live) this.tokens[this.slot(sequence, position)] = token;
+    for (const row of live) this.prefixes[this.slot(row.sequence, row.position)] = this.fold(this.tokens, row);
 
     const results = new Int32Array(word(StepHeader.resultWords));
     for (let output = 0; output < word(StepHeader.outputCount); output++) this.answer(step, rows, output, results);
@@ -104,6 +108,7 @@ export class FakeModel {
     const place = CARRIED - row.token;
     const carried = this.carried[row.sequence];
     const token = carried?.tokens[place];
+    if (carried && token === undefined && this.lookup) return { token: 0, position: -1, sequence: row.sequence };
     if (!carried || token === undefined) throw new Error('a row names a token that was not carried');
     if (carried.position + place > row.position) throw new Error('a carried row lies past its bound');
     return { token, position: carried.position + place, sequence: row.sequence };
@@ -122,7 +127,7 @@ export class FakeModel {
     }
   }
 
-  /** Guesses as if nothing were masked or banned, and wrongly one time in four. It spoils the slots that it is lent. */
+  /** The block guesses as if nothing were masked or banned, and wrongly one time in four. It spoils the slots that it is lent. */
   private draft(step: Int32Array, rows: readonly FakeRow[], draft: number, results: Int32Array): void {
     const word = (at: number): number => step[at] as number;
     const field = (output: number, name: keyof typeof StepOutput): number =>
@@ -131,6 +136,13 @@ export class FakeModel {
     const { sequence } = rows[field(first, 'row')] as FakeRow;
     const carried = this.carried[sequence] as { position: number; tokens: number[] };
     const tokens = Array.from({ length: carried.position }, (_, at) => this.tokens[this.slot(sequence, at)] as number);
+    const draftedAt = (pass: number): number => word(StepHeader.draftedAt) + pass * word(StepHeader.draftCount) + draft;
+    if (this.lookup) {
+      const found = lookUpPlainly([...tokens, ...carried.tokens], word(StepHeader.draftPasses), this.lookup);
+      for (const [pass, token] of found.entries()) results[draftedAt(pass)] = token;
+      carried.tokens.push(...found.filter((token) => token >= 0));
+      return;
+    }
     const seed = field(first, 'temperature') === 0 ? 0 : field(first, 'seedLow') ^ field(first, 'seedHigh');
     for (let pass = 0, token = carried.tokens[0] as number; pass < word(StepHeader.draftPasses); pass++) {
       if (tokens.length > word(StepHeader.longest)) throw new Error('a draft lies past the longest position');
@@ -138,7 +150,7 @@ export class FakeModel {
       tokens.push(token);
       const context = contextHash(tokens);
       token = drawFrom(context, mix(context, 1) % 4 === 0 ? seed + 1 : seed, () => true) as number;
-      results[word(StepHeader.draftedAt) + pass * word(StepHeader.draftCount) + draft] = token;
+      results[draftedAt(pass)] = token;
       carried.tokens.push(token);
       this.lastSampled[sequence] = token;
     }

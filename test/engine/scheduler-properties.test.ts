@@ -193,6 +193,7 @@ async function runScenario(seed: number, method?: 'mtp' | 'ngram'): Promise<Simu
         method,
         mostDrafts: 1 + random.below(5),
         adaptive: seed % 3 === 0,
+        leastMatch: 1 + (seed % 4 === 1 ? seed % 3 : 0),
         mostSequences: 2 + (seed % 8),
       }),
   });

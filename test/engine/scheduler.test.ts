@@ -19,6 +19,13 @@ function constraintWith(fields: Partial<Constraint>): Constraint {
   return { fillMask: () => false, accept: () => {}, dispose: () => {}, ...fields };
 }
 
+/** How many steps ended with none queued behind them. */
+function waitsIn(simulation: Simulation): number {
+  let waits = 0;
+  for (let ended = 1; simulation.advance(); ended++) if (simulation.steps.length === ended) waits++;
+  return waits;
+}
+
 describe('steps', () => {
   test('the next is planned before this one ends, and none past the last token', () => {
     const simulation = new Simulation();
@@ -32,13 +39,6 @@ describe('steps', () => {
 
   describe('with drafts from the block', () => {
     const speculation = speculationFor({ mostDrafts: 3, adaptive: false });
-
-    /** How many steps ended with none queued behind them. */
-    function waitsIn(simulation: Simulation): number {
-      let waits = 0;
-      for (let ended = 1; simulation.advance(); ended++) if (simulation.steps.length === ended) waits++;
-      return waits;
-    }
 
     test('the next names the drafts that this one will leave on the device', () => {
       const simulation = new Simulation({ speculation });
@@ -70,6 +70,36 @@ describe('steps', () => {
       const simulation = new Simulation({ speculation });
       simulation.add(requestFor([1], { maxTokens: 200, ...fields }));
       expect(waitsIn(simulation)).toBe(1);
+    });
+  });
+
+  describe('with drafts from the lookup', () => {
+    const lookingUp = (leastMatch: number): Simulation =>
+      new Simulation({
+        speculation: speculationFor({ method: 'ngram', mostDrafts: 3, adaptive: false, leastMatch, mostMatch: 6 }),
+      });
+
+    test.each([1, 2, 4, 6])('none waits, and waiting would save none, with matches of %i', (leastMatch) => {
+      const request = requestFor(text(9, 1), { maxTokens: 600, sampling: { ...GREEDY, allowedTokens: [3, 20] } });
+      const [ahead, waiting] = [lookingUp(leastMatch), lookingUp(leastMatch)];
+      const [outcome, expected] = [ahead.add(request), waiting.add(request)];
+      for (let step = 0; step < 300; step++) {
+        ahead.advance();
+        waiting.plan();
+        waiting.complete();
+        expect(ahead.steps).toHaveLength(step + 2);
+        expect(tokensOf(outcome)).toHaveLength(tokensOf(expected).length);
+      }
+      expect(outcome.samples).toEqual(expected.samples);
+      expect(ahead.drafts).toEqual(waiting.drafts);
+      expect(ahead.drafts.accepted).toBeGreaterThan(20);
+    });
+
+    test('text that does not repeat gets rows for drafts only before the first lookup is back', () => {
+      const simulation = lookingUp(5);
+      simulation.run(requestFor(text(9, 1), { maxTokens: 100 }));
+      expect(simulation.steps.map((rows) => rows.length)).toEqual([9, 4, ...Array(98).fill(1)]);
+      expect(simulation.drafts.checked).toBe(0);
     });
   });
 

@@ -50,7 +50,7 @@ export class Simulation {
       ...rest,
     };
     this.writer = new StepWriter(this.settings.limits);
-    this.model = new FakeModel(this.settings.cachePages, pageSize, sequences);
+    this.model = this.freshModel(this.settings.cachePages);
     this.scheduler = new Scheduler(this.settings, this.writer, this.sink(), () => {});
   }
 
@@ -91,11 +91,10 @@ export class Simulation {
 
   /** The workers fail, and come back with an empty cache of this many pages. */
   restart(cachePages: number = this.settings.cachePages): void {
-    const { pageSize, sequences } = this.settings.limits;
     this.inFlight.length = 0;
     this.scheduler.dropSteps('a crash');
     this.scheduler.cache.resize(cachePages);
-    this.model = new FakeModel(cachePages, pageSize, sequences);
+    this.model = this.freshModel(cachePages);
     this.checkHolders();
   }
 
@@ -113,6 +112,12 @@ export class Simulation {
     const outcome = this.add(request);
     this.drain();
     return outcome;
+  }
+
+  private freshModel(cachePages: number): FakeModel {
+    const { limits, speculation } = this.settings;
+    const lookup = speculation?.method === 'ngram' ? speculation : undefined;
+    return new FakeModel(cachePages, limits.pageSize, limits.sequences, lookup);
   }
 
   /** A page may be adopted in the step that fills it, and no row may touch it after that. */

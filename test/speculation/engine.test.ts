@@ -64,19 +64,37 @@ describe.each(['cpu', 'cuda'] as const)('on %s', (device) => {
     const drafting = await expectSameOutput(requests, { ...options, maxSequences: device === 'cuda' ? 1 : undefined });
     expect(drafting.drafts.filter(({ accepted }) => accepted > 1).length).toBeGreaterThan(brief ? 1 : 10);
   });
+
+  onDevice('prompt lookup drafts what has come before, between sequences whose draft rows are padding', async () => {
+    const { promptIds, outputIds } = answers.completions[4] as { promptIds: number[]; outputIds: number[] };
+    const sampling = { ...GREEDY, repetitionPenalty: 1.1, bannedSequences: [[20, 11]] };
+    const requests = [
+      requestFor(counting, { maxTokens: brief ? 5 : 16, logprobs: 1, sampling }),
+      requestFor([...promptIds, ...outputIds, ...promptIds], { maxTokens: 16, logprobs: 1 }),
+      requestFor(answers.completions[1]?.promptIds as number[], { maxTokens: brief ? 5 : 16 }),
+    ];
+    const speculation = { method: 'ngram', drafts: 4, leastMatch: 2 } as const;
+    const drafting = await expectSameOutput(requests, { device, ranks: brief ? 1 : 2, speculation });
+    expect(drafting.drafts.filter(({ accepted }) => accepted === 4).length).toBeGreaterThan(1);
+  });
 });
 
-test.skipIf(NO_COUNTERS)('a decoding step is one graph and one wait, with all its drafts', async () => {
+test.skipIf(NO_COUNTERS).each([
+  { speculation: mtp(2), drafter: 'next_draft' },
+  { speculation: { method: 'ngram', drafts: 2, leastMatch: 1 } as const, drafter: 'look_up_drafts' },
+])('a decoding step is one graph and one wait, with its $drafter', async ({ speculation, drafter }) => {
+  // With one token allowed, the lookup is as sure of its drafts as the block is.
+  const sampling = speculation.method === 'ngram' ? { ...GREEDY, allowedTokens: [counting[4] as number] } : GREEDY;
   const workFor = (maxTokens: number) =>
     countWork(async () => {
-      const drafting = await observedEngine({ device: 'cuda', speculation: mtp(2) });
-      await samplesOf(drafting, [requestFor(counting.slice(0, 5), { maxTokens })]);
+      const drafting = await observedEngine({ device: 'cuda', speculation });
+      await samplesOf(drafting, [requestFor(counting.slice(0, 5), { maxTokens, sampling })]);
       // A step may be queued behind the one that ended the request. This one comes after it.
       await samplesOf(drafting, [requestFor([1], { maxTokens: 1 })]);
       await drafting.engine.close();
     });
   const [short, long] = [await workFor(4), await workFor(10)];
-  const passes = ({ kernels }: typeof short): number => kernels.filter(({ kernel }) => kernel === 'next_draft').length;
+  const passes = ({ kernels }: typeof short): number => kernels.filter(({ kernel }) => kernel === drafter).length;
   const steps = long.graphLaunches - short.graphLaunches;
   expect(steps).toBeGreaterThan(0);
   expect(steps).toBeLessThan(6);
@@ -105,13 +123,6 @@ test('drafts stay right after a prompt in chunks, from the prefix cache, and up 
   const options = { speculation: mtp(2), maxBatchedTokens: 7, maxSequences: 1, maxModelLength: 48 };
   const request = requestFor(promptIds, { maxTokens: 48 - promptIds.length });
   expect(acceptanceAt(0, await expectSameOutput([request, request], options))).toBe(1);
-});
-
-test('prompt lookup drafts what has come before', async () => {
-  const { promptIds, outputIds } = answers.completions[4] as { promptIds: number[]; outputIds: number[] };
-  const request = requestFor([...promptIds, ...outputIds, ...promptIds], { maxTokens: 16 });
-  const drafting = await expectSameOutput([request], { speculation: { method: 'ngram', drafts: 4, leastMatch: 2 } });
-  expect(drafting.drafts.filter(({ accepted }) => accepted === 4).length).toBeGreaterThan(1);
 });
 
 test('a block with grouped-query attention drafts on request', async () => {

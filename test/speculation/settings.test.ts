@@ -4,7 +4,6 @@ import { parseFlags } from '../../src/cli/flags/parse.js';
 import { engineOptions } from '../../src/cli/settings.js';
 import { chooseSpeculation } from '../../src/engine/speculation/choose.js';
 import { DraftPolicy } from '../../src/engine/speculation/draft-policy.js';
-import { PromptLookup } from '../../src/engine/speculation/prompt-lookup.js';
 import type { EngineOptions } from '../../src/engine/types.js';
 import { DraftPass } from '../../src/model/draft-pass.js';
 import type { Holdings } from '../../src/model/forward.js';
@@ -114,16 +113,4 @@ describe('the number of drafts', () => {
     const policy = new DraftPolicy(speculationFor({ adaptive: false, mostDrafts: 3, mostSequences: 8 }));
     expect([depthAfter(0, 8, policy), policy.depth(8, 2), policy.depth(9, 16)]).toEqual([3, 2, 0]);
   });
-});
-
-test('prompt lookup takes the longest match, then the latest, and goes round a loop', () => {
-  const propose = (tokens: number[]): number[] => {
-    const drafts: number[] = [];
-    new PromptLookup(2, 3, tokens.length).propose(Int32Array.from(tokens), tokens.length, 3, drafts);
-    return drafts;
-  };
-  expect(propose([1, 2, 3, 7, 8, 9, 2, 3, 4, 1, 2, 3])).toEqual([7, 8, 9]);
-  expect(propose([2, 3, 7, 2, 3, 4, 5, 2, 3])).toEqual([4, 5, 2]);
-  expect(propose([5, 6, 5, 6])).toEqual([5, 6, 5]);
-  expect(propose([1, 2, 3, 4, 3])).toEqual([]);
 });

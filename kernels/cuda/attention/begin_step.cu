@@ -23,8 +23,8 @@ OCTAVO_DEVICE void lay_out_rows(const BeginStepParams& p) {
     Row row = padding_row();
     if (i < header.row_count) {
       const auto [token, position, sequence, next] = row_of(p, i);
-      row = {token, position, sequence, p.table.slot(sequence, position)};
-      p.token_cache[row.slot] = row.token;
+      row = position < 0 ? padding_row(sequence) : Row{token, position, sequence, p.table.slot(sequence, position)};
+      if (position >= 0) p.token_cache[row.slot] = row.token;
     }
     p.rows[i] = row;
   }
@@ -47,7 +47,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) begin_step(const BeginSte
   if (blockIdx.x == 0) return lay_out_rows(p);
   const int index = (blockIdx.x - 1) * kThreads + threadIdx.x, row = index / p.pairs;
   if (row >= p.launched_rows) return;
-  const int position = row < p.step->row_count ? row_of(p, row).position : 0;
+  const int position = row < p.step->row_count ? max(row_of(p, row).position, 0) : 0;
   reinterpret_cast<float2*>(p.rotation)[index] = cos_and_sin(__fmul_rn(position, p.frequencies[index % p.pairs]));
 }
 

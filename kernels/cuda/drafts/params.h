@@ -1,10 +1,12 @@
 #pragma once
 
 #include "kernels/drafts.h"
+#include "kernels/lookup.h"
 
 namespace octavo::cuda {
 
 constexpr int kDraftThreads = 256;
+constexpr int kLookupThreads = 1024;
 
 struct NextDraftParams {
   Drafter drafter;

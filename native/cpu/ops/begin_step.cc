@@ -29,6 +29,10 @@ void lay_out_rows(const BeginStep& op, int launched_rows) {
     const StepRow& given = step_part<StepRow>(step, step->rows_at)[index];
     require_below("sequence", given.sequence, sequences);
     const auto [token, position, sequence, next] = earlier_draws_of(op).resolve(given);
+    if (given.token <= kCarried && position < 0) {
+      rows[index] = padding_row(sequence);
+      continue;
+    }
     require_below("position", position, context_of(op.paging));
     rows[index] = {token, position, sequence, table.slot(sequence, position)};
     op.token_cache.as<int32_t>()[rows[index].slot] = token;

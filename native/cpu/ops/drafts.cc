@@ -11,6 +11,7 @@ struct OneThread {
   int thread() const { return 0; }
   int size() const { return 1; }
   void sync() const {}
+  uint64_t max(uint64_t value) const { return value; }
 };
 
 }  // namespace
@@ -22,6 +23,12 @@ Kernel prepare(Device&, const AcceptDrafts& op) {
 Kernel prepare(Device&, const NextDraft& op) {
   return [drafter = drafter_of(op.state), drawn = op.drawn.as<const OutputResult>()](const Extent&) {
     drafter.advance(OneThread{}, drawn);
+  };
+}
+
+Kernel prepare(Device& device, const LookUpDrafts& op) {
+  return [&device, lookup = problem_of(op)](const Extent& extent) {
+    device.pool().run(extent.outputs, [&](int output, int) { lookup.run(OneThread{}, output); });
   };
 }
 

@@ -23,6 +23,11 @@ Kernel prepare(Device& device, const NextDraft& op) {
   return in_one_block(device.context(), "next_draft", params);
 }
 
+Kernel prepare(Device& device, const LookUpDrafts& op) {
+  return [&context = device.context(), function = device.context().function("look_up_drafts"), lookup = problem_of(op)](
+             const Extent& extent) { context.launch(function, extent.outputs, kLookupThreads, 0, lookup); };
+}
+
 Kernel prepare(Device& device, const JoinStates& op) {
   return [&context = device.context(), function = device.context().function("join_states"), params = problem_of(op)](
              const Extent& extent) { context.launch(function, extent.rows, kDraftThreads, 0, params); };

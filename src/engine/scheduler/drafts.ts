@@ -1,17 +1,13 @@
-import type { PromptLookup } from '../speculation/prompt-lookup.js';
-
 /** What a step does for a sequence besides its draw. */
 export interface DraftWork {
-  /** How many drafts it checks. */
+  /** How many rows it has for drafts. Those that a lookup cannot fill become padding. */
   readonly checked: number;
   /** How many it makes, and the sequence's place among those that it makes them for. */
   readonly made: number;
   readonly slot: number;
-  /** The host looks the next drafts up once this step's tokens are known. */
-  readonly looksUp: boolean;
 }
 
-export const NO_DRAFT_WORK: DraftWork = { checked: 0, made: 0, slot: 0, looksUp: false };
+export const NO_DRAFT_WORK: DraftWork = { checked: 0, made: 0, slot: 0 };
 
 /** A sequence's guesses at the tokens after those that are known. */
 export class Drafts {
@@ -23,7 +19,8 @@ export class Drafts {
   foreseen = false;
   /** Otherwise, the mask that all of them are checked under. */
   mask: Int32Array | undefined;
-  lookup: PromptLookup | undefined;
+  /** The last lookup fell short by more than the token that a step adds, so the next cannot succeed. */
+  nextLookupFails = false;
 
   /** The step that one which is planned now would follow. */
   get ahead(): DraftWork {

@@ -102,7 +102,7 @@ export class Sequence implements Ranked {
 
   /** Whether its next draw depends on a token that the host has not seen. */
   get awaitsToken(): boolean {
-    return this.pending > 0 && this.wantsToken && (this.constraint !== undefined || this.drafts.ahead.looksUp);
+    return this.pending > 0 && this.wantsToken && this.constraint !== undefined;
   }
 
   /** The steps in flight will never end. */

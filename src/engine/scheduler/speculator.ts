@@ -1,14 +1,13 @@
 // Drafts as the scheduler sees them. A draft is one more row with one more draw, and it is accepted if the draw before
 // it gave the same token. A draw depends only on the seed, the position and the logits, so the tokens that come out are
-// those that would have come without drafts. The draft block's guesses also stay on the device, with where they start,
-// so the step that checks them is planned before they are known.
-import { CARRIED, DRAFT_WORDS, maskWords, StepPage, StepRow } from '../../channel/layout.js';
+// those that would have come without drafts. New drafts also stay on the device, with where they start, so the step
+// that checks them is planned before they are known.
+import { CARRIED, DRAFT_WORDS, maskWords, StepPage, StepRow, shortMatchOf } from '../../channel/layout.js';
 import type { ResultReader } from '../../channel/result-reader.js';
 import { type OutputSettings, resultWordsFor, type StepWriter, stepWordsFor } from '../../channel/step-writer.js';
 import { DraftPolicy } from '../speculation/draft-policy.js';
-import { PromptLookup } from '../speculation/prompt-lookup.js';
 import type { SpeculationSettings } from '../speculation/types.js';
-import { type DraftWork, NO_DRAFT_WORK } from './drafts.js';
+import { type Drafts, type DraftWork, NO_DRAFT_WORK } from './drafts.js';
 import type { PagedCache } from './paged-cache.js';
 import type { Sequence } from './sequence.js';
 import type { SchedulerSettings, SchedulerSink } from './types.js';
@@ -55,7 +54,8 @@ export class Speculator {
   takeTokens(sequence: Sequence, results: ResultReader, first: number, take: TakeToken): number {
     const { drafts } = sequence;
     const { tokens } = drafts;
-    const { checked, made, slot, looksUp } = drafts.inFlight.shift() as DraftWork;
+    const work = drafts.inFlight.shift() as DraftWork;
+    const checked = Math.min(work.checked, tokens.length);
     const counts = checked > 0 && sequence.state !== 'ended';
 
     let accepted = 0;
@@ -73,9 +73,9 @@ export class Speculator {
     if (counts) this.sink.drafts(checked, accepted);
 
     tokens.length = 0;
-    if (goesOn && looksUp) this.lookUp(sequence);
-    if (goesOn) for (let pass = 0; pass < made; pass++) tokens.push(results.drafted(slot, pass));
-    return 1 + checked;
+    drafts.nextLookupFails = false;
+    if (goesOn && work.made > 0) this.takeDrafts(drafts, results, work);
+    return 1 + work.checked;
   }
 
   /** Has a sequence's constraint look at its new drafts. Those that it forbids are dropped. */
@@ -87,11 +87,10 @@ export class Speculator {
     });
   }
 
-  private lookUp(sequence: Sequence): void {
-    const { drafts, tokens, known } = sequence;
-    if (this.depth === 0) return;
-    drafts.lookup ??= new PromptLookup(this.speculation.leastMatch, this.speculation.mostMatch, known);
-    drafts.lookup.propose(tokens, known, this.depth, drafts.tokens);
+  private takeDrafts(drafts: Drafts, results: ResultReader, { made, slot }: DraftWork): void {
+    const first = results.drafted(slot, 0);
+    if (first < 0) drafts.nextLookupFails = shortMatchOf(first) + 1 < this.speculation.leastMatch;
+    else for (let pass = 0; pass < made; pass++) drafts.tokens.push(results.drafted(slot, pass));
   }
 
   private addWork(sequence: Sequence, draw: OutputSettings, isStream: boolean): DraftWork {
@@ -103,17 +102,17 @@ export class Speculator {
     // Rows get pages as if the step in flight accepted all of its drafts.
     const position = sequence.planned + drafts.ahead.checked;
 
-    const ready = sequence.pending > 1 ? drafts.ahead.made : drafts.tokens.length;
+    const expected = drafts.nextLookupFails ? 0 : drafts.ahead.made;
+    const ready = sequence.pending > 1 ? expected : drafts.tokens.length;
     const most = isStream ? Math.min(ready, wanted, this.spareRows) : 0;
     if (most > 0 && sequence.constraint && !drafts.foreseen) this.keepMask(sequence, draw.mask);
     let checked = 0;
     while (checked < most && this.addCheck(sequence, checked, position + checked)) checked++;
     this.spareRows -= checked;
 
-    if (this.speculation.method === 'ngram') return { checked, made: 0, slot: 0, looksUp: checked > 0 || depth > 0 };
     const makes = depth > 0 && wanted > 1 && this.reserve(sequence, position + checked + depth, DRAFT_WORDS, depth);
     const slot = makes ? this.writer.addDraft(checked, depth, !sequence.constraint) : 0;
-    return { checked, made: makes ? depth : 0, slot, looksUp: false };
+    return { checked, made: makes ? depth : 0, slot };
   }
 
   private addCheck(sequence: Sequence, place: number, position: number): boolean {

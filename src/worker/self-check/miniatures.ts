@@ -221,6 +221,18 @@ export const MINIATURES: { readonly [Op in Operation as Op['kind']]: (op: Op) =>
       drawn: bench.holding('i32', 4, Int32Array.of(5, 0, 0, 0, 9, 0, 0, 0)),
     })),
 
+  // The sequence holds only tokens 3 and 4, and has drawn a 4.
+  look_up_drafts: ({ kind }) =>
+    one((bench) => {
+      const { step, paging, results, carried } = bench.draftState();
+      const tokenCache = bench.holding(
+        'i32',
+        1,
+        Int32Array.from({ length: SLOTS }, () => 3 + bench.noise.below(2)),
+      );
+      return { kind, step, paging, tokenCache, results, carried, leastMatch: 1, mostMatch: 4 };
+    }),
+
   join_states: ({ kind, epsilon }) =>
     one((bench) => ({
       kind,

@@ -81,6 +81,23 @@ describe.each(BACKENDS.slice(-2))('begin_step on $name', ({ open }) => {
       expect(readFloats(device, operation.rotation, 3)[2 * 64]).toBeCloseTo(Math.cos(65), 6);
     }));
 
+  test('makes padding of the rows for drafts that were not found', () =>
+    using(open(), (device) => {
+      const left = new Int32Array(3 * Carried.size);
+      left.set([63, 1, 70, 71], 2 * Carried.size);
+      const operation = { ...place(device), carried: filled(device, 'i32', Carried.size, left) };
+      const rows = [0, 1].map((at) => ({ token: CARRIED - at, position: 63 + at, sequence: 2 }));
+      const first = { token: 9, position: 0, sequence: 0 };
+      expect(begin(device, operation, { rows: [...rows, first], pages: [{ sequence: 2, index: 0, page: 5 }] })).toEqual(
+        [
+          [70, 63, 2, 383],
+          [0, -1, 2, 0],
+          [9, 0, 0, 0],
+        ],
+      );
+      expect(readInts(device, operation.tokenCache).filter((token) => token !== 0)).toEqual(Int32Array.of(9, 70));
+    }));
+
   test.each([0, CONTEXT - 20 * PAGE])('lays out a long chunk from position %i with accurate angles', (start) =>
     using(open(), (device) => {
       const operation = place(device);
