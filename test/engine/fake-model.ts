@@ -16,7 +16,7 @@ import {
   StepPage,
   StepRow,
 } from '../../src/channel/layout.js';
-import { lookUpPlainly } from '../speculation/plain-lookup.js';
+import { lookUpPlainly } from '../kernels/drafts/plain-lookup.js';
 
 export const VOCABULARY = 48;
 

@@ -1,5 +1,5 @@
 // Prompt lookup, the slow and obvious way.
-import type { MatchLengths } from '../../src/addon/ops.js';
+import type { MatchLengths } from '../../../src/addon/ops.js';
 
 /** `count` drafts, or as many times -1 less the length of a best match that is too short. */
 export function lookUpPlainly(tokens: readonly number[], count: number, lengths: MatchLengths): number[] {
