@@ -195,6 +195,7 @@ async function runScenario(seed: number, method?: 'mtp' | 'ngram'): Promise<Simu
         adaptive: seed % 3 === 0,
         leastMatch: 1 + (seed % 4 === 1 ? seed % 3 : 0),
         mostSequences: 2 + (seed % 8),
+        device: seed % 5 === 0 ? 'cpu' : 'cuda',
       }),
   });
   const { scheduler } = simulation;

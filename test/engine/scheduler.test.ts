@@ -74,13 +74,12 @@ describe('steps', () => {
   });
 
   describe('with drafts from the lookup', () => {
-    const lookingUp = (leastMatch: number): Simulation =>
-      new Simulation({
-        speculation: speculationFor({ method: 'ngram', mostDrafts: 3, adaptive: false, leastMatch, mostMatch: 6 }),
-      });
+    const settings = { method: 'ngram', mostDrafts: 3, adaptive: false, mostMatch: 6 } as const;
+    const lookingUp = (leastMatch: number, device: 'cpu' | 'cuda' = 'cuda'): Simulation =>
+      new Simulation({ speculation: speculationFor({ ...settings, leastMatch, device }) });
+    const request = requestFor(text(9, 1), { maxTokens: 600, sampling: { ...GREEDY, allowedTokens: [3, 20] } });
 
     test.each([1, 2, 4, 6])('none waits, and waiting would save none, with matches of %i', (leastMatch) => {
-      const request = requestFor(text(9, 1), { maxTokens: 600, sampling: { ...GREEDY, allowedTokens: [3, 20] } });
       const [ahead, waiting] = [lookingUp(leastMatch), lookingUp(leastMatch)];
       const [outcome, expected] = [ahead.add(request), waiting.add(request)];
       for (let step = 0; step < 300; step++) {
@@ -93,6 +92,19 @@ describe('steps', () => {
       expect(outcome.samples).toEqual(expected.samples);
       expect(ahead.drafts).toEqual(waiting.drafts);
       expect(ahead.drafts.accepted).toBeGreaterThan(20);
+    });
+
+    test('a CPU waits where a GPU would pad, and finds the same drafts', () => {
+      const [cpu, gpu] = [lookingUp(6, 'cpu'), lookingUp(6)];
+      const [outcome, expected] = [cpu.add(request), gpu.run(request)];
+      const waits = waitsIn(cpu);
+      const paddingIn = ({ steps, drafts }: Simulation): number =>
+        steps.slice(1).reduce((rows, step) => rows + step.length - 1, 0) - drafts.checked;
+      expect(outcome.samples).toEqual(expected.samples);
+      expect(cpu.drafts.accepted).toBe(gpu.drafts.accepted);
+      expect(paddingIn(cpu)).toBe(0);
+      expect(paddingIn(gpu)).toBeGreaterThan(20);
+      expect(waits).toBeLessThan(cpu.steps.length - 5);
     });
 
     test('text that does not repeat gets rows for drafts only before the first lookup is back', () => {

@@ -65,7 +65,7 @@ describe.each(['cpu', 'cuda'] as const)('on %s', (device) => {
     expect(drafting.drafts.filter(({ accepted }) => accepted > 1).length).toBeGreaterThan(brief ? 1 : 10);
   });
 
-  onDevice('prompt lookup drafts what has come before, between sequences whose draft rows are padding', async () => {
+  onDevice('prompt lookup drafts what has come before, between sequences whose lookups fail', async () => {
     const { promptIds, outputIds } = answers.completions[4] as { promptIds: number[]; outputIds: number[] };
     const sampling = { ...GREEDY, repetitionPenalty: 1.1, bannedSequences: [[20, 11]] };
     const requests = [

@@ -27,6 +27,11 @@ export class Drafts {
     return this.inFlight[0] ?? NO_DRAFT_WORK;
   }
 
+  /** The most drafts that it can leave. */
+  get expected(): number {
+    return this.nextLookupFails ? 0 : this.ahead.made;
+  }
+
   /** Whether only the device knows yet where that step leaves the sequence, or what it has guessed. */
   get areCarried(): boolean {
     const { checked, made } = this.ahead;

@@ -33,6 +33,12 @@ export class Speculator {
     this.scratchMask = new Int32Array(maskWords(settings.vocabularySize));
   }
 
+  /** On a CPU, rows that become padding cost far more than a wait to learn whether the lookup in flight has succeeded. */
+  awaitsLookup(sequence: Sequence): boolean {
+    const { method, device } = this.speculation;
+    return device === 'cpu' && method === 'ngram' && sequence.wantsToken && sequence.drafts.expected > 0;
+  }
+
   /** Every running sequence keeps an output, and prompts keep half of the other rows. */
   beginStep(running: number): void {
     const { rows, outputs } = this.settings.limits;
@@ -102,8 +108,7 @@ export class Speculator {
     // Rows get pages as if the step in flight accepted all of its drafts.
     const position = sequence.planned + drafts.ahead.checked;
 
-    const expected = drafts.nextLookupFails ? 0 : drafts.ahead.made;
-    const ready = sequence.pending > 1 ? expected : drafts.tokens.length;
+    const ready = sequence.pending > 1 ? drafts.expected : drafts.tokens.length;
     const most = isStream ? Math.min(ready, wanted, this.spareRows) : 0;
     if (most > 0 && sequence.constraint && !drafts.foreseen) this.keepMask(sequence, draw.mask);
     let checked = 0;

@@ -49,7 +49,9 @@ export class StepPlanner {
   /** Writes a step, and sets `owners[i]` to the sequence of its output i. False means that there is nothing to run. */
   plan(owners: Sequence[]): boolean {
     // Running ahead would leave such a sequence out of every other step, which costs it far more than a wait costs all.
-    for (const sequence of this.roster.running.items) if (sequence.awaitsToken) return false;
+    for (const sequence of this.roster.running.items) {
+      if (sequence.awaitsToken || this.speculator?.awaitsLookup(sequence)) return false;
+    }
     this.owners = owners;
     this.speculator?.beginStep(this.roster.running.size);
     this.planStreams();
