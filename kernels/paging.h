@@ -33,7 +33,7 @@ constexpr const T* step_part(const StepHeader* step, int words) {
 // What earlier steps have left for each sequence.
 struct EarlierDraws {
   const int32_t* last_sampled;
-  const Carried* carried;  // null where nothing drafts
+  const Carried* carried;  // may be null where no row is carried over
 
   // The row with its real token and position. Padding keeps its sequence, so that it can be told from a first draw.
   constexpr StepRow resolve(StepRow row) const {

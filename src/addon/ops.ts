@@ -20,7 +20,7 @@ export interface BeginStep {
   readonly paging: Paging;
   /** i32 [1, sequences]: what `sample` last drew for each. */
   readonly lastSampled: DeviceBuffer;
-  /** As in `DraftState`, where anything drafts. */
+  /** As in `DraftState`. Only rows that are carried over need it. */
   readonly carried?: DeviceBuffer | undefined;
   /** i32 [S, 1]: receives each row's token, so that penalties need no history from the host. */
   readonly tokenCache: DeviceBuffer;

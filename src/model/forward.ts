@@ -28,8 +28,6 @@ export interface PassSettings {
   readonly logprobsMode: LogprobsMode;
   /** False leaves out the selection of keys, for steps in which no row sees more than the indexer's top-k. */
   readonly sparse: boolean;
-  /** Whether a lookup follows, so that rows may name what it left. */
-  readonly looksUp?: boolean | undefined;
 }
 
 export class ForwardPass {
@@ -66,8 +64,7 @@ export class ForwardPass {
       kind: 'begin_step',
       paging: this.paging,
       tokenCache,
-      carried: this.config.drafts || this.settings.looksUp ? this.held.activation('carried') : undefined,
-      ...this.buffers('step', 'lastSampled', 'frequencies', 'rotation'),
+      ...this.buffers('step', 'lastSampled', 'carried', 'frequencies', 'rotation'),
     });
   }
 

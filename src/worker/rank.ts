@@ -53,7 +53,7 @@ function compilePasses(
 ): Passes {
   const { limits, logprobsMode, lookup } = settings;
   const compile = (sparse: boolean): CompiledPass => {
-    const pass = { pageSize: limits.pageSize, logprobsMode, sparse, looksUp: lookup !== undefined };
+    const pass = { pageSize: limits.pageSize, logprobsMode, sparse };
     const operations = forwardPass(config, plan, held, pass);
     const everyOperation = operations.concat(config.drafts ? new DraftPass(config, plan, held, pass).build() : []);
     if (lookup) everyOperation.push(lookupPass(held, limits.pageSize, lookup));

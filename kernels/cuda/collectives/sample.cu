@@ -3,6 +3,7 @@
 // A block takes an output through all its rounds, and trades each round's message with the same block of the other
 // ranks; then it takes its next output. Only integers are added atomically. A round costs a pass over the rank's
 // logits, from L1 after the first, and one hop between the GPUs.
+#include "kernels/cuda/block.cuh"
 #include "kernels/cuda/collectives/courier.cuh"
 #include "kernels/cuda/collectives/histograms.cuh"
 #include "kernels/sampler/sampler.h"
@@ -15,18 +16,8 @@ using sampler::kMessageWords;
 static_assert(kMessageWords * sizeof(uint64_t) <= letter_bytes_for(kMaxRanks));
 static_assert(kMaxRanks * sampler::kSummaryWords <= kMessageWords && sampler::kSummaryWords % 2 == 0);
 
-__shared__ uint64_t warp_results[kSampleMaxThreads / kWarpSize];
-
 // The sampler's Group.
-struct Block {
-  OCTAVO_DEVICE int thread() const { return threadIdx.x; }
-  OCTAVO_DEVICE int size() const { return blockDim.x; }
-  OCTAVO_DEVICE void sync() const { __syncthreads(); }
-
-  OCTAVO_DEVICE uint64_t max(uint64_t value) const {
-    return fold(value, uint64_t{0}, [](uint64_t a, uint64_t b) { return a > b ? a : b; });
-  }
-
+struct Block : WholeBlock {
   template <typename T>
   OCTAVO_DEVICE T sum(T value) const {
     return fold(value, T{0}, [](T a, T b) { return a + b; });
@@ -38,9 +29,9 @@ struct Block {
       const uint64_t lower = __shfl_up_sync(kAllLanes, through, distance);
       if (lane() >= distance) through += lower;
     }
-    if (lane() == kWarpSize - 1) warp_results[warp()] = through;
+    if (lane() == kWarpSize - 1) warp_results()[warp()] = through;
     sync();
-    for (int earlier = 0; earlier < warp(); earlier++) through += warp_results[earlier];
+    for (int earlier = 0; earlier < warp(); earlier++) through += warp_results()[earlier];
     sync();
     return through - value;
   }
@@ -64,25 +55,6 @@ struct Block {
 
   OCTAVO_DEVICE CountHistogram counts(uint64_t* bins) const { return CountHistogram(bins); }
   OCTAVO_DEVICE MassHistogram masses(uint64_t* bins) const { return MassHistogram(bins); }
-
- private:
-  OCTAVO_DEVICE int lane() const { return threadIdx.x % kWarpSize; }
-  OCTAVO_DEVICE int warp() const { return threadIdx.x / kWarpSize; }
-
-  template <typename T, typename Combine>
-  OCTAVO_DEVICE T fold(T value, T nothing, const Combine& combine) const {
-    const auto fold_warp = [&](T its) {
-      for (int step = kWarpSize / 2; step > 0; step /= 2) its = combine(its, __shfl_xor_sync(kAllLanes, its, step));
-      return its;
-    };
-    T* results = reinterpret_cast<T*>(warp_results);
-    value = fold_warp(value);
-    if (lane() == 0) results[warp()] = value;
-    sync();
-    value = lane() < size() / kWarpSize ? results[lane()] : nothing;
-    sync();
-    return fold_warp(value);
-  }
 };
 
 OCTAVO_DEVICE uint64_t joined(uint32_t low, uint32_t high) { return uint64_t{high} << 32 | low; }
