@@ -24,3 +24,16 @@ export const privateBytes = (pid: number): number => 1024 * field(pid, 'status',
 
 /** Fetched from storage, and not found in the page cache. */
 export const storageBytesRead = (pid: number): number => field(pid, 'io', 'read_bytes');
+
+/** Linux reports times in hundredths of a second, whatever its own tick. */
+const TICKS_A_SECOND = 100;
+
+/** User and system time, over all threads. */
+export function cpuSeconds(pid: number): number {
+  const stat = readFileSync(`/proc/${pid}/stat`, 'latin1');
+  const [user, system] = stat
+    .slice(stat.lastIndexOf(')') + 2)
+    .split(' ')
+    .slice(11, 13);
+  return (Number(user) + Number(system)) / TICKS_A_SECOND;
+}

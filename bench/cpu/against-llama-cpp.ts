@@ -11,7 +11,7 @@ import { modelPath, specTensors } from '../../test/conformance/synth-model.js';
 import { bandwidthProbe } from './bandwidth.js';
 import { CACHE_BYTES, type PeakMemory, withOctavo } from './octavo.js';
 import { installPeer, PEER_VERSION, withPeer } from './peer.js';
-import { type Contender, firstTokens, measure, type Rates, STREAMS } from './workload.js';
+import { type Contender, firstTokens, type Measurement, measure, PHASES, type Phase, STREAMS } from './workload.js';
 
 const { values } = parseArgs({
   options: {
@@ -26,7 +26,10 @@ if (![rounds, threads / 2].every((count) => Number.isInteger(count) && count > 0
   process.exit(1);
 }
 
-interface Result extends Rates {
+/** An engine that keeps less of its threads' cores busy is set up wrongly, and a ratio to it means nothing. */
+const LEAST_BUSY_SHARE = 0.8;
+
+interface Result extends Measurement {
   readonly firstTokens: readonly number[];
   readonly memory?: PeakMemory;
 }
@@ -39,9 +42,9 @@ class Entry {
     readonly run: (use: (contender: Contender) => Promise<Result>) => Promise<Result>,
   ) {}
 
-  median(rate: keyof Rates): number {
-    const rates = this.results.map((result) => result[rate]);
-    return percentile(rates, 0.5);
+  median(phase: Phase, figure: keyof Measurement = 'rates'): number {
+    const figures = this.results.map((result) => result[figure][phase]);
+    return percentile(figures, 0.5);
   }
 }
 
@@ -64,8 +67,8 @@ async function busyProcessors(): Promise<number> {
   return cpus().length - (idle() - before) / (performance.now() - start);
 }
 
-const rates = (of: (rate: keyof Rates) => number): string =>
-  (['prefill', 'decode', 'streams'] as const).map((rate) => of(rate).toFixed(1)).join(' | ');
+const byPhase = (of: (phase: Phase) => number, separator: string = ' | '): string =>
+  PHASES.map((phase) => of(phase).toFixed(1)).join(separator);
 const megabytes = (bytes: number): string => `${Math.round(bytes / 1e6)} MB`;
 
 const spec = readSpec(values.model);
@@ -96,7 +99,7 @@ for (let round = 0; round < rounds; round++) {
       ...(await measure(contender, round, vocabulary)),
     }));
     entry.results.push(result);
-    console.error(`round ${round + 1}, ${entry.name}: ${rates((rate) => result[rate])}`);
+    console.error(`round ${round + 1}, ${entry.name}: ${byPhase((phase) => result.rates[phase])}`);
     // Rounding may flip a close choice, but an engine that computes something else agrees on none.
     const agreed = result.firstTokens.filter((token, i) => token === int8.results[0]?.firstTokens[i]).length;
     if (agreed < STREAMS / 2) throw new Error(`only ${agreed} of ${STREAMS} greedy tokens agree with the first run's`);
@@ -108,13 +111,15 @@ const floor = bandwidth / bytesPerToken(spec);
 console.log(`\n${values.model} on ${cpus()[0]?.model}, ${threads} threads, node-llama-cpp ${PEER_VERSION}`);
 console.log(`Reading ${(bandwidth / 1e9).toFixed(1)} GB/s and ${megabytes(bytesPerToken(spec))} a token allows`);
 console.log(`${floor.toFixed(1)} tok/s for one stream. Medians of ${rounds} round(s), in tok/s:\n`);
-console.log(`| Engine | Prefill | Decoding | ${STREAMS} streams |\n| --- | --- | --- | --- |`);
-for (const entry of [int8, float16, twoRanks, flashOn, flashOff]) {
-  console.log(`| ${entry.name} | ${rates((rate) => entry.median(rate))} |`);
+console.log(`| Engine | Prefill | Decoding | ${STREAMS} streams | Busy cores |\n| --- | --- | --- | --- | --- |`);
+const entries = [int8, float16, twoRanks, flashOn, flashOff];
+for (const entry of entries) {
+  const cores = byPhase((phase) => entry.median(phase, 'busyCores'), ', ');
+  console.log(`| ${entry.name} | ${byPhase((phase) => entry.median(phase))} | ${cores} |`);
 }
 
-const overPeer = (entry: Entry, rate: keyof Rates): number =>
-  entry.median(rate) / Math.max(flashOn.median(rate), flashOff.median(rate));
+const overPeer = (entry: Entry, phase: Phase): number =>
+  entry.median(phase) / Math.max(flashOn.median(phase), flashOff.median(phase));
 const ratios: [name: string, ratio: number][] = [
   ['Decoding, to llama.cpp', overPeer(int8, 'decode')],
   ['Decoding, to the bandwidth', int8.median('decode') / floor],
@@ -138,5 +143,15 @@ for (const { name, results } of [int8, float16, twoRanks]) {
   console.log(`| ${name} | ${megabytes(bytes)} | ${megabytes(budget)} |`);
 }
 console.log('\nThe budget is 1.1 times the file, plus the cache, plus 150 MB a process.');
+
+const faults = entries.flatMap((entry) =>
+  PHASES.filter((phase) => entry.median(phase, 'busyCores') < LEAST_BUSY_SHARE * threads).map(
+    (phase) => `${entry.name} kept ${entry.median(phase, 'busyCores').toFixed(2)} of ${threads} cores busy in ${phase}`,
+  ),
+);
 // llama.cpp's threads spin at every barrier, so sharing a core slows it far more than it slows Octavo.
-if (wasCrowded) console.log('\nWARNING: other programs were using these processors, so the rates and ratios are void.');
+if (wasCrowded) faults.push('other programs were using these processors');
+if (faults.length > 0) {
+  console.error(`\nThe rates and ratios are void: ${faults.join('; ')}.`);
+  process.exitCode = 1;
+}

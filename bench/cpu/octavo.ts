@@ -4,7 +4,7 @@ import OpenAI from 'openai';
 import { sumOf } from '../../src/bench/sum.js';
 import { MIB } from '../../src/units.js';
 import { startServer } from '../../test/support/server.js';
-import { peakResidentBytes, withDescendants } from '../processes.js';
+import { cpuSeconds, peakResidentBytes, withDescendants } from '../processes.js';
 import { type Arrival, CONTEXT, type Contender } from './workload.js';
 
 /** On each rank. */
@@ -42,15 +42,18 @@ export async function withOctavo<T>(
   const client = new OpenAI({ baseURL: `${new URL(server.url).origin}/v1`, apiKey: 'none', maxRetries: 0 });
   try {
     const result = await use({
-      async generate(prompts, tokens, temperature) {
+      cpuSeconds: () => sumOf(withDescendants(server.pid), cpuSeconds),
+      async generate(prompts, tokens, temperature, onFirstTokens) {
         const request = { model: 'bench', prompt: [...prompts], max_tokens: tokens, temperature, seed: 1 };
         const extras = { ignore_eos: true, return_token_ids: true };
         const streams = prompts.map((): Arrival[] => []);
         for await (const chunk of await client.completions.create({ ...request, ...extras, stream: true })) {
           const time = performance.now();
+          const wasPrefilling = streams.some(({ length }) => length === 0);
           for (const choice of chunk.choices as { index: number; token_ids?: number[] }[]) {
             streams[choice.index]?.push(...(choice.token_ids ?? []).map((token) => ({ token, time })));
           }
+          if (wasPrefilling && streams.every(({ length }) => length > 0)) onFirstTokens?.();
         }
         return streams;
       },

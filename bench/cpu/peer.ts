@@ -5,9 +5,10 @@ import { createRequire } from 'node:module';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { packagePath } from '../../src/package-root.js';
+import { cpuSeconds } from '../processes.js';
 import { type Arrival, CONTEXT, type Contender, STREAMS } from './workload.js';
 
-export const PEER_VERSION = '3.21.1';
+export const PEER_VERSION = '3.22.3';
 
 // The package is not among our dependencies, so this is the part of its interface that is used here.
 interface Sequence {
@@ -42,7 +43,8 @@ export async function withPeer<T>(
   { modelPath, threads, flashAttention }: { modelPath: string; threads: number; flashAttention: boolean },
   use: (contender: Contender) => Promise<T>,
 ): Promise<T> {
-  const llama = await peer.getLlama({ gpu: false, build: 'never', maxThreads: threads, logLevel: 'error' });
+  // Any other `maxThreads` is split between the two contexts, even while one is idle. Each context sets its own.
+  const llama = await peer.getLlama({ gpu: false, build: 'never', maxThreads: 0, logLevel: 'error' });
   try {
     const model = await llama.loadModel({ modelPath });
     const openSequences = async (sequences: number): Promise<Sequence[]> => {
@@ -53,7 +55,8 @@ export async function withPeer<T>(
     // A lone stream has a context of its own, so that it pays nothing for the others' cache.
     const [one, many] = [await openSequences(1), await openSequences(STREAMS)];
     return await use({
-      async generate(prompts, tokens, temperature) {
+      cpuSeconds: () => cpuSeconds(process.pid),
+      async generate(prompts, tokens, temperature, onFirstTokens) {
         const sequences = prompts.length === 1 ? one : many;
         const sampling = { temperature, topK: 0, topP: 1, yieldEogToken: true };
         const generators = prompts.map((prompt, i) =>
@@ -66,6 +69,7 @@ export async function withPeer<T>(
           const time = performance.now();
           for (const [i, result] of results.entries())
             if (!result.done) streams[i]?.push({ token: result.value, time });
+          if (step === 0) onFirstTokens?.();
         }
         for (const generator of generators) await generator.return();
         for (const sequence of sequences) await sequence.clearHistory();

@@ -14,15 +14,27 @@ export interface Arrival {
 }
 
 export interface Contender {
-  /** Continues all the prompts at once, each by exactly `tokens`. A temperature of 0 is greedy. */
-  generate(prompts: readonly number[][], tokens: number, temperature: number): Promise<Arrival[][]>;
+  /**
+   * Continues all the prompts at once, each by exactly `tokens`. A temperature of 0 is greedy. `onFirstTokens` is called
+   * when every prompt has been read.
+   */
+  generate(
+    prompts: readonly number[][],
+    tokens: number,
+    temperature: number,
+    onFirstTokens?: () => void,
+  ): Promise<Arrival[][]>;
+  /** The processor time that the engine has used so far. */
+  cpuSeconds(): number;
 }
 
-/** In tokens a second. */
-export interface Rates {
-  readonly prefill: number;
-  readonly decode: number;
-  readonly streams: number;
+export const PHASES = ['prefill', 'decode', 'streams'] as const;
+export type Phase = (typeof PHASES)[number];
+
+export interface Measurement {
+  /** In tokens a second. */
+  readonly rates: Readonly<Record<Phase, number>>;
+  readonly busyCores: Readonly<Record<Phase, number>>;
 }
 
 function prompts(seed: number, count: number, length: number, vocabulary: number): number[][] {
@@ -46,22 +58,41 @@ function decodingRate(streams: readonly Arrival[][]): number {
   return rates.reduce((sum, rate) => sum + rate);
 }
 
-/** Warms the engine up, and returns its greedy next token for prompts that every engine gets. */
+/** The engine's greedy next token for prompts that every engine gets. */
 export async function firstTokens(contender: Contender, vocabulary: number): Promise<number[]> {
-  await contender.generate(prompts(-1, 1, STREAM_PROMPT_TOKENS, vocabulary), 2, 1);
   const streams = await contender.generate(prompts(0, STREAMS, STREAM_PROMPT_TOKENS, vocabulary), 2, 0);
   return streams.map((stream) => (stream[0] as Arrival).token);
 }
 
-export async function measure(contender: Contender, round: number, vocabulary: number): Promise<Rates> {
-  const start = performance.now();
-  const alone = await contender.generate(prompts(2 * round + 1, 1, PROMPT_TOKENS, vocabulary), DECODED_TOKENS + 1, 1);
-  const short = prompts(2 * round + 2, STREAMS, STREAM_PROMPT_TOKENS, vocabulary);
-  const together = await contender.generate(short, DECODED_TOKENS + 1, 1);
-  const firstArrival = alone[0]?.[0] as Arrival;
-  return {
-    prefill: (1000 * PROMPT_TOKENS) / (firstArrival.time - start),
-    decode: decodingRate(alone),
-    streams: decodingRate(together),
+/** Gives a function that says how many cores the engine has kept busy since it was last called. */
+function coreMeter(contender: Contender): () => number {
+  let last = { used: contender.cpuSeconds(), at: performance.now() };
+  return () => {
+    const before = last;
+    last = { used: contender.cpuSeconds(), at: performance.now() };
+    return (1000 * (last.used - before.used)) / (last.at - before.at);
   };
+}
+
+async function runWorkload(contender: Contender, seed: number, vocabulary: number): Promise<Measurement> {
+  const long = prompts(2 * seed + 1, 1, PROMPT_TOKENS, vocabulary);
+  const short = prompts(2 * seed + 2, STREAMS, STREAM_PROMPT_TOKENS, vocabulary);
+  const busyCores = { prefill: 0, decode: 0, streams: 0 };
+  const busySince = coreMeter(contender);
+  const start = performance.now();
+  const alone = await contender.generate(long, DECODED_TOKENS + 1, 1, () => {
+    busyCores.prefill = busySince();
+  });
+  busyCores.decode = busySince();
+  const together = await contender.generate(short, DECODED_TOKENS + 1, 1, busySince);
+  busyCores.streams = busySince();
+  const firstArrival = alone[0]?.[0] as Arrival;
+  const prefill = (1000 * PROMPT_TOKENS) / (firstArrival.time - start);
+  return { rates: { prefill, decode: decodingRate(alone), streams: decodingRate(together) }, busyCores };
+}
+
+/** The whole workload runs once untimed, on other prompts: an engine that maps its file has then touched every expert. */
+export async function measure(contender: Contender, round: number, vocabulary: number): Promise<Measurement> {
+  await runWorkload(contender, 2 * round, vocabulary);
+  return runWorkload(contender, 2 * round + 1, vocabulary);
 }
