@@ -1,5 +1,5 @@
 # docker build -t octavo .
-# docker run --gpus all -p 8000:8000 -v /models:/models:ro octavo serve /models/MODEL.gguf --tp 8 --host 0.0.0.0
+# docker run --gpus all -p 8000:8000 -v /models:/models:ro octavo serve /models/MODEL.gguf --device cuda --tp 8 --host 0.0.0.0
 ARG CUDA=13.0.1
 
 FROM node:20-bookworm-slim AS node

@@ -2,6 +2,7 @@
 #   octavo serve MODEL --config configs/deepseek-v3.2-8x-rtx-pro-6000.yaml
 # The model thinks only when its template is told to.
 served-model-name: deepseek-v3.2
+device: cuda
 tensor-parallel-size: 8
 dtype: float16
 max-model-len: auto

@@ -2,6 +2,7 @@
 #   octavo serve MODEL --config configs/glm-4.7-flash-1x.yaml
 # Smaller steps leave more of a 24 or 32 GB card to the cache.
 served-model-name: glm-4.7-flash
+device: cuda
 tensor-parallel-size: 1
 dtype: float16
 max-model-len: auto

@@ -2,6 +2,7 @@
 #   octavo serve GLM-5-UD-Q4_K_XL-00001-of-00010.gguf --config configs/glm-5-8x-rtx-pro-6000.yaml
 # Each key is a flag of "octavo serve", and the command line beats it.
 served-model-name: glm-5
+device: cuda
 tensor-parallel-size: 8
 dtype: float16
 gpu-memory-utilization: 0.92

@@ -56,8 +56,7 @@ export async function countStep(
       device.submit(whole, step);
       device.collect(new Int32Array(resultWordsOf(step)));
     };
-    // The first step captures the graph.
-    submit();
+    device.captureGraphs([whole]);
     const ofStep = await countWork(submit);
     const ofLayer = await countWork(() => device.run(layer, { rows, outputs: rows, longest: CONTEXT }));
     return { step: countsOf(ofStep), layer: countsOf(ofLayer) };

@@ -10,6 +10,7 @@ services:
       - serve
       - /models/${MODEL:?the model's file or folder, within MODELS}
       - --config=configs/${CONFIG:-glm-5-8x-rtx-pro-6000.yaml}
+      - --device=cuda
       - --host=0.0.0.0
     environment:
       - OCTAVO_API_KEY

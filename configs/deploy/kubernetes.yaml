@@ -15,7 +15,8 @@ spec:
     rollingUpdate:
       maxSurge: 0
       maxUnavailable: 1
-  progressDeadlineSeconds: 2400
+  # GLM-5 from a disk that gives 40 MB/s.
+  progressDeadlineSeconds: 10800
   selector:
     matchLabels:
       app: glm-5
@@ -42,6 +43,7 @@ spec:
             - serve
             - /models/GLM-5-UD-Q4_K_XL
             - --config=configs/glm-5-8x-rtx-pro-6000.yaml
+            - --device=cuda
             - --host=0.0.0.0
           env:
             - name: OCTAVO_API_KEY
@@ -63,12 +65,12 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+          # The port opens before the load, which takes as long as the disk needs. The server exits if a load stalls.
           startupProbe:
-            httpGet:
-              path: /health
+            tcpSocket:
               port: http
             periodSeconds: 5
-            failureThreshold: 360
+            failureThreshold: 60
           readinessProbe:
             httpGet:
               path: /health

@@ -1,5 +1,7 @@
 #include "native/cuda/collectives.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <stdexcept>
 
@@ -13,10 +15,15 @@ namespace {
 Topology find_topology(Device& device) {
   Team& team = device.team();
   const std::vector<double> ordinals = team.exchange(device.ordinal());
+  const auto are_alike = [](const std::vector<double>& all) { return std::ranges::min(all) == std::ranges::max(all); };
+  const bool one_context = are_alike(team.exchange(getpid())) && are_alike(ordinals);
+  const bool shared = std::ranges::any_of(ordinals, [&](double its) { return std::ranges::count(ordinals, its) > 1; });
+  const int multiprocessors = std::ranges::min(team.exchange(device.multiprocessors()));
   return {
       .ordinals = {ordinals.begin(), ordinals.end()},
-      .multiprocessors = static_cast<int>(std::ranges::min(team.exchange(device.multiprocessors()))),
-      .shares_gpus = std::ranges::any_of(ordinals, [&](double its) { return std::ranges::count(ordinals, its) > 1; }),
+      .multiprocessors = one_context ? multiprocessors / team.size() : multiprocessors,
+      .shares_gpus = shared && !one_context,
+      .one_context = one_context,
   };
 }
 
@@ -30,18 +37,16 @@ Collectives::Collectives(Device& device) : device_(device), topology_(find_topol
   }
   check(team_header_.emplace(&team.abort_word(), Team::kHeaderBytes).result(), "pinning the ranks' shared memory");
 
-  const std::string memory_objection = choose_memory();
+  choose_route();
+  exchange_->set_patience(team.timeout());
   std::string choice = std::string("all-reduce through ") + (through_host_ ? "host" : "peer") + " memory, ";
-  choice += choose_algorithms();
-  const NcclOutcome nccl = choose_nccl();
-  choice += nccl.choice + choose_overlap();
+  choice += describe_algorithms() + nccl_outcome_.choice + choose_overlap();
   if (topology_.shares_gpus) {
     device.forgo_graphs();
     choice += ", ordered by the host and without graphs since ranks share a GPU";
   }
-  require_no_silence();
-  if (!memory_objection.empty() || !nccl.objection.empty()) choice += ".";
-  for (const std::string& objection : {memory_objection, nccl.objection}) {
+  if (!peer_objection_.empty() || !nccl_outcome_.objection.empty()) choice += ".";
+  for (const std::string& objection : {peer_objection_, nccl_outcome_.objection}) {
     if (!objection.empty()) choice += " " + objection;
   }
   device.add_to_description(choice);
@@ -58,21 +63,30 @@ void Collectives::reduce_norm(const ReduceNormParams& params, int rows) {
   require_sound_nccl();
 }
 
-std::string Collectives::choose_memory() {
+void Collectives::choose_route() {
   const AllReduce wanted = device_.options().all_reduce;
-  std::string objection;
   if (wanted != AllReduce::kHost) {
-    const std::optional<Verdict> verdict = adopt_peer_memory();
-    if (!verdict) return wanted == AllReduce::kPeer || topology_.shares_gpus ? "" : leave_slow_peers();
-    objection = "Peer memory cannot be used: " + verdict->reason + ". " + verdict->remedy;
-    if (wanted == AllReduce::kPeer) throw std::runtime_error("--all-reduce peer fails. " + objection);
-  }
-  if (const std::optional<Verdict> verdict = adopt(open_host_inboxes(device_.team()))) {
-    throw std::runtime_error("the GPUs cannot exchange data through host memory: " + verdict->reason + ". " +
-                             objection);
+    const std::optional<Verdict> verdict = try_peer_memory();
+    if (!verdict) return;
+    peer_objection_ = "Peer memory cannot be used: " + verdict->reason + ". " + verdict->remedy;
+    if (wanted == AllReduce::kPeer) throw std::runtime_error("--all-reduce peer fails. " + peer_objection_);
+    nccl_.reset();
+    exchange_.reset();
   }
   through_host_ = true;
-  return objection;
+  std::optional<Verdict> verdict = adopt(open_host_inboxes(device_.team()));
+  if (!verdict) verdict = tune();
+  if (!verdict) return;
+  throw std::runtime_error("the GPUs cannot exchange data through host memory: " + verdict->reason + ". " +
+                           peer_objection_);
+}
+
+// Everything here runs under the probe's short deadline.
+std::optional<Verdict> Collectives::tune() {
+  choose_algorithms();
+  if (auto verdict = test_under_load(device_, topology_, *exchange_)) return verdict;
+  nccl_outcome_ = choose_nccl();
+  return agree_on_silence(device_, topology_, *exchange_);
 }
 
 // On some PCIe switches, writes to several peers at once fall to a tenth of the link's speed.
@@ -101,9 +115,12 @@ std::optional<Verdict> Collectives::adopt(std::unique_ptr<Inboxes> inboxes) {
   return std::nullopt;
 }
 
-std::optional<Verdict> Collectives::adopt_peer_memory() {
+std::optional<Verdict> Collectives::try_peer_memory() {
   try {
-    return adopt(open_peer_inboxes(device_, topology_.ordinals));
+    if (auto verdict = adopt(open_peer_inboxes(device_, topology_.ordinals, topology_.one_context))) return verdict;
+    if (device_.options().all_reduce != AllReduce::kPeer && !topology_.shares_gpus)
+      peer_objection_ = leave_slow_peers();
+    return tune();
   } catch (const std::runtime_error& error) {
     // A write that faults takes the whole context with it, and then there is nothing to fall back on.
     if (driver().cuStreamSynchronize(device_.context().stream()) == CUDA_SUCCESS) throw;
@@ -112,7 +129,7 @@ std::optional<Verdict> Collectives::adopt_peer_memory() {
   }
 }
 
-std::string Collectives::choose_algorithms() {
+void Collectives::choose_algorithms() {
   const AllReduce wanted = device_.options().all_reduce;
   const int ranks = device_.team().size();
   if (wanted == AllReduce::kPush || wanted == AllReduce::kTwoShot) {
@@ -123,6 +140,9 @@ std::string Collectives::choose_algorithms() {
   } else {
     exchange_->push_up_to(time_push_limit(device_, *exchange_));
   }
+}
+
+std::string Collectives::describe_algorithms() const {
   const int spans = exchange_->push_spans();
   if (spans == 0 || spans == Exchange::kAlways) return std::string(spans == 0 ? "two-shot" : "push") + " at every size";
   return "push up to " + std::to_string(spans * kPacketBytes / 1024) + " KiB and two-shot above";
@@ -132,7 +152,7 @@ Collectives::NcclOutcome Collectives::choose_nccl() {
   const GpuOptions& options = device_.options();
   const bool forced = options.all_reduce == AllReduce::kNccl;
   if (!forced && options.all_reduce != AllReduce::kAuto) return {};
-  if (!options.nccl_library || topology_.shares_gpus) {
+  if (!options.nccl_library || topology_.shares_gpus || topology_.one_context) {
     if (!forced) return {};
     throw std::runtime_error(std::string("--all-reduce nccl fails: ") +
                              (options.nccl_library ? "NCCL needs a GPU for each rank" : "OCTAVO_NCCL is off"));

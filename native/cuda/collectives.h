@@ -19,13 +19,15 @@ class Collectives {
   void all_gather(void* data, size_t run_bytes) { exchange_->all_gather(data, run_bytes); }
 
  private:
-  // These two give what the user should know of peer memory, if it is not used.
-  std::string choose_memory();
+  void choose_route();
+  std::optional<Verdict> try_peer_memory();
+  // Gives what the user should know of peer memory, if it is left.
   std::string leave_slow_peers();
   std::unique_ptr<Exchange> exchange_over(std::unique_ptr<Inboxes> inboxes);
   std::optional<Verdict> adopt(std::unique_ptr<Inboxes> inboxes);
-  std::optional<Verdict> adopt_peer_memory();
-  std::string choose_algorithms();
+  std::optional<Verdict> tune();
+  void choose_algorithms();
+  std::string describe_algorithms() const;
   // A clause for the choice, or else what the user should know of NCCL.
   struct NcclOutcome {
     std::string choice, objection;
@@ -41,6 +43,8 @@ class Collectives {
   std::optional<PinnedRange> team_header_;
   std::unique_ptr<Exchange> exchange_;
   bool through_host_ = false;
+  std::string peer_objection_;
+  NcclOutcome nccl_outcome_;
   std::unique_ptr<Nccl> nccl_;
   // Messages of this many values or more go by NCCL, if there is one.
   size_t nccl_values_ = 0;

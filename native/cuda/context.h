@@ -1,20 +1,14 @@
-// One GPU's driver objects: its context, our kernels, two streams, and everything allocated on it.
+// One device's driver objects: two streams, and everything that it has allocated.
 #pragma once
 
 #include <string>
 #include <type_traits>
-#include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
-#include "native/cuda/driver.h"
+#include "native/cuda/modules.h"
 
 namespace octavo::cuda {
-
-struct Function {
-  CUfunction handle;
-  const char* name;
-};
 
 struct Grid {
   unsigned x, y, z;
@@ -30,7 +24,8 @@ class Context {
   Context& operator=(const Context&) = delete;
 
   void make_current() const;
-  CUdevice handle() const { return device_; }
+  CUdevice handle() const { return modules_->device(); }
+  CUcontext primary() const { return modules_->context(); }
   // Where work goes: the main stream, unless an Aside is alive.
   CUstream stream() const { return aside_ ? side_stream_ : stream_; }
   bool is_aside() const { return aside_; }
@@ -46,7 +41,7 @@ class Context {
   };
 
   // The extern "C" kernel of that name, allowed up to `shared_bytes` of dynamic shared memory.
-  Function function(const std::string& name, size_t shared_bytes = 0);
+  Function function(const std::string& name, size_t shared_bytes = 0) { return modules_->function(name, shared_bytes); }
 
   template <typename Params>
   void launch(const Function& function, Grid grid, unsigned threads, size_t shared_bytes, const Params& params) {
@@ -70,19 +65,11 @@ class Context {
   void drain() const;
 
  private:
-  struct Loaded {
-    CUfunction handle;
-    size_t shared_bytes;
-  };
-
   void destroy();
 
-  CUdevice device_;
-  CUcontext context_;
+  std::shared_ptr<Modules> modules_;
   CUstream stream_ = nullptr, side_stream_ = nullptr;
   bool aside_ = false;
-  std::vector<CUmodule> modules_;
-  std::unordered_map<std::string, Loaded> functions_;
   std::unordered_set<void*> allocations_, pinned_;
   std::vector<CUevent> events_;
 };

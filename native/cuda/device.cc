@@ -1,6 +1,7 @@
 #include "native/cuda/device.h"
 
 #include <stdexcept>
+#include <utility>
 
 #include "native/cuda/ops.h"
 
@@ -25,9 +26,10 @@ Device::Device(std::shared_ptr<Team> team, const GpuOptions& options)
       context_(options.ordinal),
       steps_(context_, options.graphs) {}
 
-// NCCL does not close while a graph holds one of its calls.
+// NCCL does not close while a graph holds one of its calls. Closing it ends a kernel that is stuck, so nothing waits
+// here.
 Device::~Device() {
-  context_.drain();
+  driver().cuCtxSetCurrent(context_.primary());
   steps_.forget_graphs();
 }
 
@@ -82,10 +84,15 @@ void Device::reserve_scratch(size_t bytes) { wanted_scratch_bytes_ = std::max(wa
 void Device::commit_scratch() {
   if (wanted_scratch_bytes_ <= scratch_bytes_) return;
   void* larger = allocate(wanted_scratch_bytes_);
-  if (scratch_) release(scratch_);
-  steps_.forget_graphs();
+  // Graphs go on using the address that they were captured with.
+  if (scratch_ && !std::exchange(graphs_hold_scratch_, false)) release(scratch_);
   scratch_ = static_cast<uint8_t*>(larger);
   scratch_bytes_ = wanted_scratch_bytes_;
+}
+
+GraphReport Device::capture_graphs(std::span<const Program* const> programs) {
+  graphs_hold_scratch_ = true;
+  return steps_.capture_graphs(*team_, programs);
 }
 
 void Device::run(const Program& program, const Extent& extent) {

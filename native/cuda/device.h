@@ -7,6 +7,9 @@
 
 namespace octavo::cuda {
 
+// A grid's y and z end at 65,535, and kernels index within a launch in 32 bits. Scratch memory is bounded by this too.
+constexpr int kMostLaunchRows = 16384;
+
 class Device final : public Backend {
  public:
   Device(std::shared_ptr<Team> team, const GpuOptions& options);
@@ -52,6 +55,8 @@ class Device final : public Backend {
   void fill(const Matrix& matrix, const MatrixPiece& piece) override;
   Kernel prepare(const Operation& operation, std::span<const Operation> following) override;
   void commit_scratch() override;
+  int most_launch_rows() const override { return kMostLaunchRows; }
+  GraphReport capture_graphs(std::span<const Program* const> programs) override;
   void run(const Program& program, const Extent& extent) override;
   double time(const Program& program, const Extent& extent, const Buffer& sweep) override;
   void submit(const Program& program, std::span<const int32_t> step) override;
@@ -67,6 +72,7 @@ class Device final : public Backend {
   StepRunner steps_;
   uint8_t* scratch_ = nullptr;
   size_t scratch_bytes_ = 0, wanted_scratch_bytes_ = 0;
+  bool graphs_hold_scratch_ = false;
   std::vector<std::function<void()>> checks_;
   SharedObjects shared_;
 };

@@ -47,6 +47,12 @@ const Driver& driver() {
   return calls;
 }
 
+const char* name_of(CUresult result) {
+  const char* name = nullptr;
+  driver().cuGetErrorName(result, &name);
+  return name ? name : "unknown error";
+}
+
 void check(CUresult result, const char* what) {
   if (result != CUDA_SUCCESS) throw failure(driver(), result, what);
 }

@@ -15,6 +15,7 @@ namespace octavo::cuda {
   X(cuDeviceGetCount)              \
   X(cuDeviceGet)                   \
   X(cuDeviceGetName)               \
+  X(cuDeviceGetPCIBusId)           \
   X(cuDeviceTotalMem)              \
   X(cuDeviceGetAttribute)          \
   X(cuDeviceCanAccessPeer)         \
@@ -45,7 +46,9 @@ namespace octavo::cuda {
   X(cuLaunchKernel)                \
   X(cuStreamCreate)                \
   X(cuStreamCreateWithPriority)    \
+  X(cuStreamSetAttribute)          \
   X(cuStreamDestroy)               \
+  X(cuStreamIsCapturing)           \
   X(cuStreamQuery)                 \
   X(cuStreamWaitEvent)             \
   X(cuStreamSynchronize)           \
@@ -58,6 +61,7 @@ namespace octavo::cuda {
   X(cuStreamEndCapture)            \
   X(cuGraphInstantiateWithFlags)   \
   X(cuGraphDestroy)                \
+  X(cuGraphUpload)                 \
   X(cuGraphLaunch)                 \
   X(cuGraphExecDestroy)
 // clang-format on
@@ -70,6 +74,9 @@ struct Driver {
 
 // Opens and initialises the driver on first use. Throws, saying why, if that fails.
 const Driver& driver();
+
+// Such as "CUDA_ERROR_OUT_OF_MEMORY".
+const char* name_of(CUresult result);
 
 // Throws unless `result` is success, naming `what` failed and the driver's reason.
 void check(CUresult result, const char* what);

@@ -18,13 +18,17 @@ GpuInfo describe_gpu(int ordinal) {
   };
   char name[256];
   OCTAVO_CUDA(cuDeviceGetName, name, sizeof name, device);
+  char pci_address[32];
+  OCTAVO_CUDA(cuDeviceGetPCIBusId, pci_address, sizeof pci_address, device);
   size_t memory;
   OCTAVO_CUDA(cuDeviceTotalMem, &memory, device);
-  return {name, memory,
+  return {name,
+          memory,
           10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
               attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
           attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
-          static_cast<size_t>(attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE))};
+          static_cast<size_t>(attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)),
+          pci_address};
 }
 
 std::vector<GpuInfo> list_gpus() {

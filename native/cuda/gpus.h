@@ -15,6 +15,7 @@ struct GpuInfo {
   int architecture;
   int multiprocessors;
   size_t l2_bytes;
+  std::string pci_address;
 };
 
 // How ranks exchange data: src/addon/types.ts says what each means.

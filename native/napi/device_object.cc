@@ -104,6 +104,22 @@ class OpenDevice {
     return resources_.programs.add(Napi::Object::New(call.Env()), napi::compile(*backend_, resources_, call[0]));
   }
 
+  Napi::Value capture_graphs(Call call) {
+    if (!call[0].IsArray()) throw std::runtime_error("programs should be an array");
+    const Napi::Array list = call[0].As<Napi::Array>();
+    std::vector<const Program*> programs;
+    for (uint32_t i = 0; i < list.Length(); i++) {
+      programs.push_back(&resources_.programs.get(list.Get(i), "a program"));
+      check_runs_steps(*programs.back());
+    }
+    const GraphReport report = backend_->capture_graphs(programs);
+    Napi::Object result = Napi::Object::New(call.Env());
+    result.Set("wanted", report.wanted);
+    result.Set("captured", report.captured);
+    if (!report.failure.empty()) result.Set("failure", report.failure);
+    return result;
+  }
+
   Napi::Value copy(Call call) {
     const auto [to, to_size] = memory_of(call[0]);
     const auto [from, from_size] = memory_of(call[1]);
@@ -206,6 +222,7 @@ Napi::Object wrap_device(Napi::Env env, std::unique_ptr<Backend> backend) {
   define("load", &OpenDevice::load);
   define("copy", &OpenDevice::copy);
   define("compile", &OpenDevice::compile);
+  define("captureGraphs", &OpenDevice::capture_graphs);
   define("run", &OpenDevice::run);
   define("time", &OpenDevice::time);
   define("submit", &OpenDevice::submit);

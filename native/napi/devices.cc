@@ -64,6 +64,7 @@ Napi::Value list_gpus([[maybe_unused]] const Napi::CallbackInfo& call) {
     object.Set("memory", static_cast<double>(gpu.memory));
     object.Set("architecture", gpu.architecture);
     object.Set("multiprocessors", gpu.multiprocessors);
+    object.Set("pciAddress", gpu.pci_address);
     return object;
   });
 #else

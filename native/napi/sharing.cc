@@ -1,6 +1,8 @@
+#include <sched.h>
 #include <sys/prctl.h>
 
 #include <csignal>
+#include <filesystem>
 
 #include "native/napi/exports.h"
 
@@ -46,6 +48,18 @@ Napi::Value join_team(Call call) {
   return object;
 }
 
+// Affinity is a thread's own, and Node has started several. Later ones inherit it.
+void bind_to_cpus(Call call) {
+  cpu_set_t set;
+  CPU_ZERO(&set);
+  for (const int32_t cpu : to_span<const int32_t>(call[0], napi_int32_array, "cpus")) CPU_SET(cpu, &set);
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    if (sched_setaffinity(std::stoi(task.path().filename()), sizeof set, &set) != 0 && errno != ESRCH) {
+      throw std::system_error(errno, std::generic_category(), "sched_setaffinity");
+    }
+  }
+}
+
 }  // namespace
 
 std::shared_ptr<Team> unwrap_team(const Fields& team) {
@@ -65,6 +79,7 @@ void export_sharing(Napi::Object exports) {
   });
   export_function(exports, "joinTeam", join_team);
   export_function(exports, "abortTeam", [](Call call) { Team::abort(to_integer(call[0], "fd")); });
+  export_function(exports, "bindToCpus", bind_to_cpus);
   export_function(exports, "dieWithParent", [](Call) { prctl(PR_SET_PDEATHSIG, SIGKILL); });
 }
 

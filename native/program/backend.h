@@ -28,6 +28,8 @@ struct Program {
     std::string name;
     Scope scope;
     Kernel kernel;
+    // Under kRows, a longer step is run in slices of this many.
+    int most_rows = INT_MAX;
 
     // Names the operation in any error.
     void launch(const Extent& extent) const;
@@ -52,6 +54,12 @@ struct Program {
 
 struct MemoryInfo {
   size_t total, free;
+};
+
+struct GraphReport {
+  int wanted = 0, captured = 0;
+  // Why there are fewer than were wanted.
+  std::string failure = {};
 };
 
 // One rank's device. Errors are thrown as std::runtime_error.
@@ -86,6 +94,11 @@ class Backend {
   virtual Kernel prepare(const Operation& operation, std::span<const Operation> following) = 0;
   // Allocates the scratch memory that the operations prepared so far have asked for.
   virtual void commit_scratch() = 0;
+
+  // The most rows that an operation which works row by row may be given at once.
+  virtual int most_launch_rows() const { return INT_MAX; }
+  // Captures the graphs of these programs' decoding steps, in place of any earlier ones. Every rank calls it together.
+  virtual GraphReport capture_graphs(std::span<const Program* const>) { return {}; }
 
   virtual void run(const Program& program, const Extent& extent) = 0;
   // The seconds that one run takes on the device itself, from a cold cache if `sweep` is larger than the cache.

@@ -49,8 +49,12 @@ void check_extent(const Program& program, const Extent& extent) {
   require_within("positions", extent.longest, program.capacity.longest);
 }
 
-void check_step(const Program& program, std::span<const int32_t> step) {
+void check_runs_steps(const Program& program) {
   if (!program.step || !program.results) throw std::runtime_error("a step needs a program with begin_step and sample");
+}
+
+void check_step(const Program& program, std::span<const int32_t> step) {
+  check_runs_steps(program);
   if (step.size_bytes() < sizeof(StepHeader)) throw std::runtime_error("the step is shorter than its header");
   const StepHeader& header = header_of(step);
   require_within("words", header.words, std::min<int64_t>(step.size(), program.step->width));

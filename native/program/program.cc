@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <stdexcept>
 
 #include "native/program/backend.h"
@@ -7,7 +8,13 @@ namespace octavo {
 void Program::Entry::launch(const Extent& extent) const {
   if ((scope == Scope::kOutputs ? extent.outputs : extent.rows) == 0) return;
   try {
-    kernel(extent);
+    if (scope != Scope::kRows || extent.rows <= most_rows) return kernel(extent);
+    Extent slice = extent;
+    slice.outputs = 0;
+    for (const int end = extent.first_row + extent.rows; slice.first_row < end; slice.first_row += most_rows) {
+      slice.rows = std::min(most_rows, end - slice.first_row);
+      kernel(slice);
+    }
   } catch (const std::exception& error) {
     throw std::runtime_error(name + ": " + error.what());
   }

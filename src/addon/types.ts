@@ -67,6 +67,13 @@ export interface MemoryInfo {
   readonly free: number;
 }
 
+export interface GraphReport {
+  readonly wanted: number;
+  readonly captured: number;
+  /** The driver's error, where fewer were captured. Steps that have no graph are launched kernel by kernel. */
+  readonly failure?: string;
+}
+
 /** One rank's back end. */
 export interface Device {
   /** Such as "CPU (avx512, 4 threads)", or the GPU's name. */
@@ -86,6 +93,11 @@ export interface Device {
   copy<T extends DeviceBuffer | Matrix>(to: T, from: T): void;
   /** Checks the operations' shapes and reserves their scratch memory, so that a step allocates nothing. */
   compile(operations: readonly NamedOperation[]): Program;
+  /**
+   * Captures a GPU's graphs for every decoding step of these programs, in place of any earlier ones. Every rank calls it
+   * together.
+   */
+  captureGraphs(programs: readonly Program[]): GraphReport;
   /** Runs a program on what its buffers hold, and waits for it. */
   run(program: Program, extent: Extent): void;
   /**
@@ -160,6 +172,8 @@ export interface GpuInfo {
   /** Such as 120. */
   readonly architecture: number;
   readonly multiprocessors: number;
+  /** Such as `0000:C1:00.0`. */
+  readonly pciAddress: string;
 }
 
 export interface Addon {
@@ -192,6 +206,8 @@ export interface Addon {
   joinTeam(options: TeamOptions): Team;
   /** Makes every rank's waits, present and future, throw. */
   abortTeam(fd: number): void;
+  /** Confines every thread of this process to these processors. */
+  bindToCpus(cpus: Int32Array): void;
   /** Has the kernel kill this process when the thread that started it ends. */
   dieWithParent(): void;
 }

@@ -8,13 +8,15 @@ import { packagePath } from '../package-root.js';
 import { expandHome } from '../paths.js';
 import type { Flags } from './flags/table.js';
 
+export const DEMO_PATH = packagePath('demo');
+
 export function hubModelOf({ model, revision }: Flags): HubModel | undefined {
   return model === undefined || existsSync(model) ? undefined : parseHubModel(model, revision);
 }
 
 /** A hub model has to be in the cache already. */
 export function localModelPath(flags: Flags): string {
-  if (flags.model === undefined) return packagePath('demo');
+  if (flags.model === undefined) return DEMO_PATH;
   const model = hubModelOf(flags);
   return model ? cachedModel(model, hubSettings(process.env, flags['download-dir'])) : expandHome(flags.model);
 }

@@ -10,6 +10,7 @@ import type { VocabularyData } from '../text/vocabulary.js';
 import { readTextFile, readUserFile } from './files.js';
 import { speculationOptions } from './flags/speculation.js';
 import type { Flags } from './flags/table.js';
+import { DEMO_PATH } from './model-path.js';
 import { samplingDefaults } from './sampling-defaults.js';
 
 export const DEMO_NAME = 'demo';
@@ -24,6 +25,7 @@ export function engineOptions(flags: Flags, modelPath: string, vocabulary?: Voca
     modelPath,
     ranks: flags['tensor-parallel-size'] ?? flags.devices?.length ?? 1,
     device: flags.device ?? 'auto',
+    cpuMayStandIn: modelPath === DEMO_PATH,
     gpus: flags.devices,
     dtype: flags.dtype ?? 'auto',
     threads: flags.threads,

@@ -7,9 +7,6 @@ import { Supervisor } from './supervisor.js';
 import type { EngineHealth, EngineObserver } from './types.js';
 import { Watchdog } from './watchdog.js';
 
-/** A load may go this long without progress, however short a step's deadline is. */
-const LEAST_LOAD_SECONDS = 600;
-
 export interface CrewEvents {
   /** Every rank has loaded, for the first time or after a restart. */
   ready(summaries: readonly RankSummary[], ringFd: number): void;
@@ -57,10 +54,7 @@ export class Crew {
       ready: (summaries) => this.serve(summaries),
       failed: (error) => this.fail(error),
     });
-    this.watch(Math.max(LEAST_LOAD_SECONDS, plan.stepTimeoutSeconds), 'the load has made no progress').update(
-      true,
-      true,
-    );
+    this.watch(plan.loadTimeoutSeconds, 'the load has made no progress').update(true, true);
     this.supervisor.start();
   }
 

@@ -38,6 +38,10 @@ export function chooseDevices(options: EngineOptions, host: Host, notify: Notify
   const found = options.device === 'cpu' ? undefined : findGpus(host);
   if (typeof found === 'string') {
     if (options.device === 'cuda' || options.gpus) throw new UserError(`CUDA cannot be used: ${found}`);
+    if (!options.cpuMayStandIn && host.hasNvidiaGpu())
+      throw new UserError(
+        `this machine has an NVIDIA GPU, but CUDA cannot be used: ${found}; mend that, or pass --device cpu to run without it`,
+      );
     notify('warn', `running on the CPU, because CUDA cannot be used: ${found}`);
   }
   return Array.isArray(found) ? onGpus(options, found, notify) : onCpu(options, host, notify);

@@ -16,6 +16,7 @@ export interface ModelFootprint {
   readonly speculation?: SpeculationChoice | undefined;
   weightBytes(ranks: number): readonly number[];
   activationBytes(ranks: number, limits: StepLimits): number;
+  graphBytes(limits: StepLimits): number;
 }
 
 export interface CachePlan {
@@ -56,7 +57,8 @@ export function planCache(
   const maxPages = Math.min(limits.sequences * Math.ceil(length / pageSize), MOST_SLOTS / pageSize);
   const minPages = options.maxModelLength === undefined ? 1 : Math.ceil(length / pageSize);
   const activations = model.activationBytes(options.ranks, limits);
-  const needs = model.weightBytes(options.ranks).map((weights) => weights + activations);
+  const graphs = gpus.length > 0 && !options.enforceEager ? model.graphBytes(limits) : 0;
+  const needs = model.weightBytes(options.ranks).map((weights) => weights + activations + graphs);
   const given = options.cachePages ?? (options.cacheBytes && Math.floor(options.cacheBytes / pageBytes));
   // A cache of a given size may use all of a GPU.
   const utilization = given === undefined ? (options.gpuMemoryUtilization ?? DEFAULT_UTILIZATION) : 1;

@@ -23,6 +23,8 @@ export interface EnginePlan {
   readonly device: 'cpu' | 'cuda';
   /** One for each rank. */
   readonly devices: readonly DeviceOptions[];
+  /** For each rank, the processors that it is bound to, if it is. */
+  readonly cpus: readonly (readonly number[] | undefined)[];
   readonly vocabularySize: number;
   /** Over all ranks. */
   readonly weightBytes: number;
@@ -38,11 +40,16 @@ export interface EnginePlan {
   readonly scheduling: Omit<SchedulerSettings, 'limits' | 'vocabularySize' | 'cachePages'>;
   readonly maxQueuedSequences: number;
   readonly stepTimeoutSeconds: number;
+  /** The longest that a load may make no progress, and that one rank waits for another. */
+  readonly loadTimeoutSeconds: number;
   readonly maxRestarts: number;
   readonly constraints: ConstraintModule | undefined;
 }
 
 export const MAX_RANKS = 16;
+
+/** A load may go this long without progress, however short a step's deadline is. */
+const LEAST_LOAD_SECONDS = 600;
 
 interface StepDefaults {
   readonly rows: number;
@@ -78,11 +85,14 @@ export function planEngine(options: EngineOptions, model: ModelFootprint, host: 
   const wantedLength = options.maxModelLength ?? model.contextLength;
   const { cache, minPages, mostPages } = planCache(options, model, limitsFor(wantedLength), gpus, host.availableMemory);
   const limits = limitsFor(Math.min(wantedLength, mostPages * pageSize));
+  // A step of a large model on a CPU, or on an emulated GPU, can take minutes.
+  const stepTimeoutSeconds = options.stepTimeoutSeconds ?? 1200;
   return {
     modelPath: options.modelPath,
     workerScript: packagePath('dist/worker/main.js'),
     device,
     devices,
+    cpus: gpus.map((gpu) => host.cpusNear(gpu)),
     vocabularySize: model.vocabularySize,
     weightBytes: model.weightBytes(options.ranks).reduce((sum, bytes) => sum + bytes, 0),
     wantedLength,
@@ -106,8 +116,8 @@ export function planEngine(options: EngineOptions, model: ModelFootprint, host: 
       seed: options.seed ?? randomBytes(8).readBigUInt64LE(),
     },
     maxQueuedSequences: options.maxQueuedSequences ?? 4096,
-    // A step of a large model on a CPU, or on an emulated GPU, can take minutes.
-    stepTimeoutSeconds: options.stepTimeoutSeconds ?? 1200,
+    stepTimeoutSeconds,
+    loadTimeoutSeconds: Math.max(LEAST_LOAD_SECONDS, stepTimeoutSeconds),
     maxRestarts: options.maxRestarts ?? 10,
     constraints: options.constraints,
   };

@@ -141,13 +141,14 @@ class RunningEngine implements Engine {
   private startScheduler(summaries: readonly RankSummary[], ringFd: number): void {
     const { plan, observer } = this;
     const { limits, vocabularySize } = plan;
-    const { cachePages } = summaries[0] as RankSummary;
+    const { cachePages, warning } = summaries[0] as RankSummary;
     const cacheTokens = cachePages * limits.pageSize;
     const maxModelLength = Math.min(limits.length, cacheTokens);
     for (const device of new Set(summaries.map((summary) => summary.device))) {
       const count = summaries.filter((summary) => summary.device === device).length;
       observer.notice('info', `${count === 1 ? '1 rank' : `${count} ranks`} on ${device}`);
     }
+    if (warning) observer.notice('warn', warning);
     observer.notice('info', `the cache holds ${cacheTokens} tokens`);
     if (maxModelLength < plan.wantedLength)
       observer.notice(

@@ -1,5 +1,5 @@
 import { locateParts } from '../gguf/locate.js';
-import { activationBytes, cacheBytesPerToken, weightBytes } from '../model/memory.js';
+import { activationBytes, cacheBytesPerToken, graphBytes, weightBytes } from '../model/memory.js';
 import { openModel } from '../model/model.js';
 import type { Notify } from './devices.js';
 import { currentHost } from './host.js';
@@ -37,5 +37,6 @@ export function footprintOf({ model, speculation }: ServedModel, rankCount: numb
     cacheBytesPerToken: cacheBytesPerToken(model, rankCount),
     weightBytes: (ranks) => weightBytes(model, ranks),
     activationBytes: (ranks, limits) => activationBytes(model, ranks, limits),
+    graphBytes: (limits) => graphBytes(model, limits),
   };
 }

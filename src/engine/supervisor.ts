@@ -57,8 +57,9 @@ export class Supervisor {
     const { modelPath, limits, cache, cacheFormat, minPages, logprobsMode, draftBlock, lookup } = plan;
     const shared = { modelPath, limits, cache, cacheFormat, minPages, logprobsMode, draftBlock, lookup };
     for (const [rank, device] of plan.devices.entries()) {
-      const team = { fd: WorkerFd.team, rank, size: plan.devices.length, timeoutMs: plan.stepTimeoutSeconds * 1000 };
-      const settings = { ...shared, team, device };
+      // The server's watchdog keeps a step's own deadline.
+      const team = { fd: WorkerFd.team, rank, size: plan.devices.length, timeoutMs: plan.loadTimeoutSeconds * 1000 };
+      const settings = { ...shared, team, device, cpus: plan.cpus[rank] };
       this.workers.push(this.spawn(rank, { serverPid: process.pid, settings }));
     }
   }

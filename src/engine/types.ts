@@ -1,6 +1,7 @@
 // What the engine offers to the layers above it. It knows tokens, never text.
 import type { LogprobsMode } from '../addon/ops.js';
 import type { AllReduceChoice, CacheFormat } from '../addon/types.js';
+import type { RankMemory } from '../worker/rank-types.js';
 import type { SpeculationOptions } from './speculation/types.js';
 
 export type DeviceChoice = 'auto' | 'cuda' | 'cpu';
@@ -12,6 +13,8 @@ export interface EngineOptions {
   readonly modelPath: string;
   readonly ranks: number;
   readonly device: DeviceChoice;
+  /** Under `auto`, whether the CPU may stand in for an NVIDIA GPU that is present and cannot be used. */
+  readonly cpuMayStandIn?: boolean | undefined;
   /** The GPU of each rank; the first `ranks` by default. Ranks may share one, slowly. */
   readonly gpus?: readonly number[] | undefined;
   readonly dtype: Dtype;
@@ -63,7 +66,7 @@ export interface EngineInfo {
   /** The most drafts that a step checks for a sequence. */
   readonly mostDrafts?: number | undefined;
   /** Device memory that each rank holds. */
-  readonly rankMemory: readonly { readonly weights: number; readonly cache: number; readonly activations: number }[];
+  readonly rankMemory: readonly RankMemory[];
 }
 
 /** Values are already checked against their ranges, and ids against the vocabulary. */

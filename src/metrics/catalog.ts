@@ -15,7 +15,7 @@ export interface MetricsOptions {
 }
 
 const REASONS = ['stop', 'length', 'abort', 'error'] as const;
-export const MEMORY_KINDS = ['weights', 'cache', 'activations'] as const;
+export const MEMORY_KINDS = ['weights', 'cache', 'activations', 'graphs'] as const;
 
 /** Every series, under vLLM's name where it has one. */
 export function declareSeries(set: SeriesSet, { contextLength, ranks }: MetricsOptions) {

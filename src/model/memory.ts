@@ -1,6 +1,6 @@
 // What a model takes on each rank, from its headers alone.
 import { type BufferShape, FP8_BLOCK } from '../addon/types.js';
-import { activationShapes, cacheShapes } from './buffers.js';
+import { activationShapes, cacheShapes, canBeSparse } from './buffers.js';
 import type { Range } from './deal.js';
 import type { StepLimits } from './limits.js';
 import type { Model } from './model.js';
@@ -44,4 +44,16 @@ export function cacheBytesPerToken(model: Model, ranks: number = 1): number {
 export function activationBytes(model: Model, ranks: number, limits: StepLimits): number {
   const plan = { ...planShard(model, { rank: 0, ranks }), keyHeads: mostKeyHeads(model, ranks) };
   return bufferBytes(Object.values(activationShapes(model.config, plan, limits)));
+}
+
+/** What a CUDA graph is expected to take for each kernel, and the kernels of a layer. */
+const GRAPH_NODE_BYTES = 10_000;
+const LAYER_LAUNCHES = 14;
+
+/** An estimate of the decoding steps' graphs: see native/cuda/graphs.h. A rank that has opened its GPU measures them. */
+export function graphBytes({ config }: Model, limits: StepLimits): number {
+  const rows = Math.min(256, limits.outputs);
+  const sizes = rows <= 8 ? rows : 8 + Math.ceil(4 * Math.log2(rows / 8));
+  const programs = canBeSparse(config, limits) ? 2 : 1;
+  return sizes * programs * (config.layers + 1 + 2 * Number(config.drafts)) * LAYER_LAUNCHES * GRAPH_NODE_BYTES;
 }

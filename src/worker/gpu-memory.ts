@@ -1,8 +1,11 @@
 // What a GPU really has free, which only a rank that has opened it can know. Every rank calls these together.
 import type { Device, Team } from '../addon/types.js';
 import { UserError } from '../errors.js';
-import { GIB, inUnits } from '../units.js';
+import { GIB, inUnits, MIB } from '../units.js';
 import type { RankSettings } from './rank-types.js';
+
+/** The driver rounds a large allocation up to a multiple of this. */
+const ALLOCATION_GRAIN = 2 * MIB;
 
 export class GpuMemory {
   /** How many ranks use this GPU. */
@@ -26,12 +29,20 @@ export class GpuMemory {
     );
   }
 
-  /** The cache's pages, the same on every rank, once everything else is allocated. */
-  cachePages({ cache, minPages, limits }: RankSettings, pageBytes: number): number {
+  /** The bytes that `allocate` takes of the GPU, for each rank on it. */
+  takenBy(allocate: () => void): number {
+    const before = this.measure().free;
+    allocate();
+    return Math.max(0, Math.round((before - this.measure().free) / this.sharers));
+  }
+
+  /** The cache's pages, the same on every rank, once everything else is allocated. It is made of `buffers` buffers. */
+  cachePages({ cache, minPages, limits }: RankSettings, pageBytes: number, buffers: number): number {
     const { free, total } = this.measure();
-    // The driver allocates too, for graphs and to round sizes up.
+    // The driver allocates for itself too.
     const forDriver = Math.min(GIB, total / 64);
-    const keptFree = Math.max(forDriver, 'pages' in cache ? 0 : total * (1 - cache.utilization));
+    const rounding = this.sharers * buffers * ALLOCATION_GRAIN;
+    const keptFree = Math.max(forDriver, 'pages' in cache ? 0 : total * (1 - cache.utilization) + rounding);
     const fitting = Math.max(0, Math.floor((free - keptFree) / this.sharers / pageBytes));
     const needed = 'pages' in cache ? cache.pages : minPages;
     if (fitting < needed) {

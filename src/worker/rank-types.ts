@@ -6,11 +6,13 @@ import type { StepLimits } from '../model/limits.js';
 /** A fixed number of pages, or what is left of this share of the GPU's memory. */
 export type CacheSize = { readonly pages: number } | { readonly utilization: number; readonly maxPages: number };
 
-/** Plain JSON, the same for every rank but for `team.rank` and the GPU. */
+/** Plain JSON, the same for every rank but for `team.rank`, the GPU and `cpus`. */
 export interface RankSettings {
   readonly modelPath: string;
   readonly team: TeamOptions;
   readonly device: DeviceOptions;
+  /** The processors of the GPU's NUMA node, where the machine has others too. */
+  readonly cpus?: readonly number[] | undefined;
   readonly limits: StepLimits;
   readonly cache: CacheSize;
   readonly cacheFormat?: CacheFormat | undefined;
@@ -23,11 +25,16 @@ export interface RankSettings {
   readonly lookup?: MatchLengths | undefined;
 }
 
+/** Bytes of a rank's device, by use. */
+export type RankMemory = Readonly<Record<'weights' | 'cache' | 'activations' | 'graphs', number>>;
+
 export interface RankSummary {
   readonly device: string;
   /** The same on every rank. */
   readonly cachePages: number;
-  readonly memory: { readonly weights: number; readonly cache: number; readonly activations: number };
+  readonly memory: RankMemory;
+  /** The same on every rank. */
+  readonly warning?: string | undefined;
 }
 
 /** One rank's share of the model, loaded. Every rank must be given the same steps in the same order. */

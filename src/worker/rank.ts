@@ -1,7 +1,7 @@
 // Turns a model file into one rank's programs. Everything that can be refused is refused before a weight is read.
 import { loadAddon } from '../addon/load.js';
 import type { NamedOperation } from '../addon/ops.js';
-import type { Device, Program, Team } from '../addon/types.js';
+import type { Device, GraphReport, Program, Team } from '../addon/types.js';
 import { StepHeader } from '../channel/layout.js';
 import { messageOf, UserError } from '../errors.js';
 import { activationShapes, cacheShapes, canBeSparse } from '../model/buffers.js';
@@ -68,6 +68,11 @@ function compilePasses(
   return (longest) => (longest > (config.indexer?.topK ?? 0) ? sparse : dense);
 }
 
+function graphWarning({ wanted, captured, failure }: GraphReport): string | undefined {
+  if (failure === undefined) return undefined;
+  return `only ${captured} of ${wanted} CUDA graphs could be made (${failure}), so larger decoding steps will be slower`;
+}
+
 export function openRankDevice(settings: RankSettings): RankDevice {
   const addon = loadAddon();
   const team = addon.joinTeam(settings.team);
@@ -102,14 +107,19 @@ export function loadShard(
     held.replaceCaches(cacheShapes(config, plan, pages * limits.pageSize));
     return compilePasses(device, config, plan, held, settings);
   };
+  // Scratch memory, the collectives' buffers and the graphs are made for one page first. A GPU's cache gets what is left.
   let cachePages = 'pages' in cache ? cache.pages : cache.maxPages;
-  if (gpuMemory) {
-    // Compiling allocates the scratch memory and the collectives' buffers; the cache gets what is then left.
-    compileWithCache(1);
-    cachePages = gpuMemory.cachePages(settings, pageBytes);
-  }
-  const passes = compileWithCache(cachePages);
+  let passes = compileWithCache(gpuMemory ? 1 : cachePages);
+  const captureGraphs = (): GraphReport =>
+    device.captureGraphs([...new Set([passes(0).program, passes(limits.length).program])]);
   beforeWeights?.(passes(limits.length).everyOperation);
+  let graphs = 0;
+  if (gpuMemory) {
+    graphs = gpuMemory.takenBy(captureGraphs);
+    cachePages = gpuMemory.cachePages(settings, pageBytes, cacheShapes(config, plan, 1).size);
+    passes = compileWithCache(cachePages);
+  }
+  const warning = graphWarning(captureGraphs());
 
   device.write(held.activation('frequencies'), config.attention.rope.frequencies);
   let loaded = 0;
@@ -125,7 +135,12 @@ export function loadShard(
   }
 
   const rank: Rank = {
-    summary: { device: device.describe(), cachePages, memory: { ...bytes, cache: cachePages * pageBytes } },
+    summary: {
+      device: device.describe(),
+      cachePages,
+      memory: { ...bytes, graphs, cache: cachePages * pageBytes },
+      warning,
+    },
     submit: (step) => device.submit(passes(step[StepHeader.longest] as number).program, step),
     collect: (results) => device.collect(results),
   };

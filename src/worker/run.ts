@@ -15,6 +15,8 @@ export function joinServer(): RankSettings {
   loadAddon().dieWithParent();
   // The server may have died before that call, and then no signal will come.
   if (process.ppid !== serverPid) process.exit(1);
+  // Before anything is allocated, since a page lies on the node that first writes it.
+  if (settings.cpus) loadAddon().bindToCpus(Int32Array.from(settings.cpus));
   process.title = `octavo rank ${settings.team.rank}`;
   // The server decides what an interrupt means for the requests in flight.
   process.on('SIGINT', () => {});

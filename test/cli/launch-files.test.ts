@@ -1,4 +1,4 @@
-import { readdirSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { parseFlags } from '../../src/cli/flags/parse.js';
 import { packagePath } from '../../src/package-root.js';
@@ -21,8 +21,15 @@ test('every launch file is listed here, and all its keys have an effect', () => 
   expect(files.sort()).toEqual(LAUNCH_FILES.map(({ file }) => file));
   for (const { file, ranks } of LAUNCH_FILES) {
     const parsed = parseFlags(['--config', packagePath(`configs/${file}`)]);
-    expect(parsed).toMatchObject({ notices: [], flags: { 'tensor-parallel-size': ranks, dtype: 'float16' } });
+    expect(parsed).toMatchObject({
+      notices: [],
+      flags: { 'tensor-parallel-size': ranks, dtype: 'float16', device: 'cuda' },
+    });
   }
+});
+
+test.each(['compose.yaml', 'kubernetes.yaml', 'octavo.service'])('%s never falls back to the CPU', (file) => {
+  expect(readFileSync(packagePath(`configs/deploy/${file}`), 'utf8')).toMatch(/--device[ =]cuda/);
 });
 
 test.each(LAUNCH_FILES.filter(({ ranks }) => FULL || ranks === 1))('$file serves', async ({ file, name, model }) => {

@@ -3,6 +3,7 @@ import { expect, test } from 'vitest';
 import { formatSummary } from '../../src/doctor/inspect/format.js';
 import { type Summary, summarize } from '../../src/doctor/inspect/summary.js';
 import { describeTensor } from '../../src/doctor/inspect/tensor.js';
+import { hostOfGpus } from '../../src/engine/host.js';
 import { planEngine } from '../../src/engine/plan.js';
 import { chooseSpeculation } from '../../src/engine/speculation/choose.js';
 import { footprintOf } from '../../src/engine/start.js';
@@ -51,7 +52,7 @@ test("the cache that fits is the most that the server's planner accepts", () => 
     planEngine(
       options(8, length),
       footprintOf(chooseSpeculation(model, options(8), () => {})),
-      { listGpus: () => gpus, cores: 1, availableMemory: 0 },
+      hostOfGpus(gpus),
       () => {},
     );
   expect(plan(tokens - 640)).not.toThrow();

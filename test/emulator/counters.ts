@@ -45,6 +45,7 @@ export interface KernelWork extends Origin {
   /** PTX instructions, less the moves that only rename a value, for each running lane. */
   readonly threadInstructions: number;
   readonly warpInstructions: number;
+  readonly syncDomain: 'default' | 'remote';
   readonly allocations: readonly AllocationTraffic[];
   readonly sharedAccesses: readonly (SharedPasses & { readonly line: string })[];
 }
@@ -55,10 +56,13 @@ export interface Work {
   /** The host's calls. `launches` are those outside any graph. */
   readonly launches: number;
   readonly graphLaunches: number;
+  readonly graphsMade: number;
   readonly synchronizations: number;
 }
 
-type Entry = (KernelWork & { readonly kind: 'kernel' }) | (Origin & { kind: 'launch' | 'graph' | 'synchronization' });
+type Entry =
+  | (KernelWork & { readonly kind: 'kernel' })
+  | (Origin & { kind: 'launch' | 'graph' | 'instantiation' | 'synchronization' });
 
 /** Reads a file that OCTAVO_EMULATOR_COUNTERS named. */
 export function readWork(path: string): Work {
@@ -69,6 +73,7 @@ export function readWork(path: string): Work {
     kernels: entries.filter((entry) => entry.kind === 'kernel'),
     launches: calls('launch'),
     graphLaunches: calls('graph'),
+    graphsMade: calls('instantiation'),
     synchronizations: calls('synchronization'),
   };
 }

@@ -71,6 +71,8 @@ describe.skipIf(NO_CUDA)('faults on request', () => {
     ['peer-silent', [0, 0]],
     ['peer-silent:0-1', [0, 0]],
     ['peer-silent:1-0', [1, 2]],
+    ['peer-dies:0', [0, 0]],
+    ['peer-dies:1000000', [1, 2]],
   ])('a link between processes under "%s"', (FAULTS, values) => {
     expect(play('peers', { FAULTS })).toEqual({
       lines: values.map((value, i) => `round ${i + 1}: read ${value}, wrote ${value}`),

@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { coreQuota, type FileReader, type Host, memoryQuota } from '../../src/engine/host.js';
+import { coreQuota, cpusNear, type FileReader, type Host, isNvidiaGpu, memoryQuota } from '../../src/engine/host.js';
 import type { ModelFootprint } from '../../src/engine/memory-plan.js';
 import { type EnginePlan, planEngine } from '../../src/engine/plan.js';
 import type { EngineOptions } from '../../src/engine/types.js';
@@ -13,6 +13,7 @@ const LARGE_MODEL: ModelFootprint = {
   cacheBytesPerToken: 78 * 704 * 2,
   weightBytes: (ranks) => Array(ranks).fill((400 * GIB) / ranks),
   activationBytes: () => GIB,
+  graphBytes: () => 0,
 };
 
 const NO_DRIVER: Partial<Host> = {
@@ -51,8 +52,42 @@ describe('devices', () => {
     [{ listGpus: () => [] }, 'no GPU was found'],
     [{ listGpus: () => [{ ...GPU, architecture: 75 }] }, 'is sm_75'],
   ])('the CPU is never chosen silently, and never when CUDA was asked for (%#)', (host, reason) => {
-    expect(plan({}, host)).toMatchObject({ device: 'cpu', notices: [expect.stringContaining(reason)] });
+    const onCpu = { device: 'cpu', notices: [expect.stringContaining(reason)] };
+    expect(plan({}, { ...host, hasNvidiaGpu: () => false })).toMatchObject(onCpu);
     expect(() => plan({ device: 'cuda' }, host)).toThrow(reason);
+    // With a card in the machine, only the demo goes on.
+    expect(() => plan({}, host)).toThrow(new RegExp(`has an NVIDIA GPU.*${reason}.*--device cpu`));
+    expect(plan({ cpuMayStandIn: true }, host)).toMatchObject(onCpu);
+    expect(plan({ device: 'cpu' }, host)).toMatchObject({ device: 'cpu', notices: [] });
+  });
+
+  test.each([
+    ['0x10de', '0x030200', true],
+    ['0x10de', '0x030000', true],
+    ['0x10de', '0x040300', false],
+    ['0x1002', '0x030000', false],
+  ])('PCI vendor %s and class %s: an NVIDIA GPU is %s', (vendor, kind, expected) => {
+    const read: FileReader = (path) => `${path.endsWith('0000:c1:00.0/vendor') ? vendor : kind}\n`;
+    expect(isNvidiaGpu(read, '0000:c1:00.0')).toBe(expected);
+  });
+
+  test.each([
+    ['0-7', '2-3,6', [2, 3, 6]],
+    ['0,3-4', '2-3,6', [3]],
+    ['0-1', '2-3,6', undefined],
+    ['0-7', '0-7', undefined],
+    ['0-7', undefined, undefined],
+  ])("with processors %s allowed and %s on its GPU's node, a worker is bound to %j", (allowed, local, expected) => {
+    const files: Record<string, string | undefined> = {
+      '/proc/self/status': `Cpus_allowed:\tff\nCpus_allowed_list:\t${allowed}\nMems_allowed_list:\t0-1\n`,
+      '/sys/bus/pci/devices/0000:c1:00.0/local_cpulist': local,
+    };
+    expect(cpusNear((path) => files[path], '0000:C1:00.0')).toEqual(expected);
+  });
+
+  test("a short deadline for steps leaves a load's alone", () => {
+    expect(plan({ stepTimeoutSeconds: 2 })).toMatchObject({ stepTimeoutSeconds: 2, loadTimeoutSeconds: 600 });
+    expect(plan({ stepTimeoutSeconds: 900 })).toMatchObject({ loadTimeoutSeconds: 900 });
   });
 
   test('ranks share out the cores, and the dtype picks the operands', () => {
@@ -66,6 +101,13 @@ describe('devices', () => {
 });
 
 describe('memory', () => {
+  test("a GPU's graphs come out of the cache, unless there are none", () => {
+    const withGraphs = { ...LARGE_MODEL, graphBytes: () => 30 * GIB };
+    const options = { ranks: 8, maxModelLength: 200_000 };
+    expect(() => plan(options, {}, withGraphs)).toThrow('does not fit');
+    expect(plan({ ...options, enforceEager: true }, {}, withGraphs).limits.length).toBe(200_000);
+  });
+
   test('on GPUs the cache is what the ranks find free, up to what the sequences could use', () => {
     expect(plan({ ranks: 8 }, {}, LARGE_MODEL)).toMatchObject({
       cache: { utilization: 0.92, maxPages: (256 * 202_752) / 64 },

@@ -1,7 +1,7 @@
 // The whole engine, with real processes, around a program that does nothing.
 import { readdirSync, readFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
-import type { Host } from '../../src/engine/host.js';
+import { type Host, hostOfGpus } from '../../src/engine/host.js';
 import type { ModelFootprint } from '../../src/engine/memory-plan.js';
 import { type EnginePlan, planEngine } from '../../src/engine/plan.js';
 import { launchEngine } from '../../src/engine/running-engine.js';
@@ -36,11 +36,18 @@ export const SMALL_MODEL: ModelFootprint = {
   cacheBytesPerToken: 1000,
   weightBytes: (ranks) => Array.from({ length: ranks }, () => 1000),
   activationBytes: () => 1000,
+  graphBytes: () => 1000,
 };
 
-export const GPU = { name: 'RTX PRO 6000', memory: 96 * GIB, architecture: 120, multiprocessors: 188 };
+export const GPU = {
+  name: 'RTX PRO 6000',
+  memory: 96 * GIB,
+  architecture: 120,
+  multiprocessors: 188,
+  pciAddress: '0000:01:00.0',
+};
 
-export const LARGE_HOST: Host = { listGpus: () => Array(8).fill(GPU), cores: 16, availableMemory: 64 * GIB };
+export const LARGE_HOST: Host = { ...hostOfGpus(Array(8).fill(GPU)), cores: 16, availableMemory: 64 * GIB };
 
 export class Recorder implements EngineObserver {
   readonly notices: string[] = [];

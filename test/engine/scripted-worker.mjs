@@ -49,7 +49,7 @@ runWorker((settings, progress) => {
     summary: {
       device: 'scripted',
       cachePages,
-      memory: { weights: 1, cache: 2, activations: 3 },
+      memory: { weights: 1, cache: 2, activations: 3, graphs: 4 },
     },
     submit(step) {
       queued.push(step.slice());

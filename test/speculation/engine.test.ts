@@ -82,25 +82,30 @@ describe.each(['cpu', 'cuda'] as const)('on %s', (device) => {
 test.skipIf(NO_COUNTERS).each([
   { speculation: mtp(2), drafter: 'next_draft' },
   { speculation: { method: 'ngram', drafts: 2, leastMatch: 1 } as const, drafter: 'look_up_drafts' },
-])('a decoding step is one graph and one wait, with its $drafter', async ({ speculation, drafter }) => {
-  // With one token allowed, the lookup is as sure of its drafts as the block is.
-  const sampling = speculation.method === 'ngram' ? { ...GREEDY, allowedTokens: [counting[4] as number] } : GREEDY;
-  const workFor = (maxTokens: number) =>
-    countWork(async () => {
-      const drafting = await observedEngine({ device: 'cuda', speculation });
-      await samplesOf(drafting, [requestFor(counting.slice(0, 5), { maxTokens, sampling })]);
-      // A step may be queued behind the one that ended the request. This one comes after it.
-      await samplesOf(drafting, [requestFor([1], { maxTokens: 1 })]);
-      await drafting.engine.close();
-    });
-  const [short, long] = [await workFor(4), await workFor(10)];
-  const passes = ({ kernels }: typeof short): number => kernels.filter(({ kernel }) => kernel === drafter).length;
-  const steps = long.graphLaunches - short.graphLaunches;
-  expect(steps).toBeGreaterThan(0);
-  expect(steps).toBeLessThan(6);
-  expect(passes(long)).toBeGreaterThan(passes(short));
-  expect([long.launches, long.synchronizations]).toEqual([short.launches, short.synchronizations + steps]);
-});
+])(
+  'a decoding step is one graph and one wait, and one more graph for each pass of the draft block ($drafter)',
+  async ({ speculation, drafter }) => {
+    // With one token allowed, the lookup is as sure of its drafts as the block is.
+    const sampling = speculation.method === 'ngram' ? { ...GREEDY, allowedTokens: [counting[4] as number] } : GREEDY;
+    const workFor = (maxTokens: number) =>
+      countWork(async () => {
+        const drafting = await observedEngine({ device: 'cuda', speculation });
+        await samplesOf(drafting, [requestFor(counting.slice(0, 5), { maxTokens, sampling })]);
+        // A step may be queued behind the one that ended the request. This one comes after it.
+        await samplesOf(drafting, [requestFor([1], { maxTokens: 1 })]);
+        await drafting.engine.close();
+      });
+    const [short, long] = [await workFor(4), await workFor(10)];
+    const passes = ({ kernels }: typeof short): number => kernels.filter(({ kernel }) => kernel === drafter).length;
+    const draftGraphs = speculation.method === 'mtp' ? passes(long) - passes(short) : 0;
+    const steps = long.graphLaunches - short.graphLaunches - draftGraphs;
+    expect(steps).toBeGreaterThan(0);
+    expect(steps).toBeLessThan(6);
+    expect(passes(long)).toBeGreaterThan(passes(short));
+    expect(long.graphsMade).toBe(short.graphsMade);
+    expect([long.launches, long.synchronizations]).toEqual([short.launches, short.synchronizations + steps]);
+  },
+);
 
 const story = answers.chats.at(-1)?.promptIds as number[];
 

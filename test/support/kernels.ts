@@ -7,6 +7,7 @@ import type {
   CpuOperands,
   Device,
   DeviceBuffer,
+  DeviceOptions,
   Extent,
   Matrix,
   MatrixShape,
@@ -30,10 +31,13 @@ export function openCpu(options: { isa?: CpuIsa; operands?: CpuOperands; threads
   return addon.openDevice({ kind: 'cpu', threads: 1, operands: 'float32', ...options });
 }
 
-export function openCuda(
-  options: { ordinal?: number; graphs?: boolean; team?: Team; prefetchBytes?: number } = {},
-): Device {
-  return addon.openDevice({ kind: 'cuda', ordinal: 0, graphs: true, ...options });
+/** These are never closed, so that a process makes each GPU's context, and loads its kernels, only once. */
+const contextHolders = new Map<number, Device>();
+
+export function openCuda({ ordinal = 0, ...options }: Partial<DeviceOptions & { kind: 'cuda' }> = {}): Device {
+  if (!contextHolders.has(ordinal))
+    contextHolders.set(ordinal, addon.openDevice({ kind: 'cuda', ordinal, graphs: false }));
+  return addon.openDevice({ kind: 'cuda', ordinal, graphs: true, ...options });
 }
 
 /** Closes the device after `use`. */

@@ -1,4 +1,5 @@
-// One process of `runRanks`.
+// One process or thread of `runRanks`.
+import { parentPort, workerData } from 'node:worker_threads';
 import { loadAddon } from '../../src/addon/load.js';
 import type { RankContext, RankJob, RankReply } from './ranks.js';
 
@@ -7,7 +8,7 @@ type RankFunction = (context: RankContext, input: unknown) => unknown;
 async function perform({ module, name, input, fd, rank, size, timeoutMs }: RankJob): Promise<RankReply> {
   try {
     const addon = loadAddon();
-    addon.dieWithParent();
+    if (!parentPort) addon.dieWithParent();
     const run = ((await import(module)) as Record<string, RankFunction | undefined>)[name];
     if (!run) throw new Error(`${module} exports no ${name}`);
     return { value: await run({ team: addon.joinTeam({ fd, rank, size, timeoutMs }), rank, size, fd }, input) };
@@ -16,6 +17,9 @@ async function perform({ module, name, input, fd, rank, size, timeoutMs }: RankJ
   }
 }
 
-process.once('message', async (job) => {
-  process.send?.(await perform(job as RankJob), () => process.disconnect());
-});
+if (parentPort) parentPort.postMessage(await perform(workerData as RankJob));
+else {
+  process.once('message', async (job) => {
+    process.send?.(await perform(job as RankJob), () => process.disconnect());
+  });
+}

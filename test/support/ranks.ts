@@ -1,7 +1,8 @@
-// Runs a function in several real processes that form a team.
+// Runs a function in several real processes, or threads, that form a team.
 import { type ChildProcess, fork } from 'node:child_process';
 import { closeSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
+import { SHARE_ENV, Worker } from 'node:worker_threads';
 import { loadAddon } from '../../src/addon/load.js';
 import type { Team } from '../../src/addon/types.js';
 
@@ -18,6 +19,8 @@ export interface RankOptions {
   readonly timeoutMs?: number;
   /** Added to every rank's environment. */
   readonly env?: Readonly<Record<string, string>>;
+  /** The ranks are threads of this process, so those on one GPU have one context. They get no `env`. */
+  readonly threads?: boolean;
 }
 
 export interface RankJob {
@@ -34,15 +37,35 @@ export type RankReply = { readonly value: unknown } | { readonly error: string }
 
 const TEAM_FD = 4;
 
-function replyOf(child: ChildProcess, rank: number): Promise<RankReply> {
+function replyOf(runner: ChildProcess | Worker, end: 'close' | 'exit', rank: number): Promise<RankReply> {
   return new Promise((resolve) => {
     let reply: RankReply | undefined;
-    child.once('message', (message) => {
+    runner.once('message', (message) => {
       reply = message as RankReply;
     });
-    child.once('error', (error) => resolve({ error: error.message }));
-    child.once('close', (code, signal) => resolve(reply ?? { error: `rank ${rank} ended with ${signal ?? code}` }));
+    runner.once('error', (error) => resolve({ error: error.message }));
+    runner.once(end, (code, signal) => resolve(reply ?? { error: `rank ${rank} ended with ${signal ?? code}` }));
   });
+}
+
+const RANK_MAIN = new URL('./rank-main.ts', import.meta.url);
+
+function inProcess(job: RankJob, env: RankOptions['env']): Promise<RankReply> {
+  const child = fork(fileURLToPath(RANK_MAIN), {
+    execArgv: ['--import', 'tsx'],
+    env: { ...process.env, ...env },
+    serialization: 'advanced',
+    stdio: ['ignore', 'inherit', 'inherit', 'ipc', job.fd],
+  });
+  child.send({ ...job, fd: TEAM_FD } satisfies RankJob);
+  return replyOf(child, 'close', job.rank);
+}
+
+function inThread(job: RankJob): Promise<RankReply> {
+  // On Node 20, `--import tsx` does not reach a thread.
+  const register = RANK_MAIN.href.endsWith('.ts') ? "(await import('tsx/esm/api')).register();" : '';
+  const script = `(async () => { ${register} await import(${JSON.stringify(RANK_MAIN.href)}); })()`;
+  return replyOf(new Worker(script, { eval: true, workerData: job, env: SHARE_ENV }), 'exit', job.rank);
 }
 
 /**
@@ -55,20 +78,14 @@ export async function runRanks<Result>(
   module: URL | string,
   name: string,
   input?: unknown,
-  { timeoutMs = 600_000, env }: RankOptions = {},
+  { timeoutMs = 600_000, env, threads }: RankOptions = {},
 ): Promise<Result[]> {
   const addon = loadAddon();
   const fd = addon.createRegion(addon.teamBytes(size));
   let failure: string | undefined;
   const runRank = async (rank: number): Promise<RankReply> => {
-    const child = fork(fileURLToPath(new URL('./rank-main.ts', import.meta.url)), {
-      execArgv: ['--import', 'tsx'],
-      env: { ...process.env, ...env },
-      serialization: 'advanced',
-      stdio: ['ignore', 'inherit', 'inherit', 'ipc', fd],
-    });
-    child.send({ module: String(module), name, input, fd: TEAM_FD, rank, size, timeoutMs } satisfies RankJob);
-    const reply = await replyOf(child, rank);
+    const job: RankJob = { module: String(module), name, input, fd, rank, size, timeoutMs };
+    const reply = await (threads ? inThread(job) : inProcess(job, env));
     if ('error' in reply) {
       failure ??= `rank ${rank}: ${reply.error}`;
       addon.abortTeam(fd);

@@ -8,10 +8,12 @@ namespace octavo::cuda {
 // What every rank knows of all of them, so that all launch alike.
 struct Topology {
   std::vector<int> ordinals;
-  // The fewest that any GPU has. A launch of no more blocks than this is resident all at once.
+  // The fewest that any rank has to itself. A launch of no more blocks than this is resident all at once.
   int multiprocessors;
   // Processes take turns on a GPU, so a kernel that waited for another rank's would waste its whole turn.
   bool shares_gpus;
+  // The ranks are threads of one process on one GPU, where their streams do run side by side.
+  bool one_context;
 };
 
 // The same buffers, from that row on.

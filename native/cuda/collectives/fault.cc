@@ -12,9 +12,7 @@ constexpr char kDeliveryRemedy[] =
     "(clear it), and HMM (load nvidia_uvm with uvm_disable_hmm=1).";
 
 Verdict explain(const Fault& fault, const std::string& gpu, const std::string& peer) {
-  const char* name = nullptr;
-  driver().cuGetErrorName(fault.result, &name);
-  const std::string cause = std::string(" (") + (name ? name : "unknown error") + ")";
+  const std::string cause = std::string(" (") + name_of(fault.result) + ")";
   switch (fault.kind) {
     case Fault::kNoAccess:
       return {gpu + " has no peer access to " + peer, kAccessRemedy};
@@ -26,6 +24,8 @@ Verdict explain(const Fault& fault, const std::string& gpu, const std::string& p
       return {"the driver cannot pin shared memory for " + gpu + cause, ""};
     case Fault::kSilent:
       return {"what " + peer + " wrote never reached " + gpu, kDeliveryRemedy};
+    case Fault::kSilentUnderLoad:
+      return {"under sustained traffic, " + gpu + " stopped hearing from " + peer, kDeliveryRemedy};
     case Fault::kWrongData:
       return {"what " + peer + " wrote reached " + gpu + " as other bytes", kDeliveryRemedy};
     default:

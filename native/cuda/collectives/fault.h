@@ -12,7 +12,17 @@ namespace octavo::cuda {
 
 // As one rank sees it.
 struct Fault {
-  enum Kind { kNone, kNoAccess, kNotExported, kNotMapped, kNotPinned, kSilent, kWrongData, kWrongSums };
+  enum Kind {
+    kNone,
+    kNoAccess,
+    kNotExported,
+    kNotMapped,
+    kNotPinned,
+    kSilent,
+    kSilentUnderLoad,
+    kWrongData,
+    kWrongSums
+  };
 
   Kind kind = kNone;
   int peer = 0;

@@ -8,6 +8,14 @@ namespace {
 
 static_assert(kMaxRanks == Team::kMaxSize && kInboxBytes <= Team::kMailboxBytes);
 
+uint8_t* allocate_inbox(Device& device) {
+  CUdeviceptr inbox;
+  OCTAVO_CUDA(cuMemAlloc, &inbox, kInboxBytes);
+  OCTAVO_CUDA(cuMemsetD8Async, inbox, 0, kInboxBytes, device.context().stream());
+  device.context().synchronize();
+  return reinterpret_cast<uint8_t*>(inbox);
+}
+
 class PeerInboxes final : public Inboxes {
  public:
   PeerInboxes(Device& device, const std::vector<int>& ordinals) : rank_(device.team().rank()) {
@@ -44,12 +52,8 @@ class PeerInboxes final : public Inboxes {
   }
 
   Fault export_own(Device& device) {
-    CUdeviceptr own;
-    OCTAVO_CUDA(cuMemAlloc, &own, kInboxBytes);
-    OCTAVO_CUDA(cuMemsetD8Async, own, 0, kInboxBytes, device.context().stream());
-    device.context().synchronize();
-    inboxes_[rank_] = reinterpret_cast<uint8_t*>(own);
-    const CUresult result = driver().cuIpcGetMemHandle(&handle_of(device.team(), rank_), own);
+    inboxes_[rank_] = allocate_inbox(device);
+    const CUresult result = driver().cuIpcGetMemHandle(&handle_of(device.team(), rank_), address(inboxes_[rank_]));
     return result == CUDA_SUCCESS ? Fault{} : Fault{Fault::kNotExported, rank_, result};
   }
 
@@ -67,6 +71,18 @@ class PeerInboxes final : public Inboxes {
   }
 
   int rank_;
+};
+
+// As with peers, a rank's own is left for the driver to free with the context.
+class SameContextInboxes final : public Inboxes {
+ public:
+  explicit SameContextInboxes(Device& device) {
+    Team& team = device.team();
+    const auto address_of = [&](int rank) -> uint8_t*& { return *reinterpret_cast<uint8_t**>(team.mailbox(rank)); };
+    address_of(team.rank()) = allocate_inbox(device);
+    team.barrier();
+    for (int rank = 0; rank < team.size(); rank++) inboxes_[rank] = address_of(rank);
+  }
 };
 
 class HostInboxes final : public Inboxes {
@@ -98,7 +114,8 @@ PinnedRange::~PinnedRange() {
   if (result_ == CUDA_SUCCESS) driver().cuMemHostUnregister(host_);
 }
 
-std::unique_ptr<Inboxes> open_peer_inboxes(Device& device, const std::vector<int>& ordinals) {
+std::unique_ptr<Inboxes> open_peer_inboxes(Device& device, const std::vector<int>& ordinals, bool one_context) {
+  if (one_context) return std::make_unique<SameContextInboxes>(device);
   return std::make_unique<PeerInboxes>(device, ordinals);
 }
 

@@ -37,8 +37,8 @@ class Inboxes {
   Fault fault_;
 };
 
-// In each rank's GPU, mapped into the other processes by CUDA IPC.
-std::unique_ptr<Inboxes> open_peer_inboxes(Device& device, const std::vector<int>& ordinals);
+// In each rank's GPU, mapped into the other processes by CUDA IPC unless all ranks have one context.
+std::unique_ptr<Inboxes> open_peer_inboxes(Device& device, const std::vector<int>& ordinals, bool one_context);
 
 // In the team's mailboxes.
 std::unique_ptr<Inboxes> open_host_inboxes(Team& team);

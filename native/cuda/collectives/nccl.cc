@@ -78,7 +78,8 @@ std::string Nccl::name() const {
 
 void Nccl::fail(const std::string& reason) {
   if (failure_.empty()) failure_ = reason;
-  close();
+  // ncclCommAbort would wait for ever for the graphs to go. The failure is reported, and the process exits without it.
+  if (!in_graphs_) close();
 }
 
 std::string Nccl::agree_on_failure() {
@@ -106,8 +107,11 @@ void Nccl::connect(bool use_peer_memory) {
 
 void Nccl::reduce_norm(const ReduceNormParams& params, int rows) {
   const CUstream stream = device_.context().stream();
+  CUstreamCaptureStatus capture;
+  OCTAVO_CUDA(cuStreamIsCapturing, stream, &capture);
+  in_graphs_ |= capture != CU_STREAM_CAPTURE_STATUS_NONE;
   const int slice_rows = kSumsBytes / sizeof(float) / params.width;
-  for (int first = 0; first < rows && comm_; first += slice_rows) {
+  for (int first = 0; first < rows && is_open(); first += slice_rows) {
     ReduceNormParams slice = from_row(params, first);
     const int count = std::min(slice_rows, rows - first);
     const size_t values = static_cast<size_t>(count) * params.width;
@@ -129,7 +133,7 @@ void Nccl::wait() {
 }
 
 void Nccl::poll() {
-  if (comm_) settle(state(), "an all-reduce");
+  if (is_open()) settle(state(), "an all-reduce");
 }
 
 int Nccl::state() const {
@@ -147,7 +151,7 @@ void Nccl::settle(int result, const char* call) {
 void Nccl::await(const char* what, const std::function<bool()>& is_done) {
   using namespace std::chrono;
   const auto start = steady_clock::now();
-  while (comm_ && !is_done()) {
+  while (is_open() && !is_done()) {
     const auto waited = steady_clock::now() - start;
     if (device_.team().abort_word()) fail("the ranks were told to stop");
     if (waited > patience_) {

@@ -22,7 +22,7 @@ class Nccl {
   // Such as "NCCL 2.27.3".
   std::string name() const;
 
-  // After its first failure, this rank's communicator is closed and the calls below do nothing.
+  // After its first failure the calls below do nothing. Graphs that hold its calls must be destroyed before it is.
   const std::string& failure() const { return failure_; }
   void fail(const std::string& reason);
   // Waits for every rank, and gives all of them the lowest rank's failure, or none.
@@ -39,6 +39,7 @@ class Nccl {
 
  private:
   bool open(const std::string& library);
+  bool is_open() const { return comm_ && failure_.empty(); }
   int state() const;
   void settle(int result, const char* call);
   void await(const char* what, const std::function<bool()>& is_done);
@@ -48,7 +49,7 @@ class Nccl {
   Exchange& exchange_;
   nccl::Calls calls_{};
   nccl::Comm comm_ = nullptr;
-  bool found_ = false;
+  bool found_ = false, in_graphs_ = false;
   int version_ = 0;
   float* sums_ = nullptr;
   std::chrono::nanoseconds patience_;

@@ -14,6 +14,9 @@ using namespace trial;
 // The third use of a channel is the first that can find an old message in its buffer.
 constexpr int kRounds = 3;
 
+// Small whole numbers, whose sums no rounding changes.
+float whole_term(int round, int rank, size_t i) { return static_cast<float>(pattern(round, rank, i) % 127) - 63; }
+
 Fault try_gather(Device& device, Exchange& exchange, int round) {
   Team& team = device.team();
   const size_t run = 2 * letter_bytes_for(team.size()) / sizeof(uint64_t);
@@ -31,18 +34,45 @@ Fault try_sums(Device& device, Exchange& exchange, int round) {
   // Enough spans for each of 16 ranks to own one.
   constexpr int kRows = 2;
   Team& team = device.team();
-  // Small whole numbers, whose sums no rounding changes.
-  const auto term = [&](int rank, size_t i) { return static_cast<float>(pattern(round, rank, i) % 127) - 63; };
   Reduction reduction(device, kRows);
-  reduction.partial.fill([&](size_t i) { return term(team.rank(), i); });
+  reduction.partial.fill([&](size_t i) { return whole_term(round, team.rank(), i); });
   team.barrier();
   exchange.reduce_norm(reduction.params, kRows);
   const std::optional<size_t> wrong = reduction.residual.mismatch([&](size_t i) {
     float sum = 0;
-    for (int rank = 0; rank < team.size(); rank++) sum += term(rank, i);
+    for (int rank = 0; rank < team.size(); rank++) sum += whole_term(round, rank, i);
     return sum;
   });
   if (const std::optional<int> silent = exchange.silent_rank()) return {Fault::kSilent, *silent};
+  return wrong ? Fault{Fault::kWrongSums} : Fault{};
+}
+
+// A prefill's traffic: long all-reduces, back to back. Each adds to the residual, so one wrong value in any shows.
+Fault try_sustained_sums(Device& device, Exchange& exchange) {
+  using Clock = std::chrono::steady_clock;
+  constexpr int kRows = 512, kMostCalls = 1024;
+  // A prime, so that no two spans carry the same values.
+  constexpr size_t kPeriod = 8191;
+  constexpr double kSeconds = 0.1;
+  Team& team = device.team();
+  std::vector<float> terms(kPeriod), sums(kPeriod);
+  for (size_t i = 0; i < kPeriod; i++) {
+    terms[i] = whole_term(0, team.rank(), i);
+    for (int rank = 0; rank < team.size(); rank++) sums[i] += whole_term(0, rank, i);
+  }
+  Reduction reduction(device, kRows);
+  reduction.params.accumulate = true;
+  reduction.partial.fill([&](size_t i) { return terms[i % kPeriod]; });
+  team.barrier();
+  const auto start = Clock::now();
+  int calls = 0;
+  for (double seconds = 0; seconds < kSeconds && calls < kMostCalls;) {
+    for (const int end = std::max(1, 2 * calls); calls < end; calls++) exchange.reduce_norm(reduction.params, kRows);
+    device.context().synchronize();
+    seconds = std::ranges::max(team.exchange(std::chrono::duration<double>(Clock::now() - start).count()));
+  }
+  if (const std::optional<int> silent = exchange.silent_rank()) return {Fault::kSilentUnderLoad, *silent};
+  const bool wrong = reduction.residual.mismatch([&](size_t i) { return calls * sums[i % kPeriod]; }).has_value();
   return wrong ? Fault{Fault::kWrongSums} : Fault{};
 }
 
@@ -79,8 +109,16 @@ std::optional<Verdict> test_exchange(Device& device, const Topology& topology, E
     exchange.push_up_to(push_spans);
     if (auto verdict = repeat(try_sums)) return verdict;
   }
-  exchange.set_patience(team.timeout());
   return std::nullopt;
+}
+
+std::optional<Verdict> test_under_load(Device& device, const Topology& topology, Exchange& exchange) {
+  return agree(device.team(), topology.ordinals, try_sustained_sums(device, exchange));
+}
+
+std::optional<Verdict> agree_on_silence(Device& device, const Topology& topology, const Exchange& exchange) {
+  const std::optional<int> silent = exchange.silent_rank();
+  return agree(device.team(), topology.ordinals, silent ? Fault{Fault::kSilentUnderLoad, *silent} : Fault{});
 }
 
 std::optional<double> time_clear_lead(Device& device, Exchange& challenger, Exchange& holder) {

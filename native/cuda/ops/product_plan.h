@@ -51,7 +51,7 @@ class ScratchLayout {
 // Reserves what `plan(rows, layout)` lays out for any number of rows, since fewer rows can need more.
 template <typename Plan>
 void reserve_for_all_rows(Device& device, int most_rows, const Plan& plan) {
-  for (int rows = 1; rows <= most_rows; ++rows) {
+  for (int rows = 1; rows <= std::min(most_rows, kMostLaunchRows); ++rows) {
     ScratchLayout layout(nullptr);
     plan(rows, layout);
     device.reserve_scratch(layout.bytes());

@@ -52,7 +52,8 @@ class Selector {
     const size_t decoding_rows = std::min<size_t>(kDecodingScoreWords / row_words, kMostDecodingRows);
     score_words_ =
         std::clamp<size_t>(std::max(kScoreWords / row_words, decoding_rows), 1, op.selection.rows) * row_words;
-    const size_t gathered_words = worth_sharing(context_) ? ranks_ * run_words(op.selection.rows) : 0;
+    const size_t gathered_words =
+        worth_sharing(context_) ? ranks_ * run_words(std::min(op.selection.rows, kMostLaunchRows)) : 0;
     if (context_ > base_.top_k) device.reserve_scratch((score_words_ + gathered_words) * sizeof(uint32_t));
   }
 

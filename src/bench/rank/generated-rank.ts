@@ -97,6 +97,8 @@ export class GeneratedRank {
       const operations = forwardPass(this.model.config, this.plan, this.held, settings);
       pass = { operations, program: this.device.compile(operations) };
       this.passes.set(sparse, pass);
+      const { failure } = this.device.captureGraphs([...this.passes.values()].map(({ program }) => program));
+      if (failure) throw new UserError(`${this.device.describe()} cannot make the steps' graphs: ${failure}`);
     }
     return pass;
   }

@@ -66,11 +66,11 @@ export function formatSummary(summary: Summary): string {
       ...groups.map((group) => [group.name, inUnits(group.bytes), typesOf(group.types)]),
     ]),
     table([
-      ['rank', 'heads', 'weights', 'activations', 'read for a token'],
+      ['rank', 'heads', 'weights', 'activations', 'graphs', 'read for a token'],
       ...ranks.map((needs, rank) => [
         rank,
         needs.keyHeads > 0 ? `${needs.heads}, on ${needs.keyHeads} of keys` : needs.heads,
-        ...[needs.weights, needs.activations, needs.readPerToken].map(inUnits),
+        ...[needs.weights, needs.activations, needs.graphs, needs.readPerToken].map(inUnits),
       ]),
     ]),
     [

@@ -1,5 +1,6 @@
 // What a model is and what it needs, from its headers alone.
 import type { GpuInfo } from '../../addon/types.js';
+import { hostOfGpus } from '../../engine/host.js';
 import { DEFAULT_UTILIZATION } from '../../engine/memory-plan.js';
 import { planEngine } from '../../engine/plan.js';
 import { chooseSpeculation, type ServedModel } from '../../engine/speculation/choose.js';
@@ -8,7 +9,7 @@ import type { TensorInfo } from '../../gguf/header.js';
 import { activationShapes } from '../../model/buffers.js';
 import type { ModelConfig } from '../../model/config.js';
 import type { StepLimits } from '../../model/limits.js';
-import { bufferBytes, cacheBytesPerToken, shardBytes } from '../../model/memory.js';
+import { bufferBytes, cacheBytesPerToken, graphBytes, shardBytes } from '../../model/memory.js';
 import type { Model } from '../../model/model.js';
 import { planShard, type ShardPlan } from '../../model/shard-plan.js';
 import { GIB } from '../../units.js';
@@ -37,6 +38,8 @@ export interface RankNeeds {
   readonly keyHeads: number;
   readonly weights: number;
   readonly activations: number;
+  /** An estimate. */
+  readonly graphs: number;
   /** The weights that decoding one token reads, with experts chosen evenly. */
   readonly readPerToken: number;
 }
@@ -94,14 +97,15 @@ function readPerToken({ experts, layers }: ModelConfig, { weights }: ShardPlan):
 
 /** The step that a server would plan on such cards. Told that nothing takes memory, the planner cannot refuse. */
 function limitsOn(memory: number, { model, speculation }: ServedModel, options: EngineOptions): StepLimits {
-  const gpu: GpuInfo = { name: 'GPU', memory, architecture: 120, multiprocessors: 1 };
-  const host = { listGpus: () => Array.from({ length: options.ranks }, () => gpu), cores: 1, availableMemory: 0 };
+  const gpu: GpuInfo = { name: 'GPU', memory, architecture: 120, multiprocessors: 1, pciAddress: '' };
+  const host = hostOfGpus(Array.from({ length: options.ranks }, () => gpu));
   const weightless = {
     ...model.config,
     speculation,
     cacheBytesPerToken: Number.EPSILON,
     weightBytes: (ranks: number) => new Array<number>(ranks).fill(0),
     activationBytes: () => 0,
+    graphBytes: () => 0,
   };
   const onCards = {
     ...options,
@@ -125,13 +129,16 @@ export function summarize(opened: Model, options: EngineOptions, { memory, bandw
     keyHeads: plan.keyHeads.count,
     weights: shardBytes(plan),
     activations: bufferBytes(Object.values(activationShapes(config, plan, limits))),
+    graphs: options.enforceEager ? 0 : graphBytes(model, limits),
     readPerToken: readPerToken(config, plan),
   }));
   const tokenBytes = cacheBytesPerToken(model, options.ranks);
   const fitIn = (gpuMemory: number): Fit => {
     const { pageSize } = limits;
     const utilization = options.gpuMemoryUtilization ?? DEFAULT_UTILIZATION;
-    const room = gpuMemory * utilization - Math.max(...ranks.map(({ weights, activations }) => weights + activations));
+    const room =
+      gpuMemory * utilization -
+      Math.max(...ranks.map(({ weights, activations, graphs }) => weights + activations + graphs));
     const neededTokens = Math.ceil((options.maxModelLength ?? 1) / pageSize) * pageSize;
     const cacheTokens = Math.max(0, Math.floor(room / tokenBytes / pageSize) * pageSize);
     const missingBytes = Math.max(0, Math.ceil(neededTokens * tokenBytes - room));

@@ -9,23 +9,39 @@ import {
   type Matrix,
 } from '../../addon/types.js';
 import { Carried } from '../../channel/layout.js';
-import { plainOutput, StepWriter } from '../../channel/step-writer.js';
+import { encodeBans, encodeEdits, plainOutput, StepWriter } from '../../channel/step-writer.js';
 import { tameBlocks } from '../../gguf/block-exponents.js';
 import { bytesOf, TENSOR_TYPES, type TensorType } from '../../gguf/tensor-types.js';
 import type { Seat } from '../../model/deal.js';
 import { Noise } from './noise.js';
 
 const PAGE_SIZE = 16;
-/** Both sequences have these pages. */
-const PAGES: readonly number[] = [2, 0, 1];
-export const SLOTS = PAGES.length * PAGE_SIZE;
 export const STEP_WORDS = 256;
 export const OUTPUTS = 2;
 
-/** The first row decodes, past this many keys. The others are a prompt's, which crosses that point. */
+/** Where a step's rows lie. The first decodes at the context's end, and the others are a prompt's, over and over. */
+export interface Scene {
+  readonly context: number;
+  readonly promptFrom: number;
+  /** How many keys a row that is past that many attends to. */
+  readonly attended: number;
+}
+
+/** The indexer's top-k, in every scene. */
 export const TOP_K = 24;
-const DECODING_AT = 39;
-const PROMPT_FROM = 12;
+const PROMPT_TOKENS = 27;
+
+/** The prompt crosses top-k. */
+export const SHORT: Scene = { context: 40, promptFrom: 12, attended: TOP_K };
+
+/** Enough keys for split-KV in every row, two rounds of its merge in the first, and ranks that share out a selection. */
+export const LONG: Scene = { context: 1200, promptFrom: 130, attended: 1088 };
+
+export interface Form {
+  readonly name: string;
+  readonly height: number;
+  readonly scene: Scene;
+}
 
 export interface BenchRow {
   readonly token: number;
@@ -47,21 +63,31 @@ export class Bench {
   readonly rows: readonly BenchRow[];
   readonly outputs: BenchOutput[] = [];
   readonly extent: Extent;
+  readonly height: number;
+  readonly scene: Scene;
+  readonly slots: number;
+  /** Both sequences have these pages. */
+  private readonly pages: readonly number[];
   private readonly buffers: DeviceBuffer[] = [];
 
   /** The twin works alone, so in a collective it does the part of every rank. */
   constructor(
     readonly device: Device,
-    readonly height: number,
+    { height, scene }: Form,
     readonly seat: Seat,
     readonly isTwin: boolean,
   ) {
+    const pageCount = Math.ceil(scene.context / PAGE_SIZE);
+    this.height = height;
+    this.scene = scene;
+    this.slots = pageCount * PAGE_SIZE;
+    this.pages = Array.from({ length: pageCount }, (_, index) => (index + pageCount - 1) % pageCount);
     this.rows = Array.from({ length: height }, (_, row) => {
-      const position = row === 0 ? DECODING_AT : PROMPT_FROM + ((row - 1) % (DECODING_AT - PROMPT_FROM));
-      const slot = (PAGES[Math.floor(position / PAGE_SIZE)] as number) * PAGE_SIZE + (position % PAGE_SIZE);
+      const position = row === 0 ? scene.context - 1 : scene.promptFrom + ((row - 1) % PROMPT_TOKENS);
+      const slot = (this.pages[Math.floor(position / PAGE_SIZE)] as number) * PAGE_SIZE + (position % PAGE_SIZE);
       return { token: (7 * row + 3) % 32, position, sequence: row === 0 ? 1 : 0, slot };
     });
-    this.extent = { rows: height, outputs: OUTPUTS, longest: DECODING_AT + 1 };
+    this.extent = { rows: height, outputs: OUTPUTS, longest: scene.context };
   }
 
   holding(format: BufferFormat, width: number, values: Float32Array | Int32Array): DeviceBuffer {
@@ -87,8 +113,9 @@ export class Bench {
 
   /** As `whole`, but with every third block doubled, so that an FP8 cache's scales differ. */
   keysLike({ format, width }: DeviceBuffer): DeviceBuffer {
-    const gain = (i: number): number => (Math.floor(i / FP8_BLOCK) % 3 === 0 ? 2 : 1);
-    const values = this.noise.floats(SLOTS * width).map((value, i) => Math.round(value) * gain(i));
+    const values = this.noise.floats(this.slots * width);
+    for (let i = 0; i < values.length; i++)
+      values[i] = Math.round(values[i] as number) * (Math.floor(i / FP8_BLOCK) % 3 === 0 ? 2 : 1);
     return this.holding(format, width, values);
   }
 
@@ -116,7 +143,7 @@ export class Bench {
   }
 
   paging(): Paging {
-    const pageTable = this.holding('i32', PAGES.length, Int32Array.from([...PAGES, ...PAGES]));
+    const pageTable = this.holding('i32', this.pages.length, Int32Array.from([...this.pages, ...this.pages]));
     return { rows: this.laidOutRows(), pageTable, pageSize: PAGE_SIZE };
   }
 
@@ -127,7 +154,7 @@ export class Bench {
     return this.holding('f32', width, Float32Array.from(values));
   }
 
-  /** One greedy output and one that goes through the penalties, the cuts and a draw. */
+  /** A greedy output whose best token is banned, and one that goes through the penalties, the cuts and a draw. */
   step(draftPasses: number = 0): DeviceBuffer {
     const writer = new StepWriter({
       rows: this.height,
@@ -136,8 +163,9 @@ export class Bench {
       resultWords: STEP_WORDS,
     });
     for (const { token, position, sequence } of this.rows) writer.addRow(token, position, sequence, token + 1);
-    writer.addPage(0, 0, PAGES[0] as number);
-    writer.addOutput(0, { ...plainOutput(), topCount: 1 });
+    writer.addPage(0, 0, this.pages[0] as number);
+    const edits = encodeEdits(new Map([5, 6].map((token) => [token, 100 - 10 * token])));
+    writer.addOutput(0, { ...plainOutput(), topCount: 1, edits, bans: encodeBans([{ token: 5, phrase: [] }]) });
     writer.addOutput(this.height - 1, { ...plainOutput(), temperature: 0.8, topK: 8, presencePenalty: 1, seedLow: 1 });
     if (draftPasses > 0) writer.addDraft(0, draftPasses, false);
     const words = new Int32Array(STEP_WORDS);
@@ -152,7 +180,7 @@ export class Bench {
     return {
       step: this.compared(this.step(2)),
       paging: { ...paging, rows: this.compared(paging.rows) },
-      tokenCache: this.output('i32', 1, SLOTS),
+      tokenCache: this.output('i32', 1, this.slots),
       results: this.compared(this.holding('i32', STEP_WORDS, results)),
       drawRows: this.output('i32', 4),
       sources: this.output('i32', 1),

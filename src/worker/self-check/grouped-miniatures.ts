@@ -1,6 +1,6 @@
 // The miniatures of grouped-query attention: the model's head width and group size, over at most two key heads.
 import type { AttendGrouped, HeadGroups, StoreGrouped } from '../../addon/ops.js';
-import { type Bench, SLOTS } from './bench.js';
+import type { Bench } from './bench.js';
 
 const KEY_HEADS = 2;
 
@@ -27,7 +27,7 @@ export function smallStoreGrouped(bench: Bench, op: StoreGrouped): StoreGrouped 
     },
     norms: norms && { ...norms, query: bench.random('f32', heads.width, 1), key: bench.random('f32', heads.width, 1) },
     output: bench.output('f32', queryWidth(heads)),
-    cache: bench.output('f16', 2 * keyWidth, SLOTS),
+    cache: bench.output('f16', 2 * keyWidth, bench.slots),
   };
 }
 
@@ -37,7 +37,7 @@ export function smallAttendGrouped(bench: Bench, { kind, heads, scale }: AttendG
     paging: bench.paging(),
     heads: straddling(heads),
     queries: bench.random('f32', queryWidth(heads)),
-    cache: bench.whole('f16', 2 * KEY_HEADS * heads.width, SLOTS),
+    cache: bench.whole('f16', 2 * KEY_HEADS * heads.width, bench.slots),
     scale,
     output: bench.output('operand', queryWidth(heads)),
   };

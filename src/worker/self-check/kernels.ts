@@ -4,12 +4,23 @@ import type { Operation } from '../../addon/ops.js';
 import type { Device, DeviceBuffer } from '../../addon/types.js';
 import { asFloats } from '../../channel/layout.js';
 import type { RankSettings } from '../rank-types.js';
-import { Bench } from './bench.js';
+import { Bench, type Form, LONG, SHORT } from './bench.js';
 import { MINIATURES, type Miniature } from './miniatures.js';
 
+const PREFILL_ROWS = 17;
+
 /** Each form of a kernel, with the fewest rows that reach it. */
-const FORMS = { decoding: 2, prefill: 17 } as const;
-const WITH_LONG_FORM = { ...FORMS, 'long prefill': 257 } as const;
+function formsOf({ hasLongForm, readsKeys }: Miniature, onGpu: boolean): Form[] {
+  const forms: Form[] = [
+    { name: 'decoding', height: 2, scene: SHORT },
+    { name: 'prefill', height: PREFILL_ROWS, scene: SHORT },
+  ];
+  if (hasLongForm && onGpu) forms.push({ name: 'long prefill', height: 257, scene: SHORT });
+  if (!readsKeys) return forms;
+  // A GPU gives a block more heads, and so takes another kernel, each time that the rows double.
+  for (const height of onGpu ? [1, 2, 4, 8] : [1]) forms.push({ name: 'long-context decoding', height, scene: LONG });
+  return [...forms, { name: 'long-context prefill', height: PREFILL_ROWS, scene: LONG }];
+}
 
 /**
  * Of a row's root mean square. float16 operands move the worst of a few thousand values by up to 0.5%, and so does an
@@ -82,22 +93,21 @@ export function findBrokenKernel(
   let verdict: string | undefined;
   try {
     for (const [name, miniature] of distinctMiniatures(operations)) {
-      const forms = miniature.hasLongForm && options.kind === 'cuda' ? WITH_LONG_FORM : FORMS;
-      for (const [form, height] of Object.entries(forms)) {
-        const twinBench = new Bench(twin, height, seat, true);
+      for (const form of formsOf(miniature, options.kind === 'cuda')) {
+        const twinBench = new Bench(twin, form, seat, true);
         const outputs = runOn(twinBench, name, miniature);
         const expected = outputs.flat();
         const steps = twinBench.outputs.flatMap(({ buffer }, index) =>
           (outputs[index] ?? []).map(() => (buffer.format === 'fp8' ? FP8_STEP : 0)),
         );
-        for (const [row, actual] of runOn(new Bench(device, height, seat, false), name, miniature)
+        for (const [row, actual] of runOn(new Bench(device, form, seat, false), name, miniature)
           .flat()
           .entries()) {
           const due = expected[row] as Float32Array;
           const column = firstDifference(actual, due, steps[row] as number);
           if (column < 0) continue;
           const values = `${actual[column]?.toPrecision(5)} where the portable CPU kernel gives ${due[column]?.toPrecision(5)}`;
-          verdict ??= `the ${form} kernel of ${name} gives ${values}`;
+          verdict ??= `the ${form.name} kernel of ${name} gives ${values}`;
         }
       }
     }

@@ -3,7 +3,7 @@
 import type { Operation } from '../../addon/ops.js';
 import type { DeviceBuffer } from '../../addon/types.js';
 import { GRAIN } from '../../model/sizes.js';
-import { type Bench, OUTPUTS, SLOTS, STEP_WORDS, TOP_K, typeOf } from './bench.js';
+import { type Bench, OUTPUTS, STEP_WORDS, TOP_K, typeOf } from './bench.js';
 import { smallAttendGrouped, smallStoreGrouped } from './grouped-miniatures.js';
 import {
   ANY_TYPE,
@@ -21,6 +21,8 @@ export interface Miniature {
   readonly variant?: string;
   /** A GPU has other kernels for it past the rows that a decoding batch can have. */
   readonly hasLongForm?: boolean;
+  /** It has other kernels or paths for rows that see many keys. */
+  readonly readsKeys?: boolean;
   build(bench: Bench): Operation;
 }
 
@@ -54,6 +56,8 @@ function sharedLogits(bench: Bench): { logits: DeviceBuffer; firstToken: number[
 
 const one = (build: Miniature['build'], variant?: string): Miniature[] => [{ build, variant }];
 
+const overKeys = (build: Miniature['build'], variant?: string): Miniature[] => [{ build, variant, readsKeys: true }];
+
 export const MINIATURES: { readonly [Op in Operation as Op['kind']]: (op: Op) => Miniature[] } = {
   begin_step: (op) =>
     one((bench) => ({
@@ -61,7 +65,7 @@ export const MINIATURES: { readonly [Op in Operation as Op['kind']]: (op: Op) =>
       step: bench.step(),
       paging: { ...bench.paging(), rows: bench.output('i32', 4) },
       lastSampled: bench.zeros('i32', 2, 1),
-      tokenCache: bench.output('i32', 1, SLOTS),
+      tokenCache: bench.output('i32', 1, bench.slots),
       frequencies: bench.random('f32', op.frequencies.width, 1),
       rotation: bench.output('f32', op.rotation.width),
     })),
@@ -78,17 +82,21 @@ export const MINIATURES: { readonly [Op in Operation as Op['kind']]: (op: Op) =>
       typeOf(table).name,
     ),
 
-  reduce_norm: ({ kind, epsilon }) =>
-    one((bench) => ({
-      kind,
-      partial: partialSums(bench),
-      residual: bench.compared(bench.random('f32', WIDTH)),
-      accumulate: true,
-      weight: bench.random('f32', WIDTH, 1),
-      epsilon,
-      output: bench.output('operand', WIDTH),
-      exactOutput: bench.output('f32', WIDTH),
-    })),
+  reduce_norm: ({ kind, epsilon }) => [
+    {
+      hasLongForm: true,
+      build: (bench) => ({
+        kind,
+        partial: partialSums(bench),
+        residual: bench.compared(bench.random('f32', WIDTH)),
+        accumulate: true,
+        weight: bench.random('f32', WIDTH, 1),
+        epsilon,
+        output: bench.output('operand', WIDTH),
+        exactOutput: bench.output('f32', WIDTH),
+      }),
+    },
+  ],
 
   project: ({ parts }) => [
     ...parts.flatMap(({ weight }) => one((bench) => smallProject(bench, typeOf(weight)), typeOf(weight).name)),
@@ -115,7 +123,7 @@ export const MINIATURES: { readonly [Op in Operation as Op['kind']]: (op: Op) =>
         epsilon,
         input: bench.random('f32', input.width),
         weight: bench.random('f32', weight.width, 1),
-        cache: bench.output(cache.format, cache.width, SLOTS),
+        cache: bench.output(cache.format, cache.width, bench.slots),
         query: query && {
           input: bench.random('f32', WIDTH),
           weight: bench.random('f32', WIDTH, 1),
@@ -126,14 +134,14 @@ export const MINIATURES: { readonly [Op in Operation as Op['kind']]: (op: Op) =>
           weight: bench.random('f32', index.input.width, 1),
           bias: bench.random('f32', index.input.width, 1),
           pairing: index.pairing,
-          cache: bench.output(index.cache.format, index.cache.width, SLOTS),
+          cache: bench.output(index.cache.format, index.cache.width, bench.slots),
         },
       }),
       index && "with the indexer's keys",
     ),
 
   select_keys: ({ kind, rotation, pairing, queries, headWeights, cache }) =>
-    one((bench) => ({
+    overKeys((bench) => ({
       kind,
       paging: bench.paging(),
       rotation: bench.rotation(rotation.width),
@@ -148,27 +156,30 @@ export const MINIATURES: { readonly [Op in Operation as Op['kind']]: (op: Op) =>
     })),
 
   attend: ({ kind, rotation, latentQueries, rotaryQueries, cache, selection }) =>
-    one((bench) => ({
-      kind,
-      paging: bench.paging(),
-      rotation: bench.rotation(rotation.width),
-      latentQueries: bench.random('f32', latentQueries.width),
-      rotaryQueries: bench.random('f32', rotaryQueries.width),
-      cache: bench.keysLike(cache),
-      selection:
-        selection &&
-        bench.holding(
-          'i32',
-          TOP_K,
-          Int32Array.from({ length: bench.height * TOP_K }, (_, i) => (5 * i) % SLOTS),
-        ),
-      scale: 1 / 16,
-      output: bench.output('operand', latentQueries.width),
-    })),
+    overKeys(
+      (bench) => ({
+        kind,
+        paging: bench.paging(),
+        rotation: bench.rotation(rotation.width),
+        latentQueries: bench.random('f32', latentQueries.width),
+        rotaryQueries: bench.random('f32', rotaryQueries.width),
+        cache: bench.keysLike(cache),
+        selection:
+          selection &&
+          bench.holding(
+            'i32',
+            bench.scene.attended,
+            Int32Array.from({ length: bench.height * bench.scene.attended }, (_, i) => (7 * i) % bench.slots),
+          ),
+        scale: 1 / 16,
+        output: bench.output('operand', latentQueries.width),
+      }),
+      selection && 'over selected keys',
+    ),
 
   store_grouped: (op) => one((bench) => smallStoreGrouped(bench, op)),
 
-  attend_grouped: (op) => one((bench) => smallAttendGrouped(bench, op)),
+  attend_grouped: (op) => overKeys((bench) => smallAttendGrouped(bench, op)),
 
   route: ({ kind, bias, gate, groups, normalize, scale }) => [
     {
@@ -228,7 +239,7 @@ export const MINIATURES: { readonly [Op in Operation as Op['kind']]: (op: Op) =>
       const tokenCache = bench.holding(
         'i32',
         1,
-        Int32Array.from({ length: SLOTS }, () => 3 + bench.noise.below(2)),
+        Int32Array.from({ length: bench.slots }, () => 3 + bench.noise.below(2)),
       );
       return { kind, step, paging, tokenCache, results, carried, leastMatch: 1, mostMatch: 4 };
     }),
@@ -252,7 +263,7 @@ export const MINIATURES: { readonly [Op in Operation as Op['kind']]: (op: Op) =>
       kind,
       step: bench.step(),
       paging: bench.paging(),
-      tokenCache: bench.zeros('i32', 1, SLOTS),
+      tokenCache: bench.zeros('i32', 1, bench.slots),
       ...sharedLogits(bench),
       mode: 'raw_logprobs',
       lastSampled: bench.output('i32', 2, 1),

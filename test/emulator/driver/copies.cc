@@ -27,6 +27,7 @@ void copy_between(CUdeviceptr to, CUdeviceptr from, u64 bytes, Stream& stream) {
   Range(to, bytes), Range(from, bytes);
   submit(stream, [=, device = stream.context->device] {
     const Range target(to, bytes), source(from, bytes);
+    if (skips_work()) return;
     copy_over_links(device, target.allocation, target.data(), source.allocation, source.data(), bytes);
     mark_written(*target.allocation, target.offset, bytes);
   });
@@ -42,9 +43,10 @@ void upload(CUdeviceptr to, const void* from, u64 bytes, Stream& stream) {
   if (!bytes || !is_pageable(from)) return copy_between(to, u64(from), bytes, stream);
   Range(to, bytes);
   std::shared_ptr<u8[]> staged;
-  if (!stream.capture) staged.reset(new u8[bytes]), from = memcpy(staged.get(), from, bytes);
+  if (!stream.capture && !is_launch_only()) staged.reset(new u8[bytes]), from = memcpy(staged.get(), from, bytes);
   submit(stream, [to, from, bytes, staged] {
     const Range target(to, bytes);
+    if (skips_work()) return;
     memcpy(target.data(), from, bytes);
     mark_written(*target.allocation, target.offset, bytes);
   });

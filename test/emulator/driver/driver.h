@@ -16,7 +16,7 @@
 struct CUctx_st {
   int device = 0;
   int users = 0;
-  emulator::u64 bytes_in_use = 0, allocations = 0, launches = 0;
+  emulator::u64 bytes_in_use = 0, allocations = 0, launches = 0, graphs = 0;
   emulator::u32 peers = 0;  // a bit for each device that may reach this one's memory
   CUresult error = CUDA_SUCCESS;
   std::string error_message;

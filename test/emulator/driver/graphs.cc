@@ -6,15 +6,26 @@ using namespace emulator;
 
 using Nodes = std::shared_ptr<const std::vector<Task>>;
 
+// Its destructor is called when the last graph that retains it has gone.
+struct CUuserObject_st {
+  std::shared_ptr<void> reference;
+};
+
 struct CUgraph_st {
   Nodes nodes;
+  std::vector<std::shared_ptr<void>> retained;
 };
 
 struct CUgraphExec_st {
-  Nodes nodes;
+  CUgraph_st graph;
+  Context* context;
+  u64 bytes;
 };
 
 namespace {
+
+// What the driver takes of the device's memory for each node of an executable graph.
+constexpr u64 kNodeBytes = 10000;
 
 auto& open_captures = *new std::vector<std::shared_ptr<Capture>>;
 thread_local const char this_thread = 0;
@@ -45,7 +56,8 @@ CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
     if (&stream == current_context().streams[0])
       refuse(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "the default stream cannot be captured");
     if (stream.capture) refuse(CUDA_ERROR_ILLEGAL_STATE, "the stream is capturing already");
-    stream.capture = open_captures.emplace_back(new Capture{&stream, mode, &this_thread, false, false, {}, {}});
+    stream.capture =
+        open_captures.emplace_back(new Capture{&stream, mode, &this_thread, false, false, {}, {}, new CUgraph_st});
     stream.capture->frontiers[&stream];
   });
 }
@@ -61,6 +73,7 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
       refuse(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD, "");
     std::erase(open_captures, capture);
     capture->ended = true;
+    std::unique_ptr<CUgraph_st> made(capture->graph);
     bool joined = true;
     for (auto& [member, frontier] : capture->frontiers) {
       member->capture = nullptr;
@@ -68,7 +81,8 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
     }
     if (capture->invalidated) refuse(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "");
     if (!joined) refuse(CUDA_ERROR_STREAM_CAPTURE_UNJOINED, "");
-    *graph = new CUgraph_st{std::make_shared<const std::vector<Task>>(std::move(capture->nodes))};
+    made->nodes = std::make_shared<const std::vector<Task>>(std::move(capture->nodes));
+    *graph = made.release();
   });
 }
 
@@ -81,11 +95,38 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
   });
 }
 
+CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t*, CUgraph* graph,
+                                const CUgraphNode**, const CUgraphEdgeData**, size_t*) {
+  if (const CUresult result = cuStreamIsCapturing(stream, status)) return result;
+  return call([&] {
+    if (graph && *status == CU_STREAM_CAPTURE_STATUS_ACTIVE) *graph = stream_of(stream).capture->graph;
+  });
+}
+
+CUresult cuUserObjectCreate(CUuserObject* object, void* data, CUhostFn destroy, unsigned references, unsigned) {
+  return call([&] {
+    require(references == 1, "the virtual GPU's user objects start with one reference");
+    *object = new CUuserObject_st{{data, destroy}};
+  });
+}
+
+CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned references, unsigned flags) {
+  return call([&] {
+    require(references == 1 && flags == CU_GRAPH_USER_OBJECT_MOVE, "the virtual GPU only moves a user object");
+    graph->retained.push_back(std::unique_ptr<CUuserObject_st>(object)->reference);
+  });
+}
+
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {
   return call([&] {
-    current_context();
+    Context& context = current_context();
     require(graph, "there is no graph to instantiate");
-    *executable = new CUgraphExec_st{graph->nodes};
+    const u64 bytes = graph->nodes->size() * kNodeBytes, failing = settings().failing_graph;
+    const bool planted = ++context.graphs >= failing && failing > 0 && settings().strikes(context.device);
+    if (planted || context.bytes_in_use + bytes > settings().memory_bytes) refuse(CUDA_ERROR_OUT_OF_MEMORY, "");
+    context.bytes_in_use += bytes;
+    count_call("instantiation", context.device);
+    *executable = new CUgraphExec_st{*graph, &context, bytes};
   });
 }
 
@@ -99,14 +140,18 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream handle) {
     Stream& stream = stream_of(handle);
     forbid_in_capture(stream, "cuGraphLaunch");
     count_call("graph", stream.context->device);
-    submit(stream, [nodes = executable->nodes] {
+    submit(stream, [nodes = executable->graph.nodes] {
       for (const Task& node : *nodes) node();
     });
   });
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec executable) {
-  return call([&] { require(executable, "there is no graph to destroy"), delete executable; });
+  return call([&] {
+    require(executable, "there is no graph to destroy");
+    executable->context->bytes_in_use -= executable->bytes;
+    delete executable;
+  });
 }
 
 CUresult cuGraphDestroy(CUgraph graph) {

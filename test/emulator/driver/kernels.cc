@@ -70,6 +70,12 @@ void check_limits(CUfunc_st& function, const Launch& launch) {
         CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES);
 }
 
+void count_unrun(const Launch& launch) {
+  if (!is_counting()) return;
+  WorkCounters().report(launch,
+                        blocks_per_multiprocessor(*launch.kernel, launch.block.volume(), launch.dynamic_shared_bytes));
+}
+
 void copy_parameters(Launch& launch, void** each, void** extra) {
   const Kernel& kernel = *launch.kernel;
   launch.parameters.resize(kernel.parameter_bytes);
@@ -188,6 +194,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
       refuse(CUDA_ERROR_INVALID_HANDLE, "the kernel does not belong to the current context");
     Launch launch{&function->kernel(), {grid_x, grid_y, grid_z}, {block_x, block_y, block_z},
                   shared_bytes,        context.device,           {}};
+    launch.remote_domain = stream_of(stream).remote_domain;
     check_limits(*function, launch);
     copy_parameters(launch, parameters, extra);
     if (!stream_of(stream).capture) count_call("launch", context.device);
@@ -195,6 +202,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
       if (__atomic_add_fetch(&context.launches, 1, __ATOMIC_RELAXED) == settings().losing_launch &&
           settings().strikes(context.device))
         raise(Status::kLaunchFailed, "the device was lost while it ran kernel %s", kernel->name.c_str());
+      if (skips_work()) return count_unrun(launch);
       if (kernel->name == settings().slow_kernel) usleep(50000 * launch.grid.x);
       run_grid(launch, context.failed);
     });

@@ -9,6 +9,8 @@
 namespace emulator {
 namespace {
 
+thread_local bool task_is_launch_only = false;
+
 void work(Stream* stream) {
   lock_driver();
   while (!stream->closed || !stream->tasks.empty()) {
@@ -90,8 +92,13 @@ void submit(Stream& stream, Task task) {
     return;
   }
   for (Stream* other : implicit_predecessors(stream)) submit_wait(stream, other->end());
-  enqueue(stream, std::move(task));
+  enqueue(stream, [task = std::move(task), launch_only = is_launch_only()] {
+    task_is_launch_only = launch_only;
+    task();
+  });
 }
+
+bool skips_work() { return task_is_launch_only; }
 
 void submit_wait(Stream& stream, Mark mark) {
   if (mark.reached()) return;
@@ -137,6 +144,13 @@ CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
 }
 
 CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned flags, int) { return cuStreamCreate(stream, flags); }
+
+CUresult cuStreamSetAttribute(CUstream stream, CUstreamAttrID attribute, const CUstreamAttrValue* value) {
+  return call([&] {
+    require(attribute == CU_STREAM_ATTRIBUTE_MEM_SYNC_DOMAIN, "the virtual GPU lacks this stream attribute");
+    stream_of(stream).remote_domain = value->memSyncDomain == CU_LAUNCH_MEM_SYNC_DOMAIN_REMOTE;
+  });
+}
 
 CUresult cuCtxGetStreamPriorityRange(int* least, int* greatest) {
   if (least) *least = 0;

@@ -33,6 +33,7 @@ struct Capture {
   bool invalidated = false, ended = false;
   std::vector<Task> nodes;
   std::map<CUstream, Frontier> frontiers;
+  CUgraph graph;
 };
 
 }  // namespace emulator
@@ -41,6 +42,7 @@ struct CUstream_st {
   emulator::Context* context;
   bool blocking;  // it and the default stream wait for each other
   bool started = false, closed = false;
+  bool remote_domain = false;
   std::deque<emulator::Task> tasks;
   std::shared_ptr<emulator::Progress> progress = std::make_shared<emulator::Progress>();
   std::shared_ptr<emulator::Capture> capture;
@@ -56,6 +58,9 @@ Stream& open_stream(Context& context, bool blocking);
 // Work already queued still runs.
 void close_stream(Stream& stream);
 Stream& stream_of(CUstream handle);
+
+// Within a task: whether it was queued in launch-only mode. A graph's nodes follow its launch, not its capture.
+bool skips_work();
 
 // Queues a task, or captures it.
 void submit(Stream& stream, Task task);

@@ -44,8 +44,8 @@ bool read_check(Settings& chosen, const std::string& item) {
   return check || item == "none";
 }
 
-// peer-absent, peer-stale, peer-silent, peer-slow [:FROM-TO]; out-of-memory:N [@DEVICE]; device-lost:N [@DEVICE];
-// slow-kernel:NAME
+// peer-absent, peer-stale, peer-silent, peer-slow, peer-dies:BYTES [:FROM-TO];
+// out-of-memory:N, device-lost:N, graph-fails:N [@DEVICE]; slow-kernel:NAME
 bool read_fault(Settings& chosen, const std::string& item) {
   const std::string kind = item.substr(0, item.find(':'));
   const char* detail = item.c_str() + kind.size();
@@ -53,8 +53,14 @@ bool read_fault(Settings& chosen, const std::string& item) {
     chosen.slow_kernel = detail + 1;
     return true;
   }
-  if (kind == "out-of-memory" || kind == "device-lost") {
-    u64& count = kind == "device-lost" ? chosen.losing_launch : chosen.failing_allocation;
+  if (kind == "peer-dies") {
+    chosen.broken_link = Link::kDying;
+    return sscanf(detail, ":%lu:%d-%d", &chosen.link_life_bytes, &chosen.link_from, &chosen.link_to) % 2 == 1;
+  }
+  if (kind == "out-of-memory" || kind == "device-lost" || kind == "graph-fails") {
+    u64& count = kind == "device-lost"   ? chosen.losing_launch
+                 : kind == "graph-fails" ? chosen.failing_graph
+                                         : chosen.failing_allocation;
     return sscanf(detail, ":%lu@%d", &count, &chosen.faulty_device) >= 1;
   }
   chosen.broken_link = kind == "peer-absent"   ? Link::kAbsent
@@ -87,6 +93,11 @@ Link Settings::link(int from, int to) const {
   const bool named = link_from < 0 || (from == link_from && to == link_to);
   const bool reversed = broken_link == Link::kAbsent && from == link_to && to == link_from;
   return named || reversed ? broken_link : Link::kWorking;
+}
+
+bool is_launch_only() {
+  const char* value = getenv("OCTAVO_EMULATOR_LAUNCH_ONLY");
+  return value && *value;
 }
 
 const Settings& settings() {

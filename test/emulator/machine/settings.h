@@ -20,7 +20,7 @@ constexpr u32 kMaxParameterBytes = 32764;
 enum Check : u32 { kRaces = 1, kUnwritten = 2, kBarriers = 4, kOrder = 8 };
 
 // What a link between two devices does with the bytes sent over it.
-enum class Link { kWorking, kAbsent, kStale, kSilent, kSlow };
+enum class Link { kWorking, kAbsent, kStale, kSilent, kSlow, kDying };
 
 struct Settings {
   u32 devices;
@@ -32,14 +32,19 @@ struct Settings {
 
   Link broken_link;
   int link_from, link_to;  // -1 is every device
+  u64 link_life_bytes;     // what a dying link carries before it falls silent
   u64 failing_allocation;  // counted from 1; 0 is none
   u64 losing_launch;       // likewise
-  int faulty_device;       // where those two strike; -1 is every device
+  u64 failing_graph;       // likewise, and every later one
+  int faulty_device;       // where those three strike; -1 is every device
   std::string slow_kernel;
 
   Link link(int from, int to) const;
   bool strikes(int device) const { return faulty_device < 0 || faulty_device == device; }
 };
+
+// Whether work is checked and counted without being done. It is read at each call, so that a program can switch it.
+bool is_launch_only();
 
 // Read once. Throws on a value that makes no sense.
 const Settings& settings();

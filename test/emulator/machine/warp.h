@@ -15,6 +15,7 @@ struct Launch {
   u32 dynamic_shared_bytes;
   int device;
   std::vector<u8> parameters;
+  bool remote_domain = false;
 };
 
 // Lanes of a warp that wait while others run.

@@ -61,6 +61,7 @@ struct Comm {
   uint64_t meetings = 0;
   std::atomic<bool> aborted = false;
   std::atomic<Result> state = kSuccess;
+  std::atomic<size_t> sums = 0, calls_in_graphs = 0;
   std::deque<Call> calls = {};
   std::thread job = {};
 
@@ -91,6 +92,7 @@ struct Comm {
   }
 
   void sum(size_t count) {
+    if (has_fault("dies") && ++sums > kCallsBeforeDeath) return;
     if (has_fault("stuck") && is_last()) stall(1h);
     if (has_fault("slow")) stall(5s);
     std::memcpy(board->terms[rank], values, count * sizeof(float));
@@ -107,6 +109,19 @@ struct Comm {
 };
 
 CUdeviceptr address(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
+
+// As NCCL does, it learns of a graph's end from a user object.
+bool note_capture(Comm& comm, CUstream stream) {
+  CUstreamCaptureStatus status;
+  CUgraph graph;
+  if (cuStreamGetCaptureInfo(stream, &status, nullptr, &graph, nullptr, nullptr, nullptr)) return false;
+  if (status == CU_STREAM_CAPTURE_STATUS_NONE) return true;
+  comm.calls_in_graphs++;
+  const auto release = [](void* its) { static_cast<Comm*>(its)->calls_in_graphs--; };
+  CUuserObject object;
+  return !cuUserObjectCreate(&object, &comm, release, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC) &&
+         !cuGraphRetainUserObject(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
+}
 
 }  // namespace
 
@@ -156,15 +171,17 @@ int ncclCommInitRankConfig(void** handle, int ranks, PassedId passed, int rank, 
 }
 
 int ncclCommGetAsyncError(void* handle, int* result) {
-  *result = static_cast<Comm*>(handle)->state;
+  const Comm& comm = *static_cast<Comm*>(handle);
+  *result = comm.sums > kCallsBeforeDeath ? kRemoteError : comm.state.load();
   return kSuccess;
 }
 
-// Queued calls still point into the communicator, so it is never freed.
+// Like NCCL's, it does not return while a graph holds a call. Queued calls point into the communicator, so that stays.
 int ncclCommAbort(void* handle) {
   Comm& comm = *static_cast<Comm*>(handle);
   if (comm.aborted.exchange(true)) std::abort();
   if (comm.job.joinable()) comm.job.join();
+  while (comm.calls_in_graphs > 0) std::this_thread::sleep_for(10ms);
   return kSuccess;
 }
 
@@ -174,7 +191,7 @@ int ncclAllReduce(const void* from, void* to, size_t count, int type, int operat
   if (type != kFloat32 || operation != kSum || count > kMostValues || !from || !to) return kBadArgument;
   Comm::Call& call = comm.calls.emplace_back(Comm::Call{&comm, count});
   return comm.in_background([=, &comm, &call] {
-    if (has_fault("dies") && comm.calls.size() > kCallsBeforeDeath) return kRemoteError;
+    if (!note_capture(comm, stream)) return kCudaError;
     const auto sum = [](void* data) {
       const auto& [its_comm, its_count] = *static_cast<Comm::Call*>(data);
       its_comm->sum(its_count);

@@ -115,10 +115,10 @@ void WorkCounters::report(const Launch& launch, u32 blocks_per_multiprocessor) c
   const Kernel& kernel = *launch.kernel;
   std::string fields = format(
       ",\"kernel\":\"%s\",\"blocks\":%lu,\"threads\":%lu,\"sharedBytes\":%u,\"blocksPerMultiprocessor\":%u,"
-      "\"threadInstructions\":%lu,\"warpInstructions\":%lu,\"allocations\":[",
+      "\"threadInstructions\":%lu,\"warpInstructions\":%lu,\"syncDomain\":\"%s\",\"allocations\":[",
       kernel.name.c_str(), launch.grid.volume(), launch.block.volume(),
       kernel.static_shared_bytes + launch.dynamic_shared_bytes, blocks_per_multiprocessor, thread_instructions,
-      warp_instructions);
+      warp_instructions, launch.remote_domain ? "remote" : "default");
   const auto separator = [&] { return fields.back() == '[' ? "" : ","; };
   for (const auto& [address, traffic] : traffic_)
     fields += format(

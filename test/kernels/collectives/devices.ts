@@ -1,5 +1,5 @@
 import type { AllReduceChoice, Device } from '../../../src/addon/types.js';
-import { addon, openCpu, using } from '../../support/kernels.js';
+import { addon, openCpu, openCuda, using } from '../../support/kernels.js';
 import { type RankContext, type RankOptions, runRanks } from '../../support/ranks.js';
 
 export interface DeviceChoice {
@@ -22,7 +22,7 @@ export const CHECKED = { OCTAVO_EMULATOR_CHECKS: 'all' };
 export function openRank({ team, rank }: RankContext, { kind, gpus, ...exchange }: DeviceChoice): Device {
   if (kind === 'cpu') return openCpu({ team, threads: 1 + (rank % 2) });
   const ordinal = rank % Math.min(gpus ?? Infinity, addon.listGpus().length);
-  return addon.openDevice({ kind, team, ordinal, graphs: true, ...exchange });
+  return openCuda({ team, ordinal, ...exchange });
 }
 
 export type Work<Input, Result> = (device: Device, context: RankContext, input: Input) => Result;

@@ -9,9 +9,18 @@ import { type MarathonOutcome, runMarathon } from './marathon.js';
 import { runReduce } from './reduce-cases.js';
 import { request, runSample, unevenShares } from './sample-cases.js';
 
-export type Start = { readonly description: string; readonly outcome: MarathonOutcome } | { readonly refusal: string };
+interface Run {
+  readonly description: string;
+  readonly outcome: MarathonOutcome;
+}
+
+export type Start = Run | { readonly refusal: string };
 
 export const STEPS = 5;
+
+export function runDescribedMarathon(device: Device, context: RankContext, steps: number): Run {
+  return { description: device.describe(), outcome: runMarathon(device, context, steps) };
+}
 
 /** Opens each choice of device, and runs some steps on those that open. */
 export function start(context: RankContext, choices: readonly DeviceChoice[]): Start[] {
@@ -22,10 +31,7 @@ export function start(context: RankContext, choices: readonly DeviceChoice[]): S
     } catch (error) {
       return { refusal: messageOf(error) };
     }
-    return using(opened, (device) => ({
-      description: device.describe(),
-      outcome: runMarathon(device, context, STEPS),
-    }));
+    return using(opened, (device) => runDescribedMarathon(device, context, STEPS));
   });
 }
 

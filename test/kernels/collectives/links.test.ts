@@ -43,6 +43,22 @@ describe.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real')('links betwee
     expect(refusal).toMatch(cause);
   });
 
+  // The light tests send under 1 MB over a link, the timings a few more, and a 512-row sum 4 MB.
+  test.each([1_000_000, ...(FULL ? [3_500_000] : [])])(
+    'a link that dies after %i bytes is left for host memory',
+    async (bytes) => {
+      const options = { ...broken(`peer-dies:${bytes}:1-2`), timeoutMs: 20_000 };
+      const [fallback] = await startWith([{ ...GPUS, allReduce: bytes > 1_000_000 ? 'two-shot' : 'auto' }], options);
+      expect(fallback).toMatch(
+        /through host memory, .*cannot be used: under sustained traffic, GPU \d stopped hearing/,
+      );
+    },
+  );
+
+  test('steps whose graphs one rank cannot make are launched kernel by kernel on all', async () => {
+    expect(await startWith([GPUS], broken('graph-fails:3@1'))).toEqual([expect.stringMatching(/through peer memory/)]);
+  });
+
   test.runIf(FULL)(
     'peer memory that is far slower than host memory is passed over, unless it was asked for',
     async () => {

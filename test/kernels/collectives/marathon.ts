@@ -84,6 +84,7 @@ function compileStep(device: Device, { rank, size }: RankContext) {
     },
   ];
   const program = device.compile(operations.map((operation) => ({ ...operation, name: operation.kind })));
+  device.captureGraphs([program]);
   return { program, residuals: reductions.map(({ residual }) => residual) };
 }
 

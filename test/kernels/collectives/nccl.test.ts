@@ -63,9 +63,9 @@ describe.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real')('NCCL', () =>
     expect(await startWith([TRIED], { env })).toEqual([expect.stringMatching(choice)]);
   });
 
-  test('is named when it fails in a step', async () => {
+  test('is named when it fails in a step, though it cannot be aborted while graphs hold it', async () => {
     await expect(runRanks(2, CASES, 'start', [FORCED], planted('dies'))).rejects.toThrow(
-      /NCCL 2.27.3: ncclAllReduce failed: a peer went away/,
+      /NCCL 2.27.3: an all-reduce failed: a peer went away/,
     );
   });
 

@@ -53,6 +53,10 @@ describe.skipIf(NO_CUDA)('feed_forward', () => {
     expectTwins(feedForward(layer, rows), LAYER_ERROR);
   });
 
+  it.runIf(FULL)("takes more rows than a grid's second dimension holds", () => {
+    expectTwins(feedForward(routed('Q8_0', upTo(3), 2, 32, 32), 65_541), LAYER_ERROR);
+  });
+
   it('sorts among more experts than there is room for a tally a lane', () => {
     const firstUnit = upTo(2000).map((expert) => Math.floor(expert / 100));
     expectTwins(feedForward(routed('Q8_0', firstUnit, 8, 32, 32), 300), LAYER_ERROR);

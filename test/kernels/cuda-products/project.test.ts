@@ -192,3 +192,8 @@ describe.skipIf(NO_CUDA)('embed', () => {
     expect(worstError(readFloats(device, output), expected, cols)).toBe(0);
   });
 });
+
+it.runIf(FULL && !NO_CUDA)("project_heads takes more rows than a grid's second dimension holds", () => {
+  const weight = randomMatrix('Q8_0', { groups: 2, rows: 16, cols: 32 }, 'heads');
+  expectTwins(projection([weight], 65_541, { format: 'operand' }));
+});

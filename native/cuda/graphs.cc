@@ -1,0 +1,87 @@
+#include "native/cuda/graphs.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace octavo::cuda {
+namespace {
+
+int most_rows(const Program& program) {
+  return std::min({kMostDecodingRows, program.capacity.rows, program.capacity.outputs});
+}
+
+// Every size up to 8, where each row's experts show in the time; then four sizes to each doubling.
+int padded_rows(const Program& program, int rows) {
+  const int grain = std::max(1u, std::bit_floor(static_cast<unsigned>(rows)) / 4);
+  return std::min((rows + grain - 1) / grain * grain, most_rows(program));
+}
+
+}  // namespace
+
+CUresult capture_graph(Context& context, const std::function<void()>& launch, Graph& graph) {
+  const Driver& calls = driver();
+  CUgraph captured = nullptr;
+  OCTAVO_CUDA(cuStreamBeginCapture, context.stream(), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
+  try {
+    launch();
+  } catch (...) {
+    if (calls.cuStreamEndCapture(context.stream(), &captured) == CUDA_SUCCESS) calls.cuGraphDestroy(captured);
+    throw;
+  }
+  if (const CUresult result = calls.cuStreamEndCapture(context.stream(), &captured)) return result;
+  CUgraphExec executable;
+  const CUresult result = calls.cuGraphInstantiateWithFlags(&executable, captured, 0);
+  calls.cuGraphDestroy(captured);
+  if (result != CUDA_SUCCESS) return result;
+  graph.reset(executable);
+  return calls.cuGraphUpload(executable, context.stream());
+}
+
+GraphReport DecodeGraphs::capture(Team& team, std::span<const Program* const> programs) {
+  clear();
+  // The smallest steps first, as they gain most from a graph.
+  std::vector<Key> keys;
+  for (int rows = 1; rows <= kMostDecodingRows; rows++) {
+    for (const Program* program : programs) {
+      if (padded_rows(*program, rows) != rows) continue;
+      keys.emplace_back(rows, Part::kTrunk, program);
+      if (!program->draft_entries.empty()) keys.emplace_back(rows, Part::kDraftPass, program);
+    }
+  }
+  GraphReport report{.wanted = static_cast<int>(keys.size())};
+  for (const Key& key : keys) {
+    Graph graph;
+    const CUresult own = capture_graph(context_, [&] { launch_kernels(key); }, graph);
+    // NCCL needs a call to be in a graph on every rank or on none.
+    if (const auto result = static_cast<CUresult>(std::ranges::max(team.exchange(own)))) {
+      report.failure = name_of(result);
+      break;
+    }
+    graphs_.emplace(key, std::move(graph));
+    report.captured++;
+  }
+  context_.synchronize();
+  return report;
+}
+
+void DecodeGraphs::launch(const Program& program, const StepHeader& header) const {
+  launch({padded_rows(program, header.row_count), Part::kTrunk, &program});
+  for (int pass = 0; pass < header.draft_passes && !program.draft_entries.empty(); pass++) {
+    launch({padded_rows(program, header.draft_count), Part::kDraftPass, &program});
+  }
+}
+
+void DecodeGraphs::launch(const Key& key) const {
+  const auto found = graphs_.find(key);
+  if (found == graphs_.end()) return launch_kernels(key);
+  OCTAVO_CUDA(cuGraphLaunch, found->second.get(), context_.stream());
+}
+
+void DecodeGraphs::launch_kernels(const Key& key) {
+  const auto [rows, part, program] = key;
+  for (const Program::Entry& entry : part == Part::kTrunk ? program->entries : program->draft_entries) {
+    entry.launch({rows, rows, program->capacity.longest});
+  }
+}
+
+}  // namespace octavo::cuda

@@ -1,0 +1,45 @@
+// The CUDA graphs of decoding steps: one for a program's trunk at each padded number of rows, and one for its draft
+// pass. All are captured before the first step, so their number is fixed and no step waits for one.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <tuple>
+
+#include "native/cuda/context.h"
+#include "native/program/backend.h"
+#include "native/team/team.h"
+
+namespace octavo::cuda {
+
+struct GraphDeleter {
+  void operator()(CUgraphExec graph) const { driver().cuGraphExecDestroy(graph); }
+};
+using Graph = std::unique_ptr<CUgraphExec_st, GraphDeleter>;
+
+// Captures what `launch` queues, and uploads it. What `launch` throws is passed on; the driver's refusal is returned.
+CUresult capture_graph(Context& context, const std::function<void()>& launch, Graph& graph);
+
+class DecodeGraphs {
+ public:
+  explicit DecodeGraphs(Context& context) : context_(context) {}
+
+  // See Backend::capture_graphs.
+  GraphReport capture(Team& team, std::span<const Program* const> programs);
+  void clear() { graphs_.clear(); }
+  // A part that has no graph is launched kernel by kernel, with the same padding.
+  void launch(const Program& program, const StepHeader& header) const;
+
+ private:
+  enum class Part { kTrunk, kDraftPass };
+  // The first is the padded number of rows.
+  using Key = std::tuple<int, Part, const Program*>;
+
+  static void launch_kernels(const Key& key);
+  void launch(const Key& key) const;
+
+  Context& context_;
+  std::map<Key, Graph> graphs_;
+};
+
+}  // namespace octavo::cuda

@@ -1,0 +1,29 @@
+import { expect } from 'vitest';
+import type { RankOptions } from '../../support/ranks.js';
+import { type DeviceChoice, onEachChoice } from './devices.js';
+import { runDescribedMarathon } from './link-cases.js';
+import { expectedMarathon } from './marathon.js';
+import { CASES } from './start-with.js';
+
+/** `route` is held against each device's description. */
+export async function expectExactMarathon(
+  ranks: number,
+  choices: readonly DeviceChoice[],
+  steps: number,
+  options: RankOptions = {},
+  route: RegExp = /./,
+): Promise<void> {
+  const expected = expectedMarathon(ranks, steps);
+  const outcomes = await onEachChoice(ranks, choices, [CASES, runDescribedMarathon], steps, options);
+  for (const [choice, byRank] of outcomes.entries()) {
+    for (const { description, outcome } of byRank) {
+      const label = JSON.stringify(choices[choice]);
+      expect(description, label).toMatch(route);
+      expect(outcome.tokens, label).toEqual(expected.tokens);
+      const firstWrong = outcome.residuals.map((values, call) =>
+        values.findIndex((value, i) => value !== expected.residuals[call]?.[i]),
+      );
+      expect(firstWrong, label).toEqual(outcome.residuals.map(() => -1));
+    }
+  }
+}
