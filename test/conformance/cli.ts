@@ -1,6 +1,7 @@
 // The conformance tools, for use on any server: see docs/testing.md.
 import { Command } from 'commander';
 import { checkLogprobs, describeResult, readReference } from './check-logprobs.js';
+import { runForced } from './forced-run.js';
 import { readSpec } from './model-spec.js';
 import { writeModel } from './synth-model.js';
 
@@ -21,6 +22,19 @@ program
     const results = await checkLogprobs(url, readReference(name), options);
     for (const result of results) console.log(describeResult(result));
     if (!results.every(({ ok }) => ok)) process.exitCode = 1;
+  });
+
+program
+  .command('forced <name> [flags...]')
+  .description(
+    "serve that model with its reference's choices forced, and judge every position; serve's flags follow --",
+  )
+  .option('--coarse', 'use the limit for int8 operands or an FP8 cache')
+  .option('--tokens <count>', 'shorten the prompts', Number)
+  .action(async (name: string, flags: string[], options: { coarse?: boolean; tokens?: number }) => {
+    const verdicts = await runForced(name, flags, options);
+    for (const { text } of verdicts) console.log(text);
+    if (!verdicts.every(({ ok }) => ok)) process.exitCode = 1;
   });
 
 await program.parseAsync();

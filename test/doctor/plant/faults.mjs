@@ -120,6 +120,10 @@ export const FAULTS = {
     rank: 1,
     ptx: { entry: 'attend_', from: 'ex2.approx.ftz.f32', to: 'cos.approx.ftz.f32' },
   },
+  'a split-KV merge that never has a last block': {
+    rank: 1,
+    ptx: { entry: 'attend_', from: 'atom.global.inc.u32', to: 'atom.global.and.b32' },
+  },
   'the indexer turned off': {
     module: ['model/forward.js', 'forwardPass'],
     wrap: (real, config, plan, held, settings) => real(config, plan, held, { ...settings, sparse: false }),

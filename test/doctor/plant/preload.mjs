@@ -1,11 +1,11 @@
 // Given to Node with --import, this plants the fault that OCTAVO_TEST_PLANT names (see faults.mjs) in every worker.
 // The shipped code is not changed: its modules and its addon are wrapped as they load.
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { createRequire, register } from 'node:module';
+import { register } from 'node:module';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { isMainThread } from 'node:worker_threads';
 import { ADDON_PATH, loadInPlaceOfAddon } from '../../support/other-addon.mjs';
+import { workerSettings, wrapDevices } from '../../support/wrap-devices.mjs';
 import { FAULTS } from './faults.mjs';
 
 /** Loads a copy of the addon in which one kernel's embedded PTX is edited. */
@@ -28,16 +28,6 @@ function editPtx({ entry, from, to }) {
   });
 }
 
-/** Leaves alone the twin of the check at start, which has no team. */
-function wrapDevices(wrap) {
-  const addon = createRequire(import.meta.url)(ADDON_PATH);
-  const { openDevice } = addon;
-  addon.openDevice = (options) => {
-    const device = openDevice(options);
-    return options.team ? { ...device, ...wrap(device) } : device;
-  };
-}
-
 function plant({ rank: onlyRank, ptx, device, module, wrap }, rank) {
   if (onlyRank !== undefined && onlyRank !== rank) return;
   if (ptx) editPtx(ptx);
@@ -48,5 +38,4 @@ function plant({ rank: onlyRank, ptx, device, module, wrap }, rank) {
   }
 }
 
-if (isMainThread && process.argv[1]?.endsWith('/worker/main.js'))
-  plant(FAULTS[process.env.OCTAVO_TEST_PLANT], JSON.parse(process.argv[2]).settings.team.rank);
+if (workerSettings) plant(FAULTS[process.env.OCTAVO_TEST_PLANT], workerSettings.team.rank);
