@@ -45,7 +45,7 @@ function copy(kit: string, path: string, wanted: RegExp = /./): void {
 /** Compiles the checks and all that they import, file by file. Gives the packages that they use. */
 function compileChecks(kit: string): string[] {
   const entryPoints = [
-    ...['main', 'job'].map((name) => `bench/gpu-kit/${name}.ts`),
+    ...['main', 'job', 'routes'].map((name) => `bench/gpu-kit/${name}.ts`),
     ...filesUnder('test/kernels', /\.ts$/),
     'test/support/rank-main.ts',
     'test/emulator/fragments.test.ts',
@@ -95,24 +95,32 @@ function copyPackages(kit: string, extra: readonly string[]): void {
   }
 }
 
-/** The program that the fragment checks run PTX with. Without its search path, it uses the host's driver. */
-function copyKernelRunner(kit: string): void {
-  const path = '.build/emulator/run-kernel';
-  copy(kit, path);
+/** The programs that run PTX for the fragment checks and measure the constants. With no search path, they use the host's driver. */
+function copyPrograms(kit: string): void {
+  const paths = ['run-kernel', 'measure-constants'].map((name) => `.build/emulator/${name}`);
+  for (const path of [...paths, '.build/emulator/constants.fatbin']) copy(kit, path);
   const script = join(dirname(kit), 'remove-search-path.cmake');
-  writeFileSync(script, `file(RPATH_REMOVE FILE [==[${join(kit, path)}]==])\n`);
+  writeFileSync(script, paths.map((path) => `file(RPATH_REMOVE FILE [==[${join(kit, path)}]==])\n`).join(''));
   execFileSync('cmake', ['-P', script]);
 }
 
 export function layOutKit(kit: string, addon: string): void {
   const commit = spawnSync('git', ['describe', '--always', '--dirty'], { cwd: packagePath(''), encoding: 'utf8' });
   write(kit, 'BUILD', `${VERSION} ${commit.status === 0 ? commit.stdout : '\n'}`);
-  for (const path of ['package.json', 'demo', 'bench/gpu-kit/torch_peer.py', 'docs/gpu-kit.md']) copy(kit, path);
-  for (const path of ['test/kernels', 'test/conformance', 'test/emulator/fixtures']) copy(kit, path, /(?<!\.ts)$/);
+  for (const path of [
+    'package.json',
+    'demo',
+    'bench/gpu-kit/torch_peer.py',
+    'docs/gpu-kit.md',
+    'test/emulator/launch-only.mjs',
+  ])
+    copy(kit, path);
+  for (const path of ['test/kernels', 'test/conformance', 'test/support', 'test/emulator/fixtures'])
+    copy(kit, path, /(?<!\.ts)$/);
   copy(kit, 'dist', /\.js$/);
   symlinkSync('dist', join(kit, 'src'));
   copyPackages(kit, compileChecks(kit));
-  copyKernelRunner(kit);
+  copyPrograms(kit);
   copyFileSync(addon, join(kit, '.build/octavo.node'));
   copyFileSync(process.execPath, join(kit, 'node'));
   copyFileSync(packagePath('bench/gpu-kit/run'), join(kit, 'run'));

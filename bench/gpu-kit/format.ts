@@ -5,6 +5,7 @@ import type { KernelFigure, RankReport } from '../../src/bench/rank/measure.js';
 import { sumOf } from '../../src/bench/sum.js';
 import { fixed, formatTable, type Line, percent } from '../../src/bench/table.js';
 import { type Report, resultOf, tally } from './report.js';
+import type { RouteTimes } from './routes.js';
 
 export const EMULATED = 'This ran on the virtual GPU: its figures are not timings.';
 
@@ -18,6 +19,25 @@ function besideTorch(report: Report, { plainWork, seconds }: KernelFigure): Line
   return { 'PyTorch float16, microseconds': fixed(1e6 * torch, 1), 'Our speed over its': percent(torch / seconds) };
 }
 
+function constantsOf({ parts }: Report): string[] {
+  const figures = Object.entries(parts.constants?.[0]?.results ?? {});
+  const lines = figures.map(([name, value]) => ({ Constant: name, Measured: String(value) }));
+  return lines.length > 0 ? [formatTable('Constants', lines)] : [];
+}
+
+function routesOf({ parts }: Report): string[] {
+  const timed = (parts.routes ?? []).flatMap(({ name, results }) =>
+    results.times ? { name, ...(results.times as RouteTimes) } : [],
+  );
+  if (timed.length === 0) return [];
+  const lines = timed.map(({ name, microseconds }) => ({
+    Route: name,
+    ...Object.fromEntries(Object.entries(microseconds).map(([rows, time]) => [`${rows} rows`, fixed(time, 1)])),
+  }));
+  const descriptions = timed.map(({ name, description }) => `- \`${name}\`: ${description}`).join('\n');
+  return [formatTable('An all-reduce of width 6,144, in microseconds', lines), descriptions];
+}
+
 export function formatReport(report: Report): string {
   const gpu = resultOf<GpuInfo[]>(report, 'host', 'gpus')?.[0]?.name ?? 'an unknown GPU';
   const torch = resultOf<string>(report, 'pytorch', 'version');
@@ -27,6 +47,8 @@ export function formatReport(report: Report): string {
     `From the GPU kit of Octavo ${report.build}, on ${gpu}, ${report.startedAt.slice(0, 10)}` +
       `${torch ? `, beside PyTorch ${torch}` : ''}.${report.finished ? '' : ' The run was cut short.'}`,
     ...timings.map((rank) => formatRankReport(rank, (kernel) => besideTorch(report, kernel))),
+    ...constantsOf(report),
+    ...routesOf(report),
     formatTable('Outcome', outcomes),
     ...(report.warning ? [report.warning] : []),
   ].join('\n\n');

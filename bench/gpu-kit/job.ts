@@ -1,16 +1,32 @@
 // One job of the kit, in a process of its own. Usage: job.js KIND [ARGUMENT...]
 import { spawnSync } from 'node:child_process';
-import { readFileSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
 import { availableParallelism, cpus, release, totalmem } from 'node:os';
 import { loadAddon } from '../../src/addon/load.js';
+import type { AllReduceChoice } from '../../src/addon/types.js';
 import type { ModelSize } from '../../src/bench/rank/glm5.js';
 import { isEmulated, measureRank } from '../../src/bench/rank/measure.js';
 import { kernelSettings, type RankWorkload, stepSettings } from '../../src/bench/rank/settings.js';
 import { packagePath } from '../../src/package-root.js';
 import { checkLogprobs, readReference } from '../../test/conformance/check-logprobs.js';
+import { runForced } from '../../test/conformance/forced-run.js';
 import { modelPath } from '../../test/conformance/synth-model.js';
-import { startServer } from '../../test/support/server.js';
-import { emit } from './report.js';
+import { runRanks } from '../../test/support/ranks.js';
+import { type RunningServer, startServer } from '../../test/support/server.js';
+import { emit, REHEARSING } from './report.js';
+import type { RouteJob, RouteTimes } from './routes.js';
+
+/** The system's, or else the one that came with PyTorch. */
+function findNccl(): string | undefined {
+  const setting = process.env.OCTAVO_NCCL;
+  if (setting) return setting === 'off' ? undefined : setting;
+  const outputOf = (program: string, ...args: string[]): string =>
+    spawnSync(program, args, { encoding: 'utf8', timeout: 3000 }).stdout?.trim() ?? '';
+  const [listed] = /\/\S*libnccl\.so\.2$/m.exec(outputOf('/sbin/ldconfig', '-p')) ?? [];
+  const bundled = (): string =>
+    `${outputOf('python3', '-c', 'import nvidia.nccl as n; print(list(n.__path__)[0])')}/lib/libnccl.so.2`;
+  return [listed ?? bundled()].find(existsSync);
+}
 
 function host(): boolean {
   emit('machine', { cpu: cpus()[0]?.model, cores: availableParallelism(), memory: totalmem(), linux: release() });
@@ -22,27 +38,44 @@ function host(): boolean {
   );
   const query = '--query-gpu=name,driver_version,memory.used,power.limit,clocks.max.sm,clocks.max.memory';
   emit('nvidia-smi', spawnSync('nvidia-smi', [query, '--format=csv'], { encoding: 'utf8', timeout: 5000 }).stdout);
+  emit('nccl', findNccl() ?? null);
+  if (gpus.length > 1)
+    emit('topology', spawnSync('nvidia-smi', ['topo', '-m'], { encoding: 'utf8', timeout: 5000 }).stdout);
   return gpus.length > 0;
 }
 
+/** Other jobs use the GPU too, so the cache must not take what is free. */
+const SERVING = '--device cuda --dtype float16 --num-gpu-blocks-override 512 --max-num-batched-tokens 2048'.split(' ');
+
+function keepLog(server: RunningServer): void {
+  console.log(server.output());
+  const [route] = /all-reduce through [^"\n]*/.exec(server.output()) ?? [];
+  if (route) emit('route', route);
+}
+
 async function serving(args: readonly string[], check: (url: string) => Promise<boolean>): Promise<boolean> {
-  // Other jobs use the GPU too, so the cache must not take what is free.
-  const small = ['--num-gpu-blocks-override', '512', '--max-num-batched-tokens', '2048'];
-  const server = await startServer([...args, '--device', 'cuda', '--dtype', 'float16', ...small]);
+  const server = await startServer([...SERVING, ...args]);
   try {
     return await check(server.url);
   } finally {
-    console.log(server.output());
+    keepLog(server);
     await server.stop();
   }
 }
 
-function conformance(model: string, gpus: string, tokens?: string): Promise<boolean> {
-  return serving([modelPath(model), '--tp', String(gpus.split(',').length), '--devices', gpus], async (url) => {
-    const results = await checkLogprobs(url, readReference(model), { tokens: tokens ? Number(tokens) : undefined });
-    for (const { check, ...figures } of results) emit(check, figures);
-    return results.every(({ ok }) => ok);
-  });
+async function conformance(model: string, tokens: string, ...flags: string[]): Promise<boolean> {
+  const options = { tokens: Number(tokens) || undefined, coarse: flags.includes('fp8') };
+  // Choices cannot be forced where no kernel runs.
+  if (REHEARSING)
+    return serving([modelPath(model), ...flags], (url) =>
+      checkLogprobs(url, readReference(model), options).then(Boolean),
+    );
+  const verdicts = await runForced(model, [...SERVING, ...flags], { ...options, inspect: keepLog });
+  emit(
+    'checks',
+    verdicts.map(({ text }) => text),
+  );
+  return verdicts.every(({ ok }) => ok);
 }
 
 function demo(): Promise<boolean> {
@@ -56,8 +89,19 @@ function demo(): Promise<boolean> {
     const reply = await (await fetch(`${url}/v1/completions`, { method: 'POST', headers, body })).json();
     const answer = (reply as { choices?: { text: string }[] }).choices?.[0]?.text;
     emit(prompt, answer ?? reply);
-    return answer === text;
+    return REHEARSING ? answer !== undefined : answer === text;
   });
+}
+
+async function route(allReduce: string, ranks: string, rows: string): Promise<boolean> {
+  const job: RouteJob = {
+    allReduce: allReduce as AllReduceChoice,
+    ncclLibrary: findNccl(),
+    rows: rows.split(',').map(Number),
+  };
+  const [times] = await runRanks<RouteTimes>(Number(ranks), new URL('./routes.ts', import.meta.url), 'timeRoute', job);
+  emit('times', times);
+  return true;
 }
 
 function time(workload: RankWorkload): boolean {
@@ -69,6 +113,7 @@ const KINDS: Readonly<Record<string, (...args: string[]) => boolean | Promise<bo
   host,
   demo,
   conformance,
+  route,
   tests: async (file) => (await import('./vitest-stand-in.js')).runTestFile(file),
   kernels: (size) => time(kernelSettings(size as ModelSize)),
   steps: (size) => time(stepSettings(size as ModelSize)),

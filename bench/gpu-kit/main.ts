@@ -1,17 +1,19 @@
 // The kit's one command: see docs/gpu-kit.md.
 import { readFileSync } from 'node:fs';
-import { constants } from 'node:os';
+import { availableParallelism, constants } from 'node:os';
 import { resolve } from 'node:path';
 import { Command, Option } from 'commander';
 import { messageOf } from '../../src/errors.js';
 import { packagePath } from '../../src/package-root.js';
 import { EMULATED, formatReport } from './format.js';
-import { onEmulator, PARTS } from './parts.js';
-import { type JobRecord, type Report, saveReport } from './report.js';
+import { onEmulator, partsFor } from './parts.js';
+import { isFault, type JobRecord, type Report, saveReport } from './report.js';
 import { type Part, runParts } from './schedule.js';
 
 /** Of the whole time, for starting Node and for stopping the last jobs. */
 const SPARE_SECONDS = 10;
+
+const PARTS = partsFor(availableParallelism());
 
 const program = new Command('run')
   .option('--out <file>', 'where the report goes', 'gpu-report.json')
@@ -40,8 +42,6 @@ function changed(): void {
   if (onEmulator(report)) report.warning = EMULATED;
   saveReport(path, report);
 }
-
-const isFault = ({ status }: JobRecord): boolean => status === 'failed' || status === 'timed out';
 
 function ended(part: Part, record: JobRecord): void {
   changed();

@@ -1,8 +1,8 @@
 // The kit's report. It is saved whole after every change, so the file is valid whenever the run ends.
 import { renameSync, writeFileSync } from 'node:fs';
 
-/** `running` in a saved report means that the run was cut short there. */
-export type Status = 'not reached' | 'running' | 'passed' | 'failed' | 'timed out' | 'skipped';
+/** docs/gpu-kit.md says what each means. */
+export type Status = 'not reached' | 'running' | 'passed' | 'failed' | 'timed out' | 'cut short' | 'skipped';
 
 export interface JobRecord {
   readonly name: string;
@@ -13,6 +13,8 @@ export interface JobRecord {
   /** The end of what it printed, unless it passed. */
   output?: string;
 }
+
+export const isFault = ({ status }: JobRecord): boolean => status === 'failed' || status === 'timed out';
 
 export interface Report {
   /** The package's version and commit. */
@@ -30,6 +32,9 @@ export const RESULT_MARK = '@result ';
 
 /** A job that sends this key, with the reason, counts as skipped. */
 export const SKIPPED = 'skipped';
+
+/** No kernel runs in a rehearsal (rehearse.ts), so a job does all its work and judges no result. */
+export const REHEARSING = process.env.OCTAVO_KIT_REHEARSAL !== undefined;
 
 /** From a job. A later value replaces an earlier one of the same key. */
 export function emit(key: string, value: unknown): void {

@@ -17,6 +17,8 @@ export interface Part {
   readonly weight: number;
   /** How many of its jobs run at once. Timings need the GPU to themselves. */
   readonly slots?: number;
+  /** Its jobs may be far slower than their time, so one that is stopped has not hung. */
+  readonly isOpenEnded?: boolean;
   /** Called when its turn comes, with the report so far. Text says why it is skipped. */
   jobs(report: Report): readonly Job[] | string;
 }
@@ -43,7 +45,18 @@ function kill({ pid }: ChildProcess): void {
 
 process.on('exit', () => running.forEach(kill));
 
-function runJob(job: Job, record: JobRecord, milliseconds: number, changed: () => void): Promise<void> {
+/** When a job is stopped, and what it is called then. */
+interface Deadline {
+  readonly milliseconds: number;
+  readonly status: 'timed out' | 'cut short';
+}
+
+function runJob(
+  job: Job,
+  record: JobRecord,
+  { milliseconds, status: late }: Deadline,
+  changed: () => void,
+): Promise<void> {
   const started = performance.now();
   const [program, ...args] = job.command;
   const child = spawn(program, args, {
@@ -89,10 +102,7 @@ function runJob(job: Job, record: JobRecord, milliseconds: number, changed: () =
       kill(child);
       setTimeout(finish, GRACE_MS);
     };
-    const deadline = setTimeout(
-      () => end('timed out', `stopped after ${Math.round(milliseconds / 1000)} s`),
-      milliseconds,
-    );
+    const deadline = setTimeout(() => end(late, `stopped after ${Math.round(milliseconds / 1000)} s`), milliseconds);
     child.on('error', (error: NodeJS.ErrnoException) => {
       if (job.optional && error.code === 'ENOENT') end('skipped', `${program} is not installed`);
       else end('failed', error.message);
@@ -125,9 +135,11 @@ async function runPart(part: Part, report: Report, milliseconds: number, observe
   report.parts[part.name] = queue.map(([, record]) => record);
   const work = async (): Promise<void> => {
     for (let next = queue.shift(); next && performance.now() < deadline; next = queue.shift()) {
-      // One hang must leave time for the jobs that wait.
-      const most = queue.length > 0 ? milliseconds / 2 : milliseconds;
-      await runJob(...next, Math.min(most, deadline - performance.now()), observer.changed);
+      const left = deadline - performance.now();
+      // One hang must leave time for the jobs that wait. A job that only meets the part's end has done nothing wrong.
+      const own = queue.length > 0 ? milliseconds / 2 : Number.POSITIVE_INFINITY;
+      const status = own < left && !part.isOpenEnded ? 'timed out' : 'cut short';
+      await runJob(...next, { milliseconds: Math.min(own, left), status }, observer.changed);
       observer.ended(part, next[1]);
     }
   };

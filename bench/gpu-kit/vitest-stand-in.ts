@@ -9,14 +9,20 @@ import {
 } from '@vitest/expect';
 import { startTests, type Task, type VitestRunnerConfig } from '@vitest/runner';
 import * as chai from 'chai';
-import { emit, SKIPPED } from './report.js';
+import { emit, REHEARSING, SKIPPED } from './report.js';
 
 export { afterAll, afterEach, beforeAll, beforeEach, describe, it, onTestFinished, test } from '@vitest/runner';
 
 for (const plugin of [JestExtend, JestChaiExpect, JestAsymmetricMatchers]) chai.use(plugin);
 
+/** Takes any chain of matchers, and is no promise. */
+const unjudged: unknown = new Proxy(() => {}, {
+  get: (_, name) => (name === 'then' ? undefined : unjudged),
+  apply: () => unjudged,
+});
+
 export const expect = Object.assign(
-  (value: unknown, message?: string): unknown => chai.expect(value, message),
+  (value: unknown, message?: string): unknown => (REHEARSING ? unjudged : chai.expect(value, message)),
   chai.expect,
   Reflect.get(globalThis, ASYMMETRIC_MATCHERS_OBJECT),
 );

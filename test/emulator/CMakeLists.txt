@@ -43,16 +43,16 @@ set_target_properties(emulator_nccl PROPERTIES OUTPUT_NAME nccl-stand-in LIBRARY
 
 # The programs that the emulator's own tests run.
 function(add_client name source)
-  add_executable(${name} clients/${source})
+  add_executable(${name} ${source})
   target_compile_features(${name} PRIVATE cxx_std_20)
   target_compile_options(${name} PRIVATE -Wall -Wextra -O1 -ffp-contract=off)
   target_include_directories(${name} SYSTEM PRIVATE ${EMULATOR_CUDA_INCLUDE})
   target_link_libraries(${name} PRIVATE emulator)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${EMULATOR_OUTPUT})
 endfunction()
-add_client(run-kernel run_kernel.cc)
-add_client(compare-programs compare_programs.cc)
-add_client(scenarios scenarios.cc)
+add_client(run-kernel clients/run_kernel.cc)
+add_client(compare-programs clients/compare_programs.cc)
+add_client(scenarios clients/scenarios.cc)
 
 function(add_test_image name)
   set(source ${CMAKE_CURRENT_SOURCE_DIR}/clients/${name}.cu)
@@ -65,3 +65,16 @@ function(add_test_image name)
 endfunction()
 add_test_image(programs)
 add_test_image(planted -gencode arch=compute_80,code=sm_120)
+
+# The GPU kit's micro-benchmarks. Like the clients above, they run on this driver or on a real one.
+set(constants ${repository}/bench/gpu-kit/constants)
+add_client(measure-constants ${constants}/main.cc)
+target_include_directories(measure-constants PRIVATE ${repository})
+add_custom_command(
+  OUTPUT ${EMULATOR_OUTPUT}/constants.fatbin
+  COMMAND ${EMULATOR_NVCC} -std=c++20 -O3 --expt-relaxed-constexpr --compress-mode=none -fatbin
+          -gencode arch=compute_80,code=compute_80 -gencode "arch=compute_90,code=[compute_90,sm_90,sm_120]"
+          ${constants}/kernels.cu -o ${EMULATOR_OUTPUT}/constants.fatbin
+  DEPENDS ${constants}/kernels.cu ${constants}/kernels.h
+  VERBATIM)
+add_custom_target(emulator_constants ALL DEPENDS ${EMULATOR_OUTPUT}/constants.fatbin)

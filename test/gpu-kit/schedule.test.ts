@@ -48,10 +48,18 @@ test('a job that crashes, is missing or cannot be planned costs the others nothi
 
 test('a job that hangs is stopped with its children, and keeps what it had found', async () => {
   const hang = shell('hang', 'trap "" TERM; sleep 600 & echo "@result [\\"child\\", $!]"; wait');
-  const { jobs } = await run([part('stuck', 1, () => [hang]), part('next', 299, () => [shell('fine', ':')])], 600);
-  expect(jobs.map(({ status }) => status)).toEqual(['timed out', 'passed']);
+  const fine = shell('fine', ':');
+  const { jobs } = await run([part('stuck', 1, () => [hang, fine]), part('next', 149, () => [fine])], 600);
+  expect(jobs.map(({ status }) => status)).toEqual(['timed out', 'passed', 'passed']);
   expect(jobs[0]?.results.child).toBeGreaterThan(1);
   await expect.poll(() => isRunning(jobs[0]?.results.child as number), { timeout: 60_000 }).toBe(false);
+});
+
+test("a job that meets its part's end, or is slow under the sanitizer, is no fault", async () => {
+  const slow = shell('slow', 'sleep 600');
+  const openEnded = { ...part('open', 1, () => [slow, slow]), isOpenEnded: true };
+  const { jobs } = await run([part('last job', 1, () => [slow]), openEnded, part('next', 298, () => [])], 600);
+  expect(jobs.map(({ status }) => status)).toEqual(['cut short', 'cut short', 'cut short']);
 });
 
 function measured(changes: Partial<RankReport> = {}): Report {

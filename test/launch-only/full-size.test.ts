@@ -1,0 +1,76 @@
+import { describe, expect, test } from 'vitest';
+import { stepLimits } from '../../src/engine/step-limits.js';
+import { withDraftBlock } from '../../src/model/draft-block.js';
+import { graphBytes } from '../../src/model/memory.js';
+import { openEdited, writeEdited } from '../model/edited-model.js';
+import { FULL, NO_COUNTERS } from '../support/kernels.js';
+import { runCli } from '../support/server.js';
+import { type Served, serveLaunchOnly, uncheckedKernels, type Workload } from './serve.js';
+
+const MODEL = 'plan-glm5-full';
+const CONTEXT = 202_752;
+const USUAL: Workload = { prompts: [20_000, 3000], streams: 40 };
+
+/** An illegal launch ends the server, and so fails the workload. */
+async function expectSound(flags: string, workload: Workload, model: string = MODEL): Promise<Served> {
+  const served = await serveLaunchOnly(model, ['--tp', '8', ...flags.split(' ').filter(Boolean)], workload);
+  expect(served.memoryShare).toBeLessThanOrEqual(Number(/utilization (\S+)/.exec(flags)?.[1] ?? 0.92));
+  expect(served.serving.graphsMade).toBe(0);
+  expect(uncheckedKernels(served)).toEqual([]);
+  return served;
+}
+
+describe.skipIf(NO_COUNTERS)('GLM-5 at full size, with launches checked and not run', () => {
+  test('prefills its whole context and decodes, in graphs that are as large as planned', async () => {
+    const { serving, memoryShare, metrics } = await expectSound('', { prompts: [CONTEXT - 8], streams: 256 });
+    expect(memoryShare).toBeGreaterThan(0.91);
+    expect(serving.graphLaunches).toBeGreaterThan(0);
+    const domains = serving.kernels.filter(({ syncDomain }) => syncDomain === 'remote').map(({ kernel }) => kernel);
+    expect(new Set(domains)).toEqual(new Set(['reduce_norm_two_shot']));
+
+    const measured = Number(/^octavo_rank_memory_bytes\{.*kind="graphs".*\} (\S+)$/m.exec(metrics)?.[1]);
+    const limits = stepLimits({ rows: 8192, sequences: 256, pageSize: 64, length: CONTEXT }, 154_880, true);
+    const planned = graphBytes(withDraftBlock(openEdited(MODEL)), limits);
+    expect(measured).toBeLessThanOrEqual(planned);
+    expect(measured).toBeGreaterThan(0.8 * planned);
+  });
+
+  test.runIf(FULL).each<[string, Workload]>([
+    ['--max-num-seqs 4096 --max-num-queued-seqs 8192', { prompts: [9000], streams: 4096 }],
+    [
+      '--max-num-batched-tokens 131072 --kv-cache-dtype fp8 --gpu-memory-utilization 0.98',
+      { prompts: [131_072], streams: 8 },
+    ],
+    [
+      '--max-num-batched-tokens 131072 --kv-cache-dtype fp8 --gpu-memory-utilization 0.98 --no-enable-dbo',
+      { prompts: [131_072], streams: 8 },
+    ],
+    [
+      `--max-model-len ${CONTEXT} --block-size 4096 --gpu-memory-utilization 1`,
+      { prompts: [CONTEXT - 8], streams: 40 },
+    ],
+    ['--block-size 16 --speculative-config.num_speculative_tokens 16', { ...USUAL, streams: 256 }],
+    ['--speculative-config.method ngram --speculative-config.num_speculative_tokens 16', USUAL],
+    ['--max-logprobs -1', { prompts: [200], streams: 0, fields: { logprobs: 154_880 } }],
+    ['--enforce-eager --weight-prefetch-mib 1024 --dbo-prefill-token-threshold 2', USUAL],
+    ['--tp 16', USUAL],
+  ])('%s', async (flags, workload) => {
+    await expectSound(flags, workload);
+  });
+
+  // GLM-5's activations for that many rows would fill two cards, so a model with its attention and a short width runs.
+  test.runIf(FULL)('--max-num-batched-tokens 1048576 is refused for its memory, and runs where it fits', async () => {
+    const flag = '--max-num-batched-tokens 1048576';
+    const { code, stderr } = await runCli([
+      'serve',
+      writeEdited(MODEL),
+      '--port',
+      '0',
+      '--tp',
+      '8',
+      ...flag.split(' '),
+    ]);
+    expect([code, stderr]).toEqual([1, expect.stringContaining('does not fit')]);
+    await expectSound(flag, { prompts: Array(8).fill(180_000), streams: 8 }, 'glm5-long');
+  });
+});

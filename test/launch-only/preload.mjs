@@ -1,0 +1,17 @@
+// Given to Node with --import, this serves a model of any size on the virtual GPU without reading its matrices.
+import { appendFileSync } from 'node:fs';
+import '../emulator/launch-only.mjs';
+import { workerSettings, wrapDevices } from '../support/wrap-devices.mjs';
+
+if (workerSettings) {
+  // One rank's counts are enough, and eight would fill gigabytes.
+  if (workerSettings.team.rank > 0) delete process.env.OCTAVO_EMULATOR_COUNTERS;
+  wrapDevices((device) => ({
+    load: (matrix, source) => source instanceof Uint8Array && device.load(matrix, source),
+    collect(results) {
+      device.collect(results);
+      const { total, free } = device.memory();
+      appendFileSync(process.env.OCTAVO_TEST_MEMORY_REPORT, `${1 - free / total}\n`);
+    },
+  }));
+}
