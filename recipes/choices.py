@@ -72,14 +72,14 @@ def describe_router(module: torch.nn.Module, inputs: list[torch.Tensor], output:
     else:
         scores, margin = inputs[-1], margins(inputs[-1], chosen)
     in_order = weights.gather(-1, indices.argsort(-1))
-    return {"experts": [spell(*row) for row in zip(scores, chosen, margin)],
+    return {"experts": [spell(*row) for row in zip(scores, chosen, margin, strict=True)],
             "weights": [[float(f"{weight:.6g}") for weight in row] for row in in_order.tolist()]}
 
 
 def describe_indexer(_: torch.nn.Module, inputs: list[torch.Tensor], output: torch.Tensor) -> dict[str, list[Any]]:
     """A position that sees no more than top-k keys chooses nothing, and has an empty string."""
     keys = []
-    for position, (row, indices) in enumerate(zip(inputs[-1][0], output[0])):
+    for position, (row, indices) in enumerate(zip(inputs[-1][0], output[0], strict=True)):
         scores, chosen = row[:position + 1], as_mask(indices, row)[:position + 1]
         keys.append(spell(scores, chosen, margins(scores, chosen)) if position >= len(indices) else "")
     return {"keys": keys}
