@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest';
+import { modelPath } from '../conformance/synth-model.js';
 import { countWork } from '../emulator/counters.js';
 import { serveLaunchOnly, uncheckedKernels } from '../launch-only/serve.js';
 import { observedEngine } from '../speculation/demo.js';
@@ -35,7 +36,10 @@ const SHAPES = [
 test.skipIf(NO_COUNTERS).each(SHAPES)(
   'the check at start runs every kernel that %s %s launches',
   async (model, flags) => {
-    const served = await serveLaunchOnly(model, flags.split(' '), { prompts: [12_000, 300, 70], streams: 256 });
+    const served = await serveLaunchOnly(modelPath(model), flags.split(' '), {
+      prompts: [12_000, 300, 70],
+      streams: 256,
+    });
     expect(served.serving.kernels.length).toBeGreaterThan(0);
     expect(uncheckedKernels(served)).toEqual([]);
   },

@@ -24,6 +24,8 @@ export interface Script {
   /** A row with this token crashes the worker. */
   readonly fatalToken?: number;
   readonly stepMs?: number;
+  /** Rank 0 takes this long to load, while the others wait for it. */
+  readonly loadMs?: number;
   /** Whether the ranks wait for each other in every step, as in a collective. */
   readonly lockstep?: boolean;
   /** A file that gains a digit at each `collect`: how many steps the device held. */

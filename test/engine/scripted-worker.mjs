@@ -30,7 +30,7 @@ function holdsToken(step, token) {
 }
 
 runWorker((settings, progress) => {
-  const { fault, stepMs, journal, lockstep, counter, room, fatalToken } = JSON.parse(settings.modelPath);
+  const { fault, stepMs, loadMs, journal, lockstep, counter, room, fatalToken } = JSON.parse(settings.modelPath);
   const start = counter ? countStart(`${counter}/${settings.team.rank}`) : 1;
   const isAtFault = (moment) =>
     fault?.rank === settings.team.rank && fault.at === moment && (fault.starts?.includes(start) ?? true);
@@ -38,6 +38,7 @@ runWorker((settings, progress) => {
   if (process.env.CUDA_MODULE_LOADING !== 'EAGER') throw new Error('kernels would load lazily');
   progress(1);
   if (isAtFault('load')) misbehave(fault.action);
+  if (loadMs && settings.team.rank === 0) sleep(loadMs);
   team.exchange(0);
 
   const cachePages = settings.cache.pages ?? Math.min(settings.cache.maxPages, room?.[start - 1] ?? 100);

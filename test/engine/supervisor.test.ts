@@ -1,12 +1,13 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { readdirSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { afterEach, describe, expect, test } from 'vitest';
 import { EngineDeadError } from '../../src/engine/errors.js';
+import { launchEngine } from '../../src/engine/running-engine.js';
 import { UserError } from '../../src/errors.js';
 import { collect, requestFor } from './requests.js';
-import { processStat, Recorder, startScripted, workersOf } from './scripted-engine.js';
+import { planScripted, processStat, Recorder, startScripted, workersOf } from './scripted-engine.js';
 
 const PATIENTLY = { timeout: 60_000, interval: 50 };
 
@@ -117,4 +118,21 @@ test.each(['loading', 'ready'])('workers die with a server that is killed while 
   expect(workers).toHaveLength(2);
   const isAlive = (pid: number): boolean => (processStat(pid)?.[0] ?? 'Z') !== 'Z';
   await expect.poll(() => workers.filter(isAlive), PATIENTLY).toEqual([]);
+});
+
+test("a rank may load for longer than a step's deadline", async () => {
+  const engine = await startScripted({ loadMs: 1500 }, { stepTimeoutSeconds: 0.5 }, new Recorder());
+  expect(engine.info.ranks).toBe(2);
+  await engine.close();
+});
+
+test("every thread of a worker is bound to its GPU's processors", async () => {
+  const allowed = (path: string) => /^Cpus_allowed_list:\s*(.*)$/m.exec(readFileSync(`${path}/status`, 'utf8'))?.[1];
+  const cpu = Number(/\d+$/.exec(allowed('/proc/self') as string));
+  const engine = await launchEngine({ ...planScripted({}, {}), cpus: [[cpu], undefined] }, new Recorder());
+  const bindings = workersOf().map((pid) => [
+    ...new Set(readdirSync(`/proc/${pid}/task`).map((id) => allowed(`/proc/${pid}/task/${id}`))),
+  ]);
+  await engine.close();
+  expect(bindings.sort()).toEqual([[String(cpu)], [allowed('/proc/self')]].sort());
 });

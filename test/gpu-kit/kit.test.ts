@@ -46,7 +46,11 @@ describe.skipIf(NO_CUDA || !FULL || process.arch !== 'x64')('the GPU kit', () =>
       host: '1 passed',
       twins: '3 passed',
       conformance: '3 passed',
-      links: '1 skipped',
+      race: '1 passed',
+      links: '2 passed',
+      constants: '1 passed',
+      routes: '4 passed',
+      'full-twins': '1 skipped',
       kernels: '1 passed',
       pytorch: '1 skipped',
       'rank-share': '1 passed',
@@ -54,6 +58,9 @@ describe.skipIf(NO_CUDA || !FULL || process.arch !== 'x64')('the GPU kit', () =>
     });
     expect(report).toMatchObject({ finished: true, warning: expect.stringContaining('not timings') });
     expect(new Set(Object.values(report.parts.twins?.[0]?.results ?? {}))).toEqual(new Set(['pass']));
+    expect(resultOf(report, 'links', 'route')).toMatch(/^all-reduce through peer memory/);
+    expect(resultOf(report, 'routes', 'times')).toMatchObject({ microseconds: { 2: expect.any(Number) } });
+    expect(stdout).toMatch(/L2 latency, cycles.*one L2 prefetch brings.*dependent launch.*Round trip to GPU 7/s);
     expect(resultOf<RankReport>(report, 'rank-share', 'rank')).toMatchObject({ emulated: true, steps: [{}, {}] });
   });
 

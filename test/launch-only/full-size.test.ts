@@ -13,7 +13,11 @@ const USUAL: Workload = { prompts: [20_000, 3000], streams: 40 };
 
 /** An illegal launch ends the server, and so fails the workload. */
 async function expectSound(flags: string, workload: Workload, model: string = MODEL): Promise<Served> {
-  const served = await serveLaunchOnly(model, ['--tp', '8', ...flags.split(' ').filter(Boolean)], workload);
+  const served = await serveLaunchOnly(
+    writeEdited(model),
+    ['--tp', '8', ...flags.split(' ').filter(Boolean)],
+    workload,
+  );
   expect(served.memoryShare).toBeLessThanOrEqual(Number(/utilization (\S+)/.exec(flags)?.[1] ?? 0.92));
   expect(served.serving.graphsMade).toBe(0);
   expect(uncheckedKernels(served)).toEqual([]);

@@ -4,7 +4,6 @@ import { join } from 'node:path';
 import { expect } from 'vitest';
 import { send } from '../api/harness.js';
 import { readWork, type Work } from '../emulator/counters.js';
-import { writeEdited } from '../model/edited-model.js';
 import { type RunningServer, startServer } from '../support/server.js';
 import { temporaryFolder } from '../support/temporary.js';
 
@@ -52,13 +51,17 @@ async function drive(server: RunningServer, { prompts, streams, fields }: Worklo
   await Promise.all(batches);
 }
 
-export async function serveLaunchOnly(model: string, flags: readonly string[], workload: Workload): Promise<Served> {
+export async function serveLaunchOnly(
+  modelPath: string,
+  flags: readonly string[],
+  workload: Workload,
+): Promise<Served> {
   const [counters, memory] = ['work.jsonl', 'memory.txt'].map((file) => join(temporaryFolder(), file)) as [
     string,
     string,
   ];
   const server = await startServer(
-    [writeEdited(model), '--device', 'cuda', '--dtype', 'float16', '--max-restarts', '0', ...flags],
+    [modelPath, '--device', 'cuda', '--dtype', 'float16', '--max-restarts', '0', ...flags],
     {
       NODE_OPTIONS: `--import ${PRELOAD}`,
       OCTAVO_EMULATOR_CHECKS: 'none',

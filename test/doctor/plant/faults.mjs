@@ -89,6 +89,7 @@ export const FAULTS = {
     },
   },
   'a tensor skipped': { rank: 1, ...inLoading('blk.1.ffn_up_shexp', () => {}) },
+  'the routing bias never loaded': inLoading('blk.1.exp_probs_b.bias', () => {}),
   'blocks read as floats': inLoading('blk.1.ffn_gate_inp', (device, held, name, { source, shape }) => {
     const values = new Float32Array(shape.rows * shape.cols);
     new Uint8Array(values.buffer).set(bytesOf(source));
