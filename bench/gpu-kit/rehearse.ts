@@ -22,7 +22,8 @@ function rehearse(folder: string): Report {
   const kit = join(folder, 'octavo-gpu-kit');
   const env = {
     LD_LIBRARY_PATH: EMULATOR_FOLDER,
-    NODE_OPTIONS: `--import ${join(kit, 'test/emulator/launch-only.mjs')}`,
+    // Unlike --import, this reaches threads too.
+    NODE_OPTIONS: `--require ${join(kit, 'test/emulator/launch-only.mjs')}`,
     OCTAVO_EMULATOR_LAUNCH_ONLY: '1',
     OCTAVO_KIT_REHEARSAL: '1',
     OCTAVO_NCCL: join(EMULATOR_FOLDER, 'libnccl-stand-in.so'),

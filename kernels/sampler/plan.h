@@ -54,6 +54,7 @@ class Plan {
 
   static OCTAVO_SAMPLER Progress start() {
     Progress progress{};
+    progress.round = Round::kSummarize;
     progress.floor = -FLT_MAX;
     progress.rejected = -INFINITY;
     return progress;

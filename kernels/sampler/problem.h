@@ -58,6 +58,7 @@ constexpr int kSummaryWords = sizeof(Summary) / sizeof(uint64_t);
 enum Measure { kValuesAbove, kLogitsAbove, kMassAbove, kMass, kMeasureWords };
 
 enum class Round : int32_t {
+  kDone,        // first, so that zeroed memory has nothing to resume
   kSummarize,   // the softmax's terms, and a draw that ignores the cuts
   kDraw,        // a draw from the values that are not known to be cut
   kMeasure,     // how much lies above the drawn token: its rank, and whether it survives top_k or top_p
@@ -66,7 +67,6 @@ enum class Round : int32_t {
   kSearchBest,  // the least value that is reported
   kCountBest,   // how many of the reported tokens each rank holds
   kShare,       // a window of the report, in which each rank has filled in its own tokens
-  kDone,
 };
 
 // Every rank holds the same, except for `above_at` and `tied_at`.

@@ -62,7 +62,11 @@ function timeStep(rank: GeneratedRank, step: StepCase, { rounds, roundSeconds }:
   const count = Math.min(MOST_STEPS, Math.ceil(roundSeconds / rank.timeSteps(step, 1)));
   const seconds = medianOf(rounds, () => rank.timeSteps(step, count));
   // Only the last layer's choice of experts and keys can be read back, so it stands for every layer's.
-  const leastBytes = sumOf(rank.passFor(step).operations, (operation) => leastBytesOf(rank.device, operation, extent));
+  const groups = [...alikeOperations(rank.device, rank.passFor(step).operations, extent).values()];
+  const leastBytes = sumOf(
+    groups,
+    (alike) => alike.length * leastBytesOf(rank.device, alike[0] as NamedOperation, extent),
+  );
   return { ...step, seconds, leastBytes };
 }
 

@@ -56,7 +56,7 @@ void upload(CUdeviceptr to, const void* from, u64 bytes, Stream& stream) {
 bool download(void* to, CUdeviceptr from, u64 bytes, Stream& stream) {
   if (!bytes || !is_pageable(to)) return copy_between(u64(to), from, bytes, stream), false;
   Range(from, bytes);
-  submit(stream, [=] { memcpy(to, Range(from, bytes).data(), bytes); });
+  submit(stream, [=] { skips_work() ? memset(to, 0, bytes) : memcpy(to, Range(from, bytes).data(), bytes); });
   if (!stream.capture) synchronize(stream, "cuMemcpyDtoHAsync");
   return true;
 }

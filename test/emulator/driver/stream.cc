@@ -180,5 +180,9 @@ CUresult cuStreamQuery(CUstream handle) {
 }
 
 CUresult cuLaunchHostFunc(CUstream stream, CUhostFn function, void* data) {
-  return call([&] { submit(stream_of(stream), [=] { function(data); }); });
+  return call([&] {
+    submit(stream_of(stream), [=] {
+      if (!skips_work()) function(data);
+    });
+  });
 }
