@@ -112,8 +112,8 @@ double Device::time(const Program& program, const Extent& extent, const Buffer& 
 }
 
 // The work happens in collect, so that queueing the next step does not hold back this one's results.
-void Device::submit(const Program& program, std::span<const int32_t> step) {
-  queue_.push_back({&program, {step.begin(), step.end()}});
+void Device::submit(const Program& program, std::span<const int32_t> step, bool profiled) {
+  queue_.push_back({&program, {step.begin(), step.end()}, profiled});
 }
 
 std::span<const int32_t> Device::collect() {
@@ -121,8 +121,11 @@ std::span<const int32_t> Device::collect() {
   queue_.pop_front();
   const StepHeader& header = header_of(step.words);
   upload(step.program->step->data, step.words.data(), step.words.size() * sizeof(int32_t));
+  profiler_.times.clear();
+  profiler_.is_on = step.profiled;
   step.program->launch(
       {header.row_count, header.output_count, header.longest, header.longest, header.draft_passes, header.draft_count});
+  profiler_.is_on = false;
   return {step.program->results->as<int32_t>(), static_cast<size_t>(header.result_words)};
 }
 

@@ -53,13 +53,20 @@ class Device final : public Backend {
   void commit_scratch() override;
   void run(const Program& program, const Extent& extent) override;
   double time(const Program& program, const Extent& extent, const Buffer& sweep) override;
-  void submit(const Program& program, std::span<const int32_t> step) override;
+  Profiler& profiler() override { return profiler_; }
+  void submit(const Program& program, std::span<const int32_t> step, bool profiled) override;
   std::span<const int32_t> collect() override;
 
  private:
   struct QueuedStep {
     const Program* program;
     std::vector<int32_t> words;
+    bool profiled;
+  };
+
+  struct ClockProfiler final : Profiler {
+    void begin(const std::string& name) override { times.push_back({&name, microseconds_now(), 0, false}); }
+    void end() override { times.back().end = microseconds_now(); }
   };
 
   std::shared_ptr<Team> team_;
@@ -70,6 +77,7 @@ class Device final : public Backend {
   uint8_t* scratch_ = nullptr;
   size_t scratch_bytes_ = 0, wanted_scratch_bytes_ = 0;
   std::deque<QueuedStep> queue_;
+  ClockProfiler profiler_;
   SharedObjects shared_;
 };
 

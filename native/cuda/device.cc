@@ -107,7 +107,9 @@ double Device::time(const Program& program, const Extent& extent, const Buffer& 
   return seconds;
 }
 
-void Device::submit(const Program& program, std::span<const int32_t> step) { steps_.submit(program, step); }
+void Device::submit(const Program& program, std::span<const int32_t> step, bool profiled) {
+  steps_.submit(program, step, profiled);
+}
 
 std::span<const int32_t> Device::collect() {
   const std::span<const int32_t> results = steps_.collect();

@@ -59,7 +59,8 @@ class Device final : public Backend {
   GraphReport capture_graphs(std::span<const Program* const> programs) override;
   void run(const Program& program, const Extent& extent) override;
   double time(const Program& program, const Extent& extent, const Buffer& sweep) override;
-  void submit(const Program& program, std::span<const int32_t> step) override;
+  Profiler& profiler() override { return steps_.profiler(); }
+  void submit(const Program& program, std::span<const int32_t> step, bool profiled) override;
   std::span<const int32_t> collect() override;
   void enter() const override { context_.make_current(); }
 

@@ -64,16 +64,16 @@ GraphReport DecodeGraphs::capture(Team& team, std::span<const Program* const> pr
   return report;
 }
 
-void DecodeGraphs::launch(const Program& program, const StepHeader& header) const {
-  launch({padded_rows(program, header.row_count), Part::kTrunk, &program});
+void DecodeGraphs::launch(const Program& program, const StepHeader& header, bool eager) const {
+  launch({padded_rows(program, header.row_count), Part::kTrunk, &program}, eager);
   for (int pass = 0; pass < header.draft_passes && !program.draft_entries.empty(); pass++) {
-    launch({padded_rows(program, header.draft_count), Part::kDraftPass, &program});
+    launch({padded_rows(program, header.draft_count), Part::kDraftPass, &program}, eager);
   }
 }
 
-void DecodeGraphs::launch(const Key& key) const {
+void DecodeGraphs::launch(const Key& key, bool eager) const {
   const auto found = graphs_.find(key);
-  if (found == graphs_.end()) return launch_kernels(key);
+  if (eager || found == graphs_.end()) return launch_kernels(key);
   OCTAVO_CUDA(cuGraphLaunch, found->second.get(), context_.stream());
 }
 

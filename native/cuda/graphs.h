@@ -27,8 +27,8 @@ class DecodeGraphs {
   // See Backend::capture_graphs.
   GraphReport capture(Team& team, std::span<const Program* const> programs);
   void clear() { graphs_.clear(); }
-  // A part that has no graph is launched kernel by kernel, with the same padding.
-  void launch(const Program& program, const StepHeader& header) const;
+  // A part that has no graph is launched kernel by kernel, with the same padding. So are all, if `eager`.
+  void launch(const Program& program, const StepHeader& header, bool eager) const;
 
  private:
   enum class Part { kTrunk, kDraftPass };
@@ -36,7 +36,7 @@ class DecodeGraphs {
   using Key = std::tuple<int, Part, const Program*>;
 
   static void launch_kernels(const Key& key);
-  void launch(const Key& key) const;
+  void launch(const Key& key, bool eager) const;
 
   Context& context_;
   std::map<Key, Graph> graphs_;

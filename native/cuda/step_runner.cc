@@ -21,7 +21,7 @@ Extent exact_extent(const StepHeader& header) {
 }  // namespace
 
 StepRunner::StepRunner(Context& context, bool graphs)
-    : context_(context), use_graphs_(graphs), overlap_(context), graphs_(context) {
+    : context_(context), use_graphs_(graphs), overlap_(context), graphs_(context), profiler_(context) {
   for (Flight& flight : flights_) flight.done = context.create_event();
 }
 
@@ -46,7 +46,7 @@ void StepRunner::reserve_flights(const Program& program) {
   }
 }
 
-void StepRunner::submit(const Program& program, std::span<const int32_t> step) {
+void StepRunner::submit(const Program& program, std::span<const int32_t> step, bool profiled) {
   reserve_flights(program);
   Flight& flight = flights_[submitted_ % std::size(flights_)];
   reserve(flight.step, program.step->width);
@@ -56,7 +56,10 @@ void StepRunner::submit(const Program& program, std::span<const int32_t> step) {
   const CUstream stream = context_.stream();
   std::ranges::copy(step, flight.step.words);
   OCTAVO_CUDA(cuMemcpyHtoDAsync, address(program.step->data), flight.step.words, step.size_bytes(), stream);
+  flight.profiled = profiled;
+  if (profiled) profiler_.begin_step();
   launch(program, header);
+  profiler_.end_step();
   flight.result_words = header.result_words;
   if (flight.result_words > 0) {
     OCTAVO_CUDA(cuMemcpyDtoHAsync, flight.results.words, address(program.results->data),
@@ -69,6 +72,8 @@ void StepRunner::submit(const Program& program, std::span<const int32_t> step) {
 std::span<const int32_t> StepRunner::collect() {
   const Flight& flight = flights_[collected_++ % std::size(flights_)];
   OCTAVO_CUDA(cuEventSynchronize, flight.done);
+  profiler_.times.clear();
+  if (flight.profiled) profiler_.collect_step();
   return {flight.results.words, flight.result_words};
 }
 
@@ -101,7 +106,7 @@ void StepRunner::launch(const Program& program, const StepHeader& header) {
   const bool decoding = header.output_count == header.row_count && header.row_count <= kMostDecodingRows;
   if (!decoding && header.row_count >= overlap_rows_) return overlap_.launch(program, exact_extent(header));
   if (!use_graphs_ || !decoding) return program.launch(exact_extent(header));
-  graphs_.launch(program, header);
+  graphs_.launch(program, header, profiler_.is_on);
 }
 
 }  // namespace octavo::cuda

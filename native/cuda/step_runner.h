@@ -1,6 +1,7 @@
 // Runs steps on a GPU: one copy in, graphs (or the plain launches), one copy out, and no waiting in between.
 #pragma once
 
+#include "native/cuda/event_profiler.h"
 #include "native/cuda/graphs.h"
 #include "native/cuda/overlap.h"
 
@@ -11,7 +12,8 @@ class StepRunner {
   StepRunner(Context& context, bool graphs);
 
   GraphReport capture_graphs(Team& team, std::span<const Program* const> programs);
-  void submit(const Program& program, std::span<const int32_t> step);
+  void submit(const Program& program, std::span<const int32_t> step, bool profiled);
+  Profiler& profiler() { return profiler_; }
   std::span<const int32_t> collect();
   // See Backend::time.
   double time(const Program& program, const Extent& extent, const Buffer& sweep);
@@ -29,6 +31,7 @@ class StepRunner {
     Staging step, results;
     size_t result_words = 0;
     CUevent done = nullptr;
+    bool profiled = false;
   };
 
   void reserve(Staging& staging, size_t words);
@@ -40,6 +43,7 @@ class StepRunner {
   Overlap overlap_;
   int overlap_rows_ = INT_MAX;
   DecodeGraphs graphs_;
+  EventProfiler profiler_;
   Flight flights_[Backend::kStepsInFlight];
   CUevent started_ = nullptr, ended_ = nullptr;
   size_t submitted_ = 0, collected_ = 0;

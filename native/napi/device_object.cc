@@ -6,6 +6,7 @@
 #include "kernels/int16_keys.h"
 #include "native/load/transfer.h"
 #include "native/napi/compile.h"
+#include "native/napi/exports.h"
 #include "native/program/check_step.h"
 
 namespace octavo::napi {
@@ -145,7 +146,7 @@ class OpenDevice {
     const auto step = to_span<const int32_t>(call[1], napi_int32_array, "step");
     check_step(program, step);
     if (in_flight_ == Backend::kStepsInFlight) throw std::runtime_error("two steps already await collect");
-    backend_->submit(program, step.first(header_of(step).words));
+    backend_->submit(program, step.first(header_of(step).words), call[2].ToBoolean());
     in_flight_++;
     return {};
   }
@@ -158,6 +159,17 @@ class OpenDevice {
     if (results.size() > to.size()) throw std::runtime_error("results is too short for the step's results");
     std::ranges::copy(results, to.begin());
     return {};
+  }
+
+  Napi::Value operation_times(Call call) {
+    return to_array(call.Env(), backend_->profiler().times, [&](const OperationTime& time) {
+      Napi::Object object = Napi::Object::New(call.Env());
+      object.Set("name", *time.name);
+      object.Set("start", time.start);
+      object.Set("end", time.end);
+      object.Set("onSideStream", time.on_side_stream);
+      return object;
+    });
   }
 
  private:
@@ -227,6 +239,7 @@ Napi::Object wrap_device(Napi::Env env, std::unique_ptr<Backend> backend) {
   define("time", &OpenDevice::time);
   define("submit", &OpenDevice::submit);
   define("collect", &OpenDevice::collect);
+  define("operationTimes", &OpenDevice::operation_times);
   object.Set("close", Napi::Function::New(env, [device](Call) { device->reset(); }));
   return object;
 }

@@ -7,6 +7,7 @@
 
 #include "kernels/step.h"
 #include "native/program/ops.h"
+#include "native/program/profiler.h"
 
 namespace octavo {
 
@@ -29,7 +30,8 @@ struct Program {
     Scope scope;
     Kernel kernel;
     // Under kRows, a longer step is run in slices of this many.
-    int most_rows = INT_MAX;
+    int most_rows;
+    Profiler* profiler;
 
     // Names the operation in any error.
     void launch(const Extent& extent) const;
@@ -103,7 +105,8 @@ class Backend {
   virtual void run(const Program& program, const Extent& extent) = 0;
   // The seconds that one run takes on the device itself, from a cold cache if `sweep` is larger than the cache.
   virtual double time(const Program& program, const Extent& extent, const Buffer& sweep) = 0;
-  virtual void submit(const Program& program, std::span<const int32_t> step) = 0;
+  virtual Profiler& profiler() = 0;
+  virtual void submit(const Program& program, std::span<const int32_t> step, bool profiled) = 0;
   // The results of the oldest submitted step, valid until the next submit.
   virtual std::span<const int32_t> collect() = 0;
 

@@ -5,16 +5,26 @@
 
 namespace octavo {
 
+namespace {
+
+void launch_in_slices(const Program::Entry& entry, const Extent& extent) {
+  if (entry.scope != Program::Scope::kRows || extent.rows <= entry.most_rows) return entry.kernel(extent);
+  Extent slice = extent;
+  slice.outputs = 0;
+  for (const int end = extent.first_row + extent.rows; slice.first_row < end; slice.first_row += entry.most_rows) {
+    slice.rows = std::min(entry.most_rows, end - slice.first_row);
+    entry.kernel(slice);
+  }
+}
+
+}  // namespace
+
 void Program::Entry::launch(const Extent& extent) const {
   if ((scope == Scope::kOutputs ? extent.outputs : extent.rows) == 0) return;
   try {
-    if (scope != Scope::kRows || extent.rows <= most_rows) return kernel(extent);
-    Extent slice = extent;
-    slice.outputs = 0;
-    for (const int end = extent.first_row + extent.rows; slice.first_row < end; slice.first_row += most_rows) {
-      slice.rows = std::min(most_rows, end - slice.first_row);
-      kernel(slice);
-    }
+    if (profiler->is_on) profiler->begin(name);
+    launch_in_slices(*this, extent);
+    if (profiler->is_on) profiler->end();
   } catch (const std::exception& error) {
     throw std::runtime_error(name + ": " + error.what());
   }

@@ -67,6 +67,15 @@ export interface MemoryInfo {
   readonly free: number;
 }
 
+/** In microseconds of the clock that `process.hrtime` reads. */
+export interface OperationTime {
+  readonly name: string;
+  readonly start: number;
+  readonly end: number;
+  /** An all-reduce that ran beside other operations. */
+  readonly onSideStream: boolean;
+}
+
 export interface GraphReport {
   readonly wanted: number;
   readonly captured: number;
@@ -107,11 +116,14 @@ export interface Device {
   time(program: Program, extent: Extent, sweep: DeviceBuffer): number;
   /**
    * Starts a step (kernels/step.h) through a program that has `begin_step` and `sample`. The step's
-   * words are copied before this returns. At most two steps may await `collect`.
+   * words are copied before this returns. At most two steps may await `collect`. A GPU runs a `profiled` step without
+   * graphs, and gives the same results.
    */
-  submit(program: Program, step: Int32Array): void;
+  submit(program: Program, step: Int32Array, profiled?: boolean): void;
   /** Waits for the oldest submitted step, and copies out its results. */
   collect(results: Int32Array): void;
+  /** Those of the step that was collected last, if it was profiled. */
+  operationTimes(): OperationTime[];
   close(): void;
 }
 

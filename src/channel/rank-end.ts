@@ -38,6 +38,11 @@ export class RankEnd {
     }
   }
 
+  /** `Slot.profiled` of the step that the duty is about. */
+  profiled(duty: 'submit' | 'collect'): number {
+    return this.ring.slot(duty === 'submit' ? this.taken : this.returned).profiled[0] as number;
+  }
+
   takeStep(): Int32Array {
     const { step } = this.ring.slot(this.taken++);
     return step.subarray(0, step[StepHeader.words]);

@@ -32,6 +32,8 @@ export interface RingShape {
 export interface Slot {
   /** One word: how many ranks have finished the step. */
   readonly finished: Int32Array;
+  /** One word: 0, or the step's number in the profile that is being recorded. */
+  readonly profiled: Int32Array;
   /** A `RankReceipt` for each rank. */
   readonly receipts: Int32Array;
   readonly receiptFloats: Float32Array;
@@ -47,7 +49,7 @@ function wholeLines(words: number): number {
 
 /** Returns the file descriptor of a new ring. */
 export function createRing({ ranks, stepWords, resultWords }: RingShape): number {
-  const slotWords = LINE + ranks * RankReceipt.size + wholeLines(stepWords) + wholeLines(resultWords);
+  const slotWords = 2 * LINE + ranks * RankReceipt.size + wholeLines(stepWords) + wholeLines(resultWords);
   return loadAddon().createRegion((CONTROL_WORDS + STEPS_IN_FLIGHT * slotWords) * Int32Array.BYTES_PER_ELEMENT);
 }
 
@@ -70,10 +72,17 @@ export class Ring {
     };
     this.control = take(CONTROL_WORDS);
     this.slots = Array.from({ length: STEPS_IN_FLIGHT }, () => {
-      const finished = take(1);
+      const [finished, profiled] = [take(1), take(1)];
       const receipts = take(shape.ranks * RankReceipt.size);
       const receiptFloats = asFloats(receipts);
-      return { finished, receipts, receiptFloats, step: take(shape.stepWords), results: take(shape.resultWords) };
+      return {
+        finished,
+        profiled,
+        receipts,
+        receiptFloats,
+        step: take(shape.stepWords),
+        results: take(shape.resultWords),
+      };
     });
   }
 

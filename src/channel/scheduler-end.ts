@@ -33,10 +33,11 @@ export class SchedulerEnd {
     this.ring.waitWhile(DOORBELL_AT, doorbell, timeoutMs);
   }
 
-  publish(writer: StepWriter): void {
+  publish(writer: StepWriter, profiled: number = 0): void {
     if (this.inFlight === STEPS_IN_FLIGHT) throw new Error('the ring is full');
     const slot = this.ring.slot(this.published++);
     writer.finish(slot.step);
+    slot.profiled[0] = profiled;
     Atomics.store(slot.finished, 0, 0);
     this.ring.add(Signal.at, Signal.step - (this.settled ? Signal.settled : 0));
     this.settled = false;

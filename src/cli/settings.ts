@@ -8,6 +8,7 @@ import type { ConstraintSettings } from '../text/grammar/constraints.js';
 import { COMPILE_SECONDS } from '../text/grammar/grammar.js';
 import type { VocabularyData } from '../text/vocabulary.js';
 import { readTextFile, readUserFile } from './files.js';
+import { profileSettings } from './flags/profiler.js';
 import { speculationOptions } from './flags/speculation.js';
 import type { Flags } from './flags/table.js';
 import { DEMO_PATH } from './model-path.js';
@@ -49,6 +50,7 @@ export function engineOptions(flags: Flags, modelPath: string, vocabulary?: Voca
     stepTimeoutSeconds: flags['step-timeout'],
     maxRestarts: flags['max-restarts'],
     logprobsMode: flags['logprobs-mode'],
+    profile: profileSettings(flags['profiler-config']),
     seed: flags.seed,
     constraints: settings && { url: new URL('../text/grammar/constraints.js', import.meta.url).href, settings },
   };

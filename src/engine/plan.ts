@@ -11,9 +11,10 @@ import { type ChosenGpu, chooseDevices, type Notify } from './devices.js';
 import type { Host } from './host.js';
 import { type ModelFootprint, planCache } from './memory-plan.js';
 import type { ModelStamp } from './model-stamp.js';
+import { planProfiles } from './profiler.js';
 import type { SchedulerSettings } from './scheduler/types.js';
 import { stepLimits } from './step-limits.js';
-import type { ConstraintModule, EngineOptions } from './types.js';
+import type { ConstraintModule, EngineOptions, ProfilePlan } from './types.js';
 
 export interface EnginePlan {
   readonly modelPath: string;
@@ -44,6 +45,7 @@ export interface EnginePlan {
   readonly loadTimeoutSeconds: number;
   readonly maxRestarts: number;
   readonly constraints: ConstraintModule | undefined;
+  readonly profile?: ProfilePlan | undefined;
 }
 
 export const MAX_RANKS = 16;
@@ -120,6 +122,7 @@ export function planEngine(options: EngineOptions, model: ModelFootprint, host: 
     loadTimeoutSeconds: Math.max(LEAST_LOAD_SECONDS, stepTimeoutSeconds),
     maxRestarts: options.maxRestarts ?? 10,
     constraints: options.constraints,
+    profile: options.profile && planProfiles(options.profile),
   };
 }
 

@@ -6,6 +6,7 @@ import { checkRequest } from './check-request.js';
 import { Crew } from './crew.js';
 import { EngineDeadError } from './errors.js';
 import type { EnginePlan } from './plan.js';
+import { Profiler } from './profiler.js';
 import { RequestTable } from './request-table.js';
 import { BatchReader } from './thread/batch-reader.js';
 import type { Command, ThreadMessage, ThreadSettings } from './thread/protocol.js';
@@ -36,6 +37,7 @@ export async function launchEngine(plan: EnginePlan, observer: EngineObserver, s
 
 /** The main thread's side of the engine: it joins the workers, the scheduler's thread and the open requests. */
 class RunningEngine implements Engine {
+  readonly profiler: Profiler | undefined;
   private readonly crew: Crew;
   private readonly requests: RequestTable;
   private readonly resets: Waiter[] = [];
@@ -65,6 +67,8 @@ class RunningEngine implements Engine {
       { ranks: plan.devices.length, maxSequences: limits.sequences, maxQueuedSequences },
       (command) => this.send(command),
     );
+    this.profiler =
+      plan.profile && new Profiler(plan.profile, plan.devices.length, (command) => this.send(command), observer);
   }
 
   get info(): EngineInfo {
@@ -113,6 +117,7 @@ class RunningEngine implements Engine {
     if (this.ending) return;
     this.ending = { error, done: Promise.all([this.crew.stop(gracefully), this.thread?.terminate()]) };
     this.detached?.();
+    this.profiler?.abandon(error);
     for (const reset of this.resets.splice(0)) reset.reject(error);
     if (!this.starting) this.observer.report(this.requests.failAll(error));
   }
@@ -212,6 +217,8 @@ class RunningEngine implements Engine {
       this.requests.fail(message.id, message.byUser ? new UserError(message.message) : new Error(message.message));
     } else if (message.type === 'reset') {
       this.resets.shift()?.resolve();
+    } else if (message.type === 'profiled') {
+      this.profiler?.recorded();
     } else if (message.type === 'detached') {
       this.detached?.();
     } else {

@@ -59,7 +59,7 @@ export class Supervisor {
     for (const [rank, device] of plan.devices.entries()) {
       // The server's watchdog keeps a step's own deadline.
       const team = { fd: WorkerFd.team, rank, size: plan.devices.length, timeoutMs: plan.loadTimeoutSeconds * 1000 };
-      const settings = { ...shared, team, device, cpus: plan.cpus[rank] };
+      const settings = { ...shared, team, device, cpus: plan.cpus[rank], traceFolder: plan.profile?.partsFolder };
       this.workers.push(this.spawn(rank, { serverPid: process.pid, settings }));
     }
   }

@@ -7,6 +7,26 @@ import type { SpeculationOptions } from './speculation/types.js';
 export type DeviceChoice = 'auto' | 'cuda' | 'cpu';
 export type Dtype = 'auto' | 'float16' | 'bfloat16' | 'float32' | 'int8';
 
+export interface ProfileSettings {
+  readonly folder: string;
+  /** A profile skips this many steps, and ends by itself after `mostSteps` more. */
+  readonly delaySteps: number;
+  readonly mostSteps: number;
+  readonly gzip: boolean;
+}
+
+export interface ProfilePlan extends ProfileSettings {
+  /** This server's own, within `folder`. It exists only while a profile is recorded. */
+  readonly partsFolder: string;
+}
+
+/** Records a trace of the scheduler's steps and each rank's operations. */
+export interface EngineProfiler {
+  start(): void;
+  /** Gives the trace's path. */
+  stop(): Promise<string>;
+}
+
 /** A setting that is absent gets a default that suits the model and the device. */
 export interface EngineOptions {
   /** A GGUF file, any part of one, or their folder. */
@@ -50,6 +70,7 @@ export interface EngineOptions {
   /** How many times in a row failed workers are restarted before the engine dies. */
   readonly maxRestarts?: number | undefined;
   readonly logprobsMode?: LogprobsMode | undefined;
+  readonly profile?: ProfileSettings | undefined;
   /** Seeds the requests that bring no seed. */
   readonly seed?: bigint | undefined;
   /** Loaded on the scheduler's thread. */
@@ -188,6 +209,8 @@ export type EngineHealth = 'ready' | 'stalled' | 'restarting' | 'dead';
 
 export interface Engine {
   readonly info: EngineInfo;
+  /** Present if the options asked for one. */
+  readonly profiler?: EngineProfiler | undefined;
   health(): EngineHealth;
   /** Queues the request at once. Throws `EngineDeadError`, `QueueFullError`, or `UserError` if it is out of range. */
   generate(request: GenerationRequest): Generation;

@@ -1,6 +1,6 @@
 // The boundary between a worker's life as a process and the model that it runs.
 import type { LogprobsMode, MatchLengths } from '../addon/ops.js';
-import type { CacheFormat, DeviceOptions, TeamOptions } from '../addon/types.js';
+import type { CacheFormat, DeviceOptions, OperationTime, TeamOptions } from '../addon/types.js';
 import type { StepLimits } from '../model/limits.js';
 
 /** A fixed number of pages, or what is left of this share of the GPU's memory. */
@@ -19,6 +19,8 @@ export interface RankSettings {
   /** A cache of fewer pages is an error, raised before any weight is read. */
   readonly minPages: number;
   readonly logprobsMode: LogprobsMode;
+  /** Where the parts of a profile go. */
+  readonly traceFolder?: string | undefined;
   /** Whether the model's draft block is loaded, and follows every step. */
   readonly draftBlock?: boolean | undefined;
   /** Present where prompt lookup follows every step instead. */
@@ -41,9 +43,10 @@ export interface RankSummary {
 export interface Rank {
   readonly summary: RankSummary;
   /** As `Device.submit`. */
-  submit(step: Int32Array): void;
+  submit(step: Int32Array, profiled?: boolean): void;
   /** As `Device.collect`. Every rank gets the same results. */
   collect(results: Int32Array): void;
+  operationTimes(): OperationTime[];
 }
 
 /** Loads a rank in step with the others, and tells `progress` how many bytes of its weights are in. */

@@ -141,8 +141,9 @@ export function loadShard(
       memory: { ...bytes, graphs, cache: cachePages * pageBytes },
       warning,
     },
-    submit: (step) => device.submit(passes(step[StepHeader.longest] as number).program, step),
+    submit: (step, profiled) => device.submit(passes(step[StepHeader.longest] as number).program, step, profiled),
     collect: (results) => device.collect(results),
+    operationTimes: () => device.operationTimes(),
   };
   return { rank, model, plan, held, passes };
 }

@@ -1,8 +1,10 @@
 // A worker's life: tie itself to the server, load its rank, run steps until the ring closes.
 import { writeSync } from 'node:fs';
 import { loadAddon } from '../addon/load.js';
+import type { OperationTime } from '../addon/types.js';
 import { RankEnd } from '../channel/rank-end.js';
 import { Ring, STEPS_IN_FLIGHT } from '../channel/ring.js';
+import { type Slice, TracePart } from '../channel/trace-part.js';
 import { messageOf, UserError } from '../errors.js';
 import { WorkerFd, type WorkerLaunch, type WorkerStatus } from './protocol.js';
 import type { Rank, RankLoader, RankSettings } from './rank-types.js';
@@ -36,19 +38,30 @@ export function runWorker(loadRank: RankLoader): never {
   process.exit(0);
 }
 
-function runSteps(rank: Rank, { team, device, limits }: RankSettings): void {
+const TRACKS = ['steps', 'operations', 'overlapped all-reduces'] as const;
+
+function slicesOf(step: number, times: readonly OperationTime[]): Slice[] {
+  const [start = 0, end = 0] = [times[0]?.start, times.at(-1)?.end];
+  const operations = times.map(({ onSideStream, ...time }) => ({ ...time, track: TRACKS[onSideStream ? 2 : 1] }));
+  return [{ name: `step ${step}`, track: TRACKS[0], start, end }, ...operations];
+}
+
+function runSteps(rank: Rank, { team, device, limits, traceFolder = '' }: RankSettings): void {
   const ring = new Ring(WorkerFd.ring, { ...limits, ranks: team.size });
   // A CPU computes on this thread, where queueing the next step would only hold back this one's results.
   const channel = new RankEnd(ring, team.rank, device.kind === 'cuda' ? STEPS_IN_FLIGHT : 1);
+  const trace = new TracePart(traceFolder, 2 + team.rank, `rank ${team.rank}`, TRACKS);
   let queued = 0;
   let startedAt = 0;
   for (let duty = channel.nextDuty(); duty !== 'stop'; duty = channel.nextDuty()) {
+    const profiled = channel.profiled(duty);
     if (duty === 'submit') {
       if (queued++ === 0) startedAt = process.uptime();
-      rank.submit(channel.takeStep());
+      rank.submit(channel.takeStep(), profiled > 0);
     } else {
       rank.collect(channel.results());
       const now = process.uptime();
+      if (profiled > 0) trace.append(slicesOf(profiled, rank.operationTimes()));
       channel.returnResults(now - startedAt);
       startedAt = now;
       queued--;

@@ -1,5 +1,6 @@
 // The routes that take no body.
 import type { FastifyInstance } from 'fastify';
+import type { EngineProfiler } from '../../engine/types.js';
 import { VERSION } from '../../version.js';
 import { nowInSeconds } from '../endpoint.js';
 import { ApiError, quoted } from '../errors.js';
@@ -42,6 +43,22 @@ function tokenizerInfo(service: Service): object {
   };
 }
 
+function addProfileRoutes(app: FastifyInstance, service: Service): void {
+  const profiler = (): EngineProfiler => {
+    const { profiler: found } = loadedEngine(service);
+    if (!found)
+      throw new ApiError({ status: 404, message: 'profiling is off: start the server with --profiler-config' });
+    return found;
+  };
+  app.post('/start_profile', about('Start recording a trace'), async (_, reply) => {
+    profiler().start();
+    return reply.send();
+  });
+  app.post('/stop_profile', about('Write the trace, and give its path'), async () => ({
+    path: await profiler().stop(),
+  }));
+}
+
 export function addOperationRoutes(app: FastifyInstance, service: Service): void {
   const isReady = (): boolean => !service.drain?.begun && service.engine()?.health() === 'ready';
   for (const path of ['/health', '/ping']) {
@@ -62,4 +79,5 @@ export function addOperationRoutes(app: FastifyInstance, service: Service): void
   });
   app.get('/openapi.json', about('This document'), async () => app.swagger());
   addModelRoutes(app, service);
+  addProfileRoutes(app, service);
 }

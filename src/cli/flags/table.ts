@@ -109,6 +109,7 @@ const LOGGING = {
   ),
   'log-format': flag(choice(['auto', 'pretty', 'json']), 'auto is pretty on a terminal and JSON elsewhere'),
   'enable-log-requests': flag(toggle, "Log each generation's sizes and sampling settings, never its text"),
+  'profiler-config': flag(json, 'Turns on /start_profile and /stop_profile, which write a trace to torch_profiler_dir'),
   'disable-uvicorn-access-log': flag(toggle, 'Log no line for each request', 'disable-access-log'),
 };
 

@@ -2,12 +2,14 @@ import { type MessagePort, receiveMessageOnPort } from 'node:worker_threads';
 import { Ring } from '../../channel/ring.js';
 import { SchedulerEnd } from '../../channel/scheduler-end.js';
 import { StepWriter } from '../../channel/step-writer.js';
+import { traceClock } from '../../channel/trace-part.js';
 import { messageOf, UserError } from '../../errors.js';
 import { disposeOf, Scheduler } from '../scheduler/scheduler.js';
 import type { ScheduledRequest } from '../scheduler/types.js';
 import type { Constraint, ConstraintFactory } from '../types.js';
 import { BatchWriter } from './batch-writer.js';
 import { BatchHeader, type Command, type Notice, type ThreadSettings } from './protocol.js';
+import { StepTracer } from './step-tracer.js';
 
 /** The longest that this thread's event loop goes without a turn, and the same while a constraint is being made. */
 const WAIT_MS = 1000;
@@ -33,6 +35,8 @@ export class SchedulerLoop {
   private readonly preparing = new Map<number, Command[]>();
   /** The constraints that the next step is held back for. */
   private grace: { readonly timer: NodeJS.Timeout; left: number } | undefined;
+  /** Present while a profile is recorded. */
+  private tracer: StepTracer | undefined;
   private turnQueued = false;
   private changed = false;
 
@@ -89,18 +93,34 @@ export class SchedulerLoop {
     const drained = this.takeCommands();
     if (this.channel && !this.channel.closed) this.exchangeSteps(this.channel);
     if (this.changed || this.batch.hasRecords) this.sendBatch();
+    if (this.tracer?.isDone) {
+      this.tracer = undefined;
+      this.tell({ type: 'profiled' });
+    }
     return drained;
   }
 
   private exchangeSteps(channel: SchedulerEnd): void {
-    const { scheduler } = this;
+    const { scheduler, tracer, writer } = this;
+    const now = (): number => (tracer ? traceClock() : 0);
     for (let results = channel.oldestResults(); results; results = channel.oldestResults()) {
+      const start = now();
       this.batch.step(results.rowCount, this.settings.ranks, this.secondsOf);
       scheduler.complete(results);
       channel.retire();
+      tracer?.completed(start);
     }
-    while (!this.grace && scheduler.plan()) {
-      channel.publish(this.writer);
+    for (let start = now(); !this.grace && scheduler.plan(); start = now()) {
+      const { running, waiting } = scheduler.roster;
+      channel.publish(
+        writer,
+        tracer?.planned(start, {
+          tokens: writer.rowCount,
+          outputs: writer.outputCount,
+          running: running.size,
+          waiting: waiting.size,
+        }),
+      );
       this.changed = true;
     }
     if (channel.inFlight === 1) channel.settle();
@@ -139,8 +159,13 @@ export class SchedulerLoop {
     if (command.type === 'reset') {
       scheduler.cache.forgetPrefixes();
       this.tell({ type: 'reset' });
+    } else if (command.type === 'start profile') {
+      this.tracer = new StepTracer(command.plan, this.channel?.inFlight ?? 0);
+    } else if (command.type === 'stop profile') {
+      this.tracer?.stop();
     } else if (command.type === 'detach') {
       this.channel = undefined;
+      this.tracer?.dropSteps();
       scheduler.dropSteps(command.cause);
       this.tell({ type: 'detached' });
     } else if (command.type === 'attach') {

@@ -1,6 +1,6 @@
 // What passes between the main thread and the scheduler's.
 import type { ScheduledRequest, SchedulerSettings } from '../scheduler/types.js';
-import type { ConstraintModule } from '../types.js';
+import type { ConstraintModule, ProfilePlan } from '../types.js';
 
 export interface ThreadSettings {
   readonly scheduler: SchedulerSettings;
@@ -14,12 +14,14 @@ export type Command =
   | { readonly type: 'stop'; readonly id: number; readonly sample: number }
   | { readonly type: 'cancel' | 'pause' | 'resume'; readonly id: number }
   | { readonly type: 'reset' }
+  | { readonly type: 'start profile'; readonly plan: ProfilePlan }
+  | { readonly type: 'stop profile' }
   /** The workers have failed. No step is planned until their successors' ring is attached. */
   | { readonly type: 'detach'; readonly cause: string }
   | { readonly type: 'attach'; readonly ringFd: number; readonly cachePages: number };
 
 export type Notice =
-  | { readonly type: 'ready' | 'reset' | 'detached' }
+  | { readonly type: 'ready' | 'reset' | 'detached' | 'profiled' }
   | { readonly type: 'failed'; readonly id: number; readonly message: string; readonly byUser: boolean };
 
 /** A batch is one array of numbers, as that crosses threads far more cheaply than objects do. */

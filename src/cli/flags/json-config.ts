@@ -1,0 +1,26 @@
+// The keys of a flag whose value is a JSON object.
+import { UserError } from '../../errors.js';
+import type { JsonObject } from '../../text/json/spelling.js';
+
+export class JsonConfig {
+  constructor(
+    private readonly flag: string,
+    private readonly config: JsonObject,
+  ) {}
+
+  refuse(why: string): never {
+    throw new UserError(`--${this.flag} ${why}`);
+  }
+
+  requireKnownKeys(keys: readonly string[], ignored?: RegExp): void {
+    const unknown = Object.keys(this.config).find((key) => !keys.includes(key) && !ignored?.test(key));
+    if (unknown) this.refuse(`has no key ${JSON.stringify(unknown)}; it has ${keys.join(', ')}`);
+  }
+
+  wholeNumber(key: string, least: number, most: number): number | undefined {
+    const value = this.config[key] ?? undefined;
+    if (value === undefined || (Number.isInteger(value) && Number(value) >= least && Number(value) <= most))
+      return value as number | undefined;
+    return this.refuse(`needs a whole number from ${least} to ${most} for ${key}, not ${JSON.stringify(value)}`);
+  }
+}
