@@ -227,8 +227,8 @@ export interface Constraint {
   dispose(): void;
 }
 
-/** A rejection, or a throw from the constraint, fails that request alone. */
-export type ConstraintFactory = (description: unknown) => Promise<Constraint>;
+/** A rejection, or a throw from the constraint, fails that request alone. `signal` tells that it has been cancelled. */
+export type ConstraintFactory = (description: unknown, signal: AbortSignal) => Promise<Constraint>;
 
 export interface ConstraintModule {
   /** A module whose default export is `(settings: unknown) => ConstraintFactory`. */

@@ -28,6 +28,7 @@ const Tool = Type.Object({
   name: Type.String({ minLength: 1 }),
   description: text(),
   input_schema: Type.Optional(anyObject()),
+  strict: flag(),
 });
 
 const OutputFormat = Type.Object({ type: Type.Enum(['json_schema']), schema: anyObject() });
@@ -117,6 +118,7 @@ export function chatInputOf(body: MessagesBody): ChatInput {
     prompt: chatPromptOf(body),
     fields: { ...sharedFields(body), max_tokens: body.max_tokens, stop: body.stop_sequences },
     toolChoice: type === 'tool' ? { name: name as string } : type === 'any' ? 'required' : type,
+    strictTools: body.tools?.filter(({ strict }) => strict).map((tool) => tool.name),
     severalCalls: !single,
     format: format && schemaGrammar(format.schema, 'output_config.format'),
   };

@@ -5,7 +5,7 @@ import type { TextContext } from '../endpoint.js';
 import { badRequest, contextOverflow } from '../errors.js';
 import { LIMITS, requireWithin } from '../limits.js';
 import type { GenerationFields } from './fields.js';
-import type { Job } from './job.js';
+import type { Job, ReplySchemas } from './job.js';
 import { requireTokens } from './prompt.js';
 import { samplingOf } from './sampling.js';
 
@@ -19,6 +19,7 @@ export interface JobInput {
   readonly logprobs?: number | undefined;
   readonly promptLogprobs?: number | undefined;
   readonly shape?: ReplyShape | undefined;
+  readonly schemas?: ReplySchemas | undefined;
   readonly constraint?: ConstraintDescription | undefined;
 }
 
@@ -91,6 +92,8 @@ export async function buildJob(input: JobInput, context: TextContext): Promise<J
     keepStop: fields.include_stop_str_in_output ?? false,
     showControlTokens: fields.skip_special_tokens === false,
     shape: input.shape ?? PLAIN_TEXT,
+    hasGrammar: input.constraint?.grammar !== undefined,
+    schemas: input.schemas,
     interval: fields.stream_interval ?? context.settings.streamInterval ?? 1,
   };
 }

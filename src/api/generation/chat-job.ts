@@ -1,7 +1,8 @@
-import { type ConstraintDescription, either, type Grammar } from '../../text/grammar/grammar.js';
+import type { ConstraintDescription } from '../../text/grammar/grammar.js';
+import { readSchema } from '../../text/json/dialects.js';
 import { propertyTypes } from '../../text/json/schema.js';
 import type { JsonObject } from '../../text/json/spelling.js';
-import { callsGrammar, openersOf, TOOL_FORMATS, type ToolFormatName } from '../../text/parsers/formats.js';
+import { openersOf, TOOL_FORMATS, type ToolFormatName } from '../../text/parsers/formats.js';
 import type { ReplyShape } from '../../text/parsers/reply-parser.js';
 import type { ToolFormat } from '../../text/parsers/types.js';
 import type { ChatTemplate, RenderedPrompt } from '../../text/template/chat-template.js';
@@ -9,12 +10,10 @@ import type { Conversation } from '../../text/template/conversation.js';
 import { THINK_CLOSE, type ThinkingState } from '../../text/thinking.js';
 import type { TextContext } from '../endpoint.js';
 import { badRequest, quoted } from '../errors.js';
+import { type AnswerInput, bindAnswer } from './answer.js';
 import { buildJob, type JobInput } from './build-job.js';
 import type { Job } from './job.js';
-import { requireGrammarSize } from './output-format.js';
 import { promptTokens } from './prompt.js';
-
-export type ToolChoice = 'none' | 'auto' | 'required' | { readonly name: string };
 
 export interface ChatPrompt extends Conversation {
   /** A template of the request's own. */
@@ -24,12 +23,9 @@ export interface ChatPrompt extends Conversation {
   readonly think?: boolean | undefined;
 }
 
-export interface ChatInput extends Pick<JobInput, 'fields' | 'seed' | 'logprobs' | 'promptLogprobs'> {
+export interface ChatInput extends AnswerInput, Pick<JobInput, 'fields' | 'seed' | 'logprobs' | 'promptLogprobs'> {
   readonly prompt: ChatPrompt;
-  readonly toolChoice?: ToolChoice | undefined;
   readonly severalCalls?: boolean | undefined;
-  /** Binds the answer. */
-  readonly format?: Grammar | undefined;
   readonly thinkingBudget?: number | undefined;
 }
 
@@ -63,15 +59,11 @@ function callShape(input: ChatInput, format: ToolFormatName | undefined): ReplyS
   if (!format) {
     throw badRequest('the chat template shows no known form of tool call: set --tool-call-parser', 'tools');
   }
-  const types = new Map(prompt.tools.map(({ name, parameters }) => [name, propertyTypes(parameters)]));
-  return { format, types, several: severalCalls && typeof toolChoice === 'string' };
-}
-
-function answerGrammar({ prompt, toolChoice = 'auto', format }: ChatInput, { calls }: ReplyShape): Grammar | undefined {
-  if (!calls || (toolChoice === 'auto' && !format) || format?.kind === 'structuralTag') return format;
-  const tools = prompt.tools.filter(({ name }) => typeof toolChoice === 'string' || name === toolChoice.name);
-  const grammar = requireGrammarSize(callsGrammar(TOOL_FORMATS[calls.format], tools, calls.several), 'tools');
-  return toolChoice === 'auto' && format ? either([format, grammar]) : grammar;
+  const types = new Map(
+    prompt.tools.map(({ name, parameters }) => [name, propertyTypes(readSchema(parameters ?? {}).schema)]),
+  );
+  const isExclusive = toolChoice === 'auto' && input.format !== undefined && input.format.kind !== 'structuralTag';
+  return { format, types, several: severalCalls && typeof toolChoice === 'string', isExclusive };
 }
 
 async function budgetOf(
@@ -93,12 +85,12 @@ export async function buildChatJob(input: ChatInput, context: TextContext): Prom
   const { template, text, thinking } = renderChat(input.prompt, context);
   const shape: ReplyShape = { thinking, calls: callShape(input, template.toolFormat) };
   const format = template.toolFormat && TOOL_FORMATS[template.toolFormat];
-  const grammar = answerGrammar(input, shape);
+  const { grammar, schemas } = bindAnswer(input, input.prompt.tools, shape.calls);
   const budget = await budgetOf(input.thinkingBudget, thinking, context);
   const openers = format && shape.calls ? openersOf(format) : [];
   const constraint = grammar || budget ? { grammar, thinking, openers, budget } : undefined;
   const badWords = [...(input.fields.bad_words ?? []), ...bannedOpeners(input, format, context)];
   const fields = { ...input.fields, bad_words: badWords };
   const prompts = [await promptTokens(text, fields.add_special_tokens ?? false, fields, context)];
-  return { job: await buildJob({ ...input, fields, prompts, shape, constraint }, context), promptText: text };
+  return { job: await buildJob({ ...input, fields, prompts, shape, schemas, constraint }, context), promptText: text };
 }

@@ -1,5 +1,6 @@
 import type { GenerationRequest, TokenScores, TokensEvent } from '../../engine/types.js';
 import { Detokenizer } from '../../text/detokenizer.js';
+import { TOOL_MARKERS } from '../../text/parsers/formats.js';
 import { appendPart, ReplyParser } from '../../text/parsers/reply-parser.js';
 import type { Part } from '../../text/parsers/types.js';
 import { StopMatcher } from '../../text/stop-matcher.js';
@@ -11,6 +12,10 @@ export class Choice {
   private readonly detokenizer: Detokenizer;
   private readonly stops: StopMatcher;
   private readonly parser: ReplyParser;
+  /** The control tokens that spell these are shown. */
+  private readonly markers: readonly string[];
+  /** Kept only for a check. */
+  private text = '';
   private pending: Update;
   private tokenCount = 0;
   private calls = 0;
@@ -27,7 +32,14 @@ export class Choice {
     this.detokenizer = new Detokenizer(vocabulary, request.prompt);
     this.stops = new StopMatcher(job.stopStrings, job.keepStop);
     this.parser = new ReplyParser(job.shape);
+    // A grammar counts the markers of every format as text.
+    this.markers = job.hasGrammar ? [...this.parser.markers, ...TOOL_MARKERS] : this.parser.markers;
     this.pending = { choice: index, prompt, tokens: [], scores: [], parts: [] };
+  }
+
+  /** The text after the reasoning, with its calls as the model wrote them. */
+  get answer(): string {
+    return this.text.slice(this.parser.answerStart ?? this.text.length);
   }
 
   /** Gives an update unless the job's interval asks for more tokens first. */
@@ -51,13 +63,24 @@ export class Choice {
     this.usage.outputTokens++;
     if (parser.isReasoning) this.usage.reasoningTokens++;
     if (isStop && !job.keepStop) return;
-    if (job.showControlTokens || this.vocabulary.isShown(token, parser.markers)) {
-      this.write(this.detokenizer.push(token));
-    }
+    if (!job.showControlTokens && !this.vocabulary.isShown(token, this.markers)) return;
+    const { text } = this;
+    this.write(this.detokenizer.push(token));
+    // An end token that the request asks to see is no part of the answer.
+    if (isStop && this.isEnd(token)) this.text = text;
   }
 
   private write(text: string): void {
-    this.record(this.parser.push(this.stops.push(text, this.tokenCount > this.request.minTokens)));
+    this.parse(this.stops.push(text, this.tokenCount > this.request.minTokens));
+  }
+
+  private parse(text: string): void {
+    if (this.job.schemas?.answer) this.text += text;
+    this.record(this.parser.push(text));
+  }
+
+  private isEnd(stop: string | number | undefined): boolean {
+    return typeof stop === 'number' && this.vocabulary.data.endTokens.includes(stop);
   }
 
   private record(parts: readonly Part[]): void {
@@ -71,11 +94,12 @@ export class Choice {
   private end(stopToken: number | undefined): void {
     if (this.stops.matched === undefined) this.write(this.detokenizer.end());
     const stop = this.stops.matched ?? stopToken;
-    this.record(this.parser.push(this.stops.end()));
+    this.parse(this.stops.end());
     this.record(this.parser.end(typeof stop !== 'number'));
     this.pending.ending = {
       reason: stop === undefined ? 'length' : 'stop',
       stop: stop === undefined || stop === this.vocabulary.data.eos ? null : stop,
+      isCut: !this.isEnd(stop),
       calledTools: stop !== undefined && this.calls > 0 && this.calls === this.endedCalls,
     };
   }

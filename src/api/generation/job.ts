@@ -1,7 +1,17 @@
 // The one generation interface: each protocol turns its request into a job, and the job's updates into its reply.
 import type { GenerationRequest, TokenScores } from '../../engine/types.js';
+import type { Grammar } from '../../text/grammar/grammar.js';
 import type { ReplyShape } from '../../text/parsers/reply-parser.js';
 import type { Part } from '../../text/parsers/types.js';
+
+/** What a reply is checked against once it is written. */
+export interface ReplySchemas {
+  /** A schema, or a structural tag that has some. */
+  readonly answer?: Grammar | undefined;
+  /** By tool, the schema of its arguments. */
+  readonly tools?: ReadonlyMap<string, Grammar> | undefined;
+  readonly needsCall?: boolean | undefined;
+}
 
 export interface Job {
   /** One for each prompt. Choice `i * n + sample` is that sample of request `i`. */
@@ -10,6 +20,8 @@ export interface Job {
   readonly keepStop: boolean;
   readonly showControlTokens: boolean;
   readonly shape: ReplyShape;
+  readonly hasGrammar: boolean;
+  readonly schemas?: ReplySchemas | undefined;
   /** Tokens to an update; the first and the last go out at once. */
   readonly interval: number;
 }
@@ -18,6 +30,8 @@ export interface Ending {
   readonly reason: 'stop' | 'length';
   /** The stop string or token that ended the choice; null for the main EOS, and for `length`. */
   readonly stop: string | number | null;
+  /** It was not one of the model's end tokens that ended the choice. */
+  readonly isCut: boolean;
   /** The model chose to stop, with at least one call and none left open. */
   readonly calledTools: boolean;
 }

@@ -5,6 +5,7 @@ import type { Vocabulary } from '../../text/vocabulary.js';
 import { Choice } from './choice.js';
 import type { Job, Run, Update, Usage } from './job.js';
 import { merge } from './merge.js';
+import { type Checker, ReplyCheck } from './reply-check.js';
 
 /** A job in the engine. Aborting `signal`, or leaving the iteration, cancels it. */
 export class EngineRun implements Run {
@@ -16,6 +17,7 @@ export class EngineRun implements Run {
   constructor(
     engine: Engine,
     private readonly vocabulary: Vocabulary,
+    private readonly checker: Checker,
     private readonly job: Job,
     private readonly signal: AbortSignal,
   ) {
@@ -76,7 +78,8 @@ export class EngineRun implements Run {
   }
 
   private async *read(): AsyncGenerator<Update> {
-    const choices = new Map<number, Choice>();
+    const choices = new Map<number, { readonly choice: Choice; readonly check: ReplyCheck | undefined }>();
+    const { schemas } = this.job;
     const sources = this.generations.map((generation) => generation[Symbol.asyncIterator]());
     try {
       for await (const [index, event] of merge(sources)) {
@@ -86,16 +89,20 @@ export class EngineRun implements Run {
           this.usage.cachedTokens += event.cachedTokens;
           const prompt = { index, tokens: request.prompt, scores: event.scores };
           for (let at = firstChoice; at < firstChoice + request.n; at++) {
-            choices.set(at, new Choice(at, prompt, request, this.job, this.vocabulary, this.usage));
+            const choice = new Choice(at, prompt, request, this.job, this.vocabulary, this.usage);
+            choices.set(at, { choice, check: schemas && new ReplyCheck(schemas, this.checker, this.signal) });
           }
           continue;
         }
-        const update = choices.get(firstChoice + event.sample)?.advance(event);
-        if (update?.ending) {
+        const { choice, check } = choices.get(firstChoice + event.sample) ?? {};
+        const update = choice?.advance(event);
+        if (!choice || !update) continue;
+        if (update.ending) {
           choices.delete(update.choice);
           if (!event.finish) this.generations[index]?.stop(event.sample);
         }
-        if (update) yield update;
+        if (check) await check.review(update, update.ending ? choice.answer : '');
+        yield update;
       }
     } finally {
       this.cancel();

@@ -3,6 +3,7 @@ import type { Endpoint } from '../endpoint.js';
 import { ENDPOINTS } from '../endpoints.js';
 import { type Failure, failureOf, openAiError } from '../errors.js';
 import type { Job } from '../generation/job.js';
+import { newChecker } from '../generation/reply-check.js';
 import { EngineRun } from '../generation/run.js';
 import { LIMITS } from '../limits.js';
 import type { PreparePool } from '../prepare/pool.js';
@@ -35,6 +36,8 @@ function summaryOf({ requests }: Job): object {
 export function addEndpointRoutes(app: FastifyInstance, service: Service, pool: PreparePool): void {
   const { settings } = service.preparer.source;
   const { vocabulary } = service.preparer.tokenizer;
+  const checker = newChecker();
+  app.addHook('onClose', () => checker.close());
 
   async function serve(
     endpoint: Endpoint,
@@ -47,7 +50,7 @@ export function addEndpointRoutes(app: FastifyInstance, service: Service, pool: 
     const plan = await pool.prepare(endpoint, (request.body as Buffer | undefined) ?? Buffer.alloc(0), sizes, gone);
     const start = (job: Job): EngineRun => {
       if (service.http.logRequests) request.log.info(summaryOf(job), 'generating');
-      return new EngineRun(engine, vocabulary, job, gone);
+      return new EngineRun(engine, vocabulary, checker, job, gone);
     };
     const answer = await endpoint.respond(plan, { ...sizes, settings, vocabulary, requestId: request.id, start });
     if (typeof answer === 'string') await reply.type('application/json').send(answer);

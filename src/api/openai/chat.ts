@@ -56,7 +56,10 @@ async function prepare(body: Body, context: TextContext): Promise<Plan> {
   const namedTool = typeof choice === 'object';
   const format = formatOf(body);
   if (format && namedTool && !body.response_format) {
-    throw badRequest('structured_outputs cannot be used with a named tool_choice', 'structured_outputs');
+    throw badRequest(
+      'structured_outputs, grammar and json_schema cannot be used with a named tool_choice',
+      'structured_outputs',
+    );
   }
   const prompt = chatPromptOf(body);
   const { job, promptText } = await buildChatJob(
@@ -67,6 +70,7 @@ async function prepare(body: Body, context: TextContext): Promise<Plan> {
       logprobs: body.logprobs ? logprobCount(body.top_logprobs ?? 0, 'top_logprobs', context) : undefined,
       promptLogprobs: options.promptLogprobs,
       toolChoice: namedTool ? choice.function : choice,
+      strictTools: body.tools?.filter((tool) => tool.function.strict).map((tool) => tool.function.name),
       severalCalls: body.parallel_tool_calls,
       format,
       thinkingBudget: body.thinking_token_budget,

@@ -4,6 +4,7 @@ import type { Answer, Endpoint, Exchange, TextContext } from '../endpoint.js';
 import { badRequest } from '../errors.js';
 import { buildJob, logprobCount } from '../generation/build-job.js';
 import { type Job, textOf, type Update } from '../generation/job.js';
+import { checkedFormat } from '../generation/output-format.js';
 import { promptTokens } from '../generation/prompt.js';
 import { seedOf } from '../generation/sampling.js';
 import { LIMITS, requireWithin } from '../limits.js';
@@ -51,6 +52,7 @@ async function prepare(body: Body, context: TextContext): Promise<Plan> {
   const logprobs = logprobCount(body.logprobs, 'logprobs', context);
   const scored = [body.echo ? logprobs : undefined, options.promptLogprobs].filter((count) => count !== undefined);
   const grammar = formatOf(body);
+  const answer = checkedFormat(grammar);
   const given = promptsOf(body);
   const truncation = { max_tokens: DEFAULT_MAX_TOKENS, ...body };
   const prompts: number[][] = [];
@@ -65,6 +67,7 @@ async function prepare(body: Body, context: TextContext): Promise<Plan> {
       defaultMaxTokens: DEFAULT_MAX_TOKENS,
       logprobs,
       promptLogprobs: scored.length > 0 ? Math.max(...scored) : undefined,
+      schemas: answer && { answer },
       constraint: grammar && { grammar, thinking: 'closed', openers: [] },
     },
     context,

@@ -1,6 +1,5 @@
 import * as Type from 'typebox/type';
 import { ANY_OBJECT, type Grammar } from '../../text/grammar/grammar.js';
-import type { ToolDefinition } from '../../text/parsers/types.js';
 import type { Message } from '../../text/template/conversation.js';
 import { badRequest, quoted } from '../errors.js';
 import type { ChatInput } from '../generation/chat-job.js';
@@ -9,8 +8,9 @@ import { GenerationFields, SAMPLING_FIELDS, SCHEDULING_FIELDS, sharedFields } fr
 import { schemaGrammar } from '../generation/output-format.js';
 import { seedOf } from '../generation/sampling.js';
 import { LIMITS } from '../limits.js';
+import { FORMAT_FIELDS, formatOf } from '../openai/response-format.js';
 import { anyObject, flag, integer, refuseUnsupported, text, textOr, unsupported } from '../schema.js';
-import { flatName, Tool } from './tools.js';
+import { type FlatTools, flatName, Tool } from './tools.js';
 
 const Content = Type.Optional(textOr(Type.Object({ type: Type.String(), text: text(), refusal: text() })));
 
@@ -55,6 +55,7 @@ export const ResponsesBody = Type.Object({
       ),
     }),
   ),
+  ...FORMAT_FIELDS,
   max_output_tokens: integer({ minimum: 1 }),
   ...SAMPLING_FIELDS,
   ...SCHEDULING_FIELDS,
@@ -109,12 +110,12 @@ function foldTurns(pieces: readonly Message[]): Message[] {
   return messages;
 }
 
-function formatOf({ text: { format } = {} }: ResponsesBody): Grammar | undefined {
+function textFormatOf({ text: { format } = {} }: ResponsesBody): Grammar | undefined {
   if (format?.type === 'json_schema') return schemaGrammar(format.schema, 'text.format');
   return format?.type === 'json_object' ? ANY_OBJECT : undefined;
 }
 
-export function chatInputOf(body: ResponsesBody, tools: readonly ToolDefinition[]): ChatInput {
+export function chatInputOf(body: ResponsesBody, tools: FlatTools): ChatInput {
   refuseUnsupported(body, STATEFUL, ': the server keeps no state, so send the whole conversation');
   const { input, instructions, tool_choice: choice } = body;
   const items: Item[] = typeof input === 'string' ? [{ role: 'user', content: input }] : input;
@@ -123,7 +124,7 @@ export function chatInputOf(body: ResponsesBody, tools: readonly ToolDefinition[
   return {
     prompt: {
       messages,
-      tools,
+      tools: tools.definitions,
       ending: 'reply',
       variables: body.chat_template_kwargs ?? {},
       effort: body.reasoning?.effort,
@@ -131,7 +132,8 @@ export function chatInputOf(body: ResponsesBody, tools: readonly ToolDefinition[
     fields: { ...sharedFields(body), max_tokens: body.max_output_tokens },
     seed: seedOf(body),
     toolChoice: typeof choice === 'object' ? { name: flatName(choice.name, choice.namespace) } : choice,
+    strictTools: tools.strict,
     severalCalls: body.parallel_tool_calls,
-    format: formatOf(body),
+    format: formatOf(body, textFormatOf(body)),
   };
 }

@@ -17,8 +17,8 @@ interface Plan {
 
 async function prepare(body: ResponsesBody, context: TextContext): Promise<Plan> {
   const { stream = false, tools = [] } = body;
-  const { definitions, origins } = flattenTools(tools);
-  const work = await buildChatJob(chatInputOf(body, definitions), context).then(
+  const flat = flattenTools(tools);
+  const work = await buildChatJob(chatInputOf(body, flat), context).then(
     ({ job }) => ({ job }),
     (error: unknown) => {
       // Codex shortens its history only for a `response.failed` event, not for a status.
@@ -41,7 +41,7 @@ async function prepare(body: ResponsesBody, context: TextContext): Promise<Plan>
     tool_choice: body.tool_choice ?? 'auto',
     tools,
   };
-  return { work, stream, origins, repeated };
+  return { work, stream, origins: flat.origins, repeated };
 }
 
 async function* events(writer: ResponseWriter, run: Run | Failure): AsyncGenerator<string> {

@@ -2,13 +2,14 @@ import * as Type from 'typebox/type';
 import type { ToolDefinition } from '../../text/parsers/types.js';
 import { badRequest } from '../errors.js';
 import { LIMITS, requireWithin } from '../limits.js';
-import { anyObject, text } from '../schema.js';
+import { anyObject, flag, text } from '../schema.js';
 
 const PlainTool = Type.Object({
   type: Type.String(),
   name: text({ minLength: 1 }),
   description: text(),
   parameters: Type.Optional(anyObject()),
+  strict: flag(),
   format: Type.Optional(Type.Object({ syntax: text(), definition: text() })),
 });
 type PlainTool = Type.Static<typeof PlainTool>;
@@ -34,13 +35,17 @@ function definitionOf({ type, description, parameters, format }: PlainTool, name
   return { name, description, parameters: { type: 'object', properties: { input }, required: ['input'] } };
 }
 
+export interface FlatTools {
+  readonly definitions: readonly ToolDefinition[];
+  readonly origins: ReadonlyMap<string, ToolOrigin>;
+  readonly strict: readonly string[];
+}
+
 /** Hosted tools, such as `web_search`, are skipped: nothing here could run them. */
-export function flattenTools(given: readonly Type.Static<typeof Tool>[]): {
-  definitions: ToolDefinition[];
-  origins: Map<string, ToolOrigin>;
-} {
+export function flattenTools(given: readonly Type.Static<typeof Tool>[]): FlatTools {
   const definitions: ToolDefinition[] = [];
   const origins = new Map<string, ToolOrigin>();
+  const strict: string[] = [];
   for (const [index, outer] of given.entries()) {
     const namespace = outer.type === 'namespace' ? outer.name : undefined;
     for (const tool of outer.type === 'namespace' ? (outer.tools ?? []) : [outer]) {
@@ -48,9 +53,10 @@ export function flattenTools(given: readonly Type.Static<typeof Tool>[]): {
       if (tool.name === undefined) throw badRequest(`tools[${index}].name is required`, `tools[${index}].name`);
       const name = flatName(tool.name, namespace);
       definitions.push(definitionOf(tool, name));
+      if (tool.strict) strict.push(name);
       origins.set(name, { name: tool.name, namespace, custom: tool.type === 'custom' });
     }
   }
   requireWithin(definitions.length, LIMITS.tools, 'tools', 'tools');
-  return { definitions, origins };
+  return { definitions, origins, strict };
 }

@@ -30,7 +30,7 @@ export class SchedulerLoop {
   private readonly batch = new BatchWriter((id, error) => this.fail(id, error));
   private readonly scheduler: Scheduler;
   /** Requests whose constraints are being made, with the commands that came for them meanwhile. */
-  private readonly preparing = new Map<number, Command[]>();
+  private readonly preparing = new Map<number, { readonly commands: Command[]; readonly work: AbortController }>();
   /** The constraints that the next step is held back for. */
   private grace: { readonly timer: NodeJS.Timeout; left: number } | undefined;
   private turnQueued = false;
@@ -150,8 +150,11 @@ export class SchedulerLoop {
       if (command.request.constraint === undefined) scheduler.add(command.id, command.request);
       else void this.prepare(command.id, command.request);
     } else if (this.preparing.has(command.id)) {
-      if (command.type === 'cancel') this.preparing.delete(command.id);
-      else this.preparing.get(command.id)?.push(command);
+      const preparation = this.preparing.get(command.id);
+      if (command.type === 'cancel') {
+        this.preparing.delete(command.id);
+        preparation?.work.abort();
+      } else preparation?.commands.push(command);
     } else if (command.type === 'stop') scheduler.stop(command.id, command.sample);
     else scheduler[command.type](command.id);
   }
@@ -159,11 +162,12 @@ export class SchedulerLoop {
   private async prepare(id: number, request: ScheduledRequest): Promise<void> {
     const commands: Command[] = [];
     const constraints: Constraint[] = [];
-    this.preparing.set(id, commands);
+    const work = new AbortController();
+    this.preparing.set(id, { commands, work });
     try {
       if (!this.makeConstraint) throw new Error('the engine was started without a module for constraints');
       while (constraints.length < request.n && this.preparing.has(id))
-        constraints.push(await this.makeConstraint(request.constraint));
+        constraints.push(await this.makeConstraint(request.constraint, work.signal));
     } catch (error) {
       if (this.preparing.delete(id)) this.fail(id, error);
     }

@@ -3,18 +3,15 @@ import { Detokenizer } from '../detokenizer.js';
 import { firstMatch, partialMatchStart } from '../search.js';
 import { THINK_CLOSE, THINK_OPEN, type ThinkingState } from '../thinking.js';
 import { Vocabulary, type VocabularyData } from '../vocabulary.js';
+import { Compiler } from './compiler.js';
 import type { ConstraintDescription } from './grammar.js';
-import type { Mask, Step } from './matchers.js';
+import { hasBit, type Mask, setBit } from './mask.js';
+import type { Step } from './matchers.js';
 import { GrammarPool, type Matcher } from './pool.js';
 
 export interface ConstraintSettings {
   readonly vocabulary: VocabularyData;
   readonly compileSeconds: number;
-}
-
-function setBit(mask: Int32Array, token: number, allowed: boolean): void {
-  const word = mask[token >> 5] as number;
-  mask[token >> 5] = allowed ? word | (1 << (token & 31)) : word & ~(1 << (token & 31));
 }
 
 /** Lets a sample reason freely, within its budget, and then holds it to its grammar. */
@@ -82,10 +79,11 @@ export class SampleConstraint {
       setBit(mask.fill(0), forced, true);
       return true;
     }
-    if (!this.matcher) return false;
+    const { endTokens } = this.vocabulary.data;
+    if (endTokens.every((token) => !this.mask || hasBit(this.mask, token))) return false;
     // A turn that ended here would never give the answer that the grammar promises.
     mask.fill(-1);
-    for (const token of this.vocabulary.data.endTokens) setBit(mask, token, false);
+    for (const token of endTokens) setBit(mask, token, false);
     return true;
   }
 
@@ -109,19 +107,28 @@ export class SampleConstraint {
   }
 }
 
-export default function createFactory(settings: unknown): (description: unknown) => Promise<SampleConstraint> {
+export default function createFactory(
+  settings: unknown,
+): (description: unknown, signal: AbortSignal) => Promise<SampleConstraint> {
   const { vocabulary: data, compileSeconds } = settings as ConstraintSettings;
   const vocabulary = new Vocabulary(data);
   const thinkToken = data.tokens.indexOf(THINK_OPEN);
-  const pool = new GrammarPool(data, compileSeconds);
-  return async (given) => {
+  const [compiler, pool] = [new Compiler(compileSeconds), new GrammarPool(data)];
+  return async (given, signal) => {
     const description = given as ConstraintDescription;
-    const matcher = description.grammar && pool.matcher(description.grammar);
-    const constraint = new SampleConstraint(description, vocabulary, thinkToken, matcher);
-    await constraint.advance([]).catch((error: unknown) => {
-      constraint.dispose();
+    const lark = description.grammar && (await compiler.compile(description.grammar, signal));
+    signal.throwIfAborted();
+    const constraint = new SampleConstraint(description, vocabulary, thinkToken, lark ? pool.matcher(lark) : undefined);
+    const dispose = (): void => constraint.dispose();
+    signal.addEventListener('abort', dispose);
+    try {
+      await constraint.advance([]);
+      return constraint;
+    } catch (error) {
+      dispose();
       throw error;
-    });
-    return constraint;
+    } finally {
+      signal.removeEventListener('abort', dispose);
+    }
   };
 }

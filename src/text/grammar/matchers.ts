@@ -1,94 +1,93 @@
-import type { CompiledGrammar } from '@mlc-ai/web-xgrammar';
-import { UserError } from '../../errors.js';
-import { toByteLevel } from '../byte-level.js';
-import { markersOf, TOOL_FORMATS } from '../parsers/formats.js';
+import { LRUCache } from 'lru-cache';
+import { TOOL_MARKERS } from '../parsers/formats.js';
 import type { Vocabulary } from '../vocabulary.js';
-import { toEbnf } from './ebnf.js';
-import { CACHED_GRAMMARS, GRAMMAR_REFUSAL } from './grammar.js';
-import { type GrammarCompiler, type GrammarMatcher, loadXgrammar, type Xgrammar } from './xgrammar.js';
+import { type Handle, Llguidance } from './llguidance.js';
+import { hasBit, type Mask, setBit } from './mask.js';
 
 /** A token that the mask allowed, or text that was written before the grammar bound. */
 export type Step = number | string;
 
-/** The allowed tokens, a bit each; absent once the grammar has ended. */
-export type Mask = Int32Array | undefined;
+/** What a thread keeps compiled, and the pool takes it to keep. */
+export const GRAMMAR_CACHE = {
+  max: 64,
+  maxSize: 4 << 20,
+  sizeCalculation: (_: unknown, lark: string): number => lark.length,
+} as const;
 
-async function createCompiler({ api }: Xgrammar, vocabulary: Vocabulary): Promise<GrammarCompiler> {
-  const markers = Object.values(TOOL_FORMATS).flatMap(markersOf);
-  const { tokens, endTokens } = vocabulary.data;
-  // xgrammar never allows a token with no text, which keeps hidden and padding tokens out.
-  const spellings = tokens.map((_, id) => (vocabulary.isShown(id, markers) ? toByteLevel(vocabulary.bytesOf(id)) : ''));
-  const info = await api.TokenizerInfo.createTokenizerInfo(spellings, 'byte_level', false, tokens.length, [
-    ...endTokens,
-  ]);
-  return api.GrammarCompiler.createGrammarCompiler(info, false);
-}
+/** Text that fits in a JSON string, and that starts no marker of a tool call. */
+const PLAIN = String.raw`[^"\\<\x00-\x1F\x7F]`;
+const SLICES = [`${PLAIN}{1,10}`, `${PLAIN}{1,30}`, `${PLAIN}+`];
 
-/** One thread's compiled grammars and the matchers that walk them. Calls must not overlap. */
+/** One thread's compiled grammars and the matchers that walk them. */
 export class Matchers {
-  private readonly xgrammar: Xgrammar = loadXgrammar();
-  /** Grammars are first read by an instance of their own, which a bad one may spoil at little cost. */
-  private reader: Xgrammar | undefined;
-  private compiler: GrammarCompiler | undefined;
-  /** By the grammar's JSON, least recently used first. */
-  private readonly compiled = new Map<string, CompiledGrammar>();
-  private readonly matchers = new Map<number, GrammarMatcher>();
+  private readonly llguidance: Llguidance;
+  private readonly endTokens: readonly number[];
+  private readonly compiled = new LRUCache<string, Handle>({
+    ...GRAMMAR_CACHE,
+    dispose: (handle) => this.llguidance.free(handle),
+  });
+  /** A matcher is dropped once its text has ended. */
+  private readonly matchers = new Map<number, Handle>();
 
-  constructor(private readonly vocabulary: Vocabulary) {}
-
-  async open(id: number, grammar: string): Promise<void> {
-    const compiled = this.compiled.get(grammar) ?? (await this.compile(grammar));
-    this.compiled.delete(grammar);
-    this.compiled.set(grammar, compiled);
-    for (const [key, oldest] of this.compiled) {
-      if (this.compiled.size <= CACHED_GRAMMARS) break;
-      // Its matchers hold references of their own.
-      oldest.dispose();
-      this.compiled.delete(key);
-    }
-    this.matchers.set(id, await this.xgrammar.api.GrammarMatcher.createGrammarMatcher(compiled));
+  constructor(vocabulary: Vocabulary) {
+    const { tokens, endTokens } = vocabulary.data;
+    this.endTokens = endTokens;
+    const isText = (id: number): boolean => vocabulary.isShown(id, TOOL_MARKERS) && !endTokens.includes(id);
+    this.llguidance = new Llguidance(
+      tokens.map((_, id) => (isText(id) ? vocabulary.bytesOf(id) : new Uint8Array())),
+      SLICES,
+    );
   }
 
-  async advance(id: number, steps: readonly Step[]): Promise<Mask> {
-    const matcher = this.matchers.get(id) as GrammarMatcher;
+  get memoryBytes(): number {
+    return this.llguidance.memoryBytes;
+  }
+
+  open(id: number, lark: string): void {
+    const compiled = this.compiled.get(lark) ?? this.llguidance.compile(lark);
+    this.matchers.set(id, this.llguidance.clone(compiled));
+    this.compiled.set(lark, compiled);
+    if (!this.compiled.has(lark)) this.llguidance.free(compiled);
+  }
+
+  advance(id: number, steps: readonly Step[]): void {
     for (const step of steps) {
-      if (typeof step === 'string') matcher._acceptString(step);
-      else if (!matcher.acceptToken(step)) throw new UserError(`${GRAMMAR_REFUSAL}the token ${step} does not fit it`);
+      const matcher = this.matchers.get(id);
+      if (matcher === undefined) return;
+      if (typeof step === 'string') this.llguidance.consumeText(matcher, step);
+      else if (this.endTokens.includes(step)) this.close(id);
+      else this.llguidance.consume(matcher, step);
     }
-    return matcher.isTerminated() ? undefined : matcher.getNextTokenBitmask();
+  }
+
+  mask(id: number): Mask {
+    const matcher = this.matchers.get(id);
+    if (matcher === undefined) return undefined;
+    const mask = this.llguidance.mask(matcher);
+    // llguidance has one end token, and a model may have several.
+    const mayEnd = hasBit(mask, this.llguidance.endToken);
+    setBit(mask, this.llguidance.endToken, false);
+    for (const token of this.endTokens) setBit(mask, token, mayEnd);
+    return mask;
   }
 
   /** The mask after each draft, up to the first that is forbidden or would end the text. The matcher does not move. */
-  async lookAhead(id: number, present: Mask, drafts: readonly number[]): Promise<Int32Array[]> {
-    const matcher = this.matchers.get(id) as GrammarMatcher;
-    const masks: Int32Array[] = [];
-    let mask = present;
+  lookAhead(id: number, drafts: readonly number[]): Mask[] {
+    const matcher = this.matchers.get(id);
+    const masks: Mask[] = [];
+    if (matcher === undefined) return masks;
     for (const token of drafts) {
-      const allowed = (((mask?.[token >> 5] ?? 0) >> token) & 1) === 1;
-      if (!allowed || this.vocabulary.data.endTokens.includes(token)) break;
-      mask = (await this.advance(id, [token])) as Int32Array;
-      masks.push(mask);
+      if (this.endTokens.includes(token) || !hasBit((masks.at(-1) ?? this.mask(id)) as Int32Array, token)) break;
+      this.llguidance.consume(matcher, token);
+      masks.push(this.mask(id));
     }
-    if (masks.length > 0) matcher.rollBack(masks.length);
+    this.llguidance.rollBack(matcher, masks.length);
     return masks;
   }
 
   close(id: number): void {
-    this.matchers.get(id)?.dispose();
+    const matcher = this.matchers.get(id);
+    if (matcher !== undefined) this.llguidance.free(matcher);
     this.matchers.delete(id);
-  }
-
-  private async compile(grammar: string): Promise<CompiledGrammar> {
-    const reader = this.reader ?? loadXgrammar();
-    this.reader = undefined;
-    const ebnf = await toEbnf(JSON.parse(grammar), reader).catch(() => {
-      throw new UserError(GRAMMAR_REFUSAL + (reader.reason() ?? 'it is not a valid schema, pattern or grammar'));
-    });
-    this.reader = reader;
-    this.compiler ??= await createCompiler(this.xgrammar, this.vocabulary);
-    const parsed = await this.xgrammar.api.Grammar.fromEBNF(ebnf);
-    const compiled = await this.compiler.compileGrammar(parsed);
-    parsed.dispose();
-    return compiled;
   }
 }

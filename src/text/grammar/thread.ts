@@ -1,41 +1,85 @@
-// The entry of a grammar thread. It answers each call but `close`, in order.
-import { type MessagePort, parentPort, workerData } from 'node:worker_threads';
+// The entry of a thread of matchers. It answers each call, and those of one matcher in order.
+import { type MessagePort, parentPort, receiveMessageOnPort, workerData } from 'node:worker_threads';
 import { UserError } from '../../errors.js';
 import { Vocabulary, type VocabularyData } from '../vocabulary.js';
-import { type Mask, Matchers, type Step } from './matchers.js';
+import { FairQueue } from './fair-queue.js';
+import type { Mask } from './mask.js';
+import { Matchers, type Step } from './matchers.js';
 
-/** With `grammar`, as JSON, the matcher is opened first. */
+export interface ThreadSettings {
+  readonly vocabulary: VocabularyData;
+  readonly memoryMebibytes: number;
+  /** Holds the number of the call being worked on, or 0, so that the pool knows which one broke the thread. */
+  readonly current: Int32Array;
+}
+
+/** With `lark`, the matcher is opened first. */
 export interface MatchCall {
   readonly id: number;
-  readonly grammar?: string | undefined;
+  readonly lark?: string | undefined;
   readonly steps: readonly Step[];
   /** Asks for the masks after these, in place of the one after the steps. */
   readonly drafts?: readonly number[] | undefined;
 }
-export type GrammarMessage = MatchCall | { readonly close: number };
+type NumberedCall = MatchCall & { readonly call: number };
+export type GrammarMessage = NumberedCall | { readonly close: number };
 export type MatchResult = { readonly masks: readonly Mask[] } | { readonly refusal: string };
+export type MatchReply = MatchResult & { readonly call: number };
 
 const port = parentPort as MessagePort;
-const matchers = new Matchers(new Vocabulary(workerData as VocabularyData));
+const { vocabulary, memoryMebibytes, current } = workerData as ThreadSettings;
+const matchers = new Matchers(new Vocabulary(vocabulary));
+const queue = new FairQueue<NumberedCall>();
+/** The samples of one grammar share its part of the thread's time. */
+const groups = new Map<string, { readonly lark: string; members: number }>();
+const groupsById = new Map<number, { readonly lark: string; members: number }>();
 
-async function handle(message: GrammarMessage): Promise<void> {
-  if ('close' in message) return matchers.close(message.close);
+function receive(message: GrammarMessage): void {
+  if ('close' in message) {
+    const group = groupsById.get(message.close);
+    if (group && --group.members === 0) groups.delete(group.lark);
+    groupsById.delete(message.close);
+    matchers.close(message.close);
+    return;
+  }
+  const { id, lark } = message;
+  if (lark !== undefined) {
+    const group = groups.get(lark) ?? { lark, members: 0 };
+    group.members++;
+    groups.set(lark, group);
+    groupsById.set(id, group);
+  }
+  queue.push(groupsById.get(id) ?? message, message);
+}
+
+function resultOf({ id, lark, steps, drafts }: MatchCall): MatchResult {
+  if (!groupsById.has(id)) return { masks: [] };
   try {
-    if (message.grammar !== undefined) await matchers.open(message.id, message.grammar);
-    const mask = await matchers.advance(message.id, message.steps);
-    const masks = message.drafts ? await matchers.lookAhead(message.id, mask, message.drafts) : [mask];
-    port.postMessage(
-      { masks } satisfies MatchResult,
-      masks.flatMap((each) => (each ? (each.buffer as ArrayBuffer) : [])),
-    );
+    if (lark !== undefined) matchers.open(id, lark);
+    matchers.advance(id, steps);
+    return { masks: drafts ? matchers.lookAhead(id, drafts) : [matchers.mask(id)] };
   } catch (error) {
     // Anything else has spoiled the WebAssembly instance, and ends the thread.
     if (!(error instanceof UserError)) throw error;
-    port.postMessage({ refusal: error.message } satisfies MatchResult);
+    return { refusal: error.message };
   }
 }
 
-let queue: Promise<void> = Promise.resolve();
-port.on('message', (message: GrammarMessage) => {
-  queue = queue.then(() => handle(message));
+function perform(message: NumberedCall): number {
+  const started = performance.now();
+  Atomics.store(current, 0, message.call);
+  const result = resultOf(message);
+  // Only ending the thread gives its memory back.
+  if (matchers.memoryBytes > memoryMebibytes * 2 ** 20)
+    throw new Error(`it passes the limit of ${memoryMebibytes} MiB`);
+  Atomics.store(current, 0, 0);
+  const buffers = 'masks' in result ? result.masks.flatMap((mask) => (mask ? (mask.buffer as ArrayBuffer) : [])) : [];
+  port.postMessage({ ...result, call: message.call } satisfies MatchReply, buffers);
+  return performance.now() - started;
+}
+
+port.on('message', (first: GrammarMessage) => {
+  receive(first);
+  do for (let next = receiveMessageOnPort(port); next; next = receiveMessageOnPort(port)) receive(next.message);
+  while (queue.serve(perform));
 });

@@ -15,12 +15,19 @@ const WORDS: readonly (readonly [string, boolean | null])[] = [
 ];
 
 class Parser {
-  private at = 0;
   private values = 0;
   /** The text of the number just read, if `String` would write it otherwise. */
   private oddNumber: string | undefined;
 
-  constructor(private readonly text: string) {}
+  constructor(
+    private readonly text: string,
+    private at: number = 0,
+  ) {}
+
+  endOfValue(): number {
+    this.value(0);
+    return this.at;
+  }
 
   document(): unknown {
     const value = this.value(0);
@@ -126,12 +133,18 @@ export function parseJson(text: string): unknown {
   return new Parser(text).document();
 }
 
-/** `undefined` for text that is not JSON. */
-export function tryParseJson(text: string): unknown {
+function unlessMalformed<T>(read: () => T): T | undefined {
   try {
-    return parseJson(text);
+    return read();
   } catch (error) {
     if (error instanceof JsonError) return undefined;
     throw error;
   }
 }
+
+/** `undefined` for text that is not JSON. */
+export const tryParseJson = (text: string): unknown => unlessMalformed(() => parseJson(text));
+
+/** Where the value that begins at `start` ends, if one does. */
+export const jsonEnd = (text: string, start: number): number | undefined =>
+  unlessMalformed(() => new Parser(text, start).endOfValue());

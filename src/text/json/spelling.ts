@@ -27,6 +27,17 @@ export function numberText(holder: object, key: string): string {
   return SPELLINGS.get(holder)?.numbers?.get(key) ?? String((holder as JsonObject)[key]);
 }
 
+/** Sets `to[name]` to `from[key]`, with the spelling of a number. */
+export function copyMember<Holder extends object>(from: object, key: string, to: Holder, name: string = key): Holder {
+  const written = SPELLINGS.get(from)?.numbers?.get(key);
+  if (written !== undefined) {
+    const spelling = spellingOf(to);
+    spelling.numbers ??= new Map();
+    spelling.numbers.set(name, written);
+  }
+  return Object.assign(to, { [name]: (from as JsonObject)[key] });
+}
+
 /** The keys that have a value, in the order in which they were written. */
 export function keysOf(object: JsonObject): string[] {
   const keys = new Set([...(SPELLINGS.get(object)?.keys ?? []), ...Object.keys(object)]);

@@ -1,7 +1,7 @@
 // The markers hold U+FF5C and U+2581, not ASCII bars and underscores.
-import { sequence } from '../grammar/grammar.js';
-import { argumentsGrammar, readJsonCall, readName } from './json-arguments.js';
-import { type ArgumentHead, type KeyedMarkers, keyedGrammar, readKeyedCall } from './keyed-arguments.js';
+import { type KeyedLayout, sequence } from '../grammar/grammar.js';
+import { readJsonCall, readName } from './json-arguments.js';
+import { type ArgumentHead, type KeyedMarkers, readKeyedCall } from './keyed-arguments.js';
 import type { Reading, Scanner } from './scanner.js';
 import type { ToolFormat } from './types.js';
 
@@ -25,8 +25,8 @@ export const deepseekV3: ToolFormat = {
     if (yield* scanner.take([FENCE])) yield* scanner.take(['json']);
     yield* readJsonCall(scanner, call, { name }, [FENCE, CALL_END]);
   },
-  callGrammar: (tool) =>
-    sequence(`function${SEPARATOR}${tool.name}\n${FENCE}json\n`, argumentsGrammar(tool), `\n${FENCE}${CALL_END}`),
+  callGrammar: (name, values) =>
+    sequence(`function${SEPARATOR}${name}\n${FENCE}json\n`, values, `\n${FENCE}${CALL_END}`),
 };
 
 export const deepseekV31: ToolFormat = {
@@ -36,7 +36,7 @@ export const deepseekV31: ToolFormat = {
     const name = yield* readName(scanner);
     if (yield* scanner.take([SEPARATOR])) yield* readJsonCall(scanner, call, { name }, [CALL_END]);
   },
-  callGrammar: (tool) => sequence(tool.name + SEPARATOR, argumentsGrammar(tool), CALL_END),
+  callGrammar: (name, values) => sequence(name + SEPARATOR, values, CALL_END),
 };
 
 const DSML: KeyedMarkers = {
@@ -45,6 +45,14 @@ const DSML: KeyedMarkers = {
   callEnd: '</｜DSML｜invoke>',
 };
 const stringAttribute = (isString: boolean): string => `string="${isString}">`;
+const DSML_LAYOUT: KeyedLayout = {
+  keyBegin: sequence(DSML.argumentBegin),
+  keyEnd: '" ',
+  stringBegin: sequence(stringAttribute(true)),
+  jsonBegin: sequence(stringAttribute(false)),
+  valueEnd: DSML.valueEnd,
+  tail: sequence('\n'),
+};
 
 function* readAttribute(scanner: Scanner): Reading<string | undefined> {
   const text = yield* scanner.textUpTo(['"', '\n']);
@@ -69,15 +77,5 @@ export const deepseekV32: ToolFormat = {
     if (name === undefined || !(yield* scanner.take(['>']))) return;
     yield* readKeyedCall(scanner, call, name, DSML, () => readDsmlHead(scanner));
   },
-  callGrammar: (tool) =>
-    sequence(
-      `${tool.name}">\n`,
-      keyedGrammar(
-        tool,
-        DSML.valueEnd,
-        (key, isString) => sequence(`${DSML.argumentBegin}${key}" ${stringAttribute(isString)}`),
-        sequence('\n'),
-      ),
-      DSML.callEnd,
-    ),
+  callGrammar: (name, values) => sequence(`${name}">\n`, { ...values, layout: DSML_LAYOUT }, DSML.callEnd),
 };

@@ -1,4 +1,5 @@
-import { either, type Grammar, optional, repeated, sequence } from '../grammar/grammar.js';
+import { dispatched } from '../grammar/free-text.js';
+import { either, type Grammar, optional, repeated, type SchemaSource, sequence } from '../grammar/grammar.js';
 import { writeJson } from '../json/write.js';
 import { deepseekV3, deepseekV31, deepseekV32 } from './deepseek.js';
 import { glm } from './glm.js';
@@ -37,9 +38,23 @@ export function markersOf(format: ToolFormat): string[] {
   return [...openersOf(format), ...(format.section?.end ?? []), ...format.innerMarkers];
 }
 
+/** Of every format. Grammars read the control tokens that spell them as text. */
+export const TOOL_MARKERS: readonly string[] = [...new Set(Object.values(TOOL_FORMATS).flatMap(markersOf))];
+
+/** By the name of a tool, the schema of its arguments. */
+export type CallSchemas = ReadonlyMap<string, SchemaSource>;
+
+const anyCall = (format: ToolFormat, tools: CallSchemas): Grammar =>
+  either([...tools].map(([name, schema]) => format.callGrammar(name, { ...schema, isArguments: true })));
+
+/** Free text, in which each call that the model chooses to begin is one of `tools`. */
+export function textWithCallsGrammar(format: ToolFormat, tools: CallSchemas): Grammar {
+  return dispatched({ triggers: [[format.callBegin, anyCall(format, tools)]], loops: true, ends: [undefined] });
+}
+
 /** One call of any of `tools`, or several. */
-export function callsGrammar(format: ToolFormat, tools: readonly ToolDefinition[], several: boolean): Grammar {
-  const call = sequence(format.callBegin, either(tools.map(format.callGrammar)));
+export function callsGrammar(format: ToolFormat, tools: CallSchemas, several: boolean): Grammar {
+  const call = sequence(format.callBegin, anyCall(format, tools));
   const calls = several ? sequence(call, repeated(sequence(optional('\n'), call))) : call;
   const lead = optional(either(['\n', '\n\n']));
   const { section, gap } = format;

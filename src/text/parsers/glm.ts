@@ -1,6 +1,6 @@
-import { optional, sequence } from '../grammar/grammar.js';
+import { type KeyedLayout, optional, sequence } from '../grammar/grammar.js';
 import { readName } from './json-arguments.js';
-import { type ArgumentHead, type KeyedMarkers, keyedGrammar, readKeyedCall } from './keyed-arguments.js';
+import { type ArgumentHead, type KeyedMarkers, readKeyedCall } from './keyed-arguments.js';
 import type { Reading, Scanner } from './scanner.js';
 import type { CallWriter, ToolFormat } from './types.js';
 
@@ -9,6 +9,14 @@ const KEY_END = '</arg_key>';
 const VALUE_BEGIN = '<arg_value>';
 /** GLM-4.5 and 4.6 put a newline between the parts, and later models nothing. */
 const NEWLINE = optional('\n');
+const LAYOUT: KeyedLayout = {
+  keyBegin: sequence(MARKERS.argumentBegin),
+  keyEnd: KEY_END,
+  stringBegin: sequence(NEWLINE, VALUE_BEGIN),
+  jsonBegin: sequence(NEWLINE, VALUE_BEGIN),
+  valueEnd: MARKERS.valueEnd,
+  tail: NEWLINE,
+};
 
 function* readHead(scanner: Scanner, call: CallWriter): Reading<ArgumentHead | undefined> {
   const key = (yield* scanner.textUpTo([KEY_END])).trim();
@@ -24,16 +32,5 @@ export const glm: ToolFormat = {
   *readCall(scanner, call) {
     yield* readKeyedCall(scanner, call, yield* readName(scanner), MARKERS, () => readHead(scanner, call));
   },
-  callGrammar: (tool) =>
-    sequence(
-      tool.name,
-      NEWLINE,
-      keyedGrammar(
-        tool,
-        MARKERS.valueEnd,
-        (key) => sequence(MARKERS.argumentBegin + key + KEY_END, NEWLINE, VALUE_BEGIN),
-        NEWLINE,
-      ),
-      MARKERS.callEnd,
-    ),
+  callGrammar: (name, values) => sequence(name, NEWLINE, { ...values, layout: LAYOUT }, MARKERS.callEnd),
 };

@@ -1,6 +1,6 @@
 import { sequence } from '../grammar/grammar.js';
 import { tryParseJson } from '../json/parse.js';
-import { argumentsGrammar, readJsonValue } from './json-arguments.js';
+import { readJsonValue } from './json-arguments.js';
 import type { Reading, Scanner } from './scanner.js';
 import type { CallWriter, ToolFormat } from './types.js';
 
@@ -58,6 +58,6 @@ export const hermes: ToolFormat = {
   gap: '\n',
   example: `\n{"name": "NAME", "arguments": {"KEY": "VALUE"}}\n${CALL_END}`,
   readCall,
-  callGrammar: (tool) =>
-    sequence(`\n{"name": ${JSON.stringify(tool.name)}, "arguments": `, argumentsGrammar(tool), `}\n${CALL_END}`),
+  callGrammar: (name, values) =>
+    sequence(`\n{"name": ${JSON.stringify(name)}, "arguments": `, values, `}\n${CALL_END}`),
 };

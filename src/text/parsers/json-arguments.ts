@@ -1,8 +1,6 @@
 // Shared by the formats that write a call's arguments as one JSON object.
-import { ANY_OBJECT, type Grammar } from '../grammar/grammar.js';
-import { writeJson } from '../json/write.js';
 import type { Reading, Scanner, Sink } from './scanner.js';
-import type { CallWriter, ToolDefinition } from './types.js';
+import type { CallWriter } from './types.js';
 
 /** A name runs to the end of its line, or to the next marker. */
 export function* readName(scanner: Scanner): Reading<string> {
@@ -48,10 +46,4 @@ export function* readJsonCall(
   else if (!(yield* readJsonValue(scanner, enders.at(-1) as string, call.write))) return;
   call.close();
   for (const ender of enders) yield* scanner.take([ender]);
-}
-
-export function argumentsGrammar({ parameters }: ToolDefinition): Grammar {
-  if (parameters === undefined) return { kind: 'literal', text: '{}' };
-  if (Object.keys(parameters).length === 0) return ANY_OBJECT;
-  return { kind: 'schema', source: writeJson(parameters) };
 }

@@ -1,5 +1,5 @@
-import { sequence } from '../grammar/grammar.js';
-import { argumentsGrammar, readJsonCall, readName } from './json-arguments.js';
+import { characters, repeated, sequence } from '../grammar/grammar.js';
+import { readJsonCall, readName } from './json-arguments.js';
 import type { ToolFormat } from './types.js';
 
 const ARGUMENTS_BEGIN = '<|tool_call_argument_begin|>';
@@ -20,12 +20,6 @@ export const kimi: ToolFormat = {
     if (!(yield* scanner.take([ARGUMENTS_BEGIN])) && !(yield* scanner.peek([CALL_END]))) return;
     yield* readJsonCall(scanner, call, { id, name: id.replace(/^functions\.|:\d+$/g, '') }, [CALL_END]);
   },
-  callGrammar: (tool) =>
-    sequence(
-      `functions.${tool.name}:`,
-      { kind: 'regex', source: '[0-9]{1,5}' },
-      ARGUMENTS_BEGIN,
-      argumentsGrammar(tool),
-      CALL_END,
-    ),
+  callGrammar: (name, values) =>
+    sequence(`functions.${name}:`, repeated(characters([[0x30, 0x39]]), 1, 5), ARGUMENTS_BEGIN, values, CALL_END),
 };

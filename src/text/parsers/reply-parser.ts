@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import type { JsonType } from '../json/schema.js';
+import { type PropertyTypes, typesOfProperty } from '../json/schema.js';
 import { THINK_CLOSE, THINK_OPEN, type ThinkingState } from '../thinking.js';
 import { markersOf, openersOf, TOOL_FORMATS, type ToolFormatName } from './formats.js';
 import { type Reading, Scanner } from './scanner.js';
@@ -11,10 +11,12 @@ export interface ReplyShape {
   readonly calls?:
     | {
         readonly format: ToolFormatName;
-        /** By tool, then by parameter. */
-        readonly types: ReadonlyMap<string, ReadonlyMap<string, readonly JsonType[]>>;
+        /** By tool. */
+        readonly types: ReadonlyMap<string, PropertyTypes>;
         /** False drops every call after the first. */
         readonly several: boolean;
+        /** The answer is calls or text, and text that only mentions a marker stays text. */
+        readonly isExclusive?: boolean;
       }
     | undefined;
 }
@@ -40,6 +42,8 @@ export class ReplyParser {
   private blanks = '';
   readonly markers: readonly string[];
   isReasoning: boolean;
+  /** Where in the text the reasoning ended, once it has. */
+  answerStart: number | undefined;
 
   constructor(private readonly shape: ReplyShape) {
     this.format = shape.calls && TOOL_FORMATS[shape.calls.format];
@@ -73,8 +77,11 @@ export class ReplyParser {
 
   private *readReply(): Reading<void> {
     if (this.shape.thinking !== 'closed') yield* this.readReasoning();
-    if (this.format) yield* this.readAnswer(this.format);
-    else yield* this.scanner.upTo([], (text) => this.emit({ type: 'content', text }));
+    const { format, scanner } = this;
+    this.answerStart = scanner.position;
+    const mayCall = format && (!this.shape.calls?.isExclusive || (yield* scanner.peek(openersOf(format))));
+    if (mayCall) yield* this.readAnswer(format);
+    else yield* scanner.upTo([], (text) => this.emit({ type: 'content', text }));
   }
 
   private *readReasoning(): Reading<void> {
@@ -130,7 +137,10 @@ export class ReplyParser {
       },
       write: (text) => emit({ type: 'arguments', text }),
       close: () => emit({ type: 'callEnd' }),
-      typesOf: (parameter) => this.shape.calls?.types.get(tool)?.get(parameter) ?? [],
+      typesOf: (parameter) => {
+        const types = this.shape.calls?.types.get(tool);
+        return types ? typesOfProperty(types, parameter) : [];
+      },
     };
   }
 }

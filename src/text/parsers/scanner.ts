@@ -12,6 +12,8 @@ export class Scanner {
   private buffer = '';
   private ended = false;
   private recorded: string | undefined;
+  /** How much of the text has been consumed. */
+  position = 0;
   /** The text ended, and not because the model chose to stop. */
   cutOff = false;
   /** The text ended while a method was still waiting for something. */
@@ -95,6 +97,7 @@ export class Scanner {
   private consume(length: number): string {
     const text = this.buffer.slice(0, length);
     this.buffer = this.buffer.slice(length);
+    this.position += text.length;
     if (this.recorded !== undefined) this.recorded += text;
     return text;
   }

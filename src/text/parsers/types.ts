@@ -1,4 +1,4 @@
-import type { Grammar } from '../grammar/grammar.js';
+import type { Grammar, SchemaSource } from '../grammar/grammar.js';
 import type { JsonType } from '../json/schema.js';
 import type { JsonObject } from '../json/spelling.js';
 import type { Reading, Scanner } from './scanner.js';
@@ -36,8 +36,8 @@ export interface ToolFormat {
   readonly gap: string;
   /** Reads from after `callBegin`. If it opens no call, what it consumed was ordinary text. */
   readCall(scanner: Scanner, call: CallWriter): Reading<void>;
-  /** A call of `tool`, from after `callBegin`. */
-  callGrammar(tool: ToolDefinition): Grammar;
+  /** A call from after `callBegin`. `values` are its arguments: JSON as they are, or keyed once they have a layout. */
+  callGrammar(name: string, values: SchemaSource): Grammar;
   /** A sample call from after `callBegin`, for templates that do not teach the format themselves. */
   readonly example: string;
   /** Set where the model reads and writes call ids, and so must see only its own kind. */

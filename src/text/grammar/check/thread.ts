@@ -1,0 +1,4 @@
+import { serveTasks } from '../../task-pool.js';
+import { faultOf } from './fault.js';
+
+export default serveTasks(faultOf);

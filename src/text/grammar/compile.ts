@@ -1,0 +1,96 @@
+// From a request's grammar to Lark that llguidance is known to take. It may be slow, so it runs in a task pool.
+import { messageOf, UserError } from '../../errors.js';
+import { readSchema, type SchemaNode } from '../json/dialects.js';
+import { parseJson } from '../json/parse.js';
+import { ANY_OBJECT, type Grammar, lexeme, mapChildren, partsOf, refusal, rule, type SchemaSource } from './grammar.js';
+import { writeLark } from './lark.js';
+import { divideIntoLexemes } from './lexemes.js';
+import { Llguidance } from './llguidance.js';
+import { prune } from './prune.js';
+import { JsonGrammars } from './schema/json.js';
+import { keyedArguments } from './schema/keyed.js';
+import { expandSources } from './syntax/sources.js';
+
+const BYTES = Array.from({ length: 256 }, (_, byte) => Uint8Array.of(byte));
+const OBJECT: SchemaNode = { type: ['object'] };
+const USERS_OWN: readonly Grammar['kind'][] = ['regex', 'ebnf', 'gbnf', 'choice', 'structuralTag'];
+
+class Unsatisfiable extends Error {}
+
+/** Tries grammars on a vocabulary of single bytes, which takes no time to set up. */
+class Trials {
+  private llguidance: Llguidance | undefined;
+
+  /** Throws if llguidance cannot take the grammar, or no text can start. */
+  run(lark: string): void {
+    const llguidance = this.llguidance ?? new Llguidance(BYTES, []);
+    this.llguidance = undefined;
+    const matcher = llguidance.compile(lark);
+    llguidance.mask(matcher);
+    llguidance.free(matcher);
+    this.llguidance = llguidance;
+  }
+
+  /** One that is too hard to judge counts as matching, and fails the trial of its schema. */
+  hasMatch(regular: Grammar): boolean {
+    const pruned = prune(lexeme(regular));
+    try {
+      if (pruned.kind !== 'never') this.run(writeLark(pruned));
+      return pruned.kind !== 'never';
+    } catch (error) {
+      return !messageOf(error).includes('NoExtension');
+    }
+  }
+}
+
+/** Any value, or any arguments. The check at the end still holds a reply to the schema. */
+const relaxed = (source: SchemaSource): SchemaSource => ({
+  ...source,
+  source: source.isArguments ? ANY_OBJECT.source : '{}',
+});
+
+function toLark(grammar: Grammar, trials: Trials): string {
+  const json = new JsonGrammars((regular) => trials.hasMatch(regular));
+  const made = new Map<string, Grammar>();
+  const ofSchema = (source: SchemaSource): Grammar => {
+    const key = JSON.stringify(source);
+    if (!made.has(key)) {
+      const schemas = [readSchema(parseJson(source.source)).schema, ...(source.isArguments ? [OBJECT] : [])];
+      const value = prune(source.layout ? keyedArguments(schemas, source.layout, json) : json.value(schemas));
+      // A tool that could not be called would have the model call another. This way the check names the cause.
+      made.set(key, value.kind === 'never' && source.isArguments ? ofSchema(relaxed(source)) : rule(value, 'divided'));
+    }
+    return made.get(key) as Grammar;
+  };
+  const pruned = prune(expandSources(grammar, ofSchema));
+  if (pruned.kind === 'never') throw new Unsatisfiable(pruned.reason);
+  const isUsersOwn = partsOf(grammar).some(({ kind }) => USERS_OWN.includes(kind));
+  const lark = writeLark(isUsersOwn ? divideIntoLexemes(pruned) : pruned);
+  trials.run(lark);
+  return lark;
+}
+
+/** `given` is a grammar's JSON. Throws a `UserError`. */
+export function compile(given: string): string {
+  const grammar: Grammar = JSON.parse(given);
+  const trials = new Trials();
+  const attempt = (part: Grammar): string | Error => {
+    try {
+      return toLark(part, trials);
+    } catch (error) {
+      return error as Error;
+    }
+  };
+  // Running out of stack, in either language, and passing one of llguidance's limits all come to the same.
+  const isTooHard = (result: string | Error): boolean =>
+    typeof result !== 'string' && !(result instanceof Unsatisfiable);
+  const eased = (part: Grammar): Grammar =>
+    part.kind === 'schema' && isTooHard(attempt(part)) ? relaxed(part) : mapChildren(part, eased);
+  let result = attempt(grammar);
+  if (isTooHard(result)) result = attempt(eased(grammar));
+  if (typeof result === 'string') return result;
+  if (result instanceof UserError) throw result;
+  throw refusal(
+    result instanceof Unsatisfiable ? result.message : `it is too large or too deeply nested (${result.message})`,
+  );
+}

@@ -1,0 +1,73 @@
+// For work on users' schemas and text that nothing but a deadline bounds.
+import { createContext, Script } from 'node:vm';
+import { Piscina } from 'piscina';
+import { UserError } from '../errors.js';
+import { packagePath } from '../package-root.js';
+
+/** A task that takes longer starts again in the slow lane, so that slow tasks hold up only each other. */
+const QUICK_MS = 500;
+const HEAP_MB = 256;
+const IDLE_MS = 600_000;
+
+export interface Task<Input> {
+  readonly input: Input;
+  readonly ms: number;
+}
+export type Outcome<Output> = { readonly output: Output } | { readonly userError: string } | { readonly passed: string };
+
+/** Makes the default export of a pool's module. */
+export function serveTasks<Input, Output>(work: (input: Input) => Output): (task: Task<Input>) => Outcome<Output> {
+  // A script's timeout is the one way to stop a regex or WebAssembly and keep the thread.
+  const [script, context] = [new Script('run()'), createContext()];
+  return ({ input, ms }) => {
+    context.run = () => work(input);
+    try {
+      return { output: script.runInContext(context, { timeout: ms }) };
+    } catch (error) {
+      if (error instanceof UserError) return { userError: error.message };
+      if ((error as NodeJS.ErrnoException).code === 'ERR_SCRIPT_EXECUTION_TIMEOUT')
+        return { passed: `${ms / 1000} seconds` };
+      throw error;
+    }
+  };
+}
+
+/** Threads start on demand. */
+export class TaskPool<Input, Output> {
+  private readonly lanes: readonly { readonly threads: Piscina<Task<Input>, Outcome<Output>>; readonly ms: number }[];
+
+  /** `pastLimit` makes the error for a task that passes a limit, such as "20 seconds". */
+  constructor(
+    module: string,
+    seconds: number,
+    private readonly pastLimit: (limit: string) => Error,
+  ) {
+    const options = {
+      filename: packagePath(module),
+      minThreads: 0,
+      maxThreads: 2,
+      idleTimeout: IDLE_MS,
+      resourceLimits: { maxOldGenerationSizeMb: HEAP_MB },
+    };
+    const limits = [Math.min(QUICK_MS, 1000 * seconds), 1000 * seconds];
+    this.lanes = limits.map((ms) => ({ threads: new Piscina(options), ms }));
+  }
+
+  /** Aborting `signal` ends the task at once. */
+  async run(input: Input, signal: AbortSignal): Promise<Output> {
+    let limit = '';
+    for (const { threads, ms } of this.lanes) {
+      const outcome = await threads.run({ input, ms }, { signal }).catch((error: NodeJS.ErrnoException) => {
+        throw error.code === 'ERR_WORKER_OUT_OF_MEMORY' ? this.pastLimit(`${HEAP_MB} MiB of memory`) : error;
+      });
+      if ('output' in outcome) return outcome.output;
+      if ('userError' in outcome) throw new UserError(outcome.userError);
+      limit = outcome.passed;
+    }
+    throw this.pastLimit(limit);
+  }
+
+  async close(): Promise<void> {
+    await Promise.all(this.lanes.map(({ threads }) => threads.destroy()));
+  }
+}
