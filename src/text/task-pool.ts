@@ -13,7 +13,8 @@ export interface Task<Input> {
   readonly input: Input;
   readonly ms: number;
 }
-export type Outcome<Output> = { readonly output: Output } | { readonly userError: string } | { readonly passed: string };
+export type Outcome<Output> =
+  { readonly output: Output } | { readonly userError: string } | { readonly passed: string };
 
 /** Makes the default export of a pool's module. */
 export function serveTasks<Input, Output>(work: (input: Input) => Output): (task: Task<Input>) => Outcome<Output> {
@@ -44,6 +45,8 @@ export class TaskPool<Input, Output> {
   ) {
     const options = {
       filename: packagePath(module),
+      // The module is compiled already, and a loader of the main thread's would turn it into CommonJS.
+      execArgv: [],
       minThreads: 0,
       maxThreads: 2,
       idleTimeout: IDLE_MS,

@@ -1,4 +1,5 @@
 // Writes tool calls as each family of models does, and reads a reply back as a whole.
+import { readSchema } from '../../src/text/json/dialects.js';
 import { propertyTypes } from '../../src/text/json/schema.js';
 import type { JsonObject } from '../../src/text/json/spelling.js';
 import { writeJson } from '../../src/text/json/write.js';
@@ -36,7 +37,7 @@ export const RUN_PARAMETERS: JsonObject = {
 export function shapeOf(format: ToolFormatName): ReplyShape {
   return {
     thinking: 'open',
-    calls: { format, types: new Map([['run', propertyTypes(RUN_PARAMETERS)]]), several: true },
+    calls: { format, types: new Map([['run', propertyTypes(readSchema(RUN_PARAMETERS).schema)]]), several: true },
   };
 }
 

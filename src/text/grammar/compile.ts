@@ -1,11 +1,11 @@
 // From a request's grammar to Lark that llguidance is known to take. It may be slow, so it runs in a task pool.
-import { messageOf, UserError } from '../../errors.js';
+import { UserError } from '../../errors.js';
 import { readSchema, type SchemaNode } from '../json/dialects.js';
 import { parseJson } from '../json/parse.js';
 import { ANY_OBJECT, type Grammar, lexeme, mapChildren, partsOf, refusal, rule, type SchemaSource } from './grammar.js';
 import { writeLark } from './lark.js';
 import { divideIntoLexemes } from './lexemes.js';
-import { Llguidance } from './llguidance.js';
+import { Llguidance, Trap } from './llguidance.js';
 import { prune } from './prune.js';
 import { JsonGrammars } from './schema/json.js';
 import { keyedArguments } from './schema/keyed.js';
@@ -16,6 +16,10 @@ const OBJECT: SchemaNode = { type: ['object'] };
 const USERS_OWN: readonly Grammar['kind'][] = ['regex', 'ebnf', 'gbnf', 'choice', 'structuralTag'];
 
 class Unsatisfiable extends Error {}
+
+/** As against a fault of the server's. The last two are what running out of stack gives, here and in WebAssembly. */
+const isOfGrammar = (error: unknown): error is Error =>
+  [Unsatisfiable, UserError, RangeError, Trap].some((kind) => error instanceof kind);
 
 /** Tries grammars on a vocabulary of single bytes, which takes no time to set up. */
 class Trials {
@@ -38,7 +42,8 @@ class Trials {
       if (pruned.kind !== 'never') this.run(writeLark(pruned));
       return pruned.kind !== 'never';
     } catch (error) {
-      return !messageOf(error).includes('NoExtension');
+      if (isOfGrammar(error)) return !error.message.includes('NoExtension');
+      throw error;
     }
   }
 }
@@ -50,12 +55,13 @@ const relaxed = (source: SchemaSource): SchemaSource => ({
 });
 
 function toLark(grammar: Grammar, trials: Trials): string {
-  const json = new JsonGrammars((regular) => trials.hasMatch(regular));
   const made = new Map<string, Grammar>();
   const ofSchema = (source: SchemaSource): Grammar => {
     const key = JSON.stringify(source);
     if (!made.has(key)) {
-      const schemas = [readSchema(parseJson(source.source)).schema, ...(source.isArguments ? [OBJECT] : [])];
+      const { schema } = readSchema(parseJson(source.source));
+      const json = new JsonGrammars(schema, (regular) => trials.hasMatch(regular));
+      const schemas = [schema, ...(source.isArguments ? [OBJECT] : [])];
       const value = prune(source.layout ? keyedArguments(schemas, source.layout, json) : json.value(schemas));
       // A tool that could not be called would have the model call another. This way the check names the cause.
       made.set(key, value.kind === 'never' && source.isArguments ? ofSchema(relaxed(source)) : rule(value, 'divided'));
@@ -78,10 +84,10 @@ export function compile(given: string): string {
     try {
       return toLark(part, trials);
     } catch (error) {
-      return error as Error;
+      if (isOfGrammar(error)) return error;
+      throw error;
     }
   };
-  // Running out of stack, in either language, and passing one of llguidance's limits all come to the same.
   const isTooHard = (result: string | Error): boolean =>
     typeof result !== 'string' && !(result instanceof Unsatisfiable);
   const eased = (part: Grammar): Grammar =>

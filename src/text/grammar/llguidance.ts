@@ -17,8 +17,12 @@ type Exports = { readonly memory: { readonly buffer: ArrayBuffer } } & Readonly<
 /** Node's types leave this to the browser's. */
 declare const WebAssembly: {
   Module: { new (bytes: Uint8Array): object; imports(module: object): { module: string; name: string }[] };
+  RuntimeError: typeof Error;
   Instance: new (module: object, imports: object) => { exports: Exports };
 };
+
+/** What a panic or an overflow of the stack throws. */
+export const Trap: typeof Error = WebAssembly.RuntimeError;
 
 /** What one grammar may cost, by the words of `LlgConstraintInit` that hold them. Past one, its request fails. */
 const LIMITS = {

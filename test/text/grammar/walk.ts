@@ -9,7 +9,9 @@ import { DEMO_VOCABULARY } from '../demo.js';
 export const EOS = 1000;
 const vocabulary = new Vocabulary(DEMO_VOCABULARY);
 const IDS = DEMO_VOCABULARY.tokens.map((_, id) => id);
-const byByte = new Map(IDS.filter((id) => vocabulary.bytesOf(id).length === 1).map((id) => [vocabulary.bytesOf(id)[0], id]));
+const byByte = new Map(
+  IDS.filter((id) => vocabulary.bytesOf(id).length === 1).map((id) => [vocabulary.bytesOf(id)[0], id]),
+);
 
 export const matchers = new Matchers(vocabulary);
 

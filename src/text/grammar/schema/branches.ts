@@ -20,6 +20,12 @@ export interface Condition extends SchemaNode {
 /** A value meets all of these. Their combinators have been applied. */
 export type Branch = readonly Condition[];
 
+/** What a branch's conditions still show of those, or of the keywords that depend on them. */
+export const APPLIED_KEYWORDS: readonly string[] = [
+  ...['$ref', '$defs', 'allOf', 'anyOf', 'oneOf', 'not', 'if', 'then', 'else'],
+  ...['unevaluatedProperties', 'unevaluatedItems'],
+];
+
 /** A combinator that would multiply the branches past this is left to the check at the end. */
 const MAX_BRANCHES = 64;
 const MAX_NEGATION_DEPTH = 8;

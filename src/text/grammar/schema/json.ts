@@ -1,7 +1,6 @@
 // JSON schemas as grammars. llguidance reads schemas too, but only as whole JSON values, with open objects, and it
 // refuses or mistakes too much (propertyNames, negative multiples, most oneOf). Here tools' own formats share the work.
-import type { Schema, SchemaNode, SchemaType } from '../../json/dialects.js';
-import { TARGET } from '../../json/dialects.js';
+import { type Schema, type SchemaNode, type SchemaType, TARGET } from '../../json/dialects.js';
 import type { ExactJson } from '../../json/spelling.js';
 import { writeExact } from '../../json/write.js';
 import {
@@ -18,9 +17,9 @@ import {
   sequenceOf,
 } from '../grammar.js';
 import { type Branch, Branches, countsOf, valuesOf } from './branches.js';
-import { admitted, listedValues, typesOf } from './listed.js';
+import { ListedValues, typesOf } from './listed.js';
 import { numberGrammar } from './numbers.js';
-import { type MemberSyntax, membersGrammar } from './objects.js';
+import { type MemberSyntax, membersGrammar, type SchemaContext } from './objects.js';
 import { type HasMatch, quoted, stringContent } from './strings.js';
 
 // Free whitespace lets a model write blanks for ever, so JSON is spaced as Python spaces it, on one line.
@@ -31,15 +30,10 @@ const MAX_RULES = 50_000;
 
 /** Each scalar and mark is a lexeme, as in any other value that may stand in the same place. */
 function constant(value: ExactJson): Grammar {
-  const list = (open: string, items: Grammar[], close: string): Grammar =>
-    sequenceOf([open, ...items.flatMap((item, at) => (at > 0 ? [COMMA, item] : [item])), close]);
-  if (Array.isArray(value)) return list('[', value.map(constant), ']');
+  const list = (items: Grammar[]): Grammar => sequenceOf(items.flatMap((item, at) => (at > 0 ? [COMMA, item] : [item])));
+  if (Array.isArray(value)) return sequence('[', list(value.map(constant)), ']');
   if (!(value instanceof Map)) return sequence(writeExact(value));
-  return list(
-    '{',
-    [...value].map(([key, item]) => sequence(JSON.stringify(key), COLON, constant(item))),
-    '}',
-  );
+  return sequence('{', list([...value].map(([key, item]) => sequence(JSON.stringify(key), COLON, constant(item)))), '}');
 }
 
 function constants(values: readonly ExactJson[]): Grammar {
@@ -64,8 +58,9 @@ function resolved(schema: Schema): Schema {
   return node;
 }
 
-/** Makes the grammars of one request's schemas, which share what they have in common. */
-export class JsonGrammars {
+/** Makes the grammars of the parts of one schema. */
+export class JsonGrammars implements SchemaContext {
+  readonly listed: ListedValues;
   readonly branches: Branches = new Branches();
   private readonly ids = new Map<SchemaNode, number>();
   private readonly rules = new Map<string, Rule>();
@@ -76,7 +71,12 @@ export class JsonGrammars {
       sequence(typeof key === 'string' ? JSON.stringify(key) : lexeme(quoted(key)), COLON, this.value(schemas)),
   };
 
-  constructor(readonly hasMatch: HasMatch) {}
+  constructor(
+    document: SchemaNode,
+    readonly hasMatch: HasMatch,
+  ) {
+    this.listed = new ListedValues(document);
+  }
 
   /** The values that meet all of `schemas`. Where a keyword cannot be followed, some others too. */
   value(schemas: readonly Schema[]): Grammar {
@@ -90,7 +90,7 @@ export class JsonGrammars {
       .join();
     const known = this.rules.get(key);
     if (known) return known;
-    if (this.rules.size === MAX_RULES) throw new RangeError(`its schemas pass the limit of ${MAX_RULES} parts`);
+    if (this.rules.size === MAX_RULES) throw new RangeError(`a schema passes the limit of ${MAX_RULES} parts`);
     const made = rule(EMPTY);
     this.rules.set(key, made);
     made.item = this.anyOf(this.branches.of(nodes), (branch) => this.ofBranch(branch));
@@ -103,18 +103,18 @@ export class JsonGrammars {
 
   /** `withStrings: false` leaves out the values that are strings. */
   ofBranch(branch: Branch, withStrings = true): Grammar {
-    const listed = listedValues(branch)?.filter((value) => withStrings || typeof value !== 'string');
+    const listed = this.listed.of(branch)?.filter((value) => withStrings || typeof value !== 'string');
     if (listed) return constants(listed);
     const types = typesOf(branch).filter((type) => withStrings || type !== 'string');
     return types.length > 0 ? either(types.map((type) => this.ofType(branch, type))) : never('no type is left');
   }
 
   private ofType(branch: Branch, type: SchemaType): Grammar {
-    if (type === 'null' || type === 'boolean')
-      return constants(admitted(branch, type === 'null' ? [null] : [true, false]));
+    if (type === 'null') return constants(this.listed.admitted(branch, [null]));
+    if (type === 'boolean') return constants(this.listed.admitted(branch, [true, false]));
     if (type === 'string') return lexeme(quoted(stringContent(branch, this.hasMatch)));
     if (type === 'array') return this.array(branch);
-    if (type === 'object') return sequence('{', membersGrammar(branch, this.syntax, this.branches, this.hasMatch));
+    if (type === 'object') return sequence('{', membersGrammar(branch, this.syntax, this));
     return numberGrammar(branch, type === 'integer');
   }
 

@@ -1,5 +1,7 @@
 // A call's arguments in the formats that write each between markers.
-import type { Schema } from '../../json/dialects.js';
+import type { Schema, SchemaType } from '../../json/dialects.js';
+import { typeOf } from '../../json/schema.js';
+import { type ExactJson, ExactNumber } from '../../json/spelling.js';
 import { charactersIn, complement, type Range, without } from '../characters.js';
 import { firstCharactersOf, holdingNone } from '../free-text.js';
 import {
@@ -20,18 +22,21 @@ import {
   repeated,
   sequence,
 } from '../grammar.js';
+import { regexGrammar } from '../syntax/regex.js';
 import type { Branch } from './branches.js';
 import type { JsonGrammars } from './json.js';
-import { listedValues, typesOf } from './listed.js';
+import { typesOf } from './listed.js';
 import { type MemberSyntax, membersGrammar } from './objects.js';
 import { stringContent } from './strings.js';
 
 const KEY_CHARACTER = characters(complement([[0, 0x20], ...charactersIn('<>"')]));
 /** A key that the model makes up must be read back as it was written. */
 const PLAIN_KEY = sequence(KEY_CHARACTER, repeated(sequence(optional(' '), KEY_CHARACTER)));
-const OPENS_LIKE_JSON = sequence(characters(charactersIn('[{')), ANY_TEXT);
-
+const BRACKET = characters(charactersIn('[{'));
+const SCALAR = regexGrammar(String.raw`null|true|false|-?\d[\d.eE+-]*`);
 const NO_STRING = either([]);
+
+const typeOfExact = (value: ExactJson): SchemaType => (value instanceof ExactNumber ? 'number' : typeOf(value));
 
 const isAnyText = (content: Grammar): boolean =>
   content.kind === 'repeat' && content.item === ANY_CHARACTER && content.min === 0 && content.max === undefined;
@@ -39,25 +44,31 @@ const isAnyText = (content: Grammar): boolean =>
 /** The texts of `content` that have none of the characters. */
 function avoiding(content: Grammar, taken: readonly Range[]): Grammar {
   if (content.kind === 'characters') return characters(without(content.ranges, taken));
-  if (content.kind !== 'literal')
-    return content.kind === 'not' ? content : mapChildren(content, (item) => avoiding(item, taken));
+  if (content.kind === 'not') return content;
+  if (content.kind !== 'literal') return mapChildren(content, (item) => avoiding(item, taken));
   return without(taken, complement(charactersIn(content.text))).length > 0 ? characters([]) : content;
 }
 
-/** A string as it is, through its end. */
-function rawString(branch: Branch, layout: KeyedLayout, hasContainers: boolean, json: JsonGrammars): Grammar {
+/** A string as it is, through its end. `types` are all those that may stand in its place. */
+function rawString(branch: Branch, layout: KeyedLayout, types: readonly SchemaType[], json: JsonGrammars): Grammar {
   const { valueEnd, padding = EMPTY } = layout;
   const ended = (content: Grammar): Grammar => lexeme(sequence(content, padding, valueEnd));
-  const listed = listedValues(branch)?.filter((value) => typeof value === 'string');
+  const listed = json.listed.of(branch)?.filter((value) => typeof value === 'string');
   if (listed?.length) return ended(either(listed));
   if (listed || !typesOf(branch).includes('string')) return NO_STRING;
   const content = stringContent(branch, json.hasMatch);
   if (content.kind === 'never') return content;
   if (isAnyText(content)) return freeText([valueEnd], valueEnd);
-  // Once the lexer has taken a bracket for the start of a string, it would not go back for an array.
-  const exact = all([content, holdingNone([valueEnd]), ...(hasContainers ? [not(OPENS_LIKE_JSON)] : [])]);
+  const firsts = firstCharactersOf([valueEnd]);
+  // Once the lexer has read on into a string, it would not go back for the JSON that started the same way.
+  const hasContainers = types.includes('array') || types.includes('object');
+  const rivals = [
+    ...(hasContainers ? [BRACKET] : []),
+    ...(types.some((type) => type !== 'string') ? [sequence(SCALAR, characters(firsts))] : []),
+  ];
+  const exact = ended(all([content, holdingNone([valueEnd]), ...rivals.map((start) => not(sequence(start, ANY_TEXT)))]));
   // The second allows nothing more. It is the usual case, in a form whose masks need no walk over the vocabulary.
-  return hasContainers ? ended(exact) : either([ended(exact), ended(avoiding(content, firstCharactersOf([valueEnd])))]);
+  return hasContainers ? exact : either([exact, ended(avoiding(content, firsts))]);
 }
 
 export function keyedArguments(schemas: readonly Schema[], layout: KeyedLayout, json: JsonGrammars): Grammar {
@@ -67,12 +78,11 @@ export function keyedArguments(schemas: readonly Schema[], layout: KeyedLayout, 
     close: EMPTY,
     member(key, valueSchemas) {
       const branches = json.branches.of(valueSchemas);
-      const isContainer = (type: string): boolean => type === 'array' || type === 'object';
-      const hasContainers = branches.some((branch) => !listedValues(branch) && typesOf(branch).some(isContainer));
+      const types = branches.flatMap((branch) => json.listed.of(branch)?.map(typeOfExact) ?? typesOf(branch));
       const value = json.anyOf(branches, (branch) =>
         either([
           sequence(jsonBegin, json.ofBranch(branch, false), padding, valueEnd),
-          sequence(stringBegin, rawString(branch, layout, hasContainers, json)),
+          sequence(stringBegin, rawString(branch, layout, types, json)),
         ]),
       );
       const name = typeof key === 'string' ? key + keyEnd : lexeme(sequence(all([key, PLAIN_KEY]), keyEnd));
@@ -81,7 +91,7 @@ export function keyedArguments(schemas: readonly Schema[], layout: KeyedLayout, 
   };
   return json.anyOf(json.branches.of(schemas), (branch) =>
     typesOf(branch).includes('object')
-      ? membersGrammar(branch, syntax, json.branches, json.hasMatch)
+      ? membersGrammar(branch, syntax, json)
       : never('the type of the arguments is not object'),
   );
 }

@@ -1,10 +1,11 @@
 // The types and the listed values that all of a branch's conditions allow.
 import { isDeepStrictEqual } from 'node:util';
-import { BOUNDS, SCHEMA_TYPES, type SchemaType } from '../../json/dialects.js';
-import { parsePattern } from '../../json/pattern.js';
+import { BOUNDS, SCHEMA_TYPES, type SchemaNode, type SchemaType } from '../../json/dialects.js';
 import { typeOf } from '../../json/schema.js';
 import { type ExactJson, exactAt } from '../../json/spelling.js';
-import { type Branch, type Condition, countsOf, valuesOf } from './branches.js';
+import { type Validator, validatorOf } from '../../json/validate.js';
+import { writeExact } from '../../json/write.js';
+import { APPLIED_KEYWORDS, type Branch, type Condition, valuesOf } from './branches.js';
 
 /** A schema with no type allows any, but its author means the one that its keywords are about. */
 const TELLING_KEYWORDS: Readonly<Partial<Record<SchemaType, readonly (keyof Condition)[]>>> = {
@@ -33,36 +34,42 @@ export function typesOf(branch: Branch): SchemaType[] {
 const isAmong = (values: readonly unknown[], value: unknown): boolean =>
   typeof value === 'object' ? values.some((other) => isDeepStrictEqual(other, value)) : values.includes(value);
 
-/** By the keywords that are met beside a list of values. The check at the end knows the others. */
-export function admits(branch: Branch, value: unknown, known?: readonly unknown[]): boolean {
-  const type = Number.isInteger(value) ? 'integer' : typeOf(value);
-  const fitsString = (text: string): boolean => {
-    const [[min, max], { length }] = [countsOf(branch, 'Length'), [...text]];
-    return (
-      min <= length && length <= max && valuesOf(branch, 'pattern').every((source) => parsePattern(source).test(text))
-    );
-  };
-  const fitsNumber = (number: number, { minimum = number, maximum = number, ...open }: Condition): boolean =>
-    minimum <= number &&
-    number <= maximum &&
-    number > (open.exclusiveMinimum ?? Number.NEGATIVE_INFINITY) &&
-    number < (open.exclusiveMaximum ?? Number.POSITIVE_INFINITY);
-  return (
-    valuesOf(branch, 'type').every((types) => allows(types, type)) &&
-    valuesOf(branch, 'enum').every((values) => values === known || isAmong(values, value)) &&
-    !valuesOf(branch, 'excluded').some((values) => isAmong(values, value)) &&
-    (typeof value !== 'string' || fitsString(value)) &&
-    (typeof value !== 'number' || branch.every((condition) => fitsNumber(value, condition)))
-  );
-}
+const COMPARED_KEYWORDS: readonly string[] = ['type', 'enum', 'excluded', ...APPLIED_KEYWORDS];
 
-/** The members of `values` that fit, as they were written. */
-export function admitted(branch: Branch, values: readonly unknown[]): ExactJson[] {
-  return values.flatMap((value, at) => (admits(branch, value, values) ? [exactAt(values, String(at))] : []));
-}
+/** Picks, of the values that one schema lists, those that the keywords beside the list allow. */
+export class ListedValues {
+  private readonly validators = new WeakMap<Branch, Validator>();
 
-/** Absent if the branch does not list its values. */
-export function listedValues(branch: Branch): ExactJson[] | undefined {
-  const [values] = valuesOf(branch, 'enum');
-  return values && admitted(branch, values);
+  constructor(private readonly document: SchemaNode) {}
+
+  /** Absent if the branch does not list its values. */
+  of(branch: Branch): ExactJson[] | undefined {
+    const [values] = valuesOf(branch, 'enum');
+    return values && this.admitted(branch, values);
+  }
+
+  /** The members of `values` that fit, as they were written. */
+  admitted(branch: Branch, values: readonly unknown[]): ExactJson[] {
+    const [types, excluded] = [valuesOf(branch, 'type'), valuesOf(branch, 'excluded').flat()];
+    const lists = valuesOf(branch, 'enum').filter((list) => list !== values);
+    return values.flatMap((value, at) => {
+      const type = Number.isInteger(value) ? 'integer' : typeOf(value);
+      const isListed = lists.every((list) => isAmong(list, value)) && !isAmong(excluded, value);
+      if (!isListed || !types.every((names) => allows(names, type))) return [];
+      const exact = exactAt(values, String(at));
+      // No other keyword is about these two types.
+      return type === 'null' || type === 'boolean' || !this.validatorFor(branch)(writeExact(exact)) ? [exact] : [];
+    });
+  }
+
+  /** For the branch's other keywords. Most lists have none, and making a validator takes milliseconds. */
+  private validatorFor(branch: Branch): Validator {
+    if (!this.validators.has(branch)) {
+      const allOf = branch
+        .map((condition) => Object.entries(condition).filter(([keyword]) => !COMPARED_KEYWORDS.includes(keyword)))
+        .flatMap((entries) => (entries.length > 0 ? [Object.fromEntries(entries)] : []));
+      this.validators.set(branch, allOf.length > 0 ? validatorOf({ $defs: this.document.$defs, allOf }) : () => undefined);
+    }
+    return this.validators.get(branch) as Validator;
+  }
 }

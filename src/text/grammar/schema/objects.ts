@@ -5,8 +5,14 @@ import { keysOf } from '../../json/spelling.js';
 import { all, EMPTY, either, type Grammar, never, not, optional, repeated, rule, sequence } from '../grammar.js';
 import { searchGrammar } from '../syntax/regex.js';
 import { type Branch, type Branches, countsOf, valuesOf } from './branches.js';
-import { admits, listedValues } from './listed.js';
+import type { ListedValues } from './listed.js';
 import { type HasMatch, stringContent } from './strings.js';
+
+export interface SchemaContext {
+  readonly branches: Branches;
+  readonly listed: ListedValues;
+  readonly hasMatch: HasMatch;
+}
 
 export interface MemberSyntax {
   readonly separator: Grammar;
@@ -24,8 +30,6 @@ interface Member {
 const MAX_OVERLAPPING = 3;
 /** Past this many named members times the count, `minProperties` and `maxProperties` are left to the check at the end. */
 const MAX_COUNTING_RULES = 2048;
-
-const unique = <T>(items: readonly T[]): T[] => [...new Set(items)];
 
 /** What a value must meet under a key that `matches` those patterns, and that has `name` if it is a known one. */
 function schemasFor(branch: Branch, matches: (pattern: string) => boolean, name?: string): Schema[] {
@@ -78,11 +82,12 @@ function ordered(
   return rests[0] as Grammar;
 }
 
-export function membersGrammar(branch: Branch, syntax: MemberSyntax, branches: Branches, hasMatch: HasMatch): Grammar {
+export function membersGrammar(branch: Branch, syntax: MemberSyntax, context: SchemaContext): Grammar {
+  const { branches, listed, hasMatch } = context;
   const keyBranches = branches.of(valuesOf(branch, 'propertyNames'));
   const [required, absent] = [new Set(valuesOf(branch, 'required').flat()), valuesOf(branch, 'absent')];
-  const listedKeys = keyBranches.flatMap((keys) => listedValues(keys) ?? []).filter((key) => typeof key === 'string');
-  const names = unique([...valuesOf(branch, 'properties').flatMap(keysOf), ...listedKeys, ...required]);
+  const listedKeys = keyBranches.flatMap((keys) => listed.of(keys) ?? []).filter((key) => typeof key === 'string');
+  const names = new Set([...valuesOf(branch, 'properties').flatMap(keysOf), ...listedKeys, ...required]);
   const patterns = new Map(
     valuesOf(branch, 'patternProperties')
       .flatMap(keysOf)
@@ -92,17 +97,18 @@ export function membersGrammar(branch: Branch, syntax: MemberSyntax, branches: B
   const members: Member[] = [];
   for (const name of names) {
     const schemas = schemasFor(branch, (pattern) => patterns.get(pattern)?.test(name) === true, name);
-    if (!absent.includes(name) && !schemas.includes(false) && keyBranches.some((keys) => admits(keys, name))) {
+    const isKey = keyBranches.some((keys) => listed.admitted(keys, [name]).length > 0);
+    if (!absent.includes(name) && !schemas.includes(false) && isKey) {
       members.push({ grammar: rule(syntax.member(name, schemas)), isRequired: required.has(name) });
     } else if (required.has(name)) return never(`${JSON.stringify(name)} is required, and is not allowed`);
   }
 
-  // A model that is let invent properties does, so an object that declares some has others only if it asks for them.
+  // Given the room, a model invents properties. So an object that declares some has others only if it asks for them.
   const counts = countsOf(branch, 'Properties');
   const isOpen =
     (['additionalProperties', 'unevaluatedProperties'] as const).some((key) => valuesOf(branch, key).length > 0) ||
     (patterns.size === 0 && (valuesOf(branch, 'properties').length === 0 || counts[0] > members.length));
-  const freeKeys = keyBranches.filter((keys) => !listedValues(keys)).map((keys) => stringContent(keys, hasMatch));
+  const freeKeys = keyBranches.filter((keys) => !listed.of(keys)).map((keys) => stringContent(keys, hasMatch));
   const taken = [...names, ...absent];
   const others = combinationsOf([...patterns.keys()]).flatMap((matched) => {
     const schemas = schemasFor(branch, (pattern) => matched.includes(pattern));
