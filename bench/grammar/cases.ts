@@ -60,9 +60,21 @@ export function otherCases(): [string, Case][] {
   const list = String.raw`
     root ::= ("[" (root ("," root)*)? "]" | "\"" ([^"\\] | "\\" .)* "\"") [ \n]*`;
   return [
-    ['Prose and code, beside a strict tool', { grammar: textWithCallsGrammar(TOOL_FORMATS.glm47, tool({})), texts: [prose + call(code)] }],
-    ['An argument with maxLength', { grammar: callsGrammar(TOOL_FORMATS.glm47, tool({ maxLength: 9999 }), true), texts: [call(prose)] }],
-    ['An argument with a pattern of words', { grammar: callsGrammar(TOOL_FORMATS.glm47, tool({ pattern: '^[a-zA-Z ]+$' }), true), texts: [call(words)] }],
-    ['A recursive GBNF grammar', { grammar: { kind: 'gbnf', source: list }, texts: [JSON.stringify(prose.split('\n'))] }],
+    [
+      'Prose and code, beside a strict tool',
+      { grammar: textWithCallsGrammar(TOOL_FORMATS.glm47, tool({})), texts: [prose + call(code)] },
+    ],
+    [
+      'An argument with maxLength',
+      { grammar: callsGrammar(TOOL_FORMATS.glm47, tool({ maxLength: 9999 }), true), texts: [call(prose)] },
+    ],
+    [
+      'An argument with a pattern of words',
+      { grammar: callsGrammar(TOOL_FORMATS.glm47, tool({ pattern: '^[a-zA-Z ]+$' }), true), texts: [call(words)] },
+    ],
+    [
+      'A recursive GBNF grammar',
+      { grammar: { kind: 'gbnf', source: list }, texts: [JSON.stringify(prose.split('\n'))] },
+    ],
   ];
 }

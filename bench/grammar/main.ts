@@ -43,14 +43,19 @@ async function compileLine(name: string, grammars: readonly Grammar[]): Promise<
     times.push(now() - started);
     constraint.dispose();
   }
-  return { Grammar: name, Count: times.length, Median: fixed(percentile(times, 0.5), 1), Most: fixed(Math.max(...times), 1) };
+  return {
+    Grammar: name,
+    Count: times.length,
+    Median: fixed(percentile(times, 0.5), 1),
+    Most: fixed(Math.max(...times), 1),
+  };
 }
 
 /** A text is followed as far as the grammar allows: a published instance may have its properties in another order. */
 async function maskLine(name: string, cases: readonly Case[], matchers: Matchers): Promise<Line> {
   const times: number[] = [];
   for (const { grammar, texts } of cases) {
-    const lark = compile(JSON.stringify(grammar));
+    const { lark } = compile(JSON.stringify(grammar));
     for (const text of texts) {
       matchers.open(0, lark);
       let steps: number[] = [];
@@ -72,8 +77,14 @@ async function maskLine(name: string, cases: readonly Case[], matchers: Matchers
 const clock = `${data.tokens.length} tokens, ms of ${values['cpu-time'] ? 'CPU' : 'wall-clock'} time`;
 const compiles = [
   await compileLine('The first, which starts the threads', [schemaOf({ type: 'object' })]),
-  await compileLine('A real schema', real.map(({ grammar }) => grammar)),
-  await compileLine('maxLength of about 255', [253, 254, 255].map((maxLength) => schemaOf({ type: 'string', maxLength }))),
+  await compileLine(
+    'A real schema',
+    real.map(({ grammar }) => grammar),
+  ),
+  await compileLine(
+    'maxLength of about 255',
+    [253, 254, 255].map((maxLength) => schemaOf({ type: 'string', maxLength })),
+  ),
 ];
 for (const [name, grammars] of toolLists(real)) compiles.push(await compileLine(name, grammars));
 printTable(`To the first mask (${clock})`, compiles);

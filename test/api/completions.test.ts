@@ -254,7 +254,7 @@ test.each<[object, string, RegExp]>([
   [{ suffix: 'x' }, 'suffix', /not supported/],
   [{ use_beam_search: true }, 'use_beam_search', /not supported/],
   [{ guided_regex: 'a', guided_choice: ['a'] }, 'structured_outputs', /one output format/],
-  [{ guided_json: { properties: { a: { multipleOf: 2 } } } }, 'structured_outputs', /multipleOf/],
+  [{ guided_json: { properties: { a: { multipleOf: 0 } } } }, 'structured_outputs', /multipleOf/],
 ])('bad request %# is a 400 that names its field, and never reaches the engine', async (body, param, message) => {
   const before = harness.engine.generations.length;
   const { status, json } = await complete(body);

@@ -15,6 +15,14 @@ const BYTES = Array.from({ length: 256 }, (_, byte) => Uint8Array.of(byte));
 const OBJECT: SchemaNode = { type: ['object'] };
 const USERS_OWN: readonly Grammar['kind'][] = ['regex', 'ebnf', 'gbnf', 'choice', 'structuralTag'];
 
+const SLOW_MS = 200;
+
+export interface Compilation {
+  readonly lark: string;
+  /** Reading it would pause the matchers on a thread. */
+  readonly isSlow: boolean;
+}
+
 class Unsatisfiable extends Error {}
 
 /** As against a fault of the server's. The last two are what running out of stack gives, here and in WebAssembly. */
@@ -54,7 +62,7 @@ const relaxed = (source: SchemaSource): SchemaSource => ({
   source: source.isArguments ? ANY_OBJECT.source : '{}',
 });
 
-function toLark(grammar: Grammar, trials: Trials): string {
+function toLark(grammar: Grammar, trials: Trials): Compilation {
   const made = new Map<string, Grammar>();
   const ofSchema = (source: SchemaSource): Grammar => {
     const key = JSON.stringify(source);
@@ -64,7 +72,8 @@ function toLark(grammar: Grammar, trials: Trials): string {
       const schemas = [schema, ...(source.isArguments ? [OBJECT] : [])];
       const value = prune(source.layout ? keyedArguments(schemas, source.layout, json) : json.value(schemas));
       // A tool that could not be called would have the model call another. This way the check names the cause.
-      made.set(key, value.kind === 'never' && source.isArguments ? ofSchema(relaxed(source)) : rule(value, 'divided'));
+      const isHopeless = value.kind === 'never' && source.isArguments;
+      made.set(key, isHopeless ? ofSchema(relaxed(source)) : rule(value, source.layout ? 'keyed' : 'json'));
     }
     return made.get(key) as Grammar;
   };
@@ -72,15 +81,16 @@ function toLark(grammar: Grammar, trials: Trials): string {
   if (pruned.kind === 'never') throw new Unsatisfiable(pruned.reason);
   const isUsersOwn = partsOf(grammar).some(({ kind }) => USERS_OWN.includes(kind));
   const lark = writeLark(isUsersOwn ? divideIntoLexemes(pruned) : pruned);
+  const started = performance.now();
   trials.run(lark);
-  return lark;
+  return { lark, isSlow: performance.now() - started > SLOW_MS };
 }
 
 /** `given` is a grammar's JSON. Throws a `UserError`. */
-export function compile(given: string): string {
+export function compile(given: string): Compilation {
   const grammar: Grammar = JSON.parse(given);
   const trials = new Trials();
-  const attempt = (part: Grammar): string | Error => {
+  const attempt = (part: Grammar): Compilation | Error => {
     try {
       return toLark(part, trials);
     } catch (error) {
@@ -88,13 +98,16 @@ export function compile(given: string): string {
       throw error;
     }
   };
-  const isTooHard = (result: string | Error): boolean =>
-    typeof result !== 'string' && !(result instanceof Unsatisfiable);
-  const eased = (part: Grammar): Grammar =>
-    part.kind === 'schema' && isTooHard(attempt(part)) ? relaxed(part) : mapChildren(part, eased);
+  const isTooHard = (result: Compilation | Error): boolean =>
+    result instanceof Error && !(result instanceof Unsatisfiable);
+  const sources = partsOf(grammar).filter(({ kind }) => kind === 'schema');
+  const easing = (hard: readonly Grammar[], part: Grammar = grammar): Grammar =>
+    part.kind === 'schema' && hard.includes(part) ? relaxed(part) : mapChildren(part, (child) => easing(hard, child));
+  // First the schemas that are too hard by themselves give way, and then, if it is their sum, all.
   let result = attempt(grammar);
-  if (isTooHard(result)) result = attempt(eased(grammar));
-  if (typeof result === 'string') return result;
+  const culprits = isTooHard(result) && sources.length > 1 ? sources.filter((part) => isTooHard(attempt(part))) : [];
+  for (const hard of [culprits, sources]) if (isTooHard(result) && hard.length > 0) result = attempt(easing(hard));
+  if (!(result instanceof Error)) return result;
   if (result instanceof UserError) throw result;
   throw refusal(
     result instanceof Unsatisfiable ? result.message : `it is too large or too deeply nested (${result.message})`,

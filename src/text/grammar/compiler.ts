@@ -1,5 +1,6 @@
 import { LRUCache } from 'lru-cache';
 import { TaskPool } from '../task-pool.js';
+import type { Compilation } from './compile.js';
 import { type Grammar, refusal } from './grammar.js';
 
 const CACHED_GRAMMARS = 1024;
@@ -7,13 +8,13 @@ const CACHED_CHARACTERS: number = 16 << 20;
 
 /** Translates grammars into Lark on threads that hold no matcher, and remembers the latest. */
 export class Compiler {
-  private readonly tasks: TaskPool<string, string>;
-  private readonly cache = new LRUCache<string, string>({
+  private readonly tasks: TaskPool<string, Compilation>;
+  private readonly cache = new LRUCache<string, Compilation>({
     max: CACHED_GRAMMARS,
     maxSize: CACHED_CHARACTERS,
-    sizeCalculation: (lark, json) => lark.length + json.length,
+    sizeCalculation: ({ lark }, json) => lark.length + json.length,
   });
-  private readonly running = new Map<string, { readonly lark: Promise<string>; readonly signal: AbortSignal }>();
+  private readonly running = new Map<string, { readonly done: Promise<Compilation>; readonly signal: AbortSignal }>();
 
   constructor(seconds: number) {
     this.tasks = new TaskPool('dist/text/grammar/compile-thread.js', seconds, (limit) =>
@@ -22,25 +23,25 @@ export class Compiler {
   }
 
   /** Rejects with a `UserError` if the grammar is at fault. Aborting `signal` stops the work. */
-  async compile(grammar: Grammar, signal: AbortSignal): Promise<string> {
+  async compile(grammar: Grammar, signal: AbortSignal): Promise<Compilation> {
     const json = JSON.stringify(grammar);
     // Requests with one grammar wait for the first of them, and the next takes over if that one leaves.
     for (let first = this.running.get(json); first; first = this.running.get(json)) {
-      const { lark, signal: its } = first;
-      await lark.catch((error: unknown) => {
+      const { done, signal: its } = first;
+      await done.catch((error: unknown) => {
         if (!its.aborted) throw error;
       });
     }
     const cached = this.cache.get(json);
     if (cached !== undefined) return cached;
-    const lark = this.tasks
+    const done = this.tasks
       .run(json, signal)
-      .then((text) => {
-        this.cache.set(json, text);
-        return text;
+      .then((compilation) => {
+        this.cache.set(json, compilation);
+        return compilation;
       })
       .finally(() => this.running.delete(json));
-    this.running.set(json, { lark, signal });
-    return lark;
+    this.running.set(json, { done, signal });
+    return done;
   }
 }

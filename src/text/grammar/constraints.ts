@@ -116,9 +116,9 @@ export default function createFactory(
   const [compiler, pool] = [new Compiler(compileSeconds), new GrammarPool(data)];
   return async (given, signal) => {
     const description = given as ConstraintDescription;
-    const lark = description.grammar && (await compiler.compile(description.grammar, signal));
+    const compiled = description.grammar && (await compiler.compile(description.grammar, signal));
     signal.throwIfAborted();
-    const constraint = new SampleConstraint(description, vocabulary, thinkToken, lark ? pool.matcher(lark) : undefined);
+    const constraint = new SampleConstraint(description, vocabulary, thinkToken, compiled && pool.matcher(compiled));
     const dispose = (): void => constraint.dispose();
     signal.addEventListener('abort', dispose);
     try {

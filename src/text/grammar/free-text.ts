@@ -31,7 +31,7 @@ export function expandText({ stops, end }: FreeText): Grammar {
   const harmless = all([run, holdingNone(stops)]);
   const body = repeated(either([characters(complement(firsts)), sequence(harmless, characters(complement(letters)))]));
   if (end === undefined) return sequence(body, optional(harmless));
-  const stopsEarlier = sequence(ANY_TEXT, either(stops), repeated(ANY_CHARACTER, 1));
+  const stopsEarlier = sequence(ANY_TEXT, either(stops), ANY_CHARACTER, ANY_TEXT);
   return sequence(body, all([run, sequence(ANY_TEXT, end), not(stopsEarlier)]));
 }
 

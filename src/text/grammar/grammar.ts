@@ -35,8 +35,8 @@ type Source =
 export interface Rule {
   readonly kind: 'rule';
   item: Grammar;
-  /** The lexer matches a `lexeme` whole. A `divided` rule is made of lexemes already. */
-  role: 'plain' | 'lexeme' | 'divided';
+  /** The lexer matches a `lexeme` whole. A schema's value, `json` or `keyed`, is made of lexemes already. */
+  role: 'plain' | 'lexeme' | 'json' | 'keyed';
 }
 
 /** What only the compiler makes. */
@@ -83,7 +83,6 @@ export const sequenceOf = (items: readonly Item[]): Grammar =>
 export const sequence = (...items: Item[]): Grammar => sequenceOf(items);
 export const either = (items: readonly Item[]): Grammar => joined('either', items);
 export const all = (items: readonly Item[]): Grammar => joined('all', items);
-export const not = (item: Item): Grammar => ({ kind: 'not', item: toGrammar(item) });
 export const never = (reason: string): Grammar => ({ kind: 'never', reason });
 export const characters = (ranges: readonly Range[]): Grammar => ({ kind: 'characters', ranges });
 export const rule = (item: Grammar, role: Rule['role'] = 'plain'): Rule => ({ kind: 'rule', item, role });
@@ -101,6 +100,20 @@ export const EMPTY: Grammar = sequence();
 export const ANY_CHARACTER: Grammar = characters(ALL_CHARACTERS);
 export const ANY_TEXT: Grammar = repeated(ANY_CHARACTER);
 export const ANY_OBJECT: SchemaSource = { kind: 'schema', source: '{"type": "object"}' };
+
+/** Unlike any text, it takes in bytes that are not UTF-8. So llguidance sees at once that its negation is empty. */
+export const ANY_BYTES: Grammar = { kind: 'not', item: never('') };
+
+/** With each way through it followed by `tail`, but for those that end in any text, which end in any bytes. */
+function openEnded(grammar: Grammar, tail: string): Grammar {
+  if (grammar === ANY_TEXT || grammar === ANY_BYTES) return ANY_BYTES;
+  if (grammar.kind === 'either') return either(grammar.items.map((way) => openEnded(way, tail)));
+  const last = grammar.kind === 'sequence' ? grammar.items.at(-1) : undefined;
+  return last ? sequenceOf([...childrenOf(grammar).slice(0, -1), openEnded(last, tail)]) : sequence(grammar, tail);
+}
+
+/** The texts that are not `item` and then `tail`, among those that end in `tail`. */
+export const not = (item: Grammar, tail = ''): Grammar => ({ kind: 'not', item: openEnded(item, tail) });
 
 export function childrenOf(grammar: Grammar): readonly Grammar[] {
   if ('items' in grammar) return grammar.items;

@@ -5,6 +5,8 @@ import type { FreeText, Grammar, Rule } from './grammar.js';
 
 const NO_MATCH = String.raw`[^\s\S]`;
 
+const CHAIN = 100;
+
 function escapeCode(code: number): string {
   const character = String.fromCodePoint(code);
   return /[\w "',:;<=>@!%]/.test(character) ? character : `\\x{${code.toString(16)}}`;
@@ -66,8 +68,10 @@ class Writer {
         return `(${part.items.map(write).join(' & ')})`;
       case 'not':
         return `(~(${write(part.item)}))`;
-      case 'repeat':
-        return `(${write(part.item)})${quantifierOf(part)}`;
+      case 'repeat': {
+        const body = `(${write(part.item)})${quantifierOf(part)}`;
+        return inLexeme ? body : this.define('r', body);
+      }
       case 'multiples':
         return this.define('r', `%json ${part.schema}`);
       case 'text':
@@ -119,5 +123,11 @@ class Writer {
 
 export function writeLark(grammar: Grammar): string {
   const writer = new Writer();
-  return [`start: ${writer.expression(grammar, false)}`, ...writer.lines].join('\n');
+  const start = writer.expression(grammar, false);
+  // llguidance reads a rule where it is first named, and a chain of a few hundred overflows its stack. Here some are
+  // named ahead, the innermost first, in a choice that nothing matches.
+  const names = writer.lines.flatMap((line) => /^r\d+/.exec(line)?.[0] ?? []);
+  const ahead = names.filter((_, at) => at % CHAIN === CHAIN - 1);
+  const unmatched = ahead.length > 0 ? `/${NO_MATCH}/ ${ahead.join(' ')} | ` : '';
+  return [`start: ${unmatched}${start}`, ...writer.lines].join('\n');
 }

@@ -1,4 +1,5 @@
 import { LRUCache } from 'lru-cache';
+import { UserError } from '../../errors.js';
 import { TOOL_MARKERS } from '../parsers/formats.js';
 import type { Vocabulary } from '../vocabulary.js';
 import { type Handle, Llguidance } from './llguidance.js';
@@ -18,7 +19,17 @@ export const GRAMMAR_CACHE = {
 const PLAIN = String.raw`[^"\\<\x00-\x1F\x7F]`;
 const SLICES = [`${PLAIN}{1,10}`, `${PLAIN}{1,30}`, `${PLAIN}+`];
 
-/** One thread's compiled grammars and the matchers that walk them. */
+interface Walk {
+  readonly lark: string;
+  readonly steps: Step[];
+  /** The matcher, and how many of the steps it has taken. Absent until it is needed. */
+  matcher?: { readonly handle: Handle; taken: number } | undefined;
+}
+
+/**
+ * One thread's compiled grammars and the matchers that walk them. A matcher keeps each lexer state that a mask has
+ * tried, which in a string of bounded length is several for every character. One that is built again has few.
+ */
 export class Matchers {
   private readonly llguidance: Llguidance;
   private readonly endTokens: readonly number[];
@@ -26,8 +37,8 @@ export class Matchers {
     ...GRAMMAR_CACHE,
     dispose: (handle) => this.llguidance.free(handle),
   });
-  /** A matcher is dropped once its text has ended. */
-  private readonly matchers = new Map<number, Handle>();
+  /** A walk is dropped once its text has ended. */
+  private readonly walks = new Map<number, Walk>();
 
   constructor(vocabulary: Vocabulary) {
     const { tokens, endTokens } = vocabulary.data;
@@ -44,50 +55,84 @@ export class Matchers {
   }
 
   open(id: number, lark: string): void {
-    const compiled = this.compiled.get(lark) ?? this.llguidance.compile(lark);
-    this.matchers.set(id, this.llguidance.clone(compiled));
-    this.compiled.set(lark, compiled);
-    if (!this.compiled.has(lark)) this.llguidance.free(compiled);
+    this.walks.set(id, { lark, steps: [] });
   }
 
   advance(id: number, steps: readonly Step[]): void {
     for (const step of steps) {
-      const matcher = this.matchers.get(id);
-      if (matcher === undefined) return;
-      if (typeof step === 'string') this.llguidance.consumeText(matcher, step);
-      else if (this.endTokens.includes(step)) this.close(id);
-      else this.llguidance.consume(matcher, step);
+      if (typeof step === 'number' && this.endTokens.includes(step)) this.close(id);
+      this.walks.get(id)?.steps.push(step);
     }
   }
 
   mask(id: number): Mask {
-    const matcher = this.matchers.get(id);
-    if (matcher === undefined) return undefined;
-    const mask = this.llguidance.mask(matcher);
+    return this.using(id, (handle) => this.maskOf(handle));
+  }
+
+  /** The mask after each draft, up to the first that is forbidden or would end the text. The matcher does not move. */
+  lookAhead(id: number, drafts: readonly number[]): Mask[] {
+    const look = (handle: Handle): Mask[] => {
+      const masks: Mask[] = [];
+      for (const token of drafts) {
+        if (this.endTokens.includes(token) || !hasBit(masks.at(-1) ?? this.maskOf(handle), token)) break;
+        this.llguidance.consume(handle, token);
+        masks.push(this.maskOf(handle));
+      }
+      this.llguidance.rollBack(handle, masks.length);
+      return masks;
+    };
+    return this.using(id, look) ?? [];
+  }
+
+  close(id: number): void {
+    const walk = this.walks.get(id);
+    if (walk) this.free(walk);
+    this.walks.delete(id);
+  }
+
+  /** Frees the memory of all matchers for new use. Each is built again when it is next needed. */
+  shed(): void {
+    for (const walk of this.walks.values()) this.free(walk);
+  }
+
+  private free(walk: Walk): void {
+    if (walk.matcher) this.llguidance.free(walk.matcher.handle);
+    walk.matcher = undefined;
+  }
+
+  private using<T>(id: number, use: (handle: Handle) => T): T | undefined {
+    const walk = this.walks.get(id);
+    if (!walk) return undefined;
+    const isNew = !walk.matcher;
+    try {
+      walk.matcher ??= { handle: this.newMatcher(walk.lark), taken: 0 };
+      const { matcher } = walk;
+      for (const step of walk.steps.slice(matcher.taken)) {
+        if (typeof step === 'string') this.llguidance.consumeText(matcher.handle, step);
+        else this.llguidance.consume(matcher.handle, step);
+      }
+      matcher.taken = walk.steps.length;
+      return use(matcher.handle);
+    } catch (error) {
+      if (isNew || !(error instanceof UserError && error.message.includes('too many states'))) throw error;
+      this.free(walk);
+      return this.using(id, use);
+    }
+  }
+
+  private newMatcher(lark: string): Handle {
+    const compiled = this.compiled.get(lark) ?? this.llguidance.compile(lark);
+    this.compiled.set(lark, compiled);
+    // One that is too large for the cache needs no copy.
+    return this.compiled.has(lark) ? this.llguidance.clone(compiled) : compiled;
+  }
+
+  private maskOf(handle: Handle): Int32Array {
+    const mask = this.llguidance.mask(handle);
     // llguidance has one end token, and a model may have several.
     const mayEnd = hasBit(mask, this.llguidance.endToken);
     setBit(mask, this.llguidance.endToken, false);
     for (const token of this.endTokens) setBit(mask, token, mayEnd);
     return mask;
-  }
-
-  /** The mask after each draft, up to the first that is forbidden or would end the text. The matcher does not move. */
-  lookAhead(id: number, drafts: readonly number[]): Mask[] {
-    const matcher = this.matchers.get(id);
-    const masks: Mask[] = [];
-    if (matcher === undefined) return masks;
-    for (const token of drafts) {
-      if (this.endTokens.includes(token) || !hasBit((masks.at(-1) ?? this.mask(id)) as Int32Array, token)) break;
-      this.llguidance.consume(matcher, token);
-      masks.push(this.mask(id));
-    }
-    this.llguidance.rollBack(matcher, masks.length);
-    return masks;
-  }
-
-  close(id: number): void {
-    const matcher = this.matchers.get(id);
-    if (matcher !== undefined) this.llguidance.free(matcher);
-    this.matchers.delete(id);
   }
 }

@@ -1,8 +1,8 @@
 // Finds the lexemes that may take a character which, by another reading of the same text, starts a new lexeme.
 // It walks a finite automaton that allows more than the grammar: a rule may return to any caller, and counts are loose.
-import { charactersIn, codeOf, complement, type Range } from './characters.js';
+import { charactersIn, codeOf, complement, type Range, union } from './characters.js';
 import { firstCharactersOf } from './free-text.js';
-import { characters, type Grammar, type Rule, repeated, sequence } from './grammar.js';
+import { characters, childrenOf, type Grammar, type Rule, repeated, sequence } from './grammar.js';
 
 interface State {
   readonly id: number;
@@ -18,7 +18,20 @@ export interface Budget {
   steps: number;
 }
 
-const DIGITS = repeated(characters(charactersIn('0123456789.')), 1);
+/** The characters that a compiled schema's text may start with, and whether it may be empty. */
+function startOf(part: Grammar): { readonly ranges: readonly Range[]; readonly mayBeEmpty: boolean } {
+  if (part.kind === 'literal') return { ranges: charactersIn([...part.text][0] ?? ''), mayBeEmpty: part.text === '' };
+  if (part.kind === 'characters') return { ranges: part.ranges, mayBeEmpty: false };
+  if (part.kind === 'multiples') return { ranges: charactersIn('0123456789'), mayBeEmpty: false };
+  const starts: ReturnType<typeof startOf>[] = [];
+  for (const child of childrenOf(part)) {
+    starts.push(startOf(child));
+    if (part.kind !== 'either' && !starts.at(-1)?.mayBeEmpty) break;
+  }
+  const isOptional = part.kind === 'repeat' && part.min === 0;
+  const mayBeEmpty = isOptional || starts[part.kind === 'either' ? 'some' : 'every']((start) => start.mayBeEmpty);
+  return { ranges: union(starts.flatMap(({ ranges }) => ranges)), mayBeEmpty };
+}
 
 class Automaton {
   private count = 0;
@@ -60,10 +73,15 @@ class Automaton {
         const plain = repeated(characters(complement(firstCharactersOf(part.stops))));
         return this.build(sequence(plain, part.end ?? ''), next, within);
       }
-      case 'rule':
-        return within ? this.build(part.item, next, within) : this.call(part, next);
+      case 'rule': {
+        if (within) return this.build(part.item, next, within);
+        if (part.role === 'plain') return this.call(part, next);
+        // A schema's value cannot be split, so all that matters is how it starts, or how its next argument would.
+        const { ranges, mayBeEmpty } = startOf(part);
+        return this.build(repeated(characters(ranges), mayBeEmpty ? 0 : 1, part.role === 'json' ? 1 : undefined), next);
+      }
       default:
-        return this.build(DIGITS, next, within);
+        throw new Error(`a grammar of the kind ${part.kind} stands only in a schema's value`);
     }
   }
 

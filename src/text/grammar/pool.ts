@@ -1,101 +1,25 @@
-// A compiled grammar cannot leave its thread, so matchers live on threads. One whose thread was ended for another's
-// fault is built again from its steps.
+// A compiled grammar cannot leave its thread, so matchers live on threads. One that has to leave its own, for
+// another's fault, is built again from its steps.
 import { EventEmitter, once } from 'node:events';
 import { availableParallelism } from 'node:os';
-import { Worker } from 'node:worker_threads';
-import { LRUCache } from 'lru-cache';
-import { messageOf, UserError } from '../../errors.js';
-import { packagePath } from '../../package-root.js';
+import { UserError } from '../../errors.js';
 import type { VocabularyData } from '../vocabulary.js';
-import { refusal } from './grammar.js';
+import type { Compilation } from './compile.js';
+import { COMPILE_SECONDS } from './grammar.js';
 import type { Mask } from './mask.js';
-import { GRAMMAR_CACHE, type Step } from './matchers.js';
-import type { GrammarMessage, MatchCall, MatchReply, MatchResult, ThreadSettings } from './thread.js';
+import { MatcherThread, type ThreadLimits } from './matcher-thread.js';
+import type { Step } from './matchers.js';
 
-export interface PoolLimits {
-  /** For small grammars, and as many again for large ones. */
+export interface PoolLimits extends ThreadLimits {
+  /** Those that grammars share. There are as many again for slow ones. */
   readonly threads: number;
-  /** llguidance reads Lark in time that follows its length. Reading a longer one would pause its thread's matchers. */
-  readonly smallCharacters: number;
-  readonly memoryMebibytes: number;
-  /** For one call. llguidance's own limits end nearly any call far sooner. */
-  readonly seconds: number;
 }
 
 const LIMITS: PoolLimits = {
   threads: Math.min(8, Math.max(2, availableParallelism() >> 2)),
-  smallCharacters: 1 << 16,
-  memoryMebibytes: 384,
-  seconds: 20,
+  memoryMebibytes: 512,
+  seconds: COMPILE_SECONDS,
 };
-
-class GrammarThread {
-  private readonly worker: Worker;
-  private readonly current = new Int32Array(new SharedArrayBuffer(4));
-  private readonly pending = new Map<number, (result: MatchResult | undefined) => void>();
-  private calls = 0;
-  private timer: NodeJS.Timeout | undefined;
-  /** The grammars that it probably still has compiled. */
-  readonly grammars = new LRUCache<string, true>(GRAMMAR_CACHE);
-  readonly matchers = new Set<number>();
-  ended = false;
-
-  constructor(
-    vocabulary: VocabularyData,
-    private readonly limits: PoolLimits,
-  ) {
-    const workerData: ThreadSettings = { vocabulary, memoryMebibytes: limits.memoryMebibytes, current: this.current };
-    this.worker = new Worker(packagePath('dist/text/grammar/thread.js'), { workerData });
-    this.worker.on('message', ({ call, ...result }: MatchReply) => {
-      this.pending.get(call)?.(result);
-      this.pending.delete(call);
-      this.restartClock();
-    });
-    this.worker.on('error', (error: unknown) => this.end(`it broke the grammar engine: ${messageOf(error)}`));
-    this.worker.unref();
-  }
-
-  get isBusy(): boolean {
-    return this.pending.size > 0;
-  }
-
-  /** `undefined` if the thread ended through no fault of this call. */
-  call(call: MatchCall): Promise<MatchResult | undefined> {
-    return new Promise((resolve) => {
-      this.calls = (this.calls % 0x7fffffff) + 1;
-      if (this.pending.set(this.calls, resolve).size === 1) this.restartClock();
-      this.worker.postMessage({ ...call, call: this.calls } satisfies GrammarMessage);
-    });
-  }
-
-  adopt(id: number, lark: string): void {
-    this.matchers.add(id);
-    this.grammars.set(lark, true);
-  }
-
-  release(id: number): void {
-    if (this.matchers.delete(id)) this.worker.postMessage({ close: id } satisfies GrammarMessage);
-  }
-
-  /** The call being worked on fails. If the thread could not start, all do, or they would be tried for ever. */
-  end(reason: string): void {
-    this.ended = true;
-    clearTimeout(this.timer);
-    void this.worker.terminate();
-    const culprit = Atomics.load(this.current, 0);
-    for (const [call, resolve] of this.pending) {
-      resolve(call === culprit || culprit === 0 ? { refusal: refusal(reason).message } : undefined);
-    }
-    this.pending.clear();
-  }
-
-  private restartClock(): void {
-    clearTimeout(this.timer);
-    if (!this.isBusy) return;
-    const { seconds } = this.limits;
-    this.timer = setTimeout(() => this.end(`a token passes the limit of ${seconds} seconds`), 1000 * seconds);
-  }
-}
 
 export interface Matcher {
   /** The mask after these further steps. Rejects with a `UserError` if the grammar is at fault. */
@@ -107,8 +31,8 @@ export interface Matcher {
 
 export class GrammarPool {
   private readonly limits: PoolLimits;
-  private readonly threads: Record<'small' | 'large', GrammarThread[]> = { small: [], large: [] };
-  /** Tells of each matcher that closes, which may have freed a thread. */
+  private threads: MatcherThread[] = [];
+  /** Tells of whatever may have made room for a slow grammar. */
   private readonly events = new EventEmitter().setMaxListeners(0);
   private nextId = 0;
 
@@ -119,27 +43,27 @@ export class GrammarPool {
     this.limits = { ...LIMITS, ...limits };
   }
 
-  /** The grammar is compiled by the first `advance`. */
-  matcher(lark: string): Matcher {
+  /** llguidance reads the grammar at the first `advance`. */
+  matcher(compiled: Compilation): Matcher {
     const id = this.nextId++;
-    const isLarge = lark.length > this.limits.smallCharacters;
     const history: Step[] = [];
-    let thread: GrammarThread | undefined;
+    let thread: MatcherThread | undefined;
     /** How much of the history the thread has been sent. */
     let sent = 0;
     let closed = false;
     const masksAfter = async (steps: readonly Step[], drafts?: readonly number[]): Promise<readonly Mask[]> => {
       history.push(...steps);
       while (!closed) {
-        const opens = !thread || thread.ended;
-        if (opens) {
-          thread = this.threadFor(lark, isLarge);
-          thread?.adopt(id, lark);
-          sent = 0;
+        const opens = !thread?.matchers.has(id);
+        if (opens) thread = this.threadFor(compiled);
+        if (!thread) {
+          await once(this.events, 'change');
+          continue;
         }
-        const call = { id, lark: opens ? lark : undefined, steps: history.slice(sent), drafts };
+        if (opens) thread.adopt(id, compiled.lark);
+        const call = { id, lark: opens ? compiled.lark : undefined, steps: history.slice(opens ? 0 : sent), drafts };
         sent = history.length;
-        const result = thread ? await thread.call(call) : void (await once(this.events, 'close'));
+        const result = await thread.call(call);
         if (result && 'refusal' in result) throw new UserError(result.refusal);
         if (result) return result.masks;
       }
@@ -151,23 +75,33 @@ export class GrammarPool {
       close: () => {
         closed = true;
         thread?.release(id);
-        // Nobody waits for the compilation any more.
-        if (isLarge && thread?.isBusy && thread.matchers.size === 0 && history.length === 0)
-          thread.end('it was cancelled');
-        this.events.emit('close');
+        this.wake();
       },
     };
   }
 
-  /** A new grammar goes where the fewest matchers are. A large one is compiled only where none is, so it may wait. */
-  private threadFor(lark: string, isLarge: boolean): GrammarThread | undefined {
-    const kind = isLarge ? 'large' : 'small';
-    const threads = this.threads[kind].filter(({ ended }) => !ended).sort((a, b) => a.matchers.size - b.matchers.size);
-    this.threads[kind] = threads;
-    const ready =
-      threads.find(({ grammars }) => grammars.has(lark)) ?? threads.find(({ matchers }) => matchers.size === 0);
-    if (ready || threads.length === this.limits.threads) return ready ?? (isLarge ? undefined : threads[0]);
-    threads.push(new GrammarThread(this.vocabulary, this.limits));
-    return threads.at(-1);
+  private readonly wake = (): void => void this.events.emit('change');
+
+  /** Those with the fewest matchers first. */
+  private living(isSlow: boolean): MatcherThread[] {
+    this.threads = this.threads.filter(({ ended }) => !ended).sort((a, b) => a.matchers.size - b.matchers.size);
+    return this.threads.filter((thread) => thread.isSlow === isSlow);
   }
+
+  /** A slow grammar is read only where no matcher is, so it may have to wait. */
+  private threadFor({ lark, isSlow }: Compilation): MatcherThread | undefined {
+    const threads = this.living(isSlow);
+    const ready = this.threads.find(({ grammars }) => grammars.has(lark)) ?? threads.find(({ isIdle }) => isIdle);
+    if (ready || threads.length === this.limits.threads) return ready ?? (isSlow ? undefined : threads[0]);
+    const thread = new MatcherThread(this.vocabulary, this.limits, isSlow, { stuck: this.isolate, idle: this.wake });
+    this.threads.push(thread);
+    return thread;
+  }
+
+  /** A grammar that turns out slow keeps its thread, and the others move. */
+  private readonly isolate = (thread: MatcherThread, lark: string | undefined): void => {
+    if (thread.isSlow || this.living(true).length === this.limits.threads) return;
+    thread.isSlow = true;
+    thread.keepOnly(lark);
+  };
 }

@@ -68,10 +68,12 @@ function resultOf({ id, lark, steps, drafts }: MatchCall): MatchResult {
 function perform(message: NumberedCall): number {
   const started = performance.now();
   Atomics.store(current, 0, message.call);
+  const before = matchers.memoryBytes;
   const result = resultOf(message);
+  const share = matchers.memoryBytes / (memoryMebibytes * 2 ** 20);
   // Only ending the thread gives its memory back.
-  if (matchers.memoryBytes > memoryMebibytes * 2 ** 20)
-    throw new Error(`it passes the limit of ${memoryMebibytes} MiB`);
+  if (share > 1) throw new Error(`it passes the limit of ${memoryMebibytes} MiB`);
+  if (share > 0.5 && matchers.memoryBytes > before) matchers.shed();
   Atomics.store(current, 0, 0);
   const buffers = 'masks' in result ? result.masks.flatMap((mask) => (mask ? (mask.buffer as ArrayBuffer) : [])) : [];
   port.postMessage({ ...result, call: message.call } satisfies MatchReply, buffers);

@@ -1,26 +1,29 @@
-import { beforeAll, expect, test, vi } from 'vitest';
-import createFactory, { type ConstraintSettings } from '../../src/text/grammar/constraints.js';
-import { ANY_OBJECT, type ConstraintDescription, either, type Grammar } from '../../src/text/grammar/grammar.js';
-import { GrammarPool } from '../../src/text/grammar/pool.js';
-import { callsGrammar, openersOf, TOOL_FORMATS } from '../../src/text/parsers/formats.js';
-import { Tokenizer } from '../../src/text/tokenizer.js';
-import { Vocabulary } from '../../src/text/vocabulary.js';
-import { type Call, FORMATS, RUN_PARAMETERS, writeCalls } from './calls.js';
-import { DEMO_VOCABULARY } from './demo.js';
+import { expect, test } from 'vitest';
+import { Compiler } from '../../../src/text/grammar/compiler.js';
+import createFactory, { type ConstraintSettings } from '../../../src/text/grammar/constraints.js';
+import { FairQueue } from '../../../src/text/grammar/fair-queue.js';
+import { ANY_OBJECT, type ConstraintDescription, either, type Grammar } from '../../../src/text/grammar/grammar.js';
+import { hasBit, type Mask } from '../../../src/text/grammar/mask.js';
+import { GrammarPool, type Matcher } from '../../../src/text/grammar/pool.js';
+import { callsGrammar, openersOf, TOOL_FORMATS, textWithCallsGrammar } from '../../../src/text/parsers/formats.js';
+import { Tokenizer } from '../../../src/text/tokenizer.js';
+import { Vocabulary } from '../../../src/text/vocabulary.js';
+import { type Call, FORMATS, RUN_PARAMETERS, writeCalls } from '../calls.js';
+import { DEMO_VOCABULARY } from '../demo.js';
+import { bytesOf, EOS, larkOf, matchers, permitted, schema } from './walk.js';
 
-const EOS = 1000;
 const tokenizer = new Tokenizer(new Vocabulary(DEMO_VOCABULARY));
 const factory = createFactory({ vocabulary: DEMO_VOCABULARY, compileSeconds: 600 } satisfies ConstraintSettings);
-const schema = (value: object): Grammar => ({ kind: 'schema', source: JSON.stringify(value) });
-const allows = (mask: Int32Array, token: number): boolean => (((mask[token >> 5] as number) >> (token & 31)) & 1) === 1;
+const STAYS = new AbortController().signal;
+const regex = (source: string): Grammar => ({ kind: 'regex', source });
 
 /** Whether a model could write `text` and then end. */
-async function permits(given: Partial<ConstraintDescription>, text: string): Promise<boolean> {
-  const constraint = await factory({ thinking: 'closed', openers: [], ...given });
+async function permits(given: Partial<ConstraintDescription>, text: string, end = EOS): Promise<boolean> {
+  const constraint = await factory({ thinking: 'closed', openers: [], ...given }, STAYS);
   const mask = new Int32Array(32);
   try {
-    for (const token of [...(await tokenizer.encode(text)), EOS]) {
-      if (constraint.fillMask(mask) && !allows(mask, token)) return false;
+    for (const token of [...(await tokenizer.encode(text)), end]) {
+      if (constraint.fillMask(mask) && !hasBit(mask, token)) return false;
       await constraint.accept(token);
     }
     return true;
@@ -29,61 +32,80 @@ async function permits(given: Partial<ConstraintDescription>, text: string): Pro
   }
 }
 
-beforeAll(() => permits({ grammar: ANY_OBJECT }, '{}'));
-
-const PERSON = {
-  type: 'object',
-  properties: { root: { type: 'string' }, âge: { type: 'integer' } },
-  required: ['root'],
-};
-const TAG = {
-  type: 'structural_tag',
-  format: {
-    type: 'triggered_tags',
-    triggers: ['<f'],
-    tags: [
-      { type: 'tag', begin: '<f>', content: { type: 'json_schema', json_schema: { type: 'integer' } }, end: '</f>' },
-    ],
-  },
-};
-
-test.each<[Grammar, string[], string[]]>([
-  [ANY_OBJECT, ['{}', '{"a": [1, {"b": null}]}'], ['[]', '{"a": 1', '{}x']],
-  [
-    schema(PERSON),
-    ['{"root": "é👋\\n"}', '{"root": "", "âge": -3}'],
-    ['{}', '{"root": 1}', '{"root": "<sop>"}', '{"root": "a", "b": 1}'],
-  ],
-  [schema({ enum: ['好', 'a"b', 2] }), ['"好"', '"a\\"b"', '2'], ['"a"']],
-  [{ kind: 'regex', source: '[é-ü]\\d{2}好👋' }, ['é12好👋'], ['e12好👋', 'é1好👋']],
-  [{ kind: 'regex', source: '[a一-龥]{2}[^好].' }, ['好a你👋', '一龥a好'], ['ee你a', 'のa你a', 'aa好a', 'aa你']],
-  [schema({ type: 'string', pattern: '^[а-я]+$' }), ['"мир"'], ['"mir"', '"Мир"']],
-  [either(['yes', 'yes "sir"\\', '是']), ['yes', 'yes "sir"\\', '是'], ['', 'ye', 'yes ']],
-  [{ kind: 'ebnf', source: 'root ::= "root" item+\nitem ::= [item]' }, ['rootme'], ['root']],
-  [{ kind: 'structuralTag', source: JSON.stringify(TAG) }, ['any <f>12</f> text'], ['<f>x</f>']],
-])('grammar %# allows exactly its texts', async (grammar, good, bad) => {
-  for (const text of good) expect(await permits({ grammar }, text), text).toBe(true);
-  for (const text of bad) expect(await permits({ grammar }, text), text).toBe(false);
+test('every end token may end a text that is whole, and no other control token is allowed', async () => {
+  for (const end of DEMO_VOCABULARY.endTokens) {
+    expect([
+      await permits({ grammar: ANY_OBJECT }, '{}', end),
+      await permits({ grammar: ANY_OBJECT }, '{', end),
+    ]).toEqual([true, false]);
+  }
+  expect(await permits({ grammar: ANY_OBJECT }, '{"<sop>": 1}')).toBe(false);
 });
+
+const TOOLS = new Map([
+  ['run', schema(RUN_PARAMETERS)],
+  ['now', schema({ properties: {} })],
+]);
+const RUN = { name: 'run', arguments: { text: ' <a> "é"\n', count: 7, maybe: null, referred: 'x', listed: '2' } };
+const NOW = { name: 'now', arguments: {} };
+const WRONG = [{}, { text: 'a', count: 'x' }, { text: 'a', listed: '3' }, { text: 'a', other: 1 }];
 
 test.each(FORMATS)("the %s grammar allows the model's own way of calling, within the tools' schemas", async (name) => {
   const format = TOOL_FORMATS[name];
-  const tools = [{ name: 'run', parameters: RUN_PARAMETERS }, { name: 'now' }];
   const allowed = (calls: Call[], several = true, before = '</think>'): Promise<boolean> =>
     permits(
-      { grammar: callsGrammar(format, tools, several), thinking: 'open', openers: openersOf(format) },
+      { grammar: callsGrammar(format, TOOLS, several), thinking: 'open', openers: openersOf(format) },
       before + writeCalls(name, calls),
     );
-  const run = { name: 'run', arguments: { text: ' <a> "é"\n', count: 7, maybe: null, referred: 'x', listed: '2' } };
-  const now = { name: 'now', arguments: {} };
-  expect(await allowed([run, now])).toBe(true);
-  expect(await allowed([now], false, 'no closing tag')).toBe(true);
-  expect(await allowed([now, now], false)).toBe(false);
+  expect(await allowed([RUN, NOW])).toBe(true);
+  expect(await allowed([NOW], false, 'no closing tag')).toBe(true);
+  expect(await allowed([NOW, NOW], false)).toBe(false);
   expect(await allowed([])).toBe(false);
   expect(await allowed([{ name: 'other', arguments: {} }], true, 'no closing tag')).toBe(false);
-  for (const wrong of [{}, { text: 'a', count: 'x' }, { text: 'a', listed: '3' }, { text: 'a', other: 1 }]) {
+  for (const wrong of WRONG)
     expect(await allowed([{ name: 'run', arguments: wrong }]), JSON.stringify(wrong)).toBe(false);
-  }
+});
+
+test.each(FORMATS)('beside a strict tool, %s text is free, and so are the arguments of other tools', (name) => {
+  const grammar = textWithCallsGrammar(TOOL_FORMATS[name], new Map([...TOOLS, ['ru', ANY_OBJECT]]));
+  const free = { name: 'ru', arguments: { z: [1], 'a b': '<' } };
+  const good = ['', 'a < b <tool', `I will.\n${writeCalls(name, [RUN, free, NOW])} Done.`];
+  const bad = WRONG.map((wrong) => `Now ${writeCalls(name, [free, { name: 'run', arguments: wrong }])}`);
+  expect(permitted(grammar, [...good, ...bad])).toEqual(good);
+});
+
+const STRING = { type: 'string' };
+const only = (properties: object): object => ({ properties, required: Object.keys(properties) });
+
+test.each<[object, object[], object[]]>([
+  [
+    { oneOf: [only({ city: STRING }), only({ code: { type: 'integer' } })] },
+    [{ city: 'a' }, { code: 1 }],
+    [{}, { code: 'a' }],
+  ],
+  [{ additionalProperties: STRING, minProperties: 1 }, [{ a: '', b: '1' }], [{}]],
+  [only({ a: { type: 'integer' }, b: { $ref: '#/properties/a' } }), [{ a: 1, b: 2 }], [{ a: 1, b: 'x' }]],
+  [only({ a: { ...STRING, pattern: 'b', maxLength: 4 } }), [{ a: '<b>' }, { a: 'abc' }], [{ a: 'a' }, { a: 'abcde' }]],
+  [only({ a: { ...STRING, minLength: 2 } }), [{ a: '<a' }, { a: 'ab</arg>' }], [{ a: '<' }, { a: 'a' }]],
+  [only({ a: { ...STRING, minLength: 6, nullable: true } }), [{ a: null }, { a: 'nullary' }], [{ a: 'nul' }]],
+  [only({ a: { type: ['string', 'array'], maxLength: 2 } }), [{ a: [1, 2] }, { a: 'ab' }], [{ a: 'abc' }]],
+  [only({ a: { ...STRING, format: 'date' } }), [{ a: '2024-01-31' }], [{ a: '2024-04-31' }]],
+])('arguments between markers follow %j', (parameters, good, bad) => {
+  const grammar = callsGrammar(TOOL_FORMATS.glm47, new Map([['run', schema(parameters)]]), false);
+  const texts = [...good, ...bad].map((given) => writeCalls('glm47', [{ name: 'run', arguments: { ...given } }]));
+  expect(permitted(grammar, texts)).toEqual(texts.slice(0, good.length));
+});
+
+test.each([
+  ['no value fits', only({ a: false })],
+  ['is too much for llguidance', only({ a: { pattern: '^a{1,4294967296}$' } })],
+  ['makes no sense', only({ a: { type: 'dict', $ref: '#/nowhere' } })],
+])('a tool whose schema %s leaves the others bound', (_, odd) => {
+  const grammar = callsGrammar(TOOL_FORMATS.hermes, new Map([...TOOLS, ['odd', schema(odd)]]), true);
+  const texts = [RUN, { name: 'odd', arguments: { a: 1 } }, { ...RUN, arguments: {} }].map((call) =>
+    writeCalls('hermes', [call]),
+  );
+  expect(permitted(grammar, texts)).toEqual(texts.slice(0, 2));
 });
 
 test.each<[ConstraintDescription['thinking'], string, boolean]>([
@@ -98,6 +120,12 @@ test.each<[ConstraintDescription['thinking'], string, boolean]>([
   expect(await permits({ grammar: either(['yes']), thinking }, text)).toBe(expected);
 });
 
+test('the reasoning may end the turn only if the grammar asks for no answer', async () => {
+  expect(await permits({ grammar: textWithCallsGrammar(TOOL_FORMATS.glm47, TOOLS), thinking: 'open' }, 'Hmm')).toBe(
+    true,
+  );
+});
+
 test('a budget forces the end of the reasoning, and nothing else', async () => {
   const budget = { tokens: 2, closing: [1008] };
   expect(await permits({ thinking: 'open', budget }, '1,</think>2,3')).toBe(true);
@@ -107,28 +135,109 @@ test('a budget forces the end of the reasoning, and nothing else', async () => {
 });
 
 test('a bad grammar is refused with its reason, and the next one works', async () => {
-  await expect(permits({ grammar: schema({ type: 'foo' }) }, '')).rejects.toThrow(
-    /cannot be enforced: Unsupported type "foo"/,
-  );
-  await expect(permits({ grammar: { kind: 'regex', source: '(?=a)' } }, '')).rejects.toThrow(/Lookahead/);
-  await expect(permits({ grammar: { kind: 'ebnf', source: 'root ::= missing' } }, '')).rejects.toThrow(/missing/);
+  await expect(permits({ grammar: regex('(') }, '')).rejects.toThrow(/cannot be enforced: the regex is not valid/);
   expect(await permits({ grammar: either(['ok']) }, 'ok')).toBe(true);
 });
 
-test('a compilation past its deadline is refused, and a matcher on the same thread carries on', async () => {
-  vi.useFakeTimers({ toFake: ['setTimeout', 'clearTimeout'] });
-  try {
-    const pool = new GrammarPool(DEMO_VOCABULARY, 5, 1);
-    const [a, b] = [64, 65];
-    const bystander = pool.matcher(either(['ab']));
-    await bystander.advance([]);
-    const late = pool.matcher(schema(PERSON)).advance([]);
-    const next = bystander.advance([a]);
-    vi.advanceTimersByTime(5000);
-    await expect(late).rejects.toThrow(/limit of 5 seconds/);
-    const mask = (await next) as Int32Array;
-    expect([allows(mask, a), allows(mask, b)]).toEqual([false, true]);
-  } finally {
-    vi.useRealTimers();
+test('drafts get the masks that they would have as tokens, and leave the matcher where it was, as a rebuild does', () => {
+  const tokens = bytesOf('{"text": "é", "count": 12}');
+  matchers.open(1, larkOf(schema(RUN_PARAMETERS)));
+  const masks: Mask[] = [];
+  for (const token of tokens) {
+    masks.push(matchers.mask(1));
+    matchers.advance(1, [token]);
   }
+  masks.push(matchers.mask(1));
+  matchers.close(1);
+  matchers.open(1, larkOf(schema(RUN_PARAMETERS)));
+  for (const [at, token] of tokens.entries()) {
+    const drafts = tokens.slice(at, at + 3);
+    expect(matchers.lookAhead(1, [...drafts, at % 2 ? EOS : 1002, token])).toEqual(masks.slice(at + 1, at + 4));
+    if (at % 5 === 0) matchers.shed();
+    expect(matchers.mask(1)).toEqual(masks[at]);
+    matchers.advance(1, [token]);
+  }
+  matchers.advance(1, [EOS]);
+  expect(matchers.mask(1)).toBeUndefined();
+});
+
+test("a long string of bounded length outlasts the lexer's limit on states", () => {
+  const text = `"${'a'.repeat(30_000)}"`;
+  expect(permitted(schema({ ...STRING, maxLength: 30_000 }), [text])).toHaveLength(1);
+});
+
+/** llguidance's limits miss this intersection: reading it takes minutes. */
+const ENDLESS = regex('(?=(.*a.{9})*$)(?=(.*[b-z].{11})*$)(?!.*e.{40}$).{0,900}');
+const ENDLESS_LARK = 'start: T\nT: /.{0,900}/ & /(.*a.{9})*/ & /(.*[b-z].{11})*/ & ~/.*e.{40}/';
+
+test('a compilation past its deadline is refused', async () => {
+  await expect(new Compiler(1).compile(ENDLESS, STAYS)).rejects.toThrow(/limit of 1 seconds/);
+});
+
+test('an endless compilation holds up no other, and ends when its requests leave', async () => {
+  const compiler = new Compiler(600);
+  const clients = [new AbortController(), new AbortController()];
+  const slow = clients.map(({ signal }) => compiler.compile(ENDLESS, signal).catch((error: Error) => error.name));
+  expect((await compiler.compile(either(['a']), STAYS)).lark).toBe('start: "a"');
+  for (const client of clients) client.abort();
+  expect(await Promise.all(slow)).toEqual(['AbortError', 'AbortError']);
+});
+
+const [A = 0, B = 0] = bytesOf('ab');
+const AB = { lark: 'start: "ab"', isSlow: false };
+
+async function expectAfterA(matcher: Matcher): Promise<void> {
+  const mask = (await matcher.advance([A])) as Int32Array;
+  expect([hasBit(mask, A), hasBit(mask, B)]).toEqual([false, true]);
+}
+
+test('a matcher leaves a thread that another grammar holds, and carries on', async () => {
+  const pool = new GrammarPool(DEMO_VOCABULARY, { threads: 1, seconds: 600 });
+  const bystander = pool.matcher(AB);
+  await bystander.advance([]);
+  const slow = pool.matcher({ lark: ENDLESS_LARK, isSlow: false });
+  const stuck = slow.advance([]).catch((error: Error) => error.message);
+  await expectAfterA(bystander);
+  await bystander.advance([B]);
+  // Another slow grammar gets the thread only once that one has left.
+  const next = pool.matcher({ lark: 'start: "a" "b"', isSlow: true });
+  const waiting = expectAfterA(next);
+  slow.close();
+  expect(await stuck).toMatch(/cancelled/);
+  await waiting;
+});
+
+test.each([
+  [{ seconds: 0.25 }, ENDLESS_LARK, /limit of 0.25 seconds/],
+  [
+    { memoryMebibytes: 16 },
+    `start: ${Array.from({ length: 30_000 }, (_, at) => `"${at}"`).join(' | ')}`,
+    /limit of 16 MiB/,
+  ],
+  [
+    {},
+    `start: r0\n${Array.from({ length: 5000 }, (_, at) => `r${at}: "a" r${at + 1}`).join('\n')}\nr5000: "a"`,
+    /broke the grammar engine/,
+  ],
+])('a grammar that ends its thread under %j fails alone', async (limits, lark, cause) => {
+  const pool = new GrammarPool(DEMO_VOCABULARY, { threads: 1, ...limits });
+  const bystander = pool.matcher(AB);
+  await bystander.advance([]);
+  await expect(pool.matcher({ lark, isSlow: false }).advance([])).rejects.toThrow(cause);
+  await expectAfterA(bystander);
+});
+
+test('a cheap flow waits for one dear item, however many are queued', () => {
+  const queue = new FairQueue<number>();
+  const [cheap, dear] = [{}, Array.from({ length: 20 }, () => ({}))];
+  const costs: number[] = [];
+  const serve = (): boolean => queue.serve((cost) => costs[costs.push(cost) - 1] as number);
+  for (const owner of dear) for (let count = 0; count < 10; count++) queue.push(owner, 1000);
+  for (const _ of dear) serve();
+  for (let count = 0; count < 100; count++) {
+    queue.push(cheap, 1);
+    serve();
+    serve();
+  }
+  expect(costs.slice(dear.length).join()).toBe(Array(100).fill('1,1000').join());
 });

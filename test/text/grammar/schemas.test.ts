@@ -153,6 +153,11 @@ test.each<[string, unknown, string, string]>([
   expect(fault(given, bad)).toContain(`${keyword} at the top`);
 });
 
+test('an object of 500 optional properties is followed token by token', () => {
+  const given = objectOf(Object.fromEntries(Array.from({ length: 500 }, (_, at) => [`p${at}`, INTEGER])));
+  expect(permitted(schema(given), ['{"p1": 1, "p499": 2}', '{"p499": ""}'])).toEqual(['{"p1": 1, "p499": 2}']);
+});
+
 test('a schema that is too much for llguidance is left to the check', () => {
   const given = { ...STRING, pattern: '^(a{1,4294967296})$' };
   expect(permitted(schema(given), ['"aa"', '"b"', '"a'])).toEqual(['"aa"', '"b"']);

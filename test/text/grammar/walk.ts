@@ -20,7 +20,7 @@ export const schema = (value: unknown): SchemaSource => ({
   kind: 'schema',
   source: typeof value === 'string' ? value : JSON.stringify(value),
 });
-export const larkOf = (grammar: Grammar): string => compile(JSON.stringify(grammar));
+export const larkOf = (grammar: Grammar): string => compile(JSON.stringify(grammar)).lark;
 export const bytesOf = (text: string): number[] => [...Buffer.from(text)].map((byte) => byByte.get(byte) as number);
 
 function walking<T>(lark: string, walk: (id: number) => T): T {

@@ -30,10 +30,15 @@ const MAX_RULES = 50_000;
 
 /** Each scalar and mark is a lexeme, as in any other value that may stand in the same place. */
 function constant(value: ExactJson): Grammar {
-  const list = (items: Grammar[]): Grammar => sequenceOf(items.flatMap((item, at) => (at > 0 ? [COMMA, item] : [item])));
+  const list = (items: Grammar[]): Grammar =>
+    sequenceOf(items.flatMap((item, at) => (at > 0 ? [COMMA, item] : [item])));
   if (Array.isArray(value)) return sequence('[', list(value.map(constant)), ']');
   if (!(value instanceof Map)) return sequence(writeExact(value));
-  return sequence('{', list([...value].map(([key, item]) => sequence(JSON.stringify(key), COLON, constant(item)))), '}');
+  return sequence(
+    '{',
+    list([...value].map(([key, item]) => sequence(JSON.stringify(key), COLON, constant(item)))),
+    '}',
+  );
 }
 
 function constants(values: readonly ExactJson[]): Grammar {

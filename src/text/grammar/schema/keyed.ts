@@ -38,9 +38,6 @@ const NO_STRING = either([]);
 
 const typeOfExact = (value: ExactJson): SchemaType => (value instanceof ExactNumber ? 'number' : typeOf(value));
 
-const isAnyText = (content: Grammar): boolean =>
-  content.kind === 'repeat' && content.item === ANY_CHARACTER && content.min === 0 && content.max === undefined;
-
 /** The texts of `content` that have none of the characters. */
 function avoiding(content: Grammar, taken: readonly Range[]): Grammar {
   if (content.kind === 'characters') return characters(without(content.ranges, taken));
@@ -58,7 +55,10 @@ function rawString(branch: Branch, layout: KeyedLayout, types: readonly SchemaTy
   if (listed || !typesOf(branch).includes('string')) return NO_STRING;
   const content = stringContent(branch, json.hasMatch);
   if (content.kind === 'never') return content;
-  if (isAnyText(content)) return freeText([valueEnd], valueEnd);
+  const rest = freeText([valueEnd], valueEnd);
+  const least =
+    content.kind === 'repeat' && content.item === ANY_CHARACTER && content.max === undefined ? content.min : undefined;
+  if (least === 0) return rest;
   const firsts = firstCharactersOf([valueEnd]);
   // Once the lexer has read on into a string, it would not go back for the JSON that started the same way.
   const hasContainers = types.includes('array') || types.includes('object');
@@ -66,9 +66,15 @@ function rawString(branch: Branch, layout: KeyedLayout, types: readonly SchemaTy
     ...(hasContainers ? [BRACKET] : []),
     ...(types.some((type) => type !== 'string') ? [sequence(SCALAR, characters(firsts))] : []),
   ];
-  const exact = ended(all([content, holdingNone([valueEnd]), ...rivals.map((start) => not(sequence(start, ANY_TEXT)))]));
-  // The second allows nothing more. It is the usual case, in a form whose masks need no walk over the vocabulary.
-  return hasContainers ? exact : either([exact, ended(avoiding(content, firsts))]);
+  const exact = ended(
+    all([content, holdingNone([valueEnd]), ...rivals.map((start) => not(sequence(start, ANY_TEXT)))]),
+  );
+  if (hasContainers) return exact;
+  // This allows nothing more. It is the usual case, in a form whose masks need no walk over the vocabulary.
+  const usual = least
+    ? lexeme(sequence(avoiding(repeated(ANY_CHARACTER, least, least), firsts), rest))
+    : ended(avoiding(content, firsts));
+  return either([usual, exact]);
 }
 
 export function keyedArguments(schemas: readonly Schema[], layout: KeyedLayout, json: JsonGrammars): Grammar {

@@ -68,7 +68,10 @@ export class ListedValues {
       const allOf = branch
         .map((condition) => Object.entries(condition).filter(([keyword]) => !COMPARED_KEYWORDS.includes(keyword)))
         .flatMap((entries) => (entries.length > 0 ? [Object.fromEntries(entries)] : []));
-      this.validators.set(branch, allOf.length > 0 ? validatorOf({ $defs: this.document.$defs, allOf }) : () => undefined);
+      this.validators.set(
+        branch,
+        allOf.length > 0 ? validatorOf({ $defs: this.document.$defs, allOf }) : () => undefined,
+      );
     }
     return this.validators.get(branch) as Validator;
   }

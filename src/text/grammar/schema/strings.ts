@@ -2,6 +2,7 @@ import { STRING_FORMATS } from '../../json/formats.js';
 import { parsePattern } from '../../json/pattern.js';
 import { charactersIn, complement, includes, without } from '../characters.js';
 import {
+  ANY_BYTES,
   ANY_CHARACTER,
   all,
   characters,
@@ -26,6 +27,8 @@ const MUST_ESCAPE: readonly string[] = [
   '\\',
 ];
 const ESCAPED = charactersIn(MUST_ESCAPE.join(''));
+/** The lexer takes a state for each character that it counts, so a longer `maxLength` is left to the check at the end. */
+const MAX_COUNTED: number = 1 << 15;
 const HEX = '[0-9a-fA-F]';
 /** A pair of surrogates is one character, and half of one is none. */
 const ANY_JSON_CHARACTER = either([
@@ -38,6 +41,7 @@ const ANY_JSON_CHARACTER = either([
 const escaped = (text: string): string => JSON.stringify(text).slice(1, -1);
 
 function escapedGrammar(content: Grammar): Grammar {
+  if (content === ANY_BYTES) return content;
   if (content.kind === 'literal') return sequence(escaped(content.text));
   if (content.kind !== 'characters') return mapChildren(content, escapedGrammar);
   const escapes = MUST_ESCAPE.filter((character) => includes(content.ranges, character.charCodeAt(0)));
@@ -49,7 +53,9 @@ export function quoted(content: Grammar): Grammar {
   if (content.kind === 'never') return content;
   if (content.kind === 'all') {
     return all(
-      content.items.map((item) => (item.kind === 'not' ? not(exactlyQuoted(item.item)) : exactlyQuoted(item))),
+      content.items.map((item) =>
+        item.kind === 'not' ? not(sequence('"', escapedGrammar(item.item)), '"') : exactlyQuoted(item),
+      ),
     );
   }
   const isFree = content.kind === 'repeat' && content.item === ANY_CHARACTER;
@@ -87,8 +93,9 @@ function formatGrammar(format: RegExp): Grammar {
 
 /** The text of the strings that fit a branch, as a regular grammar. */
 export function stringContent(branch: Branch, hasMatch: HasMatch): Grammar {
-  const [min, max] = countsOf(branch, 'Length');
-  if (min > max) return never('minLength is above maxLength');
+  const [min, limit] = countsOf(branch, 'Length');
+  if (min > limit) return never('minLength is above maxLength');
+  const max = limit > MAX_COUNTED ? Number.POSITIVE_INFINITY : limit;
   const [first, ...others] = [
     ...valuesOf(branch, 'pattern').map((pattern) => searchGrammar(parsePattern(pattern))),
     ...valuesOf(branch, 'format')

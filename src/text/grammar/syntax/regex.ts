@@ -23,13 +23,21 @@ const ASCII_SETS: Readonly<Record<'digit' | 'word', readonly Range[]>> = {
 };
 
 const scanned = new Map<string, readonly Range[]>();
+
+function textOf([first, last]: Range): string {
+  let text = '';
+  for (let start = first; start <= last; start += 4096) {
+    const codes = new Uint32Array(Math.min(4096, last - start + 1)).map((_, at) => start + at);
+    text += String.fromCodePoint(...codes);
+  }
+  return text;
+}
+
 let everyCharacter: string | undefined;
 
 /** What a class such as `\p{L}` holds, asked of the engine that also checks replies. */
 function scan(name: string): readonly Range[] {
-  everyCharacter ??= ALL_CHARACTERS.flatMap(([first, last]) =>
-    Array.from({ length: last - first + 1 }, (_, at) => String.fromCodePoint(first + at)),
-  ).join('');
+  everyCharacter ??= ALL_CHARACTERS.map(textOf).join('');
   if (!scanned.has(name)) {
     const runs = everyCharacter.match(new RegExp(`${name}{1,4096}`, 'gu')) ?? [];
     scanned.set(name, union(runs.map((run) => [codeOf(run), codeOf([...run.slice(-2)].at(-1) as string)])));

@@ -1,0 +1,115 @@
+import { Worker } from 'node:worker_threads';
+import { LRUCache } from 'lru-cache';
+import { messageOf } from '../../errors.js';
+import { packagePath } from '../../package-root.js';
+import type { VocabularyData } from '../vocabulary.js';
+import { refusal } from './grammar.js';
+import { GRAMMAR_CACHE } from './matchers.js';
+import type { GrammarMessage, MatchCall, MatchReply, MatchResult, ThreadSettings } from './thread.js';
+
+export interface ThreadLimits {
+  readonly memoryMebibytes: number;
+  /** For one call. llguidance's own limits end nearly any call far sooner, but miss some intersections of patterns. */
+  readonly seconds: number;
+}
+
+export interface ThreadListener {
+  /** This grammar has held the thread for a while. */
+  stuck(thread: MatcherThread, lark: string | undefined): void;
+  idle(): void;
+}
+
+const TICK_MS = 250;
+const STUCK_TICKS = 2;
+
+/** A thread of matchers, as the pool sees it. */
+export class MatcherThread {
+  private readonly worker: Worker;
+  private readonly current = new Int32Array(new SharedArrayBuffer(4));
+  private readonly pending = new Map<number, { readonly id: number; resolve(result?: MatchResult): void }>();
+  private calls = 0;
+  private timer: NodeJS.Timeout | undefined;
+  /** The call that was being worked on at the last tick, and for how many ticks before. */
+  private seen = { call: 0, ticks: 0 };
+  /** The grammars that it probably still has compiled. */
+  readonly grammars = new LRUCache<string, true>(GRAMMAR_CACHE);
+  /** With their grammars. */
+  readonly matchers = new Map<number, string>();
+  ended = false;
+
+  constructor(
+    vocabulary: VocabularyData,
+    private readonly limits: ThreadLimits,
+    /** It is for grammars that would pause others. */
+    public isSlow: boolean,
+    private readonly listener: ThreadListener,
+  ) {
+    const workerData: ThreadSettings = { vocabulary, memoryMebibytes: limits.memoryMebibytes, current: this.current };
+    this.worker = new Worker(packagePath('dist/text/grammar/thread.js'), { workerData });
+    this.worker.on('message', ({ call, ...result }: MatchReply) => this.settle(call, result));
+    this.worker.on('error', (error: unknown) => this.end(`it broke the grammar engine: ${messageOf(error)}`));
+    this.worker.unref();
+  }
+
+  get isIdle(): boolean {
+    return this.matchers.size === 0 && this.pending.size === 0;
+  }
+
+  /** `undefined` if the matcher lost its place here, through no fault of its own. */
+  call(call: MatchCall): Promise<MatchResult | undefined> {
+    return new Promise((resolve) => {
+      this.calls = (this.calls % 0x7fffffff) + 1;
+      this.pending.set(this.calls, { id: call.id, resolve });
+      this.timer ??= setInterval(() => this.tick(), TICK_MS);
+      this.worker.postMessage({ ...call, call: this.calls } satisfies GrammarMessage);
+    });
+  }
+
+  adopt(id: number, lark: string): void {
+    this.matchers.set(id, lark);
+    this.grammars.set(lark, true);
+  }
+
+  release(id: number): void {
+    if (this.matchers.delete(id)) this.worker.postMessage({ close: id } satisfies GrammarMessage);
+  }
+
+  /** Sends away the matchers of every other grammar. */
+  keepOnly(lark: string | undefined): void {
+    for (const [id, its] of this.matchers) if (its !== lark) this.release(id);
+    const current = Atomics.load(this.current, 0);
+    for (const [call, { id }] of this.pending) if (call !== current && !this.matchers.has(id)) this.settle(call);
+    this.grammars.clear();
+    if (lark !== undefined) this.grammars.set(lark, true);
+  }
+
+  private settle(call: number, result?: MatchResult): void {
+    this.pending.get(call)?.resolve(result);
+    this.pending.delete(call);
+    if (this.isIdle) this.listener.idle();
+  }
+
+  private tick(): void {
+    const call = Atomics.load(this.current, 0);
+    this.seen = { call, ticks: call !== 0 && call === this.seen.call ? this.seen.ticks + 1 : 0 };
+    const { seconds } = this.limits;
+    if (this.pending.size === 0) {
+      clearInterval(this.timer);
+      this.timer = undefined;
+    } else if (this.seen.ticks * TICK_MS >= 1000 * seconds) this.end(`a token passes the limit of ${seconds} seconds`);
+    else if (this.seen.ticks > 0 && this.matchers.size === 0) this.end('its request has been cancelled');
+    else if (this.seen.ticks >= STUCK_TICKS)
+      this.listener.stuck(this, this.matchers.get(this.pending.get(call)?.id ?? -1));
+  }
+
+  /** The call being worked on fails. If the thread could not start, all do, or they would be tried for ever. */
+  private end(reason: string): void {
+    this.ended = true;
+    this.matchers.clear();
+    void this.worker.terminate();
+    const culprit = Atomics.load(this.current, 0);
+    for (const call of this.pending.keys()) {
+      this.settle(call, call === culprit || culprit === 0 ? { refusal: refusal(reason).message } : undefined);
+    }
+  }
+}
