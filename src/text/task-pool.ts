@@ -16,18 +16,26 @@ export interface Task<Input> {
 export type Outcome<Output> =
   { readonly output: Output } | { readonly userError: string } | { readonly passed: string };
 
+const [script, context] = [new Script('run()'), createContext()];
+
+/** `undefined` if `work` takes longer. A script's timeout is the one way to stop a regex or WebAssembly and go on. */
+export function within<Output>(ms: number, work: () => Output): { readonly output: Output } | undefined {
+  context.run = work;
+  try {
+    return { output: script.runInContext(context, { timeout: ms }) };
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code === 'ERR_SCRIPT_EXECUTION_TIMEOUT') return undefined;
+    throw error;
+  }
+}
+
 /** Makes the default export of a pool's module. */
 export function serveTasks<Input, Output>(work: (input: Input) => Output): (task: Task<Input>) => Outcome<Output> {
-  // A script's timeout is the one way to stop a regex or WebAssembly and keep the thread.
-  const [script, context] = [new Script('run()'), createContext()];
   return ({ input, ms }) => {
-    context.run = () => work(input);
     try {
-      return { output: script.runInContext(context, { timeout: ms }) };
+      return within(ms, () => work(input)) ?? { passed: `${ms / 1000} seconds` };
     } catch (error) {
       if (error instanceof UserError) return { userError: error.message };
-      if ((error as NodeJS.ErrnoException).code === 'ERR_SCRIPT_EXECUTION_TIMEOUT')
-        return { passed: `${ms / 1000} seconds` };
       throw error;
     }
   };

@@ -148,6 +148,7 @@ describe('an engine of two ranks', () => {
     unmade.cancel();
     slow.cancel();
     await becomesIdle();
+    expect((await collect(engine.generate(requestFor([1], { constraint: { alone: true } })))).samples).toHaveLength(1);
   });
 
   test('uses no CPU while it is idle', async () => {

@@ -2,7 +2,18 @@
 import { UserError } from '../../errors.js';
 import { readSchema, type SchemaNode } from '../json/dialects.js';
 import { parseJson } from '../json/parse.js';
-import { ANY_OBJECT, type Grammar, lexeme, mapChildren, partsOf, refusal, rule, type SchemaSource } from './grammar.js';
+import { within } from '../task-pool.js';
+import {
+  ANY_OBJECT,
+  COMPILE_SECONDS,
+  type Grammar,
+  lexeme,
+  mapChildren,
+  partsOf,
+  refusal,
+  rule,
+  type SchemaSource,
+} from './grammar.js';
 import { writeLark } from './lark.js';
 import { divideIntoLexemes } from './lexemes.js';
 import { Llguidance, Trap } from './llguidance.js';
@@ -15,7 +26,10 @@ const BYTES = Array.from({ length: 256 }, (_, byte) => Uint8Array.of(byte));
 const OBJECT: SchemaNode = { type: ['object'] };
 const USERS_OWN: readonly Grammar['kind'][] = ['regex', 'ebnf', 'gbnf', 'choice', 'structuralTag'];
 
+const KEPT_BYTES: number = 32 << 20;
 const SLOW_MS = 200;
+/** For a grammar's schemas, and then for each alone. They leave time to go on without those that are too slow. */
+const [SECONDS_FOR_ALL, SECONDS_FOR_ONE] = [8, 1];
 
 export interface Compilation {
   readonly lark: string;
@@ -40,7 +54,8 @@ class Trials {
     const matcher = llguidance.compile(lark);
     llguidance.mask(matcher);
     llguidance.free(matcher);
-    this.llguidance = llguidance;
+    // An instance is kept only if it is sound and has stayed small.
+    if (llguidance.memoryBytes < KEPT_BYTES) this.llguidance = llguidance;
   }
 
   /** One that is too hard to judge counts as matching, and fails the trial of its schema. */
@@ -56,13 +71,15 @@ class Trials {
   }
 }
 
+const trials = new Trials();
+
 /** Any value, or any arguments. The check at the end still holds a reply to the schema. */
 const relaxed = (source: SchemaSource): SchemaSource => ({
   ...source,
   source: source.isArguments ? ANY_OBJECT.source : '{}',
 });
 
-function toLark(grammar: Grammar, trials: Trials): Compilation {
+function toLark(grammar: Grammar): Compilation {
   const made = new Map<string, Grammar>();
   const ofSchema = (source: SchemaSource): Grammar => {
     const key = JSON.stringify(source);
@@ -89,10 +106,9 @@ function toLark(grammar: Grammar, trials: Trials): Compilation {
 /** `given` is a grammar's JSON. Throws a `UserError`. */
 export function compile(given: string): Compilation {
   const grammar: Grammar = JSON.parse(given);
-  const trials = new Trials();
-  const attempt = (part: Grammar): Compilation | Error => {
+  const attempt = (part: Grammar, seconds: number = COMPILE_SECONDS): Compilation | Error => {
     try {
-      return toLark(part, trials);
+      return within(1000 * seconds, () => toLark(part))?.output ?? new RangeError('it takes too long');
     } catch (error) {
       if (isOfGrammar(error)) return error;
       throw error;
@@ -104,8 +120,9 @@ export function compile(given: string): Compilation {
   const easing = (hard: readonly Grammar[], part: Grammar = grammar): Grammar =>
     part.kind === 'schema' && hard.includes(part) ? relaxed(part) : mapChildren(part, (child) => easing(hard, child));
   // First the schemas that are too hard by themselves give way, and then, if it is their sum, all.
-  let result = attempt(grammar);
-  const culprits = isTooHard(result) && sources.length > 1 ? sources.filter((part) => isTooHard(attempt(part))) : [];
+  let result = attempt(grammar, sources.length > 0 ? SECONDS_FOR_ALL : undefined);
+  const culprits =
+    isTooHard(result) && sources.length > 1 ? sources.filter((part) => isTooHard(attempt(part, SECONDS_FOR_ONE))) : [];
   for (const hard of [culprits, sources]) if (isTooHard(result) && hard.length > 0) result = attempt(easing(hard));
   if (!(result instanceof Error)) return result;
   if (result instanceof UserError) throw result;

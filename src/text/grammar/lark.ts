@@ -1,11 +1,13 @@
 // Writes a compiled grammar in llguidance's Lark. Outside a lexeme, each literal and set of characters is a lexeme.
 import { codeOf, type Range } from './characters.js';
 import { expandText } from './free-text.js';
-import type { FreeText, Grammar, Rule } from './grammar.js';
+import { type FreeText, type Grammar, partsOf, type Rule } from './grammar.js';
 
 const NO_MATCH = String.raw`[^\s\S]`;
 
 const CHAIN = 100;
+/** A few characters of a regex, such as \p{L}, stand for hundreds of ranges. */
+const MAX_RANGES: number = 1 << 20;
 
 function escapeCode(code: number): string {
   const character = String.fromCodePoint(code);
@@ -122,6 +124,8 @@ class Writer {
 }
 
 export function writeLark(grammar: Grammar): string {
+  const ranges = partsOf(grammar).reduce((sum, part) => sum + (part.kind === 'characters' ? part.ranges.length : 0), 0);
+  if (ranges > MAX_RANGES) throw new RangeError(`it passes the limit of ${MAX_RANGES} ranges of characters`);
   const writer = new Writer();
   const start = writer.expression(grammar, false);
   // llguidance reads a rule where it is first named, and a chain of a few hundred overflows its stack. Here some are

@@ -74,8 +74,9 @@ export class MatcherThread {
     if (this.matchers.delete(id)) this.worker.postMessage({ close: id } satisfies GrammarMessage);
   }
 
-  /** Sends away the matchers of every other grammar. */
-  keepOnly(lark: string | undefined): void {
+  /** Changes its kind, and sends away the matchers of every other grammar. */
+  dedicate(isSlow: boolean, lark: string | undefined): void {
+    this.isSlow = isSlow;
     for (const [id, its] of this.matchers) if (its !== lark) this.release(id);
     const current = Atomics.load(this.current, 0);
     for (const [call, { id }] of this.pending) if (call !== current && !this.matchers.has(id)) this.settle(call);

@@ -91,8 +91,13 @@ export class GrammarPool {
   /** A slow grammar is read only where no matcher is, so it may have to wait. */
   private threadFor({ lark, isSlow }: Compilation): MatcherThread | undefined {
     const threads = this.living(isSlow);
-    const ready = this.threads.find(({ grammars }) => grammars.has(lark)) ?? threads.find(({ isIdle }) => isIdle);
-    if (ready || threads.length === this.limits.threads) return ready ?? (isSlow ? undefined : threads[0]);
+    const hasRoom = threads.length < this.limits.threads;
+    const cached = this.threads.find(({ grammars }) => grammars.has(lark));
+    if (cached) return cached;
+    // Setting up the vocabulary takes a new thread about a second, so an idle one of the other kind comes first.
+    const idle = [...threads, ...(hasRoom ? this.threads : [])].find(({ isIdle }) => isIdle);
+    if (idle && idle.isSlow !== isSlow) idle.dedicate(isSlow, lark);
+    if (idle || !hasRoom) return idle ?? (isSlow ? undefined : threads[0]);
     const thread = new MatcherThread(this.vocabulary, this.limits, isSlow, { stuck: this.isolate, idle: this.wake });
     this.threads.push(thread);
     return thread;
@@ -100,8 +105,6 @@ export class GrammarPool {
 
   /** A grammar that turns out slow keeps its thread, and the others move. */
   private readonly isolate = (thread: MatcherThread, lark: string | undefined): void => {
-    if (thread.isSlow || this.living(true).length === this.limits.threads) return;
-    thread.isSlow = true;
-    thread.keepOnly(lark);
+    if (!thread.isSlow && this.living(true).length < this.limits.threads) thread.dedicate(true, lark);
   };
 }

@@ -126,6 +126,7 @@ test('JSON is on one line, in the order of the schema, with only what it declare
   const properties = '"properties": {"b": {}, "2": {}}';
   expect(permitted(schema(`{${properties}}`), texts)).toEqual([texts[0], texts[4]]);
   expect(permitted(schema(`{${properties}, "additionalProperties": true}`), texts)).toContain(texts[3]);
+  expect(permitted(schema({ maximum: 1 }), [`0.${'3'.repeat(21)}`])).toEqual([]);
   expect(permitted(schema({ prefixItems: [true] }), ['[1]', '[1, 1]'])).toEqual(['[1]']);
 });
 
@@ -156,6 +157,12 @@ test.each<[string, unknown, string, string]>([
 test('an object of 500 optional properties is followed token by token', () => {
   const given = objectOf(Object.fromEntries(Array.from({ length: 500 }, (_, at) => [`p${at}`, INTEGER])));
   expect(permitted(schema(given), ['{"p1": 1, "p499": 2}', '{"p499": ""}'])).toEqual(['{"p1": 1, "p499": 2}']);
+});
+
+test('references that double at each level are followed once', () => {
+  const twice = (at: number): object => ({ allOf: [0, 1].map(() => ({ $ref: `#/$defs/${at + 1}` })) });
+  const $defs = { ...Array.from({ length: 60 }, (_, at) => twice(at)), 60: INTEGER };
+  expect(permitted(schema({ $ref: '#/$defs/0', $defs }), ['1', '""'])).toEqual(['1']);
 });
 
 test('a schema that is too much for llguidance is left to the check', () => {

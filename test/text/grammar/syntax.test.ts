@@ -33,6 +33,7 @@ test.each<[Grammar, string[], string[]]>([
   [ebnf('root ::= root "+" n | n (= "+")\nn ::= [\\x4e00-\\u9fff\\]-]{1,2}'), ['好+]-+一'], ['好好好', '+']],
   [{ kind: 'gbnf', source: 'root ::= "\\x41b" (\n"\\n" |\n) .{,1}' }, ['Ab', 'Ab\n好'], ['л']],
   [ebnf('root ::= "a" | "b" loop\nloop ::= loop "c"'), ['a'], ['b', 'bc']],
+  [ebnf(`root ::= "(" root ")" | [ab]* "a" ${'[ab] '.repeat(24)}`), [`(b${'a'.repeat(25)})`], [`(${'a'.repeat(24)})`]],
   [ebnf(JSON_GBNF), ['[ "a\\"" , [12,\n""] ] ', `"${'a'.repeat(3000)}"`], ['[1 2]', '"a']],
   [ebnf('root ::= "(" root ")" | text\ntext ::= [a-z] text | ""'), [`(${'a'.repeat(3000)})`], ['(a']],
   [

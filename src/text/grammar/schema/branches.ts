@@ -108,7 +108,6 @@ function disjunctionsOf(node: SchemaNode): Schema[][] {
 export class Branches {
   /** Made once for each node, so that a recursive schema meets the same conditions again. */
   private readonly derived = new Map<SchemaNode, { conjuncts: Schema[]; disjunctions: Schema[][] }>();
-  private readonly path = new Set<SchemaNode>();
 
   /** The ways to meet all of `schemas`. */
   of(schemas: readonly Schema[], start: readonly Branch[] = [[]]): readonly Branch[] {
@@ -117,24 +116,23 @@ export class Branches {
 
   private add(given: readonly Branch[], schema: Schema): readonly Branch[] {
     if (schema === false) return [];
-    if (schema === true || this.path.has(schema)) return given;
+    if (schema === true) return given;
+    // A schema may be met twice, or within itself.
+    const met = given.filter((branch) => branch.includes(schema));
+    if (met.length === given.length) return given;
     const { conjuncts, disjunctions } = this.derived.get(schema) ?? {
       conjuncts: [...conjunctsOf(schema), schema.not === undefined || negation(schema.not)],
       disjunctions: disjunctionsOf(schema),
     };
     this.derived.set(schema, { conjuncts, disjunctions });
-    this.path.add(schema);
-    let branches = this.of(
-      conjuncts,
-      given.map((branch) => (branch.includes(schema) ? branch : [...branch, schema])),
-    );
+    const others = given.filter((branch) => !met.includes(branch)).map((branch) => [...branch, schema]);
+    let branches = this.of(conjuncts, others);
     for (const choices of disjunctions) {
       const before = branches;
       const isTooMany = before.length > 1 && before.length * choices.length > MAX_BRANCHES;
       branches = isTooMany ? this.add(before, OPEN) : choices.flatMap((choice) => this.add(before, choice));
     }
-    this.path.delete(schema);
-    return branches;
+    return [...met, ...branches];
   }
 }
 

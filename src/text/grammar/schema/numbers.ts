@@ -10,9 +10,11 @@ import { type Branch, valuesOf } from './branches.js';
 const WHOLE = String.raw`(0|[1-9]\d*)`;
 const FRACTION = String.raw`(\.\d+)?`;
 const ANY_NUMBER = regexGrammar(String.raw`-?${WHOLE}${FRACTION}([eE][+-]?\d+)?`);
-const [INTEGERS, DECIMALS] = [regexGrammar(WHOLE), regexGrammar(WHOLE + FRACTION)];
+const INTEGERS = regexGrammar(WHOLE);
 /** The digits that a double keeps. */
 const PRECISION = 15;
+/** A bounded number has at most this many places more than its bounds, so that a model cannot write digits for ever. */
+const EXTRA_PLACES = 20;
 /** Bounded numbers may have an exponent up to this, and keep this many places away from an exclusive 0. */
 const MAX_EXPONENT = 30;
 /** llguidance keeps a remainder, times ten, in 32 bits. */
@@ -56,7 +58,9 @@ function scientific({ low = 0n, high, scale }: Interval): Grammar[] {
   const exponents = Array.from({ length: 2 * MAX_EXPONENT + 1 }, (_, at) => at - MAX_EXPONENT)
     .filter((exponent) => low <= power(exponent) && (high === undefined || power(exponent + 1) <= high))
     .map((exponent) => `${exponent < 0 ? '-' : String.raw`\+?`}${String(Math.abs(exponent)).replace(/^\d$/, '0?$&')}`);
-  return exponents.length > 0 ? [regexGrammar(`[1-9]${FRACTION}[eE](${exponents.join('|')})`)] : [];
+  return exponents.length > 0
+    ? [regexGrammar(String.raw`[1-9](\.\d{1,${EXTRA_PLACES}})?[eE](${exponents.join('|')})`)]
+    : [];
 }
 
 /** The interval's ends are multiples already. Absent if the numbers are too long for llguidance. */
@@ -97,7 +101,8 @@ export function numberGrammar(branch: Branch, wantsInteger: boolean): Grammar {
   const [steps, bounds] = [numbersAt('multipleOf'), BOUNDS.flatMap(numbersAt)];
   if (!isInteger && steps.length + bounds.length === 0) return lexeme(ANY_NUMBER);
 
-  const scale = MAX_EXPONENT + Math.max(0, ...[...steps, ...bounds].map((value) => value.scale));
+  const places = Math.max(0, ...[...steps, ...bounds].map((value) => value.scale));
+  const scale = places + MAX_EXPONENT;
   const one = 10n ** BigInt(scale);
   const grid = [...steps.map((value) => unitsOf(value, scale)), ...(isInteger ? [one] : [])];
   const step = grid.length > 0 ? grid.reduce((a, b) => (a * b) / gcd(a, b)) : undefined;
@@ -122,7 +127,8 @@ export function numberGrammar(branch: Branch, wantsInteger: boolean): Grammar {
   }
 
   const interval = { low, high, scale };
-  const shape = step !== undefined && step % one === 0n ? INTEGERS : DECIMALS;
+  const isWhole = step !== undefined && step % one === 0n;
+  const shape = isWhole ? INTEGERS : regexGrammar(String.raw`${WHOLE}(\.\d{1,${places + EXTRA_PLACES}})?`);
   if (step !== undefined && step !== one) {
     return signed(interval, (part) => multiples(part, step) ?? lexeme(range(part, shape)));
   }
