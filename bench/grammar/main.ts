@@ -17,7 +17,7 @@ const { values } = parseArgs({
   options: {
     vocabulary: { type: 'string', default: '../shared/vocab/ggml-vocab-deepseek-llm.gguf' },
     schemas: { type: 'string', default: '../shared/schemas/sample.jsonl' },
-    // The whole process's, for a machine that has other work.
+    // For a machine that has other work. It is the whole process's, so it includes V8's own compiler and collector.
     'cpu-time': { type: 'boolean', default: false },
   },
 });

@@ -5,7 +5,7 @@ import { UserError } from '../errors.js';
 import { packagePath } from '../package-root.js';
 
 /** A task that takes longer starts again in the slow lane, so that slow tasks hold up only each other. */
-const QUICK_MS = 500;
+const QUICK_MS = 1000;
 const HEAP_MB = 256;
 const IDLE_MS = 600_000;
 
@@ -60,8 +60,7 @@ export class TaskPool<Input, Output> {
       idleTimeout: IDLE_MS,
       resourceLimits: { maxOldGenerationSizeMb: HEAP_MB },
     };
-    const limits = [Math.min(QUICK_MS, 1000 * seconds), 1000 * seconds];
-    this.lanes = limits.map((ms) => ({ threads: new Piscina(options), ms }));
+    this.lanes = [QUICK_MS, 1000 * seconds].map((ms) => ({ threads: new Piscina(options), ms }));
   }
 
   /** Aborting `signal` ends the task at once. */

@@ -34,8 +34,8 @@ export function bindAnswer(input: AnswerInput, given: readonly ToolDefinition[],
   if (!format && checked.length === 0) return {};
 
   // A schema that makes no sense fails a request only if its tool is called, or is the only one.
-  if (tools.length === 1)
-    for (const { parameters = {} } of checked) readGrammar('tools', () => schemaSource(parameters));
+  const only = tools.length === 1 ? checked[0]?.parameters : undefined;
+  if (only) readGrammar('tools', () => schemaSource(only));
   const schemasOf = (bound: readonly ToolDefinition[]): [string, SchemaSource][] =>
     bound.map(({ name, parameters = NO_PARAMETERS }) => [name, { kind: 'schema', source: writeJson(parameters) }]);
   const schemas = new Map(schemasOf(checked));

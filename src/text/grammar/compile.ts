@@ -41,7 +41,7 @@ class Unsatisfiable extends Error {}
 
 /** As against a fault of the server's. The last two are what running out of stack gives, here and in WebAssembly. */
 const isOfGrammar = (error: unknown): error is Error =>
-  [Unsatisfiable, UserError, RangeError, Trap].some((kind) => error instanceof kind);
+  [Unsatisfiable, UserError, SyntaxError, RangeError, Trap].some((kind) => error instanceof kind);
 
 /** Tries grammars on a vocabulary of single bytes, which takes no time to set up. */
 class Trials {

@@ -71,7 +71,11 @@ type Item = Grammar | string;
 const toGrammar = (item: Item): Grammar => (typeof item === 'string' ? { kind: 'literal', text: item } : item);
 
 function joined(kind: 'sequence' | 'either' | 'all', given: readonly Item[]): Grammar {
-  const items = given.map(toGrammar).flatMap((item) => (item.kind === kind ? item.items : [item]));
+  const items: Grammar[] = [];
+  for (const item of given.map(toGrammar)) {
+    if (item.kind === kind) for (const inner of item.items) items.push(inner);
+    else items.push(item);
+  }
   return items.length === 1 ? (items[0] as Grammar) : { kind, items };
 }
 

@@ -1,5 +1,5 @@
 // Reads a schema of any draft, or of OpenAPI, into one form: draft 2020-12, with no annotations and flat references.
-import { parsePattern } from './pattern.js';
+import { readPattern } from './pattern.js';
 import { References } from './references.js';
 import { copyMember, isObject, type JsonObject, keysOf, spellingOf } from './spelling.js';
 
@@ -71,7 +71,7 @@ const isNames = (value: unknown): value is string[] =>
 
 function isPattern(value: unknown): boolean {
   try {
-    return typeof value === 'string' && parsePattern(value) instanceof RegExp;
+    return typeof value === 'string' && Boolean(readPattern(value));
   } catch {
     return false;
   }

@@ -51,6 +51,7 @@ test('a loop over most characters stays one lexeme where the lexer cannot get it
 
 test.each<[Grammar, RegExp]>([
   [regex('(a'), /regex is not valid: Unterminated group/],
+  [regex('\\p{L}'.repeat(257)), /limit of 256 Unicode properties/],
   [regex('a(?=b)b'), /has \(\?=b\) where/],
   [regex('(a)\\1'), /has \\1 where/],
   [ebnf('root ::= missing'), /does not define the rule missing/],

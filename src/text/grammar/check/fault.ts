@@ -65,6 +65,8 @@ export function faultOf(check: Check): string | undefined {
     return grammar.kind === 'schema' ? judges.memo(grammar.source).validate(text) : faultInTag(check);
   } catch (error) {
     if (error instanceof RangeError) return 'it cannot be checked, since a $ref or a rule nests too deeply';
+    // V8 finds that a pattern is too large only when it first runs.
+    if (error instanceof SyntaxError) return 'it cannot be checked, since a pattern is too large';
     throw error;
   }
 }

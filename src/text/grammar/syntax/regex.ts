@@ -1,6 +1,6 @@
 import { type AST, RegExpParser } from '@eslint-community/regexpp';
 import { messageOf } from '../../../errors.js';
-import { parsePattern } from '../../json/pattern.js';
+import { PATTERN_SYNTAX, parsePattern } from '../../json/pattern.js';
 import { ALL_CHARACTERS, charactersIn, codeOf, complement, type Range, union, without } from '../characters.js';
 import {
   ANY_TEXT,
@@ -62,7 +62,7 @@ class Translator {
 
   translate(searches: boolean): Grammar {
     const { source, unicode } = this.expression;
-    const { alternatives } = new RegExpParser({ ecmaVersion: 2024 }).parsePattern(source, 0, source.length, {
+    const { alternatives } = new RegExpParser(PATTERN_SYNTAX).parsePattern(source, 0, source.length, {
       unicode,
     });
     return this.whole(alternatives, { before: searches, after: searches });
