@@ -2,7 +2,7 @@ import { createHash, type Hash } from 'node:crypto';
 import { constants, existsSync, statSync } from 'node:fs';
 import { type FileHandle, open, rename, rm } from 'node:fs/promises';
 import { UserError } from '../errors.js';
-import { type HubClient, HubUnavailableError, type RemoteFile } from './client.js';
+import { type HubClient, HubUnavailableError, MAX_RANGE_BYTES, type RemoteFile } from './client.js';
 
 const READ_BYTES = 4 << 20;
 
@@ -36,10 +36,12 @@ export class BlobDownload {
     const handle = await open(this.partial, constants.O_RDWR | constants.O_CREAT);
     try {
       await this.hashWhatIsThere(handle, signal);
-      await client.persist(
-        () => this.fetchRest(client, handle, onProgress),
-        () => this.done,
-      );
+      while (this.done < this.file.size) {
+        await client.persist(
+          () => this.fetchRange(client, handle, onProgress),
+          () => this.done,
+        );
+      }
       await handle.truncate(this.file.size);
       await handle.sync();
     } finally {
@@ -74,7 +76,7 @@ export class BlobDownload {
     }
   }
 
-  private async fetchRest(client: HubClient, handle: FileHandle, onProgress: () => void): Promise<void> {
+  private async fetchRange(client: HubClient, handle: FileHandle, onProgress: () => void): Promise<void> {
     const { name, size } = this.file;
     if (this.done === size) return;
     const { start, bytes } = await client.open(this.file, this.done);
@@ -88,7 +90,8 @@ export class BlobDownload {
       this.done += chunk.length;
       onProgress();
     }
-    if (this.done < size) throw new HubUnavailableError(`the download of ${name} ended early`);
+    if (this.done < Math.min(size, start + MAX_RANGE_BYTES))
+      throw new HubUnavailableError(`the download of ${name} ended early`);
   }
 
   private async publish(): Promise<void> {

@@ -1,5 +1,14 @@
 // One repository in the Hugging Face cache: blobs by checksum, a folder of links for each commit, and named commits.
-import { existsSync, mkdirSync, readdirSync, readFileSync, renameSync, symlinkSync, writeFileSync } from 'node:fs';
+import {
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  renameSync,
+  statSync,
+  symlinkSync,
+  writeFileSync,
+} from 'node:fs';
 import { dirname, join, relative } from 'node:path';
 import { UserError } from '../errors.js';
 
@@ -38,13 +47,19 @@ export class RepositoryCache {
     return within(join(this.folder, 'snapshots', commit), name);
   }
 
+  /** Whether the snapshot has the file, as a link to its blob or, in a cache without links, as the file itself. */
+  holds(commit: string, name: string, size: number): boolean {
+    return statSync(this.filePath(commit, name), { throwIfNoEntry: false })?.size === size;
+  }
+
   link(commit: string, name: string, checksum: string): void {
     const path = this.filePath(commit, name);
     replace(path, (temporary) => symlinkSync(relative(dirname(path), this.blobPath(checksum)), temporary));
   }
 
   remember(revision: string, commit: string): void {
-    if (revision !== commit) replace(this.refPath(revision), (temporary) => writeFileSync(temporary, commit));
+    if (this.snapshot(revision)?.commit === commit) return;
+    replace(this.refPath(revision), (temporary) => writeFileSync(temporary, commit));
   }
 
   /** The commit that `revision` last stood for, and those of its files that are here. */

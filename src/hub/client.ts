@@ -31,6 +31,8 @@ const FIRST_PAUSE_MS = 250;
 /** The hub counts requests in windows of five minutes. */
 const MAX_PAUSE_MS = 330_000;
 const SILENCE_MS = 60_000;
+/** The hub refuses to send over 50 GB at once, so every request names a range, and a smaller one. */
+export const MAX_RANGE_BYTES = 2 ** 34;
 
 const header = ({ headers }: Dispatcher.ResponseData, name: string): string | undefined => [headers[name]].flat()[0];
 
@@ -98,9 +100,10 @@ export class HubClient {
     return { name, url, size, checksum };
   }
 
-  /** The file's bytes from `start`, which is `from`, or 0 where the server knows no ranges. */
+  /** The file's next bytes, from `start`, which is `from`, or 0 where the server knows no ranges. */
   async open(file: RemoteFile, from: number): Promise<{ start: number; bytes: AsyncIterable<Uint8Array> }> {
-    const response = await this.send('GET', file.url, from > 0 ? { range: `bytes=${from}-` } : {});
+    const last = file.size - from > MAX_RANGE_BYTES ? from + MAX_RANGE_BYTES - 1 : '';
+    const response = await this.send('GET', file.url, { range: `bytes=${from}-${last}` });
     const start =
       response.statusCode === 206 ? Number(/^bytes (\d+)-/.exec(header(response, 'content-range') ?? '')?.[1]) : 0;
     if (start !== 0 && start !== from) {

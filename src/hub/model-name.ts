@@ -1,6 +1,6 @@
 // Names such as unsloth/GLM-5-GGUF:UD-Q4_K_XL, and the files that they stand for.
 import { UserError } from '../errors.js';
-import { siblingsOf } from '../gguf/locate.js';
+import { draftFilesAmong, isSideFile, siblingsOf } from '../gguf/locate.js';
 
 export interface HubModel {
   readonly repository: string;
@@ -26,7 +26,7 @@ interface Offer {
 }
 
 function offersIn(files: readonly string[]): Offer[] {
-  const models = files.filter((path) => /\.gguf$/i.test(path) && !/mmproj|imatrix/i.test(path));
+  const models = files.filter((path) => /\.gguf$/i.test(path) && !/mmproj|imatrix/i.test(path) && !isSideFile(path));
   const firstParts = new Set(models.map((path) => siblingsOf(path)[0] as string));
   return [...firstParts].sort().map((first) => {
     const stem = first.replace(/(-\d{5}-of-\d{5})?\.gguf$/i, '');
@@ -34,6 +34,12 @@ function offersIn(files: readonly string[]): Offer[] {
     const quant = (QUANT_AT_END.exec(stem) ?? QUANT_AT_END.exec(folder))?.[1] ?? stem;
     return { stem, quant, parts: siblingsOf(first) };
   });
+}
+
+/** The parts of the `mtp-*.gguf` beside a model that is most like it in name, if there is one. */
+export function draftPartsFor(firstPart: string, files: readonly string[]): string[] {
+  const candidates = draftFilesAmong(files, firstPart).map(siblingsOf);
+  return candidates.find((parts) => parts.every((part) => files.includes(part))) ?? [];
 }
 
 /** The parts of the wanted quant, among a repository's files. `where` names that list in an error. */

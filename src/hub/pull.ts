@@ -5,7 +5,7 @@ import { BlobDownload } from './blob-download.js';
 import { RepositoryCache } from './cache.js';
 import { cachedModel } from './cached-model.js';
 import { HubClient, HubUnavailableError } from './client.js';
-import { chooseParts, type HubModel } from './model-name.js';
+import { chooseParts, draftPartsFor, type HubModel } from './model-name.js';
 import type { HubSettings } from './settings.js';
 
 export interface PullObserver {
@@ -50,11 +50,12 @@ async function update(
 ): Promise<string> {
   const { commit, files } = await client.persist(() => client.list());
   const parts = chooseParts(model, files, model.repository);
-  const [firstPath] = parts.map((part) => cache.filePath(commit, part));
+  const [first] = parts as [string];
+  const firstPath = cache.filePath(commit, first);
   const downloads: BlobDownload[] = [];
-  for (const part of parts) {
+  for (const part of [...parts, ...draftPartsFor(first, files)]) {
     const file = await client.persist(() => client.describe(commit, part));
-    downloads.push(new BlobDownload(file, cache.blobPath(file.checksum)));
+    if (!cache.holds(commit, part, file.size)) downloads.push(new BlobDownload(file, cache.blobPath(file.checksum)));
   }
   const wanted = downloads.filter((download) => !download.isComplete());
   if (wanted.length > 0) {
@@ -65,13 +66,10 @@ async function update(
     observer.progress(done(), total);
     await fetchAll(wanted, client, stop, () => observer.progress(done(), total));
   }
-  // A cache that is up to date may be read-only.
-  const known = cache.snapshot(model.revision);
-  if (wanted.length > 0 || known?.commit !== commit || !parts.every((part) => known.files.includes(part))) {
-    for (const { file } of downloads) cache.link(commit, file.name, file.checksum);
-    cache.remember(model.revision, commit);
-  }
-  return firstPath as string;
+  // Nothing is written to a cache that is up to date, as it may be read-only.
+  for (const { file } of downloads) cache.link(commit, file.name, file.checksum);
+  cache.remember(model.revision, commit);
+  return firstPath;
 }
 
 function cachedInstead(

@@ -28,13 +28,17 @@ export function hubSettings(env: NodeJS.ProcessEnv, cache?: string): HubSettings
   if (!/^https?:\/\//.test(endpoint) || !URL.canParse(endpoint)) {
     throw new UserError(`HF_ENDPOINT is ${JSON.stringify(endpoint)}, and should start with https:// or http://`);
   }
-  const token = (env.HF_TOKEN || savedToken(expandHome(env.HF_TOKEN_PATH || join(home, 'token'))))?.trim();
+  const token = (
+    env.HF_TOKEN ||
+    env.HUGGING_FACE_HUB_TOKEN ||
+    savedToken(expandHome(env.HF_TOKEN_PATH || join(home, 'token')))
+  )?.trim();
   if (token && /[^!-~]/.test(token))
     throw new UserError('the hub token holds a space or a character that is not ASCII');
   return {
     endpoint,
     token: token || undefined,
-    cache: expandHome(cache || env.HF_HUB_CACHE || join(home, 'hub')),
-    offline: /^(1|on|yes|true)$/i.test(env.HF_HUB_OFFLINE ?? ''),
+    cache: expandHome(cache || env.HF_HUB_CACHE || env.HUGGINGFACE_HUB_CACHE || join(home, 'hub')),
+    offline: /^(1|on|yes|true)$/i.test(env.HF_HUB_OFFLINE || env.TRANSFORMERS_OFFLINE || ''),
   };
 }

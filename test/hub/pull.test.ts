@@ -1,6 +1,7 @@
-import { mkdirSync, readdirSync, readFileSync, readlinkSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { lstatSync, mkdirSync, readdirSync, readFileSync, readlinkSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
+import { HubClient } from '../../src/hub/client.js';
 import { chooseParts, type HubModel, parseHubModel } from '../../src/hub/model-name.js';
 import { pullModel } from '../../src/hub/pull.js';
 import { hubSettings } from '../../src/hub/settings.js';
@@ -77,14 +78,48 @@ test('cut connections are resumed, and a 429 is waited out', async () => {
 
 test.each([
   ['sound', bytes(3).subarray(0, 12_345), ['bytes=12345-']],
-  ['damaged', Buffer.alloc(12_345), ['bytes=12345-', undefined]],
-  ['too long', Buffer.alloc(50_000), [undefined]],
+  ['damaged', Buffer.alloc(12_345), ['bytes=12345-', 'bytes=0-']],
+  ['too long', Buffer.alloc(50_000), ['bytes=0-']],
 ])('what an earlier run left is %s', async (_, left, ranges) => {
   const { pull, folder, fetched } = await setUp();
   mkdirSync(join(folder, 'blobs'), { recursive: true });
   writeFileSync(join(folder, `blobs/${sha256(bytes(3))}.incomplete`), left);
   expect(readFileSync(await pull('owner/model:Q8_0'))).toEqual(bytes(3));
   expect(fetched().map(({ range }) => range)).toEqual(ranges);
+});
+
+test('a file of over 50 GB is asked for in smaller ranges', async () => {
+  const { hub, env } = await setUp();
+  const model = parseHubModel('owner/model') as HubModel;
+  const client = new HubClient(hubSettings(env), model, new AbortController().signal, () => {});
+  onTestFinished(() => client.close());
+  const file = { ...(await client.describe(COMMIT, 'M-Q8_0.gguf')), size: 60e9 };
+  hub.interfere = (host, _, response) => host === 'store' && !!response.end();
+  for (const from of [0, 2 ** 34, 3 * 2 ** 34]) await client.open(file, from);
+  expect(hub.requests.filter(({ host }) => host === 'store').map(({ range }) => range)).toEqual([
+    'bytes=0-17179869183',
+    'bytes=17179869184-34359738367',
+    'bytes=51539607552-',
+  ]);
+});
+
+test('a cache without links is read as it is, wherever HUGGINGFACE_HUB_CACHE puts it', async () => {
+  const { pull, fetched } = await setUp();
+  const HUGGINGFACE_HUB_CACHE = temporaryFolder();
+  const snapshot = join(HUGGINGFACE_HUB_CACHE, 'models--owner--model/snapshots', COMMIT);
+  mkdirSync(join(snapshot, 'UD-Q4_K_XL'), { recursive: true });
+  writeFileSync(join(snapshot, FIRST), bytes(1));
+  writeFileSync(join(snapshot, SECOND), bytes(2).subarray(0, 100));
+  expect(await pull(undefined, { HUGGINGFACE_HUB_CACHE })).toBe(join(snapshot, FIRST));
+  expect(fetched().map(({ url }) => url)).toEqual([`/${SECOND}`]);
+  expect(lstatSync(join(snapshot, FIRST)).isFile()).toBe(true);
+  expect(readFileSync(join(snapshot, SECOND))).toEqual(bytes(2));
+  expect(await pull(undefined, { HUGGINGFACE_HUB_CACHE, HF_HUB_OFFLINE: '1' })).toBe(join(snapshot, FIRST));
+});
+
+test('an mtp file is no quant of its own, and comes with the model that it is named for', async () => {
+  const { pull } = await setUp({ 'M-Q8_0.gguf': bytes(1), 'mtp-M-BF16.gguf': bytes(2), 'mtp-M-Q8_0.gguf': bytes(3) });
+  expect(readdirSync(dirname(await pull('owner/model'))).sort()).toEqual(['M-Q8_0.gguf', 'mtp-M-Q8_0.gguf']);
 });
 
 test('two pulls of one file at once both get it', async () => {
