@@ -14,7 +14,12 @@ const OWN_FLAGS = {
   json: JSON_FLAG,
 };
 
-const ABOUT = "Shows a model's architecture and types, each rank's share, and how much cache fits, from its headers.";
+/** Apart from 1, which means that the command could not run. */
+const NO_FIT_STATUS = 2;
+
+const ABOUT =
+  "Shows a model's architecture and types, each rank's share, and how much cache fits, from its headers.\n" +
+  `The exit status is ${NO_FIT_STATUS} if the model, or the cache that the flags ask for, does not fit.`;
 
 /** Of the GPUs that a server would take. */
 function leastMemory({ gpus, ranks }: EngineOptions): number | undefined {
@@ -45,6 +50,7 @@ async function run(args: readonly string[]): Promise<void> {
   };
   const summary = (await import('../doctor/inspect/summary.js')).summarize(model, options, card);
   console.log(own.json ? asJson(summary) : formatSummary(summary));
+  if (summary.fit?.fits === false) process.exitCode = NO_FIT_STATUS;
 }
 
 export const inspect = {

@@ -28,13 +28,13 @@ const SHUTDOWN_SECONDS = 25;
 function readModel(flags: Flags, modelPath: string): { preparer: Preparer; options: EngineOptions; metrics: Metrics } {
   const file = openModelFile(modelPath);
   // First, since a model of another family is better refused for its architecture than for its tokenizer.
-  const { contextLength } = readConfig(file);
+  const { defaultLength } = readConfig(file);
   const vocabulary = readVocabulary(file.metadata);
   const settings = servingSettings(flags, modelPath, file.metadata);
   const options = engineOptions(flags, modelPath, vocabulary);
   const metrics = new Metrics({
     modelName: settings.modelNames[0],
-    contextLength: options.maxModelLength ?? contextLength,
+    contextLength: options.maxModelLength ?? defaultLength,
     ranks: options.ranks,
   });
   return { preparer: new Preparer({ vocabulary, settings }), options, metrics };

@@ -52,7 +52,7 @@ function faultOf(stage: StageName, error: unknown): Finding {
 /** Each stage leaves here what the next ones need. */
 class Examination {
   private readonly file = new PlainFile();
-  private readonly opened: Model | UserError;
+  private opened: Model | UserError;
   private remote: RemoteRanks | undefined;
   private sentence: readonly number[] = [];
   private cachePages = 0;
@@ -82,12 +82,10 @@ class Examination {
         stepTimeoutSeconds: this.options.stepTimeoutSeconds ?? OPERATION_TIMEOUT_SECONDS,
       };
       const notify = (_: string, notice: string): number => facts.push(notice);
-      const plan = planEngine(
-        options,
-        footprintOf(chooseSpeculation(this.opened, options, notify), options.ranks),
-        host,
-        notify,
-      );
+      const served = chooseSpeculation(this.opened, options, notify);
+      const plan = planEngine(options, footprintOf(served, options.ranks), host, notify);
+      // So that a side file is scanned too.
+      this.opened = { ...this.opened, file: served.model.file };
       const total = inUnits(plan.weightBytes);
       this.remote = new RemoteRanks(plan, (bytes) => this.progress(`loading: ${inUnits(bytes)} of ${total}`));
       return checkLinks(this.remote);

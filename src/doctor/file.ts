@@ -43,6 +43,7 @@ export async function checkFile({ file, config }: Model, progress: (message: str
   return {
     facts: [
       `${config.architecture}: ${file.tensors.size} tensors, ${total} in ${parts}; the tokenizer gives its text back`,
+      ...config.notices,
       ...(warnings.length > MOST_WARNINGS ? [`${warnings.length} tensors have dead rows; the first are listed`] : []),
     ],
     findings: [...warnings.slice(0, MOST_WARNINGS), ...findings.filter(isFault)],

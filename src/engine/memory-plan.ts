@@ -11,6 +11,8 @@ import type { EngineOptions } from './types.js';
 export interface ModelFootprint {
   readonly vocabularySize: number;
   readonly contextLength: number;
+  /** The context without `--max-model-len`, if that is not all of it. */
+  readonly defaultLength?: number;
   /** On the rank that needs most, at the rank count to be planned for. */
   readonly cacheBytesPerToken: number;
   readonly speculation?: SpeculationChoice | undefined;
@@ -26,7 +28,7 @@ export interface CachePlan {
   readonly mostPages: number;
 }
 
-export const DEFAULT_UTILIZATION = 0.92;
+const DEFAULT_UTILIZATION = 0.92;
 
 /** Allowed for a worker's Node runtime and scratch space. */
 const WORKER_BYTES = 96 * MIB;
@@ -45,6 +47,13 @@ interface Room {
   readonly remedy: string;
 }
 
+/** The pages that the options fix, if they do, and the share of a GPU that may be used. */
+export function askedCache(options: EngineOptions, pageBytes: number): { given?: number; utilization: number } {
+  const given = options.cachePages ?? (options.cacheBytes && Math.floor(options.cacheBytes / pageBytes));
+  // A cache of a given size may use all of a GPU.
+  return { given, utilization: given === undefined ? (options.gpuMemoryUtilization ?? DEFAULT_UTILIZATION) : 1 };
+}
+
 export function planCache(
   options: EngineOptions,
   model: ModelFootprint,
@@ -59,9 +68,7 @@ export function planCache(
   const activations = model.activationBytes(options.ranks, limits);
   const graphs = gpus.length > 0 && !options.enforceEager ? model.graphBytes(limits) : 0;
   const needs = model.weightBytes(options.ranks).map((weights) => weights + activations + graphs);
-  const given = options.cachePages ?? (options.cacheBytes && Math.floor(options.cacheBytes / pageBytes));
-  // A cache of a given size may use all of a GPU.
-  const utilization = given === undefined ? (options.gpuMemoryUtilization ?? DEFAULT_UTILIZATION) : 1;
+  const { given, utilization } = askedCache(options, pageBytes);
   const room = gpus.length > 0 ? roomOnGpus(needs, gpus, utilization) : roomOnHost(needs, hostMemory);
 
   const fitting = Math.floor(room.bytes / pageBytes);

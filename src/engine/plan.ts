@@ -82,7 +82,7 @@ export function planEngine(options: EngineOptions, model: ModelFootprint, host: 
       speculation !== undefined,
     );
 
-  const wantedLength = options.maxModelLength ?? model.contextLength;
+  const wantedLength = options.maxModelLength ?? model.defaultLength ?? model.contextLength;
   const { cache, minPages, mostPages } = planCache(options, model, limitsFor(wantedLength), gpus, host.availableMemory);
   const limits = limitsFor(Math.min(wantedLength, mostPages * pageSize));
   // A step of a large model on a CPU, or on an emulated GPU, can take minutes.

@@ -1,4 +1,3 @@
-import { locateParts } from '../gguf/locate.js';
 import { activationBytes, cacheBytesPerToken, graphBytes, weightBytes } from '../model/memory.js';
 import { openModel } from '../model/model.js';
 import type { Notify } from './devices.js';
@@ -19,13 +18,12 @@ export async function startEngine(
   observer: EngineObserver,
   signal?: AbortSignal,
 ): Promise<Engine> {
-  const files = new ModelStamp(locateParts(options.modelPath));
   const notify: Notify = (level, message) => observer.notice(level, message);
-  const model = footprintOf(
-    chooseSpeculation(openModel(options.modelPath, options.cacheFormat), options, notify),
-    options.ranks,
-  );
-  const plan = planEngine(options, model, currentHost(), notify);
+  const opened = openModel(options.modelPath, options.cacheFormat);
+  for (const notice of opened.config.notices) notify('warn', notice);
+  const served = chooseSpeculation(opened, options, notify);
+  const files = new ModelStamp(served.model.file.paths);
+  const plan = planEngine(options, footprintOf(served, options.ranks), currentHost(), notify);
   return launchEngine({ ...plan, files }, observer, signal);
 }
 
@@ -34,6 +32,7 @@ export function footprintOf({ model, speculation }: ServedModel, rankCount: numb
     speculation,
     vocabularySize: model.config.vocabularySize,
     contextLength: model.config.contextLength,
+    defaultLength: model.config.defaultLength,
     cacheBytesPerToken: cacheBytesPerToken(model, rankCount),
     weightBytes: (ranks) => weightBytes(model, ranks),
     activationBytes: (ranks, limits) => activationBytes(model, ranks, limits),

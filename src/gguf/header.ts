@@ -2,7 +2,7 @@ import { closeSync, fstatSync, openSync, readSync } from 'node:fs';
 import { messageOf, UserError } from '../errors.js';
 import { Cursor } from './cursor.js';
 import { Metadata, type MetadataValue } from './metadata.js';
-import { bytesOf, TENSOR_TYPES, type TensorType } from './tensor-types.js';
+import { bytesOf, TENSOR_TYPES, type TensorType, unsizedType } from './tensor-types.js';
 
 export interface TensorInfo {
   readonly name: string;
@@ -91,18 +91,13 @@ function readTensor(cursor: Cursor): TensorInfo {
   if (dimensions < 1 || dimensions > MAX_DIMENSIONS) throw damaged(cursor, `${name} has ${dimensions} dimensions`);
   const shape = Array.from({ length: dimensions }, () => cursor.u64()).reverse();
   const typeId = cursor.u32();
-  const type = TENSOR_TYPES.find(({ id }) => id === typeId) ?? unknownType(typeId);
+  const type = TENSOR_TYPES.find(({ id }) => id === typeId) ?? unsizedType(typeId);
   const width = shape.at(-1) ?? 0;
   if (width % type.blockSize !== 0) {
     throw damaged(cursor, `the rows of ${name} have ${width} values, which is not whole ${type.name} blocks`);
   }
   const values = shape.reduce((product, size) => product * size);
   return { name, shape, type, path: cursor.path, offset: cursor.u64(), bytes: bytesOf(type, values) };
-}
-
-/** Has no size, so that the header still reads and the model's check can refuse the tensor with the served list. */
-function unknownType(id: number): TensorType {
-  return { id, name: `type ${id}`, blockSize: 1, blockBytes: 0 };
 }
 
 /** Says what a file is when it is not a GGUF. */

@@ -1,5 +1,5 @@
 import { existsSync, lstatSync, readdirSync, statSync } from 'node:fs';
-import { join } from 'node:path';
+import { basename, dirname, join } from 'node:path';
 import { UserError } from '../errors.js';
 
 const PART_NAME = /^(.*)-(\d{5})-of-(\d{5})(\.gguf)$/is;
@@ -12,12 +12,43 @@ export function siblingsOf(path: string): string[] {
   return Array.from({ length: Number(count) }, (_, index) => partPath(index));
 }
 
+/** A side file holds a draft (MTP) block or an image encoder, and no trunk. */
+export const isSideFile = (path: string): boolean => /^(mtp-|mmproj)/i.test(basename(path));
+
+function sharedLength(a: string, b: string): number {
+  let length = 0;
+  while (length < a.length && a[length] === b[length]) length++;
+  return length;
+}
+
+/** Among `paths`, the first part of each `mtp-*.gguf` beside the model. The one most like it in name comes first. */
+export function draftFilesAmong(paths: readonly string[], model: string): string[] {
+  const beside = paths.filter((path) => dirname(path) === dirname(model) && /^mtp-.*\.gguf$/is.test(basename(path)));
+  const likeness = (path: string): number => sharedLength(basename(path).slice('mtp-'.length), basename(model));
+  const firstParts = new Set(beside.map((path) => siblingsOf(path)[0] as string));
+  return [...firstParts].sort().sort((a, b) => likeness(b) - likeness(a));
+}
+
+export function draftFilesBeside(model: string): string[] {
+  const folder = dirname(model);
+  try {
+    const paths = readdirSync(folder).map((name) => join(folder, name));
+    return draftFilesAmong(paths, join(folder, basename(model)));
+  } catch (error) {
+    // A folder may let its files be read, and not be listed.
+    if ((error as NodeJS.ErrnoException).code === 'EACCES') return [];
+    throw error;
+  }
+}
+
 function modelIn(folder: string): string {
-  // A dot file is a copy's leftover, such as macOS's "._name", and an mmproj file is an image encoder.
-  const names = readdirSync(folder).filter((name) => /\.gguf$/i.test(name) && !/^(\.|mmproj)/.test(name));
+  // A dot file is a copy's leftover, such as macOS's "._name".
+  const names = readdirSync(folder).filter(
+    (name) => /\.gguf$/i.test(name) && !name.startsWith('.') && !isSideFile(name),
+  );
   const models = [...new Set(names.map((name) => siblingsOf(name)[0] ?? name))].sort();
   const [only, second] = models;
-  if (only === undefined) throw new UserError(`the folder ${folder} holds no .gguf file`);
+  if (only === undefined) throw new UserError(`the folder ${folder} holds no .gguf file of a model`);
   if (second !== undefined) {
     throw new UserError(`the folder ${folder} holds several models, so name one: ${models.join(', ')}`);
   }

@@ -25,8 +25,19 @@ export class Metadata {
     return new Metadata(this.values, `${this.prefix}${name}.`);
   }
 
+  /** A copy in which these keys are set. */
+  with(entries: readonly (readonly [string, MetadataValue])[]): Metadata {
+    const added = entries.map(([key, value]) => [this.fullKey(key), value] as const);
+    return new Metadata(new Map([...this.values, ...added]), this.prefix);
+  }
+
   fullKey(key: string): string {
     return this.prefix + key;
+  }
+
+  /** The refusal of a key that changes the model in a way that is not served. */
+  unsupported(key: string): UserError {
+    return new UserError(`the model sets ${this.fullKey(key)}, which is not supported`);
   }
 
   has(key: string): boolean {

@@ -6,8 +6,10 @@ import type { Metadata } from '../gguf/metadata.js';
 import type { ModelFile } from '../gguf/model-file.js';
 import { architectureNamed } from './architectures.js';
 import { type GroupedConfig, readGroupedAttention } from './grouped-config.js';
+import { completeKeys, droppedIndexerTopK } from './omissions.js';
 import { type Rope, readRope } from './rope.js';
 import { GRAIN, size, width } from './sizes.js';
+import { checkKeys } from './unserved-keys.js';
 
 export interface AttentionConfig {
   readonly heads: number;
@@ -55,6 +57,8 @@ export interface ModelConfig {
   readonly architecture: string;
   readonly vocabularySize: number;
   readonly contextLength: number;
+  /** The context unless the user asks for more: less than `contextLength` where only that much can be served exactly. */
+  readonly defaultLength: number;
   readonly hidden: number;
   readonly epsilon: number;
   /** The trunk. The first `denseLayers` have no experts, and `draftLayers` more follow it in the file. */
@@ -69,18 +73,12 @@ export interface ModelConfig {
   readonly attention: AttentionConfig;
   readonly indexer: IndexerConfig | undefined;
   readonly experts: ExpertsConfig | undefined;
+  /** What the user should be told of how the file was read. */
+  readonly notices: readonly string[];
 }
 
-/** Keys that change the formulas, in models that share an architecture's name with ours. */
-const UNSERVED_KEYS = [
-  'attention.temperature_scale',
-  'attention.sliding_window',
-  'attention.scale',
-  'rope.dimension_sections',
-  'swiglu_clamp_exp',
-  'logit_scale',
-];
-
+/** The kernels' own. */
+const INDEX_NORM_EPSILON = 1e-6;
 const MAX_LAYERS = 1024;
 const GLM_5_2_CONTEXT = 1_048_576;
 
@@ -122,6 +120,9 @@ function readIndexer(keys: Metadata, architecture: string, layers: number): Inde
   if (!pairing) return undefined;
   // The indexer's queries come from the query LoRA, so it has to be there.
   width(keys, 'attention.q_lora_rank');
+  const epsilon = 'attention.layer_norm_epsilon';
+  if (Math.fround(keys.number(epsilon, 0) || INDEX_NORM_EPSILON) !== Math.fround(INDEX_NORM_EPSILON))
+    throw keys.unsupported(epsilon);
   return {
     heads: size(keys, 'attention.indexer.head_count', { most: 1024 }),
     width: width(keys, 'attention.indexer.key_length', { least: keys.integer('rope.dimension_count') }),
@@ -157,12 +158,18 @@ function readExperts(keys: Metadata, file: ModelFile, normalizes: boolean): Expe
 export function readConfig(file: ModelFile): ModelConfig {
   const architecture = file.metadata.string('general.architecture');
   const { dense, normalizesExperts = false, feedForwardNorm = 'ffn_norm' } = architectureNamed(architecture);
-  const keys = file.metadata.under(architecture);
-  const unserved = [...UNSERVED_KEYS, ...(dense ? ['expert_count'] : [])].find(
-    (key) => keys.has(key) && keys.values.get(keys.fullKey(key)) !== 0,
-  );
-  if (unserved) throw new UserError(`the model sets ${keys.fullKey(unserved)}, which is not supported`);
+  const unknown = checkKeys(file.metadata, architecture);
+  const { keys, notices } = completeKeys(file, architecture);
+  if (dense && keys.integer('expert_count', 0) !== 0) throw keys.unsupported('expert_count');
+  if (unknown.length > 0) notices.push(`these keys of the model are unknown, and are ignored: ${unknown.join(', ')}`);
 
+  const contextLength = size(keys, 'context_length');
+  const defaultLength = Math.min(contextLength, droppedIndexerTopK(file, architecture) ?? contextLength);
+  if (defaultLength < contextLength)
+    notices.push(
+      `the file lacks the indexer of its sparse attention, and dense attention is the same model only up to ${defaultLength} ` +
+        'tokens: that is the context, unless --max-model-len asks for more',
+    );
   const blocks = size(keys, 'block_count', { most: MAX_LAYERS });
   const draftLayers = size(keys, 'nextn_predict_layers', { least: 0, most: blocks - 1, fallback: 0 });
   const layers = blocks - draftLayers;
@@ -170,7 +177,8 @@ export function readConfig(file: ModelFile): ModelConfig {
   return {
     architecture,
     vocabularySize: size(keys, 'vocab_size', { fallback: file.tensors.get('token_embd.weight')?.shape[0] }),
-    contextLength: size(keys, 'context_length'),
+    contextLength,
+    defaultLength,
     hidden: width(keys, 'embedding_length'),
     epsilon: keys.number('attention.layer_norm_rms_epsilon'),
     layers,
@@ -182,5 +190,6 @@ export function readConfig(file: ModelFile): ModelConfig {
     attention: readAttention(keys, file, architecture),
     indexer: readIndexer(keys, architecture, layers),
     experts: denseLayers < blocks ? readExperts(keys, file, normalizesExperts) : undefined,
+    notices,
   };
 }

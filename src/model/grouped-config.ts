@@ -29,15 +29,6 @@ interface GroupedAttention {
 /** That of the YaRN paper. */
 const YARN_LOG_MULTIPLIER = 0.1;
 
-/** YaRN scales RoPE's cosines and sines here, which is a gain on the score only if the whole head turns. */
-function requireServedScaling(keys: Metadata, turnsWholeHead: boolean): void {
-  if (keys.string('rope.scaling.type', 'none') === 'yarn' && !turnsWholeHead)
-    throw new UserError("the model uses YaRN on a part of each head's values, which is not supported");
-  for (const key of ['rope.scaling.attn_factor', 'rope.scaling.yarn_attn_factor']) {
-    if (keys.number(key, 1) !== 1) throw new UserError(`the model sets ${keys.fullKey(key)}, which is not supported`);
-  }
-}
-
 export function readGroupedAttention(keys: Metadata, file: ModelFile, traits: GroupedTraits): GroupedAttention {
   const heads = size(keys, 'attention.head_count', { most: 1024 });
   const keyHeads = size(keys, 'attention.head_count_kv', { most: heads, fallback: heads });
@@ -46,7 +37,9 @@ export function readGroupedAttention(keys: Metadata, file: ModelFile, traits: Gr
   const head = width(keys, 'attention.key_length', { fallback: usual });
   const value = width(keys, 'attention.value_length', { least: head, most: head, fallback: head });
   const rotary = width(keys, 'rope.dimension_count', { most: head, fallback: head });
-  requireServedScaling(keys, rotary === head);
+  // YaRN scales RoPE's cosines and sines here, which is a gain on the score only if the whole head turns.
+  if (keys.string('rope.scaling.type', '') === 'yarn' && rotary < head)
+    throw new UserError("the model uses YaRN on a part of each head's values, which is not supported");
   return {
     heads,
     plain: head - rotary,
@@ -57,7 +50,7 @@ export function readGroupedAttention(keys: Metadata, file: ModelFile, traits: Gr
       keyHeads,
       pairing: traits.pairing,
       hasNorms: traits.alwaysNorms ?? file.tensors.has('blk.0.attn_q_norm.weight'),
-      hasBiases: file.tensors.has('blk.0.attn_q.bias'),
+      hasBiases: file.tensors.has('blk.0.attn_q.bias') || file.tensors.has('blk.0.attn_qkv.bias'),
     },
   };
 }

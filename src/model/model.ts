@@ -41,8 +41,8 @@ function requireServedType({ name, type }: TensorInfo): void {
 function requireTensors(file: ModelFile, { weights, idle }: TensorTable): void {
   for (const weight of weights) {
     const tensor = tensorOf(file, weight.tensor);
-    requireShape(tensor, weight.shape);
     requireServedType(tensor);
+    requireShape(tensor, weight.shape);
   }
   const served = new Set(weights.map(({ tensor }) => tensor));
   for (const tensor of file.tensors.values()) {

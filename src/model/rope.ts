@@ -17,26 +17,20 @@ function above(keys: Metadata, key: string, bound: number, fallback?: number): n
 }
 
 /** YaRN keeps the fast pairs as they are, slows the slow ones by the whole factor, and blends those between. */
-function stretch(
-  scaling: Metadata,
-  frequencies: Float32Array,
-  base: number,
-  usualMultiplier: number | undefined,
-): Rope {
-  const factor = above(scaling, 'factor', 0);
+function yarn(scaling: Metadata, frequencies: Float32Array, base: number, factor: number): Float32Array {
   const trainedLength = above(scaling, 'original_context_length', 0);
   const pairs = frequencies.length;
   const pairThatTurns = (times: number): number =>
     (pairs * Math.log(trainedLength / (2 * Math.PI * times))) / Math.log(base);
-  const first = Math.max(0, Math.floor(pairThatTurns(above(scaling, 'yarn_beta_fast', 0, 32))));
-  const last = Math.min(2 * pairs - 1, Math.ceil(pairThatTurns(above(scaling, 'yarn_beta_slow', 0, 1))));
-  return {
-    frequencies: frequencies.map((frequency, pair) => {
-      const slowed = Math.min(1, Math.max(0, (pair - first) / (last - first || 0.001)));
-      return frequency * (1 - slowed + slowed / factor);
-    }),
-    scoreGain: (1 + scaling.number('yarn_log_multiplier', usualMultiplier) * Math.log(Math.max(1, factor))) ** 2,
-  };
+  const fast = pairThatTurns(above(scaling, 'yarn_beta_fast', 0, 32));
+  const slow = pairThatTurns(above(scaling, 'yarn_beta_slow', 0, 1));
+  const truncates = scaling.boolean('yarn_truncate', true);
+  const first = Math.max(0, truncates ? Math.floor(fast) : fast);
+  const last = Math.min(2 * pairs - 1, truncates ? Math.ceil(slow) : slow);
+  return frequencies.map((frequency, pair) => {
+    const slowed = Math.min(1, Math.max(0, (pair - first) / (last - first || 0.001)));
+    return frequency * (1 - slowed + slowed / factor);
+  });
 }
 
 /** `usualMultiplier` stands in for YaRN's `yarn_log_multiplier`, in architectures whose files do not state it. */
@@ -47,10 +41,17 @@ export function readRope(keys: Metadata, rotary: number, usualMultiplier?: numbe
     (_, pair) => 1 / Math.fround(base ** ((2 * pair) / rotary)),
   );
   const scaling = keys.under('rope.scaling');
-  const type = scaling.string('type', 'none');
-  if (type === 'yarn') return stretch(scaling, frequencies, base, usualMultiplier);
-  if (type === 'none') return { frequencies, scoreGain: 1 };
-  throw new UserError(`the RoPE scaling ${JSON.stringify(type)} is not supported; these are: none, yarn`);
+  // As in llama.cpp, a factor with no type is linear, and a factor of 0 is none.
+  const type = scaling.string('type', 'linear');
+  const factorKey =
+    keys.has('rope.scale_linear') && !scaling.has('factor') ? 'rope.scale_linear' : 'rope.scaling.factor';
+  if (type === 'none' || (type === 'linear' && keys.number(factorKey, 0) === 0)) return { frequencies, scoreGain: 1 };
+  if (type !== 'linear' && type !== 'yarn')
+    throw new UserError(`the RoPE scaling ${JSON.stringify(type)} is not supported; these are: none, linear, yarn`);
+  const factor = above(keys, factorKey, 0);
+  const scaled = type === 'yarn' ? yarn(scaling, frequencies, base, factor) : frequencies.map((each) => each / factor);
+  const multiplier = scaling.number('yarn_log_multiplier', type === 'yarn' ? usualMultiplier : 0);
+  return { frequencies: scaled, scoreGain: (1 + multiplier * Math.log(Math.max(1, factor))) ** 2 };
 }
 
 export const ROPE_DIVISORS = 'rope_freqs.weight';

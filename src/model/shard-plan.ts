@@ -150,6 +150,15 @@ function windowsOf({ shape, split }: WeightEntry, model: Model, seat: Seat, head
   }
 }
 
+/** A slice of a fused tensor is split as a tensor of its own would be. */
+function windowsInTensor(entry: WeightEntry, model: Model, seat: Seat, heads: Range, tokens: Range): Windows {
+  const { shape, slice } = entry;
+  if (!slice) return windowsOf(entry, model, seat, heads, tokens);
+  const windows = windowsOf({ ...entry, shape: shape.with(0, slice.count) }, model, seat, heads, tokens);
+  const [down, across] = shape.length === 1 ? [0, slice.first] : [slice.first, 0];
+  return { ...windows, corners: windows.corners.map(([row, col]) => [row + down, col + across]) };
+}
+
 function shareOf({ split }: WeightEntry, tensor: TensorInfo, windows: Windows): WeightShare {
   const { rows, cols, corners, perGroup = 1, firstUnit } = windows;
   const stride = bytesOf(tensor.type, tensor.shape.at(-1) ?? 1);
@@ -184,7 +193,7 @@ export function planShard(model: Model, seat: Seat): ShardPlan {
   const firstToken = Array.from({ length: seat.ranks }, (_, rank) => deal(vocabularySize, { ...seat, rank }).first);
   const weights = new Map<string, WeightShare>();
   for (const entry of model.weights) {
-    const windows = windowsOf(entry, model, seat, heads, tokens);
+    const windows = windowsInTensor(entry, model, seat, heads, tokens);
     if (windows.corners.length * windows.rows * windows.cols === 0) continue;
     weights.set(entry.name, shareOf(entry, tensorOf(model.file, entry.tensor), windows));
   }

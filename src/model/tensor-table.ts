@@ -1,6 +1,7 @@
 // Every tensor that a model's file should hold: its shape, and how the ranks split it. Checking, sharding, memory
 // planning and loading all derive from this.
 import type { ExpertsConfig, ModelConfig } from './config.js';
+import type { Range } from './deal.js';
 import type { GroupedConfig } from './grouped-config.js';
 import { ROPE_DIVISORS } from './rope.js';
 
@@ -41,6 +42,8 @@ export interface WeightEntry {
   readonly tensor: string;
   /** Row-major. */
   readonly shape: readonly number[];
+  /** The part of the tensor's first dimension that is this weight, if not all of it. */
+  readonly slice?: Range;
   readonly split: Split;
 }
 
@@ -61,25 +64,38 @@ function entry(name: string, shape: readonly number[], split: Split, tensor: str
   return { name, tensor: fileName(tensor), shape, split };
 }
 
-function groupedWeights({ hidden, attention }: ModelConfig, grouped: GroupedConfig, at: string): WeightEntry[] {
+function groupedWeights(config: ModelConfig, grouped: GroupedConfig, at: string, has: HasTensor): WeightEntry[] {
+  const { hidden, attention } = config;
   const { heads, value: width } = attention;
-  const heights = { q: heads * width, k: grouped.keyHeads * width, v: grouped.keyHeads * width };
-  const biases = Object.entries(heights).map(([part, height]) => entry(`${at}attn_${part}.bias`, [height], FLOATS));
+  const [queries, keys] = [heads * width, grouped.keyHeads * width];
+  const slices = {
+    q: { first: 0, count: queries },
+    k: { first: queries, count: keys },
+    v: { first: queries + keys, count: keys },
+  };
+  /** From a tensor of its own, or from `attn_qkv`. Weights may be fused where biases are not. */
+  const projection = (part: keyof typeof slices, suffix: string, cols: number[], split: Split): WeightEntry => {
+    const [name, fused, slice] = [`${at}attn_${part}${suffix}`, `${at}attn_qkv${suffix}`, slices[part]];
+    return has(fileName(fused))
+      ? { ...entry(name, [queries + 2 * keys, ...cols], split, fused), slice }
+      : entry(name, [slice.count, ...cols], split);
+  };
+  const biases = (['q', 'k', 'v'] as const).map((part) => projection(part, '.bias', [], FLOATS));
   const norms = ['q', 'k'].map((part) => entry(`${at}attn_${part}_norm`, [width], FLOATS));
   return [
     entry(`${at}attn_norm`, [hidden], FLOATS),
-    entry(`${at}attn_q`, [heights.q, hidden], { by: 'head', offset: 0, rows: width, as: 'flat' }),
-    entry(`${at}attn_k`, [heights.k, hidden], { by: 'key-head' }),
-    entry(`${at}attn_v`, [heights.v, hidden], { by: 'key-head' }),
+    projection('q', '', [hidden], { by: 'head', offset: 0, rows: width, as: 'flat' }),
+    projection('k', '', [hidden], { by: 'key-head' }),
+    projection('v', '', [hidden], { by: 'key-head' }),
     ...(grouped.hasBiases ? biases : []),
     ...(grouped.hasNorms ? norms : []),
-    entry(`${at}attn_output`, [hidden, heights.q], { by: 'head-input' }),
+    entry(`${at}attn_output`, [hidden, queries], { by: 'head-input' }),
   ];
 }
 
-function attentionWeights(config: ModelConfig, at: string): WeightEntry[] {
+function attentionWeights(config: ModelConfig, at: string, has: HasTensor): WeightEntry[] {
   const { hidden, attention } = config;
-  if (attention.grouped) return groupedWeights(config, attention.grouped, at);
+  if (attention.grouped) return groupedWeights(config, attention.grouped, at, has);
   const { heads, queryRank, latent, plain, rotary, value, jointKeyValue } = attention;
   const byHead = (offset: number, rows: number, as: 'flat' | 'heads' | 'transposed'): Split => ({
     by: 'head',
@@ -182,7 +198,7 @@ export function tensorTable(config: ModelConfig, has: HasTensor): TensorTable {
   };
   for (let layer = 0; layer < layers + draftLayers; layer++) {
     const at = `blk.${layer}.`;
-    const block = [...attentionWeights(config, at), ...feedForwardWeights(config, layer, has)];
+    const block = [...attentionWeights(config, at, has), ...feedForwardWeights(config, layer, has)];
     if (layer >= layers) block.push(...draftWeights(config, at, has));
     if (layer < layers + Number(config.drafts)) weights.push(...block);
     else leave(block);

@@ -74,7 +74,7 @@ const PRE_TOKENIZERS: Readonly<Record<string, PreTokenizer>> = {
     ],
     // Kimi's own tokenizer is tiktoken, which looks a whole piece up before it merges.
     ignoreMerges: true,
-    turnEnds: ['<|im_end|>'],
+    turnEnds: ['<|im_end|>', '[EOT]', '[EOS]'],
   },
   'gpt-2': { patterns: [GPT_2] },
   'llama-bpe': {
@@ -92,11 +92,21 @@ const PRE_TOKENIZERS: Readonly<Record<string, PreTokenizer>> = {
   smollm: { patterns: [raw`\p{N}`, GPT_2], turnEnds: ['<|endoftext|>', '<|im_end|>'] },
 };
 
+/** Other names that converters write for the same rules. */
+const ALIASES: ReadonlyMap<string, string> = new Map([
+  ['glm5', 'glm4'],
+  ['chatglm-bpe', 'glm4'],
+  ['joyai-llm', 'deepseek-v3'],
+  ['deepseek-r1-qwen', 'qwen2'],
+  ['llama3', 'llama-bpe'],
+  ['llama-v3', 'llama-bpe'],
+]);
+
 export const PRE_TOKENIZER_NAMES: readonly string[] = Object.keys(PRE_TOKENIZERS);
 
 export function preTokenizerNamed(name: string): PreTokenizer {
-  if (PRE_TOKENIZER_NAMES.includes(name)) return PRE_TOKENIZERS[name] as PreTokenizer;
-  throw new UserError(
-    `the model's pre-tokenizer "${name}" is unknown; these are known: ${PRE_TOKENIZER_NAMES.join(', ')}`,
-  );
+  const own = ALIASES.get(name) ?? name;
+  if (PRE_TOKENIZER_NAMES.includes(own)) return PRE_TOKENIZERS[own] as PreTokenizer;
+  const known = [...PRE_TOKENIZER_NAMES, ...ALIASES.keys()].join(', ');
+  throw new UserError(`the model's pre-tokenizer "${name}" is unknown; these are known: ${known}`);
 }

@@ -20,12 +20,17 @@ export interface VocabularyData {
   readonly endTokens: readonly number[];
 }
 
+/** Where one of these is true, the model's prompts have other tokens than ours would. */
+const UNSERVED_SWITCHES = ['add_eos_token', 'add_sep_token', 'add_space_prefix', 'remove_extra_whitespaces'];
+
 export function readVocabulary(metadata: Metadata): VocabularyData {
   const keys = metadata.under('tokenizer.ggml');
   const kind = keys.string('model');
   if (kind !== 'gpt2') {
     throw new UserError(`the model's tokenizer is of the kind "${kind}"; only byte-level BPE ("gpt2") is served`);
   }
+  const unserved = UNSERVED_SWITCHES.find((key) => keys.boolean(key, false));
+  if (unserved) throw keys.unsupported(unserved);
   const preTokenizer = keys.string('pre');
   const { turnEnds = [], addsBos = false } = preTokenizerNamed(preTokenizer);
   const tokens = keys.strings('tokens');

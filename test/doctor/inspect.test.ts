@@ -68,6 +68,19 @@ test('a model that does not fit would with just the bytes that are said to be mi
   expect(on(96 * GIB + (summary.fit?.missingBytes ?? 0)).fit).toMatchObject({ missingBytes: 0, cacheTokens: 64 });
 });
 
+test.each([
+  ['--gpu-memory 96G --kv-cache-memory-bytes 1G', 0, /With 100% .* the model fits/],
+  ['--gpu-memory 1M', 2, /do not fit, by/],
+  ['--gpu-memory 96G --kv-cache-memory-bytes 200G', 2, /tokens of cache do not fit, by 104\.\d GiB/],
+  ['--gpu-memory 1G --num-gpu-blocks-override 100000 --json', 2, /"fits": false/],
+  ['--gpu-memory 96G --num-gpu-blocks-override 1 --max-model-len 128', 2, /128 tokens does not fit in the 64/],
+  ['--gpu-memory 96G --kv-cache-memory-bytes 60G --devices 0,1', 0, /the model fits/],
+  ['--gpu-memory 96G --kv-cache-memory-bytes 60G --devices 0,0', 2, /do not fit/],
+])('inspect %s exits with %d', async (flags, status, words) => {
+  const { code, stdout } = await runCli(['inspect', ...flags.split(' ')]);
+  expect([code, stdout]).toEqual([status, expect.stringMatching(words)]);
+});
+
 test("a tensor's statistics and its split", () => {
   const path = patient();
   damage(path, 'blk.1.attn_output.weight', 0, HALF_NAN);

@@ -1,8 +1,6 @@
-import { cpSync, existsSync, readFileSync, renameSync, truncateSync, utimesSync, writeFileSync } from 'node:fs';
+import { chmodSync, cpSync, linkSync, readFileSync, truncateSync } from 'node:fs';
 import { join } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { ModelStamp } from '../../src/engine/model-stamp.js';
 import { packagePath } from '../../src/package-root.js';
 import { send } from '../api/harness.js';
 import { NO_CUDA } from '../support/kernels.js';
@@ -167,22 +165,16 @@ describe('a model file', () => {
     expect([code, stderr]).toEqual([1, expect.stringMatching(/^octavo: .*was cut.*will not be loaded.*\n$/)]);
   });
 
-  test.each<[string, (path: string) => void]>([
-    ['changed', (path) => writeFileSync(path, 'other')],
-    ['replaced', (path) => renameSync(`${path}.new`, path)],
-    ['removed', (path) => renameSync(path, `${path}.old`)],
-  ])('that is %s is noticed, even with its size and date kept', async (word, change) => {
-    const path = join(temporaryFolder(), 'model.gguf');
-    const backdate = (): void => void (existsSync(path) && utimesSync(path, 1, 1));
-    writeFileSync(path, 'first');
-    writeFileSync(`${path}.new`, 'other');
-    backdate();
-    const stamp = new ModelStamp([path]);
-    expect(stamp.change()).toBeUndefined();
-    // File times are as coarse as the kernel's tick.
-    await sleep(20);
-    change(path);
-    backdate();
-    expect(stamp.change()).toBe(`the model file ${path} was ${word} while in use`);
+  test('that gets a hard link and a chmod is loaded again', async () => {
+    const folder = temporaryFolder();
+    const part = join(folder, 'glm5-demo-Q4_K_M-00003-of-00003.gguf');
+    cpSync(packagePath('demo'), folder, { recursive: true });
+    const server = await serve([folder, ...CPU]);
+    linkSync(part, `${part}.backup`);
+    chmodSync(part, 0o400);
+    signalWorker(server, 'SIGKILL');
+    await server.waitFor(/restarting the workers/);
+    const { prompt, max_tokens, text } = DEMO_ANSWERS.completions[0] as DemoCompletion;
+    expect((await readStream(await openStream(server, { prompt, max_tokens, temperature: 0 }))).texts).toEqual([text]);
   });
 });

@@ -9,14 +9,17 @@ export interface Edits {
   /** Undefined removes a key. */
   readonly metadata?: Record<string, Value | undefined>;
   readonly tensors?: (tensors: TensorToWrite[]) => TensorToWrite[];
+  /** In place of holes. */
+  readonly withWeights?: boolean;
+  readonly path?: string;
 }
 
 /** Writes a seeded model's header, with holes for weights, and gives its path. */
-export function writeEdited(name: string, { metadata = {}, tensors = (all) => all }: Edits = {}): string {
+export function writeEdited(name: string, edits: Edits = {}): string {
+  const { metadata = {}, tensors = (all) => all, withWeights, path = join(temporaryFolder(), 'model.gguf') } = edits;
   const spec = readSpec(name);
-  const path = join(temporaryFolder(), 'model.gguf');
   const entries = Object.entries({ ...specMetadata(spec), ...metadata }).filter(([, value]) => value !== undefined);
-  writeGguf(path, Object.fromEntries(entries) as Record<string, Value>, tensors(specTensors(spec, true)));
+  writeGguf(path, Object.fromEntries(entries) as Record<string, Value>, tensors(specTensors(spec, !withWeights)));
   return path;
 }
 

@@ -49,8 +49,13 @@ describe('a model is refused, by name, for', () => {
     ],
     [
       'a type that nobody knows',
-      changing('output.weight', { type: { id: 137, name: '', blockSize: 32, blockBytes: 8 } }),
-      /output.weight is type 137, which is not supported.*Q4_K/,
+      changing('output.weight', { type: { id: 1039, name: '', blockSize: 32, blockBytes: 8 } }),
+      /output.weight is type 1039, which is not supported.*Q4_K/,
+    ],
+    [
+      "a type of ik_llama.cpp's",
+      changing('output.weight', { type: { id: 139, name: '', blockSize: 256, blockBytes: 144 } }),
+      /output.weight is ik_llama.cpp's own IQ4_K, which is not supported.*Q4_K/,
     ],
   ])('%s', (_what, edits, message) => {
     expect(() => openEdited('glm5-small', edits)).toThrow(message);

@@ -8,7 +8,7 @@ import { packagePath } from '../../src/package-root.js';
 import { toByteLevel } from '../../src/text/byte-level.js';
 import { Detokenizer } from '../../src/text/detokenizer.js';
 import { PRE_TOKENIZER_NAMES } from '../../src/text/pre-tokenizers.js';
-import { Tokenizer } from '../../src/text/tokenizer.js';
+import { Tokenizer, tokenizerJson } from '../../src/text/tokenizer.js';
 import { readVocabulary, Vocabulary, type VocabularyData } from '../../src/text/vocabulary.js';
 import { DEMO_ANSWERS, DEMO_VOCABULARY } from './demo.js';
 
@@ -110,6 +110,37 @@ test.each(PRE_TOKENIZER_NAMES)(
 test("the demo's prompts give their recorded ids", async () => {
   for (const { prompt, promptIds } of DEMO_ANSWERS.completions) expect(await demo.encode(prompt)).toEqual(promptIds);
   expect(DEMO_VOCABULARY.endTokens).toEqual([1000, 1004, 1006]);
+});
+
+function readEdited(changes: Record<string, MetadataValue>): VocabularyData {
+  const { metadata } = openModelFile(packagePath('demo'));
+  return readVocabulary(metadata.with(Object.entries(changes).map(([key, value]) => [`tokenizer.ggml.${key}`, value])));
+}
+
+test.each([
+  ['joyai-llm', 'deepseek-v3'],
+  ['glm5', 'glm4'],
+  ['chatglm-bpe', 'glm4'],
+  ['deepseek-r1-qwen', 'qwen2'],
+  ['llama3', 'llama-bpe'],
+  ['llama-v3', 'llama-bpe'],
+])('%s is another name of %s', (alias, pre) => {
+  const [first, second] = [alias, pre].map((name) => readEdited({ pre: name })) as [VocabularyData, VocabularyData];
+  expect({ ...first, preTokenizer: pre }).toEqual(second);
+  expect(tokenizerJson(new Vocabulary(first))).toBe(tokenizerJson(new Vocabulary(second)));
+});
+
+test("Kimi's [EOS] and [EOT] end a turn, although its files name one token", () => {
+  const tokens = ['a', '[BOS]', '[EOS]', '<|im_end|>', '[EOT]'];
+  const ids = Object.fromEntries(['bos', 'eos', 'eot', 'eom', 'padding'].map((name) => [`${name}_token_id`, 3]));
+  expect(readEdited({ pre: 'kimi-k2', tokens, token_type: [1, 3, 3, 3, 3], ...ids }).endTokens.toSorted()).toEqual([
+    2, 3, 4,
+  ]);
+});
+
+test.each(['add_eos_token', 'add_space_prefix'])('%s is refused by name, unless it is off', (key) => {
+  expect(readEdited({ [key]: false })).toEqual(DEMO_VOCABULARY);
+  expect(() => readEdited({ [key]: true })).toThrow(`tokenizer.ggml.${key}, which is not supported`);
 });
 
 test('text far past a limit is counted roughly, and other text is not', async () => {

@@ -39,9 +39,11 @@ function architecture(config: ModelConfig): Cell[][] {
 
 function verdict(fit: Fit | undefined): string {
   if (!fit) return 'No GPU was found. Give --gpu-memory, such as 96G, to see how much cache fits.';
-  const { gpuMemory, utilization, cacheTokens, neededTokens, missingBytes } = fit;
+  const { fits, gpuMemory, utilization, cacheTokens, neededTokens, leastTokens, missingBytes } = fit;
   const cards = `With ${Math.round(100 * utilization)}% of ${inUnits(gpuMemory)} a GPU`;
-  if (missingBytes === 0) return `${cards}, the model fits, with up to ${count(cacheTokens)} tokens of cache.`;
+  if (fits) return `${cards}, the model fits, with up to ${count(cacheTokens)} tokens of cache.`;
+  if (missingBytes === 0)
+    return `A sequence of ${count(leastTokens)} tokens does not fit in the ${count(neededTokens)} that the flags give the cache.`;
   const most = cacheTokens > 0 ? `; up to ${count(cacheTokens)} tokens do fit` : '';
   return `${cards}, the model and ${count(neededTokens)} tokens of cache do not fit, by ${inUnits(missingBytes)} a GPU${most}.`;
 }
@@ -61,6 +63,7 @@ export function formatSummary(summary: Summary): string {
   return [
     `${name}: ${count(parameters)} parameters, ${inUnits(bytes)} in ${files}, ${((8 * bytes) / parameters).toFixed(2)} bits each`,
     table(architecture(config)),
+    ...config.notices.map((notice) => `Note: ${notice}.`),
     table([
       ['tensors', 'size', 'types'],
       ...groups.map((group) => [group.name, inUnits(group.bytes), typesOf(group.types)]),

@@ -1,7 +1,7 @@
 // What a model is and what it needs, from its headers alone.
 import type { GpuInfo } from '../../addon/types.js';
 import { hostOfGpus } from '../../engine/host.js';
-import { DEFAULT_UTILIZATION } from '../../engine/memory-plan.js';
+import { askedCache } from '../../engine/memory-plan.js';
 import { planEngine } from '../../engine/plan.js';
 import { chooseSpeculation, type ServedModel } from '../../engine/speculation/choose.js';
 import type { EngineOptions } from '../../engine/types.js';
@@ -45,12 +45,15 @@ export interface RankNeeds {
 }
 
 export interface Fit {
+  readonly fits: boolean;
   readonly gpuMemory: number;
   readonly utilization: number;
   /** At most this many: the driver and the kernels' scratch memory come out of the same room. */
   readonly cacheTokens: number;
-  /** One page, or `--max-model-len`. */
+  /** The size that the flags give the cache, or else `leastTokens`. */
   readonly neededTokens: number;
+  /** One page, or `--max-model-len`. */
+  readonly leastTokens: number;
   /** What the fullest GPU lacks for those; 0 if they fit. */
   readonly missingBytes: number;
 }
@@ -135,14 +138,21 @@ export function summarize(opened: Model, options: EngineOptions, { memory, bandw
   const tokenBytes = cacheBytesPerToken(model, options.ranks);
   const fitIn = (gpuMemory: number): Fit => {
     const { pageSize } = limits;
-    const utilization = options.gpuMemoryUtilization ?? DEFAULT_UTILIZATION;
-    const room =
-      gpuMemory * utilization -
-      Math.max(...ranks.map(({ weights, activations, graphs }) => weights + activations + graphs));
-    const neededTokens = Math.ceil((options.maxModelLength ?? 1) / pageSize) * pageSize;
-    const cacheTokens = Math.max(0, Math.floor(room / tokenBytes / pageSize) * pageSize);
-    const missingBytes = Math.max(0, Math.ceil(neededTokens * tokenBytes - room));
-    return { gpuMemory, utilization, cacheTokens, neededTokens, missingBytes };
+    const { given, utilization } = askedCache(options, pageSize * tokenBytes);
+    const leastTokens = Math.ceil((options.maxModelLength ?? 1) / pageSize) * pageSize;
+    const neededTokens = given === undefined ? leastTokens : given * pageSize;
+    const gpuOf = (rank: number): number => options.gpus?.[rank] ?? rank;
+    const gpus = ranks.map((_, rank) => {
+      const sharers = ranks.filter((_, other) => gpuOf(other) === gpuOf(rank));
+      const taken = sum(sharers.map(({ weights, activations, graphs }) => weights + activations + graphs));
+      return { room: gpuMemory * utilization - taken, bytesPerToken: sharers.length * tokenBytes };
+    });
+    const mostTokens = Math.min(...gpus.map(({ room, bytesPerToken }) => room / bytesPerToken));
+    const cacheTokens = Math.max(0, Math.floor(mostTokens / pageSize) * pageSize);
+    const missing = gpus.map(({ room, bytesPerToken }) => Math.ceil(neededTokens * bytesPerToken - room));
+    const missingBytes = Math.max(0, ...missing);
+    const fits = missingBytes === 0 && neededTokens >= leastTokens;
+    return { fits, gpuMemory, utilization, cacheTokens, neededTokens, leastTokens, missingBytes };
   };
   return {
     name: file.metadata.string('general.name', config.architecture),

@@ -26,11 +26,13 @@ export class PlainModel {
   }
 
   has(name: string): boolean {
-    return this.model.file.tensors.has(name);
+    return this.model.file.tensors.has(name) || this.inFusedQkv(name) !== undefined;
   }
 
   vector(tensor: string): Float32Array {
-    return this.whole(tensorOf(this.model.file, tensor)).row(0);
+    const fused = this.inFusedQkv(tensor);
+    const values = this.whole(fused?.tensor ?? tensorOf(this.model.file, tensor)).row(0);
+    return fused ? values.subarray(fused.first, fused.first + fused.count) : values;
   }
 
   /** By the name of a weight of the forward pass, such as `blk.3.attn_q_plain`. */
@@ -44,6 +46,8 @@ export class PlainModel {
     const keysAndValues = this.config.attention.jointKeyValue ? find('attn_kv_b') : undefined;
     const gateAndUp = find('ffn_gate_up_exps');
     const width = this.config.experts?.width ?? 0;
+    const fused = this.inFusedQkv(`${name}.weight`);
+    if (fused) return this.stripes(fused.tensor, rowsOf(fused.tensor), fused.first, fused.count);
     if (part === 'attn_q_plain' && queries) return this.stripes(queries, plain + rotary, 0, plain);
     if (part === 'attn_q_rotary' && queries) return this.stripes(queries, plain + rotary, plain, rotary);
     if (part === 'attn_k_b' && keysAndValues) return this.transposedStripes(keysAndValues, plain + value, plain);
@@ -51,6 +55,17 @@ export class PlainModel {
     if (part === 'ffn_gate_exps' && gateAndUp) return this.stripes(gateAndUp, 2 * width, 0, width);
     if (part === 'ffn_up_exps' && gateAndUp) return this.stripes(gateAndUp, 2 * width, width, width);
     return this.whole(own ?? tensorOf(this.model.file, `${name}.weight`));
+  }
+
+  /** Where a weight or bias of the queries, keys or values lies, in a file that holds the three as one. */
+  private inFusedQkv(name: string): { tensor: TensorInfo; first: number; count: number } | undefined {
+    const [, stem, part, ending] = /^(.*\.attn_)([qkv])(\.\w+)$/.exec(name) ?? [];
+    const tensor = part && this.model.file.tensors.get(`${stem}qkv${ending}`);
+    const { heads, value, grouped } = this.config.attention;
+    if (!tensor || !grouped) return undefined;
+    if (part === 'q') return { tensor, first: 0, count: heads * value };
+    const count = grouped.keyHeads * value;
+    return { tensor, first: heads * value + (part === 'v' ? count : 0), count };
   }
 
   private whole(tensor: TensorInfo): PlainMatrix {
