@@ -46,6 +46,8 @@ function describeChat({ chatTemplate, source }: Preparer, logger: Logger): void 
   if (!chatTemplate) logger.warn('the model has no chat template, so the chat routes need --chat-template');
   else
     logger.info(`tool calls: ${chatTemplate.toolFormat ?? 'none'}; reasoning: ${chatTemplate.thinks ? 'on' : 'off'}`);
+  const failure = chatTemplate?.toolFailure();
+  if (failure) logger.warn(`on a sample conversation with tools, ${failure}; --chat-template gives another template`);
 }
 
 function demoInvitation(url: string, { apiKeys }: HttpSettings): string {

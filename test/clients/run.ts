@@ -1,4 +1,5 @@
-// Runs real evaluation, benchmark and monitoring programs against the demo model, all on loopback.
+// Runs real evaluation, benchmark and monitoring programs against the demo model, all on loopback, and Python's
+// jinja2 against the template interpreter.
 // Usage: npm run test:clients [-- NAME...]
 import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
@@ -9,12 +10,14 @@ import { checkGuidellm } from './guidellm.js';
 import { checkLmEval } from './lm-eval.js';
 import { missingPrograms } from './programs.js';
 import { checkPrometheus, checkPromtool } from './prometheus.js';
+import { checkTemplates } from './templates.js';
 
 const CHECKS: Readonly<Record<string, (url: string, folder: string) => Promise<string>>> = {
   lm_eval: checkLmEval,
   guidellm: checkGuidellm,
   prometheus: checkPrometheus,
   promtool: checkPromtool,
+  jinja2: checkTemplates,
 };
 
 const names: string[] = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(CHECKS);

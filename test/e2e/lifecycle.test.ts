@@ -70,6 +70,11 @@ test('health is 503 while the weights load, and a signal then stops the load', a
   expect(isRunning(worker as number)).toBe(false);
 });
 
+test('a template that cannot render tool calls is reported at the start', async () => {
+  const server = await serve('--chat-template', '{% for m in messages if m.tool_calls %}{{ m | novel }}{% endfor %}');
+  expect(server.output()).toMatch(/sample conversation with tools, .* the filter novel is not supported/);
+});
+
 test('a full queue answers 429, and clients that leave free their places', async () => {
   const server = await serve('--max-num-seqs', '1', '--max-num-queued-seqs', '1');
   const clients = new AbortController();

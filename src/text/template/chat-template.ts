@@ -7,6 +7,7 @@ import type { ToolFormat } from '../parsers/types.js';
 import { THINK_CLOSE, THINK_OPEN, type ThinkingState } from '../thinking.js';
 import type { Conversation, Message, ToolCall } from './conversation.js';
 import { compileTemplate, type Renderer } from './interpreter.js';
+import { SAMPLE_TURNS } from './sample-conversation.js';
 
 export interface TemplateOptions {
   readonly bosToken: string;
@@ -84,7 +85,11 @@ export class ChatTemplate {
     this.thinks = options.thinks ?? (source.includes(THINK_OPEN) || source.includes(THINK_CLOSE));
     const user: Message = { role: 'user', content: ['Hello'] };
     const calls = [{ id: 'a', name: 'a', arguments: '{"key": "probe_value"}' }];
-    const history: Message[] = [user, { role: 'assistant', content: ['Yes'], calls }, { role: 'tool', content: ['1'] }];
+    const history: Message[] = [
+      user,
+      { role: 'assistant', content: ['Yes'], calls },
+      { role: 'tool', content: ['1'], callId: 'a' },
+    ];
     const [usual] = CALL_STYLES as [CallStyle];
     this.callStyle = CALL_STYLES.find((style) => this.prints('probe_value', { messages: history }, style)) ?? usual;
     const tools = [{ name: 'probe_tool', description: 'A tool', parameters: { type: 'object', properties: {} } }];
@@ -101,6 +106,17 @@ export class ChatTemplate {
     if (conversation.ending === 'continue') return this.renderOpen({ ...conversation, messages });
     const text = this.evaluate({ ...conversation, messages }, this.callStyle);
     return { text, thinking: this.thinkingAfter(text) };
+  }
+
+  /** Why the template cannot render a conversation with tools, if it cannot. */
+  toolFailure(): string | undefined {
+    try {
+      for (const conversation of SAMPLE_TURNS) this.render(conversation);
+      return undefined;
+    } catch (error) {
+      if (error instanceof UserError) return error.message;
+      throw error;
+    }
   }
 
   /** Templates trim and split content, so a stand-in marks where the open message goes, and it is added as it is. */
@@ -158,6 +174,7 @@ export class ChatTemplate {
     const all = {
       bos_token: this.options.bosToken,
       eos_token: this.options.eosToken,
+      documents: null,
       ...variables,
       messages: messages.map((message) => this.toVariable(message, style)),
       tools: tools.length > 0 ? tools.map((tool) => ({ type: 'function', function: tool })) : null,

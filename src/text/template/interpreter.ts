@@ -1,156 +1,165 @@
-// @huggingface/jinja evaluates over values of its own and has no way to reach JavaScript's, so a template cannot touch
-// the host. This adds what real templates need from Python, and a deadline.
-import { Environment, Interpreter, Template } from '@huggingface/jinja';
-import { parseJson } from '../json/parse.js';
-import { type ExactJson, ExactNumber, exactAt, type JsonObject, keysOf, toExact } from '../json/spelling.js';
-import { writeExact } from '../json/write.js';
+// Renders a template as Python's jinja2 does, in the environment that transformers sets up for chat templates.
+import { exactAt, type JsonObject, keysOf } from '../json/spelling.js';
+import { applyFilter } from './builtins/filters.js';
+import { GLOBALS } from './builtins/globals.js';
+import { LoopState } from './builtins/loop.js';
+import { call, evaluate, evaluateArguments } from './evaluate.js';
+import { requireAtMost, TEMPLATE_LIMITS } from './limits.js';
+import { fromJson } from './python/json.js';
+import { str } from './python/print.js';
+import { type Arguments, Callable, Dict, isTrue, iterate, Tuple, Undefined, type Value } from './python/values.js';
+import { Scope } from './scope.js';
+import type { Body, Loop, MacroDefinition, Statement } from './syntax/nodes.js';
+import { parseTemplate } from './syntax/statements.js';
 
-export const TEMPLATE_LIMITS = { seconds: 20, range: 100_000 } as const;
+/** What cut a body short, for the loop around it to act on. */
+type Jump = 'break' | 'continue' | undefined;
 
-/** The library's values and nodes, as far as they are used here; it does not export their classes. */
-interface Value {
-  readonly type: string;
-  value: unknown;
-}
-interface Node {
-  readonly type: string;
-  readonly value?: unknown;
-  readonly operand?: Node;
-  readonly filter?: Node;
-  readonly callee?: Node;
-  readonly args?: readonly Node[];
-  readonly key?: Node;
-  readonly object?: Node;
-  readonly property?: Node;
-  readonly computed?: boolean;
-}
-interface Scope {
-  set(name: string, value: unknown): Value;
-  setVariable(name: string, value: Value): void;
-}
-interface Evaluator {
-  run(program: unknown): Value;
-  evaluate(node: Node | undefined, scope: Scope): Value;
-}
-const newScope = (): Scope => new Environment() as Scope;
-const LibraryInterpreter = Interpreter as unknown as new (scope: Scope) => Evaluator;
-
-type ValueClass = new (value: unknown) => Value;
-const classOf = (sample: unknown): ValueClass => newScope().set('sample', sample).constructor as ValueClass;
-const StringValue = classOf('');
-const BooleanValue = classOf(true);
-const NullValue = classOf(null);
-const IntegerValue = classOf(0);
-const FloatValue = classOf(0.5);
-const ArrayValue = classOf([]);
-const ObjectValue = classOf({});
-const FunctionValue = classOf(() => null);
-
-const WRITTEN_NUMBERS = new WeakMap<Value, ExactNumber>();
-
-function toValue(json: ExactJson): Value {
-  if (typeof json === 'string') return new StringValue(json);
-  if (typeof json === 'boolean') return new BooleanValue(json);
-  if (json === null) return new NullValue(null);
-  if (Array.isArray(json)) return new ArrayValue(json.map(toValue));
-  if (json instanceof Map) return new ObjectValue(new Map([...json].map(([key, item]) => [key, toValue(item)])));
-  const value = new (json.isFloat ? FloatValue : IntegerValue)(Number(json.text));
-  WRITTEN_NUMBERS.set(value, json);
-  return value;
-}
-
-function fromValue(wrapped: Value): ExactJson {
-  const { value } = wrapped;
-  if (Array.isArray(value)) return value.map(fromValue);
-  if (value instanceof Map) return new Map([...value].map(([key, item]) => [key, fromValue(item)]));
-  if (typeof value !== 'number') return toExact(value);
-  const text = wrapped instanceof FloatValue ? value.toExponential() : String(value);
-  return WRITTEN_NUMBERS.get(wrapped) ?? new ExactNumber(text);
-}
-
-function toJson(operand: Value, options: ReadonlyMap<unknown, ExactJson>): Value {
-  const indent = options.get('indent');
-  const separators = options.get('separators');
-  const text = writeExact(fromValue(operand), {
-    indent: indent instanceof ExactNumber ? ' '.repeat(Number(indent.text)) : undefined,
-    separators: Array.isArray(separators) ? [String(separators[0]), String(separators[1])] : undefined,
-    sortKeys: options.get('sort_keys') === true,
-    ensureAscii: options.get('ensure_ascii') === true,
-  });
-  return new StringValue(text);
-}
-
-const LIST_METHODS: ReadonlyMap<unknown, (items: Value[], argument: Value | undefined) => Value | undefined> = new Map([
-  ['append', (items: Value[], item: Value | undefined) => void (item && items.push(item))],
-  ['pop', (items: Value[], index: Value | undefined) => items.splice(Number(index?.value ?? -1), 1)[0]],
-]);
-
-function range(...bounds: number[]): number[] {
-  const [start = 0, stop = 0, step = 1] = bounds.length === 1 ? [0, ...bounds] : bounds;
-  const length = Math.max(0, Math.ceil((stop - start) / step));
-  if (!(length <= TEMPLATE_LIMITS.range)) throw new Error(`range() passes the limit of ${TEMPLATE_LIMITS.range} items`);
-  return Array.from({ length }, (_, index) => start + index * step);
-}
-
-const CLOCK = new Template('{{ strftime_now(format) }}');
-const GLOBALS: JsonObject = {
-  true: true,
-  True: true,
-  false: false,
-  False: false,
-  none: null,
-  None: null,
-  range,
-  strftime_now: (format: string): string => CLOCK.render({ format }),
-  raise_exception: (message: unknown): never => {
-    throw new Error(String(message));
-  },
-};
-
-class ChatInterpreter extends LibraryInterpreter {
-  private readonly deadline: number = performance.now() + 1000 * TEMPLATE_LIMITS.seconds;
+class Rendering {
+  private readonly start: number = performance.now();
   private steps = 0;
+  private output = '';
 
-  override evaluate(node: Node | undefined, scope: Scope): Value {
-    if (++this.steps % 1024 === 0 && performance.now() > this.deadline) {
-      throw new Error(`it passes the limit of ${TEMPLATE_LIMITS.seconds} seconds`);
+  /** The text that `write` puts out, kept apart from the rest. */
+  captured(write: () => void): string {
+    const before = this.output;
+    this.output = '';
+    write();
+    const text = this.output;
+    this.output = before;
+    return text;
+  }
+
+  run(body: Body, scope: Scope): Jump {
+    this.checkDeadline();
+    for (const statement of body) {
+      const jump = this.execute(statement, scope);
+      if (jump) return jump;
     }
-    if (node?.type === 'FilterExpression') return this.pythonFilter(node, scope) ?? super.evaluate(node, scope);
-    if (node?.type === 'MemberExpression') return this.listMethod(node, scope) ?? super.evaluate(node, scope);
-    return super.evaluate(node, scope);
+    return undefined;
   }
 
-  private pythonFilter({ operand, filter }: Node, scope: Scope): Value | undefined {
-    const name = (filter?.callee ?? filter)?.value;
-    if (name === 'from_json') return toValue(toExact(parseJson(String(this.evaluate(operand, scope).value))));
-    if (name !== 'tojson') return undefined;
-    const named = (filter?.args ?? []).filter(({ key }) => key);
-    const options = named.map(
-      ({ key, value }) => [key?.value, fromValue(this.evaluate(value as Node, scope))] as const,
-    );
-    return toJson(this.evaluate(operand, scope), new Map(options));
+  private checkDeadline(): void {
+    if (++this.steps % 64 === 0)
+      requireAtMost((performance.now() - this.start) / 1000, TEMPLATE_LIMITS.seconds, 'seconds');
   }
 
-  private listMethod({ object, property, computed }: Node, scope: Scope): Value | undefined {
-    const method = computed ? undefined : LIST_METHODS.get(property?.value);
-    const items = method && this.evaluate(object, scope).value;
-    if (!method || !Array.isArray(items)) return undefined;
-    return new FunctionValue(([argument]: Value[]) => method(items, argument) ?? new NullValue(null));
+  private write(value: Value): undefined {
+    this.output += str(value);
   }
+
+  private execute(statement: Statement, scope: Scope): Jump {
+    switch (statement.type) {
+      case 'output':
+        return this.write(evaluate(statement.value, scope));
+      case 'if':
+        return this.run(isTrue(evaluate(statement.test, scope)) ? statement.body : statement.otherwise, scope);
+      case 'for':
+        return this.loop(statement, evaluate(statement.items, scope), scope, 0);
+      case 'break':
+      case 'continue':
+        return statement.type;
+      case 'set':
+        return void scope.assign(statement.target, evaluate(statement.value, scope));
+      case 'capture':
+        return this.capture(statement, scope);
+      case 'with': {
+        const inner = new Scope(scope);
+        for (const [target, value] of statement.bindings) inner.assign(target, evaluate(value, scope));
+        return this.run(statement.body, inner);
+      }
+      case 'macro':
+        return void scope.set(statement.macro.name, this.macro(statement.macro, scope));
+      case 'call': {
+        const callee = evaluate(statement.call.callee, scope);
+        const { positional, named } = evaluateArguments(statement.call.args, scope);
+        return this.write(
+          call(callee, { positional, named: new Map(named).set('caller', this.macro(statement.caller, scope)) }),
+        );
+      }
+    }
+  }
+
+  private capture({ target, filters, body }: Extract<Statement, { type: 'capture' }>, scope: Scope): Jump {
+    const inner = new Scope(scope);
+    let jump: Jump;
+    let value: Value = this.captured(() => {
+      jump = this.run(body, inner);
+    });
+    if (jump) return jump;
+    for (const { name, args } of filters) value = applyFilter(name, value, evaluateArguments(args, inner));
+    return target ? void scope.assign(target, value) : this.write(value);
+  }
+
+  private *selected({ target, test }: Loop, items: Value, scope: Scope): Iterator<Value> {
+    const inner = new Scope(scope);
+    for (const item of iterate(items)) {
+      this.checkDeadline();
+      if (test) inner.assign(target, item);
+      if (!test || isTrue(evaluate(test, inner))) yield item;
+    }
+  }
+
+  private loop(loop: Loop, items: Value, scope: Scope, depth: number): Jump {
+    const recurse = (nested: Value): string => this.captured(() => this.loop(loop, nested, scope, depth + 1));
+    const state = new LoopState(this.selected(loop, items, scope), depth, loop.recursive ? recurse : undefined);
+    // Jinja runs `else` unless some round has reached its end.
+    let hasFinishedRound = false;
+    for (let item = state.advance(); item !== undefined; item = state.advance()) {
+      const inner = new Scope(scope);
+      inner.set('loop', state);
+      inner.assign(loop.target, item);
+      const jump = this.run(loop.body, inner);
+      if (jump === 'break') break;
+      hasFinishedRound ||= jump === undefined;
+    }
+    return hasFinishedRound ? undefined : this.run(loop.otherwise, new Scope(scope));
+  }
+
+  private macro(macro: MacroDefinition, scope: Scope): Callable {
+    const render = (args: Arguments): string =>
+      this.captured(() => this.run(macro.body, bindArguments(macro, args, scope)));
+    return new Callable(render, `Macro ${macro.name}`);
+  }
+}
+
+function bindArguments({ name, parameters, mentions }: MacroDefinition, args: Arguments, outer: Scope): Scope {
+  const scope = new Scope(outer);
+  const named = new Map(args.named);
+  const take = (parameter: string): Value | undefined => {
+    const value = named.get(parameter);
+    named.delete(parameter);
+    return value;
+  };
+  const absent = (parameter: string): Undefined => new Undefined(`${name} was not given ${parameter}`);
+  const given = parameters.map(([parameter], at) =>
+    at < args.positional.length ? args.positional[at] : take(parameter),
+  );
+  for (const [at, [parameter]] of parameters.entries())
+    scope.set(parameter, given[at] === undefined ? absent(parameter) : given[at]);
+  for (const [at, [parameter, fallback]] of parameters.entries()) {
+    if (given[at] === undefined && fallback) scope.set(parameter, evaluate(fallback, scope));
+  }
+  const takesExtra = (special: string): boolean =>
+    mentions.has(special) && !parameters.some(([parameter]) => parameter === special);
+  const surplus = args.positional.slice(parameters.length);
+  if (takesExtra('caller')) scope.set('caller', take('caller') ?? absent('a caller'));
+  if (takesExtra('varargs')) scope.set('varargs', new Tuple(surplus));
+  else if (surplus.length > 0) throw new Error(`${name} takes at most ${parameters.length} arguments`);
+  if (takesExtra('kwargs')) scope.set('kwargs', new Dict(named));
+  else if (named.size > 0) throw new Error(`${name} takes no further argument ${[...named.keys()].join(', ')}`);
+  return scope;
 }
 
 export type Renderer = (variables: JsonObject) => string;
 
 /** Throws if the source does not parse. */
 export function compileTemplate(source: string): Renderer {
-  // Jinja reads every kind of line end as a newline.
-  const { parsed } = new Template(source.replace(/\r\n?/g, '\n'));
+  const body = parseTemplate(source);
   return (variables) => {
-    const scope = newScope();
-    for (const name of keysOf(variables)) {
-      if (!Object.hasOwn(GLOBALS, name)) scope.setVariable(name, toValue(exactAt(variables, name)));
-    }
-    for (const [name, value] of Object.entries(GLOBALS)) scope.set(name, value);
-    return String(new ChatInterpreter(scope).run(parsed).value);
+    const scope = new Scope(undefined, new Map(GLOBALS));
+    for (const name of keysOf(variables)) scope.set(name, fromJson(exactAt(variables, name)));
+    const rendering = new Rendering();
+    return rendering.captured(() => rendering.run(body, scope));
   };
 }

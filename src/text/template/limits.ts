@@ -1,0 +1,13 @@
+export const TEMPLATE_LIMITS = {
+  seconds: 20,
+  range: 100_000,
+  /** Of what one repetition or padding makes. */
+  repeated: 1 << 24,
+  /** Of an integer, as in Python. */
+  digits: 4300,
+} as const;
+
+export function requireAtMost(count: number, limit: number, what: string): number {
+  if (count > limit) throw new Error(`it passes the limit of ${limit} ${what}`);
+  return count;
+}
