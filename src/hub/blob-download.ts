@@ -79,6 +79,7 @@ export class BlobDownload {
   private async fetchRange(client: HubClient, handle: FileHandle, onProgress: () => void): Promise<void> {
     const { name, size } = this.file;
     if (this.done === size) return;
+    const end = Math.min(size, this.done + MAX_RANGE_BYTES);
     const { start, bytes } = await client.open(this.file, this.done);
     if (start === 0) this.restart();
     for await (const chunk of bytes) {
@@ -90,8 +91,7 @@ export class BlobDownload {
       this.done += chunk.length;
       onProgress();
     }
-    if (this.done < Math.min(size, start + MAX_RANGE_BYTES))
-      throw new HubUnavailableError(`the download of ${name} ended early`);
+    if (this.done < end) throw new HubUnavailableError(`the download of ${name} ended early`);
   }
 
   private async publish(): Promise<void> {

@@ -49,27 +49,33 @@ async function update(
   observer: PullObserver,
 ): Promise<string> {
   const { commit, files } = await client.persist(() => client.list());
+  // Nothing is written to a cache that is up to date, as it may be read-only.
+  const bring = async (parts: readonly string[]): Promise<void> => {
+    const downloads: BlobDownload[] = [];
+    for (const part of parts) {
+      const file = await client.persist(() => client.describe(commit, part));
+      if (!cache.holds(commit, part, file.size)) downloads.push(new BlobDownload(file, cache.blobPath(file.checksum)));
+    }
+    const wanted = downloads.filter((download) => !download.isComplete());
+    if (wanted.length > 0) {
+      const total = sum(downloads.map(({ file }) => file.size));
+      const done = (): number => sum(downloads.map((download) => download.done));
+      mkdirSync(cache.blobs, { recursive: true });
+      requireRoom(cache.blobs, total - done());
+      observer.progress(done(), total);
+      await fetchAll(wanted, client, stop, () => observer.progress(done(), total));
+    }
+    for (const { file } of downloads) cache.link(commit, file.name, file.checksum);
+  };
   const parts = chooseParts(model, files, model.repository);
   const [first] = parts as [string];
-  const firstPath = cache.filePath(commit, first);
-  const downloads: BlobDownload[] = [];
-  for (const part of [...parts, ...draftPartsFor(first, files)]) {
-    const file = await client.persist(() => client.describe(commit, part));
-    if (!cache.holds(commit, part, file.size)) downloads.push(new BlobDownload(file, cache.blobPath(file.checksum)));
-  }
-  const wanted = downloads.filter((download) => !download.isComplete());
-  if (wanted.length > 0) {
-    const total = sum(downloads.map(({ file }) => file.size));
-    const done = (): number => sum(downloads.map((download) => download.done));
-    mkdirSync(cache.blobs, { recursive: true });
-    requireRoom(cache.blobs, total - done());
-    observer.progress(done(), total);
-    await fetchAll(wanted, client, stop, () => observer.progress(done(), total));
-  }
-  // Nothing is written to a cache that is up to date, as it may be read-only.
-  for (const { file } of downloads) cache.link(commit, file.name, file.checksum);
+  await bring(parts);
   cache.remember(model.revision, commit);
-  return firstPath;
+  await bring(draftPartsFor(first, files)).catch((error: unknown) => {
+    if (!(error instanceof UserError || (error as NodeJS.ErrnoException).syscall)) throw error;
+    observer.warn(`the model's MTP file could not be downloaded, so it will not draft: ${messageOf(error)}`);
+  });
+  return cache.filePath(commit, first);
 }
 
 function cachedInstead(

@@ -122,6 +122,13 @@ test('an mtp file is no quant of its own, and comes with the model that it is na
   expect(readdirSync(dirname(await pull('owner/model'))).sort()).toEqual(['M-Q8_0.gguf', 'mtp-M-Q8_0.gguf']);
 });
 
+test('a model whose mtp file cannot be had is still served', async () => {
+  const { hub, pull, warnings } = await setUp({ 'M-Q8_0.gguf': bytes(1), 'mtp-M-Q8_0.gguf': bytes(2) });
+  hub.interfere = (host, { url }, response) => host === 'store' && !!url?.includes('mtp') && !!response.end(bytes(9));
+  expect(readFileSync(await pull('owner/model'))).toEqual(bytes(1));
+  expect(warnings).toEqual([expect.stringMatching(/MTP file could not be downloaded.*wrong checksum/)]);
+});
+
 test('two pulls of one file at once both get it', async () => {
   const { pull } = await setUp();
   for (const path of await Promise.all([pull(), pull()])) expect(readFileSync(path)).toEqual(bytes(1));
