@@ -1,4 +1,3 @@
-import type { JsonObject } from '../text/json/spelling.js';
 import type { TemplateOptions } from '../text/template/chat-template.js';
 
 /** Under the names that requests use. */
@@ -21,7 +20,8 @@ export interface ServingSettings {
   readonly modelPath: string;
   readonly chatTemplate?: string | undefined;
   readonly templateOptions?: Omit<TemplateOptions, 'bosToken' | 'eosToken'> | undefined;
-  readonly templateVariables?: JsonObject | undefined;
+  /** A JSON object as text, in which 1.0 is still 1.0 when it reaches another thread. */
+  readonly templateVariables?: string | undefined;
   readonly trustRequestTemplate?: boolean | undefined;
   readonly sampling?: SamplingDefaults | undefined;
   /** -1 for no cap. */

@@ -6,6 +6,7 @@ import { messageOf, UserError } from '../errors.js';
 import type { Metadata } from '../gguf/metadata.js';
 import type { ConstraintSettings } from '../text/grammar/constraints.js';
 import { COMPILE_SECONDS } from '../text/grammar/grammar.js';
+import { writeJson } from '../text/json/write.js';
 import type { VocabularyData } from '../text/vocabulary.js';
 import { readTextFile, readUserFile } from './files.js';
 import { speculationOptions } from './flags/speculation.js';
@@ -72,7 +73,7 @@ export function servingSettings(flags: Flags, modelPath: string, metadata: Metad
       thinks: reasoning === undefined ? undefined : reasoning !== 'none',
       contentAsParts: flags['chat-template-content-format'] === 'openai',
     },
-    templateVariables: flags['default-chat-template-kwargs'],
+    templateVariables: writeJson(flags['default-chat-template-kwargs'] ?? {}),
     trustRequestTemplate: flags['trust-request-chat-template'],
     sampling: samplingDefaults(flags, metadata),
     maxLogprobs: flags['max-logprobs'] ?? 20,

@@ -153,7 +153,7 @@ test('a tool message of 131,072 Z arrives whole, and the output gets the room th
 
 test('template variables: the request over its effort over the server, with either name for the switch', async () => {
   const chatTemplate = '{{ thinking }} {{ enable_thinking }} {{ reasoning_effort }} {{ tools | tojson }}';
-  await withHarness({ settings: { chatTemplate, templateVariables: { thinking: false } } }, async (server) => {
+  await withHarness({ settings: { chatTemplate, templateVariables: '{"thinking": false}' } }, async (server) => {
     const prompt = async (fields: string): Promise<string> => {
       const body = `{"messages": ${JSON.stringify(HI)}, "max_tokens": 1, "return_prompt_text": true${fields}}`;
       return (await server.send('/v1/chat/completions', body)).json.prompt_text.toLowerCase();
@@ -162,6 +162,9 @@ test('template variables: the request over its effort over the server, with eith
     expect(await prompt(', "reasoning_effort": "low"')).toBe('true true low null');
     expect(await prompt(', "reasoning_effort": "none", "chat_template_kwargs": {"enable_thinking": true}')).toBe(
       'true true none null',
+    );
+    expect(await prompt(', "chat_template_kwargs": {"thinking": true, "reasoning_effort": 1.0}')).toBe(
+      'true true 1.0 null',
     );
     expect((await chat({ tools }, server)).json.error.message).toMatch(/--tool-call-parser/);
     const tool = '{"type": "function", "function": {"name": "é", "parameters": {"b": null, "1": 1e-07}}}';

@@ -1,4 +1,6 @@
 import { type ConstraintDescription, either, type Grammar } from '../../text/grammar/grammar.js';
+import { merged } from '../../text/json/merge.js';
+import { parseJson } from '../../text/json/parse.js';
 import { propertyTypes } from '../../text/json/schema.js';
 import type { JsonObject } from '../../text/json/spelling.js';
 import { callsGrammar, openersOf, TOOL_FORMATS, type ToolFormatName } from '../../text/parsers/formats.js';
@@ -36,17 +38,17 @@ export interface ChatInput extends Pick<JobInput, 'fields' | 'seed' | 'logprobs'
 /** Templates know the switch under one name or the other, so either sets both. */
 function withBothSwitches(variables: JsonObject): JsonObject {
   const think = variables.enable_thinking ?? variables.thinking;
-  return typeof think === 'boolean' ? { enable_thinking: think, thinking: think, ...variables } : variables;
+  return typeof think === 'boolean' ? merged({ enable_thinking: think, thinking: think }, variables) : variables;
 }
 
 export function renderChat(prompt: ChatPrompt, context: TextContext): RenderedPrompt & { template: ChatTemplate } {
   const { effort, think = effort === undefined ? undefined : effort !== 'none' } = prompt;
-  const variables = {
-    ...withBothSwitches(context.settings.templateVariables ?? {}),
-    ...(effort === undefined ? {} : { reasoning_effort: effort }),
-    ...(think === undefined ? {} : withBothSwitches({ thinking: think })),
-    ...withBothSwitches(prompt.variables),
-  };
+  const variables = merged(
+    withBothSwitches(parseJson(context.settings.templateVariables ?? '{}') as JsonObject),
+    { reasoning_effort: effort },
+    withBothSwitches({ thinking: think }),
+    withBothSwitches(prompt.variables),
+  );
   const template = context.template(prompt.template);
   return { template, ...template.render({ ...prompt, variables }) };
 }

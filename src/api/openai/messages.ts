@@ -1,5 +1,7 @@
 // The conversation of a chat request, which /tokenize takes too.
+
 import * as Type from 'typebox/type';
+import { merged } from '../../text/json/merge.js';
 import { writeJson } from '../../text/json/write.js';
 import type { Message } from '../../text/template/conversation.js';
 import { badRequest } from '../errors.js';
@@ -78,7 +80,7 @@ export function chatPromptOf(body: Type.Static<typeof ConversationFields>): Chat
     messages: body.messages.map(toMessage),
     tools: body.tools?.map((tool) => tool.function) ?? [],
     ending: continues ? 'continue' : replies ? 'reply' : 'none',
-    variables: { ...(documents && { documents }), ...body.chat_template_kwargs },
+    variables: merged({ documents }, body.chat_template_kwargs ?? {}),
     template: body.chat_template,
     effort: body.reasoning_effort,
   };

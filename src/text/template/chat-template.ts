@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { messageOf, UserError } from '../../errors.js';
+import { merged } from '../json/merge.js';
 import { tryParseJson } from '../json/parse.js';
 import { isObject, type JsonObject } from '../json/spelling.js';
 import { describeTools, detectToolFormat, TOOL_FORMATS, type ToolFormatName } from '../parsers/formats.js';
@@ -171,15 +172,12 @@ export class ChatTemplate {
   }
 
   private evaluate({ messages, tools, ending, variables }: Conversation, style: CallStyle): string {
-    const all = {
-      bos_token: this.options.bosToken,
-      eos_token: this.options.eosToken,
-      documents: null,
-      ...variables,
+    const defaults = { bos_token: this.options.bosToken, eos_token: this.options.eosToken, documents: null };
+    const all = merged(defaults, variables, {
       messages: messages.map((message) => this.toVariable(message, style)),
       tools: tools.length > 0 ? tools.map((tool) => ({ type: 'function', function: tool })) : null,
       add_generation_prompt: ending === 'reply',
-    };
+    });
     try {
       return this.renderer(all);
     } catch (error) {
