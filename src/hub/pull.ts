@@ -69,13 +69,14 @@ async function update(
   };
   const parts = chooseParts(model, files, model.repository);
   const [first] = parts as [string];
+  const firstPath = cache.filePath(commit, first);
   await bring(parts);
   cache.remember(model.revision, commit);
   await bring(draftPartsFor(first, files)).catch((error: unknown) => {
     if (!(error instanceof UserError || (error as NodeJS.ErrnoException).syscall)) throw error;
     observer.warn(`the model's MTP file could not be downloaded, so it will not draft: ${messageOf(error)}`);
   });
-  return cache.filePath(commit, first);
+  return firstPath;
 }
 
 function cachedInstead(

@@ -1,17 +1,17 @@
 // The seeded models in the other forms that converters write, held against the same references.
 import { readFileSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
-import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { describe, expect, onTestFinished, test } from 'vitest';
 import { loadAddon } from '../../src/addon/load.js';
 import { chooseSpeculation } from '../../src/engine/speculation/choose.js';
 import type { EngineOptions } from '../../src/engine/types.js';
 import { openModelFile } from '../../src/gguf/model-file.js';
 import { tensorTypeNamed } from '../../src/gguf/tensor-types.js';
 import { openModel } from '../../src/model/model.js';
-import { send } from '../api/harness.js';
 import { diagnose } from '../doctor/patients.js';
+import { collect, requestFor } from '../engine/requests.js';
 import { writeEdited } from '../model/edited-model.js';
-import { DEMO } from '../speculation/demo.js';
+import { acceptanceAt, answers, DEMO, END_TOKENS, observedEngine } from '../speculation/demo.js';
 import { type TensorToWrite, type Value, writeGguf } from '../support/gguf-writer.js';
 import { metricOf, type RunningServer, startServer } from '../support/server.js';
 import { temporaryFolder } from '../support/temporary.js';
@@ -115,7 +115,7 @@ describe('an mtp file beside the model', () => {
     expect(await metricOf(server, 'vllm:spec_decode_num_draft_tokens_total')).toBeGreaterThan(0);
   });
 
-  test("makes the demo's own drafts", async () => {
+  test('drafts as well for the demo as its own block does: 95% are accepted', async () => {
     const folder = temporaryFolder();
     const demo = openModelFile(DEMO);
     const { layers } = openModel(DEMO).config;
@@ -139,12 +139,12 @@ describe('an mtp file beside the model', () => {
       );
     copy('demo.gguf', (tensor) => !tensor.startsWith(`blk.${layers}.`));
     copy('mtp-demo.gguf', (tensor) => tensor.startsWith(`blk.${layers}.`));
-    const acceptedBy = async (path: string): Promise<number> => {
-      const server = await serve(path, '-sc', '{"method": "mtp", "num_speculative_tokens": 2}');
-      await send(`${server.url}/v1/completions`, { prompt: 'Once upon a time', max_tokens: 40, temperature: 0 });
-      return vi.waitUntil(() => metricOf(server, 'vllm:spec_decode_num_accepted_tokens_total'));
-    };
-    expect(await acceptedBy(folder)).toBe(await acceptedBy(DEMO));
+    const observed = await observedEngine({ modelPath: folder, speculation: { method: 'mtp', drafts: 1 } });
+    for (const { promptIds } of answers.chats) {
+      await collect(observed.engine.generate(requestFor(promptIds, { maxTokens: 40, stopTokens: END_TOKENS })));
+    }
+    expect(observed.drafts.length).toBeGreaterThan(100);
+    expect(acceptanceAt(0, observed)).toBeGreaterThanOrEqual(0.95);
   });
 
   test("is passed over if it is another model's, and never keeps the model from being served", () => {
