@@ -13,8 +13,40 @@ import { PYTHON, run } from './programs.js';
 import { randomTemplate, VARIABLES } from './template-grammar.js';
 
 const SEED = Number(process.env.OCTAVO_TEST_SEED ?? 1);
-const RANDOM_TEMPLATES = 20_000;
+const RANDOM_TEMPLATES = 30_000;
 const CHATS = 200;
+
+/** All that Octavo may refuse where Python renders: its words in docs/models.md, and its error. */
+const REFUSED: Readonly<Record<string, RegExp>> = {
+  '`with`': /^Unknown statement type: with$/,
+  'recursive loops': /^a recursive loop is/,
+  'nested loop targets': /^Cannot unpack non-identifier type/,
+  'a filter on a `set` block': /^a filter on a set block is/,
+  'a chain of filters on a `filter` block': /^a chain of filters on a block is/,
+  '`call` where no macro uses `caller`': /^a call block with no caller is/,
+  'a loop that changes its own condition': /^a loop that changes its own condition is/,
+  '`loop.cycle`, `loop.changed`, `loop.depth`': /^loop\.(cycle|changed|depth0?) is/,
+  '`cycler`, `joiner`': /^(cycler|joiner) is undefined$/,
+  '`attr`, `center`, `forceescape`, `truncate`, `wordcount`':
+    /^the filter (attr|center|forceescape|truncate|wordcount) is/,
+  '`escaped`': /^the test escaped is/,
+  '`casefold`, `center`, `expandtabs`, `swapcase`': /has no '(casefold|center|expandtabs|swapcase)'$/,
+  '`isascii`, `isdecimal`, `isidentifier`, `isnumeric`, `isprintable`, `istitle`':
+    /has no 'is(ascii|decimal|identifier|numeric|printable|title)'$/,
+  'literals such as `0x1f` and `1_000`': /^the number [-+]?\d+[x_]/,
+  'octal escapes': /^Unexpected escaped character: \d$/,
+  'arithmetic on integers past 2^53': /^arithmetic on integers past/,
+  "`int`'s `base`": /^a base other than 10 is/,
+  '`round` to fewer than 0 or more than 20 places': /^rounding to -?\d+ places is/,
+  '`batch` below 1': /^a batch of no items is/,
+  'keys other than strings, integers and None': /^a key of type (bool|float|tuple|Namespace|generator) is/,
+  'the types `a`, `c`, `g` and `n`, and `#`, `*` and `=`': /^the format [%{].*([acgG#*=]|!a).* is/,
+  'fields with a path or a field inside': /^the format \{(\d[.[]|:\{)/,
+  'a precision other than for `e`, `f`, `%` and text': /^the format [%{].*\.\d+[diboxX]?\}? is/,
+  'grouping with `0` or with `b`, `o` and `x`': /^the format \{:(.*0\d*[,_]|.*[,_][boxX])/,
+  'formatting a `safe` string': /^formatting a safe string is/,
+  'printing a generator, a function or a slice of a range': /^printing a (generator|function|slice of a range) is/,
+};
 
 interface Case {
   readonly source: string;
@@ -79,17 +111,27 @@ export async function checkTemplates(_url: string, folder: string): Promise<stri
   if (code !== 0) throw new Error(output);
   const results: Outcome[] = JSON.parse(readFileSync(join(folder, 'results.json'), 'utf8'));
 
+  const page = readFileSync(packagePath('docs/models.md'), 'utf8').toLowerCase();
+  const untold = Object.keys(REFUSED).filter((words) => !page.includes(words.toLowerCase()));
+  if (untold.length > 0) throw new Error(`docs/models.md does not list ${untold.join('; ')}`);
+
+  let [same, refused] = [0, 0];
   const differences = cases.flatMap((each, index) => {
     const [ours, theirs] = [render(each), results[index] as Outcome];
     // Octavo writes a range as a list.
-    if (ours.text === theirs.text || theirs.error?.includes('type range is not JSON')) return [];
-    return `${JSON.stringify(each.source.slice(0, 400))}\n  Octavo: ${JSON.stringify(ours)}\n  Python: ${JSON.stringify(theirs)}`;
+    if (theirs.error?.includes('type range is not JSON') || (ours.error !== undefined && theirs.error)) return [];
+    if (ours.text === theirs.text) same++;
+    else if (index < RANDOM_TEMPLATES && Object.values(REFUSED).some((error) => error.test(ours.error ?? '')))
+      refused++;
+    else
+      return `${JSON.stringify(each.source.slice(0, 400))}\n  Octavo: ${JSON.stringify(ours)}\n  Python: ${JSON.stringify(theirs)}`;
+    return [];
   });
   if (differences.length > 0) {
     const shortest = differences.sort((a, b) => a.length - b.length).slice(0, 40);
     throw new Error(`${differences.length} of ${cases.length} differ, such as:\n${shortest.join('\n')}`);
   }
-  const texts = results.filter(({ text }) => text !== undefined).length;
-  if (texts < cases.length / 2) throw new Error(`Python rendered only ${texts} of ${cases.length}`);
-  return `of ${cases.length} renderings, ${texts} give Python's text, and Python refuses the rest`;
+  if (same + refused < cases.length / 2) throw new Error(`Python rendered only ${same + refused} of ${cases.length}`);
+  if (refused > same / 2) throw new Error(`Octavo refused ${refused}, and rendered only ${same}`);
+  return `of ${cases.length} renderings, ${same} give Python's text, ${refused} are refused by name, and Python refuses the rest`;
 }

@@ -1,9 +1,9 @@
 // The right values are those of jinja2 3.1 under transformers. `npm run test:clients` compares many more.
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { parseJson } from '../../src/text/json/parse.js';
 import type { JsonObject } from '../../src/text/json/spelling.js';
-import { strftime } from '../../src/text/template/builtins/strftime.js';
 import { compileTemplate } from '../../src/text/template/interpreter.js';
+import { strftime } from '../../src/text/template/python/format.js';
 
 const VARIABLES = parseJson(
   '{"one": 1.0, "big": 12345678901234567890, "d": {"b": 1.0, "2": [null, true]}, "calls": [{"id": "a"}, {"id": "A"}, {"id": "a"}]}',
@@ -27,15 +27,15 @@ test.each([
     '$&$&a True a\n\n  b',
   ],
   [
-    "{{ \"o'neil mc-coy\".title() }} {{ \"o'neil mc-coy\" | title }} {{ 'ab'.center(5, '*') }}",
-    "O'Neil Mc-Coy O'neil Mc-Coy **ab*",
+    "{{ \"o'neil mc-coy\".title() }} {{ \"o'neil mc-coy\" | title }} {{ 'ab'.rjust(4, '*') }}",
+    "O'Neil Mc-Coy O'neil Mc-Coy **ab",
   ],
   ["{{ '<' + ('<' | safe) }} {{ '<' ~ ('<' | safe) }}", '&lt;< <<'],
   // Printing
   ['{{ none }} {{ none | string }} {{ true }} {{ (1 > 2) | string }} [{{ missing }}]', 'None None True False []'],
   [
-    '{{ one }} {{ one | string }} {{ 4 / 2 }} {{ 1e16 }} {{ 0.00001 }} {{ big + 1 }}',
-    '1.0 1.0 2.0 1e+16 1e-05 12345678901234567891',
+    '{{ one }} {{ one | string }} {{ 4 / 2 }} {{ 1e16 }} {{ 0.00001 }} {{ big }}',
+    '1.0 1.0 2.0 1e+16 1e-05 12345678901234567890',
   ],
   [
     "{{ d }} {{ (1,) }} {{ [\"it's\", 'a\\n'] }} {{ d.keys() }}",
@@ -58,8 +58,8 @@ test.each([
     'abab [0, 0] -4 2 2.0 x1y',
   ],
   [
-    "{{ '%s=%05.1f %r %#x %.0f%%' % (none, 2.25, 'a', 255, 0.5) }} {{ '%(b)s' % d }} {{ '%d' | format(one) }}",
-    "None=002.2 'a' 0xff 0% 1.0 1",
+    "{{ '%s=%05.1f %r %x %.0f%%' % (none, 2.25, 'a', 255, 0.5) }} {{ '%(b)s' % d }} {{ '%d' | format(one) }}",
+    "None=002.2 'a' ff 0% 1.0 1",
   ],
   ["{{ '{} {k!r} {:>8,.1f}'.format(none, 1234.56, k='a') }}", "None 'a'  1,234.6"],
   // Filters and tests
@@ -68,7 +68,18 @@ test.each([
   ["[{{ [] | first }}] {{ [] | max is undefined }} {{ 'x' | int }} {{ '' | default('d', true) }}", '[] True 0 d'],
   ['{{ 6 is divisibleby 3 }} {{ 1 is in [1] }} {{ 0 is sameas false }} {{ true is number }}', 'True True False True'],
   ["{{ 'any' if [] | select else 'none' }} {{ calls | rejectattr('id', '==', 'a') | list }}", "any [{'id': 'A'}]"],
+  ["{{ {'items': 1}.items is callable }} {{ {'items': 1}['items'] }} {{ 'ab'.length is defined }}", 'True 1 False'],
+  ["{{ [1, 2, 3][2:-1:-1] }} {{ (1, 2)[none:1] }} {{ 'a👋' | length }} {{ () }} {{ '\\d' }}", '[] (1,) 2 () \\d'],
+  // Syntax that the library lacks
+  ["{{ 'x' is equalto 'x' }} {{ 2 is not in d.keys() }} {{ 1 is odd | string | upper }}", 'True True TRUE'],
+  ['{{ 1 < 2 < 2 }} {{ (1 < 2) < 2 }} {{ 1 not in [2] == [2] }} {{ (1 + 2) ~ 3 * 2 }}', 'False True True 36'],
+  ['{% for x in ([1] if false) %}a{% else %}b{% endfor %}{{ [1e3, 1.5e-7] }}', 'b[1000.0, 1.5e-07]'],
+  ["a\n  {% generation %}\n{{ '{% generation %}' }}{% endgeneration %}\nb", 'a\n{% generation %}b'],
+  ["{{ +true }} {{+ true }} {{ '{{+' }} {{ '1.0' | from_json }}", '1 True {{+ 1.0'],
   // Statements
+  ["{% for c in 'abc' %}{{ c }}{% if c == 'a' %}{% continue %}{% endif %}!{% break %}{% endfor %}", 'ab!'],
+  ['{% for x in missing %}a{% endfor %}{% for a, b in [(1, 2)] %}{{ b }}{% endfor %}', '2'],
+  ["{% macro m(namespace) %}{% for _ in 'a' %}{{ namespace }}{% endfor %}{% endmacro %}{{ m('n') }}", 'n'],
   ['{% set x = 0 %}{% for i in [1, 2] %}{{ x }}{% set x = i %}{% endfor %}{{ x }}', '000'],
   ["{% set ns = namespace(n=0) %}{% for c in 'abc' if ns.n < 2 %}{% set ns.n = ns.n + 1 %}{{ c }}{% endfor %}", 'ab'],
   [
@@ -87,17 +98,32 @@ test.each([
   ['{{ missing.x }}', 'missing is undefined'],
   ["{{ 'a' + d.c }}", "the dict has no 'c'"],
   ['{{ 1 | urlize }}', 'the filter urlize is not supported'],
-  ['a\n{% if true %}\n{{ 1 + }}', 'expected a value, but found "}}" on line 3'],
-  ['{% for x in d %}', 'expected else or endfor, but found the end'],
+  ['{{ 1 + }}', 'Unexpected token: CloseExpression'],
+  ['{% for x in d %}', 'a tag or a block is not closed'],
+  ['{% break %}', 'break or continue is outside a loop'],
+  ['{{ [0x1f] }}', 'the number 0x1f is not supported'],
+  ['{{ big + 1 }}', 'arithmetic on integers past 2^53 is not supported'],
+  ['{{ 3 ** 40 }}', 'arithmetic on integers past 2^53 is not supported'],
+  ["{{ '%#x' % 255 }}", 'the format %# is not supported'],
+  ["{{ 'ab'.center(5) }}", "the str has no 'center'"],
+  ["{{ strftime_now('%j') }}", 'the date format %j is not supported'],
+  ['{% for x in d %}{{ loop.depth }}{% endfor %}', 'loop.depth is not supported'],
+  ['{% set ns = namespace(n=0) %}{% for x in d if not ns.n %}{% set ns.n = loop.index %}{% endfor %}', 'own condition'],
   ["{{ 'a' * 10 ** 10 }}", 'limit of 16777216 repeated characters'],
   ['{{ [1] * 10 ** 10 }}', 'limit of 16777216 repeated items'],
   ["{{ '%9999999999d' % 1 }}", 'limit of 16777216 repeated characters'],
-  ['{{ 10 ** 10000000000 }}', 'limit of 4300 digits'],
+  ['{{ 10 ** 10000000000 }}', 'not a finite real number'],
+  ["{{ ('1' * 5000) | from_json }}", 'limit of 4300 digits'],
 ])('%s fails, and says why', (source, message) => expect(() => render(source)).toThrow(message));
 
+test('a template that runs too long is stopped', () => {
+  let now = 0;
+  const clock = vi.spyOn(performance, 'now').mockImplementation(() => (now += 1000));
+  onTestFinished(() => clock.mockRestore());
+  expect(() => render('{% for _ in range(100000) %}{% endfor %}')).toThrow('limit of 20 seconds');
+});
+
 test('dates are written as in Python', () => {
-  const format = '%d %b %Y, %B %-d, %A %F %I:%M %p %j %%';
-  expect(strftime(format, new Date(2026, 2, 5, 14, 7))).toBe(
-    '05 Mar 2026, March 5, Thursday 2026-03-05 02:07 PM 064 %',
-  );
+  const format = '%d %b %Y, %B %-d, %A %F %I:%M %p %%';
+  expect(strftime(format, new Date(2026, 2, 5, 14, 7))).toBe('05 Mar 2026, March 5, Thursday 2026-03-05 02:07 PM %');
 });

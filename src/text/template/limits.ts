@@ -11,3 +11,8 @@ export function requireAtMost(count: number, limit: number, what: string): numbe
   if (count > limit) throw new Error(`it passes the limit of ${limit} ${what}`);
   return count;
 }
+
+/** For what Python can render, and Octavo cannot. */
+export function refuse(construct: string): never {
+  throw new Error(`${construct} is not supported`);
+}

@@ -1,178 +1,112 @@
-// Python's two ways of formatting: `%`, and the specifications of `str.format`.
-import { fixed, floatText, isNegative, scientific, truncate } from './numbers.js';
-import { ascii, escapeHtml, repr, str } from './print.js';
-import { codePoints, pad, substring } from './strings.js';
-import {
-  asNumber,
-  asText,
-  Dict,
-  Markup,
-  markedAs,
-  misuse,
-  Range,
-  requireInteger,
-  requireText,
-  Tuple,
-  Undefined,
-  type Value,
-} from './values.js';
+// Python's three ways of formatting: `%`, `str.format` and `strftime`.
+import { refuse } from '../limits.js';
+import { repr, str } from './print.js';
+import * as py from './values.js';
 
-interface Layout {
-  readonly width: number;
-  readonly fill: string;
-  /** `=` pads between the sign and the digits. */
-  readonly align: string;
-  /** For a number that is not negative. */
-  readonly sign: string;
-  /** `#`: with the base's prefix, or a float's point and trailing zeros. */
-  readonly alternate: boolean;
-  readonly grouping?: string | undefined;
-  readonly precision: number | undefined;
-  readonly type: string;
+/** `align` is `<`, `>` or `^`. */
+export function pad(text: string, width: number, fill: string, align: string): string {
+  const spare = Math.max(0, width - py.codePoints(text).length);
+  const before = align === '<' ? 0 : align === '^' ? spare >> 1 : spare;
+  return py.repeat(fill, before) + text + py.repeat(fill, spare - before);
 }
 
-export const CONVERSIONS: Readonly<Record<string, (value: Value) => string>> = { s: str, r: repr, a: ascii };
-const RADIXES: Readonly<Record<string, number>> = { b: 2, o: 8, d: 10, x: 16, X: 16 };
-
-function aligned(text: string, { width, fill, align }: Layout): string {
-  return pad(text, width, fill, (padding) => (align === '<' ? 0 : align === '^' ? padding >> 1 : padding));
+/** Rounded exactly and with ties to even, whereas `toFixed` rounds them up. */
+export function decimal(size: number, places: number, notation: 'standard' | 'scientific' = 'standard'): string {
+  const digits = { minimumFractionDigits: places, maximumFractionDigits: places, useGrouping: false };
+  const format = new Intl.NumberFormat('en-US', { ...digits, notation, roundingMode: 'halfEven' });
+  const text = format.format(size.toExponential(100) as Intl.StringNumericLiteral);
+  return text.replace(/E(-?)(\d+)/, (_, sign, power) => `e${sign || '+'}${power.padStart(2, '0')}`);
 }
 
-/** With no type and a precision, as `g` but that a whole number keeps its point. */
-function floatDigits(size: number, layout: Layout): string {
-  const { type, precision, alternate } = layout;
-  if (type === '%') return `${floatDigits(100 * size, { ...layout, type: 'f' })}%`;
-  if (!Number.isFinite(size) || (type === '' && precision === undefined)) return floatText(size);
-  const kind = type.toLowerCase();
-  const isGeneral = kind === 'g' || kind === '';
-  const finish = (digits: string): string => {
-    if (alternate) return digits.includes('.') ? digits : `${digits}.`;
-    return isGeneral && digits.includes('.') ? digits.replace(/\.?0*$/, '') : digits;
-  };
-  if (kind === 'f') return finish(fixed(size, precision ?? 6));
-  const places = isGeneral ? Math.max(0, (precision ?? 6) - 1) : (precision ?? 6);
-  const { mantissa, exponent } = scientific(size, places);
-  if (isGeneral && exponent >= -4 && exponent <= places - Number(kind === '')) {
-    const digits = finish(fixed(size, places - exponent));
-    return kind === '' && !digits.includes('.') ? `${digits}.0` : digits;
-  }
-  return `${finish(mantissa)}e${exponent < 0 ? '-' : '+'}${String(Math.abs(exponent)).padStart(2, '0')}`;
+function digitsOf(value: py.Value, type: string, precision: number | undefined): string {
+  const number = py.asNumber(value) ?? py.misuse(`the format ${type} does not take this`, value);
+  const radix = { d: 10, x: 16, o: 8, b: 2 }[type];
+  if (radix && value.type === 'FloatValue') py.misuse(`the format ${type} does not take this`, value);
+  if (radix) return number.toString(radix).replace('-', '');
+  const size = Math.abs(Number(number)) * (type === '%' ? 100 : 1);
+  if (type === '') return repr(value.type === 'FloatValue' ? py.float(size) : py.wrap(number)).replace(/^-/, '');
+  const digits = Number.isFinite(size) ? decimal(size, precision ?? 6, type === 'e' ? 'scientific' : 'standard') : '';
+  return (digits || repr(py.float(size))) + (type === '%' ? type : '');
 }
 
-function grouped(digits: string, { grouping, type }: Layout, leastLength: number): string {
-  const size = 'boxX'.includes(type || 'd') ? 4 : 3;
-  const [whole = ''] = (size === 4 ? /^\w+/ : /^\d*/).exec(digits) ?? [];
-  if (!grouping || whole === '') return digits;
-  const room = leastLength - (digits.length - whole.length);
-  const padded = pad(whole, room - Math.floor((room - 1) / (size + 1)), '0', (padding) => padding);
-  const separated = [...padded].map((digit, at) =>
-    at > 0 && (padded.length - at) % size === 0 ? grouping + digit : digit,
-  );
-  return separated.join('') + digits.slice(whole.length);
-}
+const SPECIFICATION = /^(?:(.)?([<>^]))?([-+ ])?(0)?(\d*)([,_])?(?:\.(\d+))?([sdxXobfFeE%]?)$/su;
 
-function formatNumber(value: bigint | number, layout: Layout): string {
-  const { type, width, fill, align } = layout;
-  const radix = RADIXES[type];
-  const lead = (isNegative(value) ? '-' : layout.sign) + (layout.alternate && radix && radix !== 10 ? `0${type}` : '');
-  const lower = radix
-    ? pad((value < 0 ? -value : value).toString(radix), layout.precision ?? 0, '0', (padding) => padding)
-    : floatDigits(Math.abs(Number(value)), layout);
-  const digits = grouped(
-    /[XEFG]/.test(type) ? lower.toUpperCase() : lower,
-    layout,
-    align === '=' && fill === '0' ? width - lead.length : 0,
-  );
-  return align === '='
-    ? lead + aligned(digits, { ...layout, width: width - lead.length })
-    : aligned(lead + digits, layout);
-}
-
-const character = (value: Value): string => String.fromCodePoint(requireInteger(value));
-
-const PERCENT = /%(?:\(([^)]*)\))?([-+ #0]*)(\*|\d*)(?:\.(\*|\d*))?[hlL]?(.?)/gs;
-
-function percentField(value: Value, flags: string, width: number, precision: number | undefined, type: string): string {
-  const isLeft = flags.includes('-') || width < 0;
-  const sign = flags.includes('+') ? '+' : flags.includes(' ') ? ' ' : '';
-  const layout = {
-    width: Math.abs(width),
-    fill: ' ',
-    align: isLeft ? '<' : '>',
-    sign,
-    alternate: flags.includes('#'),
-    precision,
-    type,
-  };
-  const convert = CONVERSIONS[type];
-  if (convert) return aligned(substring(convert(value), 0, precision), layout);
-  if (type === 'c')
-    return aligned(codePoints(asText(value) ?? '').length === 1 ? requireText(value) : character(value), layout);
-  if (!/[diuoxXeEfFgG]/.test(type)) throw new Error(`the format %${type} is unknown`);
-  const number = asNumber(value);
-  if (number === undefined || (/[oxX]/.test(type) && typeof number === 'number'))
-    misuse(`%${type} does not take this`, value);
-  const numeric = flags.includes('0') && !isLeft ? { ...layout, fill: '0', align: '=' } : layout;
-  return /[diu]/.test(type) ? formatNumber(truncate(number), { ...numeric, type: 'd' }) : formatNumber(number, numeric);
-}
-
-export function percentFormat(format: Value, operand: Value): Value {
-  const queue = operand instanceof Tuple ? [...operand.items] : [operand];
-  const next = (): Value => {
-    if (queue.length === 0) throw new Error('the format has too few arguments');
-    return queue.shift() as Value;
-  };
-  const text = requireText(format).replace(
-    PERCENT,
-    (whole, key: string | undefined, flags: string, width: string, precision: string | undefined, type: string) => {
-      if (whole === '%%') return '%';
-      if (key !== undefined) {
-        const named = operand instanceof Dict ? operand.get(key) : undefined;
-        if (named === undefined) throw new Error(`the format's argument has no key ${repr(key)}`);
-        queue.splice(0, 1, named);
-      }
-      const sizeIn = (given: string): number => (given === '*' ? requireInteger(next()) : Number(given));
-      const sizes = [sizeIn(width), precision === undefined ? undefined : Math.max(0, sizeIn(precision))] as const;
-      const [value, convert] = [next(), CONVERSIONS[type]];
-      if (!(format instanceof Markup && convert)) return percentField(value, flags, ...sizes, type);
-      return percentField(escapeHtml(type === 's' ? value : convert(value)), flags, ...sizes, 's');
-    },
-  );
-  // Python takes whatever has items for a mapping, of which a format need use nothing.
-  const mayBeUnused = Array.isArray(operand) || [Dict, Range, Undefined].some((type) => operand instanceof type);
-  if (queue.length > 0 && !mayBeUnused) throw new Error('the format has too many arguments');
-  return markedAs(format, text);
-}
-
-const SPECIFICATION = /^(?:(.)?([<>=^]))?([-+ ])?(#)?(0)?(\d*)([,_])?(?:\.(\d+))?([a-zA-Z%]?)$/su;
-
-/** Python's `format(value, specification)`. */
-export function formatValue(value: Value, specification: string): string {
+/** `shown` is the format as the template wrote it. */
+function formatValue(value: py.Value, specification: string, shown: string): string {
   if (specification === '') return str(value);
-  const refuse = (): never => misuse(`the format ${repr(specification)} does not take this`, value);
-  const [, fill, align, sign, alternate, zero, width, grouping, precision, type = ''] =
-    SPECIFICATION.exec(specification) ?? refuse();
-  const text = asText(value);
-  const layout: Layout = {
-    width: Number(width),
-    fill: fill ?? zero ?? ' ',
-    align: align ?? (text === undefined ? (zero ? '=' : '>') : '<'),
-    sign: sign === '-' ? '' : (sign ?? ''),
-    alternate: alternate !== undefined,
-    grouping,
-    precision: precision === undefined ? undefined : Number(precision),
-    type,
-  };
-  if (text !== undefined) {
-    if (sign || alternate || grouping || align === '=' || !'s'.includes(type)) refuse();
-    return aligned(substring(text, 0, layout.precision), layout);
+  const unknown = (): never => refuse(`the format ${shown}`);
+  const [, fill, align, sign, zero, width, grouping, places, type = ''] =
+    SPECIFICATION.exec(specification) ?? unknown();
+  const [text, precision] = [py.asText(value), places === undefined ? undefined : Number(places)];
+  if (text !== undefined && 's'.includes(type) && !sign && !grouping) {
+    return pad([...text].slice(0, precision).join(''), Number(width), fill ?? zero ?? ' ', align ?? '<');
   }
-  const number = asNumber(value) ?? refuse();
-  if (/[eEfFgG%]/.test(type) || (type === '' && typeof number === 'number'))
-    return formatNumber(Number(number), layout);
-  if (typeof number === 'number' || precision !== undefined) refuse();
-  if (type === 'c' && !(sign || alternate || grouping)) return aligned(character(number), layout);
-  const radix = RADIXES[type || 'd'];
-  if (!radix || (grouping === ',' && radix !== 10)) refuse();
-  return formatNumber(number, { ...layout, type: type || 'd' });
+  if ((grouping && (zero || /[xXob]/.test(type))) || (places && !/[fFeE%]/.test(type)) || Number(places) > 20)
+    unknown();
+  if (type === 's') py.misuse('the format s does not take this', value);
+  const lower = digitsOf(value, type.toLowerCase(), precision);
+  const cased = /[XFE]/.test(type) ? lower.toUpperCase() : lower;
+  const digits = grouping ? cased.replace(/^\d+/, (whole) => whole.replace(/\B(?=(\d{3})+$)/g, grouping)) : cased;
+  const isNegative = Number(value.value) < 0 || Object.is(py.asNumber(value), -0);
+  const lead = isNegative ? '-' : (sign?.replace('-', '') ?? '');
+  if (zero && !align) return lead + pad(digits, Number(width) - lead.length, '0', '>');
+  return pad(lead + digits, Number(width), fill ?? zero ?? ' ', align ?? '>');
+}
+
+const formatText = (format: py.Value): string => (format.kind ? refuse('formatting a safe string') : str(format));
+const converted = (value: py.Value, conversion: string): py.Value => py.wrap((conversion === 's' ? str : repr)(value));
+
+const PERCENT = /%(?:\(([^)]*)\))?([-+ 0]*)(\d*)(?:\.(\d+))?(.?)/gs;
+
+export function percentFormat(format: py.Value, operand: py.Value): string {
+  const queue = py.typeOf(operand) === 'tuple' ? [...py.iterate(operand)] : [operand];
+  const text = formatText(format).replace(PERCENT, (whole, key, flags, width, places, type) => {
+    if (whole === '%%') return '%';
+    if (!/[srdixXofFeE]/.test(type)) refuse(`the format ${whole}`);
+    const value = key === undefined ? queue.shift() : py.dictOf(operand).get(key);
+    if (!value) throw new Error(`the format has no argument for ${whole}`);
+    const [left, precision] = [flags.includes('-') ? '<' : '', places ? `.${places}` : ''];
+    if (/[sr]/.test(type)) return formatValue(converted(value, type), (left || '>') + width + precision, whole);
+    const sign = ['+', ' '].find((flag) => flags.includes(flag)) ?? '';
+    const layout = left + sign + (!left && flags.includes('0') ? '0' : '') + width + precision;
+    const isCut = /[di]/.test(type) && value.type === 'FloatValue';
+    return formatValue(
+      isCut ? py.wrap(BigInt(Math.trunc(py.numberOf(value)))) : value,
+      layout + type.replace('i', 'd'),
+      whole,
+    );
+  });
+  // Python takes whatever has items for a mapping, of which a format need use nothing.
+  const isMapping = /^(dict|list|range|Undefined)$/.test(py.typeOf(operand));
+  if (queue.length > 0 && !isMapping) throw new Error('the format has too many arguments');
+  return text;
+}
+
+/** A doubled brace, a field, or any other braces. */
+const FIELD = /\{\{|\}\}|\{(\w*)(?:!([sr]))?(?::([^{}]*))?\}|\{[^}]*\}?|\}/g;
+
+export const formatMethod: py.Builtin = (format, positional, named) => {
+  let automatic = 0;
+  return formatText(format).replace(FIELD, (whole, name, conversion, specification = '') => {
+    if (whole === '{{' || whole === '}}') return whole.charAt(0);
+    if (name === undefined) refuse(`the format ${whole}`);
+    const value = /^\d*$/.test(name) ? positional[name === '' ? automatic++ : Number(name)] : named.get(name);
+    if (!value) throw new Error(`the format has no argument for ${whole}`);
+    return formatValue(conversion ? converted(value, conversion) : value, specification, whole);
+  });
+};
+
+/** In local time and the C locale. The library's follows the host's locale, and leaves most codes as they are. */
+export function strftime(format: string, date: Date): string {
+  const [year, month, day, hours] = [date.getFullYear(), date.getMonth(), date.getDate(), date.getHours()];
+  const [A, B] = [date.toLocaleString('en-US', { weekday: 'long' }), date.toLocaleString('en-US', { month: 'long' })];
+  const fields: Readonly<Record<string, string | number>> = {
+    ...{ Y: year, y: year % 100, m: month + 1, d: day, A, a: A.slice(0, 3), B, b: B.slice(0, 3), '%': '%' },
+    ...{ H: hours, I: hours % 12 || 12, M: date.getMinutes(), S: date.getSeconds(), p: hours < 12 ? 'AM' : 'PM' },
+  };
+  return format.replace(/%(-?)(.)/g, (whole, unpadded: string, code: string) => {
+    if (code === 'F' || code === 'T') return strftime(code === 'F' ? '%Y-%m-%d' : '%H:%M:%S', date);
+    const field = fields[code] ?? refuse(`the date format ${whole}`);
+    return typeof field === 'string' ? field : String(field).padStart(unpadded ? 0 : 2, '0');
+  });
 }

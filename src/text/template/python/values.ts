@@ -1,225 +1,170 @@
-// The values of a template. None leads to a JavaScript object, so a template cannot touch the host.
-import { codePoints } from './strings.js';
+// The library's values, read as Python's. None leads to a JavaScript object, so a template cannot touch the host.
+import { Environment } from '@huggingface/jinja';
+import { refuse, requireAtMost, TEMPLATE_LIMITS } from '../limits.js';
 
-/** An int is a `bigint`, a float a `number`, None `null`, and a list an array. */
-export type Value = string | bigint | number | boolean | null | Value[] | PythonObject;
-
-export interface Arguments {
-  readonly positional: readonly Value[];
-  readonly named: ReadonlyMap<string, Value>;
+export interface Value {
+  readonly type: string;
+  readonly value: unknown;
+  readonly builtins: ReadonlyMap<string, Value>;
+  __bool__(): { value: boolean };
+  /** Ours, as are those below: the Python type of a list or a string that is not quite one, such as a range. */
+  readonly kind?: string;
+  /** An integer that a float cannot hold. */
+  readonly exact?: bigint;
+  /** How a range prints, or why a value is undefined. */
+  readonly label?: string;
+  /** The names of a named tuple's items. */
+  readonly fields?: readonly unknown[];
 }
+export type Key = string | number | bigint | null;
+/** What `wrap` makes a value of. A number is an integer. */
+export type Plain = Value | Key | boolean | readonly Plain[];
 
-export abstract class PythonObject {
-  abstract readonly type: string;
-  /** Absent where the object has no attributes but its type's methods. */
-  attribute?(name: string): Value | undefined;
-  call?(args: Arguments): Value;
+/** The library does not export its classes. */
+function maker<Held>(sample: unknown): (value: Held, notes?: Partial<Value>) => Value {
+  const Class = new Environment().set('sample', sample).constructor as new (value: Held) => Value;
+  return (value, notes) => (notes ? Object.assign(new Class(value), notes) : new Class(value));
 }
-
-/** It prints as nothing, is false and empty, and fails with `reason` in any other use. */
-export class Undefined extends PythonObject {
-  readonly type = 'Undefined';
-
-  constructor(private readonly reason: string) {
-    super();
-  }
-
-  fail(): never {
-    throw new Error(this.reason);
-  }
-
-  override call(): never {
-    this.fail();
-  }
-}
-
-/** A string that `safe` or `escape` has marked. Other strings are escaped as HTML when they are added to it. */
-export class Markup extends PythonObject {
-  readonly type = 'Markup';
-
-  constructor(readonly text: string) {
-    super();
-  }
-}
-
-export class Tuple extends PythonObject {
-  readonly type = 'tuple';
-
-  /** `fields` names the items of a named tuple. */
-  constructor(
-    readonly items: readonly Value[],
-    private readonly fields?: readonly string[],
-  ) {
-    super();
-  }
-
-  override attribute(name: string): Value | undefined {
-    return this.items[this.fields?.indexOf(name) ?? -1];
-  }
-}
-
-export class Range extends PythonObject {
-  readonly type = 'range';
-  readonly items: readonly Value[];
-
-  constructor(
-    readonly start: bigint,
-    readonly step: bigint,
-    readonly stop: bigint,
-    length: number,
-  ) {
-    super();
-    this.items = Array.from({ length }, (_, index) => start + BigInt(index) * step);
-  }
-}
-
-export class DictView extends PythonObject {
-  constructor(
-    readonly type: 'dict_keys' | 'dict_values' | 'dict_items',
-    readonly items: readonly Value[],
-  ) {
-    super();
-  }
-}
-
+const [string, boolean, integer, opaque] = [maker('a'), maker(true), maker(0), maker(undefined)];
+export const float = maker<number>(0.5);
+export const list = maker<readonly Value[]>([]);
+export const dict = maker<ReadonlyMap<Key, Value>>({});
+export const callable = maker<(args: Value[]) => Value>(() => null);
+export const NONE = maker(null)(undefined);
+export const missing = (label: string): Value => opaque(undefined, { label });
+export const tuple = (items: readonly Plain[]): Value => list(items.map(wrap), { kind: 'tuple' });
+/** What `safe` and `escape` give. Other strings are escaped as HTML when they are added to it. */
+export const markup = (text: string): Value => string(text, { kind: 'Markup' });
 /** What `map`, `select` and their like give. It is true even if empty, has no length, and can be read once. */
-export class LazySequence extends PythonObject {
-  readonly type = 'generator';
+export const generator = (items: Iterator<Value>): Value =>
+  // With no `return`, so that `first` leaves the rest.
+  opaque({ [Symbol.iterator]: () => ({ next: () => items.next() }) }, { type: 'generator' });
 
-  constructor(private readonly iterator: Iterator<Value>) {
-    super();
-  }
-
-  /** Without `return`, so that a loop that ends early leaves the rest. */
-  [Symbol.iterator](): Iterator<Value> {
-    return { next: () => this.iterator.next() };
-  }
+export function lazy<Args extends unknown[]>(body: (...args: Args) => Iterator<Value>): (...args: Args) => Value {
+  return (...args) => generator(body(...args));
 }
 
-export class Callable extends PythonObject {
-  constructor(
-    override readonly call: (args: Arguments) => Value,
-    readonly type: string = 'function',
-  ) {
-    super();
-  }
+export function wrap(given: Plain): Value {
+  if (typeof given === 'string') return string(given);
+  if (typeof given === 'boolean') return boolean(given);
+  if (typeof given === 'number') return integer(given);
+  if (typeof given === 'bigint')
+    return integer(Number(given), Number.isSafeInteger(Number(given)) ? {} : { exact: given });
+  return Array.isArray(given) ? list(given.map(wrap)) : ((given as Value | null) ?? NONE);
 }
 
-export class Dict extends PythonObject {
-  readonly type = 'dict';
-  private readonly pairs = new Map<unknown, readonly [Value, Value]>();
-
-  constructor(entries: Iterable<readonly [Value, Value]> = []) {
-    super();
-    for (const [key, value] of entries) this.set(key, value);
-  }
-
-  get size(): number {
-    return this.pairs.size;
-  }
-
-  get(key: Value): Value | undefined {
-    return this.pairs.get(hashOf(key))?.[1];
-  }
-
-  set(key: Value, value: Value): void {
-    const hash = hashOf(key);
-    this.pairs.set(hash, [this.pairs.get(hash)?.[0] ?? key, value]);
-  }
-
-  entries(): (readonly [Value, Value])[] {
-    return [...this.pairs.values()];
-  }
-}
-
-export class Namespace extends PythonObject {
-  readonly type = 'Namespace';
-
-  constructor(readonly attributes: Dict) {
-    super();
-  }
-
-  override attribute(name: string): Value | undefined {
-    return this.attributes.get(name);
-  }
-}
-
-export function typeOf(value: Value): string {
-  if (value instanceof PythonObject) return value.type;
-  if (typeof value === 'object') return value === null ? 'NoneType' : 'list';
-  if (typeof value === 'string') return 'str';
-  if (typeof value === 'boolean') return 'bool';
-  return typeof value === 'bigint' ? 'int' : 'float';
-}
+const TYPES: Readonly<Record<string, string>> = {
+  ...{ StringValue: 'str', IntegerValue: 'int', FloatValue: 'float', BooleanValue: 'bool', NullValue: 'NoneType' },
+  ...{ ArrayValue: 'list', TupleValue: 'tuple', ObjectValue: 'dict', NamespaceValue: 'Namespace' },
+  ...{ FunctionValue: 'function', UndefinedValue: 'Undefined' },
+};
+export const typeOf = (value: Value): string => value.kind ?? TYPES[value.type] ?? value.type;
+export const isUndefined = (value: Value): boolean => value.type === 'UndefinedValue';
+export const isTrue = (value?: Value): boolean => value?.__bool__().value ?? false;
 
 /** Fails for a use that these values' types do not have. Of an undefined one, it says why it is undefined. */
 export function misuse(message: string, ...values: Value[]): never {
-  for (const value of values) if (value instanceof Undefined) value.fail();
-  throw new Error(`${message}: ${values.map(typeOf).join(' and ')}`);
+  throw new Error(values.find(isUndefined)?.label ?? `${message}: ${values.map(typeOf).join(' and ')}`);
 }
 
-export function asText(value: Value): string | undefined {
-  return typeof value === 'string' ? value : value instanceof Markup ? value.text : undefined;
+export const asText = ({ value }: Value): string | undefined => (typeof value === 'string' ? value : undefined);
+export const asItems = ({ value }: Value): Value[] | undefined => (Array.isArray(value) ? value : undefined);
+/** What has an order and an index, as a dictionary's views do not. */
+export const asSequence = (value: Value): Value[] | undefined =>
+  value.kind?.startsWith('dict') ? undefined : asItems(value);
+export const asDict = ({ type, value }: Value): Map<Key, Value> | undefined =>
+  type === 'ObjectValue' ? (value as Map<Key, Value>) : undefined;
+
+/** A bool is an int, and an int has no negative zero. */
+export function asNumber({ type, value, exact }: Value): number | bigint | undefined {
+  if (type === 'FloatValue') return value as number;
+  return type === 'IntegerValue' || type === 'BooleanValue' ? (exact ?? Number(value) + 0) : undefined;
 }
 
-/** A bool is an int. */
-export function asNumber(value: Value): bigint | number | undefined {
-  if (typeof value === 'boolean') return BigInt(value);
-  return typeof value === 'bigint' || typeof value === 'number' ? value : undefined;
+export const textOf = (value: Value): string => asText(value) ?? misuse('a string is needed, not this', value);
+export const dictOf = (value: Value): Map<Key, Value> =>
+  asDict(value) ?? misuse('a mapping is needed, not this', value);
+export const pairsOf = (value: Value): Value[] => [...dictOf(value)].map(tuple);
+export const refuseKey = (key: Value): never => refuse(`a key of type ${typeOf(key)}`);
+export const refuseLargeInteger = (): never => refuse('arithmetic on integers past 2^53');
+
+export function numberOf(value: Value): number {
+  const number = asNumber(value) ?? misuse('a number is needed, not this', value);
+  return typeof number === 'number' ? number : refuseLargeInteger();
 }
 
-/** The items of what can be indexed, but for a string. */
-export function asSequence(value: Value): readonly Value[] | undefined {
-  if (Array.isArray(value)) return value;
-  return value instanceof Tuple || value instanceof Range ? value.items : undefined;
+export function integerOf(value: Value | undefined, absent = 0): number {
+  if (value?.type === 'FloatValue') misuse('an integer is needed, not this', value);
+  return value ? numberOf(value) : absent;
 }
 
-export const requireText = (value: Value): string => asText(value) ?? misuse('a string is needed, not this', value);
-
-export function requireInteger(value: Value): number {
-  const number = asNumber(value);
-  return typeof number === 'bigint' ? Number(number) : misuse('an integer is needed, not this', value);
-}
-
-/** A string that is made of `source` is marked if that is. */
-export const markedAs = (source: Value, text: string): Value => (source instanceof Markup ? new Markup(text) : text);
-
-/** Equal values give the same key of a JavaScript map. Composite ones are spelled out after a NUL. */
-export function hashOf(value: Value): unknown {
-  const text = asText(value);
-  if (text !== undefined) return text.startsWith('\0') ? `\0${text}` : text;
-  const number = asNumber(value);
-  if (number !== undefined) return Number.isInteger(number) ? BigInt(number) : number;
-  if (Array.isArray(value) || value instanceof Dict) misuse('this cannot be hashed', value);
-  if (value instanceof Undefined) return undefined;
-  if (!(value instanceof Tuple)) return value;
-  return `\0${JSON.stringify(value.items.map(hashOf).map((hash) => [typeof hash, String(hash)]))}`;
-}
-
-export function sizeOf(value: Value): number | undefined {
-  const text = asText(value);
-  if (text !== undefined) return codePoints(text).length;
-  if (value instanceof Dict) return value.size;
-  if (value instanceof Undefined) return 0;
-  return (value instanceof DictView ? value.items : asSequence(value))?.length;
-}
-
-export function isTrue(value: Value): boolean {
-  if (typeof value === 'number') return value !== 0;
-  return typeof value === 'object' && value !== null ? sizeOf(value) !== 0 : Boolean(value);
+/** Equal values give the same key of a JavaScript map. */
+export function hashOf(value: Value): Key {
+  if (typeof value.value === 'string') return value.value;
+  if (value.type === 'NullValue') return null;
+  if (isUndefined(value)) return '\0';
+  const parts = /tuple|range/.test(typeOf(value)) && asItems(value)?.map(hashOf);
+  if (parts) return `\0${JSON.stringify(parts.map((part) => [typeof part, String(part)]))}`;
+  return asNumber(value) ?? refuseKey(value);
 }
 
 export function asIterable(value: Value): Iterable<Value> | undefined {
-  if (value instanceof Dict) return value.entries().map(([key]) => key);
-  if (value instanceof DictView) return value.items;
-  if (value instanceof Undefined) return [];
-  return value instanceof LazySequence ? value : (asText(value) ?? asSequence(value));
+  if (value.type === 'generator') return value.value as Iterable<Value>;
+  const keys = isUndefined(value) ? [] : (asText(value) ?? asDict(value)?.keys());
+  return keys === undefined ? asItems(value) : Array.from<Key, Value>(keys, wrap);
 }
-
 export const iterate = (value: Value): Iterable<Value> => asIterable(value) ?? misuse('this is not iterable', value);
 
-export function unpack(value: Value, count: number): Value[] {
-  const items = [...iterate(value)];
-  if (items.length !== count) throw new Error(`${items.length} values cannot be unpacked into ${count}`);
-  return items;
+/** Indexed by code point, as most text already is. */
+export const codePoints = (text: string): string | string[] => (/[\ud800-\udfff]/.test(text) ? [...text] : text);
+
+export function repeat(text: string, times: number): string {
+  requireAtMost(text.length * times, TEMPLATE_LIMITS.repeated, 'repeated characters');
+  return text.repeat(Math.max(0, times));
 }
+
+/** A string that is made of `source` is marked if that is. */
+export function markedAs(source: Value, made: Plain): Value {
+  const value = wrap(made);
+  if (source.kind !== 'Markup') return value;
+  const items = asItems(value)?.map((item) => markedAs(source, item));
+  return items ? list(items, { kind: typeOf(value) }) : typeof value.value === 'string' ? markup(value.value) : value;
+}
+
+export type Named = ReadonlyMap<string, Value>;
+/** `self` is a filter's or a test's operand, or a method's object. */
+export type Builtin = (self: Value, positional: readonly Value[], named: Named) => Plain;
+
+/**
+ * Binds arguments to the parameters that `signature` names, as in "old new count?". One with `?` may be left out or be
+ * None, and one with `=` may be left out.
+ */
+export function taking(signature: string, body: (self: Value, ...values: Value[]) => Plain): Builtin {
+  const parameters = signature.match(/\S+/g) ?? [];
+  const names = parameters.map((parameter) => parameter.replace(/[?=]/, ''));
+  return (self, positional, named) => {
+    if (positional.length > names.length) throw new Error(`too many arguments for (${names.join(', ')})`);
+    for (const name of named.keys()) {
+      if (names.indexOf(name) < positional.length) throw new Error(`the argument ${name} is unknown, or given twice`);
+    }
+    const values = names.map((name, at) => {
+      const value = positional[at] ?? named.get(name);
+      if (!value && parameters[at] === name) throw new Error(`the argument ${name} is missing`);
+      return value?.type === 'NullValue' && parameters[at]?.endsWith('?') ? undefined : value;
+    });
+    return body(self, ...(values as Value[]));
+  };
+}
+
+export const plain = (body: (self: Value) => Plain): Builtin => taking('', body);
+
+/** The library passes named arguments as one last value. */
+export const bound = (builtin: Builtin, self: Value = NONE): Value =>
+  callable((args) => {
+    const named = args.at(-1)?.type === 'KeywordArgumentsValue' ? (args.at(-1)?.value as Named) : undefined;
+    return wrap(builtin(self, named ? args.slice(0, -1) : args, named ?? new Map()));
+  });
+
+/** An object would answer to names such as `constructor`. */
+export const table = <Entry>(entries: Record<string, Entry>): ReadonlyMap<string, Entry> =>
+  new Map(Object.entries(entries));
