@@ -23,7 +23,7 @@ const REFUSED: Readonly<Record<string, RegExp>> = {
   'nested loop targets': /^Cannot unpack non-identifier type/,
   'a filter on a `set` block': /^a filter on a set block is/,
   'a chain of filters on a `filter` block': /^a chain of filters on a block is/,
-  '`call` where no macro uses `caller`': /^a call block with no caller is/,
+  '`call` on a macro that does not use `caller`': /^a call block with no caller is/,
   'a loop that changes its own condition': /^a loop that changes its own condition is/,
   '`loop.cycle`, `loop.changed`, `loop.depth`': /^loop\.(cycle|changed|depth0?) is/,
   '`cycler`, `joiner`': /^(cycler|joiner) is undefined$/,
@@ -39,11 +39,13 @@ const REFUSED: Readonly<Record<string, RegExp>> = {
   "`int`'s `base`": /^a base other than 10 is/,
   '`round` to fewer than 0 or more than 20 places': /^rounding to -?\d+ places is/,
   '`batch` below 1': /^a batch of no items is/,
-  'keys other than strings, integers and None': /^a key of type (bool|float|tuple|Namespace|generator) is/,
+  'keys other than strings, integers and None':
+    /^a key of type (bool|float|tuple|range|Markup|Namespace|generator|dict_values) is/,
   'the types `a`, `c`, `g` and `n`, and `#`, `*` and `=`': /^the format [%{].*([acgG#*=]|!a).* is/,
   'fields with a path or a field inside': /^the format \{(\d[.[]|:\{)/,
   'a precision other than for `e`, `f`, `%` and text': /^the format [%{].*\.\d+[diboxX]?\}? is/,
   'grouping with `0` or with `b`, `o` and `x`': /^the format \{:(.*0\d*[,_]|.*[,_][boxX])/,
+  'set operations on `keys()` and `items()`': /^(these have no order|- does not take these):.*dict_(keys|items)/,
   'formatting a `safe` string': /^formatting a safe string is/,
   'printing a generator, a function or a slice of a range': /^printing a (generator|function|slice of a range) is/,
 };

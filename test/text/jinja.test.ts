@@ -52,6 +52,7 @@ test.each([
     "{{ 3 > 2 > 1 }} {{ [1, 2] < [1, 3] }} {{ 'B' < 'a' }} {{ ['b', 'A', 'a'] | sort }}",
     "True True True ['A', 'a', 'b']",
   ],
+  ["{{ {'a': none} == {'b': 1} }} {{ [[0], [1, 2], [1, 'a']] | min }}", 'False [0]'],
   // Arithmetic and formats
   [
     "{{ 'ab' * 2 }} {{ 2 * [0] }} {{ -7 // 2 }} {{ -7 % 3 }} {{ 2.5 | round }} {{ 'x' + 1 ~ 'y' }}",
@@ -75,7 +76,7 @@ test.each([
   ['{{ 1 < 2 < 2 }} {{ (1 < 2) < 2 }} {{ 1 not in [2] == [2] }} {{ (1 + 2) ~ 3 * 2 }}', 'False True True 36'],
   ['{% for x in ([1] if false) %}a{% else %}b{% endfor %}{{ [1e3, 1.5e-7] }}', 'b[1000.0, 1.5e-07]'],
   ["a\n  {% generation %}\n{{ '{% generation %}' }}{% endgeneration %}\nb", 'a\n{% generation %}b'],
-  ["{{ +true }} {{+ true }} {{ '{{+' }} {{ '1.0' | from_json }}", '1 True {{+ 1.0'],
+  ["{{ +true }} {{+ true }} {{ '{{+' }} {{ '-0' | float }}", '1 True {{+ -0.0'],
   // Statements
   ["{% for c in 'abc' %}{{ c }}{% if c == 'a' %}{% continue %}{% endif %}!{% break %}{% endfor %}", 'ab!'],
   ['{% for x in missing %}a{% endfor %}{% for a, b in [(1, 2)] %}{{ b }}{% endfor %}', '2'],

@@ -36,7 +36,7 @@ const range = py.taking('start stop= step=', (_, first, second, third) => {
   return py.list(items, { kind: 'range', label: `range(${start}, ${stop}${step === 1 ? '' : `, ${step}`})` });
 });
 
-function dictOf(pairs: readonly py.Value[]): py.Value {
+function dictFrom(pairs: readonly py.Value[]): py.Value {
   const entries = pairs.map((pair) => {
     const [key, value, extra] = py.iterate(pair);
     if (!key || !value || extra) py.misuse('this is no pair', pair);
@@ -48,7 +48,7 @@ function dictOf(pairs: readonly py.Value[]): py.Value {
 
 const FUNCTIONS = py.table<py.Builtin>({
   dict: (_, [source = py.list([])], named) =>
-    dictOf([
+    dictFrom([
       ...(py.asDict(source) ? py.pairsOf(source) : py.iterate(source)),
       ...[...named].map(([key, value]) => py.tuple([py.textOf(py.wrap(key)), value])),
     ]),
@@ -100,7 +100,7 @@ class ChatInterpreter extends LibraryInterpreter {
       case 'TupleLiteral':
         return py.tuple((node.value as Node[]).map(evaluated));
       case 'ObjectLiteral':
-        return dictOf([...(node.value as Map<Node, Node>)].map((pair) => py.list(pair.map(evaluated))));
+        return dictFrom([...(node.value as Map<Node, Node>)].map((pair) => py.list(pair.map(evaluated))));
       default:
         return undefined;
     }

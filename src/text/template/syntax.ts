@@ -15,7 +15,7 @@ interface Token {
 }
 
 /** The library's nodes, as far as they are used here. Each type has its own few of these fields. */
-export interface Node extends Record<'left' | 'right' | 'object' | 'property' | 'callee', Node> {
+export interface Node extends Record<'left' | 'right' | 'object' | 'property' | 'callee' | 'call' | 'name', Node> {
   type: string;
   value: unknown;
   operator: Token;
@@ -100,6 +100,13 @@ function testAsFilter(tokens: Token[], at: number): void {
   tokens.splice(at, end - at, sign('Pipe'), word(`is ${tokens[start - 1]?.value}`), ...args, ...negation);
 }
 
+/** The lexer takes the `-` of `{} - 1` for a sign, and the parser takes either kind of token for one. */
+function splitSign(token: Token): Token[] {
+  if (!/Numeric|Unary/.test(token.type) || !/^[-+]/.test(token.value)) return [token];
+  const operator = sign('AdditiveBinaryOperator', token.value.charAt(0));
+  return token.value.length > 1 ? [operator, { ...token, value: token.value.slice(1) }] : [operator];
+}
+
 /** The lexer reads `1e-7` as four tokens, and `[1e7]` would parse as a list of two. */
 function joinNumbers(tokens: Token[]): Token[] {
   for (const [at, number] of tokens.entries()) {
@@ -181,7 +188,7 @@ function mendLoop(loop: Node, macros: readonly Node[]): void {
 }
 
 export function parseTemplate(source: string): Node {
-  const tokens = mendTokens(joinNumbers(trimBlocks(tokensOf(source))));
+  const tokens = mendTokens(joinNumbers(trimBlocks(tokensOf(source)).flatMap(splitSign)));
   let program: Node;
   try {
     program = parse(tokens);
@@ -191,13 +198,15 @@ export function parseTemplate(source: string): Node {
   }
   const nodes = nodesIn(program);
   const macros = nodes.filter(({ type }) => type === 'Macro');
+  const callerless = macros.filter(({ body }) => !mentions(body, 'caller')).map(({ name }) => name.value);
   const looped = new Set(nodesIn(nodes.map(({ type, body }) => type === 'For' && body)));
   for (const node of nodes) {
     if (/Break|Continue/.test(node.type) && !looped.has(node)) throw new Error('break or continue is outside a loop');
     if (node.type === 'BinaryExpression') mendOperator(node);
     else if (node.type === 'For') mendLoop(node, macros);
     else if (node.type === 'TupleLiteral') node.value = (node.value as Node[]).filter((item) => !isName(item, ''));
-    else if (node.type === 'CallStatement' && !mentions(macros, 'caller')) refuse('a call block with no caller');
+    else if (node.type === 'CallStatement' && callerless.includes(node.call.callee.value))
+      refuse('a call block with no caller');
     else if (node.assignee?.type === 'FilterExpression') refuse('a filter on a set block');
     else if (node.assignee?.type === 'TupleLiteral') node.value &&= listOf(node.value);
   }

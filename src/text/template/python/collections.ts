@@ -33,10 +33,13 @@ function sorted(items: Iterable<py.Value>, keyOf: Getter, descending = false): p
 
 const orEmpty = ([first]: Iterable<py.Value>): py.Value => first ?? py.missing('the sequence is empty');
 
-const extreme = (descending: boolean): py.Builtin =>
-  taking('case_sensitive? attribute?', (value, cased, path) =>
-    orEmpty(sorted(iterate(value), sortKey(cased, getter(path)), descending)),
-  );
+const extreme = (sign: 1 | -1): py.Builtin =>
+  taking('case_sensitive? attribute?', (value, cased, path) => {
+    const keyOf = sortKey(cased, getter(path));
+    const keyed = Array.from(iterate(value), (item) => ({ item, key: keyOf(item) }));
+    if (keyed.length === 0) return orEmpty([]);
+    return keyed.reduce((best, next) => (sign * compare(next.key, best.key) > 0 ? next : best)).item;
+  });
 
 function* unique(value: py.Value, caseSensitive?: py.Value, attribute?: py.Value): Iterator<py.Value> {
   const [keyOf, seen] = [sortKey(caseSensitive, getter(attribute)), new Set<py.Key>()];
@@ -94,8 +97,8 @@ export const COLLECTION_FILTERS: Readonly<Record<string, py.Builtin>> = {
   }),
   length: plain((value) => sizeOf(value) ?? py.misuse('this has no length', value)),
   list: plain((value) => py.list([...iterate(value)])),
-  max: extreme(true),
-  min: extreme(false),
+  max: extreme(1),
+  min: extreme(-1),
   reverse: plain((value) => {
     if (typeof value.value === 'string') return py.markedAs(value, reverse(value.value));
     const items = [...iterate(value)].reverse();

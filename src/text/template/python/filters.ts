@@ -35,7 +35,7 @@ function toNumber(value: py.Value): number | bigint | undefined {
   if (typeof value.value !== 'string') return py.isUndefined(value) ? py.numberOf(value) : py.asNumber(value);
   const text = str(callMethod('lower', callMethod('strip', value))).replace(/(?<=\d)_(?=\d)/g, '');
   if (/^\P{L}*$/u.test(text) && /[^\P{Nd}0-9]/u.test(text)) refuse('a digit other than 0 to 9');
-  if (/^[-+]?\d{1,4300}$/.test(text)) return BigInt(text);
+  if (/^[-+]?\d{16,4300}$/.test(text)) return BigInt(text);
   return FLOAT.test(text) ? Number(text.replace(/inf.*/, 'Infinity')) : undefined;
 }
 
@@ -48,7 +48,8 @@ function toInteger(value: py.Value, fallback: py.Value = py.wrap(0), base?: py.V
 function round(value: py.Value, precision?: py.Value, method?: py.Value): py.Value {
   const [number, places, way] = [py.numberOf(value), integerOf(precision), method ? str(method) : 'common'];
   if (places < 0 || places > 20) refuse(`rounding to ${places} places`);
-  if (way === 'ceil' || way === 'floor') return py.float(Math[way](number * 10 ** places) / 10 ** places + 0);
+  if (way === 'ceil' || way === 'floor')
+    return py.float(Number(BigInt(Math[way](number * 10 ** places))) / 10 ** places);
   if (way !== 'common') throw new Error("round's method must be common, ceil or floor");
   if (value.type !== 'FloatValue') return py.wrap(number);
   return number === 0 || !Number.isFinite(number) ? value : py.float(Number(decimal(number, places)));

@@ -7,7 +7,8 @@ import * as py from './values.js';
 type Operator = (a: py.Value, b: py.Value) => py.Plain;
 
 export function equals(a: py.Value, b: py.Value | undefined): boolean {
-  if (!b || typeof a.value === 'string') return a.value === b?.value;
+  if (!b) return false;
+  if (typeof a.value === 'string') return a.value === b.value;
   if (py.asNumber(a) !== undefined && py.asNumber(b) !== undefined) return compare(a, b) === 0;
   if (py.typeOf(a) !== py.typeOf(b)) return false;
   const [ours, theirs, left, right] = [py.asDict(a), py.asDict(b), py.asItems(a), py.asItems(b)];
@@ -35,6 +36,7 @@ export function compare(a: py.Value, b: py.Value): number {
 function contains(container: py.Value, wanted: py.Value): boolean {
   const found = py.asText(container)?.includes(py.textOf(wanted)) ?? py.asDict(container)?.has(py.hashOf(wanted));
   if (found !== undefined) return found;
+  if (container.kind === 'dict_keys') return [...py.iterate(container)].map(py.hashOf).includes(py.hashOf(wanted));
   for (const item of py.iterate(container)) if (equals(item, wanted)) return true;
   return false;
 }
