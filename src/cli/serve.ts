@@ -28,13 +28,13 @@ const SHUTDOWN_SECONDS = 25;
 function readModel(flags: Flags, modelPath: string): { preparer: Preparer; options: EngineOptions; metrics: Metrics } {
   const file = openModelFile(modelPath);
   // First, since a model of another family is better refused for its architecture than for its tokenizer.
-  const { contextLength } = readConfig(file);
+  const { defaultLength } = readConfig(file);
   const vocabulary = readVocabulary(file.metadata);
   const settings = servingSettings(flags, modelPath, file.metadata);
   const options = engineOptions(flags, modelPath, vocabulary);
   const metrics = new Metrics({
     modelName: settings.modelNames[0],
-    contextLength: options.maxModelLength ?? contextLength,
+    contextLength: options.maxModelLength ?? defaultLength,
     ranks: options.ranks,
   });
   return { preparer: new Preparer({ vocabulary, settings }), options, metrics };
@@ -46,6 +46,8 @@ function describeChat({ chatTemplate, source }: Preparer, logger: Logger): void 
   if (!chatTemplate) logger.warn('the model has no chat template, so the chat routes need --chat-template');
   else
     logger.info(`tool calls: ${chatTemplate.toolFormat ?? 'none'}; reasoning: ${chatTemplate.thinks ? 'on' : 'off'}`);
+  const failure = chatTemplate?.toolFailure();
+  if (failure) logger.warn(`on a sample conversation with tools, ${failure}; --chat-template gives another template`);
 }
 
 function demoInvitation(url: string, { apiKeys }: HttpSettings): string {

@@ -5,7 +5,7 @@ import { BlobDownload } from './blob-download.js';
 import { RepositoryCache } from './cache.js';
 import { cachedModel } from './cached-model.js';
 import { HubClient, HubUnavailableError } from './client.js';
-import { chooseParts, type HubModel } from './model-name.js';
+import { chooseParts, draftPartsFor, type HubModel } from './model-name.js';
 import type { HubSettings } from './settings.js';
 
 export interface PullObserver {
@@ -49,29 +49,34 @@ async function update(
   observer: PullObserver,
 ): Promise<string> {
   const { commit, files } = await client.persist(() => client.list());
-  const parts = chooseParts(model, files, model.repository);
-  const [firstPath] = parts.map((part) => cache.filePath(commit, part));
-  const downloads: BlobDownload[] = [];
-  for (const part of parts) {
-    const file = await client.persist(() => client.describe(commit, part));
-    downloads.push(new BlobDownload(file, cache.blobPath(file.checksum)));
-  }
-  const wanted = downloads.filter((download) => !download.isComplete());
-  if (wanted.length > 0) {
-    const total = sum(downloads.map(({ file }) => file.size));
-    const done = (): number => sum(downloads.map((download) => download.done));
-    mkdirSync(cache.blobs, { recursive: true });
-    requireRoom(cache.blobs, total - done());
-    observer.progress(done(), total);
-    await fetchAll(wanted, client, stop, () => observer.progress(done(), total));
-  }
-  // A cache that is up to date may be read-only.
-  const known = cache.snapshot(model.revision);
-  if (wanted.length > 0 || known?.commit !== commit || !parts.every((part) => known.files.includes(part))) {
+  // Nothing is written to a cache that is up to date, as it may be read-only.
+  const bring = async (parts: readonly string[]): Promise<void> => {
+    const downloads: BlobDownload[] = [];
+    for (const part of parts) {
+      const file = await client.persist(() => client.describe(commit, part));
+      if (!cache.holds(commit, part, file.size)) downloads.push(new BlobDownload(file, cache.blobPath(file.checksum)));
+    }
+    const wanted = downloads.filter((download) => !download.isComplete());
+    if (wanted.length > 0) {
+      const total = sum(downloads.map(({ file }) => file.size));
+      const done = (): number => sum(downloads.map((download) => download.done));
+      mkdirSync(cache.blobs, { recursive: true });
+      requireRoom(cache.blobs, total - done());
+      observer.progress(done(), total);
+      await fetchAll(wanted, client, stop, () => observer.progress(done(), total));
+    }
     for (const { file } of downloads) cache.link(commit, file.name, file.checksum);
-    cache.remember(model.revision, commit);
-  }
-  return firstPath as string;
+  };
+  const parts = chooseParts(model, files, model.repository);
+  const [first] = parts as [string];
+  const firstPath = cache.filePath(commit, first);
+  await bring(parts);
+  cache.remember(model.revision, commit);
+  await bring(draftPartsFor(first, files)).catch((error: unknown) => {
+    if (!(error instanceof UserError || (error as NodeJS.ErrnoException).syscall)) throw error;
+    observer.warn(`the model's MTP file could not be downloaded, so it will not draft: ${messageOf(error)}`);
+  });
+  return firstPath;
 }
 
 function cachedInstead(

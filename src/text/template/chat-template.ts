@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { messageOf, UserError } from '../../errors.js';
+import { merged } from '../json/merge.js';
 import { tryParseJson } from '../json/parse.js';
 import { isObject, type JsonObject } from '../json/spelling.js';
 import { describeTools, detectToolFormat, TOOL_FORMATS, type ToolFormatName } from '../parsers/formats.js';
@@ -7,6 +8,7 @@ import type { ToolFormat } from '../parsers/types.js';
 import { THINK_CLOSE, THINK_OPEN, type ThinkingState } from '../thinking.js';
 import type { Conversation, Message, ToolCall } from './conversation.js';
 import { compileTemplate, type Renderer } from './interpreter.js';
+import { SAMPLE_TURNS } from './sample-conversation.js';
 
 export interface TemplateOptions {
   readonly bosToken: string;
@@ -84,7 +86,11 @@ export class ChatTemplate {
     this.thinks = options.thinks ?? (source.includes(THINK_OPEN) || source.includes(THINK_CLOSE));
     const user: Message = { role: 'user', content: ['Hello'] };
     const calls = [{ id: 'a', name: 'a', arguments: '{"key": "probe_value"}' }];
-    const history: Message[] = [user, { role: 'assistant', content: ['Yes'], calls }, { role: 'tool', content: ['1'] }];
+    const history: Message[] = [
+      user,
+      { role: 'assistant', content: ['Yes'], calls },
+      { role: 'tool', content: ['1'], callId: 'a' },
+    ];
     const [usual] = CALL_STYLES as [CallStyle];
     this.callStyle = CALL_STYLES.find((style) => this.prints('probe_value', { messages: history }, style)) ?? usual;
     const tools = [{ name: 'probe_tool', description: 'A tool', parameters: { type: 'object', properties: {} } }];
@@ -101,6 +107,17 @@ export class ChatTemplate {
     if (conversation.ending === 'continue') return this.renderOpen({ ...conversation, messages });
     const text = this.evaluate({ ...conversation, messages }, this.callStyle);
     return { text, thinking: this.thinkingAfter(text) };
+  }
+
+  /** Why the template cannot render a conversation with tools, if it cannot. */
+  toolFailure(): string | undefined {
+    try {
+      for (const conversation of SAMPLE_TURNS) this.render(conversation);
+      return undefined;
+    } catch (error) {
+      if (error instanceof UserError) return error.message;
+      throw error;
+    }
   }
 
   /** Templates trim and split content, so a stand-in marks where the open message goes, and it is added as it is. */
@@ -155,14 +172,12 @@ export class ChatTemplate {
   }
 
   private evaluate({ messages, tools, ending, variables }: Conversation, style: CallStyle): string {
-    const all = {
-      bos_token: this.options.bosToken,
-      eos_token: this.options.eosToken,
-      ...variables,
+    const defaults = { bos_token: this.options.bosToken, eos_token: this.options.eosToken, documents: null };
+    const all = merged(defaults, variables, {
       messages: messages.map((message) => this.toVariable(message, style)),
       tools: tools.length > 0 ? tools.map((tool) => ({ type: 'function', function: tool })) : null,
       add_generation_prompt: ending === 'reply',
-    };
+    });
     try {
       return this.renderer(all);
     } catch (error) {

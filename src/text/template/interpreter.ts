@@ -1,141 +1,172 @@
-// @huggingface/jinja evaluates over values of its own and has no way to reach JavaScript's, so a template cannot touch
-// the host. This adds what real templates need from Python, and a deadline.
-import { Environment, Interpreter, Template } from '@huggingface/jinja';
-import { parseJson } from '../json/parse.js';
-import { type ExactJson, ExactNumber, exactAt, type JsonObject, keysOf, toExact } from '../json/spelling.js';
-import { writeExact } from '../json/write.js';
+// @huggingface/jinja's interpreter, overridden where it differs from jinja2 in the environment that transformers sets up.
+// These methods are private to the library, which is why its version is pinned.
+import { Environment, Interpreter } from '@huggingface/jinja';
+import { exactAt, type JsonObject, keysOf } from '../json/spelling.js';
+import { refuse, requireAtMost, TEMPLATE_LIMITS } from './limits.js';
+import { applyFilter } from './python/filters.js';
+import { strftime } from './python/format.js';
+import { memberOf } from './python/members.js';
+import { OPERATORS } from './python/operators.js';
+import { fromJson, str } from './python/print.js';
+import * as py from './python/values.js';
+import { type Node, nodeOf, parseTemplate } from './syntax.js';
 
-export const TEMPLATE_LIMITS = { seconds: 20, range: 100_000 } as const;
-
-/** The library's values and nodes, as far as they are used here; it does not export their classes. */
-interface Value {
-  readonly type: string;
-  value: unknown;
-}
-interface Node {
-  readonly type: string;
-  readonly value?: unknown;
-  readonly operand?: Node;
-  readonly filter?: Node;
-  readonly callee?: Node;
-  readonly args?: readonly Node[];
-  readonly key?: Node;
-  readonly object?: Node;
-  readonly property?: Node;
-  readonly computed?: boolean;
-}
 interface Scope {
-  set(name: string, value: unknown): Value;
-  setVariable(name: string, value: Value): void;
+  readonly parent?: Scope;
+  readonly variables: Map<string, py.Value>;
+  lookupVariable(name: string): py.Value;
 }
 interface Evaluator {
-  run(program: unknown): Value;
-  evaluate(node: Node | undefined, scope: Scope): Value;
+  evaluate(node: Node | undefined, scope: Scope): py.Value;
+  evaluateArguments(args: readonly Node[], scope: Scope): [py.Value[], py.Named];
+  evaluateSliceExpression(object: py.Value, bounds: object, scope: Scope): py.Value;
+  renderFor(loop: Node, scope: Scope): string;
 }
-const newScope = (): Scope => new Environment() as Scope;
-const LibraryInterpreter = Interpreter as unknown as new (scope: Scope) => Evaluator;
+const LibraryInterpreter = Interpreter as unknown as new () => Evaluator;
+const LibraryScope = Environment as unknown as new (parent?: Scope) => Scope;
 
-type ValueClass = new (value: unknown) => Value;
-const classOf = (sample: unknown): ValueClass => newScope().set('sample', sample).constructor as ValueClass;
-const StringValue = classOf('');
-const BooleanValue = classOf(true);
-const NullValue = classOf(null);
-const IntegerValue = classOf(0);
-const FloatValue = classOf(0.5);
-const ArrayValue = classOf([]);
-const ObjectValue = classOf({});
-const FunctionValue = classOf(() => null);
+/** A node through which the library calls back. */
+const callback = (run: (scope: Scope) => py.Plain): Node => nodeOf('Callback', { value: run });
 
-const WRITTEN_NUMBERS = new WeakMap<Value, ExactNumber>();
+const range = py.taking('start stop= step=', (_, first, second, third) => {
+  const [start, stop, step] = [py.integerOf(second && first), py.integerOf(second ?? first), py.integerOf(third, 1)];
+  if (step === 0) throw new Error("a range's step cannot be 0");
+  const length = requireAtMost(Math.ceil((stop - start) / step), TEMPLATE_LIMITS.range, 'items in a range');
+  const items = Array.from({ length }, (_, at) => py.wrap(start + at * step));
+  return py.list(items, { kind: 'range', label: `range(${start}, ${stop}${step === 1 ? '' : `, ${step}`})` });
+});
 
-function toValue(json: ExactJson): Value {
-  if (typeof json === 'string') return new StringValue(json);
-  if (typeof json === 'boolean') return new BooleanValue(json);
-  if (json === null) return new NullValue(null);
-  if (Array.isArray(json)) return new ArrayValue(json.map(toValue));
-  if (json instanceof Map) return new ObjectValue(new Map([...json].map(([key, item]) => [key, toValue(item)])));
-  const value = new (json.isFloat ? FloatValue : IntegerValue)(Number(json.text));
-  WRITTEN_NUMBERS.set(value, json);
-  return value;
-}
-
-function fromValue(wrapped: Value): ExactJson {
-  const { value } = wrapped;
-  if (Array.isArray(value)) return value.map(fromValue);
-  if (value instanceof Map) return new Map([...value].map(([key, item]) => [key, fromValue(item)]));
-  if (typeof value !== 'number') return toExact(value);
-  const text = wrapped instanceof FloatValue ? value.toExponential() : String(value);
-  return WRITTEN_NUMBERS.get(wrapped) ?? new ExactNumber(text);
-}
-
-function toJson(operand: Value, options: ReadonlyMap<unknown, ExactJson>): Value {
-  const indent = options.get('indent');
-  const separators = options.get('separators');
-  const text = writeExact(fromValue(operand), {
-    indent: indent instanceof ExactNumber ? ' '.repeat(Number(indent.text)) : undefined,
-    separators: Array.isArray(separators) ? [String(separators[0]), String(separators[1])] : undefined,
-    sortKeys: options.get('sort_keys') === true,
-    ensureAscii: options.get('ensure_ascii') === true,
+function dictFrom(pairs: readonly py.Value[]): py.Value {
+  const entries = pairs.map((pair) => {
+    const [key, value, extra] = py.iterate(pair);
+    if (!key || !value || extra) py.misuse('this is no pair', pair);
+    if (!/^(str|int|NoneType)$/.test(py.typeOf(key))) py.refuseKey(key);
+    return [py.hashOf(key), value] as const;
   });
-  return new StringValue(text);
+  return py.dict(new Map(entries));
 }
 
-const LIST_METHODS: ReadonlyMap<unknown, (items: Value[], argument: Value | undefined) => Value | undefined> = new Map([
-  ['append', (items: Value[], item: Value | undefined) => void (item && items.push(item))],
-  ['pop', (items: Value[], index: Value | undefined) => items.splice(Number(index?.value ?? -1), 1)[0]],
-]);
-
-function range(...bounds: number[]): number[] {
-  const [start = 0, stop = 0, step = 1] = bounds.length === 1 ? [0, ...bounds] : bounds;
-  const length = Math.max(0, Math.ceil((stop - start) / step));
-  if (!(length <= TEMPLATE_LIMITS.range)) throw new Error(`range() passes the limit of ${TEMPLATE_LIMITS.range} items`);
-  return Array.from({ length }, (_, index) => start + index * step);
-}
-
-const CLOCK = new Template('{{ strftime_now(format) }}');
-const GLOBALS: JsonObject = {
-  true: true,
-  True: true,
-  false: false,
-  False: false,
-  none: null,
-  None: null,
+const FUNCTIONS = py.table<py.Builtin>({
+  dict: (_, [source = py.list([])], named) =>
+    dictFrom([
+      ...(py.asDict(source) ? py.pairsOf(source) : py.iterate(source)),
+      ...[...named].map(([key, value]) => py.tuple([py.textOf(py.wrap(key)), value])),
+    ]),
+  raise_exception: py.taking('message', (_, message) => {
+    throw new Error(str(message));
+  }),
   range,
-  strftime_now: (format: string): string => CLOCK.render({ format }),
-  raise_exception: (message: unknown): never => {
-    throw new Error(String(message));
-  },
-};
+  strftime_now: py.taking('format', (_, format) => strftime(py.textOf(format), new Date())),
+});
+const CONSTANTS = py.table({ true: true, True: true, false: false, False: false, none: null, None: null });
 
 class ChatInterpreter extends LibraryInterpreter {
-  private readonly deadline: number = performance.now() + 1000 * TEMPLATE_LIMITS.seconds;
+  private readonly start: number = performance.now();
   private steps = 0;
+  private output = '';
 
-  override evaluate(node: Node | undefined, scope: Scope): Value {
-    if (++this.steps % 1024 === 0 && performance.now() > this.deadline) {
-      throw new Error(`it passes the limit of ${TEMPLATE_LIMITS.seconds} seconds`);
+  override evaluate(node: Node | undefined, scope: Scope): py.Value {
+    if (++this.steps % 256 === 0)
+      requireAtMost((performance.now() - this.start) / 1000, TEMPLATE_LIMITS.seconds, 'seconds');
+    const value = (node && this.pythonValue(node, scope)) ?? super.evaluate(node, scope);
+    if (value.type === 'IntegerValue' && !value.exact && !Number.isSafeInteger(value.value)) py.refuseLargeInteger();
+    return value;
+  }
+
+  /** Undefined where the library is right. */
+  private pythonValue(node: Node, scope: Scope): py.Value | undefined {
+    const evaluated = (part: Node): py.Value => this.evaluate(part, scope);
+    switch (node.type) {
+      case 'Callback':
+        return py.wrap((node.value as (scope: Scope) => py.Plain)(scope));
+      case 'Identifier':
+        return this.variable(node.value as string, scope);
+      case 'BinaryExpression': {
+        const operator = OPERATORS.get(node.operator.value);
+        return operator && py.wrap(operator(evaluated(node.left), evaluated(node.right)));
+      }
+      case 'MemberExpression': {
+        const [object, { property, computed }] = [evaluated(node.object), node];
+        if (property.type === 'SliceExpression') return this.slice(object, property, scope);
+        if (object.type === 'LoopContext' && /^(cycle|changed|depth0?)$/.test(`${property.value}`))
+          refuse(`loop.${property.value}`);
+        return memberOf(object, computed ? evaluated(property) : py.wrap(property.value as py.Key), !computed);
+      }
+      case 'CallExpression': {
+        const callee = evaluated(node.callee);
+        if (callee.type !== 'FunctionValue') py.misuse('this cannot be called', callee);
+        return super.evaluate({ ...node, callee: callback(() => callee) }, scope);
+      }
+      case 'TupleLiteral':
+        return py.tuple((node.value as Node[]).map(evaluated));
+      case 'ObjectLiteral':
+        return dictFrom([...(node.value as Map<Node, Node>)].map((pair) => py.list(pair.map(evaluated))));
+      default:
+        return undefined;
     }
-    if (node?.type === 'FilterExpression') return this.pythonFilter(node, scope) ?? super.evaluate(node, scope);
-    if (node?.type === 'MemberExpression') return this.listMethod(node, scope) ?? super.evaluate(node, scope);
-    return super.evaluate(node, scope);
   }
 
-  private pythonFilter({ operand, filter }: Node, scope: Scope): Value | undefined {
-    const name = (filter?.callee ?? filter)?.value;
-    if (name === 'from_json') return toValue(toExact(parseJson(String(this.evaluate(operand, scope).value))));
-    if (name !== 'tojson') return undefined;
-    const named = (filter?.args ?? []).filter(({ key }) => key);
-    const options = named.map(
-      ({ key, value }) => [key?.value, fromValue(this.evaluate(value as Node, scope))] as const,
-    );
-    return toJson(this.evaluate(operand, scope), new Map(options));
+  private variable(name: string, scope: Scope): py.Value {
+    // Every scope of the library's defines this anew, which hides a variable of that name.
+    if (name === 'namespace' && scope.parent && scope.lookupVariable(name).type === 'FunctionValue')
+      return this.variable(name, scope.parent);
+    const value = scope.lookupVariable(name);
+    // The library's is a dictionary.
+    if (name === 'loop' && 'iteration' in value) return Object.assign(value, { type: 'LoopContext' });
+    if (name === 'varargs' && value.type === 'ArrayValue') return py.tuple([...py.iterate(value)]);
+    return py.isUndefined(value) && !value.label ? py.missing(`${name} is undefined`) : value;
   }
 
-  private listMethod({ object, property, computed }: Node, scope: Scope): Value | undefined {
-    const method = computed ? undefined : LIST_METHODS.get(property?.value);
-    const items = method && this.evaluate(object, scope).value;
-    if (!method || !Array.isArray(items)) return undefined;
-    return new FunctionValue(([argument]: Value[]) => method(items, argument) ?? new NullValue(null));
+  private slice(object: py.Value, bounds: object, scope: Scope): py.Value {
+    if (typeof object.value !== 'string' && !py.asSequence(object)) py.misuse('this cannot be sliced', object);
+    const [start, stop, step] = ['start', 'stop', 'step'].map((name) => {
+      const bound = Reflect.get(bounds, name) && this.evaluate(Reflect.get(bounds, name), scope);
+      return bound && bound.type !== 'NullValue' ? py.integerOf(bound) : undefined;
+    });
+    if (step === 0) throw new Error("a slice's step cannot be 0");
+    const literal = (value?: number): Node | undefined => (value === undefined ? value : callback(() => value));
+    // Going backwards, the library takes a stop of -1 for the place before the first item.
+    const given = {
+      start: literal(start),
+      stop: literal(stop === -1 && Number(step) < 0 ? 2 ** 32 : stop),
+      step: literal(step),
+    };
+    const part = this.evaluateSliceExpression(object, given, scope);
+    return Object.assign(part, { kind: object.kind });
+  }
+
+  applyFilter(operand: py.Value, filter: Node, scope: Scope): py.Value {
+    const name = String((filter.callee ?? filter).value);
+    return name === '' ? operand : applyFilter(name, operand, ...this.evaluateArguments(filter.args ?? [], scope));
+  }
+
+  /** Into one buffer, since the library loses what a round wrote before `break` or `continue`. It also prints no None. */
+  renderBlock(statements: readonly Node[], scope: Scope): string {
+    for (const statement of statements) {
+      const value = this.evaluate(statement, scope);
+      if (statement.type !== 'Set' && statement.type !== 'Macro' && statement.type !== 'Comment')
+        this.output += str(value);
+    }
+    return '';
+  }
+
+  /** A template, a macro, or the body of `set`, `filter` or `call`. */
+  evaluateBlock(statements: readonly Node[], scope: Scope): py.Value {
+    const before = this.output;
+    this.output = '';
+    try {
+      this.renderBlock(statements, new LibraryScope(scope));
+      return py.wrap(this.output);
+    } finally {
+      this.output = before;
+    }
+  }
+
+  /** In the library, what one round sets is still there in the next. */
+  override renderFor(loop: Node, scope: Scope): string {
+    const body = [callback((round) => this.renderBlock(loop.body, new LibraryScope(round)))];
+    const defaultBlock = [callback(() => this.renderBlock(loop.defaultBlock, new LibraryScope(scope)))];
+    return super.renderFor({ ...loop, body, defaultBlock }, scope);
   }
 }
 
@@ -143,14 +174,12 @@ export type Renderer = (variables: JsonObject) => string;
 
 /** Throws if the source does not parse. */
 export function compileTemplate(source: string): Renderer {
-  // Jinja reads every kind of line end as a newline.
-  const { parsed } = new Template(source.replace(/\r\n?/g, '\n'));
+  const program = parseTemplate(source);
   return (variables) => {
-    const scope = newScope();
-    for (const name of keysOf(variables)) {
-      if (!Object.hasOwn(GLOBALS, name)) scope.setVariable(name, toValue(exactAt(variables, name)));
-    }
-    for (const [name, value] of Object.entries(GLOBALS)) scope.set(name, value);
-    return String(new ChatInterpreter(scope).run(parsed).value);
+    const scope = new LibraryScope();
+    for (const [name, body] of FUNCTIONS) scope.variables.set(name, py.bound(body));
+    for (const name of keysOf(variables)) scope.variables.set(name, fromJson(exactAt(variables, name)));
+    for (const [name, value] of CONSTANTS) scope.variables.set(name, py.wrap(value));
+    return str(new ChatInterpreter().evaluate(program, scope));
   };
 }
