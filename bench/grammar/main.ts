@@ -9,6 +9,7 @@ import createFactory from '../../src/text/grammar/constraints.js';
 import { COMPILE_SECONDS, type Grammar } from '../../src/text/grammar/grammar.js';
 import { hasBit } from '../../src/text/grammar/mask.js';
 import { Matchers } from '../../src/text/grammar/matchers.js';
+import { PLAIN_TEXT } from '../../src/text/parsers/shape.js';
 import { Tokenizer } from '../../src/text/tokenizer.js';
 import { readVocabulary, Vocabulary } from '../../src/text/vocabulary.js';
 import { type Case, otherCases, realSchemas, schemaOf, toolLists } from './cases.js';
@@ -39,7 +40,7 @@ async function compileLine(name: string, grammars: readonly Grammar[]): Promise<
   const times: number[] = [];
   for (const grammar of grammars) {
     const started = now();
-    const constraint = await factory({ grammar, thinking: 'closed', openers: [] }, new AbortController().signal);
+    const constraint = await factory({ grammar, shape: PLAIN_TEXT }, new AbortController().signal);
     times.push(now() - started);
     constraint.dispose();
   }

@@ -43,6 +43,7 @@ export function failureOf(error: unknown): Failure {
 
 const ERROR_TYPES: Readonly<Record<number, string>> = {
   401: 'AuthenticationError',
+  403: 'PermissionDeniedError',
   404: 'NotFoundError',
   429: 'RateLimitError',
   503: 'ServiceUnavailableError',

@@ -8,6 +8,7 @@ import { ApiError, quoted } from './errors.js';
 import { OPEN_ROUTES, requireApiKey } from './http/auth.js';
 import { addEndpointRoutes, sendError } from './http/endpoint-routes.js';
 import { addOperationRoutes } from './http/operations.js';
+import { refuseForeignOrigins } from './http/origin.js';
 import { LIMITS } from './limits.js';
 import { PreparePool } from './prepare/pool.js';
 import type { Service } from './service.js';
@@ -75,6 +76,7 @@ export async function buildServer(service: Service): Promise<FastifyInstance> {
   });
 
   addRequestHooks(app, http);
+  refuseForeignOrigins(app, http.cors?.origins ?? []);
   if (http.cors) await allowOrigins(app, http.cors);
   if (http.apiKeys?.length) requireApiKey(app, http.apiKeys);
   service.drain?.attach(app);

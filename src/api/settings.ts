@@ -11,6 +11,8 @@ export interface SamplingDefaults {
   readonly repetition_penalty?: number;
   /** Caps every request. */
   readonly max_new_tokens?: number;
+  /** Caps every request's reasoning; -1 for no cap. */
+  readonly thinking_token_budget?: number;
 }
 
 /** How requests are read and answered. Plain data, so that other threads can have it. */
@@ -19,7 +21,7 @@ export interface ServingSettings {
   readonly modelNames: readonly [string, ...string[]];
   readonly modelPath: string;
   readonly chatTemplate?: string | undefined;
-  readonly templateOptions?: Omit<TemplateOptions, 'bosToken' | 'eosToken'> | undefined;
+  readonly templateOptions?: Omit<TemplateOptions, 'bosToken' | 'eosToken' | 'controlTokens'> | undefined;
   /** A JSON object as text, in which 1.0 is still 1.0 when it reaches another thread. */
   readonly templateVariables?: string | undefined;
   readonly trustRequestTemplate?: boolean | undefined;

@@ -15,6 +15,7 @@ import type { Flags } from './flags/table.js';
 const SCHEMAS: Readonly<Record<string, object>> = {
   ...SAMPLING_FIELDS,
   max_new_tokens: { type: 'integer', minimum: 1 },
+  thinking_token_budget: { type: 'integer', minimum: -1 },
 };
 const NAMES: readonly string[] = Object.keys(SCHEMAS);
 const GGUF_KEYS = {

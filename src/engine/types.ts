@@ -212,6 +212,8 @@ export interface EngineObserver {
 
 /** Limits one sample's tokens, as a grammar does. Its sequence waits for each token before the next is planned. */
 export interface Constraint {
+  /** So many tokens, after those that it has accepted, may be any. Until near their end, its sequence need not wait. */
+  readonly freeTokens?: number;
   /**
    * Sets bit `id & 31` of word `id >> 5` for each token that may come next, or after that many of the drafts that
    * `lookAhead` was last given. False means that any may.

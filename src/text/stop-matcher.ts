@@ -4,6 +4,8 @@ import { firstMatch, partialMatchStart } from './search.js';
 export class StopMatcher {
   private held = '';
   matched: string | undefined;
+  /** How much of the text was not passed on, once a stop string has matched. */
+  dropped = 0;
 
   constructor(
     private readonly stops: readonly string[],
@@ -17,14 +19,19 @@ export class StopMatcher {
     if (match) {
       this.matched = match.needle;
       this.held = '';
-      return all.slice(0, this.keepStop ? match.end : match.start);
+      const kept = this.keepStop ? match.end : match.start;
+      this.dropped = all.length - kept;
+      return all.slice(0, kept);
     }
     const start = partialMatchStart(all, this.stops);
     this.held = all.slice(start);
     return all.slice(0, start);
   }
 
-  end(): string {
-    return this.held;
+  /** What was held back. No stop string spans this place. */
+  flush(): string {
+    const { held } = this;
+    this.held = '';
+    return held;
   }
 }

@@ -92,6 +92,50 @@ describe('/v1/messages', () => {
     });
   });
 
+  test('a deferred tool is shown once a result refers to it, or at once beside a hosted search', async () => {
+    const deferred = [{ name: 'find' }, ...['run', 'now'].map((name) => ({ name, defer_loading: true }))];
+    const found = { type: 'tool_result', content: [{ type: 'tool_reference', tool_name: 'run' }] };
+    await send({ tools: deferred, messages: [{ role: 'user', content: [found] }] });
+    expect(harness.prompt).toContain('Tools: find run<|observation|><tool_response>[Now available: run]<');
+    await send({ tools: [...deferred, { type: 'tool_search_tool_regex_20251119', name: 'search' }] });
+    expect(harness.prompt).toContain('Tools: find run now<');
+  });
+
+  test("documents and search results are read, and hosted tools' records are skipped", async () => {
+    const inner = [{ type: 'text', text: 'inner' }];
+    const pdf = { type: 'document', source: { type: 'base64', media_type: 'application/pdf', data: 'JVBE' } };
+    const content = [
+      {
+        type: 'tool_result',
+        is_error: true,
+        content: [pdf, { type: 'search_result', title: 'T', source: 'S', content: inner }],
+      },
+      {
+        type: 'document',
+        title: 'Title',
+        context: null,
+        source: { type: 'text', media_type: 'text/plain', data: 'plain' },
+      },
+      { type: 'document', source: { type: 'content', content: inner } },
+      { type: 'server_tool_use', name: 'web_fetch', input: {} },
+      { type: 'web_fetch_tool_result', content: { type: 'web_fetch_result' } },
+    ];
+    await send({ messages: [{ role: 'user', content }] });
+    expect(harness.prompt).toMatch(
+      /response>\[The call failed\]\n\[The document here was left out.*\]\nT\nS\ninner<\/tool_response><\|user\|>Title\nplain\ninner<\|a/,
+    );
+  });
+
+  test('thinking that is omitted comes back in its signature', async () => {
+    await harness.says('Hmm</think>So');
+    const thinking = { type: 'adaptive', display: 'omitted' };
+    const [whole, streamed] = [await send({ thinking }), await send({ thinking, stream: true })];
+    expect(whole.text + streamed.text).not.toContain('Hmm');
+    expect(streamed.text).toContain(whole.json.content[0].signature);
+    await send({ messages: [{ role: 'assistant', content: whole.json.content }, ...request.messages] });
+    expect(harness.prompt).toContain('<think>Hmm</think>So<|user|>');
+  });
+
   test.each<[object, number, string, RegExp]>([
     [{ max_tokens: 5000 }, 400, 'invalid_request_error', /prompt is too long: \d+ tokens > 2048/],
     [{ max_tokens: null }, 400, 'invalid_request_error', /max_tokens is required/],
@@ -176,6 +220,67 @@ describe('/v1/responses', () => {
     ]);
     await send({ tools, input: [...output, { type: 'custom_tool_call_output', output: 'ok' }] });
     expect(harness.prompt).toContain(`Tools: mcp__x__run apply_patch<|assistant|></think>${calls}<|observation|>`);
+  });
+
+  test("the client's tool search is a call, and the tools that it finds or that an item adds can be called", async () => {
+    const search = {
+      type: 'tool_search',
+      execution: 'client',
+      parameters: { properties: { limit: { type: 'number' } } },
+    };
+    const found = { type: 'namespace', name: 'mcp__x', tools: [{ ...run, defer_loading: true }] };
+    const input = [
+      { type: 'additional_tools', role: 'developer', tools: [search, found] },
+      { role: 'user', content: 'Hi' },
+    ];
+    await harness.says(`</think>${callOf('tool_search', { limit: 1 })}`);
+    const reply = await send({ input, stream: true });
+    expect(harness.prompt).toContain('Tools: run tool_search<|user|>');
+    expect(typesOf(reply).slice(2, -1)).toEqual(['response.output_item.added', 'response.output_item.done']);
+    const { item } = reply.json.at(-2);
+    expect(item).toMatchObject({ type: 'tool_search_call', execution: 'client', arguments: { limit: 1 } });
+
+    await harness.says(`</think>${callOf('mcp__x__run', { text: '1' })}`);
+    const result = { type: 'tool_search_output', call_id: item.call_id, execution: 'client', tools: [found] };
+    const { output } = (await send({ input: [...input, item, result] })).json;
+    expect(harness.prompt).toContain('Tools: run tool_search mcp__x__run<|user|>');
+    expect(harness.prompt).toContain(
+      `${callOf('tool_search', { limit: 1 })}<|observation|><tool_response>[Now available: mcp__x__run]`,
+    );
+    expect(output).toMatchObject([{ namespace: 'mcp__x', name: 'run', arguments: '{"text": "1"}' }]);
+  });
+
+  test("another agent's message is a user's turn", async () => {
+    const message = (...content: object[]): object => ({
+      type: 'agent_message',
+      author: '/root',
+      recipient: '/root/a',
+      content,
+    });
+    const task = { type: 'encrypted_content', encrypted_content: 'Count.' };
+    await send({ input: [message({ type: 'input_text', text: 'Sender: /root' }, task), message(task)] });
+    expect(harness.prompt).toContain(
+      '<|user|>Sender: /root\nCount.<|user|>[From the agent /root]\nCount.<|assistant|>',
+    );
+  });
+
+  test('reasoning comes back in encrypted_content alone', async () => {
+    await harness.says('Hmm</think>So');
+    const [thought, said] = (await send({ include: ['reasoning.encrypted_content'] })).json.output;
+    await send({ input: [{ ...thought, content: undefined }, said] });
+    expect(harness.prompt).toContain('<think>Hmm</think>So');
+  });
+
+  test.each([1, 4, 99])("logprobs are those of the text's tokens, at %i a step", async (step) => {
+    await harness.says(`Hmm</think>It is <so> 👋\n${CALL}`, { steps: [step] });
+    const body = { include: ['message.output_text.logprobs'], top_logprobs: 2 };
+    const { text, logprobs } = (await send(body)).json.output[1].content[0];
+    expect(Buffer.from(logprobs.flatMap(({ bytes }: Json) => bytes)).toString()).toBe(text);
+    expect(logprobs[0].top_logprobs.map(({ logprob }: Json) => logprob)).toEqual([-0.5, -1.5]);
+    const deltas = (await send({ ...body, stream: true })).json.filter(({ type }: Json) =>
+      type.endsWith('output_text.delta'),
+    );
+    expect(deltas.flatMap((event: Json) => event.logprobs)).toEqual(logprobs);
   });
 
   test('a call that is cut off is never done', async () => {

@@ -145,8 +145,8 @@ test('a stop string that cuts a value short is an error, and a reply that max_to
   const cut = async (body: object, text: string): Promise<string> =>
     (await answer(chat, body, text)).json.error?.message;
   expect(await cut({ ...chat.format(SET), stop: '2' }, json)).toMatch(/stop string .* not JSON/);
-  expect(await cut({ ...forced, stop: '2' }, callOf('save', GOOD))).toMatch(/"save", which a stop string/);
-  expect(await cut({ ...forced, stop: 'save' }, callOf('save', GOOD))).toMatch(/lacks the call/);
+  expect(await cut({ ...forced, stop: ['2', 'save'] }, callOf('save', GOOD))).toBeUndefined();
+  expect(await cut({ ...forced, stop: '\n' }, `${THOUGHT}\n${callOf('save', GOOD)}`)).toMatch(/lacks the call/);
   expect((await answer(chat, { ...chat.format(SET), max_tokens: 8 }, json)).json.choices[0].finish_reason).toBe(
     'length',
   );

@@ -148,6 +148,7 @@ test('sampling defaults come from the model or a file, under the override', () =
   );
   const defaults = (line: string): unknown => servingSettings(flagsOf(line), 'm', metadata).sampling;
   expect(defaults('--override-generation-config.temperature 0.6')).toEqual({ temperature: 0.6, top_p: 0.95 });
+  expect(defaults('--override-generation-config.thinking_token_budget 9')).toMatchObject({ thinking_token_budget: 9 });
   expect(defaults('--generation-config vllm')).toEqual({});
   saved('{"do_sample": true, "top_k": 20, "min_p": null}', 'generation_config.json');
   expect(defaults(`--generation-config ${folder}`)).toEqual({ top_k: 20 });

@@ -54,6 +54,7 @@ test('streams whose worker is killed end as they would have without that', async
     { ...STORY, temperature: 0, structured_outputs: { regex: '( [a-z]{2,6}){200}' } },
     { ...STORY, temperature: 1.5, n: 2, seed: 5 },
     { ...STORY, temperature: 1.5 },
+    { ...STORY, temperature: 0, prompt: '<think>', logit_bias: { 1008: -100 }, thinking_token_budget: 140 },
     { ...STORY, temperature: 0, frequency_penalty: 2, presence_penalty: 2, repetition_penalty: 1.5 },
     { ...STORY, temperature: 0, ignore_eos: false, min_tokens: 140 },
     { ...STORY, temperature: 0, echo: true, logprobs: 1 },

@@ -8,28 +8,34 @@ import { type Outcome, Simulation } from './simulation.js';
 
 const SCENARIOS = process.env.OCTAVO_TEST_FULL ? 2000 : 200;
 
-/** Allows about two thirds of the tokens, chosen by all that it has accepted. */
+/** Allows about two thirds of the tokens, chosen by all that it has accepted. Under a `period`, only once in so many. */
 class FakeConstraint implements Constraint {
   state = 0;
   disposals = 0;
+  private count = 0;
   private busy = 0;
   /** The state after each draft. */
   private ahead: number[] = [];
 
   /** With `deferred`, a token is taken in only when the test runs what is put there. */
   constructor(
+    private readonly period: number,
     private readonly deferred?: (() => void)[],
     private readonly foresees: boolean = false,
   ) {}
 
+  get freeTokens(): number {
+    return this.period - 1 - (this.count % this.period);
+  }
+
   allows(token: number, state: number = this.state): boolean {
-    return state % 4 === 1 || mix(state, token) % 3 !== 0;
+    return this.freeTokens > 0 || state % 4 === 1 || mix(state, token) % 3 !== 0;
   }
 
   fillMask(mask: Int32Array, drafts: number = 0): boolean {
     if (this.busy || this.disposals > 0) throw new Error('a mask was asked for out of turn');
     const state = drafts > 0 ? (this.ahead[drafts - 1] as number) : this.state;
-    if (state % 4 === 1) return false;
+    if (this.freeTokens > 0 || state % 4 === 1) return false;
     for (let token = 0; token < VOCABULARY; token++)
       if (this.allows(token, state)) mask[token >> 5] = (mask[token >> 5] as number) | (1 << token);
     return true;
@@ -37,11 +43,12 @@ class FakeConstraint implements Constraint {
 
   accept(token: number): void | Promise<void> {
     this.state = mix(this.state, token);
-    if (this.deferred) return this.later(undefined);
+    this.count++;
+    if (this.deferred && this.period === 1) return this.later(undefined);
   }
 
   lookAhead(drafts: readonly number[]): Promise<number> | undefined {
-    if (!this.deferred || !this.foresees) return undefined;
+    if (!this.deferred || !this.foresees || this.period > 1) return undefined;
     this.ahead = [];
     for (const token of drafts) {
       const state = this.ahead.at(-1) ?? this.state;
@@ -70,7 +77,7 @@ class FakeConstraint implements Constraint {
 function expectedSample(request: GenerationRequest, sample: number): Outcome['samples'][number] | { tokens: number[] } {
   const { sampling, stopTokens } = request;
   const { low, high } = seedOfSample(sampling.seed ?? 0n, sample);
-  const constraint = request.constraint ? new FakeConstraint() : undefined;
+  const constraint = request.constraint ? new FakeConstraint(request.constraint as number) : undefined;
   const tokens: number[] = [];
   const logprobs: number[] = [];
   while (tokens.length < request.maxTokens) {
@@ -124,7 +131,7 @@ function randomRequest(random: Random, length: number, earlier: readonly Case[])
     promptLogprobs: oneIn(5) ? random.below(VOCABULARY + 1) : undefined,
     priority: oneIn(3) ? random.below(5) - 2 : undefined,
     cacheSalt: oneIn(6) ? `salt ${random.below(2)}` : undefined,
-    constraint: oneIn(8) || undefined,
+    constraint: oneIn(8) ? 1 : oneIn(6) ? 2 + random.below(14) : undefined,
     sampling: {
       ...GREEDY,
       temperature: random.below(2),
@@ -214,7 +221,7 @@ async function runScenario(seed: number, method?: 'mtp' | 'ngram'): Promise<Simu
       const count = request.constraint ? request.n : 0;
       const constraints = Array.from(
         { length: count },
-        () => new FakeConstraint(random.below(2) ? deferred : undefined, seed % 2 === 0),
+        () => new FakeConstraint(request.constraint as number, random.below(2) ? deferred : undefined, seed % 2 === 0),
       );
       cases.push({ request, constraints, outcome: simulation.add(request, constraints), ended: new Set() });
     } else if (dice < 46) simulation.plan();

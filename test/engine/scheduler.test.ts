@@ -320,3 +320,13 @@ describe('fairness', () => {
     expect(low.samples).toEqual(new Simulation().run(requests[0] as (typeof requests)[0]).samples);
   });
 });
+
+test('steps are planned ahead until a constraint is about to bind', () => {
+  const plansAhead = (freeTokens: number): boolean => {
+    const simulation = new Simulation({});
+    const constraint = { freeTokens, fillMask: () => false, accept: () => {}, dispose: () => {} };
+    simulation.add(requestFor([1, 2], { maxTokens: 9 }), [constraint]);
+    return simulation.plan() && simulation.plan();
+  };
+  expect([2, 1].map(plansAhead)).toEqual([true, false]);
+});

@@ -3,6 +3,8 @@ import { afterAll, beforeAll, expect, test } from 'vitest';
 import { type RunningServer, startServer } from '../support/server.js';
 import { answers } from './demo.js';
 
+const THINK_CLOSE_ID = 1008;
+
 let plain: RunningServer;
 let drafting: RunningServer;
 
@@ -16,7 +18,11 @@ beforeAll(async () => {
 afterAll(() => Promise.all([plain.stop(), drafting.stop()]));
 
 interface Reply {
-  readonly choices: { readonly message: { readonly content: string | null }; readonly finish_reason: string }[];
+  readonly choices: {
+    readonly message: { readonly content: string | null };
+    readonly finish_reason: string;
+    readonly token_ids: number[];
+  }[];
   readonly completionTokens: number;
 }
 
@@ -64,12 +70,19 @@ test.each([6, 7, 8, 9])('max_tokens of %i is met exactly', async (tokens) => {
   expect((await sameReply({ ...chat(5), max_tokens: tokens })).completionTokens).toBe(tokens);
 });
 
-test('grammars and thinking budgets hold, in every sample', async () => {
+test('grammars hold, in every sample', async () => {
   const regex = { structured_outputs: { regex: 'The capital of Japan is (Kyoto|Osaka)\\.' } };
   const { choices } = await sameReply({ ...chat(0), ...regex, n: 3, temperature: 1, top_p: 0.9, seed: 5 });
   for (const { message } of choices) expect(message.content).toMatch(/^The capital of Japan is (Kyoto|Osaka)\.$/);
   await sameReply({ ...chat(9), tool_choice: 'required' });
-  await sameReply({ ...chat(0), thinking_token_budget: 3 });
+});
+
+test.each([0, 1, 2, 3, 4, 5])('a thinking budget of %i is met exactly, in every sample', async (budget) => {
+  for (const more of [{}, { structured_outputs: { regex: 'The capital of Japan is .*' } }]) {
+    const request = { ...chat(0), ...more, n: 2, thinking_token_budget: budget, return_token_ids: true };
+    const { choices } = await sameReply(request);
+    expect(choices.map(({ token_ids: ids }) => ids.indexOf(THINK_CLOSE_ID))).toEqual([budget, budget]);
+  }
 });
 
 test('drafts are accepted under a grammar, and dropped where it forbids them', async () => {

@@ -4,7 +4,8 @@ import { propertyTypes } from '../../src/text/json/schema.js';
 import type { JsonObject } from '../../src/text/json/spelling.js';
 import { writeJson } from '../../src/text/json/write.js';
 import { TOOL_FORMATS, type ToolFormatName } from '../../src/text/parsers/formats.js';
-import { ReplyParser, type ReplyShape } from '../../src/text/parsers/reply-parser.js';
+import { ReplyParser } from '../../src/text/parsers/reply-parser.js';
+import type { ReplyShape } from '../../src/text/parsers/shape.js';
 
 export interface Call {
   readonly name: string;
@@ -17,7 +18,7 @@ export interface ParsedReply {
   readonly calls: { id: string; name: string; json: string; whole: boolean }[];
 }
 
-export const FORMATS = Object.keys(TOOL_FORMATS) as ToolFormatName[];
+export const FORMATS = (Object.keys(TOOL_FORMATS) as ToolFormatName[]).filter((name) => name !== 'qwen3_xml');
 
 export const RUN_PARAMETERS: JsonObject = {
   type: 'object',
@@ -50,6 +51,8 @@ function keyed({ arguments: given }: Call, write: (key: string, value: string, i
 
 const glm = (gap: string) => (call: Call) =>
   `<tool_call>${call.name}${gap}${keyed(call, (key, value) => `<arg_key>${key}</arg_key>${gap}<arg_value>${value}</arg_value>${gap}`)}</tool_call>`;
+const qwen = (call: Call) =>
+  `<tool_call>\n<function=${call.name}>\n${keyed(call, (key, value) => `<parameter=${key}>\n${value}\n</parameter>\n`)}</function>\n</tool_call>`;
 const V3 = ['<｜tool▁calls▁begin｜>', '', '<｜tool▁calls▁end｜>'] as const;
 
 /** What comes before the calls, between them and after them, and one call. */
@@ -80,6 +83,8 @@ const WRITERS: Record<ToolFormatName, readonly [string, string, string, (call: C
       `<|tool_call_begin|>functions.${call.name}:${index}<|tool_call_argument_begin|>${writeJson(call.arguments)}<|tool_call_end|>`,
   ],
   hermes: ['', '\n', '', (call) => `<tool_call>\n${writeJson(call)}\n</tool_call>`],
+  qwen3_coder: ['', '\n', '', qwen],
+  qwen3_xml: ['', '\n', '', qwen],
 };
 
 export function writeCalls(format: ToolFormatName, calls: readonly Call[]): string {
@@ -91,7 +96,7 @@ export function writeCalls(format: ToolFormatName, calls: readonly Call[]): stri
 export function parse(pieces: readonly string[], shape: ReplyShape, cutOff: boolean): ParsedReply {
   const parser = new ReplyParser(shape);
   const reply: ParsedReply = { reasoning: '', content: '', calls: [] };
-  for (const part of [...pieces.flatMap((piece) => parser.push(piece)), ...parser.end(cutOff)]) {
+  for (const part of [...pieces.flatMap((piece) => parser.push(piece)), ...parser.end(cutOff ? 'length' : 'model')]) {
     const call = reply.calls.at(-1) as ParsedReply['calls'][number];
     if (part.type === 'call') {
       reply.calls.push({ id: part.id.replace(/^call_[0-9a-f]{24}$/, ''), name: part.name, json: '', whole: false });

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { markersOf, TOOL_FORMATS } from '../../src/text/parsers/formats.js';
-import type { ReplyShape } from '../../src/text/parsers/reply-parser.js';
+import type { ReplyShape } from '../../src/text/parsers/shape.js';
 import { StopMatcher } from '../../src/text/stop-matcher.js';
 import { FORMATS, parse, shapeOf, writeCalls } from './calls.js';
 
@@ -65,6 +65,44 @@ describe.each(FORMATS)('%s', (format) => {
     expect(read(`</think>${text}`)).toEqual({ reasoning: '', content: text, calls: [] });
   });
 
+  const RUN = writeCalls(format, [{ name: 'run', arguments: { text: 'a `b`' } }]);
+  const RAN = [{ name: 'run', json: '{"text": "a `b`"}', whole: true }];
+  const EXAMPLE = writeCalls(format, [{ name: 'run', arguments: { text: 'x' } }]);
+  const MARKERS = markersOf(TOOL_FORMATS[format]);
+  const FENCE = EXAMPLE.includes('```') ? '````' : '```';
+  const CODE = [
+    ...MARKERS.map((marker) => `Write \`${marker}\`.`),
+    `Use ${MARKERS.map((marker) => `\`${marker}\``).join(' and ')}.`,
+    `See \`\` x ${MARKERS[0]}run \` ${MARKERS.join('')} \`\`.`,
+    `So:\n${FENCE}xml\n${EXAMPLE}\n${FENCE}\nOK.`,
+    ...(EXAMPLE.includes('\n') ? [] : [`Like \`${EXAMPLE}\``]),
+  ];
+
+  test('markers in code, or in a sentence, are text', () => {
+    for (const content of [...CODE, `It has ${MARKERS.join(' and ')} tags.`]) {
+      expect(read(`</think>${content}`)).toEqual({ reasoning: '', content, calls: [] });
+      expect(read(`</think>${content}\n${RUN}`)).toMatchObject({ content, calls: RAN });
+    }
+  });
+
+  test('reasoning may mention any marker, and draft a call', () => {
+    const halves = [...EXAMPLE].map((_, at) => `Maybe ${EXAMPLE.slice(0, at)} or so.`);
+    for (const reasoning of [...CODE, ...halves, `${EXAMPLE} or ${EXAMPLE}`, "A `split('</think>')`, `</think>`."]) {
+      expect(read(`${reasoning}</think>Yes.`)).toEqual({ reasoning, content: 'Yes.', calls: [] });
+      expect(read(`${reasoning}</think>${RUN}`)).toMatchObject({ reasoning, content: '', calls: RAN });
+    }
+    expect(read(`${EXAMPLE} or`, true)).toEqual({ reasoning: `${EXAMPLE} or`, content: '', calls: [] });
+    expect(read(`So${RUN}\n</think>\n`)).toMatchObject({ reasoning: 'So', content: '', calls: RAN });
+  });
+
+  test.each(['A ` sign.', 'Use `x', '`', 'In ``` fences.', '```\nopen', '`a` and `b`', '```\na\n```'])(
+    'after %j a marker is structure',
+    (text) => {
+      expect(read(`${text}</think>Use \`y\`.`)).toEqual({ reasoning: text, content: 'Use `y`.', calls: [] });
+      expect(read(`</think>${text}${RUN}`)).toMatchObject({ content: text, calls: RAN });
+    },
+  );
+
   test('only the first call is kept when one is allowed', () => {
     const text = writeCalls(
       format,
@@ -74,20 +112,21 @@ describe.each(FORMATS)('%s', (format) => {
     expect(read(text, false, single)).toMatchObject({ content: '', calls: [{ name: 'a' }] });
   });
 
-  test('any text gives the same reply however it is cut', () => {
+  test('any text gives the same reply however it is cut, with valid arguments unless a limit ended it', () => {
     const call = writeCalls(format, [{ name: 'run', arguments: { text: '<a> "é"', count: 3 } }]);
     const pieces = [
       ...markersOf(TOOL_FORMATS[format]),
       call,
       '<think>',
       '</think>',
-      ...' \n"\\{}<:,👋',
+      ...' \n"\\{}[]<:,`\'👋',
       'run',
       '"name"',
     ];
     const part = fc.oneof(
       fc.constantFrom(...pieces),
       fc.nat(call.length).map((end) => call.slice(0, end)),
+      fc.nat(call.length).map((start) => call.slice(start)),
     );
     const thinking = fc.constantFrom('open', 'possible', 'closed');
     const property = fc.property(
@@ -100,6 +139,8 @@ describe.each(FORMATS)('%s', (format) => {
         const whole = parse([text], given, cutOff);
         expect(parse(cutAt(text, cuts), given, cutOff)).toEqual(whole);
         expect(parse([...text], given, cutOff)).toEqual(whole);
+        for (const { json } of cutOff ? whole.calls.slice(0, -1) : whole.calls)
+          expect(JSON.parse(json)).toBeTypeOf('object');
       },
     );
     fc.assert(property, { seed: 5, numRuns: process.env.OCTAVO_TEST_FULL ? 5000 : 250 });
@@ -123,11 +164,82 @@ test.each([
 });
 
 test('GLM streams a string before it ends, and closes a call that the model ended without its last marker', () => {
-  const text = '<tool_call>run<arg_key>text</arg_key><arg_value>so far';
+  const text = '</think><tool_call>run<arg_key>text</arg_key><arg_value>so far';
   expect(parse([text], shapeOf('glm47'), true).calls[0]?.json).toBe('{"text": "so far');
   expect(parse([`${text}</arg_value>`], shapeOf('glm47'), false).calls[0]).toMatchObject({
     json: '{"text": "so far"}',
     whole: true,
+  });
+});
+
+describe.each([
+  ['glm47', ['<arg_value>', '</arg_value>', '</arg_key>', '</tool_call>']],
+  ['glm45', ['<arg_value>', '</arg_value>', '</arg_key>', '</tool_call>']],
+  ['deepseek_v32', [' string="true"', '</｜DSML｜parameter>', '</｜DSML｜invoke>']],
+  ['qwen3_coder', ['</parameter>\n', '</function>', '<tool_call>', '</tool_call>']],
+] as const)('%s', (format, tags) => {
+  const calls = [
+    { name: 'run', arguments: { text: ' Oslo\n', count: 3, other: 'C' } },
+    { name: 'run', arguments: { text: '10' } },
+  ];
+  const read = (text: string): unknown[] => {
+    const reply = parse([...`</think>${text}`], shapeOf(format), false);
+    expect([reply.content, reply.calls.every(({ whole }) => whole)], text).toEqual(['', true]);
+    return reply.calls.map(({ name, json }) => ({ name, arguments: JSON.parse(json) }));
+  };
+
+  test.each(tags)('calls that lack any one %j mean what they would with it', (tag) => {
+    const whole = writeCalls(format, calls);
+    expect(whole).toContain(tag);
+    for (let at = whole.indexOf(tag); at >= 0; at = whole.indexOf(tag, at + 1)) {
+      const text = whole.slice(0, at) + whole.slice(at + tag.length);
+      expect(read(text), text).toEqual(calls);
+    }
+  });
+
+  test("a value may hold another format's calls, and an argument of its own", () => {
+    const own = writeCalls(format, [{ name: 'f', arguments: { k: 'v' } }]).replace(
+      /\n?<\/(tool_call|function|｜DSML｜invoke)>.*/s,
+      '',
+    );
+    for (const text of [writeCalls('hermes', calls), `${own} and so on`]) {
+      const given = [{ name: 'run', arguments: { text, count: 1 } }];
+      expect(read(writeCalls(format, given))).toEqual(given);
+    }
+  });
+});
+
+test('Qwen3-Coder takes one newline from each end of a value, and needs none', () => {
+  const text = '</think><function=run><parameter=text>\n\na\n\n</parameter><parameter=flag>True</parameter></function>';
+  expect(parse([...text], shapeOf('qwen3_xml'), false).calls[0]?.json).toBe('{"text": "\\na\\n", "flag": true}');
+});
+
+describe.each(['deepseek_v3', 'deepseek_v31', 'kimi_k2', 'hermes'] as const)('%s', (format) => {
+  const argumentsAfter = (json: string): string[] => {
+    const text = writeCalls(format, [{ name: 'run', arguments: {} }]).replace('{}', () => json);
+    return parse([...`</think>${text}`], shapeOf(format), false).calls.map((call) => call.json);
+  };
+
+  test.each([
+    ['{"a": 1,}', { a: 1 }],
+    ['{"a": [1, 2,], "b": {"c": 1}', { a: [1, 2], b: { c: 1 } }],
+    ["{'a': 'it\\'s \"x\"', b: True}", { a: 'it\'s "x"', b: true }],
+    ['{"a": "x\ny\t\\d"}', { a: 'x\ny\t\\d' }],
+    ['{"a": "say "hi" now"}', { a: 'say "hi" now' }],
+    ['{"a": Oslo, "b": 007}', { a: 'Oslo', b: '007' }],
+    ['{"a": "x" "b" 2}', { a: 'x', b: 2 }],
+    ['{"a":}', { a: null }],
+  ])('mends %j', (json, value) => {
+    expect(argumentsAfter(json).map((text) => JSON.parse(text))).toEqual([value]);
+  });
+
+  test('valid JSON passes as it was written', () => {
+    const value = fc.dictionary(fc.string(), fc.jsonValue({ stringUnit: 'binary' }));
+    const property = fc.property(value, fc.constantFrom('', ' ', '\t'), (object, indent) => {
+      const json = JSON.stringify(object, null, indent);
+      expect(argumentsAfter(json)).toEqual([json]);
+    });
+    fc.assert(property, { seed: 7, numRuns: 60 });
   });
 });
 
@@ -168,7 +280,7 @@ test('stop strings end the text at the first one to be complete, however it is c
       const expected = prefixes.find((prefix) => stops.some((stop) => prefix.endsWith(stop))) ?? text;
       const matcher = new StopMatcher(stops, true);
       const pieces = cutAt(text, cuts).map((piece) => (matcher.matched ? '' : matcher.push(piece, true)));
-      expect(pieces.join('') + matcher.end()).toBe(expected);
+      expect(pieces.join('') + matcher.flush()).toBe(expected);
     },
   );
   fc.assert(property, { seed: 6, numRuns: 500 });

@@ -59,7 +59,41 @@ test("users' text is never read as template, and variables cannot replace the me
 test('failures name their cause', () => {
   expect(() => render('{% if %}', {})).toThrow(/does not parse/);
   expect(() => render('{{ raise_exception("roles must alternate") }}', {})).toThrow(/failed: roles must alternate/);
-  expect(() => render(DEMO_TEMPLATE, { messages: [calling('a', '{"cut')] })).toThrow(/earlier call of f/);
+});
+
+test.each([
+  ['{"a": "x', '{"a": "x"}'],
+  ['{"a": 1.0, "b": [1, {"c": "\\u00', '{"a": 1.0, "b": [1, {"c": "\\\\u00"}]}'],
+  ['{"a": 1, "b', '{"a": 1, "b": null}'],
+  ['{', '{}'],
+  ['', '{}'],
+  ['"{\\"a\\": 1}"', '{"a": 1}'],
+  ['[1]', '{"arguments": [1]}'],
+  ['ls -l', '{"arguments": "ls -l"}'],
+])('an earlier call with the arguments %j is shown as %s', (given, shown) => {
+  const source = '{{ messages[0].tool_calls[0].function.arguments | tojson }}';
+  expect(render(source, { messages: [calling('a', given)] }).text).toBe(shown);
+});
+
+// A word is an assistant's turn with a call for each letter, a user's turn (u), or the result of one call (=a).
+test.each([
+  ['abc =c =a =b', 'abc =a =b =c'],
+  ['ab =b =a ab =b =a', 'ab =a =b ab =a =b'],
+  ['aba =a =b =a', 'aba =a =b =a'],
+  ['ab =b u =a', 'ab =a u =b'],
+  ['a b =b =a', 'a b =a =b'],
+  ['abc =b', 'abc [ =b'],
+  ['ab =b =x =y', 'ab =x =b =y'],
+  ['a u b =b', 'a u b =b'],
+  ['=b =a', '=b =a'],
+])('the results of %j take the order of their calls', (given, shown) => {
+  const messages = given.split(' ').map((word): Message => {
+    if (word.startsWith('=')) return { role: 'tool', callId: word.slice(1), content: [word] };
+    const calls = [...word].map((id) => ({ id, name: 'f', arguments: '' }));
+    return word === 'u' ? user(word) : { role: 'assistant', content: [word], calls };
+  });
+  const { text } = render('{{ messages | map(attribute="content") | join(" ") }}', { messages });
+  expect(text.replace(/No result.*\]/, '')).toBe(shown);
 });
 
 test('a template that fails after the first tool call is known at once', () => {

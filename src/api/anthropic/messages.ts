@@ -5,6 +5,7 @@ import { writeJson } from '../../text/json/write.js';
 import { type Answer, type Endpoint, type Exchange, namedEvent, respondWithPlan } from '../endpoint.js';
 import type { Failure } from '../errors.js';
 import { type Block, Blocks } from '../generation/blocks.js';
+import { packReasoning } from '../generation/carried-reasoning.js';
 import { buildChatJob, renderChat } from '../generation/chat-job.js';
 import type { Ending, Job, Run, Update, Usage } from '../generation/job.js';
 import { encodeText } from '../generation/prompt.js';
@@ -13,10 +14,12 @@ import { CountBody, chatInputOf, chatPromptOf, MessagesBody } from './request.js
 interface Plan {
   readonly job: Job;
   readonly stream: boolean;
+  readonly hidesThinking: boolean;
 }
 
 const ERROR_TYPES: Readonly<Record<number, string>> = {
   401: 'authentication_error',
+  403: 'permission_error',
   404: 'not_found_error',
   413: 'request_too_large',
   429: 'rate_limit_error',
@@ -45,13 +48,18 @@ function stopOf({ reason, stop, calledTools }: Ending): object {
 }
 
 /** Clients only hand the signature back, and some drop thinking that has none. */
-const signatureOf = ({ text }: Block): string => createHash('sha256').update(text).digest('base64');
+const signatureOf = ({ text }: Block, isHidden: boolean): string =>
+  isHidden ? packReasoning(text) : createHash('sha256').update(text).digest('base64');
 
-function contentBlock(block: Block): object {
+function contentBlock(block: Block, hidesThinking: boolean): object {
   const { kind, call, text, state } = block;
   if (call) return { type: 'tool_use', ...call, input: state === 'open' ? {} : tryParseJson(text) };
   if (kind === 'content') return { type: 'text', text };
-  return { type: 'thinking', thinking: text, signature: state === 'open' ? '' : signatureOf(block) };
+  return {
+    type: 'thinking',
+    thinking: hidesThinking ? '' : text,
+    signature: state === 'open' ? '' : signatureOf(block, hidesThinking),
+  };
 }
 
 function deltaOf({ kind }: Block, text: string): object {
@@ -59,16 +67,23 @@ function deltaOf({ kind }: Block, text: string): object {
   return kind === 'content' ? { type: 'text_delta', text } : { type: 'thinking_delta', thinking: text };
 }
 
-async function* events(run: Run, head: object): AsyncGenerator<string> {
+async function* events(run: Run, head: object, hidesThinking: boolean): AsyncGenerator<string> {
   const pending: string[] = [];
   const emit = (type: string, fields: object): void => void pending.push(namedEvent(type, fields));
   const blocks = new Blocks({
-    opened: (block) => emit('content_block_start', { index: block.index, content_block: contentBlock(block) }),
-    grew: (block, text) => emit('content_block_delta', { index: block.index, delta: deltaOf(block, text) }),
+    opened: (block) =>
+      emit('content_block_start', { index: block.index, content_block: contentBlock(block, hidesThinking) }),
+    grew: (block, text) => {
+      if (hidesThinking && block.kind === 'reasoning') return;
+      emit('content_block_delta', { index: block.index, delta: deltaOf(block, text) });
+    },
     closed: (block) => {
       const { index, kind } = block;
       if (kind === 'reasoning') {
-        emit('content_block_delta', { index, delta: { type: 'signature_delta', signature: signatureOf(block) } });
+        emit('content_block_delta', {
+          index,
+          delta: { type: 'signature_delta', signature: signatureOf(block, hidesThinking) },
+        });
       }
       emit('content_block_stop', { index });
     },
@@ -86,7 +101,7 @@ async function* events(run: Run, head: object): AsyncGenerator<string> {
   }
 }
 
-async function respond({ job, stream }: Plan, exchange: Exchange): Promise<Answer> {
+async function respond({ job, stream, hidesThinking }: Plan, exchange: Exchange): Promise<Answer> {
   const run = exchange.start(job);
   const head = {
     id: `msg_${exchange.requestId}`,
@@ -97,7 +112,7 @@ async function respond({ job, stream }: Plan, exchange: Exchange): Promise<Answe
   if (stream) {
     await run.accepted();
     return {
-      events: events(run, head),
+      events: events(run, head, hidesThinking),
       failure: (failure) => namedEvent('error', errorBody(failure)),
       heartbeat: () => namedEvent('ping', {}),
     };
@@ -107,7 +122,9 @@ async function respond({ job, stream }: Plan, exchange: Exchange): Promise<Answe
   blocks.add(parts);
   blocks.end(false);
   // `input` must be an object, and an empty one would make a call that was cut off look whole.
-  const content = blocks.all.filter(({ call, text }) => !call || isObject(tryParseJson(text))).map(contentBlock);
+  const content = blocks.all
+    .filter(({ call, text, state }) => !call || (state === 'whole' && isObject(tryParseJson(text))))
+    .map((block) => contentBlock(block, hidesThinking));
   return writeJson({ ...head, content, ...stopOf(ending as Ending), usage: usageOf(run.usage) });
 }
 
@@ -117,7 +134,7 @@ export const messages: Endpoint<typeof MessagesBody, Plan> = {
   body: MessagesBody,
   async prepare(body, context) {
     const { job } = await buildChatJob(chatInputOf(body), context);
-    return { job, stream: body.stream ?? false };
+    return { job, stream: body.stream ?? false, hidesThinking: body.thinking?.display === 'omitted' };
   },
   respond,
   errorBody,
@@ -128,7 +145,7 @@ export const countTokens: Endpoint<typeof CountBody, string> = {
   summary: "Count a conversation's tokens, in Anthropic's protocol",
   body: CountBody,
   async prepare(body, context) {
-    const tokens = await encodeText(renderChat(chatPromptOf(body), context).text, false, context);
+    const tokens = await encodeText(renderChat(chatPromptOf(body), context), false, context);
     return JSON.stringify({ input_tokens: tokens.length });
   },
   respond: respondWithPlan,

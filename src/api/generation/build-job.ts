@@ -1,15 +1,15 @@
 import type { GenerationRequest } from '../../engine/types.js';
-import type { ConstraintDescription } from '../../text/grammar/grammar.js';
-import { PLAIN_TEXT, type ReplyShape } from '../../text/parsers/reply-parser.js';
+import { PLAIN_TEXT } from '../../text/parsers/shape.js';
 import type { TextContext } from '../endpoint.js';
 import { badRequest, contextOverflow } from '../errors.js';
 import { LIMITS, requireWithin } from '../limits.js';
+import { budgetOf, type ConstraintInput, constraintOf } from './constraint.js';
 import type { GenerationFields } from './fields.js';
 import type { Job, ReplySchemas } from './job.js';
 import { requireTokens } from './prompt.js';
 import { samplingOf } from './sampling.js';
 
-export interface JobInput {
+export interface JobInput extends Partial<ConstraintInput> {
   readonly prompts: readonly number[][];
   readonly fields: GenerationFields;
   readonly seed?: bigint | undefined;
@@ -18,9 +18,7 @@ export interface JobInput {
   /** Alternatives to report, as `logprobCount` gives them. */
   readonly logprobs?: number | undefined;
   readonly promptLogprobs?: number | undefined;
-  readonly shape?: ReplyShape | undefined;
   readonly schemas?: ReplySchemas | undefined;
-  readonly constraint?: ConstraintDescription | undefined;
 }
 
 /** How many alternatives a field asks for, where -1 is the whole vocabulary. */
@@ -84,15 +82,25 @@ export async function buildJob(input: JobInput, context: TextContext): Promise<J
     promptLogprobs,
     priority: fields.priority,
     cacheSalt: fields.cache_salt,
-    constraint: input.constraint,
   };
+  const shape = { ...(input.shape ?? PLAIN_TEXT), budget: budgetOf(fields, context) };
+  const requests: GenerationRequest[] = [];
+  for (const prompt of prompts) {
+    const lengths = lengthsOf(input, prompt.length, context);
+    requests.push({
+      ...shared,
+      prompt,
+      ...lengths,
+      constraint: await constraintOf({ ...input, shape }, prompt, context),
+    });
+  }
   return {
-    requests: prompts.map((prompt) => ({ ...shared, prompt, ...lengthsOf(input, prompt.length, context) })),
+    requests,
     stopStrings: stopStringsOf(fields),
     keepStop: fields.include_stop_str_in_output ?? false,
     showControlTokens: fields.skip_special_tokens === false,
-    shape: input.shape ?? PLAIN_TEXT,
-    hasGrammar: input.constraint?.grammar !== undefined,
+    shape,
+    hasGrammar: input.grammar !== undefined,
     schemas: input.schemas,
     interval: fields.stream_interval ?? context.settings.streamInterval ?? 1,
   };

@@ -1,17 +1,10 @@
-import type { ConstraintDescription } from '../../text/grammar/grammar.js';
-import { readSchema } from '../../text/json/dialects.js';
 import { merged } from '../../text/json/merge.js';
 import { parseJson } from '../../text/json/parse.js';
-import { propertyTypes } from '../../text/json/schema.js';
 import type { JsonObject } from '../../text/json/spelling.js';
-import { openersOf, TOOL_FORMATS, type ToolFormatName } from '../../text/parsers/formats.js';
-import type { ReplyShape } from '../../text/parsers/reply-parser.js';
-import type { ToolFormat } from '../../text/parsers/types.js';
+import { openersOf, TOOL_FORMATS } from '../../text/parsers/formats.js';
 import type { ChatTemplate, RenderedPrompt } from '../../text/template/chat-template.js';
 import type { Conversation } from '../../text/template/conversation.js';
-import { THINK_CLOSE, type ThinkingState } from '../../text/thinking.js';
 import type { TextContext } from '../endpoint.js';
-import { badRequest, quoted } from '../errors.js';
 import { type AnswerInput, bindAnswer } from './answer.js';
 import { buildJob, type JobInput } from './build-job.js';
 import type { Job } from './job.js';
@@ -23,12 +16,12 @@ export interface ChatPrompt extends Conversation {
   readonly effort?: string | undefined;
   /** Absent: as the effort implies, or else the template's default. */
   readonly think?: boolean | undefined;
+  /** Whether the template drops the reasoning before the last user turn. Absent: its default. */
+  readonly clearsThinking?: boolean | undefined;
 }
 
 export interface ChatInput extends AnswerInput, Pick<JobInput, 'fields' | 'seed' | 'logprobs' | 'promptLogprobs'> {
   readonly prompt: ChatPrompt;
-  readonly severalCalls?: boolean | undefined;
-  readonly thinkingBudget?: number | undefined;
 }
 
 /** Templates know the switch under one name or the other, so either sets both. */
@@ -39,9 +32,11 @@ function withBothSwitches(variables: JsonObject): JsonObject {
 
 export function renderChat(prompt: ChatPrompt, context: TextContext): RenderedPrompt & { template: ChatTemplate } {
   const { effort, think = effort === undefined ? undefined : effort !== 'none' } = prompt;
+  // The operator's variables are as much the template's as its source is.
+  const own = context.tokenizer.controlTokens.mark(context.settings.templateVariables ?? '{}');
   const variables = merged(
-    withBothSwitches(parseJson(context.settings.templateVariables ?? '{}') as JsonObject),
-    { reasoning_effort: effort },
+    withBothSwitches(parseJson(own) as JsonObject),
+    { reasoning_effort: effort, clear_thinking: prompt.clearsThinking },
     withBothSwitches({ thinking: think }),
     withBothSwitches(prompt.variables),
   );
@@ -49,50 +44,18 @@ export function renderChat(prompt: ChatPrompt, context: TextContext): RenderedPr
   return { template, ...template.render({ ...prompt, variables }) };
 }
 
-function callShape(input: ChatInput, format: ToolFormatName | undefined): ReplyShape['calls'] {
-  const { prompt, toolChoice = 'auto', severalCalls = true } = input;
-  if (typeof toolChoice === 'object' && !prompt.tools.some(({ name }) => name === toolChoice.name)) {
-    throw badRequest(`tool_choice names ${quoted(toolChoice.name)}, which is not among the tools`, 'tool_choice');
-  }
-  if (toolChoice === 'required' && prompt.tools.length === 0) {
-    throw badRequest('tool_choice requires a call, but there are no tools', 'tool_choice');
-  }
-  if (toolChoice === 'none' || prompt.tools.length === 0) return undefined;
-  if (!format) {
-    throw badRequest('the chat template shows no known form of tool call: set --tool-call-parser', 'tools');
-  }
-  const types = new Map(
-    prompt.tools.map(({ name, parameters }) => [name, propertyTypes(readSchema(parameters ?? {}).schema)]),
-  );
-  const isExclusive = toolChoice === 'auto' && input.format !== undefined && input.format.kind !== 'structuralTag';
-  return { format, types, several: severalCalls && typeof toolChoice === 'string', isExclusive };
-}
-
-async function budgetOf(
-  tokens: number | undefined,
-  thinking: ThinkingState,
-  { tokenizer }: TextContext,
-): Promise<ConstraintDescription['budget']> {
-  if (tokens === undefined || tokens < 0 || thinking === 'closed') return undefined;
-  return { tokens, closing: await tokenizer.encode(THINK_CLOSE) };
-}
-
-/** Under `tool_choice: none` the model still sees the tools, so it is kept from starting a call. */
-function bannedOpeners(input: ChatInput, format: ToolFormat | undefined, { tokenizer }: TextContext): string[] {
-  if (!format || input.toolChoice !== 'none' || input.prompt.tools.length === 0) return [];
-  return openersOf(format).filter((marker) => tokenizer.idOf(marker) !== undefined);
+/** A model that sees tools and may call none is kept from starting a call. */
+function bannedOpeners({ toolFormat }: ChatTemplate, { tokenizer }: TextContext): string[] {
+  return toolFormat ? openersOf(TOOL_FORMATS[toolFormat]).filter((marker) => tokenizer.idOf(marker) !== undefined) : [];
 }
 
 export async function buildChatJob(input: ChatInput, context: TextContext): Promise<{ job: Job; promptText: string }> {
-  const { template, text, thinking } = renderChat(input.prompt, context);
-  const shape: ReplyShape = { thinking, calls: callShape(input, template.toolFormat) };
-  const format = template.toolFormat && TOOL_FORMATS[template.toolFormat];
-  const { grammar, schemas } = bindAnswer(input, input.prompt.tools, shape.calls);
-  const budget = await budgetOf(input.thinkingBudget, thinking, context);
-  const openers = format && shape.calls ? openersOf(format) : [];
-  const constraint = grammar || budget ? { grammar, thinking, openers, budget } : undefined;
-  const badWords = [...(input.fields.bad_words ?? []), ...bannedOpeners(input, format, context)];
-  const fields = { ...input.fields, bad_words: badWords };
-  const prompts = [await promptTokens(text, fields.add_special_tokens ?? false, fields, context)];
-  return { job: await buildJob({ ...input, fields, prompts, shape, schemas, constraint }, context), promptText: text };
+  const { template, ...rendered } = renderChat(input.prompt, context);
+  const { tools } = input.prompt;
+  const binding = bindAnswer(input, tools, template.toolFormat, rendered.thinking);
+  const banned = tools.length > 0 && !binding.shape.calls ? bannedOpeners(template, context) : [];
+  const fields = { ...input.fields, bad_words: [...(input.fields.bad_words ?? []), ...banned] };
+  const prompts = [await promptTokens(rendered, fields.add_special_tokens ?? false, fields, context)];
+  const job = await buildJob({ ...input, ...binding, fields, prompts, hasRawReasoning: !template.thinks }, context);
+  return { job, promptText: rendered.text };
 }

@@ -14,32 +14,35 @@ export class Choice {
   private readonly parser: ReplyParser;
   /** The control tokens that spell these are shown. */
   private readonly markers: readonly string[];
-  /** Kept only for a check. */
-  private text = '';
+  /** The length of an end token that the request asks to see, which is no part of the answer. */
+  private shownEnd = 0;
+  /** Of the tokens that have given no part yet. */
+  private heldScores: TokenScores[] = [];
   private pending: Update;
-  private tokenCount = 0;
+  private reasoningTokens = 0;
   private calls = 0;
   private endedCalls = 0;
 
   constructor(
     index: number,
     prompt: PromptInfo,
-    private readonly request: GenerationRequest,
+    request: GenerationRequest,
     private readonly job: Job,
     private readonly vocabulary: Vocabulary,
     private readonly usage: Usage,
   ) {
     this.detokenizer = new Detokenizer(vocabulary, request.prompt);
     this.stops = new StopMatcher(job.stopStrings, job.keepStop);
-    this.parser = new ReplyParser(job.shape);
+    this.parser = new ReplyParser(job.shape, this.stops, request.minTokens);
     // A grammar counts the markers of every format as text.
     this.markers = job.hasGrammar ? [...this.parser.markers, ...TOOL_MARKERS] : this.parser.markers;
-    this.pending = { choice: index, prompt, tokens: [], scores: [], parts: [] };
+    this.pending = { choice: index, prompt, tokens: [], scores: [], parts: [], contentScores: [] };
   }
 
   /** The text after the reasoning, with its calls as the model wrote them. */
   get answer(): string {
-    return this.text.slice(this.parser.answerStart ?? this.text.length);
+    const { answer = '' } = this.parser;
+    return answer.slice(0, answer.length - this.shownEnd);
   }
 
   /** Gives an update unless the job's interval asks for more tokens first. */
@@ -51,7 +54,7 @@ export class Choice {
     if (finish || this.stops.matched !== undefined) this.end(finish === 'stop' ? tokens.at(-1) : undefined);
     const update = this.pending;
     if (!update.ending && !update.prompt && update.tokens.length < this.job.interval) return undefined;
-    this.pending = { choice: update.choice, tokens: [], scores: [], parts: [] };
+    this.pending = { choice: update.choice, tokens: [], scores: [], parts: [], contentScores: [] };
     return update;
   }
 
@@ -59,24 +62,15 @@ export class Choice {
     const { job, parser, pending } = this;
     pending.tokens.push(token);
     if (scores) pending.scores.push(scores);
-    this.tokenCount++;
     this.usage.outputTokens++;
-    if (parser.isReasoning) this.usage.reasoningTokens++;
-    if (isStop && !job.keepStop) return;
-    if (!job.showControlTokens && !this.vocabulary.isShown(token, this.markers)) return;
-    const { text } = this;
-    this.write(this.detokenizer.push(token));
-    // An end token that the request asks to see is no part of the answer.
-    if (isStop && this.isEnd(token)) this.text = text;
-  }
-
-  private write(text: string): void {
-    this.parse(this.stops.push(text, this.tokenCount > this.request.minTokens));
-  }
-
-  private parse(text: string): void {
-    if (this.job.schemas?.answer) this.text += text;
-    this.record(this.parser.push(text));
+    const isShown =
+      (!isStop || job.keepStop) && (job.showControlTokens || this.vocabulary.isShown(token, this.markers));
+    const text = isShown ? this.detokenizer.push(token) : '';
+    if (isStop && this.isEnd(token)) this.shownEnd = text.length;
+    if (scores && isShown) this.heldScores.push(scores);
+    const wasReasoning = parser.reasoning.isOpen;
+    this.record(parser.push(text));
+    if (wasReasoning || parser.reasoning.isOpen) this.heldScores = [];
   }
 
   private isEnd(stop: string | number | undefined): boolean {
@@ -89,13 +83,19 @@ export class Choice {
       if (part.type === 'callEnd') this.endedCalls++;
       appendPart(this.pending.parts, part);
     }
+    if (parts.some(({ type }) => type === 'content'))
+      for (const scores of this.heldScores) this.pending.contentScores.push(scores);
+    if (parts.length > 0) this.heldScores = [];
+    const { tokens } = this.parser.reasoning;
+    this.usage.reasoningTokens += tokens - this.reasoningTokens;
+    this.reasoningTokens = tokens;
   }
 
   private end(stopToken: number | undefined): void {
-    if (this.stops.matched === undefined) this.write(this.detokenizer.end());
+    const unfinished = this.detokenizer.end();
+    if (unfinished) this.record(this.parser.push(unfinished));
+    this.record(this.parser.end(stopToken === undefined ? 'length' : this.isEnd(stopToken) ? 'model' : 'stopToken'));
     const stop = this.stops.matched ?? stopToken;
-    this.parse(this.stops.end());
-    this.record(this.parser.end(typeof stop !== 'number'));
     this.pending.ending = {
       reason: stop === undefined ? 'length' : 'stop',
       stop: stop === undefined || stop === this.vocabulary.data.eos ? null : stop,

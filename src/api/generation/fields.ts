@@ -13,19 +13,15 @@ export const SAMPLING_FIELDS = {
   repetition_penalty: number({ exclusiveMinimum: 0 }),
 };
 
-export const SCHEDULING_FIELDS = {
-  cache_salt: text({ minLength: 1, maxLength: 1024 }),
-  priority: integer({ minimum: Number.MIN_SAFE_INTEGER, maximum: Number.MAX_SAFE_INTEGER }),
-};
-
 export const stopString = () => Type.String({ minLength: 1, maxLength: LIMITS.stopCharacters });
 
-export const GenerationFields = Type.Object({
+/** Every protocol takes these. */
+export const SHARED_FIELDS = {
   ...SAMPLING_FIELDS,
-  ...SCHEDULING_FIELDS,
-  max_tokens: integer({ minimum: 0 }),
+  cache_salt: text({ minLength: 1, maxLength: 1024 }),
+  priority: integer({ minimum: Number.MIN_SAFE_INTEGER, maximum: Number.MAX_SAFE_INTEGER }),
   min_tokens: integer({ minimum: 0 }),
-  n: integer({ minimum: 1, maximum: LIMITS.samples }),
+  thinking_token_budget: integer({ minimum: -1 }),
   seed: integer({ description: 'Signed, of 64 bits; -1 for none' }),
   stop: Type.Optional(textOr(stopString(), { maxItems: LIMITS.stopStrings })),
   include_stop_str_in_output: flag(),
@@ -34,19 +30,24 @@ export const GenerationFields = Type.Object({
   logit_bias: Type.Optional(anyObject()),
   allowed_token_ids: Type.Optional(tokenIds({ minItems: 1 })),
   bad_words: Type.Optional(Type.Array(stopString(), { maxItems: LIMITS.badWords })),
-  prompt_logprobs: integer({ minimum: -1 }),
-  logprob_token_ids: Type.Optional(tokenIds({ maxItems: LIMITS.probeTokens })),
-  add_special_tokens: flag(),
   skip_special_tokens: flag(),
   truncate_prompt_tokens: integer({ minimum: -1 }),
   truncation_side: Type.Optional(Type.Enum(['left', 'right'])),
   stream_interval: integer({ minimum: 1 }),
+};
+
+export const GenerationFields = Type.Object({
+  ...SHARED_FIELDS,
+  max_tokens: integer({ minimum: 0 }),
+  n: integer({ minimum: 1, maximum: LIMITS.samples }),
+  prompt_logprobs: integer({ minimum: -1 }),
+  logprob_token_ids: Type.Optional(tokenIds({ maxItems: LIMITS.probeTokens })),
+  add_special_tokens: flag(),
 });
 
 export type GenerationFields = Type.Static<typeof GenerationFields>;
 
-/** The sampling and scheduling fields of another protocol's body, without those that its schema never checked. */
+/** The shared fields of another protocol's body, without those that its schema never checked. */
 export function sharedFields(body: object): GenerationFields {
-  const known = { ...SAMPLING_FIELDS, ...SCHEDULING_FIELDS };
-  return Object.fromEntries(Object.entries(body).filter(([name]) => Object.hasOwn(known, name)));
+  return Object.fromEntries(Object.entries(body).filter(([name]) => Object.hasOwn(SHARED_FIELDS, name)));
 }

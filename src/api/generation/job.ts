@@ -1,7 +1,7 @@
 // The one generation interface: each protocol turns its request into a job, and the job's updates into its reply.
 import type { GenerationRequest, TokenScores } from '../../engine/types.js';
 import type { Grammar } from '../../text/grammar/grammar.js';
-import type { ReplyShape } from '../../text/parsers/reply-parser.js';
+import type { ReplyShape } from '../../text/parsers/shape.js';
 import type { Part } from '../../text/parsers/types.js';
 
 /** What a reply is checked against once it is written. */
@@ -11,6 +11,8 @@ export interface ReplySchemas {
   /** By tool, the schema of its arguments. */
   readonly tools?: ReadonlyMap<string, Grammar> | undefined;
   readonly needsCall?: boolean | undefined;
+  /** Absent: any tool may be called. */
+  readonly allowedTools?: ReadonlySet<string> | undefined;
 }
 
 export interface Job {
@@ -52,6 +54,8 @@ export interface Update {
   readonly tokens: number[];
   readonly scores: TokenScores[];
   readonly parts: Part[];
+  /** Of the tokens that spell the content among the parts. Text that was held back brings its scores late. */
+  readonly contentScores: TokenScores[];
   /** On its last. */
   ending?: Ending | undefined;
 }

@@ -1,3 +1,4 @@
+import type { RenderedPrompt } from '../../text/template/chat-template.js';
 import type { ModelSizes, TextContext } from '../endpoint.js';
 import { badRequest, contextOverflow } from '../errors.js';
 import { LIMITS, requireWithin } from '../limits.js';
@@ -9,11 +10,20 @@ export function requireTokens(ids: readonly number[], { vocabularySize }: ModelS
   throw badRequest(`${param} holds the token id ${stray}; the vocabulary has ids 0 to ${vocabularySize - 1}`, param);
 }
 
+/** In a string, every control token that is spelled is meant. */
+type PromptText = string | RenderedPrompt;
+
+const textOf = (prompt: PromptText): string => (typeof prompt === 'string' ? prompt : prompt.text);
+
 /** Not bound by the context length. */
-export async function encodeText(text: string, addSpecial: boolean, { tokenizer }: TextContext): Promise<number[]> {
-  requireWithin(text.length, LIMITS.promptCharacters, 'characters', 'prompt');
+export async function encodeText(
+  prompt: PromptText,
+  addSpecial: boolean,
+  { tokenizer }: TextContext,
+): Promise<number[]> {
+  requireWithin(textOf(prompt).length, LIMITS.promptCharacters, 'characters', 'prompt');
   const { addBos, bos } = tokenizer.vocabulary.data;
-  const ids = await tokenizer.encode(text);
+  const ids = await (typeof prompt === 'string' ? tokenizer.encode(prompt) : tokenizer.encodeMarked(prompt.marked));
   return addSpecial && addBos && bos !== undefined && ids[0] !== bos ? [bos].concat(ids) : ids;
 }
 
@@ -22,19 +32,19 @@ const CHARACTERS_PER_TOKEN = 6;
 
 /** A prompt's tokens, truncated if the request asks. Text far past the context is refused before all of it is read. */
 export async function promptTokens(
-  prompt: string | number[],
+  prompt: PromptText | number[],
   addSpecial: boolean,
   fields: GenerationFields,
   context: TextContext,
 ): Promise<number[]> {
   const { maxModelLength } = context;
   const { truncate_prompt_tokens: keep, max_tokens: output = 1 } = fields;
-  if (typeof prompt !== 'string') requireTokens(prompt, context, 'prompt');
-  else if (keep === undefined && prompt.length > Math.max(CHARACTERS_PER_TOKEN * maxModelLength, 1 << 17)) {
-    const estimate = await context.tokenizer.estimateIfOver(prompt, maxModelLength);
+  if (Array.isArray(prompt)) requireTokens(prompt, context, 'prompt');
+  else if (keep === undefined && textOf(prompt).length > Math.max(CHARACTERS_PER_TOKEN * maxModelLength, 1 << 17)) {
+    const estimate = await context.tokenizer.estimateIfOver(textOf(prompt), maxModelLength);
     if (estimate !== undefined) throw contextOverflow(estimate, output, maxModelLength);
   }
-  const ids = typeof prompt === 'string' ? await encodeText(prompt, addSpecial, context) : prompt;
+  const ids = Array.isArray(prompt) ? prompt : await encodeText(prompt, addSpecial, context);
   if (ids.length === 0) throw badRequest('the prompt must not be empty', 'prompt');
   if (keep === undefined) return ids;
   if (keep === 0) throw badRequest('truncate_prompt_tokens must be -1 or at least 1', 'truncate_prompt_tokens');

@@ -31,7 +31,7 @@ export class ReplyCheck {
     for (const part of parts) {
       // A call that was left open ends where the next begins.
       if (part.type === 'call' || part.type === 'callEnd') await this.endCall('');
-      if (part.type === 'call') this.call = { name: part.name, json: '' };
+      if (part.type === 'call') this.beginCall(part.name);
       if (part.type === 'arguments' && this.call) this.call.json += part.text;
     }
     if (ending?.reason !== 'stop') return;
@@ -43,6 +43,13 @@ export class ReplyCheck {
     if (grammar && !(this.hasCalled && grammar.kind === 'schema')) {
       await this.require({ grammar, text: answer, isCut: ending.isCut }, `the reply${cause}`);
     }
+  }
+
+  private beginCall(name: string): void {
+    if (this.schemas.allowedTools?.has(name) === false) {
+      throw badRequest(`the reply calls ${quoted(name)}, which tool_choice does not allow`);
+    }
+    this.call = { name, json: '' };
   }
 
   private async endCall(cause: string): Promise<void> {

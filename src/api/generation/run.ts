@@ -35,7 +35,7 @@ export class EngineRun implements Run {
   }
 
   async accepted(): Promise<void> {
-    if (this.job.requests[0]?.constraint === undefined) return;
+    if (!this.job.hasGrammar) return;
     // A grammar is compiled before the first token. A long prefill must not hold the headers back past its deadline.
     this.first = this.updates.next();
     let timer: NodeJS.Timeout | undefined;
@@ -63,10 +63,11 @@ export class EngineRun implements Run {
   async collect(): Promise<Update[]> {
     const choices: Update[] = [];
     for await (const update of this) {
-      choices[update.choice] ??= { ...update, tokens: [], scores: [], parts: [] };
+      choices[update.choice] ??= { ...update, tokens: [], scores: [], parts: [], contentScores: [] };
       const whole = choices[update.choice] as Update;
       for (const token of update.tokens) whole.tokens.push(token);
       for (const scores of update.scores) whole.scores.push(scores);
+      for (const scores of update.contentScores) whole.contentScores.push(scores);
       for (const part of update.parts) appendPart(whole.parts, part);
       whole.ending = update.ending;
     }

@@ -2,15 +2,31 @@ import * as Type from 'typebox/type';
 import type { Part } from '../../text/parsers/types.js';
 import type { Answer, Endpoint, Exchange, TextContext } from '../endpoint.js';
 import { badRequest } from '../errors.js';
+import type { AnswerInput } from '../generation/answer.js';
 import { logprobCount } from '../generation/build-job.js';
 import { buildChatJob } from '../generation/chat-job.js';
 import { type Job, type PromptInfo, textOf, type Update } from '../generation/job.js';
 import { seedOf } from '../generation/sampling.js';
-import { flag, integer } from '../schema.js';
+import { LIMITS } from '../limits.js';
+import { flag, integer, refuseUnsupported, unsupported } from '../schema.js';
 import { CommonBody, chunkStream, type ReplyOptions, replyHead, replyOptionsOf, usageOf } from './common.js';
 import { LogprobWriter } from './logprobs.js';
-import { ConversationFields, chatPromptOf } from './messages.js';
+import { ConversationFields, chatPromptOf, thinkingOf } from './messages.js';
 import { formatOf } from './response-format.js';
+
+const UNSUPPORTED = { audio: unsupported(), web_search_options: unsupported(), moderation: unsupported() };
+
+const NamedTool = Type.Object({
+  type: Type.Optional(Type.Enum(['function'])),
+  function: Type.Object({ name: Type.String() }),
+});
+const AllowedTools = Type.Object({
+  type: Type.Enum(['allowed_tools']),
+  allowed_tools: Type.Object({
+    mode: Type.Enum(['auto', 'required']),
+    tools: Type.Array(NamedTool, { maxItems: LIMITS.tools }),
+  }),
+});
 
 const Body = Type.Object({
   ...ConversationFields.properties,
@@ -19,16 +35,12 @@ const Body = Type.Object({
   max_completion_tokens: integer({ minimum: 1 }),
   logprobs: flag(),
   top_logprobs: integer({ minimum: -1 }),
-  tool_choice: Type.Optional(
-    Type.Union([
-      Type.Enum(['none', 'auto', 'required']),
-      Type.Object({ type: Type.Optional(Type.Enum(['function'])), function: Type.Object({ name: Type.String() }) }),
-    ]),
-  ),
+  tool_choice: Type.Optional(Type.Union([Type.Enum(['none', 'auto', 'required']), NamedTool, AllowedTools])),
   parallel_tool_calls: flag(),
   include_reasoning: flag(),
-  thinking_token_budget: integer({ minimum: -1 }),
   return_prompt_text: flag(),
+  modalities: Type.Optional(Type.Array(Type.Enum(['text']))),
+  ...UNSUPPORTED,
 });
 type Body = Type.Static<typeof Body>;
 
@@ -49,11 +61,21 @@ interface CallDelta {
   readonly function: { readonly name?: string; arguments: string };
 }
 
+function toolChoiceOf({ tool_choice: choice }: Body): Pick<AnswerInput, 'toolChoice' | 'allowedTools'> {
+  if (typeof choice !== 'object') return { toolChoice: choice };
+  if (choice.type !== 'allowed_tools') return { toolChoice: choice.function };
+  const { mode, tools } = choice.allowed_tools;
+  return { toolChoice: mode, allowedTools: tools.map((tool) => tool.function.name) };
+}
+
 async function prepare(body: Body, context: TextContext): Promise<Plan> {
   const options = replyOptionsOf(body, context);
+  refuseUnsupported(body, UNSUPPORTED);
+  // An empty object turns it on.
+  if (body.web_search_options) throw badRequest('web_search_options is not supported', 'web_search_options');
   if (body.top_logprobs && !body.logprobs) throw badRequest('top_logprobs needs logprobs to be true', 'top_logprobs');
-  const choice = body.tool_choice;
-  const namedTool = typeof choice === 'object';
+  const choice = toolChoiceOf(body);
+  const namedTool = typeof choice.toolChoice === 'object';
   const format = formatOf(body);
   if (format && namedTool && !body.response_format) {
     throw badRequest(
@@ -65,15 +87,18 @@ async function prepare(body: Body, context: TextContext): Promise<Plan> {
   const { job, promptText } = await buildChatJob(
     {
       prompt,
-      fields: { ...body, max_tokens: body.max_completion_tokens ?? body.max_tokens },
+      fields: {
+        ...body,
+        max_tokens: body.max_completion_tokens ?? body.max_tokens,
+        thinking_token_budget: body.thinking_token_budget ?? thinkingOf(body).budget_tokens,
+      },
       seed: seedOf(body),
       logprobs: body.logprobs ? logprobCount(body.top_logprobs ?? 0, 'top_logprobs', context) : undefined,
       promptLogprobs: options.promptLogprobs,
-      toolChoice: namedTool ? choice.function : choice,
+      ...choice,
       strictTools: body.tools?.filter((tool) => tool.function.strict).map((tool) => tool.function.name),
       severalCalls: body.parallel_tool_calls,
       format,
-      thinkingBudget: body.thinking_token_budget,
     },
     context,
   );
@@ -172,7 +197,7 @@ class ChatWriter {
   private tailOf({ tokens, scores, ending }: Update): object {
     const { job, options, namedTool } = this.plan;
     return {
-      logprobs: job.requests[0]?.logprobs === undefined ? null : this.logprobs.chat(scores),
+      logprobs: job.requests[0]?.logprobs === undefined ? null : { content: this.logprobs.chat(scores) },
       finish_reason: ending?.calledTools && !namedTool ? 'tool_calls' : (ending?.reason ?? null),
       stop_reason: ending?.stop,
       token_ids: options.tokenIds ? tokens : undefined,

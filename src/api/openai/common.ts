@@ -14,6 +14,7 @@ const UNSUPPORTED = {
   use_beam_search: unsupported(),
   repetition_detection: unsupported(),
   kv_transfer_params: unsupported(),
+  logits_processors: unsupported(),
 };
 
 export const CommonBody = Type.Object({

@@ -18,6 +18,7 @@ const DEFAULT_MAX_TOKENS = 16;
 const Body = Type.Object({
   prompt: textOr(Type.Union([Type.Integer(), Type.String(), tokenIds()])),
   logprobs: integer({ minimum: -1 }),
+  best_of: integer({ minimum: 1, description: 'Only as many as n' }),
   ...CommonBody.properties,
 });
 type Body = Type.Static<typeof Body>;
@@ -49,6 +50,7 @@ function echoOf(given: string | number[] | undefined, tokens: number[], body: Bo
 async function prepare(body: Body, context: TextContext): Promise<Plan> {
   const options = replyOptionsOf(body, context);
   if (body.max_tokens === 0 && !body.echo) throw badRequest('max_tokens may be 0 only with echo', 'max_tokens');
+  if (body.best_of && body.best_of > (body.n ?? 1)) throw badRequest('a best_of above n is not supported', 'best_of');
   const logprobs = logprobCount(body.logprobs, 'logprobs', context);
   const scored = [body.echo ? logprobs : undefined, options.promptLogprobs].filter((count) => count !== undefined);
   const grammar = formatOf(body);
@@ -68,7 +70,8 @@ async function prepare(body: Body, context: TextContext): Promise<Plan> {
       logprobs,
       promptLogprobs: scored.length > 0 ? Math.max(...scored) : undefined,
       schemas: answer && { answer },
-      constraint: grammar && { grammar, thinking: 'closed', openers: [] },
+      grammar,
+      hasRawReasoning: true,
     },
     context,
   );

@@ -49,17 +49,16 @@ export class LogprobWriter {
     return logprobs;
   }
 
-  chat(output: readonly TokenScores[]): object {
+  chat(output: readonly TokenScores[]): object[] {
     const entry = ({ token, logprob }: ScoredToken): object => ({
       token: this.textOf(token),
       logprob: floored(logprob),
       bytes: [...this.vocabulary.bytesOf(token)],
     });
-    const content = output.map((scores) => {
+    return output.map((scores) => {
       const others = scores.probes.filter((probe) => !scores.top.some(({ token }) => token === probe.token));
       return { ...entry(scores), top_logprobs: [...scores.top, ...others].map(entry) };
     });
-    return { content };
   }
 
   /** For each prompt token but the first, it and the `count` best, by id. */

@@ -2,15 +2,28 @@
 
 import * as Type from 'typebox/type';
 import { merged } from '../../text/json/merge.js';
+import type { JsonObject } from '../../text/json/spelling.js';
 import { writeJson } from '../../text/json/write.js';
 import type { Message } from '../../text/template/conversation.js';
 import { badRequest } from '../errors.js';
 import type { ChatPrompt } from '../generation/chat-job.js';
-import { textsOf } from '../generation/content.js';
+import { textOfPart, textOfResultPart, textsOf } from '../generation/content.js';
 import { LIMITS } from '../limits.js';
-import { anyObject, flag, text, textOr } from '../schema.js';
+import { anyObject, flag, integer, refuseUnsupported, text, textOr, unsupported } from '../schema.js';
 
 export const EFFORTS = ['none', 'minimal', 'low', 'medium', 'high', 'xhigh', 'max'] as const;
+
+/** What tools have replaced. */
+const OLDER_CALLS = { functions: unsupported(), function_call: unsupported() };
+const refuseOlderCalls = (holder: JsonObject): void =>
+  refuseUnsupported(holder, OLDER_CALLS, ': use tools, tool_choice and tool_calls');
+
+/** As GLM's, DeepSeek's and Anthropic's own services take it. */
+const Thinking = Type.Object({
+  type: Type.Optional(Type.Enum(['enabled', 'adaptive', 'disabled'])),
+  budget_tokens: integer({ minimum: 0 }),
+  clear_thinking: flag(),
+});
 
 const ChatMessage = Type.Object({
   role: Type.Enum(['system', 'developer', 'user', 'assistant', 'tool']),
@@ -18,6 +31,8 @@ const ChatMessage = Type.Object({
     textOr(Type.Union([Type.String(), Type.Object({ type: Type.String(), text: text(), refusal: text() })])),
   ),
   name: text(),
+  refusal: text(),
+  function_call: OLDER_CALLS.function_call,
   reasoning: text(),
   reasoning_content: text(),
   tool_call_id: text(),
@@ -53,13 +68,21 @@ export const ConversationFields = Type.Object({
   add_generation_prompt: flag(),
   continue_final_message: flag(),
   reasoning_effort: Type.Optional(Type.Enum([...EFFORTS])),
+  thinking: Type.Optional(Type.Union([Type.Boolean(), Thinking])),
+  ...OLDER_CALLS,
 });
 
 function toMessage(message: Type.Static<typeof ChatMessage>, index: number): Message {
+  refuseOlderCalls(message);
+  const texts = textsOf(
+    message.content,
+    `messages[${index}].content`,
+    message.role === 'tool' ? textOfResultPart : textOfPart,
+  );
   return {
     // The GLM templates skip a developer's message without a word.
     role: message.role === 'developer' ? 'system' : message.role,
-    content: textsOf(message.content, `messages[${index}].content`),
+    content: message.refusal ? [...texts.filter(Boolean), message.refusal] : texts,
     name: message.name,
     reasoning: message.reasoning || message.reasoning_content,
     callId: message.tool_call_id,
@@ -71,7 +94,15 @@ function toMessage(message: Type.Static<typeof ChatMessage>, index: number): Mes
   };
 }
 
-export function chatPromptOf(body: Type.Static<typeof ConversationFields>): ChatPrompt {
+type ConversationFields = Type.Static<typeof ConversationFields>;
+
+export function thinkingOf({ thinking = {} }: ConversationFields): Type.Static<typeof Thinking> {
+  return typeof thinking === 'boolean' ? { type: thinking ? 'enabled' : 'disabled' } : thinking;
+}
+
+export function chatPromptOf(body: ConversationFields): ChatPrompt {
+  refuseOlderCalls(body);
+  const thinking = thinkingOf(body);
   const { continue_final_message: continues, add_generation_prompt: replies = !continues, documents } = body;
   if (continues && replies) {
     throw badRequest('continue_final_message and add_generation_prompt cannot both be true', 'continue_final_message');
@@ -83,5 +114,7 @@ export function chatPromptOf(body: Type.Static<typeof ConversationFields>): Chat
     variables: merged({ documents }, body.chat_template_kwargs ?? {}),
     template: body.chat_template,
     effort: body.reasoning_effort,
+    think: thinking.type && thinking.type !== 'disabled',
+    clearsThinking: thinking.clear_thinking,
   };
 }

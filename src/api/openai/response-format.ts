@@ -5,7 +5,7 @@ import { tryParseJson } from '../../text/json/parse.js';
 import { isObject } from '../../text/json/spelling.js';
 import { badRequest } from '../errors.js';
 import { readGrammar, schemaGrammar } from '../generation/output-format.js';
-import { anyObject, flag, text } from '../schema.js';
+import { anyObject, flag, refuseUnsupported, text, unsupported } from '../schema.js';
 
 const schema = () => Type.Optional(Type.Union([Type.String(), anyObject()]));
 const choice = () => Type.Optional(Type.Array(Type.String(), { minItems: 1 }));
@@ -19,6 +19,8 @@ const ResponseFormat = Type.Object({
   triggers: Type.Optional(Type.Array(Type.String())),
 });
 
+const SPACING = { whitespace_pattern: unsupported(), guided_whitespace_pattern: unsupported() };
+
 export const FORMAT_FIELDS = {
   response_format: Type.Optional(ResponseFormat),
   structured_outputs: Type.Optional(
@@ -29,12 +31,15 @@ export const FORMAT_FIELDS = {
       choice: choice(),
       grammar: text(),
       structural_tag: text(),
+      whitespace_pattern: SPACING.whitespace_pattern,
     }),
   ),
   guided_json: schema(),
   guided_regex: text(),
   guided_choice: choice(),
   guided_grammar: text(),
+  guided_whitespace_pattern: SPACING.guided_whitespace_pattern,
+  structural_tag: text(),
   // llama.cpp's.
   grammar: text(),
   json_schema: schema(),
@@ -70,13 +75,14 @@ function fromResponseFormat(format: Type.Static<typeof ResponseFormat> | undefin
 
 /** The grammar that the request binds its answer to, if any. `own` is from a field of the route's own. */
 export function formatOf(body: FormatFields, own?: Grammar): Grammar | undefined {
+  for (const holder of [body, body.structured_outputs ?? {}]) refuseUnsupported(holder, SPACING);
   const param = body.response_format && body.response_format.type !== 'text' ? 'response_format' : 'structured_outputs';
   const {
     json = body.guided_json,
     regex = body.guided_regex,
     choice: choices = body.guided_choice,
     grammar = body.guided_grammar,
-    structural_tag: tag,
+    structural_tag: tag = body.structural_tag,
     json_object: anyJson,
   } = body.structured_outputs ?? {};
   const candidates: (Grammar | false | undefined)[] = [

@@ -46,9 +46,10 @@ export class Preparer {
   }
 
   private compile(source: string): ChatTemplate {
-    const { vocabulary } = this.tokenizer;
+    const { vocabulary, controlTokens } = this.tokenizer;
     return new ChatTemplate(source, {
       ...this.source.settings.templateOptions,
+      controlTokens,
       bosToken: vocabulary.spelling(vocabulary.data.bos),
       eosToken: vocabulary.spelling(vocabulary.data.eos),
     });

@@ -2,8 +2,9 @@ import { type Answer, type Endpoint, type Exchange, nowInSeconds, type TextConte
 import { ApiError, type Failure, OVERFLOW_PARAM, openAiError } from '../errors.js';
 import { buildChatJob } from '../generation/chat-job.js';
 import type { Job, Run } from '../generation/job.js';
+import { LogprobWriter } from '../openai/logprobs.js';
 import { chatInputOf, ResponsesBody } from './request.js';
-import { flattenTools, type ToolOrigin } from './tools.js';
+import type { ToolOrigin } from './tools.js';
 import { errorCode, ResponseWriter } from './writer.js';
 
 interface Plan {
@@ -11,20 +12,23 @@ interface Plan {
   readonly work: { readonly job: Job } | { readonly overflow: Failure };
   readonly stream: boolean;
   readonly origins: ReadonlyMap<string, ToolOrigin>;
+  readonly packsReasoning: boolean;
   /** The request's fields that a response repeats. */
   readonly repeated: object;
 }
 
 async function prepare(body: ResponsesBody, context: TextContext): Promise<Plan> {
   const { stream = false, tools = [] } = body;
-  const flat = flattenTools(tools);
-  const work = await buildChatJob(chatInputOf(body, flat), context).then(
+  const input = chatInputOf(body, context);
+  const work = await buildChatJob(input, context).then(
     ({ job }) => ({ job }),
     (error: unknown) => {
+      if (!(error instanceof ApiError && error.failure.param === OVERFLOW_PARAM)) throw error;
+      const advice = body.truncation === 'auto' ? '; truncation is not supported, so shorten the input' : '';
+      const overflow = { ...error.failure, message: error.message + advice };
       // Codex shortens its history only for a `response.failed` event, not for a status.
-      if (stream && error instanceof ApiError && error.failure.param === OVERFLOW_PARAM)
-        return { overflow: error.failure };
-      throw error;
+      if (stream) return { overflow };
+      throw new ApiError(overflow);
     },
   );
   const sampling = 'job' in work ? work.job.requests[0]?.sampling : undefined;
@@ -41,7 +45,8 @@ async function prepare(body: ResponsesBody, context: TextContext): Promise<Plan>
     tool_choice: body.tool_choice ?? 'auto',
     tools,
   };
-  return { work, stream, origins: flat.origins, repeated };
+  const packsReasoning = body.include?.includes('reasoning.encrypted_content') ?? false;
+  return { work, stream, origins: input.origins, packsReasoning, repeated };
 }
 
 async function* events(writer: ResponseWriter, run: Run | Failure): AsyncGenerator<string> {
@@ -50,10 +55,15 @@ async function* events(writer: ResponseWriter, run: Run | Failure): AsyncGenerat
   else for await (const update of run) yield writer.add(update, run.usage);
 }
 
-async function respond({ work, stream, origins, repeated }: Plan, exchange: Exchange): Promise<Answer> {
+async function respond({ work, stream, origins, packsReasoning, repeated }: Plan, exchange: Exchange): Promise<Answer> {
   const model = exchange.settings.modelNames[0];
   const head = { id: `resp_${exchange.requestId}`, object: 'response', created_at: nowInSeconds(), model, ...repeated };
-  const writer = new ResponseWriter(head, origins);
+  const writer = new ResponseWriter(
+    head,
+    origins,
+    packsReasoning,
+    new LogprobWriter(exchange.vocabulary, exchange.settings.tokensAsIds ?? false),
+  );
   const streamOf = (run: Run | Failure): Answer => ({
     events: events(writer, run),
     failure: (failure) => writer.fail(failure),
@@ -62,7 +72,7 @@ async function respond({ work, stream, origins, repeated }: Plan, exchange: Exch
   if ('overflow' in work) return streamOf(work.overflow);
   const run = exchange.start(work.job);
   if (stream) return run.accepted().then(() => streamOf(run));
-  for (const update of await run.collect()) writer.add(update, run.usage);
+  for await (const update of run) writer.add(update, run.usage);
   return JSON.stringify(writer.response);
 }
 

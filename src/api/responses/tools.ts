@@ -10,18 +10,24 @@ const PlainTool = Type.Object({
   description: text(),
   parameters: Type.Optional(anyObject()),
   strict: flag(),
+  defer_loading: flag(),
+  execution: text(),
   format: Type.Optional(Type.Object({ syntax: text(), definition: text() })),
 });
 type PlainTool = Type.Static<typeof PlainTool>;
 
 export const Tool = Type.Object({ ...PlainTool.properties, tools: Type.Optional(Type.Array(PlainTool)) });
+type Tool = Type.Static<typeof Tool>;
+
+/** The name under which the model sees the client's search for tools. */
+export const TOOL_SEARCH = 'tool_search';
 
 /** How the client knows a tool that the model knows under a flat name. */
 export interface ToolOrigin {
   readonly name: string;
   readonly namespace?: string | undefined;
-  /** It takes free text, which the model writes as the argument `input`. */
-  readonly custom: boolean;
+  /** A custom tool takes free text, which the model writes as the argument `input`. */
+  readonly type: 'function' | 'custom' | 'tool_search';
 }
 
 export function flatName(name: string, namespace: string | undefined): string {
@@ -41,22 +47,40 @@ export interface FlatTools {
   readonly strict: readonly string[];
 }
 
+interface FlatTool {
+  readonly name: string;
+  readonly tool: PlainTool;
+  readonly origin: ToolOrigin;
+}
+
 /** Hosted tools, such as `web_search`, are skipped: nothing here could run them. */
-export function flattenTools(given: readonly Type.Static<typeof Tool>[]): FlatTools {
-  const definitions: ToolDefinition[] = [];
-  const origins = new Map<string, ToolOrigin>();
-  const strict: string[] = [];
-  for (const [index, outer] of given.entries()) {
+function flatten(given: readonly Tool[]): FlatTool[] {
+  return given.flatMap((outer, index) => {
     const namespace = outer.type === 'namespace' ? outer.name : undefined;
-    for (const tool of outer.type === 'namespace' ? (outer.tools ?? []) : [outer]) {
-      if (tool.type !== 'function' && tool.type !== 'custom') continue;
-      if (tool.name === undefined) throw badRequest(`tools[${index}].name is required`, `tools[${index}].name`);
-      const name = flatName(tool.name, namespace);
-      definitions.push(definitionOf(tool, name));
-      if (tool.strict) strict.push(name);
-      origins.set(name, { name: tool.name, namespace, custom: tool.type === 'custom' });
-    }
-  }
-  requireWithin(definitions.length, LIMITS.tools, 'tools', 'tools');
-  return { definitions, origins, strict };
+    return (outer.type === 'namespace' ? (outer.tools ?? []) : [outer]).flatMap((tool): FlatTool | [] => {
+      const { type, execution, name = type === 'tool_search' ? TOOL_SEARCH : undefined } = tool;
+      if (type !== 'function' && type !== 'custom' && (type !== 'tool_search' || execution !== 'client')) return [];
+      if (name === undefined) throw badRequest(`tools[${index}].name is required`, `tools[${index}].name`);
+      return { name: flatName(name, namespace), tool, origin: { name, namespace, type } };
+    });
+  });
+}
+
+export const flatNamesOf = (given: readonly Tool[]): string[] => flatten(given).map(({ name }) => name);
+
+/**
+ * `loaded` are those that the conversation has added. A deferred tool waits for that, or to be `named` in tool_choice,
+ * unless the client has no search that could find it.
+ */
+export function flattenTools(given: readonly Tool[], loaded: readonly Tool[], named: readonly string[]): FlatTools {
+  const [declared, wanted] = [flatten(given), new Set(named)];
+  const hasSearch = declared.some(({ origin }) => origin.type === 'tool_search');
+  const shown = declared.filter(({ name, tool }) => !(hasSearch && tool.defer_loading) || wanted.has(name));
+  const tools = [...new Map([...shown, ...flatten(loaded)].map((flat) => [flat.name, flat])).values()];
+  requireWithin(tools.length, LIMITS.tools, 'tools', 'tools');
+  return {
+    definitions: tools.map(({ name, tool }) => definitionOf(tool, name)),
+    origins: new Map([...declared, ...tools].map(({ name, origin }) => [name, origin])),
+    strict: tools.filter(({ tool }) => tool.strict).map(({ name }) => name),
+  };
 }

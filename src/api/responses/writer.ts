@@ -4,7 +4,9 @@ import { isObject } from '../../text/json/spelling.js';
 import { namedEvent } from '../endpoint.js';
 import { type Failure, OVERFLOW_PARAM } from '../errors.js';
 import { type Block, type BlockListener, Blocks } from '../generation/blocks.js';
+import { packReasoning } from '../generation/carried-reasoning.js';
 import type { Update, Usage } from '../generation/job.js';
+import type { LogprobWriter } from '../openai/logprobs.js';
 import type { ToolOrigin } from './tools.js';
 
 const ITEM_STATUS = { open: 'in_progress', whole: 'completed', cut: 'incomplete' } as const;
@@ -26,12 +28,6 @@ function usageOf({ promptTokens, cachedTokens, outputTokens, reasoningTokens }: 
   };
 }
 
-function partOf({ kind, text }: Block): object {
-  return kind === 'reasoning'
-    ? { type: 'reasoning_text', text }
-    : { type: 'output_text', text, annotations: [], logprobs: [] };
-}
-
 function customInput({ text }: Block): string {
   const value = tryParseJson(text);
   return isObject(value) && typeof value.input === 'string' ? value.input : '';
@@ -42,6 +38,9 @@ export class ResponseWriter implements BlockListener {
   private readonly blocks: Blocks = new Blocks(this);
   private readonly itemSeed: string = randomBytes(12).toString('hex');
   private readonly pending: string[] = [];
+  private readonly logprobs = new Map<Block, object[]>();
+  /** Those that wait for the next content. */
+  private newLogprobs: object[] = [];
   private sequence = 0;
   private state: object = { status: 'in_progress' };
 
@@ -49,6 +48,8 @@ export class ResponseWriter implements BlockListener {
   constructor(
     private readonly head: object,
     private readonly origins: ReadonlyMap<string, ToolOrigin>,
+    private readonly packsReasoning: boolean,
+    private readonly logprobWriter: LogprobWriter,
   ) {}
 
   get response(): object {
@@ -61,7 +62,8 @@ export class ResponseWriter implements BlockListener {
     return this.flush();
   }
 
-  add({ parts, ending }: Update, usage: Readonly<Usage>): string {
+  add({ parts, contentScores, ending }: Update, usage: Readonly<Usage>): string {
+    this.newLogprobs = this.logprobWriter.chat(contentScores);
     this.blocks.add(parts);
     if (!ending) return this.flush();
     const cut = ending.reason === 'length';
@@ -77,29 +79,31 @@ export class ResponseWriter implements BlockListener {
   }
 
   opened(block: Block): void {
+    if (block.kind === 'content') this.logprobs.set(block, []);
     const item = { ...this.itemOf(block), ...(!block.call && { content: [] }) };
     this.emit('output_item.added', { output_index: block.index, item });
-    if (!block.call) this.emit('content_part.added', { ...this.placeOf(block), part: partOf(block) });
+    if (!block.call) this.emit('content_part.added', { ...this.placeOf(block), part: this.partOf(block) });
   }
 
   grew(block: Block, delta: string): void {
-    // A custom tool's input is known only once its JSON is whole.
-    if (this.originOf(block)?.custom) return;
-    const logprobs = block.kind === 'content' ? [] : undefined;
+    // The other tools' input is known only once its JSON is whole.
+    if (block.call && this.originOf(block)?.type !== 'function') return;
+    const logprobs = block.kind === 'content' ? this.newLogprobs.splice(0) : undefined;
+    for (const entry of logprobs ?? []) this.logprobs.get(block)?.push(entry);
     this.emit(`${TEXT_EVENT[block.kind]}.delta`, { ...this.placeOf(block), delta, logprobs });
   }
 
   closed(block: Block): void {
     const [place, origin] = [this.placeOf(block), this.originOf(block)];
-    if (origin?.custom) {
+    if (origin?.type === 'custom') {
       this.emit('custom_tool_call_input.delta', { ...place, delta: customInput(block) });
       this.emit('custom_tool_call_input.done', { ...place, input: customInput(block) });
-    } else if (origin)
+    } else if (origin?.type === 'function')
       this.emit('function_call_arguments.done', { ...place, name: origin.name, arguments: block.text });
-    else {
-      const logprobs = block.kind === 'content' ? [] : undefined;
+    else if (!origin) {
+      const logprobs = this.logprobs.get(block);
       this.emit(`${TEXT_EVENT[block.kind]}.done`, { ...place, text: block.text, logprobs });
-      this.emit('content_part.done', { ...place, part: partOf(block) });
+      this.emit('content_part.done', { ...place, part: this.partOf(block) });
     }
     // Agents run a call as soon as its item is done, so one that was cut off never is.
     if (origin && block.state === 'cut') return;
@@ -115,7 +119,7 @@ export class ResponseWriter implements BlockListener {
   }
 
   private originOf({ call }: Block): ToolOrigin | undefined {
-    return call && (this.origins.get(call.name) ?? { name: call.name, custom: false });
+    return call && (this.origins.get(call.name) ?? { name: call.name, type: 'function' });
   }
 
   private idOf({ kind, index }: Block): string {
@@ -126,15 +130,27 @@ export class ResponseWriter implements BlockListener {
     return { item_id: this.idOf(block), output_index: block.index, content_index: block.call ? undefined : 0 };
   }
 
+  private partOf(block: Block): object {
+    const { kind, text } = block;
+    if (kind === 'reasoning') return { type: 'reasoning_text', text };
+    return { type: 'output_text', text, annotations: [], logprobs: this.logprobs.get(block) };
+  }
+
   private itemOf(block: Block): object {
     const base = { id: this.idOf(block), status: ITEM_STATUS[block.state] };
     const origin = this.originOf(block);
+    if (origin?.type === 'tool_search') {
+      const call = { ...base, call_id: block.call?.id, execution: 'client' };
+      return { type: 'tool_search_call', ...call, arguments: tryParseJson(block.text) ?? {} };
+    }
     if (origin) {
       const call = { ...base, call_id: block.call?.id, name: origin.name, namespace: origin.namespace };
-      if (origin.custom) return { type: 'custom_tool_call', ...call, input: customInput(block) };
+      if (origin.type === 'custom') return { type: 'custom_tool_call', ...call, input: customInput(block) };
       return { type: 'function_call', ...call, arguments: block.text };
     }
-    if (block.kind === 'reasoning') return { type: 'reasoning', ...base, summary: [], content: [partOf(block)] };
-    return { type: 'message', ...base, role: 'assistant', content: [partOf(block)] };
+    const content = [this.partOf(block)];
+    if (block.kind === 'content') return { type: 'message', ...base, role: 'assistant', content };
+    const packed = this.packsReasoning && block.state !== 'open' ? packReasoning(block.text) : undefined;
+    return { type: 'reasoning', ...base, summary: [], content, encrypted_content: packed };
   }
 }

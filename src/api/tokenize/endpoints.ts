@@ -19,7 +19,7 @@ function tokensOf(body: Type.Static<typeof TokenizeBody>, context: TextContext):
   const { prompt, messages, add_special_tokens: addSpecial } = body;
   if (prompt !== undefined && !messages) return encodeText(prompt, addSpecial ?? true, context);
   if (prompt !== undefined || !messages) throw badRequest('give either prompt or messages', 'prompt');
-  return encodeText(renderChat(chatPromptOf({ ...body, messages }), context).text, addSpecial ?? false, context);
+  return encodeText(renderChat(chatPromptOf({ ...body, messages }), context), addSpecial ?? false, context);
 }
 
 export const tokenize: Endpoint<typeof TokenizeBody, string> = {

@@ -102,7 +102,10 @@ export class Sequence implements Ranked {
 
   /** Whether its next draw depends on a token that the host has not seen. */
   get awaitsToken(): boolean {
-    return this.pending > 0 && this.wantsToken && this.constraint !== undefined;
+    if (this.pending === 0 || !this.wantsToken || !this.constraint) return false;
+    const { checked, made } = this.drafts.ahead;
+    // The most tokens that the step in flight and the next can draw.
+    return (this.constraint.freeTokens ?? 0) < this.pending + checked + 1 + made;
   }
 
   /** The steps in flight will never end. */

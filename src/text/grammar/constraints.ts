@@ -1,7 +1,7 @@
 // The engine loads this on the scheduler's thread, as its constraint module.
 import { Detokenizer } from '../detokenizer.js';
-import { firstMatch, partialMatchStart } from '../search.js';
-import { THINK_CLOSE, THINK_OPEN, type ThinkingState } from '../thinking.js';
+import { ReplyParser } from '../parsers/reply-parser.js';
+import { THINK_OPEN } from '../thinking.js';
 import { Vocabulary, type VocabularyData } from '../vocabulary.js';
 import { Compiler } from './compiler.js';
 import type { ConstraintDescription } from './grammar.js';
@@ -17,10 +17,10 @@ export interface ConstraintSettings {
 /** Lets a sample reason freely, within its budget, and then holds it to its grammar. */
 export class SampleConstraint {
   private readonly detokenizer: Detokenizer;
-  private thinking: ThinkingState;
-  /** The end of the text so far that may be the start of a marker. */
-  private tail = '';
-  private reasoningTokens = 0;
+  /** It reads the reasoning as the reply's own parser will. Absent once the answer has begun. */
+  private parser: ReplyParser | undefined;
+  /** How many of the closing tokens have been written. */
+  private forced = 0;
   private mask: Mask;
   /** Drafts that the grammar allows, each with the mask after it. */
   private ahead: { readonly token: number; readonly mask: Mask }[] = [];
@@ -34,7 +34,16 @@ export class SampleConstraint {
     private readonly matcher: Matcher | undefined,
   ) {
     this.detokenizer = new Detokenizer(vocabulary);
-    this.thinking = description.thinking;
+    if (description.shape.thinking !== 'closed') this.parser = new ReplyParser(description.shape);
+  }
+
+  get freeTokens(): number {
+    return this.matcher ? 0 : this.budgetLeft;
+  }
+
+  private get budgetLeft(): number {
+    const { budget = Number.POSITIVE_INFINITY } = this.description.shape;
+    return this.parser ? budget - this.parser.reasoning.tokens : Number.POSITIVE_INFINITY;
   }
 
   async advance(steps: readonly Step[]): Promise<void> {
@@ -43,7 +52,7 @@ export class SampleConstraint {
   }
 
   lookAhead(drafts: readonly number[]): Promise<number> | undefined {
-    if (this.thinking !== 'closed' || !this.mask) return undefined;
+    if (this.parser || !this.mask) return undefined;
     return this.matcher?.lookAhead(this.unsent.splice(0), drafts).then((masks) => {
       this.ahead = masks.map((mask, at) => ({ token: drafts[at] as number, mask }));
       return masks.length;
@@ -51,18 +60,19 @@ export class SampleConstraint {
   }
 
   fillMask(mask: Int32Array, drafts: number = 0): boolean {
-    if (this.thinking === 'open') return this.fillReasoningMask(mask);
+    if (this.parser?.reasoning.isOpen) return this.fillReasoningMask(mask);
     const allowed = drafts > 0 ? this.ahead[drafts - 1]?.mask : this.mask;
     if (!allowed) return false;
     mask.fill(0).set(allowed.subarray(0, mask.length));
-    if (this.thinking === 'possible' && this.thinkToken >= 0) setBit(mask, this.thinkToken, true);
+    if (this.parser && this.thinkToken >= 0) setBit(mask, this.thinkToken, true);
     return true;
   }
 
   accept(token: number): void | Promise<void> {
-    if (this.thinking === 'open') return this.acceptReasoning(token);
-    if (this.thinking === 'possible') this.thinking = this.stateAfterOpening(token);
-    if (this.thinking !== 'closed' || !this.mask) return;
+    // Under a grammar, any other first token is the answer's.
+    if (this.matcher && !this.parser?.reasoning.isOpen && token !== this.thinkToken) this.parser = undefined;
+    if (this.parser) return this.acceptReasoning(token, this.parser);
+    if (!this.mask) return;
     if (this.ahead[0]?.token !== token) return this.advance([token]);
     this.mask = this.ahead.shift()?.mask;
     this.unsent.push(token);
@@ -72,9 +82,13 @@ export class SampleConstraint {
     this.matcher?.close();
   }
 
+  private forcedToken(): number | undefined {
+    const { isOpen, mayHaveEnded } = this.parser?.reasoning ?? {};
+    return isOpen && !mayHaveEnded && this.budgetLeft <= 0 ? this.description.closing?.[this.forced] : undefined;
+  }
+
   private fillReasoningMask(mask: Int32Array): boolean {
-    const { budget } = this.description;
-    const forced = budget?.closing[this.reasoningTokens - budget.tokens];
+    const forced = this.forcedToken();
     if (forced !== undefined) {
       setBit(mask.fill(0), forced, true);
       return true;
@@ -87,23 +101,14 @@ export class SampleConstraint {
     return true;
   }
 
-  private stateAfterOpening(token: number): ThinkingState {
-    if (this.matcher) return token === this.thinkToken ? 'open' : 'closed';
-    this.tail = (this.tail + this.detokenizer.push(token)).trimStart();
-    if (this.tail.startsWith(THINK_OPEN)) return 'open';
-    return THINK_OPEN.startsWith(this.tail) ? 'possible' : 'closed';
-  }
-
-  private acceptReasoning(token: number): void | Promise<void> {
-    this.reasoningTokens++;
-    const enders = [THINK_CLOSE, ...this.description.openers];
-    const text = this.tail + this.detokenizer.push(token);
-    const match = firstMatch(text, enders);
-    this.tail = text.slice(partialMatchStart(text, enders));
-    if (!match) return;
-    this.thinking = 'closed';
-    const written = [match.needle === THINK_CLOSE ? '' : match.needle, text.slice(match.end)].filter(Boolean);
-    if (written.length > 0) return this.advance(written);
+  private acceptReasoning(token: number, parser: ReplyParser): void | Promise<void> {
+    if (this.forcedToken() !== undefined) this.forced++;
+    parser.push(this.vocabulary.isShown(token, parser.markers) ? this.detokenizer.push(token) : '');
+    const answer = parser.answer ?? (this.forced === this.description.closing?.length ? '' : undefined);
+    if (answer === undefined) return;
+    this.parser = undefined;
+    // A character at a time, so that one which the grammar lacks, such as a blank, does not keep the others from it.
+    if (answer !== '' && this.matcher) return this.advance([...answer]);
   }
 }
 

@@ -1,5 +1,5 @@
 import { UserError } from '../../errors.js';
-import type { ThinkingState } from '../thinking.js';
+import type { ReplyShape } from '../parsers/shape.js';
 import { ALL_CHARACTERS, type Range } from './characters.js';
 
 /** How a format writes each argument between markers: a string as it is, and anything else as JSON. */
@@ -54,6 +54,8 @@ export interface FreeText {
   readonly kind: 'text';
   readonly stops: readonly string[];
   readonly end?: string | undefined;
+  /** A stop does not count between Markdown's backticks. */
+  readonly hasCode?: boolean | undefined;
 }
 
 /** What a text may be. Until it is compiled, it is plain data. */
@@ -91,7 +93,7 @@ export const never = (reason: string): Grammar => ({ kind: 'never', reason });
 export const characters = (ranges: readonly Range[]): Grammar => ({ kind: 'characters', ranges });
 export const rule = (item: Grammar, role: Rule['role'] = 'plain'): Rule => ({ kind: 'rule', item, role });
 export const lexeme = (item: Grammar): Rule => rule(item, 'lexeme');
-export const freeText = (stops: readonly string[], end?: string): Grammar => ({ kind: 'text', stops, end });
+export const freeText = (stops: readonly string[], end?: string): FreeText => ({ kind: 'text', stops, end });
 
 export function repeated(item: Item, min = 0, max: number = Number.POSITIVE_INFINITY): Grammar {
   if (min > max) return never(`no count is from ${min} to ${max}`);
@@ -155,9 +157,7 @@ export const COMPILE_SECONDS = 20;
 export interface ConstraintDescription {
   /** Binds what follows the reasoning. */
   readonly grammar?: Grammar | undefined;
-  readonly thinking: ThinkingState;
-  /** Markers that end the reasoning and are themselves the start of the grammar's text. */
-  readonly openers: readonly string[];
-  /** Once the reasoning has `tokens` tokens, `closing` is forced. */
-  readonly budget?: { readonly tokens: number; readonly closing: readonly number[] } | undefined;
+  readonly shape: ReplyShape;
+  /** The tokens that are forced once the reasoning has spent the shape's budget. */
+  readonly closing?: readonly number[] | undefined;
 }

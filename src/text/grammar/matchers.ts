@@ -15,8 +15,8 @@ export const GRAMMAR_CACHE = {
   sizeCalculation: (_: unknown, lark: string): number => lark.length,
 } as const;
 
-/** Text that fits in a JSON string, and that starts no marker of a tool call. */
-const PLAIN = String.raw`[^"\\<\x00-\x1F\x7F]`;
+/** Text that fits in a JSON string, and that starts no marker of a tool call and no code. */
+const PLAIN = String.raw`[^"\\<\x60\x00-\x1F\x7F]`;
 const SLICES = [`${PLAIN}{1,10}`, `${PLAIN}{1,30}`, `${PLAIN}+`];
 
 interface Walk {

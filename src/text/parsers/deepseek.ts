@@ -3,7 +3,7 @@ import { type KeyedLayout, sequence } from '../grammar/grammar.js';
 import { readJsonCall, readName } from './json-arguments.js';
 import { type ArgumentHead, type KeyedMarkers, readKeyedCall } from './keyed-arguments.js';
 import type { Reading, Scanner } from './scanner.js';
-import type { ToolFormat } from './types.js';
+import type { CallWriter, ToolFormat } from './types.js';
 
 const SEPARATOR = '<｜tool▁sep｜>';
 const CALL_END = '<｜tool▁call▁end｜>';
@@ -11,7 +11,8 @@ const FENCE = '```';
 const V3_MARKERS = {
   section: { begin: ['<｜tool▁calls▁begin｜>'], end: ['<｜tool▁calls▁end｜>'] },
   callBegin: '<｜tool▁call▁begin｜>',
-  innerMarkers: [SEPARATOR, CALL_END],
+  callEnd: CALL_END,
+  innerMarkers: [SEPARATOR],
   gap: '',
 } as const;
 
@@ -42,8 +43,8 @@ export const deepseekV31: ToolFormat = {
 const DSML: KeyedMarkers = {
   argumentBegin: '<｜DSML｜parameter name="',
   valueEnd: '</｜DSML｜parameter>',
-  callEnd: '</｜DSML｜invoke>',
 };
+const DSML_CALL_END = '</｜DSML｜invoke>';
 const stringAttribute = (isString: boolean): string => `string="${isString}">`;
 const DSML_LAYOUT: KeyedLayout = {
   keyBegin: sequence(DSML.argumentBegin),
@@ -59,23 +60,29 @@ function* readAttribute(scanner: Scanner): Reading<string | undefined> {
   return (yield* scanner.take(['"'])) ? text : undefined;
 }
 
-function* readDsmlHead(scanner: Scanner): Reading<ArgumentHead | undefined> {
+function* readDsmlHead(scanner: Scanner, call: CallWriter): Reading<ArgumentHead | undefined> {
   const key = yield* readAttribute(scanner);
-  const kind = yield* scanner.take([stringAttribute(true), stringAttribute(false)]);
+  const kind = yield* scanner.take([stringAttribute(true), stringAttribute(false), '>']);
   if (key === undefined || kind === undefined) return undefined;
-  return { key, types: kind === stringAttribute(true) ? ['string'] : ['number', 'boolean', 'null', 'array', 'object'] };
+  const head = { key, gap: '\n', isWhole: kind !== '>' };
+  if (!head.isWhole) return { ...head, types: call.typesOf(key) };
+  return {
+    ...head,
+    types: kind === stringAttribute(true) ? ['string'] : ['number', 'boolean', 'null', 'array', 'object'],
+  };
 }
 
 export const deepseekV32: ToolFormat = {
   section: { begin: ['<｜DSML｜function_calls>'], end: ['</｜DSML｜function_calls>'] },
   callBegin: '<｜DSML｜invoke name="',
+  callEnd: DSML_CALL_END,
   innerMarkers: Object.values(DSML),
   gap: '\n',
-  example: `NAME">\n${DSML.argumentBegin}KEY" ${stringAttribute(true)}VALUE${DSML.valueEnd}\n${DSML.callEnd}`,
+  example: `NAME">\n${DSML.argumentBegin}KEY" ${stringAttribute(true)}VALUE${DSML.valueEnd}\n${DSML_CALL_END}`,
   *readCall(scanner, call) {
     const name = yield* readAttribute(scanner);
     if (name === undefined || !(yield* scanner.take(['>']))) return;
-    yield* readKeyedCall(scanner, call, name, DSML, () => readDsmlHead(scanner));
+    yield* readKeyedCall(scanner, call, name, DSML, () => readDsmlHead(scanner, call));
   },
-  callGrammar: (name, values) => sequence(`${name}">\n`, { ...values, layout: DSML_LAYOUT }, DSML.callEnd),
+  callGrammar: (name, values) => sequence(`${name}">\n`, { ...values, layout: DSML_LAYOUT }, DSML_CALL_END),
 };

@@ -1,60 +1,55 @@
 import { sequence } from '../grammar/grammar.js';
 import { tryParseJson } from '../json/parse.js';
-import { readJsonValue } from './json-arguments.js';
+import { argumentsText, readJsonArguments } from './json-arguments.js';
+import { readJsonValue } from './json-reader.js';
 import type { Reading, Scanner } from './scanner.js';
 import type { CallWriter, ToolFormat } from './types.js';
 
 const CALL_END = '</tool_call>';
 
-function* readWhole(scanner: Scanner): Reading<string | undefined> {
+function* readValue(scanner: Scanner, call: CallWriter): Reading<string> {
   let json = '';
-  const whole = yield* readJsonValue(scanner, CALL_END, (text) => {
+  yield* readJsonValue(scanner, call.enders, (text) => {
     json += text;
   });
-  return whole ? json : undefined;
-}
-
-/** Some models write the arguments as a string that holds their JSON, or as null when there are none. */
-function unwrap(json: string): string {
-  const value = tryParseJson(json);
-  return (typeof value === 'string' ? value.trim() : value !== null && json) || '{}';
+  return json;
 }
 
 function* readCall(scanner: Scanner, call: CallWriter): Reading<void> {
   if (!(yield* scanner.take(['{']))) return;
   let name: unknown;
-  let heldArguments = '{}';
+  let heldArguments = '';
   let streamed = false;
-  do {
-    const key = tryParseJson((yield* readWhole(scanner)) ?? '');
+  while (yield* scanner.peek(['"', "'"])) {
+    const key = tryParseJson(yield* readValue(scanner, call));
     if (!(yield* scanner.take([':']))) return;
     const isArguments = key === 'arguments' || key === 'parameters';
     // Arguments stream when the name came first, as it nearly always does.
     if (isArguments && !streamed && typeof name === 'string' && (yield* scanner.peek(['{']))) {
-      call.open(name);
-      if (!(yield* readJsonValue(scanner, CALL_END, call.write))) return;
-      call.close();
+      yield* readJsonArguments(scanner, call, { name }, call.enders);
       streamed = true;
-      continue;
+    } else {
+      const json = yield* readValue(scanner, call);
+      if (key === 'name') name = tryParseJson(json) || undefined;
+      if (isArguments) heldArguments = json;
     }
-    const json = yield* readWhole(scanner);
-    if (json === undefined) return;
-    if (key === 'name') name = tryParseJson(json) || undefined;
-    if (isArguments) heldArguments = unwrap(json);
-  } while (yield* scanner.take([',']));
-  const closed = yield* scanner.take(['}']);
+    yield* scanner.take([',']);
+  }
+  const closed = (yield* scanner.take(['}'])) ?? (yield* scanner.peek([CALL_END]));
   if (!streamed) {
     if (!closed || typeof name !== 'string') return;
     call.open(name);
-    call.write(heldArguments);
-    call.close();
+    call.write(argumentsText(heldArguments));
+    call.close(true);
   }
+  while (yield* scanner.take(['}']));
   yield* scanner.take([CALL_END]);
 }
 
 export const hermes: ToolFormat = {
   callBegin: '<tool_call>',
-  innerMarkers: [CALL_END],
+  callEnd: CALL_END,
+  innerMarkers: [],
   gap: '\n',
   example: `\n{"name": "NAME", "arguments": {"KEY": "VALUE"}}\n${CALL_END}`,
   readCall,

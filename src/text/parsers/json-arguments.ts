@@ -1,5 +1,9 @@
 // Shared by the formats that write a call's arguments as one JSON object.
-import type { Reading, Scanner, Sink } from './scanner.js';
+import { tryParseJson } from '../json/parse.js';
+import { isObject, type JsonObject } from '../json/spelling.js';
+import { writeJson } from '../json/write.js';
+import { mendJson, readJsonValue } from './json-reader.js';
+import type { Reading, Scanner } from './scanner.js';
 import type { CallWriter } from './types.js';
 
 /** A name runs to the end of its line, or to the next marker. */
@@ -8,42 +12,50 @@ export function* readName(scanner: Scanner): Reading<string> {
   return (yield* scanner.textUpTo(['<', '\n'])).trim();
 }
 
-function* readRestOfString(scanner: Scanner, sink: Sink): Reading<boolean> {
-  for (;;) {
-    const marker = yield* scanner.through(['\\\\', '\\"', '"'], sink);
-    if (marker === undefined) return false;
-    sink(marker);
-    if (marker === '"') return true;
-  }
+/** Whatever was written for a call's arguments, as an object. Some models put their JSON in a string, or write null. */
+export function argumentsOf(text: string): JsonObject {
+  const value = tryParseJson(text.trim() || 'null');
+  if (value === null || isObject(value)) return value ?? {};
+  if (typeof value === 'string') return argumentsOf(value);
+  const mended = text.trimStart().startsWith('{') ? tryParseJson(mendJson(text)) : undefined;
+  return isObject(mended) ? mended : { arguments: value ?? text };
 }
 
-/** Streams one JSON value as written. False if the text, or `callEnd` outside a string, comes before its end. */
-export function* readJsonValue(scanner: Scanner, callEnd: string, sink: Sink): Reading<boolean> {
-  yield* scanner.skipBlanks();
-  if (!(yield* scanner.peek(['"', '{', '[']))) return (yield* scanner.upTo([',', '}', callEnd], sink)) !== undefined;
-  let depth = 0;
-  do {
-    const marker = yield* scanner.through(['"', '{', '[', '}', ']', callEnd], sink);
-    if (marker === undefined || marker === callEnd) return false;
-    sink(marker);
-    if (marker !== '"') depth += marker === '{' || marker === '[' ? 1 : -1;
-    else if (!(yield* readRestOfString(scanner, sink))) return false;
-  } while (depth > 0);
-  return true;
+/** The same as JSON, which is as it was written if that needs no mending. */
+export const argumentsText = (text: string): string =>
+  isObject(tryParseJson(text)) ? text : writeJson(argumentsOf(text));
+
+interface CallHead {
+  readonly name: string;
+  readonly id?: string;
 }
 
-/** Reads the arguments and then `enders`. The call opens only with its first brace, so a cut one is never empty. */
+/** Opens the call, streams the object that comes next, and closes the call. */
+export function* readJsonArguments(
+  scanner: Scanner,
+  call: CallWriter,
+  { name, id }: CallHead,
+  enders: readonly string[],
+): Reading<void> {
+  call.open(name, id);
+  const isWhole = yield* readJsonValue(scanner, enders, call.write);
+  if (isWhole || !scanner.cutOff) call.close(isWhole);
+}
+
+/** Reads the arguments and then `closers`. The call opens only with its first brace, so a cut one is never empty. */
 export function* readJsonCall(
   scanner: Scanner,
   call: CallWriter,
-  head: { readonly name: string; readonly id?: string },
-  enders: readonly string[],
+  head: CallHead,
+  closers: readonly string[],
 ): Reading<void> {
-  const next = yield* scanner.peek(['{', ...enders]);
+  const next = yield* scanner.peek(['{', ...closers]);
   if (next === undefined || head.name === '') return;
-  call.open(head.name, head.id);
-  if (next !== '{') call.write('{}');
-  else if (!(yield* readJsonValue(scanner, enders.at(-1) as string, call.write))) return;
-  call.close();
-  for (const ender of enders) yield* scanner.take([ender]);
+  if (next === '{') yield* readJsonArguments(scanner, call, head, [...call.enders, ...closers]);
+  else {
+    call.open(head.name, head.id);
+    call.write('{}');
+    call.close(true);
+  }
+  for (const closer of closers) yield* scanner.take([closer]);
 }

@@ -6,39 +6,92 @@ import type { CallWriter } from './types.js';
 export interface KeyedMarkers {
   readonly argumentBegin: string;
   readonly valueEnd: string;
-  readonly callEnd: string;
+  /** What stands before `valueEnd` and is no part of the value. */
+  readonly padding?: string;
 }
 
 export interface ArgumentHead {
   readonly key: string;
   /** None if nothing says. */
   readonly types: readonly JsonType[];
+  /** What the model writes between this argument and the next marker. */
+  readonly gap: string;
+  /** It lacks none of its tags. */
+  readonly isWhole: boolean;
 }
 
-/** `valueEnd` ends the value only where an argument or the call's end follows it. Anywhere else it is data. */
-function* readRawValue(scanner: Scanner, markers: KeyedMarkers, sink: Sink): Reading<boolean> {
-  while (yield* scanner.through([markers.valueEnd], sink)) {
-    if ((yield* scanner.peek([markers.argumentBegin, markers.callEnd])) || scanner.starved) return true;
-    sink(markers.valueEnd);
+class ArgumentReader {
+  /** What may follow an argument. */
+  readonly followers: readonly string[];
+
+  constructor(
+    private readonly scanner: Scanner,
+    private readonly call: CallWriter,
+    private readonly markers: KeyedMarkers,
+    private readonly readHead: () => Reading<ArgumentHead | undefined>,
+  ) {
+    this.followers = [markers.argumentBegin, ...call.enders];
   }
-  return false;
-}
 
-function* readValue(
-  scanner: Scanner,
-  markers: KeyedMarkers,
-  types: readonly JsonType[],
-  write: Sink,
-): Reading<boolean> {
-  const isString = types.length === 1 && types[0] === 'string';
-  let held = '';
-  if (isString) write('"');
-  const whole = yield* readRawValue(scanner, markers, (text) => {
-    if (isString) write(JSON.stringify(text).slice(1, -1));
-    else held += text;
-  });
-  if (whole) write(isString ? '"' : toJson(held, types));
-  return whole;
+  /** False if the text ends inside it. */
+  *readValue(head: ArgumentHead): Reading<boolean> {
+    const { write } = this.call;
+    const isString = head.types.length === 1 && head.types[0] === 'string';
+    let held = '';
+    if (isString) write('"');
+    const isWhole = yield* this.readRawValue(head.gap, (text) => {
+      if (isString) write(JSON.stringify(text).slice(1, -1));
+      else held += text;
+    });
+    if (isWhole || !this.scanner.cutOff) write(isString ? '"' : toJson(held, head.types));
+    return isWhole;
+  }
+
+  /** A marker in a value is data, unless what follows it shows that the value has ended. */
+  private *readRawValue(gap: string, sink: Sink): Reading<boolean> {
+    const { scanner } = this;
+    const { valueEnd, padding = '' } = this.markers;
+    const early = this.call.isWellFormed ? [] : this.followers.flatMap((marker) => [marker, gap + marker]);
+    const markers = [...new Set([valueEnd, padding + valueEnd, ...early])];
+    for (let dataEnd = 0; ; ) {
+      const marker = yield* scanner.upTo(markers, sink);
+      if (marker === undefined) return false;
+      if (marker.endsWith(valueEnd)) {
+        scanner.consume(marker.length);
+        if (yield* this.isAtArgumentsEnd()) return true;
+        sink(marker);
+        continue;
+      }
+      if (scanner.position >= dataEnd) {
+        const goBack = scanner.bookmark();
+        const wasLeftOpen = yield* this.wasLeftOpen(marker.endsWith(this.markers.argumentBegin));
+        dataEnd = scanner.position;
+        goBack();
+        if (wasLeftOpen) return true;
+      }
+      sink(scanner.consume(marker.length));
+    }
+  }
+
+  private *isAtArgumentsEnd(): Reading<boolean> {
+    return (yield* this.scanner.peek(this.followers)) !== undefined || this.scanner.starved;
+  }
+
+  /** Whether the open value has no `valueEnd` to come: there is none, or the first is that of a later argument. */
+  private *wasLeftOpen(isAtArgument: boolean): Reading<boolean> {
+    const { scanner } = this;
+    const { argumentBegin, valueEnd } = this.markers;
+    for (let hasArgument = false; ; ) {
+      const marker = yield* scanner.through([argumentBegin, valueEnd]);
+      if (marker === undefined) return !scanner.cutOff;
+      if (marker === valueEnd) return hasArgument && (yield* this.isAtArgumentsEnd());
+      const head = yield* scanner.lookAhead(this.readHead());
+      const isArgument = isAtArgument ? head?.isWhole : head !== undefined;
+      if (isArgument && hasArgument) return true;
+      if (isArgument) hasArgument = true;
+      else if (isAtArgument && !hasArgument) return false;
+    }
+  }
 }
 
 /** Reads the arguments of a call of `name`, to the call's end. `readHead` reads from `argumentBegin` to the value. */
@@ -49,19 +102,21 @@ export function* readKeyedCall(
   markers: KeyedMarkers,
   readHead: () => Reading<ArgumentHead | undefined>,
 ): Reading<void> {
-  const choices = [markers.argumentBegin, markers.callEnd];
-  if (name === '' || !(yield* scanner.peek(choices))) return;
+  const reader = new ArgumentReader(scanner, call, markers, readHead);
+  const [callEnd] = call.enders as [string];
+  if (name === '' || !(yield* scanner.peek([markers.argumentBegin, callEnd]))) return;
   call.open(name);
   call.write('{');
-  for (let comma = ''; ; comma = ', ') {
-    const marker = yield* scanner.take(choices);
-    if (marker === undefined && scanner.cutOff) return;
-    if (marker !== markers.argumentBegin) break;
+  let isWhole = true;
+  for (let comma = ''; isWhole && (yield* scanner.take([markers.argumentBegin])); ) {
     const head = yield* readHead();
-    if (!head) return;
-    call.write(`${comma}${JSON.stringify(head.key)}: `);
-    if (!(yield* readValue(scanner, markers, head.types, call.write))) return;
+    if (head) {
+      call.write(`${comma}${JSON.stringify(head.key)}: `);
+      comma = ', ';
+    }
+    isWhole = head ? yield* reader.readValue(head) : (yield* scanner.upTo(reader.followers)) !== undefined;
   }
+  if (!(yield* scanner.take([callEnd])) && scanner.wasCutShort) return;
   call.write('}');
-  call.close();
+  call.close(isWhole);
 }

@@ -11,14 +11,18 @@ export const kimi: ToolFormat = {
     end: ['<|tool_calls_section_end|>', '<|tool_call_section_end|>'],
   },
   callBegin: '<|tool_call_begin|>',
-  innerMarkers: [ARGUMENTS_BEGIN, CALL_END],
+  callEnd: CALL_END,
+  innerMarkers: [ARGUMENTS_BEGIN],
   gap: '',
   example: `functions.NAME:0${ARGUMENTS_BEGIN}{"KEY": "VALUE"}${CALL_END}`,
   ownIds: { matches: (id) => /^functions\..+:\d+$/.test(id), make: (name, index) => `functions.${name}:${index}` },
   *readCall(scanner, call) {
     const id = yield* readName(scanner);
-    if (!(yield* scanner.take([ARGUMENTS_BEGIN])) && !(yield* scanner.peek([CALL_END]))) return;
-    yield* readJsonCall(scanner, call, { id, name: id.replace(/^functions\.|:\d+$/g, '') }, [CALL_END]);
+    const name = id.replace(/^functions\.|:\d+$/g, '');
+    // A plain word between the two outer markers is part of a sentence.
+    const mayBeBare = name !== id || call.isTool(name);
+    if (!(yield* scanner.take([ARGUMENTS_BEGIN])) && !((yield* scanner.peek([CALL_END])) && mayBeBare)) return;
+    yield* readJsonCall(scanner, call, { id, name }, [CALL_END]);
   },
   callGrammar: (name, values) =>
     sequence(`functions.${name}:`, repeated(characters([[0x30, 0x39]]), 1, 5), ARGUMENTS_BEGIN, values, CALL_END),

@@ -1,27 +1,15 @@
-import { randomBytes } from 'node:crypto';
-import { type PropertyTypes, typesOfProperty } from '../json/schema.js';
-import { THINK_CLOSE, THINK_OPEN, type ThinkingState } from '../thinking.js';
-import { markersOf, openersOf, TOOL_FORMATS, type ToolFormatName } from './formats.js';
+import { StopMatcher } from '../stop-matcher.js';
+import { THINK_CLOSE, THINK_OPEN } from '../thinking.js';
+import { CodeSpans } from './code-spans.js';
+import { markersOf, openersOf, TOOL_FORMATS } from './formats.js';
+import { PartWriter } from './part-writer.js';
+import { ReasoningReader } from './reasoning.js';
 import { type Reading, Scanner } from './scanner.js';
-import type { CallWriter, Part, ToolFormat } from './types.js';
+import type { CallShape, ReplyShape } from './shape.js';
+import type { Part, ToolFormat } from './types.js';
 
-export interface ReplyShape {
-  readonly thinking: ThinkingState;
-  /** Absent: the reply holds no calls. */
-  readonly calls?:
-    | {
-        readonly format: ToolFormatName;
-        /** By tool. */
-        readonly types: ReadonlyMap<string, PropertyTypes>;
-        /** False drops every call after the first. */
-        readonly several: boolean;
-        /** The answer is calls or text, and text that only mentions a marker stays text. */
-        readonly isExclusive?: boolean;
-      }
-    | undefined;
-}
-
-export const PLAIN_TEXT: ReplyShape = { thinking: 'closed' };
+/** What ended a reply: the model, a stop token of the request's, or a limit. */
+export type EndCause = 'model' | 'stopToken' | 'length';
 
 /** Adds `part` to `parts`, as more of the last one if it is text of the same kind. */
 export function appendPart(parts: Part[], part: Part): void {
@@ -31,36 +19,48 @@ export function appendPart(parts: Part[], part: Part): void {
   else if (part.text !== '') parts.push(part);
 }
 
-/** Splits a model's text into reasoning, content and tool calls while it is being written. */
+/** Splits a model's text into reasoning, content and tool calls while it is being written. Only content has stops. */
 export class ReplyParser {
   private readonly scanner = new Scanner();
-  private readonly format: ToolFormat | undefined;
   private readonly reading: Reading<void>;
   private parts: Part[] = [];
   private callCount = 0;
+  private isInSection = false;
+  private code = new CodeSpans();
   /** Blanks at the end of the content, which belong to a call if one follows. */
   private blanks = '';
+  private cause: EndCause | undefined;
+  private answerStart: number | undefined;
+  private answerEnd: number | undefined;
   readonly markers: readonly string[];
-  isReasoning: boolean;
-  /** Where in the text the reasoning ended, once it has. */
-  answerStart: number | undefined;
+  readonly reasoning: ReasoningReader;
 
-  constructor(private readonly shape: ReplyShape) {
-    this.format = shape.calls && TOOL_FORMATS[shape.calls.format];
+  /** No stop string counts within the first `minTokens`. */
+  constructor(
+    private readonly shape: ReplyShape,
+    private readonly stops: StopMatcher = new StopMatcher([], false),
+    private readonly minTokens: number = 0,
+  ) {
     const thinkMarkers = shape.thinking === 'closed' ? [] : [THINK_OPEN, THINK_CLOSE];
-    this.markers = [...thinkMarkers, ...(this.format ? markersOf(this.format) : [])];
-    this.isReasoning = shape.thinking === 'open';
+    this.markers = [...thinkMarkers, ...(shape.calls ? markersOf(TOOL_FORMATS[shape.calls.format]) : [])];
+    this.reasoning = new ReasoningReader(this.scanner, shape);
     this.reading = this.readReply();
   }
 
+  /** The text after the reasoning, with its calls as the model wrote them. Absent until it is known where that starts. */
+  get answer(): string | undefined {
+    return this.answerStart === undefined ? undefined : this.scanner.text.slice(this.answerStart, this.answerEnd);
+  }
+
+  /** Takes the text of one token. */
   push(text: string): Part[] {
     this.scanner.feed(text);
     return this.advance();
   }
 
-  /** `cutOff`: the model did not choose to stop here. */
-  end(cutOff: boolean): Part[] {
-    this.scanner.end(cutOff);
+  end(cause: EndCause): Part[] {
+    this.cause = cause;
+    this.scanner.end(cause === 'length');
     return this.advance();
   }
 
@@ -72,75 +72,88 @@ export class ReplyParser {
   }
 
   private emit(part: Part): void {
-    appendPart(this.parts, part);
+    if (this.answerEnd === undefined) appendPart(this.parts, part);
   }
 
   private *readReply(): Reading<void> {
-    if (this.shape.thinking !== 'closed') yield* this.readReasoning();
-    const { format, scanner } = this;
-    this.answerStart = scanner.position;
-    const mayCall = format && (!this.shape.calls?.isExclusive || (yield* scanner.peek(openersOf(format))));
-    if (mayCall) yield* this.readAnswer(format);
-    else yield* scanner.upTo([], (text) => this.emit({ type: 'content', text }));
-  }
-
-  private *readReasoning(): Reading<void> {
-    if (yield* this.scanner.take([THINK_OPEN])) this.isReasoning = true;
-    if (!this.isReasoning) return;
-    const enders = [THINK_CLOSE, ...(this.format ? openersOf(this.format) : [])];
-    const ender = yield* this.scanner.upTo(enders, (text) => this.emit({ type: 'reasoning', text }));
-    this.isReasoning = false;
-    if (ender === THINK_CLOSE) yield* this.scanner.take([THINK_CLOSE]);
-  }
-
-  private writeContent(text: string): void {
-    const all = this.blanks + text;
-    const visible = all.trimEnd();
-    this.emit({ type: 'content', text: visible });
-    this.blanks = all.slice(visible.length);
-  }
-
-  private *readAnswer(format: ToolFormat): Reading<void> {
     const { scanner } = this;
-    const markers = [...openersOf(format), ...(format.section?.end ?? [])];
-    for (;;) {
-      const marker = yield* scanner.through(markers, (text) => this.writeContent(text));
-      if (marker === undefined) break;
-      if (marker === format.callBegin) {
-        const callsBefore = this.callCount;
-        scanner.record();
-        yield* format.readCall(scanner, this.newCallWriter());
-        const consumed = scanner.stopRecording();
-        // What is left of a call that was cut off is neither a call nor an answer.
-        if (scanner.cutOff && scanner.starved) return;
-        if (this.callCount === callsBefore) {
-          this.writeContent(marker + consumed);
-          continue;
-        }
-      }
-      this.blanks = '';
-      yield* scanner.skipBlanks();
-      if (!(yield* scanner.peek(markers)) && scanner.starved && scanner.cutOff) return;
-    }
-    this.emit({ type: 'content', text: this.blanks });
+    const { calls } = this.shape;
+    const isAtCall = yield* this.reasoning.read((text) => this.emit({ type: 'reasoning', text }));
+    this.answerStart = scanner.position;
+    const mayCall = calls && (!calls.isExclusive || (yield* scanner.peek(openersOf(TOOL_FORMATS[calls.format]))));
+    if (mayCall) yield* this.readAnswer(calls, isAtCall);
+    else yield* scanner.upTo([], (text) => this.writeContent(text, false));
+    this.endContent(true);
   }
 
-  private newCallWriter(): CallWriter {
-    const wanted = this.shape.calls?.several || this.callCount === 0;
-    const emit = (part: Part): void => (wanted ? this.emit(part) : undefined);
-    let tool = '';
-    return {
-      open: (name, id = `call_${randomBytes(12).toString('hex')}`) => {
-        tool = name;
-        this.callCount++;
-        emit({ type: 'call', id, name });
-      },
-      write: (text) => emit({ type: 'arguments', text }),
-      close: () => emit({ type: 'callEnd' }),
-      typesOf: (parameter) => {
-        const types = this.shape.calls?.types.get(tool);
-        return types ? typesOfProperty(types, parameter) : [];
-      },
+  private writeContent(text: string, holdsBlanks: boolean): void {
+    const { scanner, stops } = this;
+    if (this.answerEnd !== undefined) return;
+    this.show(stops.push(text, scanner.drawn > this.minTokens), holdsBlanks && stops.matched === undefined);
+    if (stops.matched !== undefined) this.answerEnd = scanner.position - stops.dropped;
+  }
+
+  private endContent(keepsBlanks: boolean): void {
+    this.show(this.stops.flush(), !keepsBlanks);
+    this.blanks = '';
+  }
+
+  private show(text: string, holdsBlanks: boolean): void {
+    const visible = holdsBlanks ? text.trimEnd() : text;
+    if (visible !== '' || !holdsBlanks) {
+      this.emit({ type: 'content', text: this.blanks + visible });
+      this.blanks = '';
+    }
+    this.blanks += text.slice(visible.length);
+  }
+
+  /** After reasoning that `isUnclosed`, its closing tag may still follow a call. */
+  private *readAnswer(calls: CallShape, isUnclosed: boolean): Reading<void> {
+    const { scanner } = this;
+    const format: ToolFormat = TOOL_FORMATS[calls.format];
+    const markers = [...openersOf(format), ...(format.section?.end ?? [])];
+    const write = (text: string): void => {
+      this.code.read(text);
+      this.writeContent(text, true);
     };
+    for (let marker = yield* scanner.upTo(markers, write); marker; marker = yield* scanner.upTo(markers, write)) {
+      const isCode = yield* this.code.holdMarker(scanner);
+      const goBack = scanner.bookmark();
+      scanner.consume(marker.length);
+      const isStructure = !isCode && (yield* this.readStructure(marker, format, calls));
+      if (isStructure) {
+        this.endContent(false);
+        this.code = new CodeSpans();
+        if (isUnclosed) yield* scanner.take([THINK_CLOSE]);
+        yield* scanner.skipBlanks();
+        yield* scanner.peek(markers);
+      }
+      // What is left of a call that was cut off is neither a call nor an answer.
+      if (scanner.wasCutShort) return this.endContent(false);
+      if (isStructure) continue;
+      goBack();
+      write(scanner.consume(marker.length));
+    }
+  }
+
+  /** Reads from after the marker. False if that was only text. */
+  private *readStructure(marker: string, format: ToolFormat, calls: CallShape): Reading<boolean> {
+    const { scanner, isInSection } = this;
+    if (format.section?.end.includes(marker)) {
+      this.isInSection = false;
+      return isInSection;
+    }
+    if (marker !== format.callBegin && !(yield* scanner.take([format.callBegin]))) return false;
+    const isWanted = calls.several || this.callCount === 0;
+    const emit = (part: Part): void => {
+      if (part.type === 'call') this.endContent(false);
+      if (isWanted) this.emit(part);
+    };
+    const call = new PartWriter(calls, emit, () => this.cause === 'model');
+    yield* format.readCall(scanner, call);
+    if (call.name === undefined) return false;
+    this.callCount++;
+    this.isInSection = true;
+    return true;
   }
 }

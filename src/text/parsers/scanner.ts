@@ -4,14 +4,18 @@ import { firstMatch, partialMatchStart } from '../search.js';
 export type Reading<T> = Generator<void, T, void>;
 export type Sink = (text: string) => void;
 
+const IGNORE: Sink = () => {};
+
 /**
- * Text that arrives in pieces. No method decides anything that later text could change, which is why every way of
- * cutting the text gives the same result.
+ * Text that arrives in short pieces. No method decides anything that later text could change, which is why every way of
+ * cutting the text gives the same result. It searches one piece at a time, so that what is read again costs no more.
  */
 export class Scanner {
+  private readonly pieces: string[] = [];
   private buffer = '';
   private ended = false;
-  private recorded: string | undefined;
+  /** How many of the pieces have been looked at. */
+  drawn = 0;
   /** How much of the text has been consumed. */
   position = 0;
   /** The text ended, and not because the model chose to stop. */
@@ -19,8 +23,20 @@ export class Scanner {
   /** The text ended while a method was still waiting for something. */
   starved = false;
 
-  feed(text: string): void {
-    this.buffer += text;
+  get pieceCount(): number {
+    return this.pieces.length;
+  }
+
+  get text(): string {
+    return this.pieces.join('');
+  }
+
+  get wasCutShort(): boolean {
+    return this.cutOff && this.starved;
+  }
+
+  feed(piece: string): void {
+    this.pieces.push(piece);
   }
 
   end(cutOff: boolean): void {
@@ -28,31 +44,35 @@ export class Scanner {
     this.cutOff = cutOff;
   }
 
-  /** Keeps what is consumed from now on, until `stopRecording` returns it. */
-  record(): void {
-    this.recorded = '';
+  /** Gives the way back to this place. */
+  bookmark(): () => void {
+    const { buffer, drawn, position, starved } = this;
+    return () => Object.assign(this, { buffer, drawn, position, starved });
   }
 
-  stopRecording(): string {
-    const text = this.recorded ?? '';
-    this.recorded = undefined;
-    return text;
+  /** What `reading` gives, with nothing consumed. */
+  *lookAhead<T>(reading: Reading<T>): Reading<T> {
+    const goBack = this.bookmark();
+    const result = yield* reading;
+    goBack();
+    return result;
   }
 
   /** Streams the text before the first of `markers` to `sink`. Gives that marker, not yet consumed. */
-  *upTo(markers: readonly string[], sink: Sink): Reading<string | undefined> {
-    for (;;) {
+  *upTo(markers: readonly string[], sink: Sink = IGNORE): Reading<string | undefined> {
+    do {
       const match = firstMatch(this.buffer, markers);
-      const length = match?.start ?? (this.ended ? this.buffer.length : partialMatchStart(this.buffer, markers));
+      const length = match?.start ?? partialMatchStart(this.buffer, markers);
       if (length > 0) sink(this.consume(length));
-      this.starved ||= !match && this.ended;
-      if (match || this.ended) return match?.needle;
-      yield;
-    }
+      if (match) return match.needle;
+    } while (yield* this.draw());
+    if (this.buffer !== '') sink(this.consume(this.buffer.length));
+    this.starved = true;
+    return undefined;
   }
 
   /** As `upTo`, and consumes the marker. */
-  *through(markers: readonly string[], sink: Sink): Reading<string | undefined> {
+  *through(markers: readonly string[], sink?: Sink): Reading<string | undefined> {
     const marker = yield* this.upTo(markers, sink);
     this.consume(marker?.length ?? 0);
     return marker;
@@ -69,36 +89,63 @@ export class Scanner {
 
   /** Which of `markers` comes next, after any blanks. Consumes nothing. */
   *peek(markers: readonly string[]): Reading<string | undefined> {
-    for (;;) {
-      const rest = this.buffer.trimStart();
-      const marker = markers.find((candidate) => rest.startsWith(candidate));
-      const undecided = marker === undefined && markers.some((candidate) => candidate.startsWith(rest));
-      this.starved ||= undecided && this.ended;
-      if (!undecided || this.ended) return marker;
-      yield;
-    }
+    const goBack = this.bookmark();
+    const marker = yield* this.take(markers);
+    if (marker !== undefined) goBack();
+    return marker;
   }
 
   /** As `peek`, and consumes the blanks and the marker if there is one. */
   *take(markers: readonly string[]): Reading<string | undefined> {
-    const marker = yield* this.peek(markers);
-    if (marker !== undefined) this.consume(this.buffer.indexOf(marker) + marker.length);
+    const goBack = this.bookmark();
+    yield* this.skipBlanks();
+    const marker = yield* this.takeAtOnce(markers);
+    const { starved } = this;
+    if (marker === undefined) goBack();
+    this.starved = starved;
     return marker;
   }
 
-  *skipBlanks(): Reading<void> {
-    for (;;) {
-      this.consume(this.buffer.length - this.buffer.trimStart().length);
-      if (this.buffer !== '' || this.ended) return;
-      yield;
-    }
+  /** As `take`, with no blanks before the marker. */
+  *takeAtOnce(markers: readonly string[]): Reading<string | undefined> {
+    do {
+      const marker = markers.find((candidate) => this.buffer.startsWith(candidate));
+      if (marker !== undefined) return this.consume(marker.length);
+      if (!markers.some((candidate) => candidate.startsWith(this.buffer))) return undefined;
+    } while (yield* this.draw());
+    this.starved = true;
+    return undefined;
   }
 
-  private consume(length: number): string {
+  /** Gives the blanks. */
+  *skipBlanks(): Reading<string> {
+    let blanks = '';
+    do blanks += this.consume(this.buffer.length - this.buffer.trimStart().length);
+    while (this.buffer === '' && (yield* this.draw()));
+    return blanks;
+  }
+
+  /** The next `length` code units, or those that are left. Consumes nothing. */
+  *upcoming(length: number): Reading<string> {
+    while (this.buffer.length < length && (yield* this.draw()));
+    return this.buffer.slice(0, length);
+  }
+
+  /** For text that `upTo` or `upcoming` has just shown. */
+  consume(length: number): string {
     const text = this.buffer.slice(0, length);
     this.buffer = this.buffer.slice(length);
     this.position += text.length;
-    if (this.recorded !== undefined) this.recorded += text;
     return text;
+  }
+
+  /** False if the text has ended. */
+  private *draw(): Reading<boolean> {
+    while (this.drawn === this.pieces.length) {
+      if (this.ended) return false;
+      yield;
+    }
+    this.buffer += this.pieces[this.drawn++];
+    return true;
   }
 }

@@ -1,18 +1,23 @@
 import { randomUUID } from 'node:crypto';
 import { messageOf, UserError } from '../../errors.js';
+import { ControlTokens, unmarked } from '../control-tokens.js';
 import { merged } from '../json/merge.js';
-import { tryParseJson } from '../json/parse.js';
-import { isObject, type JsonObject } from '../json/spelling.js';
-import { describeTools, detectToolFormat, TOOL_FORMATS, type ToolFormatName } from '../parsers/formats.js';
+import { parseJson } from '../json/parse.js';
+import type { JsonObject } from '../json/spelling.js';
+import { writeJson } from '../json/write.js';
+import { describeTools, detectToolFormat, markersOf, TOOL_FORMATS, type ToolFormatName } from '../parsers/formats.js';
+import { argumentsOf, argumentsText } from '../parsers/json-arguments.js';
 import type { ToolFormat } from '../parsers/types.js';
 import { THINK_CLOSE, THINK_OPEN, type ThinkingState } from '../thinking.js';
-import type { Conversation, Message, ToolCall } from './conversation.js';
+import type { Conversation, Message } from './conversation.js';
+import { withOwnIds, withResultsInOrder, withSystemSection } from './history.js';
 import { compileTemplate, type Renderer } from './interpreter.js';
 import { SAMPLE_TURNS } from './sample-conversation.js';
 
 export interface TemplateOptions {
   readonly bosToken: string;
   readonly eosToken: string;
+  readonly controlTokens?: ControlTokens | undefined;
   /** Absent: picked from the template, as is `thinks`. */
   readonly toolFormat?: ToolFormatName | undefined;
   readonly thinks?: boolean | undefined;
@@ -22,6 +27,8 @@ export interface TemplateOptions {
 
 export interface RenderedPrompt {
   readonly text: string;
+  /** With a mark on each control token that is meant as one. */
+  readonly marked: string;
   readonly thinking: ThinkingState;
 }
 
@@ -36,39 +43,18 @@ const CALL_STYLES: readonly CallStyle[] = [false, true].flatMap((nullContent) =>
   [false, true].map((argumentsAsText) => ({ argumentsAsText, nullContent })),
 );
 
-function parseArguments({ name, arguments: text }: ToolCall): JsonObject {
-  const value = text.trim() === '' ? null : tryParseJson(text);
-  if (value === null || isObject(value)) return value ?? {};
-  throw new UserError(`the arguments of an earlier call of ${name} are not a JSON object`);
-}
+const HELLO: Message = { role: 'user', content: ['Hello'] };
+const THINK_MARKERS: readonly string[] = [THINK_OPEN, THINK_CLOSE];
 
-/** Gives foreign call ids the model's own form, which it would otherwise imitate. */
-function withOwnIds(messages: readonly Message[], ownIds: NonNullable<ToolFormat['ownIds']>): Message[] {
-  const renamed = new Map<string | undefined, string>();
-  let count = 0;
-  const rename = (call: ToolCall): ToolCall => {
-    const made = ownIds.make(call.name, count++);
-    const id = ownIds.matches(call.id) ? call.id : made;
-    renamed.set(call.id, id);
-    return { ...call, id };
-  };
-  return messages.map((message) => ({
-    ...message,
-    calls: message.calls?.map(rename),
-    callId: renamed.get(message.callId) ?? message.callId,
-  }));
-}
-
-function withSystemSection(messages: readonly Message[], section: string): Message[] {
-  const [first, ...rest] = messages;
-  if (first?.role !== 'system') return [{ role: 'system', content: [section] }, ...messages];
-  return [{ ...first, content: [`${first.content.join('\n')}\n\n${section}`] }, ...rest];
-}
-
-/** A model's chat template, with what it takes to hand it a conversation. Its errors are `UserError`s. */
+/**
+ * A model's chat template, with what it takes to hand it a conversation. Its errors are `UserError`s.
+ * The control tokens in its source get marks, so those that a request spells stay text, however it cuts and joins them.
+ */
 export class ChatTemplate {
   readonly toolFormat: ToolFormatName | undefined;
   readonly thinks: boolean;
+  private readonly format: ToolFormat | undefined;
+  private readonly controlTokens: ControlTokens;
   private readonly renderer: Renderer;
   private readonly callStyle: CallStyle;
   private readonly printsTools: boolean;
@@ -77,36 +63,40 @@ export class ChatTemplate {
     readonly source: string,
     private readonly options: TemplateOptions,
   ) {
+    this.controlTokens = options.controlTokens ?? new ControlTokens();
     try {
-      this.renderer = compileTemplate(source);
+      this.renderer = compileTemplate(this.controlTokens.markTemplate(source));
     } catch (error) {
-      throw new UserError(`the chat template does not parse: ${messageOf(error)}`);
+      throw new UserError(`the chat template does not parse: ${unmarked(messageOf(error))}`);
     }
     this.toolFormat = options.toolFormat ?? detectToolFormat(source);
+    this.format = this.toolFormat && TOOL_FORMATS[this.toolFormat];
     this.thinks = options.thinks ?? (source.includes(THINK_OPEN) || source.includes(THINK_CLOSE));
-    const user: Message = { role: 'user', content: ['Hello'] };
     const calls = [{ id: 'a', name: 'a', arguments: '{"key": "probe_value"}' }];
     const history: Message[] = [
-      user,
+      HELLO,
       { role: 'assistant', content: ['Yes'], calls },
       { role: 'tool', content: ['1'], callId: 'a' },
     ];
     const [usual] = CALL_STYLES as [CallStyle];
-    this.callStyle = CALL_STYLES.find((style) => this.prints('probe_value', { messages: history }, style)) ?? usual;
+    this.callStyle =
+      CALL_STYLES.find((style) => this.probe({ messages: history }, style).includes('probe_value')) ?? usual;
     const tools = [{ name: 'probe_tool', description: 'A tool', parameters: { type: 'object', properties: {} } }];
-    this.printsTools = this.prints('probe_tool', { messages: [user], tools }, usual);
+    this.printsTools = this.probe({ messages: [HELLO], tools }, usual).includes('probe_tool');
   }
 
   render(conversation: Conversation): RenderedPrompt {
-    const format: ToolFormat | undefined = this.toolFormat && TOOL_FORMATS[this.toolFormat];
-    let { messages } = conversation;
+    const { format, controlTokens } = this;
+    let messages = withResultsInOrder(conversation.messages).map((message) => this.withOwnMarkers(message));
     if (format?.ownIds) messages = withOwnIds(messages, format.ownIds);
     if (format && !this.printsTools && conversation.tools.length > 0) {
-      messages = withSystemSection(messages, describeTools(format, conversation.tools));
+      const section = describeTools(format, conversation.tools, (example) => controlTokens.mark(example));
+      messages = withSystemSection(messages, section);
     }
     if (conversation.ending === 'continue') return this.renderOpen({ ...conversation, messages });
-    const text = this.evaluate({ ...conversation, messages }, this.callStyle);
-    return { text, thinking: this.thinkingAfter(text) };
+    const marked = this.renderMarked({ ...conversation, messages });
+    const text = unmarked(marked);
+    return { text, marked, thinking: this.thinkingAfter(text) };
   }
 
   /** Why the template cannot render a conversation with tools, if it cannot. */
@@ -120,21 +110,53 @@ export class ChatTemplate {
     }
   }
 
+  /** The model writes the markers of reasoning and calls as tokens, and the prefix cache holds its turns that way. */
+  private withOwnMarkers(message: Message): Message {
+    if (message.role !== 'assistant') return message;
+    const markers = [...THINK_MARKERS, ...(this.format ? markersOf(this.format) : [])];
+    const mark = (text: string): string => this.controlTokens.mark(text, markers);
+    return { ...message, content: message.content.map(mark), reasoning: message.reasoning && mark(message.reasoning) };
+  }
+
+  private renderMarked(conversation: Conversation): string {
+    const { controlTokens, callStyle } = this;
+    const variables = this.variablesOf(conversation, callStyle);
+    const text = this.evaluate(variables);
+    const built = controlTokens.spelledIn(text).size > 0 && this.builtTokens(conversation.variables);
+    if (!built) return controlTokens.dropStrayMarks(text);
+    const hidden = parseJson(built.hide(writeJson(variables))) as JsonObject;
+    return controlTokens.dropStrayMarks(built.mark(this.evaluate(hidden)));
+  }
+
+  /** Those that the template writes with no mark, if any, since its source has them in pieces or in escapes. */
+  private builtTokens(given: JsonObject): ControlTokens | undefined {
+    const variables = Object.fromEntries(Object.entries(given).filter(([, value]) => typeof value === 'boolean'));
+    const talk: Message[] = [HELLO, { ...HELLO, role: 'assistant' }, HELLO];
+    const texts = [{ messages: talk }, ...SAMPLE_TURNS].map((turn) =>
+      this.probe({ ...turn, variables }, this.callStyle),
+    );
+    const built = this.controlTokens.spelledIn(texts.join('\n'));
+    return built.size > 0 ? new ControlTokens(built) : undefined;
+  }
+
   /** Templates trim and split content, so a stand-in marks where the open message goes, and it is added as it is. */
   private renderOpen(conversation: Conversation): RenderedPrompt {
     const last = conversation.messages.at(-1);
     if (!last) throw new UserError('there is no final message to continue');
     const standIn = randomUUID();
     const messages = conversation.messages.with(-1, { ...last, content: [standIn] });
-    const whole = this.evaluate({ ...conversation, messages }, this.callStyle);
+    const whole = this.renderMarked({ ...conversation, messages });
     if (!whole.includes(standIn)) throw new UserError('the chat template does not print the final message');
     let before = whole.slice(0, whole.lastIndexOf(standIn));
     const open = last.content.join('\n');
-    const opensThinking = this.thinks && open.trimStart().startsWith(THINK_OPEN);
+    const opensThinking = this.thinks && unmarked(open).trimStart().startsWith(THINK_OPEN);
     // The message brings its own reasoning, in place of the empty one that the template wrote.
-    if (opensThinking) before = before.replace(/(<think>\s*)?<\/think>\s*$|<think>\s*$/, '');
-    const thinking = opensThinking || this.thinkingAfter(before) === 'open';
-    return { text: before + open, thinking: thinking && !open.includes(THINK_CLOSE) ? 'open' : 'closed' };
+    for (const marker of opensThinking ? [THINK_CLOSE, THINK_OPEN] : []) {
+      const [tail, token] = [before.trimEnd(), this.controlTokens.mark(marker)];
+      if (tail.endsWith(token)) before = tail.slice(0, -token.length);
+    }
+    const isOpen = (opensThinking || this.thinkingAfter(before) === 'open') && !open.includes(THINK_CLOSE);
+    return { text: unmarked(before + open), marked: before + open, thinking: isOpen ? 'open' : 'closed' };
   }
 
   private thinkingAfter(prompt: string): ThinkingState {
@@ -143,12 +165,13 @@ export class ChatTemplate {
     return tail.endsWith(THINK_OPEN) ? 'open' : 'possible';
   }
 
-  private prints(text: string, probe: Partial<Conversation>, style: CallStyle): boolean {
+  private probe(conversation: Partial<Conversation>, style: CallStyle): string {
     try {
-      return this.evaluate({ messages: [], tools: [], ending: 'reply', variables: {}, ...probe }, style).includes(text);
+      const whole: Conversation = { messages: [], tools: [], ending: 'reply', variables: {}, ...conversation };
+      return this.evaluate(this.variablesOf(whole, style));
     } catch {
-      // A template that cannot take this form does not print it.
-      return false;
+      // A template that cannot take this form prints nothing of it.
+      return '';
     }
   }
 
@@ -158,7 +181,10 @@ export class ChatTemplate {
     const toolCalls = calls?.map((call) => ({
       id: call.id,
       type: 'function',
-      function: { name: call.name, arguments: style.argumentsAsText ? call.arguments || '{}' : parseArguments(call) },
+      function: {
+        name: call.name,
+        arguments: style.argumentsAsText ? argumentsText(call.arguments) : argumentsOf(call.arguments),
+      },
     }));
     return {
       role,
@@ -171,17 +197,20 @@ export class ChatTemplate {
     };
   }
 
-  private evaluate({ messages, tools, ending, variables }: Conversation, style: CallStyle): string {
-    const defaults = { bos_token: this.options.bosToken, eos_token: this.options.eosToken, documents: null };
-    const all = merged(defaults, variables, {
+  private variablesOf({ messages, tools, ending, variables }: Conversation, style: CallStyle): JsonObject {
+    const [bos, eos] = [this.options.bosToken, this.options.eosToken].map((token) => this.controlTokens.mark(token));
+    return merged({ bos_token: bos, eos_token: eos, documents: null }, variables, {
       messages: messages.map((message) => this.toVariable(message, style)),
       tools: tools.length > 0 ? tools.map((tool) => ({ type: 'function', function: tool })) : null,
       add_generation_prompt: ending === 'reply',
     });
+  }
+
+  private evaluate(variables: JsonObject): string {
     try {
-      return this.renderer(all);
+      return this.renderer(variables);
     } catch (error) {
-      throw new UserError(`the chat template failed: ${messageOf(error)}`);
+      throw new UserError(`the chat template failed: ${unmarked(messageOf(error))}`);
     }
   }
 }

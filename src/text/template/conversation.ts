@@ -4,7 +4,7 @@ import type { ToolDefinition } from '../parsers/types.js';
 export interface ToolCall {
   readonly id: string;
   readonly name: string;
-  /** JSON. */
+  /** JSON, unless the call was cut off or the client kept a broken one. */
   readonly arguments: string;
 }
 

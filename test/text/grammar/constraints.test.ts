@@ -2,13 +2,14 @@ import { expect, test } from 'vitest';
 import { Compiler } from '../../../src/text/grammar/compiler.js';
 import createFactory, { type ConstraintSettings } from '../../../src/text/grammar/constraints.js';
 import { FairQueue } from '../../../src/text/grammar/fair-queue.js';
-import { ANY_OBJECT, type ConstraintDescription, either, type Grammar } from '../../../src/text/grammar/grammar.js';
+import { ANY_OBJECT, either, type Grammar } from '../../../src/text/grammar/grammar.js';
 import { hasBit, type Mask } from '../../../src/text/grammar/mask.js';
 import { GrammarPool, type Matcher } from '../../../src/text/grammar/pool.js';
-import { callsGrammar, openersOf, TOOL_FORMATS, textWithCallsGrammar } from '../../../src/text/parsers/formats.js';
+import { callsGrammar, TOOL_FORMATS, textWithCallsGrammar } from '../../../src/text/parsers/formats.js';
+import type { ReplyShape } from '../../../src/text/parsers/shape.js';
 import { Tokenizer } from '../../../src/text/tokenizer.js';
 import { Vocabulary } from '../../../src/text/vocabulary.js';
-import { type Call, FORMATS, RUN_PARAMETERS, writeCalls } from '../calls.js';
+import { type Call, FORMATS, RUN_PARAMETERS, shapeOf, writeCalls } from '../calls.js';
 import { DEMO_VOCABULARY } from '../demo.js';
 import { bytesOf, EOS, larkOf, matchers, permitted, schema } from './walk.js';
 
@@ -18,8 +19,12 @@ const STAYS = new AbortController().signal;
 const regex = (source: string): Grammar => ({ kind: 'regex', source });
 
 /** Whether a model could write `text` and then end. */
-async function permits(given: Partial<ConstraintDescription>, text: string, end = EOS): Promise<boolean> {
-  const constraint = await factory({ thinking: 'closed', openers: [], ...given }, STAYS);
+async function permits(
+  { grammar, ...shape }: Partial<ReplyShape> & { grammar?: Grammar },
+  text: string,
+  end = EOS,
+): Promise<boolean> {
+  const constraint = await factory({ grammar, shape: { thinking: 'closed', ...shape }, closing: [1008] }, STAYS);
   const mask = new Int32Array(32);
   try {
     for (const token of [...(await tokenizer.encode(text)), end]) {
@@ -54,11 +59,11 @@ test.each(FORMATS)("the %s grammar allows the model's own way of calling, within
   const format = TOOL_FORMATS[name];
   const allowed = (calls: Call[], several = true, before = '</think>'): Promise<boolean> =>
     permits(
-      { grammar: callsGrammar(format, TOOLS, several), thinking: 'open', openers: openersOf(format) },
+      { grammar: callsGrammar(format, TOOLS, several), ...shapeOf(name), isBound: true },
       before + writeCalls(name, calls),
     );
   expect(await allowed([RUN, NOW])).toBe(true);
-  expect(await allowed([NOW], false, 'no closing tag')).toBe(true);
+  expect(await allowed([RUN, NOW], true, 'no closing tag')).toBe(true);
   expect(await allowed([NOW, NOW], false)).toBe(false);
   expect(await allowed([])).toBe(false);
   expect(await allowed([{ name: 'other', arguments: {} }], true, 'no closing tag')).toBe(false);
@@ -72,6 +77,36 @@ test.each(FORMATS)('beside a strict tool, %s text is free, and so are the argume
   const good = ['', 'a < b <tool', `I will.\n${writeCalls(name, [RUN, free, NOW])} Done.`];
   const bad = WRONG.map((wrong) => `Now ${writeCalls(name, [free, { name: 'run', arguments: wrong }])}`);
   expect(permitted(grammar, [...good, ...bad])).toEqual(good);
+});
+
+test.each(FORMATS)('beside a strict tool, a %s marker in code starts no call, and one after code does', (name) => {
+  const format = TOOL_FORMATS[name];
+  const marker = format.callBegin;
+  const [right = '', wrong = ''] = [RUN, { ...RUN, arguments: {} }].map((call) => writeCalls(name, [call]));
+  const code = [
+    `\`${marker}\``,
+    `<\`a ${marker} b\`.`,
+    `\`\` \`${marker}\` \`\``,
+    `\`\`\`\n${marker}\n\`\`\``,
+    'a ` b\n',
+    '`\n',
+  ];
+  const good = [...code, ...code.map((text) => text + right), '`', '``a`', '```', '```\na``', '````\na\n````'];
+  expect(permitted(textWithCallsGrammar(format, TOOLS), [...good, ...code.map((text) => text + wrong)])).toEqual(good);
+});
+
+test.each(FORMATS)('under any grammar, reasoning may mention the markers of %s', async (name) => {
+  const format = TOOL_FORMATS[name];
+  const thought = `I write ${format.callBegin} or \`${format.callBegin}\`, after \`</think>\`. A \` b.</think>`;
+  for (const isBound of [true, false]) {
+    const given = {
+      ...shapeOf(name),
+      isBound,
+      grammar: isBound ? callsGrammar(format, TOOLS, true) : textWithCallsGrammar(format, TOOLS),
+    };
+    expect(await permits(given, `${thought}\n${writeCalls(name, [RUN])}`)).toBe(true);
+    expect(await permits(given, `${thought}\n${writeCalls(name, [{ ...RUN, arguments: {} }])}`)).toBe(false);
+  }
 });
 
 const STRING = { type: 'string' };
@@ -91,9 +126,11 @@ test.each<[object, object[], object[]]>([
   [only({ a: { type: ['string', 'array'], maxLength: 2 } }), [{ a: [1, 2] }, { a: 'ab' }], [{ a: 'abc' }]],
   [only({ a: { ...STRING, format: 'date' } }), [{ a: '2024-01-31' }], [{ a: '2024-04-31' }]],
 ])('arguments between markers follow %j', (parameters, good, bad) => {
-  const grammar = callsGrammar(TOOL_FORMATS.glm47, new Map([['run', schema(parameters)]]), false);
-  const texts = [...good, ...bad].map((given) => writeCalls('glm47', [{ name: 'run', arguments: { ...given } }]));
-  expect(permitted(grammar, texts)).toEqual(texts.slice(0, good.length));
+  for (const name of ['glm47', 'qwen3_coder'] as const) {
+    const grammar = callsGrammar(TOOL_FORMATS[name], new Map([['run', schema(parameters)]]), false);
+    const texts = [...good, ...bad].map((given) => writeCalls(name, [{ name: 'run', arguments: { ...given } }]));
+    expect(permitted(grammar, texts)).toEqual(texts.slice(0, good.length));
+  }
 });
 
 test.each([
@@ -108,7 +145,7 @@ test.each([
   expect(permitted(grammar, texts)).toEqual(texts.slice(0, 2));
 });
 
-test.each<[ConstraintDescription['thinking'], string, boolean]>([
+test.each<[ReplyShape['thinking'], string, boolean]>([
   ['open', 'Anything goes.</think>yes', true],
   ['open', 'Anything goes.</think>no', false],
   ['open', 'It never answers.', false],
@@ -127,11 +164,22 @@ test('the reasoning may end the turn only if the grammar asks for no answer', as
 });
 
 test('a budget forces the end of the reasoning, and nothing else', async () => {
-  const budget = { tokens: 2, closing: [1008] };
+  const budget = 2;
   expect(await permits({ thinking: 'open', budget }, '1,</think>2,3')).toBe(true);
   expect(await permits({ thinking: 'open', budget }, '1,2</think>')).toBe(false);
   expect(await permits({ thinking: 'possible', budget }, '\n<think>1,2')).toBe(false);
   expect(await permits({ thinking: 'possible', budget }, '1,2,3')).toBe(true);
+});
+
+test('a budget counts through mentions and drafts, and its tag ends the reasoning even in code', async () => {
+  for (const thought of ['A `</think>` or <tool_call> b', writeCalls('glm47', [RUN]), 'Use `x']) {
+    const given = { ...shapeOf('glm47'), budget: (await tokenizer.encode(thought)).length };
+    expect([await permits(given, `${thought}</think>\` b`), await permits(given, `${thought} b`)]).toEqual([
+      true,
+      false,
+    ]);
+    expect(await permits({ ...given, grammar: either(['yes']) }, `${thought}</think>yes`)).toBe(true);
+  }
 });
 
 test('a bad grammar is refused with its reason, and the next one works', async () => {
