@@ -235,6 +235,8 @@ export interface EngineObserver {
 
 /** Limits one sample's tokens, as a grammar does. Its sequence waits for each token before the next is planned. */
 export interface Constraint {
+  /** So many tokens, after those that it has accepted, may be any. Until near their end, its sequence need not wait. */
+  readonly freeTokens?: number;
   /**
    * Sets bit `id & 31` of word `id >> 5` for each token that may come next, or after that many of the drafts that
    * `lookAhead` was last given. False means that any may.
@@ -250,8 +252,8 @@ export interface Constraint {
   dispose(): void;
 }
 
-/** A rejection, or a throw from the constraint, fails that request alone. */
-export type ConstraintFactory = (description: unknown) => Promise<Constraint>;
+/** A rejection, or a throw from the constraint, fails that request alone. `signal` tells that it has been cancelled. */
+export type ConstraintFactory = (description: unknown, signal: AbortSignal) => Promise<Constraint>;
 
 export interface ConstraintModule {
   /** A module whose default export is `(settings: unknown) => ConstraintFactory`. */

@@ -4,6 +4,7 @@ import type { Answer, Endpoint, Exchange, TextContext } from '../endpoint.js';
 import { badRequest } from '../errors.js';
 import { buildJob, logprobCount } from '../generation/build-job.js';
 import { type Job, textOf, type Update } from '../generation/job.js';
+import { checkedFormat } from '../generation/output-format.js';
 import { promptTokens } from '../generation/prompt.js';
 import { seedOf } from '../generation/sampling.js';
 import { LIMITS, requireWithin } from '../limits.js';
@@ -17,6 +18,7 @@ const DEFAULT_MAX_TOKENS = 16;
 const Body = Type.Object({
   prompt: textOr(Type.Union([Type.Integer(), Type.String(), tokenIds()])),
   logprobs: integer({ minimum: -1 }),
+  best_of: integer({ minimum: 1, description: 'Only as many as n' }),
   ...CommonBody.properties,
 });
 type Body = Type.Static<typeof Body>;
@@ -48,9 +50,11 @@ function echoOf(given: string | number[] | undefined, tokens: number[], body: Bo
 async function prepare(body: Body, context: TextContext): Promise<Plan> {
   const options = replyOptionsOf(body, context);
   if (body.max_tokens === 0 && !body.echo) throw badRequest('max_tokens may be 0 only with echo', 'max_tokens');
+  if (body.best_of && body.best_of > (body.n ?? 1)) throw badRequest('a best_of above n is not supported', 'best_of');
   const logprobs = logprobCount(body.logprobs, 'logprobs', context);
   const scored = [body.echo ? logprobs : undefined, options.promptLogprobs].filter((count) => count !== undefined);
   const grammar = formatOf(body);
+  const answer = checkedFormat(grammar);
   const given = promptsOf(body);
   const truncation = { max_tokens: DEFAULT_MAX_TOKENS, ...body };
   const prompts: number[][] = [];
@@ -65,7 +69,9 @@ async function prepare(body: Body, context: TextContext): Promise<Plan> {
       defaultMaxTokens: DEFAULT_MAX_TOKENS,
       logprobs,
       promptLogprobs: scored.length > 0 ? Math.max(...scored) : undefined,
-      constraint: grammar && { grammar, thinking: 'closed', openers: [] },
+      schemas: answer && { answer },
+      grammar,
+      hasRawReasoning: true,
     },
     context,
   );

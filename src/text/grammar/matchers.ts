@@ -1,94 +1,138 @@
-import type { CompiledGrammar } from '@mlc-ai/web-xgrammar';
+import { LRUCache } from 'lru-cache';
 import { UserError } from '../../errors.js';
-import { toByteLevel } from '../byte-level.js';
-import { markersOf, TOOL_FORMATS } from '../parsers/formats.js';
+import { TOOL_MARKERS } from '../parsers/formats.js';
 import type { Vocabulary } from '../vocabulary.js';
-import { toEbnf } from './ebnf.js';
-import { CACHED_GRAMMARS, GRAMMAR_REFUSAL } from './grammar.js';
-import { type GrammarCompiler, type GrammarMatcher, loadXgrammar, type Xgrammar } from './xgrammar.js';
+import { type Handle, Llguidance } from './llguidance.js';
+import { hasBit, type Mask, setBit } from './mask.js';
 
 /** A token that the mask allowed, or text that was written before the grammar bound. */
 export type Step = number | string;
 
-/** The allowed tokens, a bit each; absent once the grammar has ended. */
-export type Mask = Int32Array | undefined;
+/** What a thread keeps compiled, and the pool takes it to keep. */
+export const GRAMMAR_CACHE = {
+  max: 64,
+  maxSize: 4 << 20,
+  sizeCalculation: (_: unknown, lark: string): number => lark.length,
+} as const;
 
-async function createCompiler({ api }: Xgrammar, vocabulary: Vocabulary): Promise<GrammarCompiler> {
-  const markers = Object.values(TOOL_FORMATS).flatMap(markersOf);
-  const { tokens, endTokens } = vocabulary.data;
-  // xgrammar never allows a token with no text, which keeps hidden and padding tokens out.
-  const spellings = tokens.map((_, id) => (vocabulary.isShown(id, markers) ? toByteLevel(vocabulary.bytesOf(id)) : ''));
-  const info = await api.TokenizerInfo.createTokenizerInfo(spellings, 'byte_level', false, tokens.length, [
-    ...endTokens,
-  ]);
-  return api.GrammarCompiler.createGrammarCompiler(info, false);
+/** Text that fits in a JSON string, and that starts no marker of a tool call and no code. */
+const PLAIN = String.raw`[^"\\<\x60\x00-\x1F\x7F]`;
+const SLICES = [`${PLAIN}{1,10}`, `${PLAIN}{1,30}`, `${PLAIN}+`];
+
+interface Walk {
+  readonly lark: string;
+  readonly steps: Step[];
+  /** The matcher, and how many of the steps it has taken. Absent until it is needed. */
+  matcher?: { readonly handle: Handle; taken: number } | undefined;
 }
 
-/** One thread's compiled grammars and the matchers that walk them. Calls must not overlap. */
+/**
+ * One thread's compiled grammars and the matchers that walk them. A matcher keeps each lexer state that a mask has
+ * tried, which in a string of bounded length is several for every character. One that is built again has few.
+ */
 export class Matchers {
-  private readonly xgrammar: Xgrammar = loadXgrammar();
-  /** Grammars are first read by an instance of their own, which a bad one may spoil at little cost. */
-  private reader: Xgrammar | undefined;
-  private compiler: GrammarCompiler | undefined;
-  /** By the grammar's JSON, least recently used first. */
-  private readonly compiled = new Map<string, CompiledGrammar>();
-  private readonly matchers = new Map<number, GrammarMatcher>();
+  private readonly llguidance: Llguidance;
+  private readonly endTokens: readonly number[];
+  private readonly compiled = new LRUCache<string, Handle>({
+    ...GRAMMAR_CACHE,
+    dispose: (handle) => this.llguidance.free(handle),
+  });
+  /** A walk is dropped once its text has ended. */
+  private readonly walks = new Map<number, Walk>();
 
-  constructor(private readonly vocabulary: Vocabulary) {}
-
-  async open(id: number, grammar: string): Promise<void> {
-    const compiled = this.compiled.get(grammar) ?? (await this.compile(grammar));
-    this.compiled.delete(grammar);
-    this.compiled.set(grammar, compiled);
-    for (const [key, oldest] of this.compiled) {
-      if (this.compiled.size <= CACHED_GRAMMARS) break;
-      // Its matchers hold references of their own.
-      oldest.dispose();
-      this.compiled.delete(key);
-    }
-    this.matchers.set(id, await this.xgrammar.api.GrammarMatcher.createGrammarMatcher(compiled));
+  constructor(vocabulary: Vocabulary) {
+    const { tokens, endTokens } = vocabulary.data;
+    this.endTokens = endTokens;
+    const isText = (id: number): boolean => vocabulary.isShown(id, TOOL_MARKERS) && !endTokens.includes(id);
+    this.llguidance = new Llguidance(
+      tokens.map((_, id) => (isText(id) ? vocabulary.bytesOf(id) : new Uint8Array())),
+      SLICES,
+    );
   }
 
-  async advance(id: number, steps: readonly Step[]): Promise<Mask> {
-    const matcher = this.matchers.get(id) as GrammarMatcher;
+  get memoryBytes(): number {
+    return this.llguidance.memoryBytes;
+  }
+
+  open(id: number, lark: string): void {
+    this.walks.set(id, { lark, steps: [] });
+  }
+
+  advance(id: number, steps: readonly Step[]): void {
     for (const step of steps) {
-      if (typeof step === 'string') matcher._acceptString(step);
-      else if (!matcher.acceptToken(step)) throw new UserError(`${GRAMMAR_REFUSAL}the token ${step} does not fit it`);
+      if (typeof step === 'number' && this.endTokens.includes(step)) this.close(id);
+      this.walks.get(id)?.steps.push(step);
     }
-    return matcher.isTerminated() ? undefined : matcher.getNextTokenBitmask();
+  }
+
+  mask(id: number): Mask {
+    return this.using(id, (handle) => this.maskOf(handle));
   }
 
   /** The mask after each draft, up to the first that is forbidden or would end the text. The matcher does not move. */
-  async lookAhead(id: number, present: Mask, drafts: readonly number[]): Promise<Int32Array[]> {
-    const matcher = this.matchers.get(id) as GrammarMatcher;
-    const masks: Int32Array[] = [];
-    let mask = present;
-    for (const token of drafts) {
-      const allowed = (((mask?.[token >> 5] ?? 0) >> token) & 1) === 1;
-      if (!allowed || this.vocabulary.data.endTokens.includes(token)) break;
-      mask = (await this.advance(id, [token])) as Int32Array;
-      masks.push(mask);
-    }
-    if (masks.length > 0) matcher.rollBack(masks.length);
-    return masks;
+  lookAhead(id: number, drafts: readonly number[]): Mask[] {
+    const look = (handle: Handle): Mask[] => {
+      const masks: Mask[] = [];
+      for (const token of drafts) {
+        if (this.endTokens.includes(token) || !hasBit(masks.at(-1) ?? this.maskOf(handle), token)) break;
+        this.llguidance.consume(handle, token);
+        masks.push(this.maskOf(handle));
+      }
+      this.llguidance.rollBack(handle, masks.length);
+      return masks;
+    };
+    return this.using(id, look) ?? [];
   }
 
   close(id: number): void {
-    this.matchers.get(id)?.dispose();
-    this.matchers.delete(id);
+    const walk = this.walks.get(id);
+    if (walk) this.free(walk);
+    this.walks.delete(id);
   }
 
-  private async compile(grammar: string): Promise<CompiledGrammar> {
-    const reader = this.reader ?? loadXgrammar();
-    this.reader = undefined;
-    const ebnf = await toEbnf(JSON.parse(grammar), reader).catch(() => {
-      throw new UserError(GRAMMAR_REFUSAL + (reader.reason() ?? 'it is not a valid schema, pattern or grammar'));
-    });
-    this.reader = reader;
-    this.compiler ??= await createCompiler(this.xgrammar, this.vocabulary);
-    const parsed = await this.xgrammar.api.Grammar.fromEBNF(ebnf);
-    const compiled = await this.compiler.compileGrammar(parsed);
-    parsed.dispose();
-    return compiled;
+  /** Frees the memory of all matchers for new use. Each is built again when it is next needed. */
+  shed(): void {
+    for (const walk of this.walks.values()) this.free(walk);
+  }
+
+  private free(walk: Walk): void {
+    if (walk.matcher) this.llguidance.free(walk.matcher.handle);
+    walk.matcher = undefined;
+  }
+
+  private using<T>(id: number, use: (handle: Handle) => T): T | undefined {
+    const walk = this.walks.get(id);
+    if (!walk) return undefined;
+    const isNew = !walk.matcher;
+    try {
+      walk.matcher ??= { handle: this.newMatcher(walk.lark), taken: 0 };
+      const { matcher } = walk;
+      for (const step of walk.steps.slice(matcher.taken)) {
+        if (typeof step === 'string') this.llguidance.consumeText(matcher.handle, step);
+        else this.llguidance.consume(matcher.handle, step);
+      }
+      matcher.taken = walk.steps.length;
+      return use(matcher.handle);
+    } catch (error) {
+      if (isNew || !(error instanceof UserError && error.message.includes('too many states'))) throw error;
+      this.free(walk);
+      return this.using(id, use);
+    }
+  }
+
+  private newMatcher(lark: string): Handle {
+    const compiled = this.compiled.get(lark) ?? this.llguidance.compile(lark);
+    this.compiled.set(lark, compiled);
+    // One that is too large for the cache needs no copy.
+    return this.compiled.has(lark) ? this.llguidance.clone(compiled) : compiled;
+  }
+
+  private maskOf(handle: Handle): Int32Array {
+    const mask = this.llguidance.mask(handle);
+    // llguidance has one end token, and a model may have several.
+    const mayEnd = hasBit(mask, this.llguidance.endToken);
+    setBit(mask, this.llguidance.endToken, false);
+    for (const token of this.endTokens) setBit(mask, token, mayEnd);
+    return mask;
   }
 }

@@ -1,72 +1,25 @@
-// A compiled grammar cannot leave its thread, and only ending the thread stops a compilation. So matchers live on
-// threads of their own, and one whose thread was ended for another's grammar is built again from its steps.
+// A compiled grammar cannot leave its thread, so matchers live on threads. One that has to leave its own, for
+// another's fault, is built again from its steps.
+import { EventEmitter, once } from 'node:events';
 import { availableParallelism } from 'node:os';
-import { Worker } from 'node:worker_threads';
 import { UserError } from '../../errors.js';
-import { packagePath } from '../../package-root.js';
 import type { VocabularyData } from '../vocabulary.js';
-import { CACHED_GRAMMARS, GRAMMAR_REFUSAL, type Grammar } from './grammar.js';
-import type { Mask, Step } from './matchers.js';
-import type { GrammarMessage, MatchCall, MatchResult } from './thread.js';
+import type { Compilation } from './compile.js';
+import { COMPILE_SECONDS } from './grammar.js';
+import type { Mask } from './mask.js';
+import { MatcherThread, type ThreadLimits } from './matcher-thread.js';
+import type { Step } from './matchers.js';
 
-const MAX_THREADS: number = Math.min(8, Math.max(2, availableParallelism() >> 2));
-
-class GrammarThread {
-  private readonly worker: Worker;
-  private readonly pending: ((result: MatchResult | undefined) => void)[] = [];
-  private timer: NodeJS.Timeout | undefined;
-  /** The grammars that it probably still has compiled, the oldest first. */
-  readonly grammars = new Set<string>();
-  readonly matchers = new Set<number>();
-  ended = false;
-
-  constructor(
-    vocabulary: VocabularyData,
-    private readonly seconds: number,
-  ) {
-    this.worker = new Worker(packagePath('dist/text/grammar/thread.js'), { workerData: vocabulary });
-    this.worker.on('message', (result: MatchResult) => {
-      this.pending.shift()?.(result);
-      this.restartClock();
-    });
-    this.worker.on('error', (error: unknown) => this.end(`it broke the grammar engine (${String(error)})`));
-    this.worker.unref();
-  }
-
-  /** `undefined` if the thread ended through no fault of this call. */
-  call(call: MatchCall): Promise<MatchResult | undefined> {
-    return new Promise((resolve) => {
-      if (this.pending.push(resolve) === 1) this.restartClock();
-      this.worker.postMessage(call satisfies GrammarMessage);
-    });
-  }
-
-  adopt(id: number, grammar: string): void {
-    this.matchers.add(id);
-    this.grammars.delete(grammar);
-    this.grammars.add(grammar);
-    if (this.grammars.size > CACHED_GRAMMARS) this.grammars.delete(this.grammars.values().next().value as string);
-  }
-
-  release(id: number): void {
-    if (this.matchers.delete(id)) this.worker.postMessage({ close: id } satisfies GrammarMessage);
-  }
-
-  private restartClock(): void {
-    clearTimeout(this.timer);
-    if (this.pending.length === 0) return;
-    const late = (): void => this.end(`compiling it passes the limit of ${this.seconds} seconds`);
-    this.timer = setTimeout(late, 1000 * this.seconds);
-  }
-
-  private end(reason: string): void {
-    this.ended = true;
-    clearTimeout(this.timer);
-    void this.worker.terminate();
-    this.pending.shift()?.({ refusal: GRAMMAR_REFUSAL + reason });
-    for (const resolve of this.pending.splice(0)) resolve(undefined);
-  }
+export interface PoolLimits extends ThreadLimits {
+  /** Those that grammars share. There are as many again for slow ones. */
+  readonly threads: number;
 }
+
+const LIMITS: PoolLimits = {
+  threads: Math.min(8, Math.max(2, availableParallelism() >> 2)),
+  memoryMebibytes: 512,
+  seconds: COMPILE_SECONDS,
+};
 
 export interface Matcher {
   /** The mask after these further steps. Rejects with a `UserError` if the grammar is at fault. */
@@ -77,32 +30,40 @@ export interface Matcher {
 }
 
 export class GrammarPool {
-  private threads: GrammarThread[] = [];
+  private readonly limits: PoolLimits;
+  private threads: MatcherThread[] = [];
+  /** Tells of whatever may have made room for a slow grammar. */
+  private readonly events = new EventEmitter().setMaxListeners(0);
   private nextId = 0;
 
   constructor(
     private readonly vocabulary: VocabularyData,
-    private readonly seconds: number,
-    private readonly maxThreads: number = MAX_THREADS,
-  ) {}
+    limits: Partial<PoolLimits> = {},
+  ) {
+    this.limits = { ...LIMITS, ...limits };
+  }
 
-  /** The grammar is compiled by the first `advance`. */
-  matcher(grammar: Grammar): Matcher {
+  /** llguidance reads the grammar at the first `advance`. */
+  matcher(compiled: Compilation): Matcher {
     const id = this.nextId++;
-    const json = JSON.stringify(grammar);
     const history: Step[] = [];
-    let thread: GrammarThread | undefined;
+    let thread: MatcherThread | undefined;
+    /** How much of the history the thread has been sent. */
+    let sent = 0;
     let closed = false;
-    const call = (steps: readonly Step[], drafts?: readonly number[]): Promise<MatchResult | undefined> => {
-      if (thread && !thread.ended) return thread.call({ id, steps, drafts });
-      thread = this.threadFor(json);
-      thread.adopt(id, json);
-      return thread.call({ id, grammar: json, steps: history, drafts });
-    };
     const masksAfter = async (steps: readonly Step[], drafts?: readonly number[]): Promise<readonly Mask[]> => {
       history.push(...steps);
       while (!closed) {
-        const result = await call(steps, drafts);
+        const opens = !thread?.matchers.has(id);
+        if (opens) thread = this.threadFor(compiled);
+        if (!thread) {
+          await once(this.events, 'change');
+          continue;
+        }
+        if (opens) thread.adopt(id, compiled.lark);
+        const call = { id, lark: opens ? compiled.lark : undefined, steps: history.slice(opens ? 0 : sent), drafts };
+        sent = history.length;
+        const result = await thread.call(call);
         if (result && 'refusal' in result) throw new UserError(result.refusal);
         if (result) return result.masks;
       }
@@ -114,19 +75,36 @@ export class GrammarPool {
       close: () => {
         closed = true;
         thread?.release(id);
+        this.wake();
       },
     };
   }
 
-  /** A new grammar goes where its compilation holds up the fewest matchers. */
-  private threadFor(grammar: string): GrammarThread {
+  private readonly wake = (): void => void this.events.emit('change');
+
+  /** Those with the fewest matchers first. */
+  private living(isSlow: boolean): MatcherThread[] {
     this.threads = this.threads.filter(({ ended }) => !ended).sort((a, b) => a.matchers.size - b.matchers.size);
-    const [quietest] = this.threads;
-    const cached = this.threads.find(({ grammars }) => grammars.has(grammar));
+    return this.threads.filter((thread) => thread.isSlow === isSlow);
+  }
+
+  /** A slow grammar is read only where no matcher is, so it may have to wait. */
+  private threadFor({ lark, isSlow }: Compilation): MatcherThread | undefined {
+    const threads = this.living(isSlow);
+    const hasRoom = threads.length < this.limits.threads;
+    const cached = this.threads.find(({ grammars }) => grammars.has(lark));
     if (cached) return cached;
-    if (quietest && (quietest.matchers.size === 0 || this.threads.length === this.maxThreads)) return quietest;
-    const thread = new GrammarThread(this.vocabulary, this.seconds);
+    // Setting up the vocabulary takes a new thread about a second, so an idle one of the other kind comes first.
+    const idle = [...threads, ...(hasRoom ? this.threads : [])].find(({ isIdle }) => isIdle);
+    if (idle && idle.isSlow !== isSlow) idle.dedicate(isSlow, lark);
+    if (idle || !hasRoom) return idle ?? (isSlow ? undefined : threads[0]);
+    const thread = new MatcherThread(this.vocabulary, this.limits, isSlow, { stuck: this.isolate, idle: this.wake });
     this.threads.push(thread);
     return thread;
   }
+
+  /** A grammar that turns out slow keeps its thread, and the others move. */
+  private readonly isolate = (thread: MatcherThread, lark: string | undefined): void => {
+    if (!thread.isSlow && this.living(true).length < this.limits.threads) thread.dedicate(true, lark);
+  };
 }

@@ -1,66 +1,97 @@
 // Shared by the formats that write each argument between markers: a string as it is, and anything else as JSON.
-import { either, type Grammar, optional, sequence, through } from '../grammar/grammar.js';
-import { tryParseJson } from '../json/parse.js';
-import { COMBINATORS, expand, type JsonType, listedValues, typeOf, typesOf } from '../json/schema.js';
-import { type ExactJson, isObject, type JsonObject, keysOf, toExact } from '../json/spelling.js';
-import { writeExact } from '../json/write.js';
+import { type JsonType, toJson } from '../json/schema.js';
 import type { Reading, Scanner, Sink } from './scanner.js';
-import type { CallWriter, ToolDefinition } from './types.js';
+import type { CallWriter } from './types.js';
 
 export interface KeyedMarkers {
   readonly argumentBegin: string;
   readonly valueEnd: string;
-  readonly callEnd: string;
+  /** What stands before `valueEnd` and is no part of the value. */
+  readonly padding?: string;
 }
 
 export interface ArgumentHead {
   readonly key: string;
   /** None if nothing says. */
   readonly types: readonly JsonType[];
+  /** What the model writes between this argument and the next marker. */
+  readonly gap: string;
+  /** It lacks none of its tags. */
+  readonly isWhole: boolean;
 }
 
-const PYTHON_WORDS: ReadonlyMap<string, string> = new Map([
-  ['True', 'true'],
-  ['False', 'false'],
-  ['None', 'null'],
-]);
+class ArgumentReader {
+  /** What may follow an argument. */
+  readonly followers: readonly string[];
 
-/** JSON stays as it was written, unless it may as well be a string that only looks like JSON. */
-function toJson(text: string, types: readonly JsonType[]): string {
-  const mayBeString = types.includes('string');
-  const trimmed = text.trim();
-  const json = (types.length > 0 && !mayBeString && PYTHON_WORDS.get(trimmed)) || trimmed;
-  const value = tryParseJson(json);
-  const isString =
-    value === undefined ||
-    (typeof value === 'string' ? mayBeString || types.length === 0 : mayBeString && !types.includes(typeOf(value)));
-  return isString ? JSON.stringify(text) : json;
-}
-
-/** `valueEnd` ends the value only where an argument or the call's end follows it. Anywhere else it is data. */
-function* readRawValue(scanner: Scanner, markers: KeyedMarkers, sink: Sink): Reading<boolean> {
-  while (yield* scanner.through([markers.valueEnd], sink)) {
-    if ((yield* scanner.peek([markers.argumentBegin, markers.callEnd])) || scanner.starved) return true;
-    sink(markers.valueEnd);
+  constructor(
+    private readonly scanner: Scanner,
+    private readonly call: CallWriter,
+    private readonly markers: KeyedMarkers,
+    private readonly readHead: () => Reading<ArgumentHead | undefined>,
+  ) {
+    this.followers = [markers.argumentBegin, ...call.enders];
   }
-  return false;
-}
 
-function* readValue(
-  scanner: Scanner,
-  markers: KeyedMarkers,
-  types: readonly JsonType[],
-  write: Sink,
-): Reading<boolean> {
-  const isString = types.length === 1 && types[0] === 'string';
-  let held = '';
-  if (isString) write('"');
-  const whole = yield* readRawValue(scanner, markers, (text) => {
-    if (isString) write(JSON.stringify(text).slice(1, -1));
-    else held += text;
-  });
-  if (whole) write(isString ? '"' : toJson(held, types));
-  return whole;
+  /** False if the text ends inside it. */
+  *readValue(head: ArgumentHead): Reading<boolean> {
+    const { write } = this.call;
+    const isString = head.types.length === 1 && head.types[0] === 'string';
+    let held = '';
+    if (isString) write('"');
+    const isWhole = yield* this.readRawValue(head.gap, (text) => {
+      if (isString) write(JSON.stringify(text).slice(1, -1));
+      else held += text;
+    });
+    if (isWhole || !this.scanner.cutOff) write(isString ? '"' : toJson(held, head.types));
+    return isWhole;
+  }
+
+  /** A marker in a value is data, unless what follows it shows that the value has ended. */
+  private *readRawValue(gap: string, sink: Sink): Reading<boolean> {
+    const { scanner } = this;
+    const { valueEnd, padding = '' } = this.markers;
+    const early = this.call.isWellFormed ? [] : this.followers.flatMap((marker) => [marker, gap + marker]);
+    const markers = [...new Set([valueEnd, padding + valueEnd, ...early])];
+    for (let dataEnd = 0; ; ) {
+      const marker = yield* scanner.upTo(markers, sink);
+      if (marker === undefined) return false;
+      if (marker.endsWith(valueEnd)) {
+        scanner.consume(marker.length);
+        if (yield* this.isAtArgumentsEnd()) return true;
+        sink(marker);
+        continue;
+      }
+      if (scanner.position >= dataEnd) {
+        const goBack = scanner.bookmark();
+        const wasLeftOpen = yield* this.wasLeftOpen(marker.endsWith(this.markers.argumentBegin));
+        dataEnd = scanner.position;
+        goBack();
+        if (wasLeftOpen) return true;
+      }
+      sink(scanner.consume(marker.length));
+    }
+  }
+
+  private *isAtArgumentsEnd(): Reading<boolean> {
+    return (yield* this.scanner.peek(this.followers)) !== undefined || this.scanner.starved;
+  }
+
+  /** Whether the open value has no `valueEnd` to come: there is none, or the first is that of a later argument. */
+  private *wasLeftOpen(isAtArgument: boolean): Reading<boolean> {
+    const { scanner } = this;
+    const { argumentBegin, valueEnd } = this.markers;
+    for (let hasArgument = false; ; ) {
+      const marker = yield* scanner.through([argumentBegin, valueEnd]);
+      if (marker === undefined) return !scanner.cutOff;
+      if (marker === valueEnd) return hasArgument && (yield* this.isAtArgumentsEnd());
+      const head = yield* scanner.lookAhead(this.readHead());
+      const isArgument = isAtArgument ? head?.isWhole : head !== undefined;
+      if (isArgument && hasArgument) return true;
+      if (isArgument) hasArgument = true;
+      else if (isAtArgument && !hasArgument) return false;
+    }
+  }
 }
 
 /** Reads the arguments of a call of `name`, to the call's end. `readHead` reads from `argumentBegin` to the value. */
@@ -71,71 +102,21 @@ export function* readKeyedCall(
   markers: KeyedMarkers,
   readHead: () => Reading<ArgumentHead | undefined>,
 ): Reading<void> {
-  const choices = [markers.argumentBegin, markers.callEnd];
-  if (name === '' || !(yield* scanner.peek(choices))) return;
+  const reader = new ArgumentReader(scanner, call, markers, readHead);
+  const [callEnd] = call.enders as [string];
+  if (name === '' || !(yield* scanner.peek([markers.argumentBegin, callEnd]))) return;
   call.open(name);
   call.write('{');
-  for (let comma = ''; ; comma = ', ') {
-    const marker = yield* scanner.take(choices);
-    if (marker === undefined && scanner.cutOff) return;
-    if (marker !== markers.argumentBegin) break;
+  let isWhole = true;
+  for (let comma = ''; isWhole && (yield* scanner.take([markers.argumentBegin])); ) {
     const head = yield* readHead();
-    if (!head) return;
-    call.write(`${comma}${JSON.stringify(head.key)}: `);
-    if (!(yield* readValue(scanner, markers, head.types, call.write))) return;
+    if (head) {
+      call.write(`${comma}${JSON.stringify(head.key)}: `);
+      comma = ', ';
+    }
+    isWhole = head ? yield* reader.readValue(head) : (yield* scanner.upTo(reader.followers)) !== undefined;
   }
+  if (!(yield* scanner.take([callEnd])) && scanner.wasCutShort) return;
   call.write('}');
-  call.close();
-}
-
-/** A string value and `end`. */
-function stringGrammar(schema: unknown, root: JsonObject, end: string): Grammar {
-  const choices = expand(schema, root, COMBINATORS)
-    .filter((node) => listedValues(node) || [node.type].flat().includes('string'))
-    .flatMap((node): Grammar[] => {
-      const listed = listedValues(node)?.filter((value) => typeof value === 'string');
-      if (listed) return listed.map((text) => sequence(text, end));
-      if (typeof node.pattern === 'string') return [sequence({ kind: 'regex', source: node.pattern }, end)];
-      if (typeof node.maxLength !== 'number' && !node.minLength) return [through(end)];
-      const bounds = `${Number(node.minLength ?? 0)},${typeof node.maxLength === 'number' ? node.maxLength : ''}`;
-      return [sequence({ kind: 'regex', source: `[^<]{${bounds}}` }, end)];
-    });
-  return choices.length > 0 ? either(choices) : through(end);
-}
-
-/** A property's schema on its own, with the definitions that it may refer to. */
-function standAlone(schema: unknown, root: JsonObject): Grammar {
-  const exact = toExact(schema);
-  if (exact instanceof Map) {
-    for (const key of ['$defs', 'definitions']) {
-      if (root[key] && !exact.has(key)) exact.set(key, toExact(root[key]) satisfies ExactJson);
-    }
-  }
-  return { kind: 'schema', source: writeExact(exact) };
-}
-
-/** The tool's parameters in their declared order. `head` is what comes before a value, and `tail` after its end. */
-export function keyedGrammar(
-  { parameters = {} }: ToolDefinition,
-  valueEnd: string,
-  head: (key: string, isString: boolean) => Grammar,
-  tail: Grammar,
-): Grammar {
-  const nodes = expand(parameters, parameters, ['allOf']);
-  const required = new Set(nodes.flatMap((node) => node.required));
-  const declared = nodes.flatMap(({ properties }) =>
-    isObject(properties) ? keysOf(properties).map((key) => [key, properties[key]] as const) : [],
-  );
-  const members = [...new Map(declared)].map(([key, schema]) => {
-    const types = typesOf(schema, parameters);
-    const forms: Grammar[] = [];
-    if (types.length === 0 || types.includes('string')) {
-      forms.push(sequence(head(key, true), stringGrammar(schema, parameters, valueEnd), tail));
-    }
-    if (types.length === 0 || types.some((type) => type !== 'string')) {
-      forms.push(sequence(head(key, false), standAlone(schema, parameters), valueEnd, tail));
-    }
-    return required.has(key) ? either(forms) : optional(either(forms));
-  });
-  return sequence(...members);
+  call.close(isWhole);
 }
