@@ -50,6 +50,12 @@ const REFUSED: Readonly<Record<string, RegExp>> = {
   'printing a generator, a function or a slice of a range': /^printing a (generator|function|slice of a range) is/,
 };
 
+/** The page lists this too: Python may never read the item that fails. */
+const FAILS_PAST_BREAK = /^the \w+ has no .*\n.*\{% for [^%]*(attr|map)\(.*\{% break/s;
+
+const isListed = (error: string, source: string): boolean =>
+  Object.values(REFUSED).some((pattern) => pattern.test(error)) || FAILS_PAST_BREAK.test(`${error}\n${source}`);
+
 interface Case {
   readonly source: string;
   /** JSON. */
@@ -123,8 +129,7 @@ export async function checkTemplates(_url: string, folder: string): Promise<stri
     // Octavo writes a range as a list.
     if (theirs.error?.includes('type range is not JSON') || (ours.error !== undefined && theirs.error)) return [];
     if (ours.text === theirs.text) same++;
-    else if (index < RANDOM_TEMPLATES && Object.values(REFUSED).some((error) => error.test(ours.error ?? '')))
-      refused++;
+    else if (index < RANDOM_TEMPLATES && isListed(ours.error ?? '', each.source)) refused++;
     else
       return `${JSON.stringify(each.source.slice(0, 400))}\n  Octavo: ${JSON.stringify(ours)}\n  Python: ${JSON.stringify(theirs)}`;
     return [];

@@ -63,6 +63,7 @@ test.each([
     "None=002.2 'a' ff 0% 1.0 1",
   ],
   ["{{ '{} {k!r} {:>8,.1f}'.format(none, 1234.56, k='a') }}", "None 'a'  1,234.6"],
+  ['{{ 1e16 // 3 }} {{ -7.5 // 2 }} {{ 7 % -3 }}', '3333333333333333.0 -4.0 -2'],
   // Filters and tests
   ["{{ ['b', 'a', 'b', 'A'] | unique | join(',') }}", 'b,a'],
   ["{{ calls | map(attribute='id') | unique(case_sensitive=true) | list }}", "['a', 'A']"],

@@ -93,6 +93,6 @@ export const OPERATORS = py.table<Operator>({
   '-': (a, b) => calculate('-', a, b, (x, y) => x - y),
   '*': (a, b) => repeated(a, b) ?? repeated(b, a) ?? calculate('*', a, b, (x, y) => x * y),
   '/': (a, b) => calculate('/', a, b, (x, y) => x / y),
-  '//': (a, b) => calculate('//', a, b, (x, y) => Math.round((x - remainder(x, y)) / y) || 0 * Math.sign(x / y)),
+  '//': (a, b) => calculate('//', a, b, (x, y) => -Math.round((remainder(x, y) - x) / y) || 0 * Math.sign(x / y)),
   '%': modulo,
 });
