@@ -8,6 +8,7 @@ import type { Device, Extent } from '../src/addon/types.js';
 import { sumOf } from '../src/bench/sum.js';
 import { startEngine } from '../src/engine/start.js';
 import type { EngineObserver } from '../src/engine/types.js';
+import type { LayerSpec } from '../src/model/layers/decoder.js';
 import { cacheBytesPerToken } from '../src/model/memory.js';
 import { type Model, openModel } from '../src/model/model.js';
 import { MIB } from '../src/units.js';
@@ -88,7 +89,8 @@ function operationMs(problem: { place(device: Device): Operation; scene: { exten
 
 async function measure(path: string, length: number, maxModelLength: number): Promise<Record<string, number>> {
   const model = openModel(path);
-  const { attention, indexer, layers } = model.config;
+  const [{ attention, indexer }] = model.config.layers as [LayerSpec];
+  const layers = model.config.layers.length;
   if (!indexer) throw new Error('the model has no indexer');
   const { prefillSeconds, peakBytes, tokenMs } = await serve(path, model, length, maxModelLength);
   const row = { runs: decoding(length + DECODED_TOKENS / 2), topK: indexer.topK, pageSize: PAGE_SIZE };

@@ -1,13 +1,12 @@
 // One rank's share of GLM-5 at eight ranks, cut to one dense layer and one with experts. It runs the real forward pass.
 import type { NamedOperation } from '../../src/addon/ops.js';
-import type { Device, DeviceBuffer, Extent } from '../../src/addon/types.js';
+import type { Device, Extent } from '../../src/addon/types.js';
 import { randomBlocks } from '../../src/gguf/random-blocks.js';
-import { activationShapes, cacheShapes } from '../../src/model/buffers.js';
-import { forwardPass } from '../../src/model/forward.js';
+import { forward } from '../../src/model/forward.js';
 import type { StepLimits } from '../../src/model/limits.js';
 import { type Model, openModel } from '../../src/model/model.js';
 import { planShard, type ShardPlan } from '../../src/model/shard-plan.js';
-import { DeviceHoldings } from '../../src/worker/device-holdings.js';
+import { RankTensors } from '../../src/worker/rank-tensors.js';
 import { readSpec } from '../../test/conformance/model-spec.js';
 import { writeModel } from '../../test/conformance/synth-model.js';
 import { Random } from '../../test/support/random.js';
@@ -48,10 +47,9 @@ export function stepOf(rowCount: number): Int32Array {
 export class RankShare {
   readonly model: Model;
   readonly plan: ShardPlan;
-  readonly held: DeviceHoldings;
+  readonly tensors: RankTensors;
   readonly limits: StepLimits;
   readonly operations: readonly NamedOperation[];
-  private readonly caches: DeviceBuffer[];
   private readonly random = new Random(1);
 
   /** With no `rank` the device is in no team, and works on rank 0's share as if that were all. */
@@ -66,18 +64,14 @@ export class RankShare {
     const rows = Math.max(...rowCounts);
     this.limits = { rows, outputs: sequences, sequences, ...words, pageSize: PAGE_SIZE, length: CONTEXT };
     this.model = openModel(path);
-    const { config } = this.model;
     const plan = planShard(this.model, { rank: rank ?? 0, ranks: RANKS });
     this.plan = rank === undefined ? { ...plan, firstToken: plan.firstToken.slice(0, 2) } : plan;
-    this.held = new DeviceHoldings(device, this.plan, activationShapes(config, this.plan, this.limits));
-    const caches = cacheShapes(config, plan, sequences * CONTEXT);
-    this.held.replaceCaches(caches);
-    this.caches = [...caches.keys()].map((name) => this.held.cache(name));
+    this.tensors = new RankTensors(device, this.model, plan, this.limits);
+    this.tensors.allocateCache(sequences * CONTEXT);
     const pages = Array.from({ length: (sequences * CONTEXT) / PAGE_SIZE }, (_, page) => page);
-    device.write(this.held.activation('pageTable'), Int32Array.from(this.random.shuffled(pages)));
-    device.write(this.held.activation('frequencies'), config.attention.rope.frequencies);
+    device.write(this.tensors.buffer('pageTable'), Int32Array.from(this.random.shuffled(pages)));
     const settings = { pageSize: PAGE_SIZE, logprobsMode: 'raw_logprobs', sparse: true } as const;
-    this.operations = forwardPass(config, this.plan, this.held, settings);
+    this.operations = forward(this.model, this.plan, this.tensors, settings);
   }
 
   /** Random weights and keys, so that rows differ in their experts and in the keys that they select. */
@@ -86,13 +80,13 @@ export class RankShare {
       const values = shape.rows * shape.cols;
       if (form === 'floats') {
         const floats = this.random.floats(values, shape.rows > 1 ? shape.cols ** -0.5 : 0.01);
-        this.device.write(this.held.floats(name), name.endsWith('norm') ? floats.map((value) => value + 1) : floats);
+        this.device.write(this.tensors.buffer(name), name.endsWith('norm') ? floats.map((value) => value + 1) : floats);
         continue;
       }
       const group = randomBlocks({ type: tensor.type, values, seed: name, spread: shape.cols ** -0.5 });
-      this.device.load(this.held.matrix(name), Buffer.alloc(group.length * shape.groups, group));
+      this.device.load(this.tensors.matrix(name), Buffer.alloc(group.length * shape.groups, group));
     }
-    for (const cache of this.caches.filter(({ format }) => format === 'f16')) {
+    for (const cache of this.tensors.paged.filter(({ format }) => format === 'f16')) {
       const sequence = this.random.floats(CONTEXT * cache.width);
       for (let first = 0; first < cache.rows; first += CONTEXT) this.device.write(cache, sequence, first);
     }
@@ -102,7 +96,7 @@ export class RankShare {
   begin(rows: number): Extent {
     const words = new Int32Array(this.limits.stepWords);
     words.set(stepOf(rows));
-    this.device.write(this.held.activation('step'), words);
+    this.device.write(this.tensors.buffer('step'), words);
     return { rows, outputs: sequencesOf(rows), longest: CONTEXT };
   }
 }

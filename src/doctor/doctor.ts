@@ -102,7 +102,7 @@ class Examination {
     },
     operations: async () => {
       const { model, ranks } = this;
-      const script = new Script(this.sentence, ranks.plan.limits, this.cachePages, model.config.indexer?.topK);
+      const script = new Script(this.sentence, ranks.plan.limits, this.cachePages, model.topK);
       const trace = new Trace(ranks, new PlainModel(model, this.file), script, this.progress);
       this.results = trace.results;
       return trace.run();

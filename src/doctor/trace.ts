@@ -73,7 +73,7 @@ export class Trace {
       const { rows, longest } = extentOf(step);
       facts.push(`${step.name}: ${rows === 1 ? '1 row' : `${rows} rows`}, to position ${longest - 1}`);
     }
-    if (this.model.config.indexer && !script.steps.some(({ sparse }) => sparse))
+    if (this.model.model.topK && !script.steps.some(({ sparse }) => sparse))
       facts.push('no sparse steps: the context that these flags allow is too short');
     facts.push(
       `${counts.values} values of ${counts.operations} operations; ${describeCloseness(counts.worstExcess)}, in ${counts.worstAt}`,

@@ -1,10 +1,39 @@
-// What a model takes on each rank, from its headers alone.
+// What a model takes on each rank, from its layers' specs alone.
 import { type BufferShape, FP8_BLOCK } from '../addon/types.js';
-import { activationShapes, cacheShapes, canBeSparse } from './buffers.js';
-import type { Range } from './deal.js';
+import { combine, type Layer } from './layers/layer.js';
 import type { StepLimits } from './limits.js';
 import type { Model } from './model.js';
-import { dealKeyHeads, planShard, type ShardPlan } from './shard-plan.js';
+import { partitionAxes, planShard, rangeOf, type ShardPlan } from './shard-plan.js';
+import type { ActivationSpec, Axis, CacheSpec } from './specs.js';
+
+type Partition = Pick<ShardPlan, 'ranges'>;
+
+export interface RankBuffer<Spec> extends BufferShape {
+  readonly spec: Spec;
+}
+
+const timesHeld = (plan: Partition, axis?: Axis): number => (axis ? rangeOf(plan, axis).count : 1);
+
+/** The activations and the sequences' states, whose sizes the limits fix. */
+export function fixedBuffers(
+  model: Model,
+  plan: Partition,
+  limits: StepLimits,
+): RankBuffer<ActivationSpec | CacheSpec>[] {
+  const states = model.cache.filter(({ per }) => per === 'sequence');
+  return [...model.activations, ...states].flatMap((spec) => {
+    const rows = spec.role === 'cache' ? 'sequences' : (spec.rows ?? 'rows');
+    const width = timesHeld(plan, spec.axis) * (typeof spec.width === 'number' ? spec.width : spec.width(limits));
+    return width > 0 ? { spec, format: spec.format, rows: rows === 1 ? 1 : limits[rows], width } : [];
+  });
+}
+
+/** With a row for each of `slots` tokens. */
+export function pagedBuffers(model: Model, plan: Partition, slots: number): RankBuffer<CacheSpec>[] {
+  return model.cache
+    .map((spec) => ({ spec, format: spec.format, rows: slots, width: timesHeld(plan, spec.axis) * spec.width }))
+    .filter(({ spec, width }) => spec.per === 'token' && width > 0);
+}
 
 /** An operand is counted at its size on the CPU; a GPU's is a little over half of that. */
 function rowBytes({ format, width }: BufferShape): number {
@@ -12,38 +41,35 @@ function rowBytes({ format, width }: BufferShape): number {
   return (format === 'f16' || format === 'i16' ? 2 : 4) * width;
 }
 
-export function bufferBytes(shapes: Iterable<BufferShape>): number {
-  return [...shapes].reduce((sum, shape) => sum + shape.rows * rowBytes(shape), 0);
+export function bufferBytes(shapes: readonly BufferShape[]): number {
+  return shapes.reduce((sum, shape) => sum + shape.rows * rowBytes(shape), 0);
 }
 
 export function shardBytes(plan: ShardPlan): number {
   return [...plan.weights.values()].reduce((sum, { bytes }) => sum + bytes, 0);
 }
 
+export function planShards(model: Model, ranks: number): ShardPlan[] {
+  return Array.from({ length: ranks }, (_, rank) => planShard(model, { rank, ranks }));
+}
+
 /** By rank. */
-export function weightBytes(model: Model, ranks: number): number[] {
-  return Array.from({ length: ranks }, (_, rank) => shardBytes(planShard(model, { rank, ranks })));
+export const weightBytes = (model: Model, ranks: number): number[] => planShards(model, ranks).map(shardBytes);
+
+/** The most of each axis that any rank holds. */
+function widest(model: Model, ranks: number): Partition {
+  const all = Array.from({ length: ranks }, (_, rank) => [...partitionAxes(model, { rank, ranks })]);
+  return { ranges: new Map(all.flat().sort(([, a], [, b]) => a.count - b.count)) };
 }
 
-/** For one token. */
-export function shardCacheBytes(model: Model, plan: Pick<ShardPlan, 'keyHeads'>): number {
-  return bufferBytes(cacheShapes(model.config, plan, 1).values());
-}
-
-function mostKeyHeads(model: Model, ranks: number): Range {
-  const shares = Array.from({ length: ranks }, (_, rank) => dealKeyHeads(model, { rank, ranks }));
-  return shares.reduce((most, share) => (share.count > most.count ? share : most), { first: 0, count: 0 });
-}
-
-/** On the rank that holds the most key heads. All ranks have the same number of pages. */
+/** On the rank that holds the most. All ranks have the same number of pages. */
 export function cacheBytesPerToken(model: Model, ranks: number = 1): number {
-  return shardCacheBytes(model, { keyHeads: mostKeyHeads(model, ranks) });
+  return bufferBytes(pagedBuffers(model, widest(model, ranks), 1));
 }
 
-/** Those of rank 0, which has the most heads and tokens, with the most key heads. Scratch memory comes on top. */
+/** No rank's take more. Scratch memory comes on top. */
 export function activationBytes(model: Model, ranks: number, limits: StepLimits): number {
-  const plan = { ...planShard(model, { rank: 0, ranks }), keyHeads: mostKeyHeads(model, ranks) };
-  return bufferBytes(Object.values(activationShapes(model.config, plan, limits)));
+  return bufferBytes(fixedBuffers(model, widest(model, ranks), limits));
 }
 
 /** What a CUDA graph is expected to take for each kernel, and the kernels of a layer. */
@@ -51,9 +77,41 @@ const GRAPH_NODE_BYTES = 10_000;
 const LAYER_LAUNCHES = 14;
 
 /** An estimate of the decoding steps' graphs: see native/cuda/graphs.h. A rank that has opened its GPU measures them. */
-export function graphBytes({ config }: Model, limits: StepLimits): number {
+export function graphBytes({ network, topK = Number.POSITIVE_INFINITY }: Model, limits: StepLimits): number {
   const rows = Math.min(256, limits.outputs);
   const sizes = rows <= 8 ? rows : 8 + Math.ceil(4 * Math.log2(rows / 8));
-  const programs = canBeSparse(config, limits) ? 2 : 1;
-  return sizes * programs * (config.layers + 1 + 2 * Number(config.drafts)) * LAYER_LAUNCHES * GRAPH_NODE_BYTES;
+  const programs = limits.length > topK ? 2 : 1;
+  return sizes * programs * (network.layers.length + (network.mtp ? 3 : 1)) * LAYER_LAUNCHES * GRAPH_NODE_BYTES;
+}
+
+/** The weights that a pass reads on a rank. */
+export interface PassBytes {
+  readonly layers: number;
+  /** Whatever the rows. */
+  readonly fixed: number;
+  /** If every routed expert is chosen. */
+  readonly experts: number;
+}
+
+export interface StepBytes {
+  readonly trunk: PassBytes;
+  readonly draft: PassBytes;
+  /** The share of the experts that a row chooses. */
+  readonly expertShare: number;
+}
+
+export function stepBytes(model: Model, plan: ShardPlan): StepBytes {
+  const { layers, outputNorm, lmHead, mtp } = model.network;
+  const passOf = (count: number, ...parts: (Layer | undefined)[]): PassBytes => {
+    const bytes = { layers: count, fixed: 0, experts: 0 };
+    for (const { name, split, lookedUp } of combine(...parts).weights)
+      if (!lookedUp) bytes[split?.axis.experts ? 'experts' : 'fixed'] += plan.weights.get(name)?.bytes ?? 0;
+    return bytes;
+  };
+  const experts = model.weights.find(({ split }) => split?.axis.experts)?.split?.axis.experts;
+  return {
+    trunk: passOf(layers.length, ...layers, outputNorm, lmHead),
+    draft: passOf(mtp ? 1 : 0, mtp),
+    expertShare: experts ? experts.used / experts.count : 0,
+  };
 }

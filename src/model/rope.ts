@@ -20,10 +20,10 @@ function above(keys: Metadata, key: string, bound: number, fallback?: number): n
 function yarn(scaling: Metadata, frequencies: Float32Array, base: number, factor: number): Float32Array {
   const trainedLength = above(scaling, 'original_context_length', 0);
   const pairs = frequencies.length;
-  const pairThatTurns = (times: number): number =>
+  const pairWithRotations = (times: number): number =>
     (pairs * Math.log(trainedLength / (2 * Math.PI * times))) / Math.log(base);
-  const fast = pairThatTurns(above(scaling, 'yarn_beta_fast', 0, 32));
-  const slow = pairThatTurns(above(scaling, 'yarn_beta_slow', 0, 1));
+  const fast = pairWithRotations(above(scaling, 'yarn_beta_fast', 0, 32));
+  const slow = pairWithRotations(above(scaling, 'yarn_beta_slow', 0, 1));
   const truncates = scaling.boolean('yarn_truncate', true);
   const first = Math.max(0, truncates ? Math.floor(fast) : fast);
   const last = Math.min(2 * pairs - 1, truncates ? Math.ceil(slow) : slow);
@@ -34,11 +34,11 @@ function yarn(scaling: Metadata, frequencies: Float32Array, base: number, factor
 }
 
 /** `usualMultiplier` stands in for YaRN's `yarn_log_multiplier`, in architectures whose files do not state it. */
-export function readRope(keys: Metadata, rotary: number, usualMultiplier?: number): Rope {
+export function readRope(keys: Metadata, ropeDim: number, usualMultiplier?: number): Rope {
   const base = above(keys, 'rope.freq_base', 1, 10_000);
   const frequencies = Float32Array.from(
-    { length: rotary / 2 },
-    (_, pair) => 1 / Math.fround(base ** ((2 * pair) / rotary)),
+    { length: ropeDim / 2 },
+    (_, pair) => 1 / Math.fround(base ** ((2 * pair) / ropeDim)),
   );
   const scaling = keys.under('rope.scaling');
   // As in llama.cpp, a factor with no type is linear, and a factor of 0 is none.

@@ -2,16 +2,15 @@
 import type { FileSource, FileSpan, MatrixShape } from '../addon/types.js';
 import { UserError } from '../errors.js';
 import type { TensorInfo } from '../gguf/header.js';
-import { bytesOf, type TensorType, tensorTypeNamed } from '../gguf/tensor-types.js';
-import { deal, dealInRuns, type Range, type Seat } from './deal.js';
-import { type Model, tensorOf } from './model.js';
+import { bytesOf, tensorTypeNamed } from '../gguf/tensor-types.js';
+import { partition, type Range, type TpRank } from './partition.js';
 import { GRAIN } from './sizes.js';
-import type { GatedCut, WeightEntry } from './tensor-table.js';
+import type { Axis, WeightForm, WeightSpec } from './specs.js';
+import { type TensorTable, tensorOf } from './tensor-table.js';
 
 export interface WeightShare {
   readonly tensor: TensorInfo;
-  /** `packed` keeps the file's type. `transposed` turns each group, which only a float type allows. */
-  readonly form: 'packed' | 'floats' | 'transposed';
+  readonly form: WeightForm;
   /** As it is held. */
   readonly shape: MatrixShape;
   readonly bytes: number;
@@ -21,148 +20,101 @@ export interface WeightShare {
 }
 
 export interface ShardPlan {
-  readonly heads: Range;
-  /** Those that the query heads read; none under latent attention. */
-  readonly keyHeads: Range;
-  /** Rank i holds the tokens from firstToken[i] up to firstToken[i + 1]. */
-  readonly firstToken: readonly number[];
-  readonly tokens: Range;
-  /** The columns of the draft block's joined states that this rank projects; none without the block. */
-  readonly joined: Range;
+  /** The rank's part of each axis but the experts', by name. */
+  readonly ranges: ReadonlyMap<string, Range>;
   /** By name. A weight of which the rank has no share is absent. */
   readonly weights: ReadonlyMap<string, WeightShare>;
+  /** Rank i holds the tokens from firstToken[i] up to firstToken[i + 1]. */
+  readonly firstToken: readonly number[];
 }
 
-/** Equal windows on a tensor seen as one matrix. Each `perGroup` of them, end to end, make a group. */
+/** Equal slices of an axis: one, or any number of each expert's. */
+interface Slices {
+  readonly count: number;
+  readonly starts: readonly (readonly [expert: number, first: number])[];
+  readonly firstUnit?: readonly number[];
+}
+
+/** Equal windows on a tensor seen as one matrix. */
 interface Windows {
   readonly rows: number;
   readonly cols: number;
   readonly corners: readonly (readonly [row: number, col: number])[];
-  readonly perGroup?: number;
-  readonly firstUnit?: readonly number[] | undefined;
 }
 
-/** Equal slices of the width, each of one expert. */
-interface Units {
-  readonly width: number;
-  readonly slices: readonly { readonly expert: number; readonly first: number }[];
-  readonly firstUnit?: readonly number[];
-}
+const NOTHING: Range = { first: 0, count: 0 };
+const HELD_TYPES = { floats: tensorTypeNamed('F32'), transposed: tensorTypeNamed('F16'), packed: undefined };
 
-const F16 = tensorTypeNamed('F16');
-const F32 = tensorTypeNamed('F32');
-
-const grainOf = ({ type }: TensorInfo): number => Math.max(GRAIN, type.blockSize);
 const indices = ({ first, count }: Range): number[] => Array.from({ length: count }, (_, i) => first + i);
 
-/** Heads go out in the smallest groups that fill whole blocks of every layer's `attn_output`. */
-function dealHeads({ config, file, weights }: Model, seat: Seat): Range {
-  const { heads, value } = config.attention;
-  const outputs = weights.filter(({ split }) => split.by === 'head-input');
-  const grain = Math.max(...outputs.map(({ tensor }) => grainOf(tensorOf(file, tensor))));
-  let group = 1;
-  while ((group * value) % grain !== 0) group++;
-  return dealInRuns(heads, group, seat);
-}
+export const rangeOf = ({ ranges }: Pick<ShardPlan, 'ranges'>, { name }: Pick<Axis, 'name'>): Range =>
+  ranges.get(name) ?? NOTHING;
 
-function keyHeadsOf({ config: { attention } }: Model, { first, count }: Range): Range {
-  if (!attention.grouped || count === 0) return { first: 0, count: 0 };
-  const groupSize = attention.heads / attention.grouped.keyHeads;
-  const firstKey = Math.floor(first / groupSize);
-  return { first: firstKey, count: Math.ceil((first + count) / groupSize) - firstKey };
-}
-
-export const dealKeyHeads = (model: Model, seat: Seat): Range => keyHeadsOf(model, dealHeads(model, seat));
-
-function dealJoined({ config, file, weights }: Model, seat: Seat): Range {
-  const weight = weights.find(({ split }) => split.by === 'joined');
-  return weight ? dealInRuns(2 * config.hidden, grainOf(tensorOf(file, weight.tensor)), seat) : { first: 0, count: 0 };
-}
-
-/** One slice of every expert for each rank where that comes out even, and otherwise narrow slices dealt in turn. */
-function unitWidth(width: number, grain: number, ranks: number): number {
-  if (width % (grain * ranks) === 0) return width / ranks;
-  let unit = 256;
-  while (width % unit !== 0) unit /= 2;
-  return unit;
-}
-
-function dealUnits({ layer, down, width, experts }: GatedCut, { file }: Model, seat: Seat): Units {
-  const grain = grainOf(tensorOf(file, down));
-  if (experts === undefined) {
-    const { first, count } = dealInRuns(width, grain, seat, layer);
-    return { width: count, slices: [{ expert: 0, first }] };
+/** Each axis, with the fewest indices that fill whole blocks of every weight whose columns it cuts. */
+function axesOf({ file, weights }: TensorTable): Map<string, Axis & { grain: number }> {
+  const axes = new Map<string, Axis & { grain: number }>();
+  for (const { split, shape, tensor } of weights) {
+    if (!split) continue;
+    const axis = axes.get(split.axis.name) ?? { ...split.axis, grain: 1 };
+    axes.set(axis.name, axis);
+    const block = Math.max(GRAIN, tensorOf(file, tensor).type.blockSize);
+    while (split.by === 'inputs' && ((axis.grain * (shape.at(-1) as number)) / axis.size) % block !== 0) axis.grain++;
   }
-  const unit = unitWidth(width, grain, seat.ranks);
-  const slices: { expert: number; first: number }[] = [];
+  return axes;
+}
+
+/** One slice of every expert for each rank where that comes out even, and otherwise narrow slices, round-robin. */
+function expertSlices({ size, round = 0 }: Axis, experts: number, grain: number, tp: TpRank): Slices {
+  let count = size % (grain * tp.ranks) === 0 ? size / tp.ranks : 256;
+  while (size % count !== 0) count /= 2;
+  const starts: [number, number][] = [];
   const firstUnit = [0];
   for (let expert = 0; expert < experts; expert++) {
-    for (const slice of indices(deal(width / unit, seat, layer * experts + expert))) {
-      slices.push({ expert, first: slice * unit });
-    }
-    firstUnit.push(slices.length);
+    for (const slice of indices(partition(size / count, tp, round + expert))) starts.push([expert, slice * count]);
+    firstUnit.push(starts.length);
   }
-  return { width: unit, slices, firstUnit };
+  return { count, starts, firstUnit };
 }
 
-function windowsOf({ shape, split }: WeightEntry, model: Model, seat: Seat, heads: Range, tokens: Range): Windows {
+export function partitionAxes(table: TensorTable, tp: TpRank): ShardPlan['ranges'] {
+  const axes = axesOf(table);
+  const partOf = ({ name, size, round, groupsOf }: Axis): Range => {
+    if (groupsOf) {
+      const [{ first, count }, groupSize] = [partOf(groupsOf), groupsOf.size / size];
+      const firstGroup = Math.floor(first / groupSize);
+      return count > 0 ? { first: firstGroup, count: Math.ceil((first + count) / groupSize) - firstGroup } : NOTHING;
+    }
+    const grain = axes.get(name)?.grain ?? 1;
+    const { first, count } = partition(size / grain, tp, round);
+    return { first: first * grain, count: count * grain };
+  };
+  return new Map([...axes.values()].filter(({ experts }) => !experts).map((axis) => [axis.name, partOf(axis)]));
+}
+
+function windowsOf({ shape, slice, split }: WeightSpec, slices: Slices | undefined): Windows {
   const cols = shape.at(-1) ?? 1;
   const height = shape.slice(0, -1).reduce((product, size) => product * size, 1);
-  const { attention } = model.config;
-  switch (split.by) {
-    case 'floats':
-    case 'none':
-      return { rows: height, cols, corners: [[0, 0]] };
-    case 'token':
-      return { rows: tokens.count, cols, corners: [[tokens.first, 0]] };
-    case 'head': {
-      const corners = indices(heads).map((head) => [(head * height) / attention.heads + split.offset, 0] as const);
-      return { rows: split.rows, cols, corners, perGroup: split.as === 'flat' ? heads.count : 1 };
-    }
-    case 'key-head': {
-      const { first, count } = keyHeadsOf(model, heads);
-      return { rows: count * attention.value, cols, corners: [[first * attention.value, 0]] };
-    }
-    case 'head-input':
-      return { rows: height, cols: heads.count * attention.value, corners: [[0, heads.first * attention.value]] };
-    case 'joined': {
-      const { first, count } = dealJoined(model, seat);
-      return { rows: height, cols: count, corners: [[0, first]] };
-    }
-    case 'width':
-    case 'width-input': {
-      const { width, slices, firstUnit } = dealUnits(split.cut, model, seat);
-      const expertRows = height / (split.cut.experts ?? 1);
-      return split.by === 'width'
-        ? {
-            rows: width,
-            cols,
-            firstUnit,
-            corners: slices.map(({ expert, first }) => [expert * expertRows + split.offset + first, 0]),
-          }
-        : {
-            rows: expertRows,
-            cols: width,
-            firstUnit,
-            corners: slices.map(({ expert, first }) => [expert * expertRows, first]),
-          };
-    }
+  if (!split || !slices) {
+    if (shape.length === 1) return { rows: 1, cols: slice?.count ?? cols, corners: [[0, slice?.first ?? 0]] };
+    return { rows: slice?.count ?? height, cols, corners: [[slice?.first ?? 0, 0]] };
   }
+  const { by, axis } = split;
+  const { count, starts } = slices;
+  const perHead = by === 'heads' || by === 'batch';
+  const period = height / (perHead ? axis.size : (axis.experts?.count ?? 1));
+  const { first: top, count: rows } = slice ?? { first: 0, count: period };
+  if (perHead) {
+    const heads = starts.flatMap(([, first]) => indices({ first, count }));
+    return { rows, cols, corners: heads.map((head) => [head * period + top, 0]) };
+  }
+  const each = (by === 'outputs' ? rows : cols) / axis.size;
+  return by === 'outputs'
+    ? { rows: count * each, cols, corners: starts.map(([expert, first]) => [expert * period + top + first * each, 0]) }
+    : { rows, cols: count * each, corners: starts.map(([expert, first]) => [expert * period + top, first * each]) };
 }
 
-/** A slice of a fused tensor is split as a tensor of its own would be. */
-function windowsInTensor(entry: WeightEntry, model: Model, seat: Seat, heads: Range, tokens: Range): Windows {
-  const { shape, slice } = entry;
-  if (!slice) return windowsOf(entry, model, seat, heads, tokens);
-  const windows = windowsOf({ ...entry, shape: shape.with(0, slice.count) }, model, seat, heads, tokens);
-  const [down, across] = shape.length === 1 ? [0, slice.first] : [slice.first, 0];
-  return { ...windows, corners: windows.corners.map(([row, col]) => [row + down, col + across]) };
-}
-
-function shareOf({ split }: WeightEntry, tensor: TensorInfo, windows: Windows): WeightShare {
-  const { rows, cols, corners, perGroup = 1, firstUnit } = windows;
-  const stride = bytesOf(tensor.type, tensor.shape.at(-1) ?? 1);
-  const run = bytesOf(tensor.type, cols);
+function shareOf({ form, split }: WeightSpec, tensor: TensorInfo, { rows, cols, corners }: Windows): WeightShare {
+  const [stride, run] = [bytesOf(tensor.type, tensor.shape.at(-1) ?? 1), bytesOf(tensor.type, cols)];
   const spans = corners.map(
     ([row, col]): FileSpan => ({
       offset: tensor.offset + row * stride + bytesOf(tensor.type, col),
@@ -171,38 +123,29 @@ function shareOf({ split }: WeightEntry, tensor: TensorInfo, windows: Windows): 
       count: rows,
     }),
   );
-  const held = (form: WeightShare['form'], type: TensorType, heldRows: number, heldCols: number): WeightShare => ({
-    tensor,
-    form,
-    shape: { type: type.id, groups: corners.length / perGroup, rows: heldRows, cols: heldCols },
-    bytes: bytesOf(type, corners.length * rows * cols),
-    source: { path: tensor.path, spans },
-    firstUnit,
-  });
-  if (split.by === 'floats') return held('floats', F32, rows, cols);
-  if (split.by === 'head' && split.as === 'transposed') return held('transposed', F16, cols, rows);
-  return held('packed', tensor.type, rows * perGroup, cols);
+  const type = HELD_TYPES[form] ?? tensor.type;
+  const [groups, height] = split?.by === 'heads' ? [1, corners.length * rows] : [corners.length, rows];
+  const sizes = form === 'transposed' ? { rows: cols, cols: height } : { rows: height, cols };
+  const bytes = bytesOf(type, groups * height * cols);
+  return { tensor, form, shape: { type: type.id, groups, ...sizes }, bytes, source: { path: tensor.path, spans } };
 }
 
-export function planShard(model: Model, seat: Seat): ShardPlan {
+export function planShard(model: TensorTable & { config: { vocabularySize: number } }, tp: TpRank): ShardPlan {
   const { vocabularySize } = model.config;
-  if (seat.ranks > vocabularySize)
-    throw new UserError(`${vocabularySize} tokens cannot be shared by ${seat.ranks} ranks`);
-  const heads = dealHeads(model, seat);
-  const tokens = deal(vocabularySize, seat);
-  const firstToken = Array.from({ length: seat.ranks }, (_, rank) => deal(vocabularySize, { ...seat, rank }).first);
-  const weights = new Map<string, WeightShare>();
-  for (const entry of model.weights) {
-    const windows = windowsInTensor(entry, model, seat, heads, tokens);
-    if (windows.corners.length * windows.rows * windows.cols === 0) continue;
-    weights.set(entry.name, shareOf(entry, tensorOf(model.file, entry.tensor), windows));
+  if (tp.ranks > vocabularySize) throw new UserError(`${vocabularySize} tokens cannot be shared by ${tp.ranks} ranks`);
+  const ranges = partitionAxes(model, tp);
+  const slices = new Map<string | undefined, Slices>();
+  for (const [name, axis] of axesOf(model)) {
+    const { first, count } = rangeOf({ ranges }, axis);
+    const { experts, grain } = axis;
+    slices.set(name, experts ? expertSlices(axis, experts.count, grain, tp) : { count, starts: [[0, first]] });
   }
-  return {
-    heads,
-    keyHeads: keyHeadsOf(model, heads),
-    tokens,
-    joined: dealJoined(model, seat),
-    firstToken: [...firstToken, vocabularySize],
-    weights,
-  };
+  const weights = new Map<string, WeightShare>();
+  for (const weight of model.weights) {
+    const own = slices.get(weight.split?.axis.name);
+    const share = shareOf(weight, tensorOf(model.file, weight.tensor), windowsOf(weight, own));
+    if (share.bytes > 0) weights.set(weight.name, { ...share, firstUnit: own?.firstUnit });
+  }
+  const firstToken = Array.from({ length: tp.ranks }, (_, rank) => partition(vocabularySize, { ...tp, rank }).first);
+  return { ranges, weights, firstToken: [...firstToken, vocabularySize] };
 }

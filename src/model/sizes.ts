@@ -2,7 +2,7 @@
 import { UserError } from '../errors.js';
 import type { Metadata } from '../gguf/metadata.js';
 
-/** The kernels work on runs of this many values. */
+/** The kernels work on blocks of this many values. */
 export const GRAIN = 32;
 const MAX_SIZE = 1 << 24;
 

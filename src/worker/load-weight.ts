@@ -2,10 +2,10 @@ import { closeSync, openSync, readSync } from 'node:fs';
 import { loadAddon } from '../addon/load.js';
 import type { Device, FileSource } from '../addon/types.js';
 import { messageOf, UserError } from '../errors.js';
-import type { Holdings } from '../model/forward.js';
 import type { WeightShare } from '../model/shard-plan.js';
+import type { RankTensors } from './rank-tensors.js';
 
-/** Only for whole rows, whose runs lie end to end. */
+/** Only for whole rows, which lie end to end. */
 function readRows({ path, spans }: FileSource): Uint8Array {
   const bytes = new Uint8Array(spans.reduce((sum, { run, count }) => sum + run * count, 0));
   const fd = openSync(path, 'r');
@@ -31,26 +31,26 @@ function decode({ tensor, source }: WeightShare): Float32Array {
   return values;
 }
 
-/** Turns each group, so that it comes out `rows` x `cols`. */
+/** Transposes each group, so that it comes out `rows` x `cols`. */
 function transpose(values: Float32Array, rows: number, cols: number): Float32Array {
-  const turned = new Float32Array(values.length);
+  const transposed = new Float32Array(values.length);
   for (let start = 0; start < values.length; start += rows * cols) {
     for (let col = 0; col < cols; col++) {
       for (let row = 0; row < rows; row++)
-        turned[start + row * cols + col] = values[start + col * rows + row] as number;
+        transposed[start + row * cols + col] = values[start + col * rows + row] as number;
     }
   }
-  return turned;
+  return transposed;
 }
 
 /** Reads a rank's share of one weight into the place that was allocated for it. */
-export function loadWeight(device: Device, held: Holdings, name: string, share: WeightShare): void {
+export function loadWeight(device: Device, tensors: RankTensors, name: string, share: WeightShare): void {
   try {
-    if (share.form === 'packed') device.load(held.matrix(name), share.source);
-    else if (share.form === 'floats') device.write(held.floats(name), decode(share));
+    if (share.form === 'packed') device.load(tensors.matrix(name), share.source);
+    else if (share.form === 'floats') device.write(tensors.buffer(name), decode(share));
     else
       device.load(
-        held.matrix(name),
+        tensors.matrix(name),
         loadAddon().toHalves(transpose(decode(share), share.shape.rows, share.shape.cols)),
       );
   } catch (error) {

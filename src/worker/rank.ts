@@ -4,18 +4,14 @@ import type { NamedOperation } from '../addon/ops.js';
 import type { Device, GraphReport, Program, Team } from '../addon/types.js';
 import { StepHeader } from '../channel/layout.js';
 import { messageOf, UserError } from '../errors.js';
-import { activationShapes, cacheShapes, canBeSparse } from '../model/buffers.js';
-import type { ModelConfig } from '../model/config.js';
-import { withDraftBlock } from '../model/draft-block.js';
-import { DraftPass } from '../model/draft-pass.js';
-import { forwardPass, type Holdings } from '../model/forward.js';
-import { lookupPass } from '../model/lookup-pass.js';
-import { bufferBytes, shardBytes, shardCacheBytes } from '../model/memory.js';
+import { forward, speculate } from '../model/forward.js';
+import { bufferBytes, fixedBuffers, pagedBuffers, shardBytes } from '../model/memory.js';
 import { type Model, openModel } from '../model/model.js';
+import { withMtp } from '../model/mtp-block.js';
 import { planShard, type ShardPlan } from '../model/shard-plan.js';
-import { DeviceHoldings } from './device-holdings.js';
 import { GpuMemory } from './gpu-memory.js';
 import { loadWeight } from './load-weight.js';
+import { RankTensors } from './rank-tensors.js';
 import type { Rank, RankLoader, RankSettings } from './rank-types.js';
 import { requireSoundDevice } from './self-check/self-check.js';
 
@@ -29,7 +25,7 @@ export interface Shard {
   readonly rank: Rank;
   readonly model: Model;
   readonly plan: ShardPlan;
-  readonly held: Holdings;
+  readonly tensors: RankTensors;
   readonly passes: Passes;
 }
 
@@ -46,17 +42,16 @@ type Passes = (longest: number) => CompiledPass;
 
 function compilePasses(
   device: Device,
-  config: ModelConfig,
+  model: Model,
   plan: ShardPlan,
-  held: Holdings,
+  tensors: RankTensors,
   settings: RankSettings,
 ): Passes {
   const { limits, logprobsMode, lookup } = settings;
   const compile = (sparse: boolean): CompiledPass => {
     const pass = { pageSize: limits.pageSize, logprobsMode, sparse };
-    const operations = forwardPass(config, plan, held, pass);
-    const everyOperation = operations.concat(config.drafts ? new DraftPass(config, plan, held, pass).build() : []);
-    if (lookup) everyOperation.push(lookupPass(held, limits.pageSize, lookup));
+    const operations = forward(model, plan, tensors, pass);
+    const everyOperation = [...operations, ...speculate(model, plan, tensors, pass, lookup)];
     try {
       return { operations, everyOperation, program: device.compile(everyOperation) };
     } catch (error) {
@@ -64,8 +59,9 @@ function compilePasses(
     }
   };
   const dense = compile(false);
-  const sparse = canBeSparse(config, limits) ? compile(true) : dense;
-  return (longest) => (longest > (config.indexer?.topK ?? 0) ? sparse : dense);
+  const { topK = Number.POSITIVE_INFINITY } = model;
+  const sparse = limits.length > topK ? compile(true) : dense;
+  return (longest) => (longest > topK ? sparse : dense);
 }
 
 function graphWarning({ wanted, captured, failure }: GraphReport): string | undefined {
@@ -93,19 +89,17 @@ export function loadShard(
 ): Shard {
   const { limits, cache } = settings;
   const opened = openModel(settings.modelPath, settings.cacheFormat);
-  const model = settings.draftBlock ? withDraftBlock(opened) : opened;
-  const { config } = model;
+  const model = settings.draftBlock ? withMtp(opened) : opened;
   const plan = planShard(model, { rank: settings.team.rank, ranks: settings.team.size });
-  const activations = activationShapes(config, plan, limits);
-  const bytes = { weights: shardBytes(plan), activations: bufferBytes(Object.values(activations)) };
-  const pageBytes = limits.pageSize * shardCacheBytes(model, plan);
+  const bytes = { weights: shardBytes(plan), activations: bufferBytes(fixedBuffers(model, plan, limits)) };
+  const pageBytes = bufferBytes(pagedBuffers(model, plan, limits.pageSize));
 
   const gpuMemory = settings.device.kind === 'cuda' ? new GpuMemory(device, team, settings.device.ordinal) : undefined;
   gpuMemory?.require(bytes.weights + bytes.activations);
-  const held = new DeviceHoldings(device, plan, activations);
+  const tensors = new RankTensors(device, model, plan, limits);
   const compileWithCache = (pages: number): Passes => {
-    held.replaceCaches(cacheShapes(config, plan, pages * limits.pageSize));
-    return compilePasses(device, config, plan, held, settings);
+    tensors.allocateCache(pages * limits.pageSize);
+    return compilePasses(device, model, plan, tensors, settings);
   };
   // Scratch memory, the collectives' buffers and the graphs are made for one page first. A GPU's cache gets what is left.
   let cachePages = 'pages' in cache ? cache.pages : cache.maxPages;
@@ -116,17 +110,16 @@ export function loadShard(
   let graphs = 0;
   if (gpuMemory) {
     graphs = gpuMemory.takenBy(captureGraphs);
-    cachePages = gpuMemory.cachePages(settings, pageBytes, cacheShapes(config, plan, 1).size);
+    cachePages = gpuMemory.cachePages(settings, pageBytes, tensors.paged.length);
     passes = compileWithCache(cachePages);
   }
   const warning = graphWarning(captureGraphs());
 
-  device.write(held.activation('frequencies'), config.attention.rope.frequencies);
   let loaded = 0;
   for (const { name } of model.weights) {
     const share = plan.weights.get(name);
     if (share) {
-      loadWeight(device, held, name, share);
+      loadWeight(device, tensors, name, share);
       loaded += share.bytes;
       progress(loaded);
     }
@@ -145,7 +138,7 @@ export function loadShard(
     collect: (results) => device.collect(results),
     operationTimes: () => device.operationTimes(),
   };
-  return { rank, model, plan, held, passes };
+  return { rank, model, plan, tensors, passes };
 }
 
 export const loadRank: RankLoader = (settings, progress) => {

@@ -21,7 +21,7 @@ test('the generated model is the size of a real file of GLM-5', () => {
   const path = join(temporaryFolder(), 'headers.gguf');
   writeModel(readSpec('plan-glm5-full'), path, true);
   const [file, generated] = [openModel(path), glm5('full')];
-  expect({ ...generated.config, cacheFormat: 'f16' }).toEqual({ ...file.config, draftLayers: 0 });
+  expect(generated.config).toEqual({ ...file.config, mtpLayers: [] });
   expect(weightBytes(generated, 8)).toEqual(weightBytes({ ...file, weights: generated.weights }, 8));
 });
 

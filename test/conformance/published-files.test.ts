@@ -118,7 +118,7 @@ describe('an mtp file beside the model', () => {
   test('drafts as well for the demo as its own block does: 95% are accepted', async () => {
     const folder = temporaryFolder();
     const demo = openModelFile(DEMO);
-    const { layers } = openModel(DEMO).config;
+    const layers = openModel(DEMO).config.layers.length;
     const copy = (name: string, keeps: (tensor: string) => boolean): void =>
       writeGguf(
         join(folder, name),

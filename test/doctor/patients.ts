@@ -8,7 +8,7 @@ import type { TensorInfo } from '../../src/gguf/header.js';
 import { openModelFile } from '../../src/gguf/model-file.js';
 import { randomPieces } from '../../src/gguf/random-blocks.js';
 import { tensorTypeNamed } from '../../src/gguf/tensor-types.js';
-import { tensorOf } from '../../src/model/model.js';
+import { tensorOf } from '../../src/model/tensor-table.js';
 import { type ModelSpec, readSpec } from '../conformance/model-spec.js';
 import { specMetadata, specTensors } from '../conformance/synth-model.js';
 import { type TensorToWrite, type Value, writeGguf } from '../support/gguf-writer.js';

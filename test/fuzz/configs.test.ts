@@ -9,7 +9,7 @@ import { FLAGS } from '../../src/cli/flags/table.js';
 import { UserError } from '../../src/errors.js';
 import { Metadata, type MetadataValue } from '../../src/gguf/metadata.js';
 import { readConfig } from '../../src/model/config.js';
-import { tensorTable } from '../../src/model/tensor-table.js';
+import { buildModel } from '../../src/model/model.js';
 import { packagePath } from '../../src/package-root.js';
 import { openEdited } from '../model/edited-model.js';
 import { Random } from '../support/random.js';
@@ -73,7 +73,7 @@ test.each([
 
 test.each(['glm52-shared-index', 'kimi-k2'])('the metadata of %s with any values is read or refused', (name) => {
   const random = new Random(3);
-  const { file, config } = openEdited(name);
+  const { file, config, options } = openEdited(name);
   const keys = [...file.metadata.values.keys()].filter((key) => key.startsWith(config.architecture));
   const values = [undefined, 0, 1, 32, 64, -32, 0.5, 2 ** 24, 2 ** 32, 2n ** 63n, Number.NaN, 'yarn', true, [], [true]];
   const edit = (): [string, MetadataValue | undefined] => [pick(random, keys), pick(random, values)];
@@ -82,7 +82,7 @@ test.each(['glm52-shared-index', 'kimi-k2'])('the metadata of %s with any values
     (edits) => {
       const entries = [...new Map([...file.metadata.values, ...edits])].filter(([, value]) => value !== undefined);
       const metadata = new Metadata(new Map(entries as [string, MetadataValue][]));
-      return tensorTable(readConfig({ ...file, metadata }), (tensor) => file.tensors.has(tensor));
+      return buildModel(file, readConfig({ ...file, metadata }), options);
     },
   );
 });

@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { stepLimits } from '../../src/engine/step-limits.js';
-import { withDraftBlock } from '../../src/model/draft-block.js';
 import { graphBytes } from '../../src/model/memory.js';
+import { withMtp } from '../../src/model/mtp-block.js';
 import { openEdited, writeEdited } from '../model/edited-model.js';
 import { FULL, NO_COUNTERS } from '../support/kernels.js';
 import { runCli } from '../support/server.js';
@@ -34,7 +34,7 @@ describe.skipIf(NO_COUNTERS)('GLM-5 at full size, with launches checked and not 
 
     const measured = Number(/^octavo_rank_memory_bytes\{.*kind="graphs".*\} (\S+)$/m.exec(metrics)?.[1]);
     const limits = stepLimits({ rows: 8192, sequences: 256, pageSize: 64, length: CONTEXT }, 154_880, true);
-    const planned = graphBytes(withDraftBlock(openEdited(MODEL)), limits);
+    const planned = graphBytes(withMtp(openEdited(MODEL)), limits);
     expect(measured).toBeLessThanOrEqual(planned);
     expect(measured).toBeGreaterThan(0.8 * planned);
   });

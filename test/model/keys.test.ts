@@ -14,7 +14,11 @@ function configOf(own: Keys, others: Keys = {}, model = 'deepseek3', architectur
   return readConfig(openModelFile(writeEdited(model, { metadata })));
 }
 
-const ropeOf = (own: Keys) => configOf(own).attention.rope;
+const ropeIn = ({ ropeFrequencies, layers }: ModelConfig) => ({
+  frequencies: ropeFrequencies,
+  scale: layers[0]?.attention.scale,
+});
+const ropeOf = (own: Keys) => ropeIn(configOf(own));
 const FACTOR = 'rope.scaling.factor';
 
 describe('without its group keys', () => {
@@ -28,13 +32,14 @@ describe('without its group keys', () => {
     ['Kimi K2 pruned to 256 experts', v3, { 'tokenizer.ggml.pre': 'kimi-k2' }, [1, 1]],
     ['another model', noGroups, {}, [1, 1]],
   ])('%s', (_, own, others, groups) => {
-    const { experts, notices } = configOf(own, others);
-    expect([experts?.groups, experts?.groupsUsed]).toEqual(groups);
+    const { layers, notices } = configOf(own, others);
+    expect(layers.at(-1)?.ffn).toMatchObject({ groups: groups[0], groupsUsed: groups[1] });
     expect(notices).toEqual(groups[0] === 1 ? [] : [expect.stringMatching(/lacks deepseek2.expert_group_count/)]);
   });
 
   test('but stated groups stand', () => {
-    expect(configOf({ ...v3, expert_group_count: 1 })).toMatchObject({ experts: { groups: 1 }, notices: [] });
+    const { layers, notices } = configOf({ ...v3, expert_group_count: 1 });
+    expect([layers.at(-1)?.ffn, notices]).toMatchObject([{ groups: 1 }, []]);
   });
 });
 
@@ -45,8 +50,8 @@ test.each([
 ])('%s, with a factor of %d and no yarn_beta_fast, takes %d', (name, factor, beta) => {
   const kimi = (stated: Value | undefined) =>
     configOf({ [FACTOR]: { f32: factor }, 'rope.scaling.yarn_beta_fast': stated }, { 'general.name': name }, 'kimi-k2');
-  expect(kimi(undefined).attention.rope).toEqual(kimi({ f32: beta }).attention.rope);
-  expect(kimi(undefined).attention.rope).not.toEqual(kimi({ f32: 33 - beta }).attention.rope);
+  expect(ropeIn(kimi(undefined))).toEqual(ropeIn(kimi({ f32: beta })));
+  expect(ropeIn(kimi(undefined))).not.toEqual(ropeIn(kimi({ f32: 33 - beta })));
   expect(kimi(undefined).notices).toHaveLength(beta === 1 ? 1 : 0);
 });
 
@@ -75,7 +80,7 @@ describe('RoPE scaling', () => {
     { 'rope.scale_linear': { f32: 4 } },
   ])('is linear under %j', (keys) => {
     const frequencies = ropeOf(unscaled).frequencies.map((frequency) => frequency / 4);
-    expect(ropeOf({ ...unscaled, ...keys })).toEqual({ frequencies, scoreGain: 1 });
+    expect(ropeOf({ ...unscaled, ...keys })).toEqual({ frequencies, scale: 1 / Math.sqrt(128 + 64) });
   });
 
   test('is none where the type says so', () => {

@@ -63,12 +63,13 @@ describe('a model is refused, by name, for', () => {
 });
 
 test('the draft block may be stripped', () => {
-  expect(openEdited('glm5-small', without('blk.3.')).config).toMatchObject({ layers: 3, draftLayers: 1 });
+  const { layers, mtpLayers } = openEdited('glm5-small', without('blk.3.')).config;
+  expect([layers.length, mtpLayers.length]).toEqual([3, 1]);
 });
 
 test('without its key, the gate is a sigmoid only if there is a bias', () => {
-  expect(openEdited('glm47-flash').config.experts).toMatchObject({ gate: 'sigmoid', hasBias: true });
-  expect(openEdited('glm47-flash', without('exp_probs_b')).config.experts).toMatchObject({
+  expect(openEdited('glm47-flash').config.layers.at(-1)?.ffn).toMatchObject({ gate: 'sigmoid', hasBias: true });
+  expect(openEdited('glm47-flash', without('exp_probs_b')).config.layers.at(-1)?.ffn).toMatchObject({
     gate: 'softmax',
     hasBias: false,
   });
@@ -76,7 +77,9 @@ test('without its key, the gate is a sigmoid only if there is a bias', () => {
 
 test("without their key, the layers that select follow from GLM-5.2's context", () => {
   const selecting = (edits: Edits) =>
-    openEdited('plan-glm5-full', edits).config.indexer?.selects.flatMap((on, layer) => (on ? [layer] : []));
+    openEdited('plan-glm5-full', edits).config.layers.flatMap(({ indexer }, layer) =>
+      indexer?.selection === 'own' ? [layer] : [],
+    );
   expect(selecting({})).toHaveLength(78);
   const shared = selecting(setting('context_length', 1_048_576));
   expect(shared?.slice(0, 6)).toEqual([0, 1, 2, 6, 10, 14]);

@@ -5,8 +5,7 @@ import { engineOptions } from '../../src/cli/settings.js';
 import { chooseSpeculation } from '../../src/engine/speculation/choose.js';
 import { DraftPolicy } from '../../src/engine/speculation/draft-policy.js';
 import type { EngineOptions } from '../../src/engine/types.js';
-import { DraftPass } from '../../src/model/draft-pass.js';
-import type { Holdings } from '../../src/model/forward.js';
+import { speculate } from '../../src/model/forward.js';
 import type { Model } from '../../src/model/model.js';
 import { planShard } from '../../src/model/shard-plan.js';
 import { speculationFor } from '../engine/requests.js';
@@ -47,8 +46,8 @@ describe('the draft block', () => {
     for (const off of ['method none', 'method ngram', 'num_speculative_tokens 0'])
       expect(choose(plain, `--speculative-config.${off}`).model).toBe(plain);
     const { model } = choose(plain);
-    expect(model.config.indexer?.selects[78]).toBe(true);
-    const shares = Array.from({ length: 8 }, (_, rank) => planShard(model, { rank, ranks: 8 }).joined);
+    expect(model.config.mtpLayers[0]?.indexer?.selection).toBe('own');
+    const shares = Array.from({ length: 8 }, (_, rank) => planShard(model, { rank, ranks: 8 }).ranges.get('mtpInput'));
     expect(shares).toEqual(shares.map((_, rank) => ({ first: 1536 * rank, count: 1536 })));
   });
 
@@ -57,14 +56,9 @@ describe('the draft block', () => {
     const tablesOf = (opened: Model): string[] => {
       const { model } = choose(opened);
       const names = new Set<string>();
-      const held = { matrix: (name: string) => names.add(name), floats: String, activation: String, cache: String };
+      const tensors = { get: (name: string) => names.add(name) as never };
       const settings = { pageSize: 16, logprobsMode: 'raw_logprobs', sparse: true } as const;
-      new DraftPass(
-        model.config,
-        planShard(model, { rank: 0, ranks: 8 }),
-        held as unknown as Holdings,
-        settings,
-      ).build();
+      speculate(model, planShard(model, { rank: 0, ranks: 8 }), tensors, settings);
       return ['token_embd', 'output', ...own].filter((name) => names.has(name));
     };
     const withOwn = openEdited('plan-glm5-full', {
@@ -84,7 +78,7 @@ describe('the draft block', () => {
     expect(() => choose(without(/^blk\.78\./), '-sc {"method":"mtp"}')).toThrow(/the model has no MTP block/);
     expect(choose(without(/nextn\.hnorm/)).speculation).toBeUndefined();
     expect(notices.at(-1)).toMatch(/MTP block is not used: the model lacks the tensor blk.78.nextn.hnorm/);
-    expect(choose(without(/^blk\.78\.indexer/)).model.config.indexer?.selects[78]).toBe(false);
+    expect(choose(without(/^blk\.78\.indexer/)).model.config.mtpLayers[0]?.indexer?.selection).toBe('none');
   });
 });
 

@@ -7,14 +7,13 @@ import { plainOutput, StepWriter } from '../../channel/step-writer.js';
 import { stepLimits } from '../../engine/step-limits.js';
 import { UserError } from '../../errors.js';
 import { randomBlocks } from '../../gguf/random-blocks.js';
-import { activationShapes, cacheShapes } from '../../model/buffers.js';
-import { forwardPass } from '../../model/forward.js';
+import { forward } from '../../model/forward.js';
 import type { StepLimits } from '../../model/limits.js';
-import { bufferBytes, shardBytes } from '../../model/memory.js';
+import { bufferBytes, fixedBuffers, pagedBuffers, shardBytes } from '../../model/memory.js';
 import type { Model } from '../../model/model.js';
 import { planShard, type ShardPlan, type WeightShare } from '../../model/shard-plan.js';
 import { inUnits } from '../../units.js';
-import { DeviceHoldings } from '../../worker/device-holdings.js';
+import { RankTensors } from '../../worker/rank-tensors.js';
 import { Noise } from '../../worker/self-check/noise.js';
 
 /** A step whose rows are the last tokens of `sequences` sequences of `context` tokens. */
@@ -45,7 +44,8 @@ export class GeneratedRank {
   readonly weightBytes: number;
   private readonly plan: ShardPlan;
   private readonly limits: StepLimits;
-  private readonly held: DeviceHoldings;
+  private readonly tensors: RankTensors;
+  private readonly tokens: number;
   private readonly passes = new Map<boolean, Pass>();
   private readonly noise = new Noise(1);
   private readonly filled = new Map<string, DeviceBuffer | Matrix>();
@@ -68,33 +68,33 @@ export class GeneratedRank {
       length: most(({ context }) => context),
       pageSize: PAGE_SIZE,
     };
-    this.limits = stepLimits(shape, plan.tokens.count);
+    this.tokens = plan.firstToken[1] as number;
+    this.limits = stepLimits(shape, this.tokens);
     this.results = new Int32Array(this.limits.resultWords);
-    const activations = activationShapes(model.config, this.plan, this.limits);
-    const caches = cacheShapes(model.config, plan, PAGE_SIZE * most((step) => step.sequences * pagesOf(step)));
+    const slots = PAGE_SIZE * most((step) => step.sequences * pagesOf(step));
     this.weightBytes = shardBytes(plan);
-    const needed = this.weightBytes + bufferBytes([...Object.values(activations), ...caches.values()]);
+    const needed =
+      this.weightBytes + bufferBytes([...fixedBuffers(model, plan, this.limits), ...pagedBuffers(model, plan, slots)]);
     if (needed > free) {
       throw new UserError(
         `this share needs ${inUnits(needed)}, and ${device.describe()} has ${inUnits(free)} free: lower --layers`,
       );
     }
-    this.held = new DeviceHoldings(device, this.plan, activations);
-    this.held.replaceCaches(caches);
-    device.write(this.held.activation('frequencies'), model.config.attention.rope.frequencies);
+    this.tensors = new RankTensors(device, model, plan, this.limits);
+    this.tensors.allocateCache(slots);
     for (const [name, share] of plan.weights) this.fillWeight(name, share);
-    for (const cache of [...caches.keys()].map((name) => this.held.cache(name))) {
+    for (const cache of this.tensors.paged) {
       if (cache.format === 'i32') continue;
       this.fillOnce(cache, 'keys', () => device.write(cache, this.noise.floats(cache.rows * cache.width)));
     }
   }
 
   passFor({ context }: StepCase): Pass {
-    const sparse = context > (this.model.config.indexer?.topK ?? context);
+    const sparse = context > (this.model.topK ?? context);
     let pass = this.passes.get(sparse);
     if (!pass) {
       const settings = { pageSize: PAGE_SIZE, logprobsMode: 'raw_logprobs', sparse } as const;
-      const operations = forwardPass(this.model.config, this.plan, this.held, settings);
+      const operations = forward(this.model, this.plan, this.tensors, settings);
       pass = { operations, program: this.device.compile(operations) };
       this.passes.set(sparse, pass);
       const { failure } = this.device.captureGraphs([...this.passes.values()].map(({ program }) => program));
@@ -105,7 +105,7 @@ export class GeneratedRank {
 
   /** Gives the case's sequences their pages, and runs one step, which leaves real values in every buffer. */
   enter(step: StepCase): Extent {
-    const table = this.held.activation('pageTable');
+    const table = this.tensors.buffer('pageTable');
     const pages = new Int32Array(step.sequences * table.width);
     for (let page = 0; page < step.sequences * pagesOf(step); page++) {
       pages[(page % step.sequences) * table.width + Math.floor(page / step.sequences)] = page;
@@ -139,7 +139,7 @@ export class GeneratedRank {
     const writer = new StepWriter(this.limits);
     for (let sequence = 0; sequence < sequences; sequence++) {
       for (let position = context - rows / sequences; position < context; position++) {
-        writer.addRow(this.noise.below(this.plan.tokens.count), position, sequence);
+        writer.addRow(this.noise.below(this.tokens), position, sequence);
       }
       writer.addOutput(writer.rowCount - 1, { ...plainOutput(), temperature: 1, topP: 0.95 });
     }
@@ -148,18 +148,18 @@ export class GeneratedRank {
   }
 
   private fillWeight(name: string, share: WeightShare): void {
-    const { device, held } = this;
+    const { device, tensors } = this;
     const { groups, rows, cols } = share.shape;
     const role = name.replace(/^blk\.\d+\./, '');
     const spread = spreadOf(name, share);
     if (share.form === 'floats') {
       const floats = (): Float32Array =>
         rows > 1 ? this.noise.floats(rows * cols, spread) : new Float32Array(cols).fill(name.endsWith('.bias') ? 0 : 1);
-      this.fillOnce(held.floats(name), role, () => device.write(held.floats(name), floats()));
+      this.fillOnce(tensors.buffer(name), role, () => device.write(tensors.buffer(name), floats()));
       return;
     }
     const blocks = { type: share.tensor.type, values: groups * rows * cols, seed: role, spread };
-    this.fillOnce(held.matrix(name), role, () => device.load(held.matrix(name), randomBlocks(blocks)));
+    this.fillOnce(tensors.matrix(name), role, () => device.load(tensors.matrix(name), randomBlocks(blocks)));
   }
 
   /** Later layers copy an earlier one's values on the device, which takes seconds where making them takes minutes. */

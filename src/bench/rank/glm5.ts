@@ -3,8 +3,8 @@ import type { TensorInfo } from '../../gguf/header.js';
 import { Metadata } from '../../gguf/metadata.js';
 import { bytesOf, tensorTypeNamed } from '../../gguf/tensor-types.js';
 import { readConfig } from '../../model/config.js';
-import type { Model } from '../../model/model.js';
-import { tensorTable, type WeightEntry } from '../../model/tensor-table.js';
+import { buildModel, type Model } from '../../model/model.js';
+import type { WeightSpec } from '../../model/specs.js';
 
 export type ModelSize = 'full' | 'small';
 
@@ -59,10 +59,8 @@ const TYPES: readonly (readonly [RegExp, string])[] = [
   [/blk\.([3-7]|7\d)\.ffn_down|shexp/, 'Q5_K'],
 ];
 
-function tensorFor({ tensor: name, shape, split }: WeightEntry): TensorInfo {
-  const type = tensorTypeNamed(
-    split.by === 'floats' ? 'F32' : (TYPES.find(([each]) => each.test(name))?.[1] ?? 'Q4_K'),
-  );
+function tensorFor({ tensor: name, shape, form }: WeightSpec): TensorInfo {
+  const type = tensorTypeNamed(form === 'floats' ? 'F32' : (TYPES.find(([each]) => each.test(name))?.[1] ?? 'Q4_K'));
   const values = shape.reduce((product, size) => product * size);
   return { name, shape, type, path: '', offset: 0, bytes: bytesOf(type, values) };
 }
@@ -79,10 +77,10 @@ export function glm5(size: ModelSize, layers: number = layersOf(size)): Model {
       ...keys.map(([key, value]) => [`glm-dsa.${key}`, value] as const),
     ]),
   );
-  const tensors = new Map<string, TensorInfo>();
+  // Until the layers have said what it is, this entry only shows that the output head is not the embedding.
+  const tensors = new Map([['output.weight', {} as TensorInfo]]);
   const file = { paths: [], metadata, tensors };
-  const config = readConfig(file);
-  const { weights } = tensorTable(config, (name) => name === 'output.weight');
-  for (const weight of weights) tensors.set(weight.tensor, tensorFor(weight));
-  return { file, config, weights };
+  const model = buildModel(file, readConfig(file), { cacheFormat: 'f16', mtp: false });
+  for (const weight of model.weights) tensors.set(weight.tensor, tensorFor(weight));
+  return model;
 }

@@ -19,21 +19,28 @@ function table(rows: readonly (readonly Cell[])[]): string {
 function fieldsOf(part: object): string {
   return Object.entries(part)
     .filter(([, value]) => typeof value === 'number' || typeof value === 'string')
-    .map(([name, value]) => `${name.replace(/[A-Z]/g, (capital) => ` ${capital.toLowerCase()}`)} ${value}`)
+    .map(([name, value]) => {
+      if (name === 'kind') return value.toUpperCase().replace('MOE', 'MoE');
+      return `${name} ${typeof value === 'number' && !Number.isInteger(value) ? Number(value.toPrecision(4)) : value}`;
+    })
     .join(', ');
 }
 
 function architecture(config: ModelConfig): Cell[][] {
-  const { layers, denseLayers, draftLayers, attention, experts, indexer } = config;
-  const dense = Math.min(layers, denseLayers);
-  const selecting = indexer?.selects.filter(Boolean).length;
+  const { layers, mtpLayers } = config;
+  const dense = layers.filter(({ ffn }) => ffn.kind === 'mlp').length;
+  const parts = (['attention', 'indexer', 'ffn'] as const).flatMap((part) => {
+    const texts = layers.flatMap(({ [part]: spec }) => (spec ? fieldsOf(spec) : []));
+    return [...new Set(texts)].map((text) => [
+      part,
+      `${text}, in ${texts.filter((each) => each === text).length} layers`,
+    ]);
+  });
   return [
     ['architecture', config.architecture],
-    ['layers', `${dense} dense, ${layers - dense} with experts, ${draftLayers} for drafting`],
-    ['sizes', `hidden ${config.hidden}, vocabulary ${config.vocabularySize}, context ${config.contextLength}`],
-    ['attention', fieldsOf({ ...attention, latent: attention.latent || undefined, ...attention.grouped })],
-    ...(experts ? [['experts', fieldsOf(experts)]] : []),
-    ...(indexer ? [['indexer', `${fieldsOf(indexer)}, in ${selecting} layers`]] : []),
+    ['layers', `${dense} dense, ${layers.length - dense} with experts, ${mtpLayers.length} for drafting`],
+    ['sizes', `hidden ${config.hiddenSize}, vocabulary ${config.vocabularySize}, context ${config.contextLength}`],
+    ...parts,
   ];
 }
 
@@ -55,7 +62,7 @@ export function formatSummary(summary: Summary): string {
     Object.entries(types)
       .map(([type, tensors]) => `${type} x ${tensors}`)
       .join(', ');
-  const holder = config.attention.grouped ? 'the rank with the most key heads' : 'every rank';
+  const holder = summary.cacheIsSharded ? 'the rank that holds the most' : 'every rank';
   const [milliseconds, rate] = [
     (1000 * floor.secondsPerToken).toPrecision(3),
     count(Math.floor(1 / floor.secondsPerToken)),
@@ -77,7 +84,7 @@ export function formatSummary(summary: Summary): string {
       ]),
     ]),
     [
-      `The cache takes ${count(summary.cacheBytesPerToken)} bytes a token on ${holder}${summary.config.cacheFormat === 'fp8' ? ', in FP8' : ''}.`,
+      `The cache takes ${count(summary.cacheBytesPerToken)} bytes a token on ${holder}${summary.cacheFormat === 'fp8' ? ', in FP8' : ''}.`,
       verdict(summary.fit),
       `At ${floor.bandwidth / 1e9} GB/s a GPU, reading the weights takes ${milliseconds} ms a token: one stream cannot pass ${rate} tok/s without drafts.`,
     ].join('\n'),

@@ -1,17 +1,24 @@
 // What a model is and what it needs, from its headers alone.
-import type { GpuInfo } from '../../addon/types.js';
+import type { CacheFormat, GpuInfo } from '../../addon/types.js';
 import { hostOfGpus } from '../../engine/host.js';
 import { askedCache } from '../../engine/memory-plan.js';
 import { planEngine } from '../../engine/plan.js';
 import { chooseSpeculation, type ServedModel } from '../../engine/speculation/choose.js';
 import type { EngineOptions } from '../../engine/types.js';
 import type { TensorInfo } from '../../gguf/header.js';
-import { activationShapes } from '../../model/buffers.js';
 import type { ModelConfig } from '../../model/config.js';
 import type { StepLimits } from '../../model/limits.js';
-import { bufferBytes, cacheBytesPerToken, graphBytes, shardBytes } from '../../model/memory.js';
+import {
+  bufferBytes,
+  cacheBytesPerToken,
+  fixedBuffers,
+  graphBytes,
+  planShards,
+  shardBytes,
+  stepBytes,
+} from '../../model/memory.js';
 import type { Model } from '../../model/model.js';
-import { planShard, type ShardPlan } from '../../model/shard-plan.js';
+import { rangeOf, type ShardPlan } from '../../model/shard-plan.js';
 import { GIB } from '../../units.js';
 import { sum } from '../plain/formulas.js';
 
@@ -34,7 +41,7 @@ export interface TensorGroup {
 
 export interface RankNeeds {
   readonly heads: number;
-  /** 0 under latent attention. */
+  /** 0 where the ranks do not split any. */
   readonly keyHeads: number;
   readonly weights: number;
   readonly activations: number;
@@ -68,12 +75,10 @@ export interface Summary {
   readonly ranks: readonly RankNeeds[];
   /** On the rank that holds the most. */
   readonly cacheBytesPerToken: number;
+  readonly cacheFormat: CacheFormat;
+  readonly cacheIsSharded: boolean;
   readonly fit: Fit | undefined;
   readonly floor: { readonly bandwidth: number; readonly secondsPerToken: number };
-}
-
-export function planShards(model: Model, ranks: number): ShardPlan[] {
-  return Array.from({ length: ranks }, (_, rank) => planShard(model, { rank, ranks }));
 }
 
 function groupTensors(tensors: readonly TensorInfo[]): TensorGroup[] {
@@ -89,13 +94,9 @@ function groupTensors(tensors: readonly TensorInfo[]): TensorGroup[] {
 }
 
 /** Without drafts. */
-function readPerToken({ experts, layers }: ModelConfig, { weights }: ShardPlan): number {
-  const isOnlyLookedUp = (name: string): boolean => name === 'token_embd' && weights.has('output');
-  const shares = [...weights].map(([name, { bytes, firstUnit }]) => {
-    if (isOnlyLookedUp(name) || name.startsWith(`blk.${layers}.`)) return 0;
-    return firstUnit && experts ? (bytes * experts.used) / experts.count : bytes;
-  });
-  return Math.round(sum(shares));
+function readPerToken(model: Model, plan: ShardPlan): number {
+  const { trunk, expertShare } = stepBytes(model, plan);
+  return Math.round(trunk.fixed + expertShare * trunk.experts);
 }
 
 /** The step that a server would plan on such cards. Told that nothing takes memory, the planner cannot refuse. */
@@ -128,12 +129,12 @@ export function summarize(opened: Model, options: EngineOptions, { memory, bandw
   const tensors = [...file.tensors.values()];
   const limits = limitsOn(memory ?? ASSUMED_GPU_BYTES, served, options);
   const ranks = planShards(model, options.ranks).map((plan) => ({
-    heads: plan.heads.count,
-    keyHeads: plan.keyHeads.count,
+    heads: rangeOf(plan, { name: 'heads' }).count,
+    keyHeads: rangeOf(plan, { name: 'kvHeads' }).count,
     weights: shardBytes(plan),
-    activations: bufferBytes(Object.values(activationShapes(config, plan, limits))),
+    activations: bufferBytes(fixedBuffers(model, plan, limits)),
     graphs: options.enforceEager ? 0 : graphBytes(model, limits),
-    readPerToken: readPerToken(config, plan),
+    readPerToken: readPerToken(model, plan),
   }));
   const tokenBytes = cacheBytesPerToken(model, options.ranks);
   const fitIn = (gpuMemory: number): Fit => {
@@ -163,6 +164,8 @@ export function summarize(opened: Model, options: EngineOptions, { memory, bandw
     groups: groupTensors(tensors),
     ranks,
     cacheBytesPerToken: tokenBytes,
+    cacheFormat: model.options.cacheFormat,
+    cacheIsSharded: model.cache.some(({ axis }) => axis),
     fit: memory === undefined ? undefined : fitIn(memory),
     floor: { bandwidth, secondsPerToken: Math.max(...ranks.map((rank) => rank.readPerToken)) / bandwidth },
   };

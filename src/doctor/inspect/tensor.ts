@@ -3,10 +3,10 @@ import { closest } from 'fastest-levenshtein';
 import { loadAddon } from '../../addon/load.js';
 import { UserError } from '../../errors.js';
 import type { TensorInfo } from '../../gguf/header.js';
+import { planShards } from '../../model/memory.js';
 import type { Model } from '../../model/model.js';
 import type { WeightShare } from '../../model/shard-plan.js';
 import { colsOf, locate, PlainFile, rowsOf } from '../plain/file.js';
-import { planShards } from './summary.js';
 
 /** A larger tensor's statistics come from rows spread evenly over it. */
 const MOST_VALUES = 1 << 24;

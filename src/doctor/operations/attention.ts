@@ -1,6 +1,7 @@
 // The cache, the indexer and attention. All ranks hold the same caches, so those are read from one.
 import type { Attend, SelectKeys, StoreKeys } from '../../addon/ops.js';
 import type { DeviceBuffer } from '../../addon/types.js';
+import type { MlaSpec } from '../../model/layers/mla.js';
 import { splitRows } from '../plain/file.js';
 import { anglesAt, indexerPairing, joined, layerNorm, rmsNorm, rope, softmax } from '../plain/formulas.js';
 import { type Estimate, HALF, product } from '../tolerance.js';
@@ -13,7 +14,7 @@ export const checkStoreKeys: Check<StoreKeys> = async (site) => {
   await site.run();
   const { at, config, first } = site;
   const { model, script } = site.context;
-  const { latent } = config.attention;
+  const { kvLoraRank: latent } = site.spec.attention as MlaSpec;
   const slotsOf = (rows: readonly number[]): number[] => rows.map((row) => script.slotOf(site.positionOf(row)));
   const check = async (
     what: string,
@@ -86,7 +87,7 @@ function checkSelection(
 ): void {
   const subject = { rank, what: 'the score of the worst selected key' };
   const selected = new Set(chosen);
-  const topK = site.config.indexer?.topK;
+  const topK = site.spec.indexer?.topK;
   if (selected.size !== topK || chosen.some((slot) => !scores.has(slot))) {
     site.complain(subject, `the selection of row ${row} is not ${topK} distinct keys of its own past`);
     return;
@@ -100,8 +101,8 @@ function checkSelection(
   site.expect(subject, [row, 0], worstIn.value, cut, HALF);
 }
 
-const selects = (site: Pick<Site, 'config' | 'positionOf'>, row: number): boolean =>
-  site.positionOf(row) >= (site.config.indexer?.topK ?? Number.POSITIVE_INFINITY);
+const selects = (site: Pick<Site, 'spec' | 'positionOf'>, row: number): boolean =>
+  site.positionOf(row) >= (site.spec.indexer?.topK ?? Number.POSITIVE_INFINITY);
 
 export const checkSelectKeys: Check<SelectKeys> = async (site) => {
   await site.run();
@@ -162,7 +163,9 @@ async function attendedSlots(site: Site<Attend>): Promise<number[][] | undefined
   const { selection, script } = site.context;
   const dense = (row: number): number[] => script.slotsOf(0, site.positionOf(row) + 1);
   if (!site.rows.some((row) => selects(site, row))) return site.rows.map(dense);
-  const selecting = site.config.indexer?.selects.lastIndexOf(true, site.layer);
+  const selecting = site.config.layers.findLastIndex(
+    ({ indexer }, layer) => layer <= (site.layer as number) && indexer?.selection === 'own',
+  );
   if (!selection || selection.layer !== selecting) return undefined;
   const chosen = await site.readInts(selection.rank, selection.buffer);
   return site.rows.map((row, index) => (selects(site, row) ? [...(chosen[index] as Int32Array)] : dense(row)));
@@ -171,11 +174,11 @@ async function attendedSlots(site: Site<Attend>): Promise<number[][] | undefined
 export const checkAttend: Check<Attend> = async (site) => {
   await site.run();
   const { config, first } = site;
-  const { latent, plain, rotary, rope: stretch } = config.attention;
+  const { kvLoraRank: latent, qkRopeDim: rotary, scale } = site.spec.attention as MlaSpec;
   const subject = { what: 'the output of attention' };
   const slots = await attendedSlots(site);
   if (!slots) {
-    const why = `past ${config.indexer?.topK} tokens, attention without it is another model`;
+    const why = `past ${site.spec.indexer?.topK} tokens, attention without it is another model`;
     return site.complain({ ...subject, rank: undefined }, `the indexer has selected no keys for this layer: ${why}`);
   }
   const cache = await site.readCache(first.rank, first.op.cache);
@@ -195,7 +198,7 @@ export const checkAttend: Check<Attend> = async (site) => {
         const turned = rope(ofHead(rotaries, rotary), anglesAt(config, site.positionOf(row)), 'adjacent');
         const query = joined([ofHead(latents, latent), turned]);
         const actual = ofHead(outputs, latent);
-        for (const [i, due] of attention(query, keys, stretch.scoreGain / Math.sqrt(plain + rotary), latent).entries())
+        for (const [i, due] of attention(query, keys, scale, latent).entries())
           site.expect(ofRank, [row, head * latent + i], actual[i] as number, due, HALF);
       }
     }

@@ -1,8 +1,9 @@
 // The ranks' outputs are summed and compared with whole experts. This is the costly reference: every output depends on
 // all of `gate` and `up`, so only the rows of the step and of `down` can be sampled.
 import type { FeedForward } from '../../addon/ops.js';
-import { type Model, tensorOf } from '../../model/model.js';
+import type { Model } from '../../model/model.js';
 import { planShard } from '../../model/shard-plan.js';
+import { tensorOf } from '../../model/tensor-table.js';
 import { locate } from '../plain/file.js';
 import { joined, sum } from '../plain/formulas.js';
 import { type Activated, type GatedUnit, matrixOf } from '../plain/gated.js';
@@ -67,12 +68,12 @@ function slicesHeld(model: Model, rank: number, ranks: number): (unit: Unit) => 
   };
 }
 
-const isRouted = ({ config, layer }: Site<FeedForward>): boolean => (layer as number) >= config.denseLayers;
+const isRouted = ({ spec }: Site<FeedForward>): boolean => spec.ffn.kind === 'moe';
 
 function rowsToCheck(site: Site<FeedForward>): readonly number[] {
-  const { hidden, experts, denseWidth } = site.config;
-  const width = experts && isRouted(site) ? experts.used * experts.width + experts.sharedWidth : denseWidth;
-  if (2 * width * hidden <= CHEAP_PRODUCTS) return site.rows;
+  const { ffn } = site.spec;
+  const width = ffn.kind === 'moe' ? ffn.used * ffn.intermediateSize + ffn.sharedSize : ffn.intermediateSize;
+  if (2 * width * site.config.hiddenSize <= CHEAP_PRODUCTS) return site.rows;
   return site.context.step.sparse ? [] : site.rows.slice(0, 2);
 }
 
@@ -104,7 +105,7 @@ export const checkFeedForward: Check<FeedForward> = async (site) => {
   for (const row of rowsToCheck(site)) {
     const units = await unitsOf(site, row);
     const outputs = (await site.each(({ rank, op }) => site.read(rank, op.output, [row]))).flat();
-    const wrong = noise.sample(site.config.hidden, SAMPLED_COLUMNS).filter((column) => {
+    const wrong = noise.sample(site.config.hiddenSize, SAMPLED_COLUMNS).filter((column) => {
       const [actual, due] = [sum(outputs.map((output) => output[column] as number)), outputOf(units, column)];
       site.expect({ rank: undefined, what: `the ranks' sum of ${subject.what}` }, [row, column], actual, due, factor);
       return excess(actual, due.value, factor * due.spread) > 1;

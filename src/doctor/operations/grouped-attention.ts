@@ -1,6 +1,7 @@
 // Grouped-query attention. Ranks hold different key heads, so each is checked against its own cache. Which heads those
 // are follows from the ranks' query heads, end to end in rank order.
 import type { AttendGrouped, StoreGrouped } from '../../addon/ops.js';
+import type { GqaSpec } from '../../model/layers/gqa.js';
 import { splitRows } from '../plain/file.js';
 import { anglesAt, groupOf, headPairing, joined, rmsNorm, rope } from '../plain/formulas.js';
 import { HALF } from '../tolerance.js';
@@ -8,14 +9,15 @@ import { attention, KEYS_READ } from './attention.js';
 import { type Check, type Site, startsOf } from './site.js';
 
 function firstHeads(site: Site<StoreGrouped> | Site<AttendGrouped>): number[] {
-  return startsOf(site.shares.map(({ op }) => op.queries.width / site.config.attention.value));
+  return startsOf(site.shares.map(({ op }) => op.queries.width / (site.spec.attention as GqaSpec).headDim));
 }
 
 export const checkStoreGrouped: Check<StoreGrouped> = async (site) => {
   await site.run();
   const { at, config } = site;
   const { model, script } = site.context;
-  const width = config.attention.value;
+  const spec = site.spec.attention as GqaSpec;
+  const width = spec.headDim;
   const vector = (name: string): Float32Array | undefined =>
     model.has(at + name) ? model.vector(at + name) : undefined;
   const slotsOf = (rows: readonly number[]): number[] => rows.map((row) => script.slotOf(site.positionOf(row)));
@@ -35,8 +37,8 @@ export const checkStoreGrouped: Check<StoreGrouped> = async (site) => {
   await site.each(async ({ rank, op }, place) => {
     const first = firstHeads(site)[place] as number;
     const queries = expected('q', await site.read(rank, op.queries), first);
-    const keys = expected('k', await site.read(rank, op.keys), groupOf(config, first));
-    const values = expected('v', await site.read(rank, op.values), groupOf(config, first));
+    const keys = expected('k', await site.read(rank, op.keys), groupOf(spec, first));
+    const values = expected('v', await site.read(rank, op.values), groupOf(spec, first));
     const pairs = keys.map((heads, row) => heads.flatMap((key, head) => [key, values[row]?.[head] as Float32Array]));
     await site.expectStored({ ...turned, rank }, op.output, queries.map(joined));
     await site.expectStored({ ...cached, rank }, op.cache, pairs.map(joined), slotsOf(site.rows));
@@ -47,10 +49,10 @@ export const checkStoreGrouped: Check<StoreGrouped> = async (site) => {
 
 export const checkAttendGrouped: Check<AttendGrouped> = async (site) => {
   await site.run();
-  const { config } = site;
   const { noise, script } = site.context;
-  const width = config.attention.value;
-  const scale = config.attention.rope.scoreGain / Math.sqrt(width);
+  const spec = site.spec.attention as GqaSpec;
+  const width = spec.headDim;
+  const { scale } = spec;
   const subject = { what: 'the output of attention' };
   const samples = site.shares.map(({ op }) =>
     site.rows.map((row) => noise.sample(op.output.width / width, Math.ceil(KEYS_READ / (site.positionOf(row) + 1)))),
@@ -64,7 +66,7 @@ export const checkAttendGrouped: Check<AttendGrouped> = async (site) => {
     for (const [index, row] of site.rows.entries()) {
       const slots = script.slotsOf(0, site.positionOf(row) + 1);
       for (const head of (samples[place] as number[][])[index] as number[]) {
-        const keyHead = groupOf(config, first + head) - groupOf(config, first);
+        const keyHead = groupOf(spec, first + head) - groupOf(spec, first);
         const keys = slots.map((slot) => run(cache[slot], 2 * keyHead));
         const values = slots.map((slot) => run(cache[slot], 2 * keyHead + 1));
         const actual = run(outputs[index], head);

@@ -2,6 +2,7 @@
 // order, and together they must be the whole tensor.
 import type { Embed, Operation, Project, ProjectHeads } from '../../addon/ops.js';
 import type { DeviceBuffer, Matrix } from '../../addon/types.js';
+import type { GqaSpec } from '../../model/layers/gqa.js';
 import { groupOf } from '../plain/formulas.js';
 import { blockSizes, product } from '../tolerance.js';
 import { type Check, type Site, startsOf } from './site.js';
@@ -17,10 +18,10 @@ interface Part {
 }
 
 /** Ranks may share a key head, so each one's part starts at the key head of its first query head. */
-function keyHeadStarts({ config }: Pick<Site, 'config'>, queries: readonly Part[], keys: readonly Part[]): number[] {
-  const width = config.attention.value;
+function keyHeadStarts(spec: GqaSpec, queries: readonly Part[], keys: readonly Part[]): number[] {
+  const width = spec.headDim;
   const firstHeads = startsOf(queries.map(({ output }) => output.width / width)).slice(0, -1);
-  const starts = firstHeads.map((head) => groupOf(config, head) * width);
+  const starts = firstHeads.map((head) => groupOf(spec, head) * width);
   return [...starts, (starts.at(-1) as number) + (keys.at(-1) as Part).output.width];
 }
 
@@ -80,7 +81,9 @@ export const checkProject: Check<Project> = async (site) => {
   for (const name of new Set(parts.map((part) => part.name))) {
     const holders = parts.filter((part) => part.name === name);
     const queries = parts.filter((part) => part.name === `${site.at}attn_q`);
-    const overlapping = /^blk\.\d+\.attn_[kv]$/.test(name) ? keyHeadStarts(site, queries, holders) : undefined;
+    const overlapping = /^blk\.\d+\.attn_[kv]$/.test(name)
+      ? keyHeadStarts(site.spec.attention as GqaSpec, queries, holders)
+      : undefined;
     if (!site.failed) await checkParts(site, name, holders, rows, overlapping);
   }
 };

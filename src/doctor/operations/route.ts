@@ -1,6 +1,6 @@
 // A choice of experts is right if rounding could have led to it. The weights are then checked for the experts chosen.
 import type { Route } from '../../addon/ops.js';
-import type { ExpertsConfig } from '../../model/config.js';
+import type { MoeSpec } from '../../model/layers/moe.js';
 import { sigmoid, softmax, sum } from '../plain/formulas.js';
 import { blockSizes, type Estimate, product, SINGLE } from '../tolerance.js';
 import type { Check } from './site.js';
@@ -12,7 +12,7 @@ export function objectionTo(
   chosen: readonly number[],
   scores: readonly number[],
   slack: number,
-  { count, used, groups, groupsUsed, gate }: Pick<ExpertsConfig, 'count' | 'used' | 'groups' | 'groupsUsed' | 'gate'>,
+  { count, used, groups, groupsUsed, gate }: Pick<MoeSpec, 'count' | 'used' | 'groups' | 'groupsUsed' | 'gate'>,
 ): string | undefined {
   if (new Set(chosen).size !== used || chosen.some((expert) => expert < 0 || expert >= count))
     return `they are not ${used} distinct experts`;
@@ -41,7 +41,7 @@ export const checkRoute: Check<Route> = async (site) => {
   await site.run();
   const { model } = site.context;
   const { first, at } = site;
-  const experts = site.config.experts as ExpertsConfig;
+  const experts = site.spec.ffn as MoeSpec;
   const router = model.matrix(`${at}ffn_gate_inp`);
   const subject = { what: "the experts' weights", tensor: router.tensor };
   const routerRows = router.run(0, router.rows);

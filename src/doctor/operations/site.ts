@@ -2,6 +2,7 @@
 import type { NamedOperation, Operation } from '../../addon/ops.js';
 import type { DeviceBuffer, Matrix } from '../../addon/types.js';
 import type { ModelConfig } from '../../model/config.js';
+import type { LayerSpec } from '../../model/layers/decoder.js';
 import type { Noise } from '../../worker/self-check/noise.js';
 import { adviceOnRanks, type Finding, layerOf } from '../findings.js';
 import { splitRows } from '../plain/file.js';
@@ -80,6 +81,11 @@ export class Site<Op extends Operation = NamedOperation> {
   /** For what all ranks hold alike, which the checks before this one have made sure of. */
   get first(): Share<Op> {
     return this.shares[0] as Share<Op>;
+  }
+
+  /** Of the layer that the operation is in. */
+  get spec(): LayerSpec {
+    return this.config.layers[this.layer as number] as LayerSpec;
   }
 
   get failed(): boolean {

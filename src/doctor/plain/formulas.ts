@@ -1,6 +1,7 @@
 // The model's small formulas, as they are written on paper.
 import type { Pairing } from '../../addon/ops.js';
 import type { ModelConfig } from '../../model/config.js';
+import type { GqaSpec } from '../../model/layers/gqa.js';
 
 const LAYER_NORM_EPSILON = 1e-6;
 
@@ -30,8 +31,8 @@ export function layerNorm(values: Float32Array, weight: Float32Array, bias: Floa
   return rmsNorm(centred, weight, LAYER_NORM_EPSILON).map((value, i) => value + (bias[i] as number));
 }
 
-export function anglesAt({ attention }: ModelConfig, position: number): Float32Array {
-  return attention.rope.frequencies.map((frequency) => position * frequency);
+export function anglesAt({ ropeFrequencies }: ModelConfig, position: number): Float32Array {
+  return ropeFrequencies.map((frequency) => position * frequency);
 }
 
 /** Turns as many of the first values as the angles make pairs. */
@@ -57,8 +58,8 @@ export function headPairing({ architecture }: ModelConfig): Pairing {
 }
 
 /** The key head that a query head reads. */
-export function groupOf({ attention }: ModelConfig, head: number): number {
-  return Math.floor((head * (attention.grouped?.keyHeads ?? 1)) / attention.heads);
+export function groupOf({ heads, kvHeads }: GqaSpec, head: number): number {
+  return Math.floor((head * kvHeads) / heads);
 }
 
 export function joined(parts: readonly Float32Array[]): Float32Array {

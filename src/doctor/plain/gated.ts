@@ -1,5 +1,5 @@
 // silu(gate x) * up x from the file: nearly all of the reference's work, so the workers' processes share it out.
-import { deal, type Seat } from '../../model/deal.js';
+import { partition, type TpRank } from '../../model/partition.js';
 import { blockSizes, type Estimate, product } from '../tolerance.js';
 import { sigmoid } from './formulas.js';
 import type { PlainMatrix, PlainModel } from './model.js';
@@ -27,10 +27,10 @@ export interface Activated {
 export const matrixOf = (model: PlainModel, { at, suffix }: GatedUnit, part: string): PlainMatrix =>
   model.matrix(`${at}ffn_${part}${suffix}`);
 
-/** One seat's run of the unit's width. The runs have nothing to do with the slices that the ranks serve. */
-export function activate(model: PlainModel, unit: GatedUnit, input: Float32Array, seat: Seat): Activated {
+/** One rank's part of the unit's width. The parts have nothing to do with the slices that the ranks serve. */
+export function activate(model: PlainModel, unit: GatedUnit, input: Float32Array, tp: TpRank): Activated {
   const width = matrixOf(model, unit, 'down').cols;
-  const { first, count } = deal(width, seat);
+  const { first, count } = partition(width, tp);
   const sizes = blockSizes(input);
   const productsWith = (part: string): Estimate[] => {
     const matrix = matrixOf(model, unit, part);

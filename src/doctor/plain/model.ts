@@ -1,8 +1,9 @@
-// The model's weights, whole and by the formulas' names. It restates how tensors are packed on purpose: had it asked
-// the tensor table or the shard plan, a mistake there would be made twice and pass.
+// The model's weights, whole and by the formulas' names. It works out from the file how tensors are fused, on purpose:
+// had it asked the layers or the shard plan, a mistake there would be made twice and pass.
 import type { TensorInfo } from '../../gguf/header.js';
 import type { ModelConfig } from '../../model/config.js';
-import { type Model, tensorOf } from '../../model/model.js';
+import type { Model } from '../../model/model.js';
+import { tensorOf } from '../../model/tensor-table.js';
 import { colsOf, type PlainFile, rowsOf } from './file.js';
 
 /** Heads and experts follow each other down the rows. */
@@ -35,37 +36,45 @@ export class PlainModel {
     return fused ? values.subarray(fused.first, fused.first + fused.count) : values;
   }
 
-  /** By the name of a weight of the forward pass, such as `blk.3.attn_q_plain`. */
+  /** By the name of a weight of the forward pass, such as `blk.3.attn_q_nope`. */
   matrix(name: string): PlainMatrix {
     const [, at = '', part = name] = /^(blk\.\d+\.)(.*)$/.exec(name) ?? [];
-    const { plain, rotary, value } = this.config.attention;
-    const find = (...parts: string[]): TensorInfo | undefined =>
-      parts.map((each) => this.model.file.tensors.get(`${at}${each}.weight`)).find(Boolean);
-    const own = find(part);
-    const queries = find('attn_q_b', 'attn_q');
-    const keysAndValues = this.config.attention.jointKeyValue ? find('attn_kv_b') : undefined;
-    const gateAndUp = find('ffn_gate_up_exps');
-    const width = this.config.experts?.width ?? 0;
-    const fused = this.inFusedQkv(`${name}.weight`);
-    if (fused) return this.stripes(fused.tensor, rowsOf(fused.tensor), fused.first, fused.count);
-    if (part === 'attn_q_plain' && queries) return this.stripes(queries, plain + rotary, 0, plain);
-    if (part === 'attn_q_rotary' && queries) return this.stripes(queries, plain + rotary, plain, rotary);
-    if (part === 'attn_k_b' && keysAndValues) return this.transposedStripes(keysAndValues, plain + value, plain);
-    if (part === 'attn_v_b' && keysAndValues) return this.stripes(keysAndValues, plain + value, plain, value);
-    if (part === 'ffn_gate_exps' && gateAndUp) return this.stripes(gateAndUp, 2 * width, 0, width);
-    if (part === 'ffn_up_exps' && gateAndUp) return this.stripes(gateAndUp, 2 * width, width, width);
-    return this.whole(own ?? tensorOf(this.model.file, `${name}.weight`));
+    const { file } = this.model;
+    const keys = file.metadata.under(this.config.architecture);
+    const heads = keys.integer('attention.head_count');
+    const tensor = (each: string): TensorInfo => tensorOf(file, `${at}${each}.weight`);
+    const qkv = this.inFusedQkv(`${name}.weight`);
+    if (qkv) return this.stripes(qkv.tensor, rowsOf(qkv.tensor), qkv.first, qkv.count);
+    if (part === 'attn_q_nope' || part === 'attn_q_rope') {
+      const queries = tensor(this.has(`${at}attn_q_b.weight`) ? 'attn_q_b' : 'attn_q');
+      const [period, rope] = [rowsOf(queries) / heads, keys.integer('rope.dimension_count')];
+      const nope = period - rope;
+      return part === 'attn_q_nope'
+        ? this.stripes(queries, period, 0, nope)
+        : this.stripes(queries, period, nope, rope);
+    }
+    if ((part === 'attn_k_b' || part === 'attn_v_b') && keys.integer('attention.key_length_mla', 0) === 0) {
+      const kv = tensor('attn_kv_b');
+      const [period, value] = [rowsOf(kv) / heads, colsOf(tensor('attn_output')) / heads];
+      const nope = period - value;
+      return part === 'attn_k_b' ? this.transposedStripes(kv, period, nope) : this.stripes(kv, period, nope, value);
+    }
+    if ((part === 'ffn_gate_exps' || part === 'ffn_up_exps') && this.has(`${at}ffn_gate_up_exps.weight`)) {
+      const width = colsOf(tensor('ffn_down_exps'));
+      return this.stripes(tensor('ffn_gate_up_exps'), 2 * width, part === 'ffn_up_exps' ? width : 0, width);
+    }
+    return this.whole(tensor(part));
   }
 
   /** Where a weight or bias of the queries, keys or values lies, in a file that holds the three as one. */
   private inFusedQkv(name: string): { tensor: TensorInfo; first: number; count: number } | undefined {
     const [, stem, part, ending] = /^(.*\.attn_)([qkv])(\.\w+)$/.exec(name) ?? [];
     const tensor = part && this.model.file.tensors.get(`${stem}qkv${ending}`);
-    const { heads, value, grouped } = this.config.attention;
-    if (!tensor || !grouped) return undefined;
-    if (part === 'q') return { tensor, first: 0, count: heads * value };
-    const count = grouped.keyHeads * value;
-    return { tensor, first: heads * value + (part === 'v' ? count : 0), count };
+    if (!tensor) return undefined;
+    const queries = colsOf(tensorOf(this.model.file, `${stem}output.weight`));
+    if (part === 'q') return { tensor, first: 0, count: queries };
+    const count = ((ending === '.bias' ? colsOf(tensor) : rowsOf(tensor)) - queries) / 2;
+    return { tensor, first: queries + (part === 'v' ? count : 0), count };
   }
 
   private whole(tensor: TensorInfo): PlainMatrix {

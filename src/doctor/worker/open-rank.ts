@@ -3,7 +3,6 @@ import { createHash } from 'node:crypto';
 import type { NamedOperation } from '../../addon/ops.js';
 import type { DeviceBuffer, Extent, Program } from '../../addon/types.js';
 import { resultWordsOf } from '../../channel/layout.js';
-import { cacheShapes } from '../../model/buffers.js';
 import { loadShard, openRankDevice, type RankDevice, type Shard } from '../../worker/rank.js';
 import type { RankSettings, RankSummary } from '../../worker/rank-types.js';
 import { progressReporter } from '../../worker/run.js';
@@ -58,17 +57,17 @@ export class OpenRank {
   }
 
   program(longest: number): RankProgram {
-    const { plan, held, passes } = this.shard;
+    const { plan, tensors, passes } = this.shard;
     const matrices = [...plan.weights].filter(([, { form }]) => form !== 'floats');
     return {
       operations: passes(longest).operations,
-      weightNames: new Map(matrices.map(([name]) => [held.matrix(name).id, name])),
+      weightNames: new Map(matrices.map(([name]) => [tensors.matrix(name).id, name])),
     };
   }
 
   /** Puts a step where `begin_step` reads it. */
   placeStep(step: Int32Array): void {
-    const buffer = this.shard.held.activation('step');
+    const buffer = this.shard.tensors.buffer('step');
     const words = new Int32Array(buffer.width);
     words.set(step);
     this.place.device.write(buffer, words);
@@ -117,11 +116,7 @@ export class OpenRank {
    * becomes a real key with each value scaled at random: distinct keys, of the sizes that this model's have.
    */
   inventHistory(realSlots: readonly number[], slots: readonly number[], height: number): void {
-    const { model, plan, held } = this.shard;
-    const names = [...cacheShapes(model.config, plan, height)].flatMap(([name, { format }]) =>
-      format === 'i32' ? [] : name,
-    );
-    const caches = names.map((name) => held.cache(name));
+    const caches = this.shard.tensors.paged.filter(({ format }) => format !== 'i32');
     const noise = new Noise(1).floats(slots.length * Math.max(...caches.map(({ width }) => width)));
     for (const cache of caches) {
       const { width } = cache;

@@ -55,7 +55,7 @@ class ReadBack {
 
   /** They are only copied, so they must be equal. Gives the first value of each sampled row that is not. */
   private readFloats(name: string, share: WeightShare): Reading[] {
-    const buffer = this.shard.held.floats(name);
+    const buffer = this.shard.tensors.buffer(name);
     return this.noise.sample(buffer.rows, SAMPLED_ROWS).map((row) => {
       const { offset, values } = this.fileRow(share, row);
       const resident = new Float32Array(buffer.width);
@@ -68,15 +68,15 @@ class ReadBack {
 
   private readMatrix(name: string, share: WeightShare): Reading[] {
     const { groups, rows, cols } = share.shape;
-    const { inputs, outputs } = this.multiply(name, this.shard.held.matrix(name));
+    const { inputs, outputs } = this.multiply(name, this.shard.tensors.matrix(name));
     return splitRows(inputs, cols).flatMap((input, group) => {
       const sizes = blockSizes(input);
-      const turned =
+      const columns =
         share.form === 'transposed' ? Array.from(input, (_, col) => this.fileRow(share, group * cols + col)) : [];
-      const [corner] = turned;
+      const [corner] = columns;
       return this.noise.sample(rows, Math.max(2, Math.ceil(SAMPLED_ROWS / groups))).map((row) => {
         const { offset, values } = corner
-          ? { offset: corner.offset, values: Float32Array.from(turned, (each) => each.values[row] as number) }
+          ? { offset: corner.offset, values: Float32Array.from(columns, (each) => each.values[row] as number) }
           : this.fileRow(share, group * rows + row);
         const { value, spread } = product(values, input, sizes);
         return {

@@ -1,6 +1,8 @@
 import { UserError } from '../../errors.js';
-import { hasDraftBlock, stepBytes, withDraftBlock } from '../../model/draft-block.js';
+import { stepBytes } from '../../model/memory.js';
 import type { Model } from '../../model/model.js';
+import { draftsByDefault, withMtp } from '../../model/mtp-block.js';
+import { planShard } from '../../model/shard-plan.js';
 import type { Notify } from '../devices.js';
 import type { EngineOptions } from '../types.js';
 import type { SpeculationChoice, SpeculationOptions } from './types.js';
@@ -16,10 +18,9 @@ export interface ServedModel {
 
 /** A block that nobody asked for must not keep a model from being served. */
 function withUsableBlock(model: Model, asked: boolean, notify: Notify): Model | undefined {
-  // No trained block has been tried under grouped-query attention.
-  if (!asked && (!hasDraftBlock(model) || model.config.attention.grouped)) return undefined;
+  if (!asked && !draftsByDefault(model)) return undefined;
   try {
-    return withDraftBlock(model);
+    return withMtp(model);
   } catch (error) {
     if (!(error instanceof UserError)) throw error;
     if (asked) throw new UserError(`--speculative-config asks for mtp, but ${error.message}; ngram needs no block`);
@@ -45,7 +46,7 @@ export function chooseSpeculation(plain: Model, { speculation, ranks }: EngineOp
       mostSequences: wanted.mostSequences ?? Number.MAX_SAFE_INTEGER,
       leastMatch: leastMatch ?? mostMatch ?? USUAL_MATCH,
       mostMatch: mostMatch ?? leastMatch ?? USUAL_MATCH,
-      bytes: stepBytes(model, ranks),
+      bytes: stepBytes(model, planShard(model, { rank: 0, ranks })),
     },
   };
 }

@@ -1,6 +1,6 @@
 // How many drafts a step should carry: the number that gives the most tokens for its cost. Acceptance is measured. Cost
 // is estimated from the weights that a step reads, so that the scheduler needs no clock.
-import type { PassBytes } from '../../model/draft-block.js';
+import type { PassBytes } from '../../model/memory.js';
 import type { SpeculationSettings } from './types.js';
 
 /**

@@ -1,4 +1,4 @@
-import type { StepBytes } from '../../model/draft-block.js';
+import type { StepBytes } from '../../model/memory.js';
 
 /** `--speculative-config`. Without it the model's MTP block drafts, if it has one. */
 export interface SpeculationOptions {

@@ -12,7 +12,7 @@ import { Carried } from '../../channel/layout.js';
 import { encodeBans, encodeEdits, plainOutput, StepWriter } from '../../channel/step-writer.js';
 import { tameBlocks } from '../../gguf/block-exponents.js';
 import { bytesOf, TENSOR_TYPES, type TensorType } from '../../gguf/tensor-types.js';
-import type { Seat } from '../../model/deal.js';
+import type { TpRank } from '../../model/partition.js';
 import { Noise } from './noise.js';
 
 const PAGE_SIZE = 16;
@@ -74,7 +74,7 @@ export class Bench {
   constructor(
     readonly device: Device,
     { height, scene }: Form,
-    readonly seat: Seat,
+    readonly seat: TpRank,
     readonly isTwin: boolean,
   ) {
     const pageCount = Math.ceil(scene.context / PAGE_SIZE);

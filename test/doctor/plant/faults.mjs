@@ -8,9 +8,9 @@ const FLOAT16_MAX = 65_504;
 /** `edit` gets a rank's weights, and gives those that it replaces. */
 const inShardPlan = (edit) => ({
   module: ['model/shard-plan.js', 'planShard'],
-  wrap(real, model, seat) {
-    const plan = real(model, seat);
-    const replaced = edit(plan.weights, real(model, { ...seat, rank: 0 }).weights, seat.rank);
+  wrap(real, model, tp) {
+    const plan = real(model, tp);
+    const replaced = edit(plan.weights, real(model, { ...tp, rank: 0 }).weights, tp.rank);
     return { ...plan, weights: new Map([...plan.weights, ...Object.entries(replaced)]) };
   },
 });
@@ -56,11 +56,11 @@ function bytesOf({ path, spans }) {
   return new Uint8Array(Buffer.concat(spans.flatMap(runsOf)));
 }
 
-/** `load(real, device, held, name, share)` replaces the loading of one weight. */
+/** `load(real, device, tensors, name, share)` replaces the loading of one weight. */
 const inLoading = (chosen, load) => ({
   module: ['worker/load-weight.js', 'loadWeight'],
-  wrap: (real, device, held, name, share) =>
-    name === chosen ? load(device, held, name, share) : real(device, held, name, share),
+  wrap: (real, device, tensors, name, share) =>
+    name === chosen ? load(device, tensors, name, share) : real(device, tensors, name, share),
 });
 
 export const FAULTS = {
@@ -73,27 +73,27 @@ export const FAULTS = {
     Object.fromEntries([...first].filter(([name]) => name.endsWith('_exps'))),
   ),
   'heads in blocks': inShardPlan((weights, _, rank) => {
-    const share = weights.get('blk.0.attn_q_plain');
+    const share = weights.get('blk.0.attn_q_nope');
     const spans = share.source.spans.map((span, head, { length }) => ({
       ...span,
       offset: share.tensor.offset + (rank * length + head) * span.count * span.stride,
     }));
-    return { 'blk.0.attn_q_plain': { ...share, source: { ...share.source, spans } } };
+    return { 'blk.0.attn_q_nope': { ...share, source: { ...share.source, spans } } };
   }),
   'attn_k_b transposed once too often': {
     module: ['worker/load-weight.js', 'loadWeight'],
-    wrap(real, device, held, name, share) {
+    wrap(real, device, tensors, name, share) {
       const { shape } = share;
       const turned = { ...share, shape: { ...shape, rows: shape.cols, cols: shape.rows } };
-      return real(device, held, name, share.form === 'transposed' ? turned : share);
+      return real(device, tensors, name, share.form === 'transposed' ? turned : share);
     },
   },
   'a tensor skipped': { rank: 1, ...inLoading('blk.1.ffn_up_shexp', () => {}) },
   'the routing bias never loaded': inLoading('blk.1.exp_probs_b.bias', () => {}),
-  'blocks read as floats': inLoading('blk.1.ffn_gate_inp', (device, held, name, { source, shape }) => {
+  'blocks read as floats': inLoading('blk.1.ffn_gate_inp', (device, tensors, name, { source, shape }) => {
     const values = new Float32Array(shape.rows * shape.cols);
     new Uint8Array(values.buffer).set(bytesOf(source));
-    device.write(held.floats(name), values);
+    device.write(tensors.buffer(name), values);
   }),
   'one type decoded wrongly': {
     rank: 1,
@@ -126,15 +126,16 @@ export const FAULTS = {
     ptx: { entry: 'attend_', from: 'atom.global.inc.u32', to: 'atom.global.and.b32' },
   },
   'the indexer turned off': {
-    module: ['model/forward.js', 'forwardPass'],
-    wrap: (real, config, plan, held, settings) => real(config, plan, held, { ...settings, sparse: false }),
+    module: ['model/forward.js', 'forward'],
+    wrap: (real, model, plan, tensors, settings) => real(model, plan, tensors, { ...settings, sparse: false }),
   },
   'the selection ignored': { device: inCompile((op) => (op.kind === 'attend' ? { ...op, selection: undefined } : op)) },
   "the other pairing for the indexer's keys": {
     module: ['model/config.js', 'readConfig'],
     wrap(real, file) {
       const config = real(file);
-      return { ...config, indexer: { ...config.indexer, pairing: 'halves' } };
+      const layers = config.layers.map((layer) => ({ ...layer, indexer: { ...layer.indexer, pairing: 'halves' } }));
+      return { ...config, layers };
     },
   },
   "the other pairing for the indexer's queries": {

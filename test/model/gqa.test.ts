@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { cacheBytesPerToken } from '../../src/model/memory.js';
 import { openModel } from '../../src/model/model.js';
-import { planShard } from '../../src/model/shard-plan.js';
+import { planShard, rangeOf } from '../../src/model/shard-plan.js';
 import { type Edits, openEdited, writeEdited } from './edited-model.js';
 
 const setting = (key: string, value: NonNullable<Edits['metadata']>[string]): Edits => ({ metadata: { [key]: value } });
@@ -25,25 +25,29 @@ describe('a model with grouped-query attention', () => {
 
   test('needs no norms under glm4moe, as in GLM-4.5-Air', () => {
     const edits: Edits = { tensors: (all) => all.filter(({ name }) => !/attn_[qk]_norm/.test(name)) };
-    expect(openEdited('glm45', edits).config.attention.grouped).toMatchObject({ hasNorms: false, hasBiases: true });
+    expect(openEdited('glm45', edits).config.layers[0]?.attention).toMatchObject({ qkNorm: false, qkvBias: true });
   });
 
-  test('gives each rank just the key heads that its heads read', () => {
+  test('gives each rank just the KV heads that its heads read', () => {
     const model = openEdited('glm45');
     for (let ranks = 1; ranks <= 16; ranks++) {
-      const plans = Array.from({ length: ranks }, (_, rank) => planShard(model, { rank, ranks }));
+      const plans = Array.from({ length: ranks }, (_, rank) => planShard(model, { rank, ranks })).map((plan) => ({
+        ...plan,
+        heads: rangeOf(plan, { name: 'heads' }),
+        kvHeads: rangeOf(plan, { name: 'kvHeads' }),
+      }));
       expect(plans.reduce((sum, { heads }) => sum + heads.count, 0)).toBe(12);
-      for (const { heads, keyHeads, weights } of plans) {
+      for (const { heads, kvHeads, weights } of plans) {
         const read = new Set(Array.from({ length: heads.count }, (_, head) => Math.floor((heads.first + head) / 6)));
-        expect(Array.from({ length: keyHeads.count }, (_, head) => keyHeads.first + head)).toEqual([...read]);
+        expect(Array.from({ length: kvHeads.count }, (_, head) => kvHeads.first + head)).toEqual([...read]);
         expect(weights.get('blk.0.attn_v')?.shape.rows ?? 0).toBe(128 * read.size);
       }
     }
   });
 
-  test("counts the cache of the rank with the most key heads, and not the MTP block's", () => {
+  test("counts the cache of the rank with the most KV heads, and not the MTP block's", () => {
     const model = openEdited('glm45');
-    const [one, two] = [1, 2].map((keyHeads) => 3 * keyHeads * 2 * 128 * 2 + 4);
+    const [one, two] = [1, 2].map((kvHeads) => 3 * kvHeads * 2 * 128 * 2 + 4);
     expect([1, 2, 3, 6, 16].map((ranks) => cacheBytesPerToken(model, ranks))).toEqual([two, one, two, one, one]);
   });
 });

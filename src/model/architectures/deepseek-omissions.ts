@@ -1,8 +1,9 @@
 // What converters have left out of published files, and how the models that need it are recognised.
 import { basename } from 'node:path';
-import type { Metadata, MetadataValue } from '../gguf/metadata.js';
-import type { ModelFile } from '../gguf/model-file.js';
-import { size } from './sizes.js';
+import type { Metadata, MetadataValue } from '../../gguf/metadata.js';
+import type { ModelFile } from '../../gguf/model-file.js';
+import { size } from '../sizes.js';
+import type { ModelSource } from './hparams.js';
 
 const NAMING_KEY = /^general\.(name|basename|finetune|repo_url|source\..*|base_model\.\d+\.(name|repo_url))$/;
 
@@ -48,12 +49,11 @@ const OMISSIONS: readonly Omission[] = [
   },
 ];
 
-/** The architecture's keys with what was left out put back, and a notice of each thing that was. */
-export function completeKeys(file: ModelFile, architecture: string): { keys: Metadata; notices: string[] } {
-  const stated = file.metadata.under(architecture);
+/** Puts back the keys that were left out, with a notice of each. */
+export function completeKeys(source: ModelSource): ModelSource {
+  const { file, keys: stated, notices } = source;
   const added: [string, MetadataValue][] = [];
-  const notices: string[] = [];
-  for (const { model, values, matches } of architecture.startsWith('deepseek') ? OMISSIONS : []) {
+  for (const { model, values, matches } of OMISSIONS) {
     const entries = Object.entries(values);
     const [[first]] = entries as [[string, number]];
     if (stated.number(first, 0) !== 0 || !matches(file, stated)) continue;
@@ -61,15 +61,13 @@ export function completeKeys(file: ModelFile, architecture: string): { keys: Met
     const taken = entries.map(([key, value]) => `${key} = ${value}`).join(', ');
     notices.push(`the file lacks ${stated.fullKey(first)}, and is taken for ${model}: ${taken}`);
   }
-  return { keys: stated.with(added), notices };
+  return { ...source, keys: stated.with(added) };
 }
 
 const V3_2_TOP_K = 2048;
 
 /** For a model with sparse attention that was written as `deepseek2`: the top-k of the indexer that it has lost. */
-export function droppedIndexerTopK(file: ModelFile, architecture: string): number | undefined {
-  if (architecture !== 'deepseek2') return undefined;
-  const keys = file.metadata.under(architecture);
+export function droppedIndexerTopK({ file, keys }: ModelSource): number | undefined {
   // YaRN tells it from a GLM-4.7-Flash that was distilled from it, and named for it.
   const isV32 = isYarn(keys) && isNamed(file, /deepseek.*(v3[._]?2|math.v2)(?!\d)/i);
   return size(keys, 'attention.indexer.top_k', { least: 0, fallback: 0 }) || (isV32 ? V3_2_TOP_K : undefined);

@@ -1,0 +1,71 @@
+// The indexer of DeepSeek Sparse Attention, which selects the top-k cached tokens that MLA attends to.
+import type { Pairing, Projection, StoreKeys } from '../../addon/ops.js';
+import type { Builder, Unbound } from '../builder.js';
+import { type ActivationSpec, activation, cache, floats, matrix } from '../specs.js';
+import { type BlockContext, type Layer, notServed } from './layer.js';
+import { pagingOf } from './step.js';
+
+export interface IndexerSpec {
+  readonly heads: number;
+  readonly headDim: number;
+  readonly topK: number;
+  readonly pairing: Pairing;
+  /** `shared` reuses the last selection that a layer made. Under `none` the layer attends to every token. */
+  readonly selection: 'own' | 'shared' | 'none';
+}
+
+/** Its projections and its cache write ride in MLA's operations. */
+export interface Indexer extends Layer {
+  /** Of the hidden state: the key and, for a step that selects, the heads' weights. */
+  keyProjections(sparse: boolean): Unbound<Projection>[];
+  /** Of the query LoRA. */
+  queryProjections(sparse: boolean): Unbound<Projection>[];
+  readonly store?: Unbound<StoreKeys['index']>;
+  /** Gives the selection to attend to, if there is one. */
+  emit(b: Builder): ActivationSpec | undefined;
+}
+
+export function indexer(spec: IndexerSpec, qLoraRank: number, context: BlockContext): Indexer {
+  const { heads, headDim, topK, pairing } = spec;
+  const { at, hiddenSize, rotation } = context;
+  const wq = matrix(`${at}indexer.attn_q_b`, [heads * headDim, qLoraRank]);
+  const wk = matrix(`${at}indexer.attn_k`, [headDim, hiddenSize]);
+  const kNorm = floats(`${at}indexer.k_norm`, [headDim]);
+  const kBias = floats(`${at}indexer.k_norm.bias`, [headDim]);
+  const weightsProj = matrix(`${at}indexer.proj`, [heads, hiddenSize]);
+  const weights = [wq, wk, kNorm, kBias, weightsProj];
+
+  const ifSparse = (name: string, format: 'f32' | 'i32', width: number): ActivationSpec =>
+    activation(name, format, ({ length }) => (length > topK ? width : 0));
+  const key = activation('indexKey', 'f32', headDim);
+  const queries = ifSparse('indexQueries', 'f32', heads * headDim);
+  const headWeights = ifSparse('indexHeadWeights', 'f32', heads);
+  const selection = ifSparse('selection', 'i32', topK);
+  const keys = cache(`${at}index_keys`, context.cacheFormat, headDim);
+
+  if (spec.selection !== 'own') {
+    return {
+      ...notServed({ weights }),
+      keyProjections: () => [],
+      queryProjections: () => [],
+      emit: (b) => (b.settings.sparse && spec.selection === 'shared' ? selection : undefined),
+    };
+  }
+  return {
+    weights,
+    activations: [key, queries, headWeights, selection],
+    cache: [keys],
+    keyProjections: (sparse) => [
+      { weight: wk, output: key },
+      ...(sparse ? [{ weight: weightsProj, output: headWeights }] : []),
+    ],
+    queryProjections: (sparse) => (sparse ? [{ weight: wq, output: queries }] : []),
+    store: { input: key, weight: kNorm, bias: kBias, pairing, cache: keys },
+    emit(b) {
+      if (!b.settings.sparse) return undefined;
+      const inputs = { paging: pagingOf(b), rotation, pairing, queries, headWeights, cache: keys };
+      b.emit(`${at}select_keys`, { kind: 'select_keys', ...inputs, selection });
+      return selection;
+    },
+  };
+}

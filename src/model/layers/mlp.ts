@@ -1,0 +1,33 @@
+// The gated MLP, down(silu(gate x) * up x), split along its intermediate size.
+import type { GatedUnits } from '../../addon/ops.js';
+import type { Unbound } from '../builder.js';
+import { matrix } from '../specs.js';
+import type { BlockContext, FeedForward } from './layer.js';
+
+export interface MlpSpec {
+  readonly kind: 'mlp';
+  readonly intermediateSize: number;
+}
+
+export function mlpWeights(size: number, suffix: string, { at, index, hiddenSize }: BlockContext): Unbound<GatedUnits> {
+  const axis = { name: `${at}ffn${suffix}`, size, round: index };
+  return {
+    gate: matrix(`${at}ffn_gate${suffix}`, [size, hiddenSize], { by: 'outputs', axis }),
+    up: matrix(`${at}ffn_up${suffix}`, [size, hiddenSize], { by: 'outputs', axis }),
+    down: matrix(`${at}ffn_down${suffix}`, [hiddenSize, size], { by: 'inputs', axis }),
+  };
+}
+
+export function mlp({ intermediateSize }: MlpSpec, context: BlockContext): FeedForward {
+  const { at, normed, partial } = context;
+  const dense = mlpWeights(intermediateSize, '', context);
+  return {
+    weights: Object.values(dense),
+    needsExactInput: false,
+    emit(b) {
+      if (!b.holds(dense.down)) return undefined;
+      b.emit(`${at}feed_forward`, { kind: 'feed_forward', input: normed, dense, output: partial });
+      return partial;
+    },
+  };
+}

@@ -1,0 +1,44 @@
+// A step's inputs and results, and what a sequence keeps between steps. kernels/step.h has their layouts.
+import type { MatchLengths, Paging } from '../../addon/ops.js';
+import type { Builder, Unbound } from '../builder.js';
+import { activation, type CacheSpec, cache } from '../specs.js';
+import type { Layer, LayerContext } from './layer.js';
+
+/** The sizes of `Row`, `OutputResult` and `Carried`. */
+export const ROW_WORDS = 4;
+export const RESULT_WORDS = 4;
+const CARRIED_WORDS = 19;
+
+export const step = activation('step', 'i32', ({ stepWords }) => stepWords, { rows: 1 });
+export const results = activation('results', 'i32', ({ resultWords }) => resultWords, { rows: 1 });
+export const rows = activation('rows', 'i32', ROW_WORDS);
+export const lastSampled = activation('lastSampled', 'i32', ({ sequences }) => sequences, { rows: 1 });
+export const tokenCache = cache('tokens', 'i32', 1);
+export const carried = cache('carried', 'i32', CARRIED_WORDS, { per: 'sequence' });
+const pageTable = activation('pageTable', 'i32', ({ length, pageSize }) => Math.ceil(length / pageSize), {
+  rows: 'sequences',
+});
+
+export const pagingOf = (b: Builder): Unbound<Paging> => ({ rows, pageTable, pageSize: b.settings.pageSize });
+
+export interface StepInputs extends Layer {
+  /** `tokens` receives each row's token. */
+  emit(b: Builder, tokens?: CacheSpec): void;
+}
+
+export function stepInputs({ rotation }: LayerContext, ropeFrequencies: Float32Array): StepInputs {
+  const frequencies = activation('frequencies', 'f32', ropeFrequencies.length, { rows: 1, constant: ropeFrequencies });
+  return {
+    activations: [step, results, rows, pageTable, lastSampled, frequencies, rotation],
+    cache: [tokenCache, carried],
+    emit(b, tokens = tokenCache) {
+      const state = { step, lastSampled, carried, tokenCache: tokens };
+      b.emit('begin_step', { kind: 'begin_step', paging: pagingOf(b), ...state, frequencies, rotation });
+    },
+  };
+}
+
+export function emitPromptLookup(b: Builder, { leastMatch, mostMatch }: MatchLengths): void {
+  const state = { step, tokenCache, results, carried };
+  b.emit('look_up_drafts', { kind: 'look_up_drafts', paging: pagingOf(b), ...state, leastMatch, mostMatch });
+}
