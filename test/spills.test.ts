@@ -1,7 +1,7 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
-import { readResources } from '../bench/kernels/resources.js';
 import { packagePath } from '../src/package-root.js';
+import { readResources } from './support/kernel-resources.js';
 import { FULL, NO_CUDA } from './support/kernels.js';
 
 function kernelNames(): string[] {

@@ -10,8 +10,8 @@ import type { EnginePlan } from '../../src/engine/plan.js';
 import { launchEngine } from '../../src/engine/running-engine.js';
 import { Supervisor } from '../../src/engine/supervisor.js';
 import type { Engine, EngineObserver } from '../../src/engine/types.js';
-import { GREEDY, requestFor } from '../../test/engine/requests.js';
-import { planScripted } from '../../test/engine/scripted-engine.js';
+import { GREEDY, requestFor } from '../../test/support/engine/requests.js';
+import { planScripted } from '../../test/support/engine/scripted-engine.js';
 import { apiThreadTime, bareServerTime, cachePagesFor, throughHttp } from './http-streams.js';
 import type { RoundOfStreams } from './stream-clients.js';
 

@@ -12,8 +12,8 @@ import { Preparer } from '../../src/api/prepare/preparer.js';
 import { buildServer } from '../../src/api/server.js';
 import { sumOf } from '../../src/bench/sum.js';
 import type { EngineObserver, EngineReport } from '../../src/engine/types.js';
-import { startScripted } from '../../test/engine/scripted-engine.js';
-import { DEMO_VOCABULARY } from '../../test/text/demo.js';
+import { startScripted } from '../../test/support/engine/scripted-engine.js';
+import { DEMO_VOCABULARY } from '../../test/support/text/demo.js';
 import type { RoundOfStreams } from './stream-clients.js';
 
 /** For one event a token, steps must be slower than the API's thread. */

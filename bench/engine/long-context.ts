@@ -4,8 +4,8 @@ import { percentile } from '../../src/bench/percentile.js';
 import { startEngine } from '../../src/engine/start.js';
 import type { DeviceChoice, Engine } from '../../src/engine/types.js';
 import { modelPath } from '../../test/conformance/synth-model.js';
-import { requestFor } from '../../test/engine/requests.js';
-import { Recorder } from '../../test/engine/scripted-engine.js';
+import { requestFor } from '../../test/support/engine/requests.js';
+import { Recorder } from '../../test/support/engine/scripted-engine.js';
 import { Random } from '../../test/support/random.js';
 
 const { values } = parseArgs({

@@ -5,8 +5,8 @@ import { ResultReader } from '../../src/channel/result-reader.js';
 import { StepWriter } from '../../src/channel/step-writer.js';
 import { Scheduler } from '../../src/engine/scheduler/scheduler.js';
 import { BatchWriter } from '../../src/engine/thread/batch-writer.js';
-import { requestFor } from '../../test/engine/requests.js';
-import { planScripted } from '../../test/engine/scripted-engine.js';
+import { requestFor } from '../../test/support/engine/requests.js';
+import { planScripted } from '../../test/support/engine/scripted-engine.js';
 import { Random } from '../../test/support/random.js';
 
 const { values } = parseArgs({ options: { steps: { type: 'string', default: '2000' } } });

@@ -4,6 +4,7 @@ import { formatRankReport } from '../../src/bench/rank/format.js';
 import type { KernelFigure, RankReport } from '../../src/bench/rank/measure.js';
 import { sumOf } from '../../src/bench/sum.js';
 import { fixed, formatTable, type Line, percent } from '../../src/bench/table.js';
+import { plainWorkIn } from './plain-work.js';
 import { type Report, resultOf, tally } from './report.js';
 import type { RouteTimes } from './routes.js';
 
@@ -13,10 +14,13 @@ const timingsOf = (report: Report): RankReport[] =>
   ['kernels', 'rank-share'].flatMap((part) => resultOf<RankReport>(report, part, 'rank') ?? []);
 
 /** Empty unless PyTorch timed every product of the kernel. */
-function besideTorch(report: Report, { plainWork, seconds }: KernelFigure): Line {
-  const torch = sumOf(plainWork, (work) => Number(resultOf(report, 'pytorch', JSON.stringify(work))));
+function besideTorch(report: Report, kernel: KernelFigure): Line {
+  const torch = sumOf(plainWorkIn(kernel), (work) => Number(resultOf(report, 'pytorch', JSON.stringify(work))));
   if (!(torch > 0)) return {};
-  return { 'PyTorch float16, microseconds': fixed(1e6 * torch, 1), 'Our speed over its': percent(torch / seconds) };
+  return {
+    'PyTorch float16, microseconds': fixed(1e6 * torch, 1),
+    'Our speed over its': percent(torch / kernel.seconds),
+  };
 }
 
 function constantsOf({ parts }: Report): string[] {

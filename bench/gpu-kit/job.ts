@@ -13,6 +13,7 @@ import { runForced } from '../../test/conformance/forced-run.js';
 import { modelPath } from '../../test/conformance/synth-model.js';
 import { runRanks } from '../../test/support/ranks.js';
 import { type RunningServer, startServer } from '../../test/support/server.js';
+import { withPlainWork } from './plain-work.js';
 import { emit, REHEARSING } from './report.js';
 import type { RouteJob, RouteTimes } from './routes.js';
 
@@ -105,7 +106,8 @@ async function route(allReduce: string, ranks: string, rows: string): Promise<bo
 }
 
 function time(workload: RankWorkload): boolean {
-  measureRank({ ...workload, device: { kind: 'cuda', ordinal: 0, graphs: true } }, (report) => emit('rank', report));
+  const device = { kind: 'cuda', ordinal: 0, graphs: true } as const;
+  measureRank({ ...workload, device, annotate: withPlainWork }, (report) => emit('rank', report));
   return true;
 }
 

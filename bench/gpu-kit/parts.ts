@@ -3,6 +3,7 @@ import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import type { GpuInfo } from '../../src/addon/types.js';
 import type { RankReport } from '../../src/bench/rank/measure.js';
 import { packagePath } from '../../src/package-root.js';
+import { plainWorkIn } from './plain-work.js';
 import { type Report, resultOf } from './report.js';
 import type { Job, Part } from './schedule.js';
 
@@ -113,7 +114,7 @@ function torchJobs(report: Report): Job[] | string {
   const kernels = resultOf<RankReport>(report, 'kernels', 'rank')?.kernels ?? [];
   if (onEmulator(report)) return 'PyTorch cannot run on the virtual GPU';
   if (kernels.length === 0) return 'no kernel was timed, so there are no shapes';
-  const shapes = new Set(kernels.flatMap(({ plainWork }) => plainWork.map((work) => JSON.stringify(work))));
+  const shapes = new Set(kernels.flatMap(plainWorkIn).map((work) => JSON.stringify(work)));
   const command = ['python3', packagePath('bench/gpu-kit/torch_peer.py'), ...shapes] as const;
   return [{ name: 'float16', command, optional: true }];
 }

@@ -7,7 +7,7 @@ import { join } from 'node:path';
 import { sumOf } from '../../src/bench/sum.js';
 import { fixed, printTable } from '../../src/bench/table.js';
 import { packagePath } from '../../src/package-root.js';
-import { EMULATOR_FOLDER } from '../../test/emulator/clients.js';
+import { EMULATOR_FOLDER } from '../../test/support/emulator/clients.js';
 import { partsFor } from './parts.js';
 import { isFault, type Report, tally } from './report.js';
 

@@ -1,4 +1,4 @@
-"""Times PyTorch's float16 matmul and attention. Each argument is a shape: `PlainWork` in src/bench/rank/needs.ts.
+"""Times PyTorch's float16 matmul and attention. Each argument is a shape: `PlainWork` in plain-work.ts.
 
 The method is that of our own kernels: a graph of calls that each have their own weights or keys, between two events,
 after a sweep that empties the L2 cache.

@@ -3,7 +3,7 @@ import { packagePath } from '../../src/package-root.js';
 import type { Grammar, SchemaSource } from '../../src/text/grammar/grammar.js';
 import { writeJson } from '../../src/text/json/write.js';
 import { callsGrammar, TOOL_FORMATS, textWithCallsGrammar } from '../../src/text/parsers/formats.js';
-import { writeCalls } from '../../test/text/calls.js';
+import { writeCalls } from '../../test/support/text/calls.js';
 
 export interface Case<Kind extends Grammar = Grammar> {
   readonly grammar: Kind;

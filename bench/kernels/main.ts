@@ -12,13 +12,13 @@ import { isEmulated, measureRank } from '../../src/bench/rank/measure.js';
 import { kernelSettings } from '../../src/bench/rank/settings.js';
 import { type Line, megabytes, percent, printTable } from '../../src/bench/table.js';
 import { messageOf } from '../../src/errors.js';
-import { EMULATOR_FOLDER } from '../../test/emulator/clients.js';
-import type { KernelWork } from '../../test/emulator/counters.js';
+import { EMULATOR_FOLDER } from '../../test/support/emulator/clients.js';
+import type { KernelWork } from '../../test/support/emulator/counters.js';
+import { occupancy, readResources } from '../../test/support/kernel-resources.js';
 import { addon, openCuda } from '../../test/support/kernels.js';
 import { runRanks } from '../../test/support/ranks.js';
 import { countOperation } from './counts.js';
 import { CONTEXT, MOST_DECODING_ROWS, RANKS, RankShare, sequencesOf, writeHeaders } from './rank-share.js';
-import { occupancy, readResources } from './resources.js';
 import type { StepCounts } from './step-counts.js';
 
 const { values: flags } = parseArgs({

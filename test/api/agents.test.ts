@@ -1,6 +1,6 @@
 // The protocols of coding agents: /v1/messages and /v1/responses.
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { RUN_PARAMETERS, writeCalls } from '../text/calls.js';
+import { RUN_PARAMETERS, writeCalls } from '../support/text/calls.js';
 import { Harness, type Json, type Reply } from './harness.js';
 
 const harness = new Harness();

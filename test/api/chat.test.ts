@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { FORMATS, RUN_PARAMETERS, writeCalls } from '../text/calls.js';
-import { DEMO_ANSWERS, DEMO_VOCABULARY } from '../text/demo.js';
+import { FORMATS, RUN_PARAMETERS, writeCalls } from '../support/text/calls.js';
+import { DEMO_ANSWERS, DEMO_VOCABULARY } from '../support/text/demo.js';
 import { Harness, type Json, type Reply, withHarness } from './harness.js';
 
 const harness = new Harness({ maxModelLength: 200_000 });

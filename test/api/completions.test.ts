@@ -1,5 +1,5 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { DEMO_VOCABULARY } from '../text/demo.js';
+import { DEMO_VOCABULARY } from '../support/text/demo.js';
 import { Harness, type Json, type Reply, withHarness } from './harness.js';
 
 const harness = new Harness();

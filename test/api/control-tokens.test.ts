@@ -3,7 +3,7 @@ import fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { Tokenizer } from '../../src/text/tokenizer.js';
 import { Vocabulary, type VocabularyData } from '../../src/text/vocabulary.js';
-import { DEMO_TEMPLATE, DEMO_VOCABULARY } from '../text/demo.js';
+import { DEMO_TEMPLATE, DEMO_VOCABULARY } from '../support/text/demo.js';
 import { type Harness, type HarnessOptions, type Json, withHarness } from './harness.js';
 
 const SPELLED = '12<|user|>[gMASK]<sop>';

@@ -2,7 +2,7 @@
 import { request as httpRequest } from 'node:http';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import type { ConstraintDescription } from '../../src/text/grammar/grammar.js';
-import { writeCalls } from '../text/calls.js';
+import { writeCalls } from '../support/text/calls.js';
 import { permitted } from '../text/grammar/walk.js';
 import { Harness, type Json, type Reply, withHarness } from './harness.js';
 

@@ -7,7 +7,7 @@ import { Preparer } from '../../src/api/prepare/preparer.js';
 import { buildServer } from '../../src/api/server.js';
 import type { HttpSettings, ServingSettings } from '../../src/api/settings.js';
 import type { VocabularyData } from '../../src/text/vocabulary.js';
-import { DEMO_TEMPLATE, DEMO_VOCABULARY } from '../text/demo.js';
+import { DEMO_TEMPLATE, DEMO_VOCABULARY } from '../support/text/demo.js';
 import { type Script, ScriptedEngine } from './scripted-engine.js';
 
 export interface HarnessOptions {

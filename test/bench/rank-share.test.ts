@@ -52,12 +52,10 @@ describe.each(['cpu', 'cuda'] as const)('on %s', (kind) => {
   onDevice('each kind of operation is timed beside what it has to read', async () => {
     const { kernels, emulated } = await bench('--kernels', '--device', kind);
     const named = (name: string): unknown => kernels.find(({ operation }) => operation === name);
-    const experts = { kind: 'matmul', groups: 2, m: 1, n: 256, k: 256 };
     expect(named('attn_output')).toMatchObject({ instances: 3, types: 'Q4_K', leastBytes: 256 * 144 });
-    expect(named('attend')).toMatchObject({ leastBytes: 64 * 576 * 2, plainWork: [{ queries: 1, keys: 64 }] });
+    expect(named('attend')).toMatchObject({ leastBytes: 64 * 576 * 2 });
     expect(named('feed_forward.experts')).toMatchObject({
       leastBytes: 256 * (176 + 176 + 210 + 2 * 3 * 144),
-      plainWork: [{ groups: 1 }, { groups: 1 }, { groups: 1 }, experts, experts, experts],
     });
     expect(kernels.filter(({ seconds }) => !(seconds > 0))).toEqual([]);
     expect(emulated).toBe(kind === 'cuda' && process.env.OCTAVO_TEST_GPU !== 'real');

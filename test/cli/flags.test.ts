@@ -8,7 +8,7 @@ import { FLAGS, type Flags } from '../../src/cli/flags/table.js';
 import { engineOptions, httpSettings, servingSettings } from '../../src/cli/settings.js';
 import { Metadata } from '../../src/gguf/metadata.js';
 import { packagePath } from '../../src/package-root.js';
-import { DEMO_VOCABULARY } from '../text/demo.js';
+import { DEMO_VOCABULARY } from '../support/text/demo.js';
 
 const folder: string = mkdtempSync(join(tmpdir(), 'octavo-flags-'));
 afterAll(() => rmSync(folder, { recursive: true }));

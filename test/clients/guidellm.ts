@@ -3,7 +3,7 @@ import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { tokenizerJson } from '../../src/text/tokenizer.js';
 import { Vocabulary } from '../../src/text/vocabulary.js';
-import { DEMO_VOCABULARY } from '../text/demo.js';
+import { DEMO_VOCABULARY } from '../support/text/demo.js';
 import { run } from './programs.js';
 
 const REQUESTS = 8;

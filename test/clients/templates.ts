@@ -8,7 +8,7 @@ import type { JsonObject } from '../../src/text/json/spelling.js';
 import { compileTemplate } from '../../src/text/template/interpreter.js';
 import { pick } from '../fuzz/values.js';
 import { Random } from '../support/random.js';
-import { DEEPSEEK_V3_TEMPLATE, DEMO_TEMPLATE } from '../text/demo.js';
+import { DEEPSEEK_V3_TEMPLATE, DEMO_TEMPLATE } from '../support/text/demo.js';
 import { PYTHON, run } from './programs.js';
 import { randomTemplate, VARIABLES } from './template-grammar.js';
 

@@ -1,8 +1,8 @@
 import { expect, test } from 'vitest';
 import { modelPath } from '../conformance/synth-model.js';
-import { countWork } from '../emulator/counters.js';
 import { serveLaunchOnly, uncheckedKernels } from '../launch-only/serve.js';
 import { observedEngine } from '../speculation/demo.js';
+import { countWork } from '../support/emulator/counters.js';
 import { FULL, NO_COUNTERS } from '../support/kernels.js';
 
 test.skipIf(NO_COUNTERS)("the check at start runs every form of a GPU's products", async () => {

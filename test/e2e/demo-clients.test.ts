@@ -4,7 +4,7 @@ import OpenAI from 'openai';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { send } from '../api/harness.js';
 import { type RunningServer, startServer } from '../support/server.js';
-import { DEMO_ANSWERS, type DemoChat } from '../text/demo.js';
+import { DEMO_ANSWERS, type DemoChat } from '../support/text/demo.js';
 import { type Answer, type Clients, PROTOCOLS } from './protocols.js';
 
 const KEY = 'test-key';

@@ -4,7 +4,7 @@ import { expect, onTestFinished, test } from 'vitest';
 import { packagePath } from '../../src/package-root.js';
 import { NO_CUDA } from '../support/kernels.js';
 import { startServer, workersOf } from '../support/server.js';
-import { DEMO_ANSWERS } from '../text/demo.js';
+import { DEMO_ANSWERS } from '../support/text/demo.js';
 
 const FIRST_PART = packagePath('demo/glm5-demo-Q4_K_M-00001-of-00003.gguf');
 

@@ -14,7 +14,7 @@ import {
   workersOf,
 } from '../support/server.js';
 import { temporaryFolder } from '../support/temporary.js';
-import { DEMO_ANSWERS, type DemoCompletion } from '../text/demo.js';
+import { DEMO_ANSWERS, type DemoCompletion } from '../support/text/demo.js';
 
 const CPU: readonly string[] = ['--device', 'cpu', '--threads', '1'];
 const PATIENCE = { timeout: 300_000, interval: 5 };

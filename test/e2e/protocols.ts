@@ -1,7 +1,7 @@
 // One of the demo's conversations, asked in each chat protocol through its official client.
 import type Anthropic from '@anthropic-ai/sdk';
 import type OpenAI from 'openai';
-import type { DemoChat, DemoMessage } from '../text/demo.js';
+import type { DemoChat, DemoMessage } from '../support/text/demo.js';
 
 export interface Clients {
   readonly openai: OpenAI;

@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { describe, expect, test } from 'vitest';
+import { type KernelRun, type Outcome, PLANTED, runKernel, wordsOf } from '../support/emulator/clients.js';
 import { NO_CUDA } from '../support/kernels.js';
-import { type KernelRun, type Outcome, PLANTED, runKernel, wordsOf } from './clients.js';
 
 function run(kernel: string, bug: number, rest: Partial<KernelRun> = {}): Outcome {
   const parameters = ['@0', bug, '+256'];

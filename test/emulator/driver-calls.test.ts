@@ -4,8 +4,8 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { packagePath } from '../../src/package-root.js';
+import { EMULATOR_FOLDER } from '../support/emulator/clients.js';
 import { addon, NO_CUDA } from '../support/kernels.js';
-import { EMULATOR_FOLDER } from './clients.js';
 
 /** From the toolkit that built the addon. */
 function readHeader(): string {

@@ -1,7 +1,7 @@
 import { describe, expect, test, vi } from 'vitest';
+import { PLANTED, runClient, runKernel, type Settings } from '../support/emulator/clients.js';
+import { bankConflictRatio, countWork, trafficOf } from '../support/emulator/counters.js';
 import { NO_CUDA } from '../support/kernels.js';
-import { PLANTED, runClient, runKernel, type Settings } from './clients.js';
-import { bankConflictRatio, countWork, trafficOf } from './counters.js';
 
 function play(scenario: string, settings: Settings = {}): { lines: string[]; error: string } {
   const { output, error } = runClient('scenarios', [PLANTED, scenario], { settings });

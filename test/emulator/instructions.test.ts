@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
+import { EMULATOR_FOLDER, runClient } from '../support/emulator/clients.js';
 import { NO_CUDA } from '../support/kernels.js';
-import { EMULATOR_FOLDER, runClient } from './clients.js';
 import { floatBits as f, LANES, runPtx } from './ptx-runner.js';
 
 describe.skipIf(NO_CUDA)('instructions', () => {

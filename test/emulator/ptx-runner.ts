@@ -2,7 +2,7 @@
 import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { runKernel, wordsOf } from './clients.js';
+import { runKernel, wordsOf } from '../support/emulator/clients.js';
 
 const REGISTERS = 16;
 

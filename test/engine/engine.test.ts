@@ -6,9 +6,9 @@ import { QueueFullError } from '../../src/engine/errors.js';
 import { MAX_UNREAD_VALUES } from '../../src/engine/generation.js';
 import type { Engine, EngineOptions, GenerationRequest } from '../../src/engine/types.js';
 import { UserError } from '../../src/errors.js';
+import { collect, counting, GREEDY, requestFor } from '../support/engine/requests.js';
+import { processStat, Recorder, type Script, startScripted, workersOf } from '../support/engine/scripted-engine.js';
 import { temporaryFolder } from '../support/temporary.js';
-import { collect, counting, GREEDY, requestFor } from './requests.js';
-import { processStat, Recorder, type Script, startScripted, workersOf } from './scripted-engine.js';
 
 const PATIENTLY = { timeout: 60_000, interval: 20 };
 

@@ -1,5 +1,5 @@
 // A server for a test to kill. It prints a line once its workers are loading, or with `ready` once they have loaded.
-import { Recorder, startScripted } from './scripted-engine.js';
+import { Recorder, startScripted } from '../support/engine/scripted-engine.js';
 
 const observer = new Recorder();
 if (process.argv[2] === 'ready') {

@@ -5,7 +5,7 @@ import { type EnginePlan, planEngine } from '../../src/engine/plan.js';
 import type { EngineOptions } from '../../src/engine/types.js';
 import { UserError } from '../../src/errors.js';
 import { GIB } from '../../src/units.js';
-import { GPU, LARGE_HOST, SMALL_MODEL } from './scripted-engine.js';
+import { GPU, LARGE_HOST, SMALL_MODEL } from '../support/engine/scripted-engine.js';
 
 const LARGE_MODEL: ModelFootprint = {
   vocabularySize: 154_880,

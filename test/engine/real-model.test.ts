@@ -5,9 +5,9 @@ import { startEngine } from '../../src/engine/start.js';
 import type { Engine, EngineOptions, GenerationRequest, TokenScores } from '../../src/engine/types.js';
 import { packagePath } from '../../src/package-root.js';
 import { modelPath } from '../conformance/synth-model.js';
+import { type Collected, collect, GREEDY, requestFor } from '../support/engine/requests.js';
+import { Recorder } from '../support/engine/scripted-engine.js';
 import { Random } from '../support/random.js';
-import { type Collected, collect, GREEDY, requestFor } from './requests.js';
-import { Recorder } from './scripted-engine.js';
 
 interface Answer {
   readonly promptIds: number[];

@@ -3,9 +3,9 @@ import { EngineDeadError } from '../../src/engine/errors.js';
 import { RestartPolicy, SOUND_SECONDS } from '../../src/engine/restart-policy.js';
 import type { Engine, EngineOptions } from '../../src/engine/types.js';
 import { UserError } from '../../src/errors.js';
+import { collect, counting, requestFor } from '../support/engine/requests.js';
+import { Recorder, type Script, startScripted, workersOf } from '../support/engine/scripted-engine.js';
 import { temporaryFolder } from '../support/temporary.js';
-import { collect, counting, requestFor } from './requests.js';
-import { Recorder, type Script, startScripted, workersOf } from './scripted-engine.js';
 
 const PATIENTLY = { timeout: 60_000, interval: 10 };
 

@@ -1,9 +1,9 @@
 import { describe, expect, test } from 'vitest';
 import { seedOfSample } from '../../src/engine/scheduler/sampling.js';
 import type { Constraint, GenerationRequest } from '../../src/engine/types.js';
+import { GREEDY, requestFor, speculationFor } from '../support/engine/requests.js';
 import { Random } from '../support/random.js';
 import { contextHash, drawFrom, logprobOf, mix, POISON, VOCABULARY } from './fake-model.js';
-import { GREEDY, requestFor, speculationFor } from './requests.js';
 import { type Outcome, Simulation } from './simulation.js';
 
 const SCENARIOS = process.env.OCTAVO_TEST_FULL ? 2000 : 200;

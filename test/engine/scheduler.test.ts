@@ -1,9 +1,9 @@
 import { describe, expect, test } from 'vitest';
 import { CARRIED, LAST_SAMPLED } from '../../src/channel/layout.js';
 import type { Constraint } from '../../src/engine/types.js';
+import { GREEDY, requestFor, speculationFor } from '../support/engine/requests.js';
 import { Random } from '../support/random.js';
 import { POISON } from './fake-model.js';
-import { GREEDY, requestFor, speculationFor } from './requests.js';
 import { type Outcome, Simulation } from './simulation.js';
 
 function text(length: number, seed: number): number[] {

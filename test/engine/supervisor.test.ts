@@ -6,8 +6,8 @@ import { afterEach, describe, expect, test } from 'vitest';
 import { EngineDeadError } from '../../src/engine/errors.js';
 import { launchEngine } from '../../src/engine/running-engine.js';
 import { UserError } from '../../src/errors.js';
-import { collect, requestFor } from './requests.js';
-import { planScripted, processStat, Recorder, startScripted, workersOf } from './scripted-engine.js';
+import { collect, requestFor } from '../support/engine/requests.js';
+import { planScripted, processStat, Recorder, startScripted, workersOf } from '../support/engine/scripted-engine.js';
 
 const PATIENTLY = { timeout: 60_000, interval: 50 };
 

@@ -3,7 +3,7 @@
 import { checkLogprobs, describeResult, recordReference } from '../conformance/check-logprobs.js';
 import { readSpec, sizeIn } from '../conformance/model-spec.js';
 import { modelPath } from '../conformance/synth-model.js';
-import { EMULATOR_FOLDER } from '../emulator/clients.js';
+import { EMULATOR_FOLDER } from '../support/emulator/clients.js';
 import { Random } from '../support/random.js';
 import { type RunningServer, startServer } from '../support/server.js';
 

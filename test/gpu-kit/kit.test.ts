@@ -7,7 +7,7 @@ import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { type Report, resultOf, tally } from '../../bench/gpu-kit/report.js';
 import type { RankReport } from '../../src/bench/rank/measure.js';
 import { packagePath } from '../../src/package-root.js';
-import { EMULATOR_FOLDER } from '../emulator/clients.js';
+import { EMULATOR_FOLDER } from '../support/emulator/clients.js';
 import { FULL, NO_CUDA } from '../support/kernels.js';
 
 describe.skipIf(NO_CUDA || !FULL || process.arch !== 'x64')('the GPU kit', () => {

@@ -3,7 +3,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'vitest';
 import { send } from '../api/harness.js';
-import { readWork, type Work } from '../emulator/counters.js';
+import { readWork, type Work } from '../support/emulator/counters.js';
 import { type RunningServer, startServer } from '../support/server.js';
 import { temporaryFolder } from '../support/temporary.js';
 

@@ -11,7 +11,7 @@ import type { GenerationRequest } from '../../src/engine/types.js';
 import { loadRank } from '../../src/worker/rank.js';
 import type { Rank } from '../../src/worker/rank-types.js';
 import { rowsOf } from '../engine/fake-model.js';
-import { GREEDY, requestFor, speculationFor } from '../engine/requests.js';
+import { GREEDY, requestFor, speculationFor } from '../support/engine/requests.js';
 import { DEMO } from './demo.js';
 
 const VOCABULARY = 1024;

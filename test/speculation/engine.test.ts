@@ -2,8 +2,8 @@
 import { describe, expect, test } from 'vitest';
 import type { EngineOptions, GenerationRequest, TokenScores } from '../../src/engine/types.js';
 import { modelPath } from '../conformance/synth-model.js';
-import { countWork } from '../emulator/counters.js';
-import { collect, GREEDY, requestFor } from '../engine/requests.js';
+import { countWork } from '../support/emulator/counters.js';
+import { collect, GREEDY, requestFor } from '../support/engine/requests.js';
 import { FULL, NO_COUNTERS, NO_CUDA } from '../support/kernels.js';
 import { acceptanceAt, answers, demoWithTopK, END_TOKENS, type Observed, observedEngine } from './demo.js';
 

@@ -8,8 +8,8 @@ import type { EngineOptions } from '../../src/engine/types.js';
 import { speculate } from '../../src/model/forward.js';
 import type { Model } from '../../src/model/model.js';
 import { planShard } from '../../src/model/shard-plan.js';
-import { speculationFor } from '../engine/requests.js';
 import { openEdited } from '../model/edited-model.js';
+import { speculationFor } from '../support/engine/requests.js';
 
 const optionsOf = (line: string): EngineOptions => engineOptions(parseFlags(line.split(' ').filter(Boolean)).flags, '');
 

@@ -3,7 +3,7 @@ import { describe, expect, test } from 'vitest';
 import { markersOf, TOOL_FORMATS } from '../../src/text/parsers/formats.js';
 import type { ReplyShape } from '../../src/text/parsers/shape.js';
 import { StopMatcher } from '../../src/text/stop-matcher.js';
-import { FORMATS, parse, shapeOf, writeCalls } from './calls.js';
+import { FORMATS, parse, shapeOf, writeCalls } from '../support/text/calls.js';
 
 const cutAt = (text: string, cuts: readonly number[]): string[] => {
   const characters = [...text];

@@ -5,8 +5,8 @@ import { detectToolFormat } from '../../src/text/parsers/formats.js';
 import { ChatTemplate, type RenderedPrompt } from '../../src/text/template/chat-template.js';
 import type { Conversation, Message } from '../../src/text/template/conversation.js';
 import { compileTemplate } from '../../src/text/template/interpreter.js';
-import { FORMATS, writeCalls } from './calls.js';
-import { DEEPSEEK_V3_TEMPLATE, DEMO_TEMPLATE } from './demo.js';
+import { FORMATS, writeCalls } from '../support/text/calls.js';
+import { DEEPSEEK_V3_TEMPLATE, DEMO_TEMPLATE } from '../support/text/demo.js';
 
 const user = (text: string): Message => ({ role: 'user', content: [text] });
 const calling = (id: string, json: string): Message => ({

@@ -10,7 +10,7 @@ import { Detokenizer } from '../../src/text/detokenizer.js';
 import { PRE_TOKENIZER_NAMES } from '../../src/text/pre-tokenizers.js';
 import { Tokenizer, tokenizerJson } from '../../src/text/tokenizer.js';
 import { readVocabulary, Vocabulary, type VocabularyData } from '../../src/text/vocabulary.js';
-import { DEMO_ANSWERS, DEMO_VOCABULARY } from './demo.js';
+import { DEMO_ANSWERS, DEMO_VOCABULARY } from '../support/text/demo.js';
 
 const tokenizerOf = (data: VocabularyData): Tokenizer => new Tokenizer(new Vocabulary(data));
 const demo: Tokenizer = tokenizerOf(DEMO_VOCABULARY);

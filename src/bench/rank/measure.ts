@@ -7,7 +7,7 @@ import { percentile } from '../percentile.js';
 import { sumOf } from '../sum.js';
 import { GeneratedRank, type StepCase } from './generated-rank.js';
 import { glm5 } from './glm5.js';
-import { leastBytesOf, matricesOf, type PlainWork, plainWorkOf } from './needs.js';
+import { leastBytesOf, matricesOf } from './needs.js';
 import type { RankBenchSettings, RankWorkload } from './settings.js';
 
 export interface StepFigure extends StepCase {
@@ -21,7 +21,6 @@ export interface KernelFigure extends StepFigure {
   readonly types: string;
   /** How many layers' instances were timed together. `seconds` and `leastBytes` are those of one. */
   readonly instances: number;
-  readonly plainWork: readonly PlainWork[];
 }
 
 export interface RankReport extends Pick<RankWorkload, 'size' | 'ranks' | 'layers'> {
@@ -78,7 +77,7 @@ function alikeOperations(
 ): Map<string, NamedOperation[]> {
   const groups = new Map<string, NamedOperation[]>();
   for (const operation of operations) {
-    const types = matricesOf(device, operation, extent).map(({ type }) => type);
+    const types = matricesOf(device, operation, extent).map(({ type }) => type.name);
     const name = operation.name.replace(/^blk\.\d+\./, '');
     const key = `${name}${'routed' in operation && operation.routed ? '.experts' : ''}:${types.join(' ')}`;
     groups.set(key, [...(groups.get(key) ?? []), operation]);
@@ -90,7 +89,7 @@ function* timeKernels(
   rank: GeneratedRank,
   step: StepCase,
   sweep: DeviceBuffer,
-  { rounds, only }: RankBenchSettings,
+  { rounds, only, annotate }: RankBenchSettings,
 ): Generator<KernelFigure> {
   const { device } = rank;
   const extent = rank.enter(step);
@@ -100,7 +99,7 @@ function* timeKernels(
     const [first] = alike as [NamedOperation];
     const program = device.compile(alike);
     const seconds = medianOf(rounds, () => device.time(program, extent, sweep)) / alike.length;
-    const needs = { leastBytes: leastBytesOf(device, first, extent), plainWork: plainWorkOf(device, first, extent) };
+    const needs = { leastBytes: leastBytesOf(device, first, extent), ...annotate?.(device, first, extent) };
     yield { ...step, operation, types, instances: alike.length, seconds, ...needs };
   }
 }

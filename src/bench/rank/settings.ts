@@ -1,4 +1,5 @@
-import type { DeviceOptions } from '../../addon/types.js';
+import type { NamedOperation } from '../../addon/ops.js';
+import type { Device, DeviceOptions, Extent } from '../../addon/types.js';
 import { GIB, MIB } from '../../units.js';
 import type { StepCase } from './generated-rank.js';
 import { layersOf, type ModelSize } from './glm5.js';
@@ -22,6 +23,8 @@ export interface RankBenchSettings extends RankWorkload {
   readonly device: DeviceOptions;
   /** The operations to time, by name. */
   readonly only?: RegExp;
+  /** More fields for an operation's figure. It has just run. */
+  annotate?(device: Device, operation: NamedOperation, extent: Extent): object;
 }
 
 const decode = (rows: number, context: number): StepCase => ({ rows, sequences: rows, context });

@@ -6,9 +6,9 @@ import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { packagePath } from '../../../src/package-root.js';
+import { EMULATOR_FOLDER, runKernel, wordsOf } from '../../support/emulator/clients.js';
 import { addon } from '../../support/kernels.js';
 import { Random } from '../../support/random.js';
-import { EMULATOR_FOLDER, runKernel, wordsOf } from '../clients.js';
 
 const FOLDER = join(EMULATOR_FOLDER, 'outside');
 const python = join(FOLDER, 'venv/bin/python');

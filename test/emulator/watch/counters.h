@@ -1,5 +1,5 @@
 // Counts of the work that each launch does. They go, a line of JSON each, to the file that OCTAVO_EMULATOR_COUNTERS
-// names; test/emulator/counters.ts reads them and says what each one means.
+// names; test/support/emulator/counters.ts reads them and says what each one means.
 #pragma once
 
 #include <map>

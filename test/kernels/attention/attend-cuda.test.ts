@@ -1,4 +1,6 @@
 import { describe, expect, test } from 'vitest';
+import { type AttendCase, AttendProblem } from '../../support/attention/attend-problem.js';
+import { decoding, part } from '../../support/attention/scene.js';
 import {
   FULL,
   NO_CUDA,
@@ -9,8 +11,6 @@ import {
   using,
   worstError,
 } from '../../support/kernels.js';
-import { type AttendCase, AttendProblem } from './attend-problem.js';
-import { decoding, part } from './scene.js';
 
 // Queries, weights, partial means and the output each round to 2^-11, and a head's worst value of 512 is some four
 // times its typical one.

@@ -1,8 +1,8 @@
 import { describe, expect, test } from 'vitest';
+import { type AttendCase, AttendProblem } from '../../support/attention/attend-problem.js';
+import { decoding } from '../../support/attention/scene.js';
 import { openCpu, using, worstError } from '../../support/kernels.js';
-import { type AttendCase, AttendProblem } from './attend-problem.js';
 import { CPUS } from './devices.js';
-import { decoding } from './scene.js';
 
 // Float32 sums of 576 products leave about 1e-6 in a score, and the worst of a row is some ten times that.
 const FLOAT32_ERROR = 5e-5;

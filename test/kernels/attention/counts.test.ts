@@ -1,11 +1,11 @@
 // What the attention kernels read and how they use shared memory, at GLM-5's shapes on one of eight ranks.
 import { describe, expect, test } from 'vitest';
 import type { Device } from '../../../src/addon/types.js';
-import { bankConflictRatio, countWork, trafficOf } from '../../emulator/counters.js';
+import { AttendProblem } from '../../support/attention/attend-problem.js';
+import { decoding } from '../../support/attention/scene.js';
+import { SelectProblem } from '../../support/attention/select-problem.js';
+import { bankConflictRatio, countWork, trafficOf } from '../../support/emulator/counters.js';
 import { NO_COUNTERS, openCuda, using } from '../../support/kernels.js';
-import { AttendProblem } from './attend-problem.js';
-import { decoding } from './scene.js';
-import { SelectProblem } from './select-problem.js';
 
 const TOP_K = 2048;
 const [KEY_BYTES, INDEX_KEY_BYTES] = [1152, 256];

@@ -1,13 +1,13 @@
 // The FP8 cache on every back end, against plain arithmetic. counts.test.ts holds what its kernels read.
 import { describe, expect, test } from 'vitest';
 import type { Device } from '../../../src/addon/types.js';
+import { type AttendCase, AttendProblem } from '../../support/attention/attend-problem.js';
+import { roundedToFp8 } from '../../support/attention/plain-fp8.js';
+import { decoding, part, Scene } from '../../support/attention/scene.js';
+import { type SelectCase, SelectProblem } from '../../support/attention/select-problem.js';
 import { filled, readFloats, runOperations, using, worstError } from '../../support/kernels.js';
 import { Random } from '../../support/random.js';
-import { type AttendCase, AttendProblem } from './attend-problem.js';
 import { BACKENDS } from './devices.js';
-import { roundedToFp8 } from './plain-fp8.js';
-import { decoding, part, Scene } from './scene.js';
-import { type SelectCase, SelectProblem } from './select-problem.js';
 
 /** 32 steps an octave, from below the least code up to 31: each code, and each tie between two. */
 const LADDER = Array.from({ length: 14 * 32 - 1 }, (_, i) => (32 + (i % 32)) * 2 ** (Math.floor(i / 32) - 14));

@@ -1,9 +1,9 @@
 // What grouped-query attention reads and how it uses shared memory, at GLM-4.5's shapes on one of eight ranks.
 import { describe, expect, test } from 'vitest';
-import { bankConflictRatio, countWork, trafficOf } from '../../emulator/counters.js';
+import { decoding } from '../../support/attention/scene.js';
+import { bankConflictRatio, countWork, trafficOf } from '../../support/emulator/counters.js';
 import { NO_CUDA, openCuda, using } from '../../support/kernels.js';
 import { type GroupedCase, GroupedProblem } from './grouped-problem.js';
-import { decoding } from './scene.js';
 
 const PAIR_BYTES = 512;
 

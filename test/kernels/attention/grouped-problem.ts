@@ -1,7 +1,7 @@
 import type { AttendGrouped, HeadGroups } from '../../../src/addon/ops.js';
 import type { Device } from '../../../src/addon/types.js';
+import { dot, type Layout, part, Scene } from '../../support/attention/scene.js';
 import { filled, readFloats, runOperations } from '../../support/kernels.js';
-import { dot, type Layout, part, Scene } from './scene.js';
 
 export interface GroupedCase extends Layout, Partial<HeadGroups> {
   readonly heads: number;

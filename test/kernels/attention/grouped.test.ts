@@ -1,5 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import type { Pairing, StoreGrouped } from '../../../src/addon/ops.js';
+import { decoding, part, Scene } from '../../support/attention/scene.js';
 import {
   FULL,
   filled,
@@ -13,7 +14,6 @@ import {
 } from '../../support/kernels.js';
 import { BACKENDS, CPUS } from './devices.js';
 import { type GroupedCase, GroupedProblem, headsOf } from './grouped-problem.js';
-import { decoding, part, Scene } from './scene.js';
 
 // Float32 sums of 128 products leave about 1e-6 in a score, and the worst of a row is some ten times that.
 const FLOAT32_ERROR = 5e-5;

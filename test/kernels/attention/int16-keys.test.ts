@@ -1,6 +1,8 @@
 // The CPU's int16 cache, against plain arithmetic.
 import { describe, expect, test } from 'vitest';
 import type { Device } from '../../../src/addon/types.js';
+import { AttendProblem } from '../../support/attention/attend-problem.js';
+import { decoding, part, Scene } from '../../support/attention/scene.js';
 import {
   addon,
   filled,
@@ -13,8 +15,6 @@ import {
   worstError,
 } from '../../support/kernels.js';
 import { Random } from '../../support/random.js';
-import { AttendProblem } from './attend-problem.js';
-import { decoding, part, Scene } from './scene.js';
 
 const roundTrip = (device: Device, values: Float32Array): Float32Array =>
   readFloats(device, filled(device, 'i16', 32, values));

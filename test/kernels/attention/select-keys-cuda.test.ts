@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
+import { decoding } from '../../support/attention/scene.js';
+import { type SelectCase, SelectProblem } from '../../support/attention/select-problem.js';
 import { FULL, NO_CUDA, openCpu, openCuda, using } from '../../support/kernels.js';
-import { decoding } from './scene.js';
-import { type SelectCase, SelectProblem } from './select-problem.js';
 
 const GLM5 = { heads: 32, topK: 2048, pageSize: 64 } as const;
 

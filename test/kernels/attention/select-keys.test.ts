@@ -1,8 +1,8 @@
 import { describe, expect, test } from 'vitest';
+import { decoding } from '../../support/attention/scene.js';
+import { type SelectCase, SelectProblem } from '../../support/attention/select-problem.js';
 import { openCpu, using } from '../../support/kernels.js';
 import { BACKENDS, CPUS } from './devices.js';
-import { decoding } from './scene.js';
-import { type SelectCase, SelectProblem } from './select-problem.js';
 
 describe('select_keys keeps exactly the best, with ties to the lower position', () => {
   const cases: Record<string, SelectCase> = {

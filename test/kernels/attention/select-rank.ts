@@ -1,6 +1,6 @@
+import { type SelectCase, SelectProblem } from '../../support/attention/select-problem.js';
 import { addon, openCpu, openCuda, using } from '../../support/kernels.js';
 import type { RankContext } from '../../support/ranks.js';
-import { type SelectCase, SelectProblem } from './select-problem.js';
 
 export interface SelectJob {
   readonly backend: 'cpu' | 'cuda';

@@ -1,9 +1,9 @@
 import { isDeepStrictEqual } from 'node:util';
 import { expect, test } from 'vitest';
+import { decoding } from '../../support/attention/scene.js';
+import type { SelectCase } from '../../support/attention/select-problem.js';
 import { FULL, NO_CUDA, openCpu, using } from '../../support/kernels.js';
 import { runRanks } from '../../support/ranks.js';
-import { decoding } from './scene.js';
-import type { SelectCase } from './select-problem.js';
 import { problemOf, type SelectJob } from './select-rank.js';
 
 const DECODE: SelectCase = { runs: decoding(...Array.from({ length: 20 }, (_, row) => 300 + row)), heads: 4, topK: 16 };

@@ -1,10 +1,10 @@
 import { describe, expect, test } from 'vitest';
 import type { Pairing } from '../../../src/addon/ops.js';
 import type { BufferFormat, CacheFormat, Device, DeviceBuffer } from '../../../src/addon/types.js';
+import { roundedToFp8 } from '../../support/attention/plain-fp8.js';
+import { part, Scene } from '../../support/attention/scene.js';
 import { filled, readFloats, runOperations, using, worstError } from '../../support/kernels.js';
 import { BACKENDS, type Backend, CPUS } from './devices.js';
-import { roundedToFp8 } from './plain-fp8.js';
-import { part, Scene } from './scene.js';
 
 const EPSILON = 1e-5;
 const UNTOUCHED = 7;

@@ -1,5 +1,5 @@
 // Counts one rank's work on the virtual GPU, leaving out the probe's.
-import { countWork, type Work } from '../../emulator/counters.js';
+import { countWork, type Work } from '../../support/emulator/counters.js';
 import type { RankContext } from '../../support/ranks.js';
 import { type DeviceChoice, openRank } from './devices.js';
 import type { Request } from './plain-sampler.js';

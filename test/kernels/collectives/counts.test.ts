@@ -1,6 +1,6 @@
 import { beforeAll, describe, expect, test } from 'vitest';
 import { sumOf } from '../../../src/bench/sum.js';
-import { bankConflictRatio, trafficOf, type Work } from '../../emulator/counters.js';
+import { bankConflictRatio, trafficOf, type Work } from '../../support/emulator/counters.js';
 import { NO_CUDA } from '../../support/kernels.js';
 import { Random } from '../../support/random.js';
 import { runRanks } from '../../support/ranks.js';

@@ -1,7 +1,7 @@
 // Our use of NCCL, against a stand-in: the library itself cannot run on the virtual GPU.
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { EMULATOR_FOLDER } from '../../emulator/clients.js';
+import { EMULATOR_FOLDER } from '../../support/emulator/clients.js';
 import { FULL, NO_CUDA, worstError } from '../../support/kernels.js';
 import { runRanks } from '../../support/ranks.js';
 import { type DeviceChoice, onEachChoice } from './devices.js';

@@ -1,7 +1,7 @@
 // A prefill step of a router and an all-reduce, which one rank begins long before the other.
 import type { Operation } from '../../../src/addon/ops.js';
 import type { BufferFormat, Device } from '../../../src/addon/types.js';
-import { countWork, readWork } from '../../emulator/counters.js';
+import { countWork, readWork } from '../../support/emulator/counters.js';
 import { filled, readFloats } from '../../support/kernels.js';
 import { Random } from '../../support/random.js';
 import type { RankContext } from '../../support/ranks.js';

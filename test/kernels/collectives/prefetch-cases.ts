@@ -2,7 +2,7 @@
 import type { Operation } from '../../../src/addon/ops.js';
 import type { BufferFormat, Device } from '../../../src/addon/types.js';
 import { tensorTypeNamed } from '../../../src/gguf/tensor-types.js';
-import { countWork, type KernelWork } from '../../emulator/counters.js';
+import { countWork, type KernelWork } from '../../support/emulator/counters.js';
 import { filled, readFloats, runOperations } from '../../support/kernels.js';
 import { Random } from '../../support/random.js';
 import type { RankContext } from '../../support/ranks.js';

@@ -1,7 +1,7 @@
 // The work that the products do at GLM-5's shapes for one of 8 ranks, as the virtual GPU counts it.
 import { describe, expect, it } from 'vitest';
 import { sumOf } from '../../../src/bench/sum.js';
-import { bankConflictRatio, countWork, type KernelWork, trafficOf } from '../../emulator/counters.js';
+import { bankConflictRatio, countWork, type KernelWork, trafficOf } from '../../support/emulator/counters.js';
 import { FULL, type HostMatrix, NO_CUDA, randomMatrix } from '../../support/kernels.js';
 import { Random } from '../../support/random.js';
 import { route, routerOf } from '../routers.js';

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { countWork } from '../../emulator/counters.js';
+import { countWork } from '../../support/emulator/counters.js';
 import { NO_COUNTERS, openCuda, using } from '../../support/kernels.js';
 import { ending, lookUp } from './lookup-problem.js';
 

@@ -9,8 +9,8 @@ import { callsGrammar, TOOL_FORMATS, textWithCallsGrammar } from '../../../src/t
 import type { ReplyShape } from '../../../src/text/parsers/shape.js';
 import { Tokenizer } from '../../../src/text/tokenizer.js';
 import { Vocabulary } from '../../../src/text/vocabulary.js';
-import { type Call, FORMATS, RUN_PARAMETERS, shapeOf, writeCalls } from '../calls.js';
-import { DEMO_VOCABULARY } from '../demo.js';
+import { type Call, FORMATS, RUN_PARAMETERS, shapeOf, writeCalls } from '../../support/text/calls.js';
+import { DEMO_VOCABULARY } from '../../support/text/demo.js';
 import { bytesOf, EOS, larkOf, matchers, permitted, schema } from './walk.js';
 
 const tokenizer = new Tokenizer(new Vocabulary(DEMO_VOCABULARY));

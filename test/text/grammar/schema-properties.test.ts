@@ -7,7 +7,7 @@ import { readSchema } from '../../../src/text/json/dialects.js';
 import { propertyTypes } from '../../../src/text/json/schema.js';
 import { callsGrammar, TOOL_FORMATS } from '../../../src/text/parsers/formats.js';
 import { Random } from '../../support/random.js';
-import { parse } from '../calls.js';
+import { parse } from '../../support/text/calls.js';
 import { RandomSchemas } from './random-schemas.js';
 import { larkOf, permitted, sample, schema } from './walk.js';
 

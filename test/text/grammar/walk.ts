@@ -4,7 +4,7 @@ import type { Grammar, SchemaSource } from '../../../src/text/grammar/grammar.js
 import { hasBit } from '../../../src/text/grammar/mask.js';
 import { Matchers } from '../../../src/text/grammar/matchers.js';
 import { Vocabulary } from '../../../src/text/vocabulary.js';
-import { DEMO_VOCABULARY } from '../demo.js';
+import { DEMO_VOCABULARY } from '../../support/text/demo.js';
 
 export const EOS = 1000;
 const vocabulary = new Vocabulary(DEMO_VOCABULARY);

@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
-import { openModelFile } from '../../src/gguf/model-file.js';
-import { packagePath } from '../../src/package-root.js';
-import { readVocabulary, type VocabularyData } from '../../src/text/vocabulary.js';
+import { openModelFile } from '../../../src/gguf/model-file.js';
+import { packagePath } from '../../../src/package-root.js';
+import { readVocabulary, type VocabularyData } from '../../../src/text/vocabulary.js';
 
 export interface DemoCompletion {
   readonly prompt: string;

@@ -2,7 +2,7 @@
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { sumOf } from '../../src/bench/sum.js';
+import { sumOf } from '../../../src/bench/sum.js';
 
 /** Global memory traffic. Bytes that several lanes of one request name are counted once. */
 export interface Traffic {

@@ -1,6 +1,6 @@
 import type { Attend } from '../../../src/addon/ops.js';
 import type { Device } from '../../../src/addon/types.js';
-import { filled, readFloats, runOperations } from '../../support/kernels.js';
+import { filled, readFloats, runOperations } from '../kernels.js';
 import { dot, type Layout, part, Scene } from './scene.js';
 
 export interface AttendCase extends Layout {

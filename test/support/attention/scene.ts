@@ -1,8 +1,8 @@
 // A step's rows and the pages that they see, laid out directly, with NaN wherever a kernel must not look.
 import type { Paging, Pairing } from '../../../src/addon/ops.js';
 import type { CacheFormat, Device, DeviceBuffer, Extent } from '../../../src/addon/types.js';
-import { filled } from '../../support/kernels.js';
-import { Random } from '../../support/random.js';
+import { filled } from '../kernels.js';
+import { Random } from '../random.js';
 import { roundedToFp8 } from './plain-fp8.js';
 
 /** `count` rows of one sequence, from position `first` on. */

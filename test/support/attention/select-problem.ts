@@ -1,6 +1,6 @@
 import type { Pairing, SelectKeys } from '../../../src/addon/ops.js';
 import type { Device } from '../../../src/addon/types.js';
-import { filled, readInts, runOperations } from '../../support/kernels.js';
+import { filled, readInts, runOperations } from '../kernels.js';
 import { dot, type Layout, part, Scene } from './scene.js';
 
 export interface SelectCase extends Layout {

@@ -1,10 +1,10 @@
 // A real worker around a program that does nothing: each output's token is its row's position, modulo 100.
 // Its model path is the JSON of a `Script` (scripted-engine.ts), which can make it misbehave.
 import { appendFileSync, statSync } from 'node:fs';
-import { loadAddon } from '../../dist/addon/load.js';
-import { OutputResult, StepHeader, StepOutput, StepRow } from '../../dist/channel/layout.js';
-import { UserError } from '../../dist/errors.js';
-import { runWorker } from '../../dist/worker/run.js';
+import { loadAddon } from '../../../dist/addon/load.js';
+import { OutputResult, StepHeader, StepOutput, StepRow } from '../../../dist/channel/layout.js';
+import { UserError } from '../../../dist/errors.js';
+import { runWorker } from '../../../dist/worker/run.js';
 
 function sleep(milliseconds) {
   Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, milliseconds);

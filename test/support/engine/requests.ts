@@ -1,5 +1,5 @@
-import type { SpeculationSettings } from '../../src/engine/speculation/types.js';
-import type { Generation, GenerationRequest, SamplingSettings, TokenScores } from '../../src/engine/types.js';
+import type { SpeculationSettings } from '../../../src/engine/speculation/types.js';
+import type { Generation, GenerationRequest, SamplingSettings, TokenScores } from '../../../src/engine/types.js';
 
 export const GREEDY: SamplingSettings = {
   temperature: 0,

@@ -3,7 +3,7 @@ import { spawnSync } from 'node:child_process';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 
-export const EMULATOR_FOLDER = fileURLToPath(new URL('../../.build/emulator', import.meta.url));
+export const EMULATOR_FOLDER = fileURLToPath(new URL('../../../.build/emulator', import.meta.url));
 export const PLANTED = join(EMULATOR_FOLDER, 'planted.fatbin');
 
 /** OCTAVO_EMULATOR_* variables, without that prefix. */

@@ -1,11 +1,11 @@
 // Writes tool calls as each family of models does, and reads a reply back as a whole.
-import { readSchema } from '../../src/text/json/dialects.js';
-import { propertyTypes } from '../../src/text/json/schema.js';
-import type { JsonObject } from '../../src/text/json/spelling.js';
-import { writeJson } from '../../src/text/json/write.js';
-import { TOOL_FORMATS, type ToolFormatName } from '../../src/text/parsers/formats.js';
-import { ReplyParser } from '../../src/text/parsers/reply-parser.js';
-import type { ReplyShape } from '../../src/text/parsers/shape.js';
+import { readSchema } from '../../../src/text/json/dialects.js';
+import { propertyTypes } from '../../../src/text/json/schema.js';
+import type { JsonObject } from '../../../src/text/json/spelling.js';
+import { writeJson } from '../../../src/text/json/write.js';
+import { TOOL_FORMATS, type ToolFormatName } from '../../../src/text/parsers/formats.js';
+import { ReplyParser } from '../../../src/text/parsers/reply-parser.js';
+import type { ReplyShape } from '../../../src/text/parsers/shape.js';
 
 export interface Call {
   readonly name: string;
