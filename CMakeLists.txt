@@ -1,4 +1,4 @@
-# The one native build. scripts/build.mjs runs it through cmake-js.
+# The one native build. scripts/build.mjs runs it through cmake-js, after writing generated/ into the build folder.
 cmake_minimum_required(VERSION 3.20)
 project(octavo LANGUAGES CXX)
 
@@ -13,7 +13,7 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 find_package(Threads REQUIRED)
 
 add_library(octavo_options INTERFACE)
-target_include_directories(octavo_options INTERFACE ${PROJECT_SOURCE_DIR})
+target_include_directories(octavo_options INTERFACE ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
 target_compile_options(octavo_options INTERFACE -Wall -Wextra -fvisibility=hidden -fno-math-errno)
 # A newer compiler's new warning must not stop a user's install.
 if(DEFINED ENV{CI})
@@ -27,6 +27,8 @@ set_target_properties(octavo PROPERTIES PREFIX "" SUFFIX ".node" LIBRARY_OUTPUT_
 target_include_directories(octavo SYSTEM PRIVATE ${CMAKE_JS_INC})
 target_compile_definitions(octavo PRIVATE NAPI_VERSION=8 NODE_ADDON_API_CPP_EXCEPTIONS_ALL NAPI_CPP_EXCEPTIONS)
 target_link_libraries(octavo PRIVATE octavo_options Threads::Threads ${CMAKE_DL_LIBS})
+# The generated readers are long, and run only at the start.
+set_source_files_properties(native/napi/compile.cc PROPERTIES COMPILE_OPTIONS -O1)
 
 # Portable code is linked first, so that it supplies any inline function that the instruction sets share.
 file(GLOB_RECURSE isa_sources CONFIGURE_DEPENDS kernels/cpu/isa/*.cc)

@@ -25,7 +25,7 @@ foreach(source ${kernel_sources})
   add_custom_command(
     OUTPUT ${stem}.ptx
     COMMAND ${nvcc} -ptx -arch=compute_80 -std=c++20 -O3 -lineinfo --expt-relaxed-constexpr -Werror all-warnings
-            -I${PROJECT_SOURCE_DIR} -MD -MF ${stem}.d -o ${stem}.ptx ${source}
+            -I${PROJECT_SOURCE_DIR} -I${PROJECT_BINARY_DIR} -MD -MF ${stem}.d -o ${stem}.ptx ${source}
     DEPENDS ${source}
     DEPFILE ${stem}.d
     COMMENT "Compiling ${name}.cu"

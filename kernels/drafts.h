@@ -11,9 +11,6 @@
 
 namespace octavo {
 
-// The room that each StepDraft needs after the step's last word.
-constexpr int kDraftWords = (sizeof(StepRow) + sizeof(StepOutput)) / sizeof(int32_t);
-
 struct Drafter {
   StepHeader* step;
   Row* rows;
@@ -33,7 +30,7 @@ struct Drafter {
     for (int first = group.thread(); first < header.output_count; first += group.size()) {
       if (!draws.is_first(first)) continue;
       const int last = draws.last_accepted(first);
-      carried[draws.row_of(last).sequence].start(draws.row_of(last), draws.token_of(last));
+      start_carried(carried[draws.row_of(last).sequence], draws.row_of(last), draws.token_of(last));
     }
 
     const int outputs_at = header.words + header.draft_count * static_cast<int>(sizeof(StepRow) / sizeof(int32_t));

@@ -24,7 +24,7 @@ struct Lookup {
     const Row row = draws.row_of(last);
     const int32_t drawn = draws.token_of(last);
     Carried& its = carried[row.sequence];
-    if (group.thread() == 0) its.start(row, drawn);
+    if (group.thread() == 0) start_carried(its, row, drawn);
 
     const int draft = draft_of(group, output);
     if (draft < 0) return;

@@ -17,6 +17,18 @@ GpuInfo describe_usable_gpu(int ordinal) {
   return info;
 }
 
+Kernel bind_rows(const auto&, Kernel kernel) { return kernel; }
+
+template <typename Op>
+Kernel bind_rows(const Op& op, RowKernel<Op> kernel) {
+  return [op, kernel = std::move(kernel)](const Extent& extent) {
+    if (extent.first_row == 0) return kernel(op, extent);
+    Op rest = op;
+    rest.skip_rows(extent.first_row);
+    kernel(rest, extent);
+  };
+}
+
 }  // namespace
 
 Device::Device(std::shared_ptr<Team> team, const GpuOptions& options)
@@ -70,13 +82,8 @@ size_t Device::matrix_bytes(const Matrix& matrix) const { return packed_bytes(ma
 void Device::fill(const Matrix& matrix, const MatrixPiece& piece) { repack(*this, matrix, piece); }
 
 Kernel Device::prepare(const Operation& operation, std::span<const Operation> following) {
-  const auto prepare_one = [&]<typename Op>(const Op& op) {
-    if constexpr (std::is_same_v<Op, ReduceNorm>)
-      return cuda::prepare(*this, op, following);
-    else
-      return cuda::prepare(*this, op);
-  };
-  return std::visit(prepare_one, operation);
+  following_ = following;
+  return std::visit([this](const auto& op) { return bind_rows(op, cuda::prepare(*this, op)); }, operation);
 }
 
 void Device::reserve_scratch(size_t bytes) { wanted_scratch_bytes_ = std::max(wanted_scratch_bytes_, bytes); }

@@ -10,6 +10,11 @@ namespace octavo::cuda {
 // A grid's y and z end at 65,535, and kernels index within a launch in 32 bits. Scratch memory is bounded by this too.
 constexpr int kMostLaunchRows = 16384;
 
+// The launcher of an operation that works row by row. It may be given part of a step: then the buffers of the operation
+// that it is passed start at that part's first row.
+template <typename Op>
+using RowKernel = std::function<void(const Op&, const Extent&)>;
+
 class Device final : public Backend {
  public:
   Device(std::shared_ptr<Team> team, const GpuOptions& options);
@@ -21,6 +26,9 @@ class Device final : public Backend {
   int multiprocessors() const { return info_.multiprocessors; }
   size_t l2_bytes() const { return info_.l2_bytes; }
   const GpuOptions& options() const { return options_; }
+
+  // While an operation is prepared: the program's later ones.
+  std::span<const Operation> following() const { return following_; }
 
   void add_to_description(const std::string& clause) { description_ += "; " + clause; }
   // For operations that wait on the host between their launches.
@@ -71,6 +79,7 @@ class Device final : public Backend {
   std::string description_ = info_.name;
   Context context_;
   StepRunner steps_;
+  std::span<const Operation> following_;
   uint8_t* scratch_ = nullptr;
   size_t scratch_bytes_ = 0, wanted_scratch_bytes_ = 0;
   bool graphs_hold_scratch_ = false;

@@ -6,7 +6,7 @@
 
 namespace octavo::cuda {
 
-using enum Program::Scope;
+using enum Scope;
 
 Overlap::Overlap(Context& context) : context_(context) {
   for (Half& half : halves_) {
@@ -25,7 +25,7 @@ void Overlap::launch(const Program& program, const Extent& extent) {
       continue;
     }
     const auto next = std::find_if(entry, end, [](const Program::Entry& its) { return its.scope != kRows; });
-    const bool reduces = next != end && next->scope == kRowsAcrossRanks;
+    const bool reduces = next != end && next->scope == kAllReduce;
     for (Half& half : halves_) {
       await(half);
       std::for_each(entry, next, [&](const Program::Entry& its) { its.launch(half.extent); });

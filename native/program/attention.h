@@ -3,8 +3,8 @@
 
 #include <bit>
 
+#include "generated/ops.h"
 #include "kernels/paging.h"
-#include "native/program/ops.h"
 
 namespace octavo {
 

@@ -5,26 +5,17 @@
 #include <span>
 #include <string>
 
+#include "generated/ops.h"
 #include "kernels/step.h"
-#include "native/program/ops.h"
 #include "native/program/profiler.h"
 
 namespace octavo {
 
 // An operation bound to its buffers. On a GPU it only queues launches, so that it can be captured into a graph.
-// It is never called with no rows, and an operation over outputs is never called with no outputs.
+// It is never called with no rows.
 using Kernel = std::function<void(const Extent&)>;
 
 struct Program {
-  enum class Scope {
-    kStep,
-    kOutputs,
-    // A row's result needs no later row, so a step may be run a few rows at a time, in order.
-    kRows,
-    // The same, and bound by the links between ranks.
-    kRowsAcrossRanks,
-  };
-
   struct Entry {
     std::string name;
     Scope scope;
@@ -34,7 +25,7 @@ struct Program {
     Profiler* profiler;
 
     // Names the operation in any error.
-    void launch(const Extent& extent) const;
+    void launch(Extent extent) const;
   };
 
   std::vector<Entry> entries;

@@ -2,7 +2,7 @@
 
 #include <stdexcept>
 
-#include "kernels/drafts.h"
+#include "kernels/paging.h"
 
 namespace octavo {
 namespace {
@@ -21,7 +21,8 @@ void require_array(const char* what, const StepHeader& header, int32_t at, int32
 void check_drafts(const Program& program, const StepHeader& header) {
   require_array<StepDraft>("drafts", header, header.drafts_at, header.draft_count);
   require_within("drafts", header.draft_count, std::min(header.row_count, header.output_count));
-  require_within("drafts", header.draft_count, (program.step->width - header.words) / kDraftWords);
+  constexpr int kAppendedWords = kDraftWords - sizeof(StepDraft) / sizeof(int32_t);
+  require_within("drafts", header.draft_count, (program.step->width - header.words) / kAppendedWords);
   if ((header.draft_count > 0) != (header.draft_passes > 0)) throw std::runtime_error("drafts and passes go together");
   if (header.draft_count == 0) return;
   require_within("draft passes", header.draft_passes, kMostDrafts);

@@ -8,7 +8,7 @@ namespace octavo {
 namespace {
 
 void launch_in_slices(const Program::Entry& entry, const Extent& extent) {
-  if (entry.scope != Program::Scope::kRows || extent.rows <= entry.most_rows) return entry.kernel(extent);
+  if (entry.scope != Scope::kRows || extent.rows <= entry.most_rows) return entry.kernel(extent);
   Extent slice = extent;
   slice.outputs = 0;
   for (const int end = extent.first_row + extent.rows; slice.first_row < end; slice.first_row += entry.most_rows) {
@@ -19,8 +19,9 @@ void launch_in_slices(const Program::Entry& entry, const Extent& extent) {
 
 }  // namespace
 
-void Program::Entry::launch(const Extent& extent) const {
-  if ((scope == Scope::kOutputs ? extent.outputs : extent.rows) == 0) return;
+void Program::Entry::launch(Extent extent) const {
+  if (scope == Scope::kOutputs) extent.rows = extent.outputs;
+  if (extent.rows == 0) return;
   try {
     if (profiler->is_on) profiler->begin(name);
     launch_in_slices(*this, extent);

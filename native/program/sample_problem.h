@@ -3,8 +3,8 @@
 #include <bit>
 #include <stdexcept>
 
+#include "generated/ops.h"
 #include "kernels/sampler/problem.h"
-#include "native/program/ops.h"
 #include "native/team/team.h"
 
 namespace octavo {

@@ -30,6 +30,11 @@ struct Buffer {
   T* row(size_t index) const {
     return reinterpret_cast<T*>(static_cast<uint8_t*>(data) + index * row_bytes);
   }
+
+  void skip_rows(int count) {
+    data = row<void>(count);
+    rows -= count;
+  }
 };
 
 // `groups` matrices of rows x cols, in the back end's own layout. `cols` is whole blocks and a multiple of 32.
@@ -39,6 +44,10 @@ struct Matrix {
   int rows = 0;
   int cols = 0;
   void* data = nullptr;
+
+  bool has_shape(int its_groups, int its_rows, int its_cols) const {
+    return groups == its_groups && rows == its_rows && cols == its_cols;
+  }
 
   // The size of a row in GGUF's layout.
   size_t file_row_bytes() const { return type_info(type).bytes(cols); }
@@ -54,6 +63,17 @@ struct MatrixPiece {
   const uint8_t* blocks;
 };
 
+// What an operation's launch covers.
+enum class Scope {
+  kStep,
+  // Its extent's rows are the step's outputs.
+  kOutputs,
+  // A row's result needs no later row, so a step may be run a few rows at a time, in order.
+  kRows,
+  // The same, and bound by the links between ranks.
+  kAllReduce,
+};
+
 // How much of the buffers a run covers. On a GPU these are upper bounds, frozen into a graph that serves many steps.
 struct Extent {
   int rows;
@@ -64,7 +84,7 @@ struct Extent {
   // The draft block's passes, and the rows of each.
   int draft_passes = 0;
   int drafts = 0;
-  // Where the rows start in their buffers. Only a GPU's operations that work row by row ever see another than 0.
+  // Where the rows start in their buffers. Only on a GPU is it ever past 0: see RowKernel.
   int first_row = 0;
 };
 

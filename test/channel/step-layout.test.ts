@@ -1,38 +1,7 @@
-import { readFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
-import {
-  asFloats,
-  Ban,
-  MOST_DRAFTS,
-  OutputResult,
-  StepDraft,
-  StepHeader,
-  StepOutput,
-  StepPage,
-  StepRow,
-  TokenValue,
-} from '../../src/channel/layout.js';
+import { asFloats, StepHeader, StepOutput } from '../../src/channel/layout.js';
 import { plainOutput, StepWriter } from '../../src/channel/step-writer.js';
-import { packagePath } from '../../src/package-root.js';
 import { decodeResults, encodeEdits, encodeMask, encodeStep } from '../support/steps.js';
-
-test.each(Object.entries({ StepHeader, StepRow, StepPage, StepOutput, Ban, StepDraft, TokenValue, OutputResult }))(
-  '%s has the fields of kernels/step.h, in its order',
-  (name, offsets) => {
-    const body = readFileSync(packagePath('kernels/step.h'), 'utf8').match(`struct ${name} \\{([^}]*)\\};`)?.[1] ?? '';
-    const fields = [...body.matchAll(/^ {2}\w+ (\w+);/gm)].map(([, field]) =>
-      (field as string).replace(/_(.)/g, (_, letter: string) => letter.toUpperCase()),
-    );
-    expect(offsets).toEqual({
-      ...Object.fromEntries(fields.map((field, at) => [field, at])),
-      size: fields.length,
-    });
-  },
-);
-
-test('the limit on drafts is that of kernels/step.h', () => {
-  expect(readFileSync(packagePath('kernels/step.h'), 'utf8')).toContain(`kMostDrafts = ${MOST_DRAFTS};`);
-});
 
 test("a step's offsets lead to its lists, and to its reports in the results", () => {
   const step = encodeStep({

@@ -4,6 +4,7 @@ import { execFileSync, spawnSync } from 'node:child_process';
 import { mkdirSync, readdirSync, readFileSync, rmSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
+import { generateHeaders } from '../../src/addon/schema/codegen.js';
 import { packagePath } from '../../src/package-root.js';
 
 interface Sanitizer {
@@ -36,6 +37,7 @@ function cached(name: string): string {
 function build(folder: string, { flags }: Sanitizer): void {
   const cmake = (...args: string[]): unknown => execFileSync('cmake', args, { stdio: ['ignore', 2, 2] });
   const settings = ['CMAKE_JS_INC', 'CMAKE_CXX_COMPILER'].map((name) => `-D${name}=${cached(name)}`);
+  generateHeaders(folder);
   cmake(
     '-S',
     packagePath(''),

@@ -9,8 +9,8 @@ class Attention {
   Attention(Device& device, const Attend& op)
       : device_(device),
         op_(op),
-        heads_(op.heads()),
-        latent_(op.latent()),
+        heads_(op.heads),
+        latent_(op.latent),
         thread_floats_(heads_ * op.cache.width + tile_workspace(heads_, op.cache.width)),
         partial_floats_(in_lines(heads_ * (latent_ + 2))) {
     const int threads = device.pool().size();
@@ -37,7 +37,7 @@ class Attention {
   }
 
   void join_queries(int row, float* queries) const {
-    const int rotary = op_.rotary();
+    const int rotary = op_.rotation.width;
     const auto scaled = [scale = op_.scale](float value) { return value * scale; };
     for (int head = 0; head < heads_; head++, queries += op_.cache.width) {
       const float* plain = op_.latent_queries.row<float>(row) + head * latent_;
@@ -84,7 +84,7 @@ class Attention {
 }  // namespace
 
 Kernel prepare(Device& device, const Attend& op) {
-  require_whole_vectors("the latent", op.latent());
+  require_whole_vectors("the latent", op.latent);
   require_whole_vectors("a key", op.cache.width);
   return Attention(device, op);
 }

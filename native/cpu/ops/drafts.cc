@@ -17,11 +17,11 @@ struct OneThread {
 }  // namespace
 
 Kernel prepare(Device&, const AcceptDrafts& op) {
-  return [drafter = drafter_of(op.state)](const Extent&) { drafter.accept(OneThread{}); };
+  return [drafter = drafter_of(op)](const Extent&) { drafter.accept(OneThread{}); };
 }
 
 Kernel prepare(Device&, const NextDraft& op) {
-  return [drafter = drafter_of(op.state), drawn = op.drawn.as<const OutputResult>()](const Extent&) {
+  return [drafter = drafter_of(op), drawn = op.drawn.as<const OutputResult>()](const Extent&) {
     drafter.advance(OneThread{}, drawn);
   };
 }

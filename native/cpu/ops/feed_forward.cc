@@ -56,7 +56,7 @@ class FeedForwardKernel {
       row_bytes += dense_->down.input_bytes();
     }
     if (op.routed) {
-      routed_.emplace(device, op.routed->units, format_);
+      routed_.emplace(device, *op.routed, format_);
       const std::vector<int32_t>& first_unit = op.routed->first_unit;
       int most_units = 0;
       for (int e = 0; e < experts(); e++) most_units = std::max(most_units, first_unit[e + 1] - first_unit[e]);
@@ -65,7 +65,7 @@ class FeedForwardKernel {
       lists_.rows.reserve(rows * op.routed->experts.width);
       lists_.factors.reserve(rows * op.routed->experts.width);
     }
-    lists_.jobs.reserve(1 + (op.routed ? op.routed->units.gate.groups : 0));
+    lists_.jobs.reserve(1 + (op.routed ? op.routed->gate.groups : 0));
     needs_runs_ = (dense_ && dense_->takes_runs()) || (routed_ && routed_->takes_runs());
     input_run_bytes_ = needs_runs_ ? rows * format_.bytes(op.input.width) : 0;
     device.reserve_scratch(input_run_bytes_ + rows * row_bytes);

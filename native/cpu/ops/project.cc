@@ -14,7 +14,7 @@ struct SlicedPart {
 }  // namespace
 
 Kernel prepare(Device& device, const Project& op) {
-  const RunFormat format = RunFormat::of(device, op.precise);
+  const RunFormat format = RunFormat::of(device, op.precise.value_or(false));
   size_t total_bytes = 0;
   for (const Project::Part& part : op.parts) total_bytes += packed_bytes(device, part.weight);
   std::vector<SlicedPart> parts;
@@ -29,8 +29,8 @@ Kernel prepare(Device& device, const Project& op) {
   if (needs_runs) device.reserve_scratch(std::min(op.input.rows, kRowsAtOnce) * format.bytes(op.input.width));
 
   return [&device, op, format, parts, tasks, needs_runs](const Extent& extent) {
-    for (int first = 0; first < op.rows(extent); first += kRowsAtOnce) {
-      const int count = std::min(kRowsAtOnce, op.rows(extent) - first);
+    for (int first = 0; first < extent.rows; first += kRowsAtOnce) {
+      const int count = std::min(kRowsAtOnce, extent.rows - first);
       const Rows floats = rows_from(op.input, first);
       const Rows runs = needs_runs ? runs_in_scratch(device, format, floats, count, op.input.width) : floats;
       device.pool().run(tasks, [&](int task, int) {

@@ -12,7 +12,7 @@ constexpr int kExpertsPerTask = 16, kRowsPerTask = 16;
 Kernel prepare(Device& device, const Route& op) {
   const RouterRule rule{.experts = op.weight.rows,
                         .used = op.experts.width,
-                        .softmax = op.gate == Route::Gate::kSoftmax,
+                        .softmax = op.gate == RouterGate::kSoftmax,
                         .bias = op.bias ? op.bias->as<float>() : nullptr,
                         .groups = op.groups,
                         .groups_used = op.groups_used,

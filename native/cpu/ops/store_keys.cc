@@ -29,14 +29,16 @@ void store_row(const StoreKeys& op, Isa isa, int index, float* key) {
   store_in(op.cache);
 
   if (op.query) {
-    const auto& [input, weight, output] = *op.query;
-    rms(input.row<float>(index), weight.as<float>(), input.width, op.epsilon, output.row<float>(index));
+    const StoreKeys::Query& query = *op.query;
+    rms(query.input.row<float>(index), query.weight.as<float>(), query.input.width, op.epsilon,
+        query.output.row<float>(index));
   }
   if (op.index) {
-    const auto& [input, weight, bias, pairing, cache] = *op.index;
-    layer_norm(input.row<float>(index), weight.as<float>(), bias.as<float>(), input.width, kIndexNormEpsilon, key);
-    turn(key, rotation, rotary, pairing == Pairing::kHalves);
-    store_in(cache);
+    const StoreKeys::Index& its = *op.index;
+    layer_norm(its.input.row<float>(index), its.weight.as<float>(), its.bias.as<float>(), its.input.width,
+               kIndexNormEpsilon, key);
+    turn(key, rotation, rotary, its.pairing == Pairing::kHalves);
+    store_in(its.cache);
   }
 }
 

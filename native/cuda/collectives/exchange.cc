@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "kernels/cuda/operand.h"
 #include "kernels/step.h"
 
 namespace octavo::cuda {
@@ -21,15 +20,6 @@ int reducing_threads(int width) {
 }
 
 }  // namespace
-
-ReduceNormParams from_row(ReduceNormParams params, size_t row) {
-  const size_t values = row * params.width;
-  if (params.partial) params.partial += values;
-  if (params.exact_output) params.exact_output += values;
-  params.residual += values;
-  params.output += row * operand_row_size(params.width);
-  return params;
-}
 
 // Looking a kernel up loads it, which must not happen while another rank's kernel waits for this one.
 Exchange::Exchange(Device& device, const Topology& topology, std::unique_ptr<Inboxes> inboxes,

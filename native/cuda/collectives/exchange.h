@@ -16,9 +16,6 @@ struct Topology {
   bool one_context;
 };
 
-// The same buffers, from that row on.
-ReduceNormParams from_row(ReduceNormParams params, size_t row);
-
 class Exchange {
  public:
   // A team of one has no inboxes and no abort word.

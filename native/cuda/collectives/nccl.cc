@@ -7,6 +7,8 @@
 #include <cstring>
 #include <thread>
 
+#include "kernels/cuda/operand.h"
+
 namespace octavo::cuda {
 namespace {
 
@@ -25,6 +27,16 @@ std::string broadcast(Team& team, int from, std::string bytes) {
     std::memcpy(&bytes[at], &word, 4);
   }
   return bytes.substr(0, size);
+}
+
+// The same buffers, from that row on.
+ReduceNormParams from_row(ReduceNormParams params, size_t row) {
+  const size_t values = row * params.width;
+  if (params.partial) params.partial += values;
+  if (params.exact_output) params.exact_output += values;
+  params.residual += values;
+  params.output += row * operand_row_size(params.width);
+  return params;
 }
 
 }  // namespace

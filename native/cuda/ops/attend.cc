@@ -43,16 +43,8 @@ class Attention {
       : device_(device),
         by_groups_{{device, fp8, 1, fp8 ? 4 : 2}, {device, fp8, 2, fp8 ? 3 : 2}, {device, fp8, 3, fp8 ? 3 : 2}},
         alone_(device, fp8, 1, 4) {
-    base_.rows = op.paging.rows.as<Row>();
-    base_.table = page_table_of(op.paging);
-    base_.rotation = op.rotation.as<float>();
-    base_.latent_queries = op.latent_queries.as<float>();
-    base_.rotary_queries = op.rotary_queries.as<float>();
-    base_.cache = op.cache.as<uint8_t>();
-    base_.selection = op.selection ? op.selection->as<int32_t>() : nullptr;
-    base_.output = op.output.as<uint8_t>();
     base_.scale = op.scale;
-    base_.heads = op.heads();
+    base_.heads = op.heads;
     base_.top_k = op.selection ? op.selection->width : INT_MAX;
     base_.arrivals = device.shared<Arrivals>().counts;
 
@@ -62,15 +54,17 @@ class Attention {
     device.reserve_scratch(partial_columns_ * (kLatent * sizeof(uint16_t) + AttendParams::kWarps * sizeof(float)));
   }
 
-  void operator()(const Extent& extent) const {
+  void operator()(const Attend& op, const Extent& extent) const {
     const int band_heads = std::gcd(base_.heads, kMostColumns);
     AttendParams params = base_;
-    skip_rows(params.rows, 1, extent);
-    skip_rows(params.rotation, kRotary, extent);
-    skip_rows(params.latent_queries, params.heads * kLatent, extent);
-    skip_rows(params.rotary_queries, params.heads * kRotary, extent);
-    skip_rows(params.selection, params.top_k, extent);
-    skip_rows(params.output, operand_bytes(params.heads * kLatent), extent);
+    params.rows = op.paging.rows.as<Row>();
+    params.table = page_table_of(op.paging);
+    params.rotation = op.rotation.as<float>();
+    params.latent_queries = op.latent_queries.as<float>();
+    params.rotary_queries = op.rotary_queries.as<float>();
+    params.cache = op.cache.as<uint8_t>();
+    params.selection = op.selection ? op.selection->as<int32_t>() : nullptr;
+    params.output = op.output.as<uint8_t>();
     params.row_count = extent.rows;
     params.band_rows = is_prefill(extent) ? kMostColumns / band_heads : 1;
     if (params.band_rows > 1) launch(params, params.band_rows, band_heads, extent.longest);
@@ -121,9 +115,9 @@ class Attention {
 
 }  // namespace
 
-Kernel prepare(Device& device, const Attend& op) {
-  require_width("the latent", op.latent(), kLatent);
-  require_width("the rotary part", op.rotary(), kRotary);
+RowKernel<Attend> prepare(Device& device, const Attend& op) {
+  require_width("the latent", op.latent, kLatent);
+  require_width("the rotary part", op.rotation.width, kRotary);
   return Attention(device, op, is_fp8(op.cache));
 }
 

@@ -15,11 +15,11 @@ Kernel in_one_block(Context& context, const char* name, const Params& params) {
 }  // namespace
 
 Kernel prepare(Device& device, const AcceptDrafts& op) {
-  return in_one_block(device.context(), "accept_drafts", drafter_of(op.state));
+  return in_one_block(device.context(), "accept_drafts", drafter_of(op));
 }
 
 Kernel prepare(Device& device, const NextDraft& op) {
-  const NextDraftParams params{drafter_of(op.state), op.drawn.as<OutputResult>()};
+  const NextDraftParams params{drafter_of(op), op.drawn.as<OutputResult>()};
   return in_one_block(device.context(), "next_draft", params);
 }
 

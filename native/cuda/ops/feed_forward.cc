@@ -39,8 +39,7 @@ class FeedForwardKernel {
  public:
   FeedForwardKernel(Device& device, const FeedForward& op)
       : device_(&device), meetings_(device.shared<Meetings>().all), arrivals_(device.shared<Arrivals>().counts) {
-    fixed_.input = rows_of(op.input);
-    fixed_.output = rows_of(op.output);
+    fixed_.output.width = op.output.width;
     if (op.dense) set_matrices(kDense, *op.dense);
     if (op.routed) set_experts(*op.routed);
     Context& context = device.context();
@@ -54,13 +53,15 @@ class FeedForwardKernel {
     reserve_for_all_rows(device, op.input.rows, [&](int rows, ScratchLayout& layout) { plan(rows, layout); });
   }
 
-  void operator()(const Extent& extent) const {
+  void operator()(const FeedForward& op, const Extent& extent) const {
     ScratchLayout layout(device_->scratch());
     FeedForwardParams params = plan(extent.rows, layout);
-    skip_rows(params.input, extent);
-    skip_rows(params.output, extent);
-    skip_rows(params.chosen, params.used, extent);
-    skip_rows(params.weights, params.used, extent);
+    params.input = rows_of(op.input);
+    params.output = rows_of(op.output);
+    if (op.routed) {
+      params.chosen = op.routed->experts.as<int32_t>();
+      params.weights = op.routed->weights.as<float>();
+    }
     if (extent.rows <= kFewRows)
       launch_streamed(params);
     else
@@ -75,14 +76,12 @@ class FeedForwardKernel {
   }
 
   void set_experts(const FeedForward::Routed& routed) {
-    set_matrices(kRouted, routed.units);
+    set_matrices(kRouted, routed);
     const PackedMatrix& down = matrix(kRouted, kDown);
     // The reach of a DownTile's offset.
     if (down.exponents - down.tiles >= int64_t{16} << 32)
       throw std::runtime_error("a GPU's share of one layer's down matrices must be under 64 GiB");
     fixed_.first_unit = device_->shared<UnitTables>().of(routed.first_unit);
-    fixed_.chosen = routed.experts.as<int32_t>();
-    fixed_.weights = routed.weights.as<float>();
     fixed_.experts = routed.first_unit.size() - 1;
     fixed_.used = routed.experts.width;
     fixed_.tally_shift = 5;
@@ -218,6 +217,6 @@ class FeedForwardKernel {
 
 }  // namespace
 
-Kernel prepare(Device& device, const FeedForward& op) { return FeedForwardKernel(device, op); }
+RowKernel<FeedForward> prepare(Device& device, const FeedForward& op) { return FeedForwardKernel(device, op); }
 
 }  // namespace octavo::cuda

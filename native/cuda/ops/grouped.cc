@@ -35,11 +35,6 @@ class GroupedAttention {
         for_rows_(function_for(op, false)),
         for_bands_(function_for(op, true)),
         merge_(device.context().function("merge_grouped")) {
-    base_.rows = op.paging.rows.as<Row>();
-    base_.table = page_table_of(op.paging);
-    base_.queries = op.queries.as<float>();
-    base_.cache = op.cache.as<uint16_t>();
-    base_.output = op.output.as<uint8_t>();
     base_.heads = op.heads;
     base_.key_heads = op.heads.key_count();
     base_.scale = op.scale;
@@ -52,12 +47,13 @@ class GroupedAttention {
     device.reserve_scratch((partial_columns_ * (op.heads.width + 1) + op.output.rows) * sizeof(float));
   }
 
-  void operator()(const Extent& extent) const {
+  void operator()(const AttendGrouped& op, const Extent& extent) const {
     Params params = base_;
-    const int width = params.heads.count * params.heads.width;
-    skip_rows(params.rows, 1, extent);
-    skip_rows(params.queries, width, extent);
-    skip_rows(params.output, operand_bytes(width), extent);
+    params.rows = op.paging.rows.as<Row>();
+    params.table = page_table_of(op.paging);
+    params.queries = op.queries.as<float>();
+    params.cache = op.cache.as<uint16_t>();
+    params.output = op.output.as<uint8_t>();
     params.row_count = extent.rows;
     params.has_bands = is_prefill(extent);
     if (params.has_bands) launch(params, true, extent.longest);
@@ -101,11 +97,8 @@ class GroupedAttention {
   int partial_columns_;
 };
 
-}  // namespace
-
-Kernel prepare(Device& device, const StoreGrouped& op) {
+StoreGroupedParams params_of(const StoreGrouped& op) {
   const HeadGroups& heads = op.heads;
-  require_head_width(heads.width);
   StoreGroupedParams params{};
   params.rows = op.rows.as<Row>();
   params.rotation = op.rotation.as<float>();
@@ -129,20 +122,22 @@ Kernel prepare(Device& device, const StoreGrouped& op) {
   params.heads = heads.count;
   params.key_heads = heads.key_count();
   params.by_halves = op.pairing == Pairing::kHalves;
-  return [&device, fixed = params, function = device.context().function("store_grouped")](const Extent& extent) {
-    StoreGroupedParams params = fixed;
-    skip_rows(params.rows, 1, extent);
-    skip_rows(params.rotation, params.rotary, extent);
-    skip_rows(params.queries.input, params.heads * params.width, extent);
-    skip_rows(params.keys.input, params.key_heads * params.width, extent);
-    skip_rows(params.values.input, params.key_heads * params.width, extent);
-    skip_rows(params.output, params.heads * params.width, extent);
-    const Grid grid(extent.rows, divide_up(params.heads + 2 * params.key_heads, StoreGroupedParams::kWarps));
-    device.context().launch(function, grid, StoreGroupedParams::kThreads, 0, params);
-  };
+  return params;
 }
 
-Kernel prepare(Device& device, const AttendGrouped& op) {
+}  // namespace
+
+RowKernel<StoreGrouped> prepare(Device& device, const StoreGrouped& op) {
+  require_head_width(op.heads.width);
+  return
+      [&device, function = device.context().function("store_grouped")](const StoreGrouped& op, const Extent& extent) {
+        const StoreGroupedParams params = params_of(op);
+        const Grid grid(extent.rows, divide_up(params.heads + 2 * params.key_heads, StoreGroupedParams::kWarps));
+        device.context().launch(function, grid, StoreGroupedParams::kThreads, 0, params);
+      };
+}
+
+RowKernel<AttendGrouped> prepare(Device& device, const AttendGrouped& op) {
   require_head_width(op.heads.width);
   return GroupedAttention(device, op);
 }

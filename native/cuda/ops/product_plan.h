@@ -20,8 +20,6 @@ inline Rows rows_of(const Buffer& buffer) {
           buffer.format == Format::kOperand};
 }
 
-inline void skip_rows(Rows& rows, const Extent& extent) { cuda::skip_rows(rows.data, rows.row_bytes, extent); }
-
 // Lays buffers out in scratch memory. With no memory, it only measures.
 class ScratchLayout {
  public:

@@ -1,4 +1,6 @@
 // embed, project and project_heads on a GPU.
+#include <array>
+
 #include "native/cuda/ops/product_plan.h"
 
 namespace octavo::cuda {
@@ -6,11 +8,9 @@ namespace {
 
 using namespace products;
 
-static_assert(Project::kMaxParts == kMaxProjectParts);
-
 class Projection {
  public:
-  Projection(Device& device, const Buffer& input, const std::vector<Project::Part>& parts)
+  Projection(Device& device, const Buffer& input, std::span<const Project::Part> parts)
       : device_(&device),
         input_(rows_of(input)),
         heads_(parts[0].weight.groups),
@@ -20,25 +20,24 @@ class Projection {
         tiled_(device.context().function("project_tiled", kBlockSharedBytes)),
         narrow_rows_(device.context().function("narrow_rows")) {
     int most_rows = input.rows;
-    for (const auto& [weight, output] : parts) {
-      parts_.push_back({packed(weight), rows_of(output)});
-      most_rows = std::min(most_rows, output.rows);
+    for (const Project::Part& part : parts) {
+      parts_.push_back({packed(part.weight), rows_of(part.output)});
+      most_rows = std::min(most_rows, part.output.rows);
     }
     reserve_for_all_rows(device, most_rows, [&](int rows, ScratchLayout& layout) { plan(rows, layout); });
   }
 
-  void launch(int rows, const Extent& extent) const {
+  void launch(const Buffer& input, std::span<const Project::Part> parts, int rows) const {
     ScratchLayout layout(device_->scratch());
     Plan launch = plan(rows, layout);
-    skip_rows(launch.params.input, extent);
-    for (size_t i = 0; i < parts_.size() && !straddles(); ++i) skip_rows(launch.params.parts[i].output, extent);
+    launch.params.input = rows_of(input);
+    for (size_t i = 0; i < parts.size() && !straddles(); ++i) launch.params.parts[i].output = rows_of(parts[i].output);
     Context& context = device_->context();
     const auto [grid, block] = launch.shape;
     context.launch(rows <= kFewRows ? streamed_ : tiled_, grid, block.threads(), block.shared_bytes, launch.params);
     if (!straddles()) return;
 
-    NarrowRowsParams narrowing = {launch.params.parts[0].output, parts_[0].output};
-    skip_rows(narrowing.operands, extent);
+    const NarrowRowsParams narrowing = {launch.params.parts[0].output, rows_of(parts[0].output)};
     constexpr int kThreads = 256;
     context.launch(narrow_rows_, Grid(divide_up(narrowing.operands.width, kThreads), rows), kThreads, 0, narrowing);
   }
@@ -91,17 +90,22 @@ class Projection {
   Function streamed_, tiled_, narrow_rows_;
 };
 
+std::array<Project::Part, 1> parts_of(const ProjectHeads& op) { return {{{.weight = op.weight, .output = op.output}}}; }
+
 }  // namespace
 
-Kernel prepare(Device& device, const Project& op) {
-  return [op, projection = Projection(device, op.input, op.parts)](const Extent& extent) {
-    projection.launch(op.rows(extent), extent);
+RowKernel<Project> prepare(Device& device, const Project& op) {
+  if (op.parts.size() > kMaxProjectParts) {
+    throw std::runtime_error("a GPU projects through at most " + std::to_string(kMaxProjectParts) + " weights at once");
+  }
+  return [projection = Projection(device, op.input, op.parts)](const Project& op, const Extent& extent) {
+    projection.launch(op.input, op.parts, extent.rows);
   };
 }
 
-Kernel prepare(Device& device, const ProjectHeads& op) {
-  return [projection = Projection(device, op.input, {{op.weight, op.output}})](const Extent& extent) {
-    projection.launch(extent.rows, extent);
+RowKernel<ProjectHeads> prepare(Device& device, const ProjectHeads& op) {
+  return [projection = Projection(device, op.input, parts_of(op))](const ProjectHeads& op, const Extent& extent) {
+    projection.launch(op.input, parts_of(op), extent.rows);
   };
 }
 

@@ -3,25 +3,48 @@
 
 #include "native/cuda/collectives.h"
 #include "native/cuda/ops.h"
-#include "native/cuda/ops/next_weights.h"
 
 namespace octavo::cuda {
+namespace {
 
-Kernel prepare(Device& device, const ReduceNorm& op, std::span<const Operation> following) {
+size_t bytes_of(const Matrix& matrix) { return packed_bytes(matrix); }
+size_t bytes_of(const Buffer& buffer) { return buffer.rows * buffer.row_bytes; }
+
+// The first `budget` bytes of the weights that the operations before the next all-reduce are sure to read.
+NextWeights next_weights(std::span<const Operation> following, size_t budget) {
+  NextWeights next{};
+  const auto add = [&](const auto& weight) {
+    const size_t bytes = std::min(bytes_of(weight), budget);
+    if (bytes == 0 || next.count == NextWeights::kMostRanges) return;
+    next.ranges[next.count++] = {static_cast<const uint8_t*>(weight.data), static_cast<uint32_t>(bytes)};
+    budget -= bytes;
+  };
+  for (const Operation& operation : following) {
+    if (scope_of(operation) == Scope::kAllReduce) break;
+    std::visit([&](const auto& op) { op.for_each_prefetched(add); }, operation);
+  }
+  return next;
+}
+
+}  // namespace
+
+RowKernel<ReduceNorm> prepare(Device& device, const ReduceNorm& op) {
   if (spans_of(op.residual.width) > kTwoShotChannels) throw std::runtime_error("a row outgrows the ranks' inboxes");
-  ReduceNormParams params{};
-  params.partial = op.partial ? op.partial->as<float>() : nullptr;
-  params.residual = op.residual.as<float>();
-  params.weight = op.weight.as<float>();
-  params.output = op.output.as<uint8_t>();
-  params.exact_output = op.exact_output ? op.exact_output->as<float>() : nullptr;
-  params.width = op.residual.width;
-  params.epsilon = op.epsilon;
-  params.accumulate = op.accumulate;
   // The weights must outlast, in the cache, whatever else is read before their turn.
-  params.next = next_weights(following, std::min(device.options().prefetch_bytes, device.l2_bytes() / 4));
-  return [&collectives = device.shared<Collectives>(), fixed = params](const Extent& extent) {
-    collectives.reduce_norm(from_row(fixed, extent.first_row), extent.rows);
+  const size_t budget = std::min(device.options().prefetch_bytes, device.l2_bytes() / 4);
+  return [&collectives = device.shared<Collectives>(), next = next_weights(device.following(), budget)](
+             const ReduceNorm& op, const Extent& extent) {
+    ReduceNormParams params{};
+    params.partial = op.partial ? op.partial->as<float>() : nullptr;
+    params.residual = op.residual.as<float>();
+    params.weight = op.weight.as<float>();
+    params.output = op.output.as<uint8_t>();
+    params.exact_output = op.exact_output ? op.exact_output->as<float>() : nullptr;
+    params.width = op.residual.width;
+    params.epsilon = op.epsilon;
+    params.accumulate = op.accumulate;
+    params.next = next;
+    collectives.reduce_norm(params, extent.rows);
   };
 }
 

@@ -13,6 +13,28 @@ Grid logits_grid(const RouteParams& params) {
   return Grid(across, down, column_splits(across * down, divide_up(params.hidden, RouteTile::kColumns)));
 }
 
+RouteParams params_of(const Route& op, uint32_t* arrivals) {
+  return {.tokens = op.rows.as<Row>(),
+          .input = op.input.as<float>(),
+          .weight = op.weight.as<float>(),
+          .bias = op.bias ? op.bias->as<float>() : nullptr,
+          .logits = nullptr,
+          .arrivals = arrivals,
+          .chosen = op.experts.as<int32_t>(),
+          .weights = op.weights.as<float>(),
+          .rows = 0,
+          .hidden = op.input.width,
+          .experts = op.weight.rows,
+          .used = op.experts.width,
+          .groups = op.groups,
+          .groups_used = op.groups_used,
+          .splits = 0,
+          .choosers = 0,
+          .scale = op.scale,
+          .softmax = op.gate == RouterGate::kSoftmax,
+          .normalize = op.normalize};
+}
+
 RouteParams plan(RouteParams params, int rows, ScratchLayout& layout) {
   params.rows = rows;
   params.splits = rows <= kFewRows ? 1 : logits_grid(params).z;
@@ -22,26 +44,9 @@ RouteParams plan(RouteParams params, int rows, ScratchLayout& layout) {
 
 }  // namespace
 
-Kernel prepare(Device& device, const Route& op) {
-  const RouteParams fixed = {.tokens = op.rows.as<Row>(),
-                             .input = op.input.as<float>(),
-                             .weight = op.weight.as<float>(),
-                             .bias = op.bias ? op.bias->as<float>() : nullptr,
-                             .logits = nullptr,
-                             .arrivals = device.shared<Arrivals>().counts,
-                             .chosen = op.experts.as<int32_t>(),
-                             .weights = op.weights.as<float>(),
-                             .rows = 0,
-                             .hidden = op.input.width,
-                             .experts = op.weight.rows,
-                             .used = op.experts.width,
-                             .groups = op.groups,
-                             .groups_used = op.groups_used,
-                             .splits = 0,
-                             .choosers = 0,
-                             .scale = op.scale,
-                             .softmax = op.gate == Route::Gate::kSoftmax,
-                             .normalize = op.normalize};
+RowKernel<Route> prepare(Device& device, const Route& op) {
+  uint32_t* arrivals = device.shared<Arrivals>().counts;
+  const RouteParams fixed = params_of(op, arrivals);
   if (fixed.hidden % 4 != 0) throw std::runtime_error("on a GPU, the router's width must be a multiple of 4");
   reserve_for_all_rows(device, op.input.rows, [&](int rows, ScratchLayout& layout) { plan(fixed, rows, layout); });
 
@@ -52,13 +57,9 @@ Kernel prepare(Device& device, const Route& op) {
   const size_t batch_bytes = std::max<size_t>(kBatchRouteTile.shared_bytes(), choosers * warp_bytes);
   const Function batch = device.context().function("route_batch", batch_bytes);
   const Function choose = device.context().function("route_choose", kFewRows * warp_bytes);
-  return [=, &device](const Extent& extent) {
+  return [=, &device](const Route& op, const Extent& extent) {
     ScratchLayout layout(device.scratch());
-    RouteParams params = plan(fixed, extent.rows, layout);
-    skip_rows(params.tokens, 1, extent);
-    skip_rows(params.input, params.hidden, extent);
-    skip_rows(params.chosen, params.used, extent);
-    skip_rows(params.weights, params.used, extent);
+    RouteParams params = plan(params_of(op, arrivals), extent.rows, layout);
     Context& context = device.context();
     if (extent.rows <= kFewRows) {
       const int warps = std::min(divide_up(params.hidden, 4 * kRouteLoads * kLanes), kFewRows);

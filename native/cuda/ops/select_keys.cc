@@ -37,16 +37,9 @@ class Selector {
         score_(device.context().function(scoring_kernel(op.head_weights.width, is_fp8(op.cache)))),
         choose_(device.context().function("top_keys")),
         collect_(device.context().function("collect_selections")) {
-    base_.rows = op.paging.rows.as<Row>();
-    base_.table = page_table_of(op.paging);
-    base_.rotation = op.rotation.as<float>();
-    base_.queries = op.queries.as<float>();
-    base_.head_weights = op.head_weights.as<float>();
-    base_.cache = op.cache.as<uint8_t>();
     base_.heads = op.head_weights.width;
     base_.top_k = op.selection.width;
     base_.by_halves = op.pairing == Pairing::kHalves;
-    base_.selection = op.selection.as<int32_t>();
 
     const size_t row_words = SelectParams::row_words(stride_for(context_));
     const size_t decoding_rows = std::min<size_t>(kDecodingScoreWords / row_words, kMostDecodingRows);
@@ -57,15 +50,17 @@ class Selector {
     if (context_ > base_.top_k) device.reserve_scratch((score_words_ + gathered_words) * sizeof(uint32_t));
   }
 
-  void operator()(const Extent& extent) const {
+  void operator()(const SelectKeys& op, const Extent& extent) const {
     const int longest = std::min(extent.longest, context_), rank = device_.team().rank();
     if (longest <= base_.top_k) return;
     SelectParams p = base_;
-    skip_rows(p.rows, 1, extent);
-    skip_rows(p.rotation, kRotary, extent);
-    skip_rows(p.queries, p.heads * kIndexWidth, extent);
-    skip_rows(p.head_weights, p.heads, extent);
-    skip_rows(p.selection, p.top_k, extent);
+    p.rows = op.paging.rows.as<Row>();
+    p.table = page_table_of(op.paging);
+    p.rotation = op.rotation.as<float>();
+    p.queries = op.queries.as<float>();
+    p.head_weights = op.head_weights.as<float>();
+    p.cache = op.cache.as<uint8_t>();
+    p.selection = op.selection.as<int32_t>();
     if (!is_prefill(extent) || !worth_sharing(std::min(extent.mean_length, longest)))
       return select(p, extent, 0, 1, p.selection);
 
@@ -131,7 +126,7 @@ class Selector {
 
 }  // namespace
 
-Kernel prepare(Device& device, const SelectKeys& op) {
+RowKernel<SelectKeys> prepare(Device& device, const SelectKeys& op) {
   require_width("an index key", op.cache.width, kIndexWidth);
   require_width("the rotary part", op.rotation.width, kRotary);
   constexpr int kMostHeads = SelectParams::kMostGroups * kGroupColumns;

@@ -1,10 +1,9 @@
 #include "native/cuda/ops/attention_widths.h"
 
 namespace octavo::cuda {
+namespace {
 
-Kernel prepare(Device& device, const StoreKeys& op) {
-  require_width("the latent", op.weight.width, kLatent);
-  require_width("the rotary part", op.rotation.width, kRotary);
+StoreKeysParams params_of(const StoreKeys& op) {
   StoreKeysParams params{};
   params.rows = op.rows.as<Row>();
   params.rotation = op.rotation.as<float>();
@@ -20,7 +19,6 @@ Kernel prepare(Device& device, const StoreKeys& op) {
     params.query_width = op.query->input.width;
   }
   if (op.index) {
-    require_width("an index key", op.index->cache.width, kIndexWidth);
     params.index_input = op.index->input.as<float>();
     params.index_weight = op.index->weight.as<float>();
     params.index_bias = op.index->bias.as<float>();
@@ -29,16 +27,17 @@ Kernel prepare(Device& device, const StoreKeys& op) {
     params.index_epsilon = kIndexNormEpsilon;
     params.index_by_halves = op.index->pairing == Pairing::kHalves;
   }
-  return [&device, fixed = params, function = device.context().function("store_keys")](const Extent& extent) {
-    StoreKeysParams params = fixed;
-    skip_rows(params.rows, 1, extent);
-    skip_rows(params.rotation, kRotary, extent);
-    skip_rows(params.input, kLatent + kRotary, extent);
-    skip_rows(params.query_input, params.query_width, extent);
-    skip_rows(params.query_output, operand_bytes(params.query_width), extent);
-    skip_rows(params.index_input, kIndexWidth, extent);
-    const Grid grid(extent.rows, params.query_input ? 2 : 1);
-    device.context().launch(function, grid, StoreKeysParams::kThreads, 0, params);
+  return params;
+}
+
+}  // namespace
+
+RowKernel<StoreKeys> prepare(Device& device, const StoreKeys& op) {
+  require_width("the latent", op.weight.width, kLatent);
+  require_width("the rotary part", op.rotation.width, kRotary);
+  if (op.index) require_width("an index key", op.index->cache.width, kIndexWidth);
+  return [&device, function = device.context().function("store_keys")](const StoreKeys& op, const Extent& extent) {
+    device.context().launch(function, Grid(extent.rows, op.query ? 2 : 1), StoreKeysParams::kThreads, 0, params_of(op));
   };
 }
 

@@ -1,0 +1,382 @@
+// Every operation, declared once. TypeScript infers its types from this, and the build generates the C++ structs, their
+// readers and both back ends' prototypes. Only a step's own rows of a buffer are touched.
+import {
+  batched,
+  boolean,
+  buffer,
+  derived,
+  float,
+  integer,
+  integers,
+  list,
+  matrix,
+  oneOf,
+  operation,
+  perOutput,
+  perRow,
+  struct,
+} from './fields.js';
+import { Carried, OutputResult, Row } from './step.js';
+
+const KEY_FORMATS = ['f16', 'fp8', 'i16'] as const;
+const MATMUL_OUTPUT_FORMATS = ['f32', 'operand'] as const;
+const MOST_HEADS = 4096;
+
+/** One row of words each: see step.ts. */
+const step = buffer('i32');
+const results = buffer('i32');
+const rows = perRow('i32', Row.size);
+/** Each cache slot's token, so that penalties need no history from the host. */
+const tokenCache = buffer('i32', 1);
+/** What `sample` last gave each sequence. */
+const lastSampled = buffer('i32', 'paging.page_table.rows');
+const carried = buffer('i32', Carried.size).require(
+  'carried.rows == paging.page_table.rows',
+  'carried should have a row for each sequence',
+);
+const rotation = perRow('f32');
+
+/** RoPE rotates (2i, 2i + 1), or (i, i + rotary / 2). */
+export const pairing = oneOf('Pairing', ['adjacent', 'halves']);
+
+/** Where the rows' tokens lie in the paged caches. */
+export const paging = struct(
+  {
+    rows,
+    /** [sequences, pages a sequence]. */
+    pageTable: buffer('i32'),
+    pageSize: integer(16).require('std::has_single_bit(unsigned(page_size))', 'pageSize should be a power of two'),
+  },
+  { name: 'Paging' },
+);
+
+/**
+ * A rank's heads under GQA. The model's query head h reads its key head floor(h / groupSize). The rank's buffers hold
+ * consecutive query heads and, in order, the key heads that those read.
+ */
+export const headGroups = struct(
+  {
+    /** Of a query, a key and a value. */
+    width: integer(1, MOST_HEADS).require('queries.width % width == 0', 'queries should be whole heads'),
+    groupSize: integer(1, MOST_HEADS),
+    /** Which of the model's query heads is the rank's first. */
+    first: integer(0, MOST_HEADS),
+    count: derived('queries.width / width'),
+  },
+  { name: 'HeadGroups', header: 'kernels/head_groups.h' },
+);
+
+/** Each group of the three is one unit: down(silu(gate x) * up x). Their types may differ. */
+export const gatedUnits = struct(
+  {
+    gate: matrix.require('gate.cols == input.width', 'gate should be as wide as the input'),
+    up: matrix.require('up.has_shape(gate.groups, gate.rows, gate.cols)', "up should have gate's shape"),
+    down: matrix.require(
+      'down.has_shape(gate.groups, gate.cols, gate.rows)',
+      "down should have gate's shape, transposed",
+    ),
+  },
+  { name: 'GatedUnits' },
+);
+
+/** What `accept_drafts` and `next_draft` set up for a draft pass, which has a row for each of the step's drafts. */
+export const draftState = struct(
+  {
+    /** Rewritten into the pass's own step. */
+    step,
+    paging,
+    /** Receives each row's token, at the next position. */
+    tokenCache,
+    results,
+    /** The rows as `sample` should see them, which is one position on. */
+    drawRows: rows,
+    /** Where each row's hidden state lies. */
+    sources: perRow('i32', 1),
+    carried,
+  },
+  { name: 'DraftState' },
+);
+
+export const OPERATIONS = {
+  /** Applies the step's page-table changes, then lays out its rows and pads them up to the launch's size. */
+  begin_step: operation('step', {
+    step,
+    paging,
+    lastSampled,
+    /** Only rows that are carried over need it. */
+    carried: carried.optional(),
+    tokenCache,
+    /** In radians a position. */
+    frequencies: buffer('f32'),
+    /** Receives cos and sin, in turn, of the float32 product position x frequency. */
+    rotation: perRow('f32', '2 * frequencies.width'),
+  }),
+
+  /** output[r] = table[token - firstToken], or zeros where another rank holds the token or the row is padding. */
+  embed: operation('step', {
+    rows,
+    table: matrix.require('table.groups == 1', 'table should be one group'),
+    firstToken: integer(),
+    output: perRow('f32', 'table.cols'),
+  }),
+
+  /** residual (+)= the sum of every rank's partial, in rank order; output = rms(residual) * weight. A collective. */
+  reduce_norm: operation('all_reduce', {
+    output: perRow('operand'),
+    /** The same values unrounded, for the router. */
+    exactOutput: perRow('f32', 'output.width').optional(),
+    /** Absent where this rank's share is empty. */
+    partial: perRow('f32', 'output.width').optional(),
+    residual: perRow('f32', 'output.width'),
+    /** False replaces the residual. */
+    accumulate: boolean,
+    weight: buffer('f32', 'output.width'),
+    epsilon: float,
+  }),
+
+  /** output = weight input, for weights of any types that read one input. */
+  project: operation(
+    { field: 'over' },
+    {
+      over: oneOf('Over', ['rows', 'outputs']),
+      input: batched('over', 'operand'),
+      parts: list(
+        struct({
+          weight: matrix
+            .require(
+              'weight.groups == 1 && weight.cols == input.width',
+              'each weight should be one group as wide as the input',
+            )
+            .prefetched(),
+          output: batched('over', MATMUL_OUTPUT_FORMATS, 'weight.rows'),
+        }),
+      ).require('!parts.empty()', 'there should be at least one part'),
+      /** Its input keeps 16 bits even where operands have 8. */
+      precise: boolean.optional(),
+    },
+  ),
+
+  /** output[r, head] = weight[head] input[r, head], with one group of the weight for each head. It is always precise. */
+  project_heads: operation('rows', {
+    weight: matrix.prefetched(),
+    input: perRow('operand', 'weight.groups * weight.cols'),
+    output: perRow(MATMUL_OUTPUT_FORMATS, 'weight.groups * weight.rows'),
+  }),
+
+  /** Everything between a layer's first projections and its second: the norms, RoPE on keys, and the cache writes. */
+  store_keys: operation('rows', {
+    rows,
+    rotation,
+    epsilon: float,
+    weight: buffer('f32'),
+    input: perRow('f32', 'weight.width + rotation.width'),
+    /** cache[slot] = [rms(latent) * weight | rope(rotary), adjacent pairs]. */
+    cache: buffer(KEY_FORMATS, 'input.width'),
+    /** output = rms(input) * weight. */
+    query: struct({
+      input: perRow('f32'),
+      weight: buffer('f32', 'input.width'),
+      output: perRow('operand', 'input.width'),
+    }).optional(),
+    /** cache[slot] = layer_norm(input, epsilon 1e-6) * weight + bias, with RoPE on its first values. */
+    index: struct({
+      input: perRow('f32').require(
+        'input.width >= rotation.width',
+        'an index key should be at least as wide as the rotation',
+      ),
+      weight: buffer('f32', 'input.width'),
+      bias: buffer('f32', 'input.width'),
+      pairing,
+      cache: buffer(KEY_FORMATS, 'input.width'),
+    }).optional(),
+  }),
+
+  /**
+   * The indexer. A row that sees more tokens than the selection is wide gets the cache slots of those with the best
+   * score(t) = sum over heads j of headWeights[j] * relu(rope(queries[j]) . cache[t]), ties to the lower position, in
+   * order of position. Other rows' selections are unspecified. A collective: ranks may share out the rows.
+   */
+  select_keys: operation('rows', {
+    paging,
+    rotation,
+    pairing,
+    headWeights: perRow('f32'),
+    cache: buffer(KEY_FORMATS),
+    queries: perRow('f32', 'head_weights.width * cache.width'),
+    selection: perRow('i32'),
+  }),
+
+  /** Absorbed MLA: output[head] = sum over t of softmax(scale * [latentQueries | rope(rotaryQueries)] . cache[t]) latent[t]. */
+  attend: operation('rows', {
+    paging,
+    rotation,
+    cache: buffer(KEY_FORMATS).require('cache.width > rotation.width', 'cache should be wider than the rotation'),
+    /** Before RoPE, in adjacent pairs. */
+    rotaryQueries: perRow('f32').require(
+      'rotary_queries.width % rotation.width == 0',
+      'rotaryQueries should be whole heads',
+    ),
+    heads: derived('rotary_queries.width / rotation.width'),
+    latent: derived('cache.width - rotation.width'),
+    latentQueries: perRow('f32', 'heads * latent'),
+    /** Used by rows that see more tokens than it is wide. The others attend to every position up to their own. */
+    selection: perRow('i32').optional(),
+    scale: float,
+    /** Zeros for padding. */
+    output: perRow('operand', 'heads * latent'),
+  }),
+
+  /** Adds the biases, normalises each query head and key head, applies RoPE to their first values, and fills the cache. */
+  store_grouped: operation('rows', {
+    rows,
+    queries: perRow('f32'),
+    heads: headGroups,
+    rotation: rotation.require(
+      'rotation.width <= heads.width && rotation.width % 8 == 0',
+      'the rotation should be a multiple of 8, and no wider than a head',
+    ),
+    pairing,
+    keys: perRow('f32', 'heads.key_count() * heads.width'),
+    values: perRow('f32', 'keys.width'),
+    /** Each is for all of the model's heads. */
+    biases: struct({
+      key: buffer('f32').require(
+        'key.width >= heads.first_key() * heads.width + keys.width',
+        'the biases should cover the heads',
+      ),
+      value: buffer('f32', 'key.width'),
+      query: buffer('f32', 'key.width * heads.group_size'),
+    }).optional(),
+    /** The weights of RMS norms. */
+    norms: struct({
+      query: buffer('f32', 'heads.width'),
+      key: buffer('f32', 'heads.width'),
+      epsilon: float,
+    }).optional(),
+    /** The finished queries; unspecified for padding. */
+    output: perRow('f32', 'queries.width'),
+    /** Each head's key and then its value. */
+    cache: buffer('f16', '2 * keys.width'),
+  }),
+
+  /** GQA: output[head] = sum over positions t up to the row's own of softmax(scale * queries[head] . key[t]) value[t]. */
+  attend_grouped: operation('rows', {
+    paging,
+    queries: perRow('f32'),
+    heads: headGroups,
+    cache: buffer('f16', '2 * heads.key_count() * heads.width'),
+    scale: float,
+    /** Zeros for padding. */
+    output: perRow('operand', 'queries.width'),
+  }),
+
+  /**
+   * In float32: p = gate(weight input), and the experts with the best p + bias are chosen, ties to the lowest id. With
+   * several groups, only the `groupsUsed` best may be chosen from: a group scores the sum of its best two p + bias under
+   * a sigmoid gate and its best one under softmax. weights = scale * p, over (sum of chosen p + 1e-20) if `normalize`.
+   */
+  route: operation('rows', {
+    rows,
+    /** [experts, hidden]. */
+    weight: buffer('f32').prefetched(),
+    input: perRow('f32', 'weight.width'),
+    bias: buffer('f32', 'weight.rows').optional(),
+    gate: oneOf('RouterGate', ['sigmoid', 'softmax']),
+    groups: integer(1, 'weight.rows').require('weight.rows % groups == 0', 'groups should divide the experts'),
+    groupsUsed: integer(1, 'groups'),
+    normalize: boolean,
+    scale: float,
+    /** Best first: -1 for padding, and distinct valid ids otherwise, even from an input that is not finite. */
+    experts: perRow('i32').require(
+      'experts.width <= weight.rows / groups * groups_used',
+      'more experts are used than can be chosen from',
+    ),
+    weights: perRow('f32', 'experts.width'),
+  }),
+
+  /** MLP or MoE: output = dense(input) + sum over a row's experts of weight * (this rank's units of that expert). */
+  feed_forward: operation('rows', {
+    input: perRow('operand'),
+    output: perRow('f32', 'input.width'),
+    /** What every row uses: this rank's slice of a dense layer or of the shared expert. */
+    dense: gatedUnits.require('dense.gate.groups == 1', 'dense should be one unit').prefetched().optional(),
+    routed: struct(
+      {
+        /** Expert e is units firstUnit[e] up to firstUnit[e + 1]: none, one or several. */
+        firstUnit: integers.require(
+          'first_unit.size() > 1 && first_unit[0] == 0 && std::ranges::is_sorted(first_unit) && first_unit.back() == gate.groups',
+          'firstUnit should rise from 0 to the number of units',
+        ),
+        experts: perRow('i32'),
+        weights: perRow('f32', 'experts.width'),
+      },
+      { base: gatedUnits },
+    )
+      .optional()
+      .require('dense || routed', 'there should be dense or routed units'),
+  }),
+
+  /** output[o] = input[the row of the step's output o]; zeros for padding. */
+  pick_outputs: operation('outputs', {
+    step,
+    input: perRow('operand'),
+    output: perOutput('operand', 'input.width'),
+    /** Its last words receive a checksum of each output's row, for the ranks to compare. */
+    results: results.optional(),
+  }),
+
+  /**
+   * For each of the step's outputs: mask, logit bias, bans, penalties, then argmax, or temperature, min_p, top_k (ties at
+   * the cut stay), top_p and a sample. Every rank gets the same results and the same `lastSampled`. A collective.
+   */
+  sample: operation('outputs', {
+    step,
+    paging,
+    tokenCache,
+    logits: perOutput('f32'),
+    /** Rank i holds the logits of tokens firstToken[i] up to firstToken[i + 1], and at least one. */
+    firstToken: integers.require(
+      'first_token.size() > 1 && first_token[0] == 0 && std::ranges::adjacent_find(first_token, std::greater_equal()) == first_token.end()',
+      'firstToken should rise from 0',
+    ),
+    /** Which values the results report: before or after masks, logit bias, penalties, temperature and cuts. */
+    mode: oneOf('LogprobsMode', ['raw_logprobs', 'raw_logits', 'processed_logprobs', 'processed_logits']),
+    lastSampled,
+    results,
+  }),
+
+  /** Gives every row the token that follows it. Then sets up the first draft pass, on each sequence's last accepted row. */
+  accept_drafts: operation('step', {}, draftState),
+
+  /** Copies `drawn`, the results of a pass's `sample`, to the step's results, and sets up the next pass on them. */
+  next_draft: operation('step', { drawn: perOutput('i32', OutputResult.size) }, draftState),
+
+  /** Finds each sequence's last accepted token, and makes the step's drafts from its own tokens: see kernels/lookup.h. */
+  look_up_drafts: operation('outputs', {
+    step,
+    paging,
+    tokenCache,
+    results,
+    carried,
+    /** How many of a sequence's last tokens must have come before, and how many are compared. */
+    leastMatch: integer(1),
+    mostMatch: integer('least_match'),
+  }),
+
+  /** output = the columns from `firstColumn` of [rms(embedding) * its weight | rms(hidden) * its weight]; zeros for padding. */
+  join_states: operation('step', {
+    rows,
+    /** The row of `hidden` that each row reads; its own by default. */
+    sources: perRow('i32', 1).optional(),
+    hidden: perRow('f32'),
+    hiddenWeight: buffer('f32', 'hidden.width'),
+    embedding: perRow('f32', 'hidden.width'),
+    embeddingWeight: buffer('f32', 'hidden.width'),
+    epsilon: float,
+    output: perRow('operand'),
+    firstColumn: integer(0, '2 * hidden.width - output.width').require(
+      'first_column % 32 == 0 && hidden.width % 32 == 0',
+      "firstColumn and the states' width should be multiples of 32",
+    ),
+  }),
+};

@@ -1,0 +1,135 @@
+// A step as the scheduler writes it and the kernels read it, and the results that come back. Both are arrays of 32-bit
+// words, and every `...At` is an offset in words. The build declares these structs and constants in C++ too.
+import { wordEnum, wordStruct } from './words.js';
+
+/** The step starts with this header. */
+export const StepHeader = wordStruct({
+  /** The size of the whole step. */
+  words: 'i32',
+  resultWords: 'i32',
+  /** No row's position reaches this, nor any draft's. */
+  longest: 'i32',
+  rowCount: 'i32',
+  /** StepRow[rowCount]. A sequence's rows are adjacent, with consecutive positions. */
+  rowsAt: 'i32',
+  /** There may be none, as in the middle of a long prompt. */
+  outputCount: 'i32',
+  outputsAt: 'i32',
+  pageCount: 'i32',
+  pagesAt: 'i32',
+  draftCount: 'i32',
+  draftsAt: 'i32',
+  /** How many tokens each `StepDraft` gets; 0 if there are none. */
+  draftPasses: 'i32',
+  /** In the results: i32[draftPasses][draftCount]. */
+  draftedAt: 'i32',
+});
+
+/** Stands for the token that an earlier step last sampled for the row's sequence, which the host may not have seen yet. */
+export const LAST_SAMPLED = -1;
+/**
+ * `CARRIED - i` stands for token i of the sequence's `Carried`. The row's position is then only the most that it can be.
+ * Where there is no such token, the row becomes padding, and its output is to be ignored.
+ */
+export const CARRIED = -2;
+
+export const StepRow = wordStruct({
+  token: 'i32',
+  position: 'i32',
+  /** A row of the page table. */
+  sequence: 'i32',
+  /** The token that follows, for the draft block; unused where the step samples it. */
+  next: 'i32',
+});
+
+/** pageTable[sequence][index] = page. The table stays on the device, so a step carries only its changes. */
+export const StepPage = wordStruct({ sequence: 'i32', index: 'i32', page: 'i32' });
+
+export const SAMPLE = -1;
+export const NO_MASK = -1;
+
+/** A row whose next-token distribution is wanted. Several outputs may name one row. */
+export const StepOutput = wordStruct({
+  row: 'i32',
+  /** `SAMPLE`, or a token whose logprob is wanted: then only the probe and top fields apply. */
+  target: 'i32',
+  /** Presence and frequency count positions from here on, repetition all. */
+  promptLength: 'i32',
+  /** A sample depends on the seed, the row's position and the logits, and on nothing else. */
+  seedLow: 'u32',
+  seedHigh: 'u32',
+  /** 0 is greedy, with ties to the lowest id. */
+  temperature: 'f32',
+  /** These six are off at 1, 0, 0, 0, 0 and 1. */
+  topP: 'f32',
+  minP: 'f32',
+  topK: 'i32',
+  presencePenalty: 'f32',
+  frequencyPenalty: 'f32',
+  repetitionPenalty: 'f32',
+  /** `NO_MASK`, or one bit a token (id & 31 of word id >> 5), set where the token is allowed. */
+  maskAt: 'i32',
+  editCount: 'i32',
+  /** TokenValue[editCount] with distinct tokens, added to the logits; -infinity bans. */
+  editsAt: 'i32',
+  banCount: 'i32',
+  /** Ban[banCount], and then their phrases. */
+  bansAt: 'i32',
+  probeCount: 'i32',
+  /** i32[probeCount]: tokens to report whatever their rank. */
+  probesAt: 'i32',
+  /** How many of the best tokens to report, ties to the lowest id; at most the vocabulary. */
+  topCount: 'i32',
+  /** In the results: TokenValue[topCount] in any order, then TokenValue[probeCount]. */
+  reportAt: 'i32',
+});
+
+/**
+ * Bans a token at the positions below `until`, where the output so far ends with the phrase. The device judges this, so
+ * that the host can plan a sample before it knows the position or the tokens before it. `phraseAt` is from the first Ban.
+ */
+export const Ban = wordStruct({ token: 'i32', until: 'i32', phraseLength: 'i32', phraseAt: 'i32' });
+
+/**
+ * Asks the draft block or the lookup what follows a sequence's last accepted token. The sequence needs pages for
+ * `draftPasses` positions past its last row. `masked` is whether the accepted output's mask holds for the drafts too.
+ */
+export const StepDraft = wordStruct({ firstOutput: 'i32', masked: 'i32' });
+
+export const MOST_DRAFTS = 16;
+
+/** What a `StepDraft` takes of a step's buffer, with the row and the output that the device writes after the step. */
+export const DRAFT_WORDS = StepDraft.size + StepRow.size + StepOutput.size;
+
+/** A row as `begin_step` lays it out for the other operations. */
+export const Row = wordStruct({
+  token: 'i32',
+  /** -1 marks padding: a row past the step's last, or one for a draft that was not found. */
+  position: 'i32',
+  sequence: 'i32',
+  /** page * page size + offset: this token's row in every cache. */
+  slot: 'i32',
+});
+
+/**
+ * What a step that drafts leaves on the device for a sequence's next rows, so that the host need not wait to learn it:
+ * from `position` on, the token sampled at the last accepted row, then the new drafts.
+ */
+export const Carried = wordStruct({ position: 'i32', count: 'i32', tokens: { length: 1 + MOST_DRAFTS } });
+
+export const TokenValue = wordStruct({ token: 'i32', value: 'f32' });
+
+export const OutputStatus = wordEnum({ ok: 0, notFinite: 1, allMasked: 2 });
+
+/** The results start with one of these for each output. */
+export const OutputResult = wordStruct({
+  /** A valid id whatever the status, since the next step may already be queued. */
+  token: 'i32',
+  logprob: 'f32',
+  /** 1 + the number of tokens with a larger value; 0 for a sample with no top or probe entries. */
+  rank: 'i32',
+  status: { enum: 'OutputStatus' },
+});
+
+/** The results end with this many words for each output: the checksum of its hidden state. */
+export const CHECKSUM_WORDS = 1;
