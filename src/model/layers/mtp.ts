@@ -1,5 +1,6 @@
 // The multi-token prediction layer, which follows the trunk in a step. Its row t reads the token at t + 1 and the
 // trunk's hidden state at t, and predicts the token at t + 2.
+import { OutputResult, Row } from '../../addon/schema/step.js';
 import type { Builder } from '../builder.js';
 import { rangeOf } from '../shard-plan.js';
 import { type ActivationSpec, activation, cache, floats, matrix } from '../specs.js';
@@ -7,17 +8,7 @@ import type { DecoderLayer } from './decoder.js';
 import { embedding, type LmHead, lmHead } from './embedding.js';
 import { type BlockContext, combine, type Layer, type ParallelLayer } from './layer.js';
 import { residualNorm } from './residual.js';
-import {
-  carried,
-  pagingOf,
-  RESULT_WORDS,
-  ROW_WORDS,
-  results,
-  rows,
-  type StepInputs,
-  step,
-  tokenCache,
-} from './step.js';
+import { carried, pagingOf, results, rows, type StepInputs, step, tokenCache } from './step.js';
 
 /** The layers before and after the decoder layers. */
 export interface ModelEnds {
@@ -42,9 +33,9 @@ export function mtp(layer: DecoderLayer, trunk: ModelEnds, context: BlockContext
   const ehProj = matrix(`${at}nextn.eh_proj`, [hiddenSize, axis.size], { by: 'inputs', axis });
 
   const joined = activation('mtpInput', 'operand', 1, { axis });
-  const drawRows = activation('draftRows', 'i32', ROW_WORDS);
+  const drawRows = activation('draftRows', 'i32', Row.size);
   const sources = activation('draftSources', 'i32', 1);
-  const drawn = activation('draftResults', 'i32', RESULT_WORDS, { rows: 'outputs' });
+  const drawn = activation('draftResults', 'i32', OutputResult.size, { rows: 'outputs' });
   // A draft row holds the next position's token, which must not land among those that penalties count.
   const draftTokens = cache('draft_tokens', 'i32', 1);
 

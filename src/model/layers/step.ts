@@ -1,20 +1,16 @@
-// A step's inputs and results, and what a sequence keeps between steps. kernels/step.h has their layouts.
+// A step's inputs and results, and what a sequence keeps between steps. src/addon/schema/step.ts has their layouts.
 import type { MatchLengths, Paging } from '../../addon/ops.js';
+import { Carried, Row } from '../../addon/schema/step.js';
 import type { Builder, Unbound } from '../builder.js';
 import { activation, type CacheSpec, cache } from '../specs.js';
 import type { Layer, LayerContext } from './layer.js';
 
-/** The sizes of `Row`, `OutputResult` and `Carried`. */
-export const ROW_WORDS = 4;
-export const RESULT_WORDS = 4;
-const CARRIED_WORDS = 19;
-
 export const step = activation('step', 'i32', ({ stepWords }) => stepWords, { rows: 1 });
 export const results = activation('results', 'i32', ({ resultWords }) => resultWords, { rows: 1 });
-export const rows = activation('rows', 'i32', ROW_WORDS);
+export const rows = activation('rows', 'i32', Row.size);
 export const lastSampled = activation('lastSampled', 'i32', ({ sequences }) => sequences, { rows: 1 });
 export const tokenCache = cache('tokens', 'i32', 1);
-export const carried = cache('carried', 'i32', CARRIED_WORDS, { per: 'sequence' });
+export const carried = cache('carried', 'i32', Carried.size, { per: 'sequence' });
 const pageTable = activation('pageTable', 'i32', ({ length, pageSize }) => Math.ceil(length / pageSize), {
   rows: 'sequences',
 });
