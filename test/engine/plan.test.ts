@@ -1,5 +1,6 @@
 import { describe, expect, test } from 'vitest';
-import { coreQuota, cpusNear, type FileReader, type Host, isNvidiaGpu, memoryQuota } from '../../src/engine/host.js';
+import { coreQuota, type FileReader, memoryQuota } from '../../src/cgroup.js';
+import { cpusNear, type Host, isNvidiaGpu } from '../../src/engine/host.js';
 import type { ModelFootprint } from '../../src/engine/memory-plan.js';
 import { type EnginePlan, planEngine } from '../../src/engine/plan.js';
 import type { EngineOptions } from '../../src/engine/types.js';

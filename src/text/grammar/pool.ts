@@ -1,7 +1,7 @@
 // A compiled grammar cannot leave its thread, so matchers live on threads. One that has to leave its own, for
 // another's fault, is built again from its steps.
 import { EventEmitter, once } from 'node:events';
-import { availableParallelism } from 'node:os';
+import { usableCores } from '../../cgroup.js';
 import { UserError } from '../../errors.js';
 import type { VocabularyData } from '../vocabulary.js';
 import type { Compilation } from './compile.js';
@@ -16,7 +16,7 @@ export interface PoolLimits extends ThreadLimits {
 }
 
 const LIMITS: PoolLimits = {
-  threads: Math.min(8, Math.max(2, availableParallelism() >> 2)),
+  threads: Math.min(8, Math.max(2, usableCores() >> 2)),
   memoryMebibytes: 512,
   seconds: COMPILE_SECONDS,
 };
