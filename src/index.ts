@@ -1,5 +1,6 @@
 // The package's exports, for running the server inside another Node program.
 import { parseFlags } from './cli/flags/parse.js';
+import { LogSink } from './cli/log-sink.js';
 import { serve } from './cli/serve.js';
 
 export { UserError } from './errors.js';
@@ -42,9 +43,11 @@ export async function createServer(options: ServerOptions = {}): Promise<Server>
       abort();
       return closed.catch(() => {});
     };
-    const closed = serve(parsed, stop.signal, (url) => resolve({ url, closed, close })).finally(() =>
-      signal?.removeEventListener('abort', abort),
-    );
+    const output = new LogSink(1);
+    const closed = serve(parsed, stop.signal, output, (url) => resolve({ url, closed, close })).finally(() => {
+      signal?.removeEventListener('abort', abort);
+      return output.close();
+    });
     // After the start, neither of these has any effect.
     closed.then(() => reject(signal?.reason), reject);
   });

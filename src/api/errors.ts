@@ -35,6 +35,8 @@ export function failureOf(error: unknown): Failure {
   const message = messageOf(error);
   if (error instanceof QueueFullError) return { status: 429, message };
   if (error instanceof EngineDeadError) return { status: 503, message };
+  if (!(error instanceof UserError) && /\bE[MN]FILE\b|too many open files/i.test(message))
+    return { status: 503, message: 'the server has run out of file descriptors' };
   if (error instanceof UserError || message.includes(GRAMMAR_REFUSAL)) return { status: 400, message };
   // Fastify's own errors carry a status.
   const status = (error as { statusCode?: unknown } | undefined)?.statusCode;

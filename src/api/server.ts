@@ -5,11 +5,15 @@ import swagger from '@fastify/swagger';
 import { type FastifyBaseLogger, type FastifyInstance, fastify, LogController } from 'fastify';
 import { VERSION } from '../version.js';
 import { ApiError, quoted } from './errors.js';
-import { OPEN_ROUTES, requireApiKey } from './http/auth.js';
+import { requireApiKey } from './http/auth.js';
 import { addEndpointRoutes, sendError } from './http/endpoint-routes.js';
+import { trackRequests } from './http/open-request.js';
 import { addOperationRoutes } from './http/operations.js';
 import { refuseForeignOrigins } from './http/origin.js';
+import { readBody } from './http/read-body.js';
+import { reportRequest } from './http/request-log.js';
 import { LIMITS } from './limits.js';
+import { budgetBytes, MemoryBudget } from './memory-budget.js';
 import { PreparePool } from './prepare/pool.js';
 import type { Service } from './service.js';
 import type { HttpSettings } from './settings.js';
@@ -26,21 +30,6 @@ function requestIdOf({ headers }: IncomingMessage): string {
 /** A proxy may strip the prefix or pass it on. */
 function withoutPrefix({ url = '/' }: IncomingMessage, prefix: string | undefined): string {
   return prefix && url.startsWith(`${prefix}/`) ? url.slice(prefix.length) : url;
-}
-
-function addRequestHooks(app: FastifyInstance, { accessLog, requestIdHeaders }: HttpSettings): void {
-  app.addHook('onRequest', async (request, reply) => {
-    if (requestIdHeaders) reply.header('x-request-id', request.id);
-    if (!accessLog) return;
-    const started = performance.now();
-    // The route, and never the URL: a query may hold a key.
-    const route = request.routeOptions.url;
-    reply.raw.once('close', () => {
-      const outcome = reply.raw.writableFinished ? reply.statusCode : 'client left';
-      const line = `${request.method} ${route ?? '(no such route)'} ${outcome}`;
-      request.log[OPEN_ROUTES.has(route) ? 'debug' : 'info']({ ms: Math.round(performance.now() - started) }, line);
-    });
-  });
 }
 
 async function allowOrigins(app: FastifyInstance, settings: NonNullable<HttpSettings['cors']>): Promise<void> {
@@ -61,21 +50,23 @@ export async function buildServer(service: Service): Promise<FastifyInstance> {
     ...(http.tls && { https: http.tls }),
     loggerInstance: service.logger as FastifyBaseLogger,
     logController: new LogController({ disableRequestLogging: true }),
-    bodyLimit: LIMITS.bodyBytes,
+    requestTimeout: 1000 * LIMITS.uploadSeconds,
     genReqId: requestIdOf,
     rewriteUrl: (request) => withoutPrefix(request, http.rootPath),
     frameworkErrors: (error, request, reply) => void sendError(error, request, reply),
   });
-  // Bodies stay bytes here. The pool parses them and holds them to the routes' schemas, off the event loop if large.
+  // The pool parses bodies and holds them to the routes' schemas, off the event loop if large.
   app.removeAllContentTypeParsers();
-  app.addContentTypeParser('*', { parseAs: 'buffer' }, (_, body, done) => done(null, body));
+  app.addContentTypeParser('*', readBody);
   app.setValidatorCompiler(() => () => true);
   app.setErrorHandler(sendError);
   app.setNotFoundHandler(({ method, url }) => {
     throw new ApiError({ status: 404, message: `there is no route ${method} ${quoted(url.replace(/\?.*/s, ''))}` });
   });
 
-  addRequestHooks(app, http);
+  const budget = new MemoryBudget(() => budgetBytes(service.engine()?.info));
+  trackRequests(app, budget, (reply) => reportRequest(reply, http.accessLog ?? false, service.trace));
+  if (http.requestIdHeaders) app.addHook('onRequest', async ({ id }, reply) => void reply.header('x-request-id', id));
   refuseForeignOrigins(app, http.cors?.origins ?? []);
   if (http.cors) await allowOrigins(app, http.cors);
   if (http.apiKeys?.length) requireApiKey(app, http.apiKeys);

@@ -2,6 +2,7 @@ import type { Logger } from 'pino';
 import type { Engine } from '../engine/types.js';
 import { ApiError } from './errors.js';
 import type { Drain } from './http/drain.js';
+import type { RequestRecord } from './http/request-log.js';
 import type { Metrics } from './metrics.js';
 import type { Preparer } from './prepare/preparer.js';
 import type { HttpSettings } from './settings.js';
@@ -13,6 +14,7 @@ export interface Service {
   readonly metrics: Metrics;
   readonly logger: Logger;
   readonly drain?: Drain;
+  readonly trace?: ((record: RequestRecord) => void) | undefined;
   /** Absent while the weights load. */
   engine(): Engine | undefined;
 }

@@ -31,6 +31,7 @@ export interface ServingSettings {
   readonly streamInterval?: number | undefined;
   readonly tokensAsIds?: boolean | undefined;
   readonly forceUsage?: boolean | undefined;
+  readonly perRequestMetrics?: boolean | undefined;
   readonly hideCachedTokens?: boolean | undefined;
 }
 

@@ -1,17 +1,18 @@
 import { SingleBar } from 'cli-progress';
-import { destination, type Logger, pino } from 'pino';
+import { type Logger, pino } from 'pino';
 import { inUnits } from '../units.js';
 import type { Flags } from './flags/table.js';
 
 export async function createLogger(
   { 'log-level': level = 'info', 'log-format': format = 'auto' }: Flags,
-  to: typeof process.stdout | typeof process.stderr = process.stdout,
+  to: { write(text: string): void },
+  isTerminal: boolean,
 ): Promise<Logger> {
   const options = { level, base: null };
-  if (format === 'json' || (format === 'auto' && !to.isTTY))
-    return pino(options, destination({ dest: to.fd, sync: true }));
-  const { build } = await import('pino-pretty');
-  return pino(options, build({ destination: to.fd, sync: true, singleLine: true, translateTime: 'SYS:HH:MM:ss' }));
+  if (format === 'json' || (format === 'auto' && !isTerminal)) return pino(options, to);
+  const { prettyFactory } = await import('pino-pretty');
+  const pretty = prettyFactory({ singleLine: true, translateTime: 'SYS:HH:MM:ss' });
+  return pino(options, { write: (line) => to.write(pretty(line)) });
 }
 
 const PROGRESS_LINE_SECONDS = 5;

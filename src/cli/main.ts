@@ -7,6 +7,7 @@ import { serveHelp } from './flags/help.js';
 import { nearest } from './flags/names.js';
 import { parseFlags } from './flags/parse.js';
 import { inspect } from './inspect.js';
+import { LogSink } from './log-sink.js';
 import { pull } from './pull.js';
 import { stopSignal } from './stop-signal.js';
 
@@ -25,7 +26,11 @@ const COMMANDS: Readonly<Record<string, Command>> = {
       const stop = stopSignal();
       // Imported late, so that help and a misspelt flag do not wait for the whole server.
       const { serve } = await import('./serve.js');
-      await serve(parsed, stop);
+      const output = new LogSink(1);
+      await serve(parsed, stop, output).finally(async () => {
+        // Even an exit would wait for the write that is stuck.
+        if (!(await output.close())) process.removeAllListeners('SIGTERM').kill(process.pid, 'SIGTERM');
+      });
     },
   },
   bench,

@@ -17,7 +17,7 @@ async function run(args: readonly string[]): Promise<void> {
   }
   const { createLogger } = await import('./logging.js');
   // Stdout is the path's alone, for "$(octavo pull ...)".
-  const logger = await createLogger({ 'log-format': 'pretty', ...flags }, process.stderr);
+  const logger = await createLogger({ 'log-format': 'pretty', ...flags }, process.stderr, process.stderr.isTTY);
   const stop = stopSignal();
   try {
     console.log(await fetchedModelPath(flags, logger, stop));

@@ -1,3 +1,4 @@
+import { isatty } from 'node:tty';
 import type { FastifyInstance } from 'fastify';
 import type { Logger } from 'pino';
 import { Drain } from '../api/http/drain.js';
@@ -14,9 +15,11 @@ import { readVocabulary } from '../text/vocabulary.js';
 import type { ParsedFlags } from './flags/parse.js';
 import type { Flags } from './flags/table.js';
 import { listen } from './listen.js';
+import type { LogSink } from './log-sink.js';
 import { ByteProgress, createLogger } from './logging.js';
 import { fetchedModelPath } from './model-path.js';
 import { engineOptions, httpSettings, servingSettings } from './settings.js';
+import { StatsLog } from './stats-log.js';
 
 /** How long replies that are being sent get to arrive, once the engine has failed what was open. */
 const LAST_REPLIES_MS = 2000;
@@ -72,15 +75,23 @@ async function closeServer(app: FastifyInstance): Promise<void> {
 export async function serve(
   { flags, notices }: ParsedFlags,
   stop: AbortSignal,
+  output: LogSink,
   onReady?: (url: string) => void,
 ): Promise<void> {
   const http = httpSettings(flags, process.env);
-  const logger = await createLogger(flags);
+  const logger = await createLogger(flags, output, isatty(1));
+  output.recovered = (dropped) => logger.warn(`${dropped} lines of this log could not be written`);
   const modelPath = await fetchedModelPath(flags, logger, stop).catch((error: unknown) => {
     if (!stop.aborted) throw error;
   });
   if (modelPath === undefined) return;
   const { preparer, options, metrics } = readModel(flags, modelPath);
+  const stats = flags['disable-log-stats'] ? undefined : new StatsLog(logger);
+  const endpoint = flags['otlp-traces-endpoint'];
+  const [modelName] = preparer.source.settings.modelNames;
+  const tracing = endpoint
+    ? await (await import('../api/tracing.js')).startTracing(endpoint, modelName, logger)
+    : undefined;
   const progress = new ByteProgress(logger, 'loading weights');
   let engine: Engine | undefined;
   let end: (death?: Error) => void = () => {};
@@ -99,13 +110,24 @@ export async function serve(
       logger[level](message);
     },
     loading: (loaded, total) => progress.update(loaded, total),
-    report: (report) => metrics.record(report),
+    report: (report) => {
+      metrics.record(report);
+      stats?.record(report);
+    },
     restarting: () => metrics.countRestart(),
     restarted: (info) => metrics.loaded(info),
     died: (error) => end(error),
   };
 
-  const app = await buildServer({ preparer, http, metrics, logger, drain, engine: () => engine });
+  const app = await buildServer({
+    preparer,
+    http,
+    metrics,
+    logger,
+    drain,
+    trace: tracing?.trace,
+    engine: () => engine,
+  });
   try {
     const url = await listen(app, flags);
     for (const notice of notices) logger.info(notice);
@@ -116,7 +138,7 @@ export async function serve(
     metrics.loaded(engine.info);
     logger.info(`ready at ${url}`);
     if (onReady) onReady(url);
-    else if (flags.model === undefined) process.stdout.write(demoInvitation(url, http));
+    else if (flags.model === undefined) output.write(demoInvitation(url, http));
     const death = await ended;
     if (death) throw new UserError(`the engine has stopped: ${death.message}`);
   } catch (error) {
@@ -128,5 +150,7 @@ export async function serve(
     if (stop.aborted) logger.info('stopping');
     await engine?.close();
     await closeServer(app);
+    stats?.close();
+    await tracing?.close();
   }
 }

@@ -82,6 +82,7 @@ export function servingSettings(flags: Flags, modelPath: string, metadata: Metad
     streamInterval: flags['stream-interval'],
     tokensAsIds: flags['return-tokens-as-token-ids'],
     forceUsage: flags['enable-force-include-usage'],
+    perRequestMetrics: flags['enable-per-request-metrics'],
     hideCachedTokens: flags['enable-prompt-tokens-details'] === false,
   };
 }

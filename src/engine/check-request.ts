@@ -2,8 +2,12 @@ import { UserError } from '../errors.js';
 import { MOST_BANNED_TOKENS } from './step-limits.js';
 import type { EngineInfo, GenerationRequest } from './types.js';
 
-/** Refuses what would take a device out of bounds or never end, and so harm other requests. */
-export function checkRequest(request: GenerationRequest, { vocabularySize, maxModelLength }: EngineInfo): void {
+/** Refuses what would take a device out of bounds or never end, and so harm other requests. Lists in `checked` are skipped. */
+export function checkRequest(
+  request: GenerationRequest,
+  { vocabularySize, maxModelLength }: EngineInfo,
+  checked: Set<object>,
+): void {
   const { prompt, maxTokens, sampling, probeTokens = [] } = request;
   if (prompt.length === 0) throw new UserError('the prompt is empty');
   checkCount('n', request.n, 1);
@@ -23,19 +27,19 @@ export function checkRequest(request: GenerationRequest, { vocabularySize, maxMo
   if (banned > MOST_BANNED_TOKENS)
     throw new UserError(`bad_words and min_tokens ban ${banned} tokens in all, and the limit is ${MOST_BANNED_TOKENS}`);
 
-  const lists: Iterable<number>[] = [
-    prompt,
-    probeTokens,
-    request.stopTokens,
-    sampling.logitBias?.keys() ?? [],
-    sampling.allowedTokens ?? [],
-    ...(sampling.bannedSequences ?? []),
-  ];
-  for (const tokens of lists) {
-    for (const token of tokens)
+  const checkTokens = <List extends object>(
+    list: List | undefined,
+    tokensOf: (list: List) => Iterable<number>,
+  ): void => {
+    if (!list || checked.has(list)) return;
+    checked.add(list);
+    for (const token of tokensOf(list))
       if (!Number.isInteger(token) || token < 0 || token >= vocabularySize)
         throw new UserError(`token id ${token} is outside the vocabulary of ${vocabularySize}`);
-  }
+  };
+  for (const list of [prompt, probeTokens, request.stopTokens, sampling.allowedTokens]) checkTokens(list, (ids) => ids);
+  checkTokens(sampling.logitBias, (bias) => bias.keys());
+  checkTokens(sampling.bannedSequences, (sequences) => sequences.flat());
 }
 
 function checkCount(name: string, value: number, least: number): void {

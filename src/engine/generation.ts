@@ -1,8 +1,10 @@
+import { LogprobList } from './logprob-list.js';
 import type {
   FinishedRequest,
   FinishReason,
   Generation,
   GenerationRequest,
+  GenerationStats,
   PromptEvent,
   TokenScores,
   TokensEvent,
@@ -20,11 +22,13 @@ interface GrowingEvent extends TokensEvent {
 }
 
 interface Sample {
+  readonly index: number;
+  readonly prompt: OpenPrompt;
   reason: FinishReason | 'error' | undefined;
   tokens: number;
   lastTokenAt: number;
   /** Its event in the queue, which gains tokens until it is read. */
-  unread: GrowingEvent | undefined;
+  unread?: GrowingEvent | undefined;
 }
 
 interface Reader {
@@ -32,25 +36,33 @@ interface Reader {
   reject(error: Error): void;
 }
 
-/** What a generation needs of the engine. */
-export interface GenerationHost {
-  stop(sample: number): void;
-  command(type: 'cancel' | 'pause' | 'resume'): void;
-  sampleEnded(): void;
-  finished(summary: FinishedRequest): void;
+/** One of a generation's requests. */
+export interface OpenPrompt {
+  readonly index: number;
+  readonly request: GenerationRequest;
+  readonly generation: OpenGeneration;
+  readonly samples: Sample[];
+  openSamples: number;
+  scores: LogprobList | undefined;
+  startedAt?: number;
+  firstTokenAt?: number;
 }
 
-/** A request as the main thread holds it: what has come from the scheduler and has not been read. Times are seconds. */
-export class OpenGeneration implements Generation, AsyncIterator<GenerationEvent> {
-  readonly arrivedAt = process.uptime();
-  startedAt: number | undefined;
-  firstTokenAt: number | undefined;
+/** What a generation needs of the engine. */
+export interface GenerationHost {
+  stop(prompt: number, sample: number): void;
+  command(type: 'cancel' | 'pause' | 'resume'): void;
+  /** The count of its sequences that run or wait has changed by so many. Paused ones do neither. */
+  queued(change: number): void;
+  finished(prompt: number, summary: FinishedRequest): void;
+}
 
-  private readonly samples: Sample[];
-  private readonly promptTokens: number;
-  private readonly maxTokens: number;
-  private readonly wantsScores: boolean;
-  private promptScores: TokenScores[] | undefined;
+/** Requests as the main thread holds them: what has come from the scheduler and has not been read. Times are seconds. */
+export class OpenGeneration implements Generation, AsyncIterator<GenerationEvent> {
+  readonly stats: GenerationStats = { arrivedAt: process.uptime(), preemptions: 0, acceptedDrafts: 0 };
+  readonly prompts: OpenPrompt[];
+
+  private readonly samples: Sample[] = [];
   private openSamples: number;
   private queue: GenerationEvent[] = [];
   private readonly readers: Reader[] = [];
@@ -61,20 +73,21 @@ export class OpenGeneration implements Generation, AsyncIterator<GenerationEvent
   private paused = false;
 
   constructor(
-    request: GenerationRequest,
+    requests: readonly GenerationRequest[],
     private readonly host: GenerationHost,
   ) {
-    this.samples = Array.from({ length: request.n }, () => ({
-      reason: undefined,
-      tokens: 0,
-      lastTokenAt: 0,
-      unread: undefined,
-    }));
-    this.openSamples = request.n;
-    this.promptTokens = request.prompt.length;
-    this.maxTokens = request.maxTokens;
-    this.wantsScores = request.logprobs !== undefined || (request.probeTokens?.length ?? 0) > 0;
-    this.promptScores = request.promptLogprobs === undefined ? undefined : [];
+    this.prompts = requests.map((request, index) => {
+      const scores = request.promptLogprobs === undefined ? undefined : new LogprobList();
+      const prompt: OpenPrompt = { index, request, generation: this, samples: [], openSamples: request.n, scores };
+      while (prompt.samples.length < request.n) {
+        const sample = { index: this.samples.length, prompt, reason: undefined, tokens: 0, lastTokenAt: 0 };
+        prompt.samples.push(sample);
+        this.samples.push(sample);
+      }
+      return prompt;
+    });
+    this.openSamples = this.samples.length;
+    host.queued(this.openSamples);
   }
 
   [Symbol.asyncIterator](): AsyncIterator<GenerationEvent> {
@@ -99,7 +112,7 @@ export class OpenGeneration implements Generation, AsyncIterator<GenerationEvent
     if (sample.unread) this.queue = this.queue.filter((event) => event !== sample.unread);
     sample.unread = undefined;
     if (!sample.reason) {
-      this.host.stop(index);
+      this.host.stop(sample.prompt.index, sample.prompt.samples.indexOf(sample));
       this.endSample(sample, 'stop', process.uptime());
     }
     this.serveReaders();
@@ -115,55 +128,69 @@ export class OpenGeneration implements Generation, AsyncIterator<GenerationEvent
   /** The reader gets what came before the error, and then the error. */
   fail(error: Error): void {
     this.error = error;
+    if (this.prompts.length > 1) this.host.command('cancel');
     this.endAll('error');
   }
 
-  addPromptScore(scores: TokenScores): void {
-    this.promptScores?.push(scores);
+  start(prompt: OpenPrompt, now: number): void {
+    prompt.startedAt = now;
+    this.stats.startedAt ??= now;
   }
 
-  promptRead(cachedTokens: number): void {
-    this.queue.push({ type: 'prompt', cachedTokens, scores: this.promptScores });
-    this.promptScores = undefined;
+  promptRead(prompt: OpenPrompt, cachedTokens: number): void {
+    this.queue.push({ type: 'prompt', index: prompt.index, cachedTokens, scores: prompt.scores });
+    prompt.scores = undefined;
   }
 
   /** Returns the time since the sample's last token, if it had one. */
-  addToken(index: number, scores: TokenScores, finish: TokensEvent['finish'], now: number): number | undefined {
-    const sample = this.samples[index] as Sample;
+  addToken(
+    prompt: OpenPrompt,
+    index: number,
+    scores: TokenScores,
+    finish: TokensEvent['finish'],
+    now: number,
+  ): number | undefined {
+    const sample = prompt.samples[index] as Sample;
     if (sample.reason) return undefined;
-    const event = this.unreadEvent(index);
+    const event = this.unreadEvent(sample);
     event.tokens.push(scores.token);
     event.scores?.push(scores);
     this.unreadValues += 1 + scores.top.length + scores.probes.length;
     const gap = sample.tokens++ > 0 ? now - sample.lastTokenAt : undefined;
     sample.lastTokenAt = now;
-    this.firstTokenAt ??= now;
-    if (finish) this.finish(index, finish, now);
+    prompt.firstTokenAt ??= now;
+    this.stats.firstTokenAt ??= now;
+    this.stats.lastTokenAt = now;
+    if (finish) this.finish(prompt, index, finish, now);
     return gap;
   }
 
-  finish(index: number, finish: 'stop' | 'length', now: number): void {
-    const sample = this.samples[index] as Sample;
+  finish(prompt: OpenPrompt, index: number, finish: 'stop' | 'length', now: number): void {
+    const sample = prompt.samples[index] as Sample;
     if (sample.reason) return;
-    this.unreadEvent(index).finish = finish;
+    this.unreadEvent(sample).finish = finish;
     this.endSample(sample, finish, now);
   }
 
-  /** Call once after a batch that touched this request. */
+  /** Call once after a batch that touched this generation. */
   deliver(): void {
-    if (this.staleValues > MAX_UNREAD_VALUES && !this.paused && this.openSamples > 0) {
-      this.paused = true;
-      this.host.command('pause');
-    }
+    if (this.staleValues > MAX_UNREAD_VALUES) this.setPaused(true);
     this.staleValues = this.unreadValues;
     this.serveReaders();
   }
 
-  private unreadEvent(index: number): GrowingEvent {
-    const sample = this.samples[index] as Sample;
+  private setPaused(paused: boolean): void {
+    if (paused === this.paused || this.openSamples === 0) return;
+    this.paused = paused;
+    this.host.command(paused ? 'pause' : 'resume');
+    this.host.queued(paused ? -this.openSamples : this.openSamples);
+  }
+
+  private unreadEvent(sample: Sample): GrowingEvent {
     if (!sample.unread) {
-      const scores = this.wantsScores ? [] : undefined;
-      sample.unread = { type: 'tokens', sample: index, tokens: [], scores, finish: undefined };
+      const { logprobs, probeTokens } = sample.prompt.request;
+      const scores = logprobs !== undefined || probeTokens?.length ? [] : undefined;
+      sample.unread = { type: 'tokens', sample: sample.index, tokens: [], scores, finish: undefined };
       this.queue.push(sample.unread);
     }
     return sample.unread;
@@ -184,8 +211,7 @@ export class OpenGeneration implements Generation, AsyncIterator<GenerationEvent
     if (this.queue.length > 0) return;
     this.unreadValues = 0;
     this.staleValues = 0;
-    if (this.paused && this.openSamples > 0) this.host.command('resume');
-    this.paused = false;
+    this.setPaused(false);
   }
 
   private markRead(event: TokensEvent): void {
@@ -203,15 +229,16 @@ export class OpenGeneration implements Generation, AsyncIterator<GenerationEvent
 
   private endSample(sample: Sample, reason: FinishReason | 'error', now: number): void {
     sample.reason = reason;
-    this.host.sampleEnded();
-    if (--this.openSamples > 0) return;
-    const startedAt = this.startedAt ?? now;
-    const firstTokenAt = this.firstTokenAt ?? now;
-    this.host.finished({
-      promptTokens: this.promptTokens,
-      maxTokens: this.maxTokens,
-      samples: this.samples.map((ended) => ({ reason: ended.reason ?? reason, tokens: ended.tokens })),
-      queueSeconds: startedAt - this.arrivedAt,
+    this.openSamples--;
+    if (!this.paused) this.host.queued(-1);
+    const { prompt } = sample;
+    if (--prompt.openSamples > 0) return;
+    const { startedAt = now, firstTokenAt = now } = prompt;
+    this.host.finished(prompt.index, {
+      promptTokens: prompt.request.prompt.length,
+      maxTokens: prompt.request.maxTokens,
+      samples: prompt.samples.map((ended) => ({ reason: ended.reason ?? reason, tokens: ended.tokens })),
+      queueSeconds: startedAt - this.stats.arrivedAt,
       prefillSeconds: firstTokenAt - startedAt,
       decodeSeconds: now - firstTokenAt,
     });

@@ -1,5 +1,5 @@
 import { QueueFullError } from './errors.js';
-import { OpenGeneration } from './generation.js';
+import { OpenGeneration, type OpenPrompt } from './generation.js';
 import type { BatchReader } from './thread/batch-reader.js';
 import { type Command, FINISHES, RecordKind } from './thread/protocol.js';
 import type { EngineReport, FinishedRequest, Generation, GenerationRequest } from './types.js';
@@ -14,8 +14,9 @@ type Total = 'promptTokens' | 'generatedTokens' | 'preemptions' | 'nonFiniteOutp
 
 /** The open requests, on the main thread. It deals the scheduler's batches out to them, and times them. */
 export class RequestTable {
-  private readonly open = new Map<number, OpenGeneration>();
-  private readonly touched = new Set<OpenGeneration>();
+  private readonly open = new Map<number, OpenPrompt>();
+  /** Those in the batch that is being read, which may end before their last record. */
+  private readonly touched = new Map<number, OpenPrompt>();
   private readonly totals: Record<Total, number> = {
     promptTokens: 0,
     generatedTokens: 0,
@@ -37,34 +38,41 @@ export class RequestTable {
     this.runnable = settings.maxSequences;
   }
 
-  add(request: GenerationRequest): Generation {
+  add(requests: readonly GenerationRequest[]): Generation {
     const { maxQueuedSequences } = this.settings;
+    const sequences = requests.reduce((sum, { n }) => sum + n, 0);
     // An idle engine takes any request, since trying again later could never go better.
-    if (this.openSequences > 0 && this.openSequences + request.n > this.runnable + maxQueuedSequences)
+    if (this.openSequences > 0 && this.openSequences + sequences > this.runnable + maxQueuedSequences)
       throw new QueueFullError(`the queue is full: at most ${maxQueuedSequences} sequences may wait`);
-    const id = ++this.lastId;
-    const generation = new OpenGeneration(request, {
-      stop: (sample) => this.send({ type: 'stop', id, sample }),
-      command: (type) => this.send({ type, id }),
-      sampleEnded: () => this.openSequences--,
-      finished: (summary) => {
-        this.open.delete(id);
+    const id = this.lastId + 1;
+    this.lastId += requests.length;
+    this.send({
+      type: 'add',
+      id,
+      requests: requests.map((request) => ({ ...request, prompt: new Int32Array(request.prompt) })),
+    });
+    const generation = new OpenGeneration(requests, {
+      stop: (prompt, sample) => this.send({ type: 'stop', id: id + prompt, sample }),
+      command: (type) => this.send({ type, id, count: requests.length }),
+      queued: (change) => {
+        this.openSequences += change;
+      },
+      finished: (prompt, summary) => {
+        this.open.delete(id + prompt);
         this.finished.push(summary);
       },
     });
-    this.send({ type: 'add', id, request: { ...request, prompt: new Int32Array(request.prompt) } });
-    this.open.set(id, generation);
-    this.openSequences += request.n;
+    for (const prompt of generation.prompts) this.open.set(id + prompt.index, prompt);
     return generation;
   }
 
   fail(id: number, error: Error): void {
-    this.open.get(id)?.fail(error);
+    this.open.get(id)?.generation.fail(error);
   }
 
   /** Fails every request, and returns the last report. */
   failAll(error: Error): EngineReport {
-    for (const generation of [...this.open.values()]) generation.fail(error);
+    for (const id of [...this.open.keys()]) this.fail(id, error);
     return {
       running: 0,
       waiting: 0,
@@ -89,7 +97,7 @@ export class RequestTable {
     const firstTokenSeconds: number[] = [];
     const interTokenSeconds: number[] = [];
     // A sample's tokens of one step are adjacent, and count as one output.
-    let lastGeneration: OpenGeneration | undefined;
+    let lastPrompt: OpenPrompt | undefined;
     let lastSample = 0;
     while (!batch.atEnd) {
       const kind = batch.next();
@@ -97,29 +105,32 @@ export class RequestTable {
         const step = { tokens: batch.next(), rankSeconds: [] as number[] };
         for (let rank = 0; rank < this.settings.ranks; rank++) step.rankSeconds.push(batch.next());
         steps.push(step);
-        lastGeneration = undefined;
-        continue;
-      }
-      if (kind === RecordKind.drafts) {
-        drafts.push({ checked: batch.next(), accepted: batch.next() });
+        lastPrompt = undefined;
         continue;
       }
       // A request that has ended here may still have records on their way, which are read and dropped.
-      const generation = this.open.get(batch.next());
-      if (generation) this.touched.add(generation);
-      if (kind === RecordKind.token) {
+      const id = batch.next();
+      const prompt = this.open.get(id);
+      if (prompt) this.touched.set(id, prompt);
+      if (kind === RecordKind.drafts) {
+        const [checked, accepted, stats] = [batch.next(), batch.next(), this.touched.get(id)?.generation.stats];
+        drafts.push({ checked, accepted });
+        if (stats) stats.acceptedDrafts += accepted;
+      } else if (kind === RecordKind.token) {
         const sample = batch.next();
         const finish = FINISHES[batch.next()];
         const scores = batch.scores();
-        if (!generation) continue;
-        if (generation.firstTokenAt === undefined) firstTokenSeconds.push(now - generation.arrivedAt);
-        const gap = generation.addToken(sample, scores, finish, now);
-        if (gap !== undefined && (generation !== lastGeneration || sample !== lastSample)) interTokenSeconds.push(gap);
-        lastGeneration = generation;
+        if (!prompt) continue;
+        const { generation } = prompt;
+        if (prompt.firstTokenAt === undefined) firstTokenSeconds.push(now - generation.stats.arrivedAt);
+        const gap = generation.addToken(prompt, sample, scores, finish, now);
+        if (gap !== undefined && (prompt !== lastPrompt || sample !== lastSample)) interTokenSeconds.push(gap);
+        lastPrompt = prompt;
         lastSample = sample;
-      } else takeRecord(kind, batch, generation, now);
+      } else takeRecord(kind, batch, prompt, now);
     }
-    for (const generation of this.touched) generation.deliver();
+    for (const generation of new Set(Array.from(this.touched.values(), (prompt) => prompt.generation)))
+      generation.deliver();
     this.touched.clear();
 
     const isBlocked = batch.header('waitingSequences') > 0;
@@ -155,17 +166,19 @@ export class RequestTable {
   }
 }
 
-function takeRecord(kind: number, batch: BatchReader, generation: OpenGeneration | undefined, now: number): void {
+function takeRecord(kind: number, batch: BatchReader, prompt: OpenPrompt | undefined, now: number): void {
   if (kind === RecordKind.started) {
-    if (generation) generation.startedAt = now;
+    prompt?.generation.start(prompt, now);
+  } else if (kind === RecordKind.preempted) {
+    if (prompt) prompt.generation.stats.preemptions++;
   } else if (kind === RecordKind.promptScore) {
     const scores = batch.scores();
-    generation?.addPromptScore(scores);
+    prompt?.scores?.push(scores);
   } else if (kind === RecordKind.promptRead) {
     const cachedTokens = batch.next();
-    generation?.promptRead(cachedTokens);
+    prompt?.generation.promptRead(prompt, cachedTokens);
   } else {
     const sample = batch.next();
-    generation?.finish(sample, 'length', now);
+    prompt?.generation.finish(prompt, sample, 'length', now);
   }
 }

@@ -87,10 +87,11 @@ class RunningEngine implements Engine {
     return this.ending ? 'dead' : this.crew.health;
   }
 
-  generate(request: GenerationRequest): Generation {
+  generate(...requests: GenerationRequest[]): Generation {
     if (this.ending) throw this.ending.error;
-    checkRequest(request, this.info);
-    return this.requests.add(request);
+    const checked = new Set<object>();
+    for (const request of requests) checkRequest(request, this.info, checked);
+    return this.requests.add(requests);
   }
 
   resetPrefixCache(): Promise<void> {
@@ -165,6 +166,7 @@ class RunningEngine implements Engine {
       ranks: summaries.length,
       vocabularySize,
       maxModelLength,
+      maxSequences: limits.sequences,
       pageSize: limits.pageSize,
       cachePages,
       mostDrafts: plan.scheduling.speculation?.mostDrafts,
@@ -189,8 +191,9 @@ class RunningEngine implements Engine {
 
   private send(command: Command): void {
     if (this.ending) return;
-    // The prompt is a copy made for the scheduler, so it can be moved.
-    this.thread?.postMessage(command, command.type === 'add' ? [command.request.prompt.buffer as ArrayBuffer] : []);
+    // The prompts are copies made for the scheduler, so they can be moved.
+    const moved = command.type === 'add' ? command.requests.map(({ prompt }) => prompt.buffer as ArrayBuffer) : [];
+    this.thread?.postMessage(command, moved);
     this.crew.wake();
   }
 

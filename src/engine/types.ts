@@ -82,6 +82,7 @@ export interface EngineInfo {
   readonly ranks: number;
   readonly vocabularySize: number;
   readonly maxModelLength: number;
+  readonly maxSequences: number;
   readonly pageSize: number;
   readonly cachePages: number;
   /** The most drafts that a step checks for a sequence. */
@@ -148,17 +149,20 @@ export interface TokenScores extends ScoredToken {
 
 export type FinishReason = 'stop' | 'length' | 'abort';
 
-/** Comes once, when the prompt has been read, before any `TokensEvent`. */
+/** Comes once for a prompt, when it has been read, before any `TokensEvent` of its samples. */
 export interface PromptEvent {
   readonly type: 'prompt';
+  /** Among the generation's requests. */
+  readonly index: number;
   readonly cachedTokens: number;
   /** For prompt tokens 1 and on, if asked for. */
-  readonly scores?: readonly TokenScores[] | undefined;
+  readonly scores?: Iterable<TokenScores> | undefined;
 }
 
 /** What one sample gained: a step's tokens, or those of several steps if the reader lags. */
 export interface TokensEvent {
   readonly type: 'tokens';
+  /** Counted through all of the generation's requests. */
   readonly sample: number;
   readonly tokens: readonly number[];
   readonly scores?: readonly TokenScores[] | undefined;
@@ -166,8 +170,19 @@ export interface TokensEvent {
   readonly finish?: 'stop' | 'length' | undefined;
 }
 
+/** Times are seconds of `process.uptime`, and absent until that has happened to any sample. */
+export interface GenerationStats {
+  readonly arrivedAt: number;
+  startedAt?: number;
+  firstTokenAt?: number;
+  lastTokenAt?: number;
+  preemptions: number;
+  acceptedDrafts: number;
+}
+
 /** Iteration ends once every sample has, and throws if the request fails. Leaving it early cancels the request. */
 export interface Generation extends AsyncIterable<PromptEvent | TokensEvent> {
+  readonly stats: Readonly<GenerationStats>;
   /** Ends one sample, as when its text meets a stop string. No further event of it is delivered. */
   stop(sample: number): void;
   /** Ends every sample, and the iteration. Harmless after the end. */
@@ -212,8 +227,11 @@ export interface Engine {
   /** Present if the options asked for one. */
   readonly profiler?: EngineProfiler | undefined;
   health(): EngineHealth;
-  /** Queues the request at once. Throws `EngineDeadError`, `QueueFullError`, or `UserError` if it is out of range. */
-  generate(request: GenerationRequest): Generation;
+  /**
+   * Queues the requests at once. They are admitted, paused and failed together, and a list that they share is held once.
+   * Throws `EngineDeadError`, `QueueFullError`, or `UserError` if one is out of range.
+   */
+  generate(...requests: GenerationRequest[]): Generation;
   resetPrefixCache(): Promise<void>;
   /** Fails what is still open, and resolves when every worker has gone. */
   close(): Promise<void>;

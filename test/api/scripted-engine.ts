@@ -5,6 +5,7 @@ import type {
   EngineInfo,
   Generation,
   GenerationRequest,
+  GenerationStats,
   PromptEvent,
   TokenScores,
   TokensEvent,
@@ -38,13 +39,23 @@ export class ScriptedEngine implements Engine {
   readonly info: EngineInfo;
   readonly generations: ScriptedGeneration[] = [];
   script: (request: GenerationRequest) => Script = () => ({ tokens: [0] });
+  stats: (arrivedAt: number) => Partial<GenerationStats> = () => ({});
   state: EngineHealth = 'ready';
   cachedTokens = 0;
   resets = 0;
 
   constructor(vocabularySize: number, maxModelLength: number) {
     const rankMemory = [{ weights: 3, cache: 2, activations: 1 }];
-    this.info = { device: 'cpu', ranks: 1, vocabularySize, maxModelLength, pageSize: 16, cachePages: 64, rankMemory };
+    this.info = {
+      device: 'cpu',
+      ranks: 1,
+      vocabularySize,
+      maxModelLength,
+      maxSequences: 4,
+      pageSize: 16,
+      cachePages: 64,
+      rankMemory,
+    };
   }
 
   get last(): ScriptedGeneration {
@@ -55,15 +66,28 @@ export class ScriptedEngine implements Engine {
     return this.state;
   }
 
-  generate(request: GenerationRequest): Generation {
-    const script = this.script(request);
-    const record: ScriptedGeneration = { request, stopped: [], steps: 0, cancelled: false };
-    this.generations.push(record);
+  generate(...requests: GenerationRequest[]): Generation {
+    const scripts = requests.map((request) => this.script(request));
+    const records = requests.map(
+      (request): ScriptedGeneration => ({ request, stopped: [], steps: 0, cancelled: false }),
+    );
+    this.generations.push(...records);
+    const { n } = requests[0] as GenerationRequest;
+    const plays = records.map((record, index) => this.play(scripts[index] as Script, record, index));
+    const arrivedAt = process.uptime();
     return {
-      [Symbol.asyncIterator]: () => this.play(script, record),
-      stop: (sample) => void record.stopped.push(sample),
+      stats: { arrivedAt, preemptions: 0, acceptedDrafts: 0, ...this.stats(arrivedAt) },
+      async *[Symbol.asyncIterator]() {
+        for (let play = plays.shift(); play; play = plays.shift()) {
+          const { done, value } = await play.next();
+          if (done) continue;
+          plays.push(play);
+          yield value;
+        }
+      },
+      stop: (sample) => void records[Math.floor(sample / n)]?.stopped.push(sample % n),
       cancel: () => {
-        record.cancelled = true;
+        for (const record of records) record.cancelled = true;
       },
     };
   }
@@ -74,7 +98,11 @@ export class ScriptedEngine implements Engine {
 
   async close(): Promise<void> {}
 
-  private async *play(script: Script, record: ScriptedGeneration): AsyncGenerator<PromptEvent | TokensEvent> {
+  private async *play(
+    script: Script,
+    record: ScriptedGeneration,
+    index: number,
+  ): AsyncGenerator<PromptEvent | TokensEvent> {
     const { request } = record;
     const { steps = [1], beforeStep = () => nextTurn() } = script;
     const score = (tokens: readonly number[], count: number | undefined): TokenScores[] | undefined =>
@@ -86,7 +114,7 @@ export class ScriptedEngine implements Engine {
       if (record.cancelled) return;
       if (record.steps === 0) {
         const scores = score(request.prompt.slice(1), request.promptLogprobs);
-        yield { type: 'prompt', cachedTokens: this.cachedTokens, scores };
+        yield { type: 'prompt', index, cachedTokens: this.cachedTokens, scores };
       }
       const tokens: number[] = [];
       while (!finish && tokens.length < (steps[record.steps] ?? steps.at(-1) ?? 1) && written < request.maxTokens) {
@@ -96,7 +124,13 @@ export class ScriptedEngine implements Engine {
       if (written === request.maxTokens) finish ??= 'length';
       for (let sample = 0; sample < request.n; sample++) {
         if (record.stopped.includes(sample)) continue;
-        yield { type: 'tokens', sample, tokens, scores: score(tokens, request.logprobs), finish };
+        yield {
+          type: 'tokens',
+          sample: index * request.n + sample,
+          tokens,
+          scores: score(tokens, request.logprobs),
+          finish,
+        };
       }
     }
   }

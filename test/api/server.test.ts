@@ -140,13 +140,14 @@ test('a client that does not read stops its own stream and no other', async () =
   client.destroy();
 });
 
-test("a full queue is a 429 with Retry-After, and withdraws the request's other prompts", async () => {
+test("a full queue is a 429 with Retry-After, and queues none of the request's prompts", async () => {
   harness.engine.script = ({ prompt }) => {
     if (prompt[0] === 2) throw new QueueFullError('the queue is full');
     return { tokens: [0] };
   };
+  const before = harness.engine.generations.length;
   const { status, headers } = await harness.send('/v1/completions', { prompt: [[1], [2]], stream: true });
-  expect([status, headers.get('retry-after'), harness.engine.last.cancelled]).toEqual([429, '1', true]);
+  expect([status, headers.get('retry-after'), harness.engine.generations.length]).toEqual([429, '1', before]);
 });
 
 test.each([

@@ -119,6 +119,36 @@ describe('an engine of two ranks', () => {
     expect(() => engine.generate(banning(32_769))).toThrow(/32769 tokens in all, and the limit is 32768/);
   });
 
+  test('takes a batch larger than its queue when idle, and numbers its samples through', async () => {
+    const batch = Array.from({ length: 20 }, (_, index) => requestFor(Array(index + 1).fill(1), { n: 2 }));
+    const generation = engine.generate(...batch);
+    const { samples } = await collect(generation);
+    expect(samples.map(({ tokens }) => tokens)).toEqual(
+      batch.flatMap(({ prompt }) => Array(2).fill(counting(prompt.length, 4))),
+    );
+    const { arrivedAt, startedAt, firstTokenAt, lastTokenAt } = generation.stats;
+    const times = [arrivedAt, startedAt, firstTokenAt, lastTokenAt] as number[];
+    expect(times).toEqual([...new Set(times)].sort((a, b) => a - b));
+  });
+
+  test('pauses a batch as a whole, which then keeps nobody out of the queue', async () => {
+    const generation = engine.generate(...Array(50).fill(requestFor([1], { maxTokens: 200, logprobs: 127 })));
+    await expect.poll(() => observer.total('generatedTokens'), PATIENTLY).toBeGreaterThan(MAX_UNREAD_VALUES / 128);
+    await expect.poll(() => observer.reports.at(-1), PATIENTLY).toMatchObject({ running: 0, cacheUsage: 0 });
+    expect(observer.reports.at(-1)?.waiting).toBeGreaterThan(6);
+    expect((await collect(engine.generate(requestFor([1])))).samples).toHaveLength(1);
+    generation.cancel();
+    await becomesIdle();
+  });
+
+  test('fails a batch as a whole', async () => {
+    const endless = requestFor([1], { maxTokens: 190_000 });
+    await expect(collect(engine.generate(endless, requestFor([1], { constraint: { refuse: true } })))).rejects.toThrow(
+      'no good',
+    );
+    await becomesIdle();
+  });
+
   test('sets a request aside while its reader lags, and loses nothing', async () => {
     const generation = engine.generate(requestFor([1], { maxTokens: 190_000, logprobs: 127 }));
     await expect.poll(() => observer.total('generatedTokens'), PATIENTLY).toBeGreaterThan(MAX_UNREAD_VALUES / 128);

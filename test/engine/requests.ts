@@ -37,7 +37,7 @@ export async function collect(generation: Generation): Promise<Collected> {
   for await (const event of generation) {
     if (event.type === 'prompt') {
       collected.cachedTokens = event.cachedTokens;
-      collected.promptScores = event.scores;
+      collected.promptScores = event.scores && [...event.scores];
       continue;
     }
     if (collected.cachedTokens === undefined) throw new Error('tokens came before the prompt was read');

@@ -265,6 +265,14 @@ describe('fairness', () => {
     expect(long.firstTokenStep).toBeLessThanOrEqual(20);
   });
 
+  test("streams whose lists fill a step take turns, and keep no later request's out", () => {
+    const simulation = new Simulation();
+    const sampling = { ...GREEDY, bannedSequences: Array(32_768).fill([POISON]) };
+    const outcomes = [1, 2, 3].map((seed) => simulation.add(requestFor(text(4, seed), { maxTokens: 500, sampling })));
+    for (let step = 0; step < 12; step++) simulation.advance();
+    expect(Math.min(...outcomes.map((outcome) => tokensOf(outcome).length))).toBeGreaterThan(1);
+  });
+
   test('a request that waits for room is passed by small ones, but only so often', () => {
     const simulation = new Simulation({ cachePages: 10, length: 160, maxOvertakes: 3 });
     simulation.add(requestFor(text(33, 1), { maxTokens: 30 }));

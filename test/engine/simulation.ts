@@ -189,7 +189,8 @@ export class Simulation {
       empty: (id, index) => {
         sampleOf(id, index).finish = 'length';
       },
-      drafts: (checked, accepted) => {
+      preempted: () => {},
+      drafts: (_, checked, accepted) => {
         this.drafts.checked += checked;
         this.drafts.accepted += accepted;
       },

@@ -1,4 +1,4 @@
-// npm run soak [-- --requests N --connections N --kills N --tp N --seed N --seconds N]
+// npm run soak [-- --requests N --connections N --kills N --heavy N --tp N --seed N --seconds N]
 import { parseArgs } from 'node:util';
 import { MIB } from '../../src/units.js';
 import { soak } from './soak.js';
@@ -6,7 +6,11 @@ import { soak } from './soak.js';
 /** The requests that are open differ from one sample to the next, so flat means a peak within this factor. */
 const MOST_GROWTH = 1.1;
 
-const DEFAULTS = { requests: 10_000, connections: 256, kills: 20, tp: 2, seed: 1, seconds: 1800 };
+/** The promises of docs/api.md, for the demo model. */
+const MOST_WAIT_MS = 1000;
+const MOST_GROWTH_MIB = 1024;
+
+const DEFAULTS = { requests: 10_000, connections: 256, kills: 20, heavy: 3, tp: 2, seed: 1, seconds: 1800 };
 
 const { values } = parseArgs({
   options: Object.fromEntries(Object.keys(DEFAULTS).map((name) => [name, { type: 'string' }])),
@@ -21,6 +25,7 @@ const startedAt = performance.now();
 const { outcomes, restarts, preemptions, memory, faults } = await soak({
   ...settings,
   ranks: settings.tp,
+  heavyRounds: 0,
   samplesMemory: true,
 });
 const problems = [...faults];
@@ -34,6 +39,20 @@ for (const kind of ['heap', 'resident'] as const) {
   const growth = Math.max(...sizes.slice(-quarter)) / Math.max(...sizes.slice(quarter, 2 * quarter));
   console.log(`its peak in the last quarter against the second: ${growth.toFixed(3)}`);
   if (!(growth <= MOST_GROWTH)) problems.push(`the server's ${kind} memory grew`);
+}
+if (settings.heavy > 0) {
+  const beside = { requests: 0, connections: 8, kills: 0, ranks: 1, samplesMemory: false, heavyRounds: settings.heavy };
+  const { harm, ...heavy } = await soak({ ...settings, ...beside });
+  const [pause, wait, growth] = [harm.streamPause, harm.healthWait, harm.growth / MIB].map(Math.round) as [
+    number,
+    number,
+    number,
+  ];
+  console.log(`beside heavy clients: ${heavy.outcomes.right} right replies, a stream paused ${pause} ms at most,`);
+  console.log(`/health took ${wait} ms at most, and memory grew by ${growth} MiB`);
+  problems.push(...heavy.faults);
+  if (Math.max(pause, wait) > MOST_WAIT_MS) problems.push(`a bystander waited over ${MOST_WAIT_MS} ms`);
+  if (growth > MOST_GROWTH_MIB) problems.push(`memory grew past the budget of ${MOST_GROWTH_MIB} MiB`);
 }
 console.log({
   ...outcomes,

@@ -6,6 +6,7 @@ test('a short soak: every request that stays gets its right reply through two ki
     requests: 200,
     connections: 32,
     kills: 2,
+    heavyRounds: 0,
     ranks: 2,
     seed: 1,
     samplesMemory: false,

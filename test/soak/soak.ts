@@ -1,5 +1,6 @@
-// Many clients against the demo model on the CPU, on loopback, while its workers are killed.
-import { Agent } from 'node:http';
+// Many clients against the demo model on the CPU, on loopback, while its workers are killed or heavy clients join in.
+import { once } from 'node:events';
+import { Agent, get } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { Random } from '../support/random.js';
@@ -13,12 +14,15 @@ import {
   workersOf,
 } from '../support/server.js';
 import { ask, type Outcome } from './client.js';
+import { heavyClients, longestPause } from './heavy-clients.js';
 import { randomQuestion } from './workload.js';
 
 export interface SoakSettings {
   readonly requests: number;
   readonly connections: number;
   readonly kills: number;
+  /** How many times each kind of heavy client comes. A restart pauses every stream, so use these or kills. */
+  readonly heavyRounds: number;
   readonly ranks: number;
   readonly seed: number;
   readonly samplesMemory: boolean;
@@ -33,7 +37,15 @@ export interface MemorySample {
   readonly heap: number;
 }
 
+/** The worst that heavy clients did: in ms, and in bytes more than the server had when it was ready. */
+export interface Harm {
+  streamPause: number;
+  healthWait: number;
+  growth: number;
+}
+
 export interface SoakResult {
+  readonly harm: Harm;
   readonly outcomes: Record<Outcome, number>;
   readonly restarts: number;
   readonly preemptions: number;
@@ -51,12 +63,14 @@ class Soak {
   readonly outcomes: Record<Outcome, number> = { right: 0, refused: 0, blamed: 0, left: 0 };
   readonly memory: MemorySample[] = [];
   readonly faults: string[] = [];
+  readonly harm: Harm = { streamPause: 0, healthWait: 0, growth: 0 };
   readonly workers = new Set<number>();
   private readonly random: Random;
   private readonly deadline: AbortSignal;
   private sent = 0;
   private kills = 0;
   private striking = false;
+  private isHeavy = false;
 
   constructor(
     private readonly settings: SoakSettings,
@@ -73,7 +87,8 @@ class Soak {
     this.deadline.addEventListener('abort', () => agent.destroy());
     const regions = this.sharedRegions();
     try {
-      await Promise.all(Array.from({ length: settings.connections }, () => this.runClient(agent)));
+      const heavy = settings.heavyRounds > 0 && this.runHeavyClients();
+      await Promise.all([heavy, ...Array.from({ length: settings.connections }, () => this.runClient(agent))]);
     } finally {
       agent.destroy();
     }
@@ -87,7 +102,7 @@ class Soak {
 
   private async runClient(agent: Agent): Promise<void> {
     const { random, server, settings } = this;
-    while (this.sent < settings.requests) {
+    while (this.sent < settings.requests || this.isHeavy) {
       this.deadline.throwIfAborted();
       this.sent++;
       const question = randomQuestion(random);
@@ -98,6 +113,35 @@ class Soak {
       );
       await this.strikeIfDue();
     }
+  }
+
+  /** Three at a time, while a bystander reads streams and a probe asks for health. */
+  private async runHeavyClients(): Promise<void> {
+    const { server, harm, settings } = this;
+    const [clients, before] = [Object.values(heavyClients(server.url)), memoryOf(server.pid, 'VmRSS')];
+    const queue = Array.from({ length: settings.heavyRounds }, () => clients).flat();
+    const note = (error: unknown): number => this.faults.push(String(error));
+    const send = async (): Promise<void> => {
+      while (queue.length > 0) await queue.splice(this.random.below(queue.length), 1)[0]?.().catch(note);
+    };
+    const watch = async (measure: (round: number) => Promise<number>, figure: keyof Harm): Promise<void> => {
+      for (let round = 0; this.isHeavy; round++) {
+        harm[figure] = Math.max(await measure(round).catch(note), harm[figure]);
+        await sleep(50);
+      }
+    };
+    const probe = async (): Promise<number> => {
+      const start = performance.now();
+      const [response] = await once(get(`${server.url}/health`, { agent: false }), 'response');
+      if (response.resume().statusCode !== 200) throw new Error(`/health answered ${response.statusCode}`);
+      return performance.now() - start;
+    };
+    this.isHeavy = true;
+    const watchers = [watch((round) => longestPause(server.url, round), 'streamPause'), watch(probe, 'healthWait')];
+    await Promise.all([send(), send(), send()]);
+    this.isHeavy = false;
+    await Promise.all(watchers);
+    harm.growth = memoryOf(server.pid, 'VmHWM') - before;
   }
 
   /** The kills are spread evenly over the requests. The client that makes one sits out until the restart. */
@@ -157,8 +201,9 @@ class Soak {
 
 export async function soak(settings: SoakSettings): Promise<SoakResult> {
   const { ranks, kills } = settings;
-  // A cache this small makes sequences preempt each other.
-  const flags = `--device cpu --threads 1 --tp ${ranks} --max-restarts ${kills} --max-model-len 512 --num-gpu-blocks-override 48`;
+  // The small cache makes sequences preempt each other. Short steps keep the model's own time out of the pauses.
+  const sizes = settings.heavyRounds > 0 ? '--max-num-batched-tokens 256' : '--num-gpu-blocks-override 48';
+  const flags = `--device cpu --threads 1 --tp ${ranks} --max-restarts ${kills} --max-model-len 512 ${sizes}`;
   const server = await startServer([...flags.split(' '), '--disable-uvicorn-access-log'], {
     NODE_OPTIONS: `--require ${JSON.stringify(PROBE)}`,
   });
@@ -173,9 +218,9 @@ export async function soak(settings: SoakSettings): Promise<SoakResult> {
     run.faults.push(String(error));
   }
   const { code, stderr } = await server.stop();
-  const { outcomes, memory, faults, workers } = run;
+  const { outcomes, harm, memory, faults, workers } = run;
   if (restarts !== kills) faults.push(`${kills} kills gave ${restarts} restarts`);
   if (code !== 0 || stderr !== '') faults.push(`the server exited with status ${code}: ${stderr}`);
   if ([...workers].some(isRunning)) faults.push('a worker outlived the server');
-  return { outcomes, restarts, preemptions, memory, faults };
+  return { outcomes, harm, restarts, preemptions, memory, faults };
 }

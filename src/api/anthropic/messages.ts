@@ -102,7 +102,7 @@ async function* events(run: Run, head: object, hidesThinking: boolean): AsyncGen
 }
 
 async function respond({ job, stream, hidesThinking }: Plan, exchange: Exchange): Promise<Answer> {
-  const run = exchange.start(job);
+  const run = exchange.start(job, true);
   const head = {
     id: `msg_${exchange.requestId}`,
     type: 'message',
@@ -125,7 +125,7 @@ async function respond({ job, stream, hidesThinking }: Plan, exchange: Exchange)
   const content = blocks.all
     .filter(({ call, text, state }) => !call || (state === 'whole' && isObject(tryParseJson(text))))
     .map((block) => contentBlock(block, hidesThinking));
-  return writeJson({ ...head, content, ...stopOf(ending as Ending), usage: usageOf(run.usage) });
+  return { json: writeJson({ ...head, content, ...stopOf(ending as Ending), usage: usageOf(run.usage) }) };
 }
 
 export const messages: Endpoint<typeof MessagesBody, Plan> = {

@@ -15,6 +15,7 @@ import type { CallShape, ReplyShape } from '../../text/parsers/shape.js';
 import type { ToolDefinition } from '../../text/parsers/types.js';
 import type { ThinkingState } from '../../text/thinking.js';
 import { badRequest, quoted } from '../errors.js';
+import { LIMITS, requireWithin } from '../limits.js';
 import type { ReplySchemas } from './job.js';
 import { checkedFormat, readGrammar } from './output-format.js';
 
@@ -67,6 +68,8 @@ function callShape(
   const types = new Map(
     tools.map(({ name, parameters }) => [name, propertyTypes(readSchema(parameters ?? {}).schema)]),
   );
+  const parameters = [...types.values()].reduce((sum, { named }) => sum + named.size, 0);
+  requireWithin(parameters, LIMITS.toolParameters, 'parameters', 'tools');
   const isExclusive = toolChoice === 'auto' && input.format !== undefined && input.format.kind !== 'structuralTag';
   return { format, types, several: severalCalls && typeof toolChoice === 'string', isExclusive };
 }

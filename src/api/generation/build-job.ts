@@ -1,4 +1,5 @@
 import type { GenerationRequest } from '../../engine/types.js';
+import type { ConstraintDescription } from '../../text/grammar/grammar.js';
 import { PLAIN_TEXT } from '../../text/parsers/shape.js';
 import type { TextContext } from '../endpoint.js';
 import { badRequest, contextOverflow } from '../errors.js';
@@ -85,14 +86,14 @@ export async function buildJob(input: JobInput, context: TextContext): Promise<J
   };
   const shape = { ...(input.shape ?? PLAIN_TEXT), budget: budgetOf(fields, context) };
   const requests: GenerationRequest[] = [];
+  const constraints = new Map<string | undefined, ConstraintDescription | undefined>();
   for (const prompt of prompts) {
     const lengths = lengthsOf(input, prompt.length, context);
-    requests.push({
-      ...shared,
-      prompt,
-      ...lengths,
-      constraint: await constraintOf({ ...input, shape }, prompt, context),
-    });
+    // Prompts' constraints differ only in this, and those that are one object are compiled once.
+    const constraint = await constraintOf({ ...input, shape }, prompt, context);
+    const thinking = constraint?.shape.thinking;
+    if (!constraints.has(thinking)) constraints.set(thinking, constraint);
+    requests.push({ ...shared, prompt, ...lengths, constraint: constraints.get(thinking) });
   }
   return {
     requests,

@@ -1,3 +1,4 @@
+import { LogprobList } from '../../engine/logprob-list.js';
 import type { GenerationRequest, TokenScores, TokensEvent } from '../../engine/types.js';
 import { Detokenizer } from '../../text/detokenizer.js';
 import { TOOL_MARKERS } from '../../text/parsers/formats.js';
@@ -6,6 +7,10 @@ import type { Part } from '../../text/parsers/types.js';
 import { StopMatcher } from '../../text/stop-matcher.js';
 import type { Vocabulary } from '../../text/vocabulary.js';
 import type { Job, PromptInfo, Update, Usage } from './job.js';
+
+export function emptyUpdate(choice: number, prompt?: PromptInfo): Update {
+  return { choice, prompt, tokens: [], scores: new LogprobList(), parts: [], contentScores: new LogprobList() };
+}
 
 /** One sample's way from tokens to parts. It takes a token at a time, so that how steps group them cannot matter. */
 export class Choice {
@@ -17,7 +22,7 @@ export class Choice {
   /** The length of an end token that the request asks to see, which is no part of the answer. */
   private shownEnd = 0;
   /** Of the tokens that have given no part yet. */
-  private heldScores: TokenScores[] = [];
+  private heldScores: LogprobList | undefined;
   private pending: Update;
   private reasoningTokens = 0;
   private calls = 0;
@@ -36,7 +41,7 @@ export class Choice {
     this.parser = new ReplyParser(job.shape, this.stops, request.minTokens);
     // A grammar counts the markers of every format as text.
     this.markers = job.hasGrammar ? [...this.parser.markers, ...TOOL_MARKERS] : this.parser.markers;
-    this.pending = { choice: index, prompt, tokens: [], scores: [], parts: [], contentScores: [] };
+    this.pending = emptyUpdate(index, prompt);
   }
 
   /** The text after the reasoning, with its calls as the model wrote them. */
@@ -54,7 +59,7 @@ export class Choice {
     if (finish || this.stops.matched !== undefined) this.end(finish === 'stop' ? tokens.at(-1) : undefined);
     const update = this.pending;
     if (!update.ending && !update.prompt && update.tokens.length < this.job.interval) return undefined;
-    this.pending = { choice: update.choice, tokens: [], scores: [], parts: [], contentScores: [] };
+    this.pending = emptyUpdate(update.choice);
     return update;
   }
 
@@ -67,10 +72,13 @@ export class Choice {
       (!isStop || job.keepStop) && (job.showControlTokens || this.vocabulary.isShown(token, this.markers));
     const text = isShown ? this.detokenizer.push(token) : '';
     if (isStop && this.isEnd(token)) this.shownEnd = text.length;
-    if (scores && isShown) this.heldScores.push(scores);
+    if (scores && isShown && job.scoresContent) {
+      this.heldScores ??= new LogprobList();
+      this.heldScores.push(scores);
+    }
     const wasReasoning = parser.reasoning.isOpen;
     this.record(parser.push(text));
-    if (wasReasoning || parser.reasoning.isOpen) this.heldScores = [];
+    if (wasReasoning || parser.reasoning.isOpen) this.heldScores = undefined;
   }
 
   private isEnd(stop: string | number | undefined): boolean {
@@ -83,9 +91,9 @@ export class Choice {
       if (part.type === 'callEnd') this.endedCalls++;
       appendPart(this.pending.parts, part);
     }
-    if (parts.some(({ type }) => type === 'content'))
-      for (const scores of this.heldScores) this.pending.contentScores.push(scores);
-    if (parts.length > 0) this.heldScores = [];
+    if (this.heldScores && parts.some(({ type }) => type === 'content'))
+      this.pending.contentScores.append(this.heldScores);
+    if (parts.length > 0) this.heldScores = undefined;
     const { tokens } = this.parser.reasoning;
     this.usage.reasoningTokens += tokens - this.reasoningTokens;
     this.reasoningTokens = tokens;

@@ -1,5 +1,6 @@
 // The one generation interface: each protocol turns its request into a job, and the job's updates into its reply.
-import type { GenerationRequest, TokenScores } from '../../engine/types.js';
+import type { LogprobList } from '../../engine/logprob-list.js';
+import type { GenerationRequest, GenerationStats, TokenScores } from '../../engine/types.js';
 import type { Grammar } from '../../text/grammar/grammar.js';
 import type { ReplyShape } from '../../text/parsers/shape.js';
 import type { Part } from '../../text/parsers/types.js';
@@ -24,6 +25,8 @@ export interface Job {
   readonly shape: ReplyShape;
   readonly hasGrammar: boolean;
   readonly schemas?: ReplySchemas | undefined;
+  /** Whether updates have `contentScores`. */
+  readonly scoresContent?: boolean;
   /** Tokens to an update; the first and the last go out at once. */
   readonly interval: number;
 }
@@ -43,7 +46,7 @@ export interface PromptInfo {
   readonly index: number;
   readonly tokens: readonly number[];
   /** For tokens 1 and on. */
-  readonly scores?: readonly TokenScores[] | undefined;
+  readonly scores?: Iterable<TokenScores> | undefined;
 }
 
 /** What one choice gained. */
@@ -52,10 +55,10 @@ export interface Update {
   /** On a choice's first update. */
   readonly prompt?: PromptInfo | undefined;
   readonly tokens: number[];
-  readonly scores: TokenScores[];
+  readonly scores: LogprobList;
   readonly parts: Part[];
   /** Of the tokens that spell the content among the parts. Text that was held back brings its scores late. */
-  readonly contentScores: TokenScores[];
+  readonly contentScores: LogprobList;
   /** On its last. */
   ending?: Ending | undefined;
 }
@@ -70,6 +73,10 @@ export interface Usage {
 export interface Run extends AsyncIterable<Update> {
   /** Up to the last update that was read. */
   readonly usage: Readonly<Usage>;
+  readonly stats: Readonly<GenerationStats>;
+  readonly job: Job;
+  /** Of the choices that have ended. */
+  readonly finishReasons: ReadonlySet<Ending['reason']>;
   /** Resolves once the job's grammar, if any, can no longer be refused. Call it before sending a stream's headers. */
   accepted(): Promise<void>;
   /** Waits for the end, and gives each choice as one update, in order. */

@@ -1,37 +1,55 @@
-import type { Engine, Generation, GenerationRequest } from '../../engine/types.js';
+import type { Engine, Generation, GenerationRequest, GenerationStats } from '../../engine/types.js';
 import { COMPILE_SECONDS } from '../../text/grammar/grammar.js';
 import { appendPart } from '../../text/parsers/reply-parser.js';
 import type { Vocabulary } from '../../text/vocabulary.js';
-import { Choice } from './choice.js';
-import type { Job, Run, Update, Usage } from './job.js';
-import { merge } from './merge.js';
+import { Choice, emptyUpdate } from './choice.js';
+import type { Ending, Job, Run, Update, Usage } from './job.js';
+import { leastReplyBytes, logprobBytesPerToken, OUTPUT_TOKEN_BYTES, startingBytes } from './job-memory.js';
 import { type Checker, ReplyCheck } from './reply-check.js';
 
-/** A job in the engine. Aborting `signal`, or leaving the iteration, cancels it. */
+/** The request that a job runs for. */
+export interface RunOwner {
+  readonly signal: AbortSignal;
+  /** As `MemoryBudget.charge`. A revoked lease aborts the signal. */
+  charge(bytes: number, isNew?: boolean): void;
+}
+
+interface OpenChoice {
+  readonly choice: Choice;
+  readonly check: ReplyCheck | undefined;
+  tokens: number;
+}
+
+/** A job in the engine. Aborting the owner's signal, or leaving the iteration, cancels it. */
 export class EngineRun implements Run {
   readonly usage: Usage;
-  private readonly generations: Generation[] = [];
+  readonly finishReasons = new Set<Ending['reason']>();
+  private readonly generation: Generation;
   private readonly updates: AsyncGenerator<Update>;
   private first: Promise<IteratorResult<Update>> | undefined;
+  /** Charged ahead for output that is sure to come. */
+  private prepaid: number;
 
   constructor(
     engine: Engine,
     private readonly vocabulary: Vocabulary,
     private readonly checker: Checker,
-    private readonly job: Job,
-    private readonly signal: AbortSignal,
+    readonly job: Job,
+    private readonly isKept: boolean,
+    private readonly owner: RunOwner,
   ) {
-    signal.throwIfAborted();
+    this.prepaid = isKept ? leastReplyBytes(job) : 0;
+    owner.charge(startingBytes(job) + this.prepaid, true);
+    owner.signal.throwIfAborted();
     const promptTokens = job.requests.reduce((sum, { prompt }) => sum + prompt.length, 0);
     this.usage = { promptTokens, cachedTokens: 0, outputTokens: 0, reasoningTokens: 0 };
-    try {
-      for (const request of job.requests) this.generations.push(engine.generate(request));
-    } catch (error) {
-      this.cancel();
-      throw error;
-    }
-    signal.addEventListener('abort', () => this.cancel(), { once: true });
+    this.generation = engine.generate(...job.requests);
+    owner.signal.addEventListener('abort', () => this.generation.cancel(), { once: true });
     this.updates = this.read();
+  }
+
+  get stats(): GenerationStats {
+    return this.generation.stats;
   }
 
   async accepted(): Promise<void> {
@@ -54,7 +72,7 @@ export class EngineRun implements Run {
         return next;
       },
       return: async () => {
-        this.cancel();
+        this.generation.cancel();
         return { done: true, value: undefined };
       },
     };
@@ -63,51 +81,59 @@ export class EngineRun implements Run {
   async collect(): Promise<Update[]> {
     const choices: Update[] = [];
     for await (const update of this) {
-      choices[update.choice] ??= { ...update, tokens: [], scores: [], parts: [], contentScores: [] };
+      choices[update.choice] ??= emptyUpdate(update.choice, update.prompt);
       const whole = choices[update.choice] as Update;
       for (const token of update.tokens) whole.tokens.push(token);
-      for (const scores of update.scores) whole.scores.push(scores);
-      for (const scores of update.contentScores) whole.contentScores.push(scores);
+      whole.scores.append(update.scores);
       for (const part of update.parts) appendPart(whole.parts, part);
       whole.ending = update.ending;
     }
     return choices;
   }
 
-  private cancel(): void {
-    for (const generation of this.generations) generation.cancel();
+  private chargeOutput(bytes: number): void {
+    const covered = Math.min(this.prepaid, bytes);
+    this.prepaid -= covered;
+    this.owner.charge(bytes - covered);
   }
 
   private async *read(): AsyncGenerator<Update> {
-    const choices = new Map<number, { readonly choice: Choice; readonly check: ReplyCheck | undefined }>();
-    const { schemas } = this.job;
-    const sources = this.generations.map((generation) => generation[Symbol.asyncIterator]());
+    const choices = new Map<number, OpenChoice>();
+    const { job, owner, generation } = this;
+    const logprobBytes = logprobBytesPerToken(job);
     try {
-      for await (const [index, event] of merge(sources)) {
-        const request = this.job.requests[index] as GenerationRequest;
-        const firstChoice = index * request.n;
+      for await (const event of generation) {
         if (event.type === 'prompt') {
-          this.usage.cachedTokens += event.cachedTokens;
-          const prompt = { index, tokens: request.prompt, scores: event.scores };
-          for (let at = firstChoice; at < firstChoice + request.n; at++) {
-            const choice = new Choice(at, prompt, request, this.job, this.vocabulary, this.usage);
-            choices.set(at, { choice, check: schemas && new ReplyCheck(schemas, this.checker, this.signal) });
+          const { index, cachedTokens, scores } = event;
+          const request = job.requests[index] as GenerationRequest;
+          this.usage.cachedTokens += cachedTokens;
+          const prompt = { index, tokens: request.prompt, scores };
+          for (let at = index * request.n; at < (index + 1) * request.n; at++) {
+            const choice = new Choice(at, prompt, request, job, this.vocabulary, this.usage);
+            const check = job.schemas && new ReplyCheck(job.schemas, this.checker, owner.signal);
+            choices.set(at, { choice, check, tokens: 0 });
           }
           continue;
         }
-        const { choice, check } = choices.get(firstChoice + event.sample) ?? {};
-        const update = choice?.advance(event);
-        if (!choice || !update) continue;
+        const open = choices.get(event.sample);
+        if (!open) continue;
+        open.tokens += event.tokens.length;
+        this.chargeOutput(event.tokens.length * (OUTPUT_TOKEN_BYTES + logprobBytes));
+        const update = open.choice.advance(event);
+        if (!update) continue;
         if (update.ending) {
           choices.delete(update.choice);
-          if (!event.finish) this.generations[index]?.stop(event.sample);
+          this.finishReasons.add(update.ending.reason);
+          if (!event.finish) generation.stop(event.sample);
         }
-        if (check) await check.review(update, update.ending ? choice.answer : '');
+        if (open.check) await open.check.review(update, update.ending ? open.choice.answer : '');
         yield update;
+        if (this.isKept) continue;
+        owner.charge(-update.tokens.length * logprobBytes - (update.ending ? open.tokens * OUTPUT_TOKEN_BYTES : 0));
       }
     } finally {
-      this.cancel();
+      generation.cancel();
     }
-    this.signal.throwIfAborted();
+    owner.signal.throwIfAborted();
   }
 }

@@ -9,13 +9,13 @@ export class Drain {
 
   attach(app: FastifyInstance): void {
     app.addHook('onRequest', async (request, reply) => {
-      if (request.method !== 'POST' || request.socket.destroyed) return;
+      if (request.method !== 'POST') return;
       if (this.begun) {
         reply.header('connection', 'close');
         throw new ApiError({ status: 503, message: 'the server is shutting down' });
       }
       this.open++;
-      reply.raw.once('close', () => {
+      void request.open.ended.then(() => {
         if (--this.open === 0) this.emptied?.();
       });
     });

@@ -1,21 +1,21 @@
 import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
-import type { Endpoint } from '../endpoint.js';
+import type { Answer, Endpoint } from '../endpoint.js';
 import { ENDPOINTS } from '../endpoints.js';
 import { type Failure, failureOf, openAiError } from '../errors.js';
 import type { Job } from '../generation/job.js';
 import { newChecker } from '../generation/reply-check.js';
 import { EngineRun } from '../generation/run.js';
-import { LIMITS } from '../limits.js';
 import type { PreparePool } from '../prepare/pool.js';
 import { loadedEngine, type Service } from '../service.js';
-import { sendEvents } from './event-stream.js';
+import { sendEvents, sendJson } from './reply-writer.js';
 
-/** Logs only the server's own faults: the message of a bad request may quote its prompt. */
-function explain(error: unknown, request: FastifyRequest): Failure {
+/** Keeps the failure for the request's line in the log. A fault of the server's is logged at once, with its stack. */
+function explain(error: unknown, { open, log }: FastifyRequest): Failure {
   const failure = failureOf(error);
-  if (failure.status === 500) request.log.error({ err: error }, 'the request failed');
-  if (failure.status !== 413) return failure;
-  return { ...failure, message: `the body passes the limit of ${LIMITS.bodyBytes >> 20} MiB` };
+  if (open?.hasClientLeft) return failure;
+  if (open) open.failure = failure;
+  if (failure.status === 500) log.error({ err: error }, 'the request failed');
+  return failure;
 }
 
 export function sendError(error: unknown, request: FastifyRequest, reply: FastifyReply): FastifyReply {
@@ -39,33 +39,35 @@ export function addEndpointRoutes(app: FastifyInstance, service: Service, pool: 
   const checker = newChecker();
   app.addHook('onClose', () => checker.close());
 
-  async function serve(
-    endpoint: Endpoint,
-    request: FastifyRequest,
-    reply: FastifyReply,
-    gone: AbortSignal,
-  ): Promise<void> {
+  async function answer(endpoint: Endpoint, request: FastifyRequest): Promise<Answer> {
+    const { open } = request;
     const engine = loadedEngine(service);
     const sizes = { maxModelLength: engine.info.maxModelLength, vocabularySize: engine.info.vocabularySize };
-    const plan = await pool.prepare(endpoint, (request.body as Buffer | undefined) ?? Buffer.alloc(0), sizes, gone);
-    const start = (job: Job): EngineRun => {
+    const body = (request.body as ArrayBuffer | undefined) ?? new ArrayBuffer(0, { maxByteLength: 0 });
+    // The body stays charged, for what the plan keeps of it.
+    const plan = await pool.prepare(endpoint, body, sizes, open.signal);
+    if (typeof plan === 'string') open.charge(2 * plan.length, true);
+    open.signal.throwIfAborted();
+    const start = (job: Job, isKept: boolean): EngineRun => {
       if (service.http.logRequests) request.log.info(summaryOf(job), 'generating');
-      return new EngineRun(engine, vocabulary, checker, job, gone);
+      const run = new EngineRun(engine, vocabulary, checker, job, isKept, open);
+      open.run = run;
+      open.lease.hasStarted = true;
+      return run;
     };
-    const answer = await endpoint.respond(plan, { ...sizes, settings, vocabulary, requestId: request.id, start });
-    if (typeof answer === 'string') await reply.type('application/json').send(answer);
-    else await sendEvents(reply, answer, service.http.keepAliveSeconds, gone, (error) => explain(error, request));
+    return endpoint.respond(plan, { ...sizes, settings, vocabulary, requestId: request.id, start });
   }
 
   for (const endpoint of ENDPOINTS) {
     app.post(endpoint.path, { schema: { summary: endpoint.summary, body: endpoint.body } }, async (request, reply) => {
-      const client = new AbortController();
-      if (request.socket.destroyed) client.abort();
-      reply.raw.once('close', () => client.abort());
+      const { open } = request;
+      const explainHere = (error: unknown): Failure => explain(open.signal.reason ?? error, request);
       try {
-        await serve(endpoint, request, reply, client.signal);
+        const content = await answer(endpoint, request);
+        if ('json' in content) await sendJson(reply, content.json, explainHere);
+        else await sendEvents(reply, content, service.http.keepAliveSeconds, explainHere);
       } catch (error) {
-        if (!client.signal.aborted) throw error;
+        if (!open.hasClientLeft) throw open.signal.reason ?? error;
         reply.hijack();
       }
     });

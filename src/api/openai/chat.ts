@@ -7,9 +7,10 @@ import { logprobCount } from '../generation/build-job.js';
 import { buildChatJob } from '../generation/chat-job.js';
 import { type Job, type PromptInfo, textOf, type Update } from '../generation/job.js';
 import { seedOf } from '../generation/sampling.js';
+import { jsonPieces, lazily } from '../json-pieces.js';
 import { LIMITS } from '../limits.js';
 import { flag, integer, refuseUnsupported, unsupported } from '../schema.js';
-import { CommonBody, chunkStream, type ReplyOptions, replyHead, replyOptionsOf, usageOf } from './common.js';
+import { CommonBody, chunkStream, type ReplyOptions, replyHead, replyOptionsOf, replyTail } from './common.js';
 import { LogprobWriter } from './logprobs.js';
 import { ConversationFields, chatPromptOf, thinkingOf } from './messages.js';
 import { formatOf } from './response-format.js';
@@ -207,17 +208,15 @@ class ChatWriter {
 
 async function respond(plan: Plan, exchange: Exchange): Promise<Answer> {
   const { job, options } = plan;
-  const run = exchange.start(job);
+  const run = exchange.start(job, !options.stream);
   const head = replyHead('chatcmpl', options.stream ? 'chat.completion.chunk' : 'chat.completion', options, exchange);
   const writer = new ChatWriter(plan, exchange);
   if (options.stream) return chunkStream(run, head, plan, exchange, (update) => writer.chunks(update));
   const updates = await run.collect();
-  return JSON.stringify({
-    ...head,
-    choices: updates.map((update) => writer.whole(update)),
-    usage: usageOf(run.usage, job, exchange),
-    ...writer.promptFields(updates[0]?.prompt),
-  });
+  const choices = lazily(updates, (update) => writer.whole(update));
+  return {
+    json: jsonPieces({ ...head, choices, ...replyTail(run, exchange), ...writer.promptFields(updates[0]?.prompt) }),
+  };
 }
 
 export const chatCompletions: Endpoint<typeof Body, Plan> = {

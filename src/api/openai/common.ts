@@ -1,11 +1,20 @@
 // What /v1/completions and /v1/chat/completions share.
 import * as Type from 'typebox/type';
-import { dataEvent, type EventStream, type Exchange, nowInSeconds, type TextContext } from '../endpoint.js';
+import {
+  dataEvent,
+  type EventStream,
+  type Exchange,
+  eventPieces,
+  nowInSeconds,
+  type Pieces,
+  type TextContext,
+} from '../endpoint.js';
 import { badRequest, openAiError } from '../errors.js';
 import { logprobCount } from '../generation/build-job.js';
 import { GenerationFields } from '../generation/fields.js';
-import type { Job, Run, Update, Usage } from '../generation/job.js';
+import type { Job, Run, Update } from '../generation/job.js';
 import { flag, refuseUnsupported, text, unsupported } from '../schema.js';
+import { requestMetrics } from './request-metrics.js';
 import { FORMAT_FIELDS } from './response-format.js';
 
 const UNSUPPORTED = {
@@ -57,7 +66,7 @@ export function replyOptionsOf(body: CommonBody, context: TextContext): ReplyOpt
   };
 }
 
-export function usageOf(usage: Readonly<Usage>, job: Job, { settings }: Exchange): object {
+function usageOf({ usage, job }: Run, { settings }: Exchange): object {
   const thinks = job.shape.thinking !== 'closed';
   return {
     prompt_tokens: usage.promptTokens,
@@ -67,6 +76,12 @@ export function usageOf(usage: Readonly<Usage>, job: Job, { settings }: Exchange
     completion_tokens_details: thinks ? { reasoning_tokens: usage.reasoningTokens } : undefined,
   };
 }
+
+/** The fields that close a reply. */
+export const replyTail = (run: Run, exchange: Exchange): object => ({
+  usage: usageOf(run, exchange),
+  metrics: requestMetrics(run, exchange),
+});
 
 /** The fields that every chunk of a reply repeats. */
 export function replyHead(prefix: string, object: string, options: ReplyOptions, exchange: Exchange): object {
@@ -85,17 +100,22 @@ export async function chunkStream(
   chunksOf: (update: Update) => object[],
 ): Promise<EventStream> {
   await run.accepted();
-  const usage = (): object => usageOf(run.usage, job, exchange);
+  const usage = (): object | undefined => (options.usage === 'continuous' ? usageOf(run, exchange) : undefined);
+  const hasLogprobs = job.requests[0]?.logprobs !== undefined || options.promptLogprobs !== undefined;
   // The head is most of a chunk, so it is written once.
   const opening = `data: ${JSON.stringify(head).slice(0, -1)},`;
-  async function* events(): AsyncGenerator<string> {
-    for await (const update of run) {
-      const closing = options.usage === 'continuous' ? `,"usage":${JSON.stringify(usage())}}\n\n` : '}\n\n';
-      let text = '';
-      for (const chunk of chunksOf(update)) text += opening + JSON.stringify(chunk).slice(1, -1) + closing;
-      yield text;
-    }
-    yield (options.usage === 'none' ? '' : dataEvent({ ...head, choices: [], usage: usage() })) + DONE;
+  function* piecesOf(chunks: readonly object[]): Generator<string> {
+    for (const chunk of chunks) yield* eventPieces({ ...head, ...chunk, usage: usage() });
+  }
+  function textOf(chunks: readonly object[]): string {
+    const closing = options.usage === 'continuous' ? `,"usage":${JSON.stringify(usage())}}\n\n` : '}\n\n';
+    let text = '';
+    for (const chunk of chunks) text += opening + JSON.stringify(chunk).slice(1, -1) + closing;
+    return text;
+  }
+  async function* events(): AsyncGenerator<Pieces> {
+    for await (const update of run) yield (hasLogprobs ? piecesOf : textOf)(chunksOf(update));
+    yield (options.usage === 'none' ? '' : dataEvent({ ...head, choices: [], ...replyTail(run, exchange) })) + DONE;
   }
   return { events: events(), failure: (failure) => dataEvent(openAiError(failure)) + DONE };
 }

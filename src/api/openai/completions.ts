@@ -7,9 +7,10 @@ import { type Job, textOf, type Update } from '../generation/job.js';
 import { checkedFormat } from '../generation/output-format.js';
 import { promptTokens } from '../generation/prompt.js';
 import { seedOf } from '../generation/sampling.js';
+import { jsonPieces, lazily } from '../json-pieces.js';
 import { LIMITS, requireWithin } from '../limits.js';
 import { integer, textOr, tokenIds } from '../schema.js';
-import { CommonBody, chunkStream, type ReplyOptions, replyHead, replyOptionsOf, usageOf } from './common.js';
+import { CommonBody, chunkStream, type ReplyOptions, replyHead, replyOptionsOf, replyTail } from './common.js';
 import { LogprobWriter } from './logprobs.js';
 import { formatOf } from './response-format.js';
 
@@ -58,8 +59,12 @@ async function prepare(body: Body, context: TextContext): Promise<Plan> {
   const given = promptsOf(body);
   const truncation = { max_tokens: DEFAULT_MAX_TOKENS, ...body };
   const prompts: number[][] = [];
+  let total = 0;
   for (const prompt of given) {
-    prompts.push(await promptTokens(prompt, body.add_special_tokens ?? true, truncation, context));
+    const tokens = await promptTokens(prompt, body.add_special_tokens ?? true, truncation, context);
+    prompts.push(tokens);
+    total += tokens.length;
+    requireWithin(total, LIMITS.promptTokens, 'tokens or more', 'prompt');
   }
   const job = await buildJob(
     {
@@ -97,13 +102,13 @@ function choiceOf(update: Update, { job, options, echoes }: Plan, writer: Logpro
 }
 
 async function respond(plan: Plan, exchange: Exchange): Promise<Answer> {
-  const run = exchange.start(plan.job);
+  const run = exchange.start(plan.job, !plan.options.stream);
   const head = replyHead('cmpl', 'text_completion', plan.options, exchange);
   const writer = new LogprobWriter(exchange.vocabulary, plan.options.tokensAsIds);
   const toChoice = (update: Update): object => choiceOf(update, plan, writer);
   if (plan.options.stream) return chunkStream(run, head, plan, exchange, (update) => [{ choices: [toChoice(update)] }]);
-  const choices = (await run.collect()).map(toChoice);
-  return JSON.stringify({ ...head, choices, usage: usageOf(run.usage, plan.job, exchange) });
+  const choices = lazily(await run.collect(), toChoice);
+  return { json: jsonPieces({ ...head, choices, ...replyTail(run, exchange) }) };
 }
 
 export const completions: Endpoint<typeof Body, Plan> = {

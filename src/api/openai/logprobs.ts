@@ -1,19 +1,13 @@
 import type { ScoredToken, TokenScores } from '../../engine/types.js';
 import type { Vocabulary } from '../../text/vocabulary.js';
 import type { PromptInfo } from '../generation/job.js';
+import { lazily, rawJson } from '../json-pieces.js';
 
 /** JSON has no infinity, so this stands for minus infinity too. */
 const FLOOR = -9999;
 const floored = (logprob: number): number => Math.max(logprob, FLOOR);
 
-export interface CompletionLogprobs {
-  readonly tokens: string[];
-  readonly token_logprobs: (number | null)[];
-  readonly top_logprobs: (Record<string, number> | null)[];
-  readonly text_offset: number[];
-}
-
-/** Writes one reply's logprobs in OpenAI's and vLLM's shapes. */
+/** Writes one reply's logprobs in OpenAI's and vLLM's shapes, as lazy arrays for `jsonPieces`. */
 export class LogprobWriter {
   private readonly texts = new Map<number, string>();
   /** By choice, the code points of the tokens written so far. */
@@ -25,52 +19,50 @@ export class LogprobWriter {
   ) {}
 
   /** `echoed` comes first, with null for its first token. At most `count` alternatives are listed. */
-  completion(
-    choice: number,
-    echoed: PromptInfo | undefined,
-    output: readonly TokenScores[],
-    count: number,
-  ): CompletionLogprobs {
-    const logprobs: CompletionLogprobs = { tokens: [], token_logprobs: [], top_logprobs: [], text_offset: [] };
-    let offset = this.offsets.get(choice) ?? 0;
-    const add = (token: number, scores?: TokenScores): void => {
-      const text = this.textOf(token);
-      logprobs.tokens.push(text);
-      logprobs.token_logprobs.push(scores ? floored(scores.logprob) : null);
-      logprobs.top_logprobs.push(
-        scores ? this.byText([...scores.top.slice(0, count), scores, ...scores.probes]) : null,
-      );
-      logprobs.text_offset.push(offset);
-      offset += [...text].length;
+  completion(choice: number, echoed: PromptInfo | undefined, output: Iterable<TokenScores>, count: number): object {
+    function* positions(): Generator<TokenScores | number> {
+      if (echoed) yield echoed.tokens[0] as number;
+      yield* echoed?.scores ?? [];
+      yield* output;
+    }
+    const textAt = (at: TokenScores | number): string => this.textOf(typeof at === 'number' ? at : at.token);
+    const scored = (value: (scores: TokenScores) => unknown): Iterable<unknown> =>
+      lazily(positions(), (at) => rawJson(typeof at === 'number' ? null : value(at)));
+    return {
+      tokens: lazily(positions(), (at) => rawJson(textAt(at))),
+      token_logprobs: scored(({ logprob }) => floored(logprob)),
+      top_logprobs: scored((scores) => this.byText([...scores.top.slice(0, count), scores, ...scores.probes])),
+      text_offset: lazily(positions(), (at) => {
+        const offset = this.offsets.get(choice) ?? 0;
+        this.offsets.set(choice, offset + [...textAt(at)].length);
+        return rawJson(offset);
+      }),
     };
-    for (const [at, token] of echoed?.tokens.entries() ?? []) add(token, echoed?.scores?.[at - 1]);
-    for (const scores of output) add(scores.token, scores);
-    this.offsets.set(choice, offset);
-    return logprobs;
   }
 
-  chat(output: readonly TokenScores[]): object[] {
+  chat(output: Iterable<TokenScores>): Iterable<unknown> {
     const entry = ({ token, logprob }: ScoredToken): object => ({
       token: this.textOf(token),
       logprob: floored(logprob),
       bytes: [...this.vocabulary.bytesOf(token)],
     });
-    return output.map((scores) => {
+    return lazily(output, (scores) => {
       const others = scores.probes.filter((probe) => !scores.top.some(({ token }) => token === probe.token));
-      return { ...entry(scores), top_logprobs: [...scores.top, ...others].map(entry) };
+      return rawJson({ ...entry(scores), top_logprobs: [...scores.top, ...others].map(entry) });
     });
   }
 
   /** For each prompt token but the first, it and the `count` best, by id. */
-  prompt({ scores = [] }: PromptInfo, count: number): (object | null)[] {
+  *prompt({ scores = [] }: PromptInfo, count: number): Generator<unknown> {
     const entry = ({ token, logprob }: ScoredToken, rank: number): [number, object] => [
       token,
       { logprob: floored(logprob), rank, decoded_token: this.textOf(token) },
     ];
-    const positions = scores.map((own) =>
-      Object.fromEntries([...own.top.slice(0, count).map((top, at) => entry(top, at + 1)), entry(own, own.rank)]),
-    );
-    return [null, ...positions];
+    yield null;
+    for (const own of scores) {
+      const best = own.top.slice(0, count).map((top, at) => entry(top, at + 1));
+      yield rawJson(Object.fromEntries([...best, entry(own, own.rank)]));
+    }
   }
 
   private textOf(token: number): string {

@@ -1,6 +1,6 @@
 import { once } from 'node:events';
-import { availableParallelism } from 'node:os';
 import { Worker } from 'node:worker_threads';
+import { usableCores } from '../../cgroup.js';
 import { packagePath } from '../../package-root.js';
 import type { Endpoint, ModelSizes } from '../endpoint.js';
 import { ApiError, badRequest } from '../errors.js';
@@ -9,13 +9,16 @@ import type { PrepareResult, PrepareTask } from './thread.js';
 
 /** A body up to this size costs the event loop a few milliseconds at most. */
 const INLINE_BYTES: number = 8 << 10;
-/** Bodies past this size never get the last free thread, so that ordinary ones do not queue behind them. */
+/** Bodies past this size are prepared one at a time, so that ordinary ones do not queue behind them. */
 const HUGE_BYTES: number = 2 << 20;
-const THREAD_HEAP_MB = 2048;
-const MAX_THREADS: number = Math.min(4, Math.max(2, availableParallelism() >> 2));
+/** A body gives way to smaller ones that come within this long, for each of its bytes. */
+const PATIENCE_MS_PER_BYTE = 0.005;
+const THREAD_HEAP_MB = 384;
+const MAX_THREADS: number = Math.min(4, Math.max(2, usableCores() >> 2));
 
 interface Waiter {
   readonly huge: boolean;
+  readonly dueAt: number;
   start(): void;
 }
 
@@ -23,9 +26,9 @@ interface Waiter {
 export class PreparePool {
   private readonly threads = new Set<Worker>();
   private readonly idle: Worker[] = [];
-  private readonly waiting: Waiter[] = [];
+  private readonly waiting = new Set<Waiter>();
   private busy = 0;
-  private busyWithHuge = 0;
+  private isBusyWithHuge = false;
 
   constructor(private readonly local: Preparer) {}
 
@@ -34,23 +37,30 @@ export class PreparePool {
     if (this.threads.size === 0) this.idle.push(this.spawn());
   }
 
-  async prepare(endpoint: Endpoint, bytes: Uint8Array, sizes: ModelSizes, signal: AbortSignal): Promise<unknown> {
+  /** Empties `bytes`, which is resizable. */
+  async prepare(endpoint: Endpoint, bytes: ArrayBuffer, sizes: ModelSizes, signal: AbortSignal): Promise<unknown> {
     // A client's own template may be slow however short it is.
-    const inline = bytes.length <= INLINE_BYTES && !this.local.source.settings.trustRequestTemplate;
+    const inline = bytes.byteLength <= INLINE_BYTES && !this.local.source.settings.trustRequestTemplate;
     if (inline) return this.local.prepare(endpoint, bytes, sizes);
-    const huge = bytes.length > HUGE_BYTES;
-    await new Promise<void>((start) => {
-      this.waiting.push({ huge, start });
+    const huge = bytes.byteLength > HUGE_BYTES;
+    signal.throwIfAborted();
+    await new Promise<void>((start, reject) => {
+      const waiter = { huge, dueAt: performance.now() + PATIENCE_MS_PER_BYTE * bytes.byteLength, start };
+      signal.addEventListener('abort', () => {
+        if (!this.waiting.delete(waiter)) return;
+        bytes.resize(0);
+        reject(signal.reason);
+      });
+      this.waiting.add(waiter);
       this.admit();
     });
     try {
-      signal.throwIfAborted();
       const result = await this.perform({ path: endpoint.path, bytes, sizes });
       if ('failure' in result) throw new ApiError(result.failure);
       return result.plan;
     } finally {
       this.busy--;
-      if (huge) this.busyWithHuge--;
+      if (huge) this.isBusyWithHuge = false;
       this.admit();
     }
   }
@@ -60,20 +70,21 @@ export class PreparePool {
   }
 
   private admit(): void {
-    const at = this.waiting.findIndex(({ huge }) => !huge || this.busyWithHuge < MAX_THREADS - 1);
-    if (at < 0 || this.busy === MAX_THREADS) return;
-    const [waiter] = this.waiting.splice(at, 1) as [Waiter];
+    if (this.busy === MAX_THREADS) return;
+    let next: Waiter | undefined;
+    for (const waiter of this.waiting)
+      if (!(waiter.huge && this.isBusyWithHuge) && !(next && next.dueAt <= waiter.dueAt)) next = waiter;
+    if (!next) return;
+    this.waiting.delete(next);
     this.busy++;
-    if (waiter.huge) this.busyWithHuge++;
-    waiter.start();
+    this.isBusyWithHuge ||= next.huge;
+    next.start();
   }
 
   private async perform(task: PrepareTask): Promise<PrepareResult> {
     let thread = this.idle.pop();
     if (!thread || !this.threads.has(thread)) thread = this.spawn();
-    // A body that has a buffer to itself moves without a copy.
-    const { buffer, byteLength } = task.bytes;
-    thread.postMessage(task, buffer.byteLength === byteLength ? [buffer as ArrayBuffer] : []);
+    thread.postMessage(task, [task.bytes]);
     try {
       const [result] = await once(thread, 'message');
       this.idle.push(thread);

@@ -4,7 +4,7 @@ import { Vocabulary, type VocabularyData } from '../../text/vocabulary.js';
 import type { Endpoint, ModelSizes } from '../endpoint.js';
 import { ApiError, badRequest, quoted } from '../errors.js';
 import type { ServingSettings } from '../settings.js';
-import { readBody } from './validate.js';
+import { parseBody } from './validate.js';
 
 /** All that a thread needs to build a `Preparer`. */
 export interface PreparerSource {
@@ -24,9 +24,9 @@ export class Preparer {
     this.chatTemplate = chatTemplate === undefined ? undefined : this.compile(chatTemplate);
   }
 
-  async prepare(endpoint: Endpoint, bytes: Uint8Array, sizes: ModelSizes): Promise<unknown> {
+  async prepare(endpoint: Endpoint, bytes: ArrayBuffer, sizes: ModelSizes): Promise<unknown> {
     const { settings } = this.source;
-    const body = readBody(bytes, endpoint.body);
+    const body = parseBody(bytes, endpoint.body);
     const { model } = body;
     if (typeof model === 'string' && model !== '' && !settings.modelNames.includes(model)) {
       const message = `the model ${quoted(model)} does not exist; this server has ${settings.modelNames.join(', ')}`;

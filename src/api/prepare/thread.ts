@@ -7,7 +7,7 @@ import { Preparer, type PreparerSource } from './preparer.js';
 
 export interface PrepareTask {
   readonly path: string;
-  readonly bytes: Uint8Array;
+  readonly bytes: ArrayBuffer;
   readonly sizes: ModelSizes;
 }
 

@@ -57,11 +57,13 @@ function explain(faults: readonly Fault[]): never {
 const VALIDATORS = new WeakMap<TSchema, ReturnType<typeof Compile>>();
 const UTF8 = new TextDecoder('utf-8', { fatal: true });
 
-/** The body's JSON, once it fits `schema`. No value is coerced. */
-export function readBody(bytes: Uint8Array, schema: TSchema): JsonObject {
+/** The body's JSON, once it fits `schema`. No value is coerced. `bytes` is emptied. */
+export function parseBody(bytes: ArrayBuffer, schema: TSchema): JsonObject {
   let body: unknown;
   try {
-    body = parseJson(UTF8.decode(bytes));
+    const text = UTF8.decode(bytes);
+    bytes.resize(0);
+    body = parseJson(text);
   } catch (error) {
     throw badRequest(`the body cannot be read as JSON: ${messageOf(error)}`);
   }

@@ -1,8 +1,10 @@
-import { type Answer, type Endpoint, type Exchange, nowInSeconds, type TextContext } from '../endpoint.js';
+import { type Answer, type Endpoint, type Exchange, nowInSeconds, type Pieces, type TextContext } from '../endpoint.js';
 import { ApiError, type Failure, OVERFLOW_PARAM, openAiError } from '../errors.js';
 import { buildChatJob } from '../generation/chat-job.js';
 import type { Job, Run } from '../generation/job.js';
+import { jsonPieces, RawJson } from '../json-pieces.js';
 import { LogprobWriter } from '../openai/logprobs.js';
+import { requestMetrics } from '../openai/request-metrics.js';
 import { chatInputOf, ResponsesBody } from './request.js';
 import type { ToolOrigin } from './tools.js';
 import { errorCode, ResponseWriter } from './writer.js';
@@ -13,15 +15,15 @@ interface Plan {
   readonly stream: boolean;
   readonly origins: ReadonlyMap<string, ToolOrigin>;
   readonly packsReasoning: boolean;
-  /** The request's fields that a response repeats. */
-  readonly repeated: object;
+  /** The request's fields that a response repeats, each as JSON: text crosses threads at once, however deep it is. */
+  readonly repeated: readonly (readonly [string, string])[];
 }
 
 async function prepare(body: ResponsesBody, context: TextContext): Promise<Plan> {
   const { stream = false, tools = [] } = body;
   const input = chatInputOf(body, context);
   const work = await buildChatJob(input, context).then(
-    ({ job }) => ({ job }),
+    ({ job }) => ({ job: { ...job, scoresContent: true } }),
     (error: unknown) => {
       if (!(error instanceof ApiError && error.failure.param === OVERFLOW_PARAM)) throw error;
       const advice = body.truncation === 'auto' ? '; truncation is not supported, so shorten the input' : '';
@@ -32,7 +34,7 @@ async function prepare(body: ResponsesBody, context: TextContext): Promise<Plan>
     },
   );
   const sampling = 'job' in work ? work.job.requests[0]?.sampling : undefined;
-  const repeated = {
+  const fields = {
     instructions: body.instructions ?? null,
     max_output_tokens: body.max_output_tokens ?? null,
     metadata: body.metadata ?? {},
@@ -45,19 +47,27 @@ async function prepare(body: ResponsesBody, context: TextContext): Promise<Plan>
     tool_choice: body.tool_choice ?? 'auto',
     tools,
   };
+  const repeated = Object.entries(fields).map(([name, value]) => [name, JSON.stringify(value)] as const);
   const packsReasoning = body.include?.includes('reasoning.encrypted_content') ?? false;
   return { work, stream, origins: input.origins, packsReasoning, repeated };
 }
 
-async function* events(writer: ResponseWriter, run: Run | Failure): AsyncGenerator<string> {
-  yield writer.announce('created') + writer.announce('in_progress');
+async function* events(writer: ResponseWriter, run: Run | Failure, exchange: Exchange): AsyncGenerator<Pieces> {
+  yield writer.announce('created');
+  yield writer.announce('in_progress');
   if ('status' in run) yield writer.fail(run);
-  else for await (const update of run) yield writer.add(update, run.usage);
+  else
+    for await (const update of run) yield writer.add(update, run.usage, update.ending && requestMetrics(run, exchange));
 }
 
 async function respond({ work, stream, origins, packsReasoning, repeated }: Plan, exchange: Exchange): Promise<Answer> {
-  const model = exchange.settings.modelNames[0];
-  const head = { id: `resp_${exchange.requestId}`, object: 'response', created_at: nowInSeconds(), model, ...repeated };
+  const head = {
+    id: `resp_${exchange.requestId}`,
+    object: 'response',
+    created_at: nowInSeconds(),
+    model: exchange.settings.modelNames[0],
+    ...Object.fromEntries(repeated.map(([name, json]) => [name, new RawJson(json)])),
+  };
   const writer = new ResponseWriter(
     head,
     origins,
@@ -65,15 +75,15 @@ async function respond({ work, stream, origins, packsReasoning, repeated }: Plan
     new LogprobWriter(exchange.vocabulary, exchange.settings.tokensAsIds ?? false),
   );
   const streamOf = (run: Run | Failure): Answer => ({
-    events: events(writer, run),
+    events: events(writer, run, exchange),
     failure: (failure) => writer.fail(failure),
     heartbeat: () => writer.announce('in_progress'),
   });
   if ('overflow' in work) return streamOf(work.overflow);
-  const run = exchange.start(work.job);
+  const run = exchange.start(work.job, true);
   if (stream) return run.accepted().then(() => streamOf(run));
-  for await (const update of run) writer.add(update, run.usage);
-  return JSON.stringify(writer.response);
+  for await (const update of run) writer.add(update, run.usage, update.ending && requestMetrics(run, exchange));
+  return { json: jsonPieces(writer.response) };
 }
 
 export const responses: Endpoint<typeof ResponsesBody, Plan> = {

@@ -1,7 +1,8 @@
 import { randomBytes } from 'node:crypto';
+import { LogprobList } from '../../engine/logprob-list.js';
 import { tryParseJson } from '../../text/json/parse.js';
 import { isObject } from '../../text/json/spelling.js';
-import { namedEvent } from '../endpoint.js';
+import { eventPieces, type Pieces } from '../endpoint.js';
 import { type Failure, OVERFLOW_PARAM } from '../errors.js';
 import { type Block, type BlockListener, Blocks } from '../generation/blocks.js';
 import { packReasoning } from '../generation/carried-reasoning.js';
@@ -33,14 +34,18 @@ function customInput({ text }: Block): string {
   return isObject(value) && typeof value.input === 'string' ? value.input : '';
 }
 
+function* concatenated(events: readonly Iterable<string>[]): Generator<string> {
+  for (const event of events) yield* event;
+}
+
 /** Builds one response. Each public method returns the events that tell of its change. */
 export class ResponseWriter implements BlockListener {
   private readonly blocks: Blocks = new Blocks(this);
   private readonly itemSeed: string = randomBytes(12).toString('hex');
-  private readonly pending: string[] = [];
-  private readonly logprobs = new Map<Block, object[]>();
+  private readonly pending: Iterable<string>[] = [];
+  private readonly logprobs = new Map<Block, LogprobList>();
   /** Those that wait for the next content. */
-  private newLogprobs: object[] = [];
+  private newLogprobs = new LogprobList();
   private sequence = 0;
   private state: object = { status: 'in_progress' };
 
@@ -57,29 +62,34 @@ export class ResponseWriter implements BlockListener {
     return { ...this.head, error: null, incomplete_details: null, usage: null, output, ...this.state };
   }
 
-  announce(type: 'created' | 'in_progress' | 'completed' | 'incomplete' | 'failed'): string {
+  announce(type: 'created' | 'in_progress' | 'completed' | 'incomplete' | 'failed'): Pieces {
     this.emit(type, { response: this.response });
     return this.flush();
   }
 
-  add({ parts, contentScores, ending }: Update, usage: Readonly<Usage>): string {
-    this.newLogprobs = this.logprobWriter.chat(contentScores);
+  add({ parts, contentScores, ending }: Update, usage: Readonly<Usage>, metrics?: object | null): Pieces {
+    this.newLogprobs = contentScores;
     this.blocks.add(parts);
     if (!ending) return this.flush();
     const cut = ending.reason === 'length';
     this.blocks.end(cut);
     const status = cut ? 'incomplete' : 'completed';
-    this.state = { status, usage: usageOf(usage), incomplete_details: cut ? { reason: 'max_output_tokens' } : null };
+    this.state = {
+      status,
+      usage: usageOf(usage),
+      metrics,
+      incomplete_details: cut ? { reason: 'max_output_tokens' } : null,
+    };
     return this.announce(status);
   }
 
-  fail(failure: Failure): string {
+  fail(failure: Failure): Pieces {
     this.state = { status: 'failed', error: { code: errorCode(failure), message: failure.message } };
     return this.announce('failed');
   }
 
   opened(block: Block): void {
-    if (block.kind === 'content') this.logprobs.set(block, []);
+    if (block.kind === 'content') this.logprobs.set(block, new LogprobList());
     const item = { ...this.itemOf(block), ...(!block.call && { content: [] }) };
     this.emit('output_item.added', { output_index: block.index, item });
     if (!block.call) this.emit('content_part.added', { ...this.placeOf(block), part: this.partOf(block) });
@@ -88,8 +98,12 @@ export class ResponseWriter implements BlockListener {
   grew(block: Block, delta: string): void {
     // The other tools' input is known only once its JSON is whole.
     if (block.call && this.originOf(block)?.type !== 'function') return;
-    const logprobs = block.kind === 'content' ? this.newLogprobs.splice(0) : undefined;
-    for (const entry of logprobs ?? []) this.logprobs.get(block)?.push(entry);
+    const all = this.logprobs.get(block);
+    const logprobs = all && this.logprobWriter.chat(this.newLogprobs);
+    if (all) {
+      all.append(this.newLogprobs);
+      this.newLogprobs = new LogprobList();
+    }
     this.emit(`${TEXT_EVENT[block.kind]}.delta`, { ...this.placeOf(block), delta, logprobs });
   }
 
@@ -101,7 +115,7 @@ export class ResponseWriter implements BlockListener {
     } else if (origin?.type === 'function')
       this.emit('function_call_arguments.done', { ...place, name: origin.name, arguments: block.text });
     else if (!origin) {
-      const logprobs = this.logprobs.get(block);
+      const logprobs = this.logprobsOf(block);
       this.emit(`${TEXT_EVENT[block.kind]}.done`, { ...place, text: block.text, logprobs });
       this.emit('content_part.done', { ...place, part: this.partOf(block) });
     }
@@ -111,11 +125,18 @@ export class ResponseWriter implements BlockListener {
   }
 
   private emit(type: string, fields: object): void {
-    this.pending.push(namedEvent(`response.${type}`, { sequence_number: this.sequence++, ...fields }));
+    const name = `response.${type}`;
+    this.pending.push(eventPieces({ type: name, sequence_number: this.sequence++, ...fields }, name));
   }
 
-  private flush(): string {
-    return this.pending.splice(0).join('');
+  private flush(): Pieces {
+    return concatenated(this.pending.splice(0));
+  }
+
+  /** Those that the block has now, although they are written later. */
+  private logprobsOf(block: Block): Iterable<unknown> | undefined {
+    const list = this.logprobs.get(block);
+    return list && this.logprobWriter.chat(list[Symbol.iterator]());
   }
 
   private originOf({ call }: Block): ToolOrigin | undefined {
@@ -133,7 +154,7 @@ export class ResponseWriter implements BlockListener {
   private partOf(block: Block): object {
     const { kind, text } = block;
     if (kind === 'reasoning') return { type: 'reasoning_text', text };
-    return { type: 'output_text', text, annotations: [], logprobs: this.logprobs.get(block) };
+    return { type: 'output_text', text, annotations: [], logprobs: this.logprobsOf(block) };
   }
 
   private itemOf(block: Block): object {

@@ -3,6 +3,7 @@ import { type Endpoint, respondWithPlan, type TextContext } from '../endpoint.js
 import { badRequest } from '../errors.js';
 import { renderChat } from '../generation/chat-job.js';
 import { encodeText, requireTokens } from '../generation/prompt.js';
+import { LIMITS, requireWithin } from '../limits.js';
 import { ConversationFields, chatPromptOf } from '../openai/messages.js';
 import { flag, text, tokenIds } from '../schema.js';
 
@@ -48,7 +49,10 @@ export const detokenize: Endpoint<typeof DetokenizeBody, string> = {
   body: DetokenizeBody,
   async prepare({ tokens }, context) {
     requireTokens(tokens, context, 'tokens');
-    return JSON.stringify({ prompt: context.tokenizer.vocabulary.decode(tokens) });
+    const { vocabulary } = context.tokenizer;
+    const bytes = tokens.reduce((sum, id) => sum + vocabulary.bytesOf(id).length, 0);
+    requireWithin(bytes, LIMITS.detokenizedBytes, 'bytes of text', 'tokens');
+    return JSON.stringify({ prompt: vocabulary.decode(tokens) });
   },
   respond: respondWithPlan,
 };

@@ -55,7 +55,6 @@ export const FOREIGN_FLAGS: Readonly<Record<string, ForeignFlag>> = {
   'guided-decoding-backend': ignored(anything, 'structured output always uses llguidance'),
   'disable-log-requests': ignored(toggle, 'prompts are never logged'),
   'max-log-len': ignored(anything, 'prompts are never logged'),
-  'disable-log-stats': ignored(toggle, 'statistics go only to /metrics'),
   'limit-mm-per-prompt': ignored(json, TEXT_ONLY),
   'mm-encoder-tp-mode': ignored(anything, TEXT_ONLY),
   'language-model-only': ignored(toggle, TEXT_ONLY),

@@ -109,6 +109,9 @@ const LOGGING = {
   ),
   'log-format': flag(choice(['auto', 'pretty', 'json']), 'auto is pretty on a terminal and JSON elsewhere'),
   'enable-log-requests': flag(toggle, "Log each generation's sizes and sampling settings, never its text"),
+  'disable-log-stats': flag(toggle, 'Log no line of throughput, queue and cache every 10 s'),
+  'enable-per-request-metrics': flag(toggle, "Add a request's timings to its reply, as metrics"),
+  'otlp-traces-endpoint': flag(text('URL'), 'The OpenTelemetry collector that gets a span for each request'),
   'profiler-config': flag(json, 'Turns on /start_profile and /stop_profile, which write a trace to torch_profiler_dir'),
   'disable-uvicorn-access-log': flag(toggle, 'Log no line for each request', 'disable-access-log'),
 };

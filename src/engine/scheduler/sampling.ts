@@ -1,5 +1,6 @@
 // Turns a request's sampling settings into the outputs of a step.
 import {
+  type BanRule,
   type Bans,
   encodeBans,
   encodeEdits,
@@ -28,6 +29,29 @@ export function seedOfSample(requestSeed: bigint, sample: number): Seed {
   return { low: Number(BigInt.asIntN(32, bits)), high: Number(BigInt.asIntN(32, bits >> 32n)) };
 }
 
+/** The prompts of a batch share their lists, and so share what is made of them. */
+function onceForEach<List extends object, Made>(
+  make: (list: List, vocabularySize: number) => Made,
+): (list: List, vocabularySize: number) => Made {
+  const made = new WeakMap<List, Made>();
+  return (list, vocabularySize) => {
+    if (!made.has(list)) made.set(list, make(list, vocabularySize));
+    return made.get(list) as Made;
+  };
+}
+
+type TokenList = readonly number[];
+
+const banRules = (sequences: readonly TokenList[] = []): BanRule[] =>
+  sequences
+    .filter((tokens) => tokens.length > 0)
+    .map((tokens) => ({ token: tokens.at(-1) as number, phrase: tokens.slice(0, -1) }));
+
+const setOf = onceForEach((tokens: TokenList) => new Set(tokens));
+const allowedMaskOf = onceForEach<TokenList, Int32Array>(encodeMask);
+const editsOf = onceForEach(encodeEdits);
+const bansOf = onceForEach((sequences: readonly TokenList[]) => encodeBans(banRules(sequences)));
+
 /** What is the same in all of a request's outputs is encoded once. An output that it returns holds until the next. */
 export class RequestSampling {
   readonly stopTokens: ReadonlySet<number>;
@@ -35,23 +59,17 @@ export class RequestSampling {
   private readonly score: OutputSettings;
   private readonly allowed: Int32Array | undefined;
   private readonly bans: Bans | undefined;
-  /** With the stop tokens, for as long as `minTokens` may not be out. */
-  private readonly earlyBans: Bans | undefined;
+  /** With the stop tokens, for as long as `minTokens` may not be out. Made late, since it is each prompt's own. */
+  private earlyBans: Bans | undefined;
 
   constructor(
     private readonly spec: ScheduledRequest,
     vocabularySize: number,
   ) {
     const { sampling } = spec;
-    this.stopTokens = new Set(spec.stopTokens);
-    this.allowed = sampling.allowedTokens && encodeMask(sampling.allowedTokens, vocabularySize);
-    const phrases = (sampling.bannedSequences ?? [])
-      .filter((tokens) => tokens.length > 0)
-      .map((tokens) => ({ token: tokens.at(-1) as number, phrase: tokens.slice(0, -1) }));
-    const until = spec.prompt.length + Math.min(spec.minTokens, spec.maxTokens);
-    const stops = spec.stopTokens.map((token) => ({ token, phrase: [], until }));
-    this.bans = encodeBans(phrases);
-    this.earlyBans = spec.minTokens > 0 ? encodeBans([...phrases, ...stops]) : undefined;
+    this.stopTokens = setOf(spec.stopTokens, vocabularySize);
+    this.allowed = sampling.allowedTokens && allowedMaskOf(sampling.allowedTokens, vocabularySize);
+    this.bans = sampling.bannedSequences && bansOf(sampling.bannedSequences, vocabularySize);
     this.score = plainOutput();
     this.score.topCount = Math.min(spec.promptLogprobs ?? 0, vocabularySize);
     this.draw = Object.assign(plainOutput(), {
@@ -63,7 +81,7 @@ export class RequestSampling {
       presencePenalty: sampling.presencePenalty,
       frequencyPenalty: sampling.frequencyPenalty,
       repetitionPenalty: sampling.repetitionPenalty,
-      edits: sampling.logitBias?.size ? encodeEdits(sampling.logitBias) : undefined,
+      edits: sampling.logitBias?.size ? editsOf(sampling.logitBias, vocabularySize) : undefined,
       probes: spec.probeTokens?.length ? Int32Array.from(spec.probeTokens) : undefined,
       topCount: Math.min(spec.logprobs ?? 0, vocabularySize),
     });
@@ -80,8 +98,18 @@ export class RequestSampling {
     draw.seedLow = sequence.seed.low;
     draw.seedHigh = sequence.seed.high;
     draw.mask = this.maskOf(sequence, scratchMask);
-    draw.bans = sequence.generated + sequence.pending < this.spec.minTokens ? this.earlyBans : this.bans;
+    draw.bans = sequence.generated + sequence.pending < this.spec.minTokens ? this.bansWithStops() : this.bans;
     return draw;
+  }
+
+  private bansWithStops(): Bans | undefined {
+    const { prompt, minTokens, maxTokens, stopTokens, sampling } = this.spec;
+    const until = prompt.length + Math.min(minTokens, maxTokens);
+    this.earlyBans ??= encodeBans([
+      ...banRules(sampling.bannedSequences),
+      ...stopTokens.map((token) => ({ token, phrase: [], until })),
+    ]);
+    return this.earlyBans;
   }
 
   /** The draw that follows `drafts` of the sequence's drafts. Call `drawOf` first: unless they are foreseen, its mask stays. */

@@ -53,6 +53,7 @@ export class Scheduler {
         request.started = true;
         sink.started(request.id);
       },
+      preempted: (request) => sink.preempted(request.id),
       promptPlanned: (request) => this.enqueueHeld(request),
       failed: (request, error) => this.fail(request, error),
     });

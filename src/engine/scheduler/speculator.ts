@@ -76,7 +76,7 @@ export class Speculator {
       if (!matches) break;
       goesOn &&= drafts.foreseen || this.hasSameMask(sequence);
     }
-    if (counts) this.sink.drafts(checked, accepted);
+    if (counts) this.sink.drafts(sequence.request.id, checked, accepted);
 
     tokens.length = 0;
     drafts.nextLookupFails = false;

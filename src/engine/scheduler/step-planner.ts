@@ -8,6 +8,7 @@ import type { SchedulerCounters, SchedulerSettings } from './types.js';
 
 export interface PlannerEvents {
   started(request: Request): void;
+  preempted(request: Request): void;
   /** All of the prompt is planned, so the other samples can share it. */
   promptPlanned(request: Request): void;
   failed(request: Request, error: unknown): void;
@@ -32,6 +33,8 @@ export class StepPlanner {
   private readonly prompts: Sequence[] = [];
   /** Failing a request frees pages that this step may use, so it waits until the step is written. */
   private readonly failures = new Map<Request, unknown>();
+  /** Sequences whose sampling lists found no room in a step, with what they need. The first has it kept for it. */
+  private readonly crowdedOut = new Map<Sequence, { readonly stepWords: number; readonly resultWords: number }>();
   private owners: Sequence[] = [];
 
   constructor(
@@ -53,6 +56,7 @@ export class StepPlanner {
       if (sequence.awaitsToken || this.speculator?.awaitsLookup(sequence)) return false;
     }
     this.owners = owners;
+    for (const sequence of this.crowdedOut.keys()) if (sequence.state !== 'running') this.crowdedOut.delete(sequence);
     this.speculator?.beginStep(this.roster.running.size);
     this.planStreams();
     this.roster.admit();
@@ -84,7 +88,10 @@ export class StepPlanner {
       // One with no rows left needs nothing more than the results in flight.
       if (rowsLeft(victim) === 0) this.roster.withdraw(victim, 'held');
       else {
-        if (victim.active) this.counters.preemptions++;
+        if (victim.active) {
+          this.counters.preemptions++;
+          this.events.preempted(victim.request);
+        }
         this.roster.preempt(victim);
       }
       if (victim === sequence) return false;
@@ -181,7 +188,7 @@ export class StepPlanner {
         this.failures.set(request, error);
         return 0;
       }
-      if (outputs === 0 || stepWordsFor(draw) > stepWords || resultWordsFor(draw) > resultWords) {
+      if (outputs === 0 || !this.claimRoom(sequence, draw, stepWords, resultWords)) {
         draw = undefined;
         end--;
       }
@@ -201,6 +208,19 @@ export class StepPlanner {
       this.speculator?.extend(sequence, draw, isStream);
     }
     return end - start;
+  }
+
+  /** Sequences with long lists take turns, or those early in the order would keep the others out until they end. */
+  private claimRoom(sequence: Sequence, draw: OutputSettings, freeStepWords: number, freeResultWords: number): boolean {
+    const [stepWords, resultWords] = [stepWordsFor(draw), resultWordsFor(draw)];
+    const [first, kept] = this.crowdedOut.entries().next().value ?? [];
+    const isKept = kept && first !== sequence && canRun(first as Sequence);
+    const fits =
+      stepWords + (isKept ? kept.stepWords : 0) <= freeStepWords &&
+      resultWords + (isKept ? kept.resultWords : 0) <= freeResultWords;
+    if (fits) this.crowdedOut.delete(sequence);
+    else this.crowdedOut.set(sequence, { stepWords, resultWords });
+    return fits;
   }
 
   /** Returns what to add to a position to get its row. */

@@ -37,8 +37,10 @@ export interface SchedulerSink {
   token(request: number, sample: number, finish: Finish, results: ResultReader, output: number): void;
   /** The sample ended without a token, as none was asked for. */
   empty(request: number, sample: number): void;
+  /** One of its sequences has lost its pages to others. */
+  preempted(request: number): void;
   /** A step checked this many drafts of one sequence, and the first `accepted` were right. */
-  drafts(checked: number, accepted: number): void;
+  drafts(request: number, checked: number, accepted: number): void;
   failed(request: number, error: unknown): void;
 }
 

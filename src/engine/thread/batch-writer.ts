@@ -45,8 +45,13 @@ export class BatchWriter implements SchedulerSink {
     this.push(sample);
   }
 
-  drafts(checked: number, accepted: number): void {
-    this.open(RecordKind.drafts, checked);
+  preempted(request: number): void {
+    this.open(RecordKind.preempted, request);
+  }
+
+  drafts(request: number, checked: number, accepted: number): void {
+    this.open(RecordKind.drafts, request);
+    this.push(checked);
     this.push(accepted);
   }
 

@@ -32,7 +32,7 @@ export class SchedulerLoop {
   private readonly batch = new BatchWriter((id, error) => this.fail(id, error));
   private readonly scheduler: Scheduler;
   /** Requests whose constraints are being made, with the commands that came for them meanwhile. */
-  private readonly preparing = new Map<number, { readonly commands: Command[]; readonly work: AbortController }>();
+  private readonly preparing = new Map<number, { readonly commands: (() => void)[]; readonly work: AbortController }>();
   /** The constraints that the next step is held back for. */
   private grace: { readonly timer: NodeJS.Timeout; left: number } | undefined;
   /** Present while a profile is recorded. */
@@ -171,34 +171,54 @@ export class SchedulerLoop {
     } else if (command.type === 'attach') {
       scheduler.cache.resize(command.cachePages);
       this.channel = this.openChannel(command.ringFd);
-    } else if (command.type === 'add') {
-      if (command.request.constraint === undefined) scheduler.add(command.id, command.request);
-      else void this.prepare(command.id, command.request);
-    } else if (this.preparing.has(command.id)) {
-      const preparation = this.preparing.get(command.id);
-      if (command.type === 'cancel') {
-        this.preparing.delete(command.id);
-        preparation?.work.abort();
-      } else preparation?.commands.push(command);
-    } else if (command.type === 'stop') scheduler.stop(command.id, command.sample);
-    else scheduler[command.type](command.id);
+    } else if (command.type === 'add') this.add(command.id, command.requests);
+    else if (command.type === 'stop') this.whenAdded(command.id, () => scheduler.stop(command.id, command.sample));
+    else {
+      for (let id = command.id; id < command.id + command.count; id++) {
+        if (command.type === 'cancel') {
+          this.preparing.get(id)?.work.abort();
+          this.preparing.delete(id);
+        }
+        this.whenAdded(id, () => scheduler[command.type](id));
+      }
+    }
   }
 
-  private async prepare(id: number, request: ScheduledRequest): Promise<void> {
-    const commands: Command[] = [];
+  private whenAdded(id: number, command: () => void): void {
+    if (!this.preparing.get(id)?.commands.push(command)) command();
+  }
+
+  /** A batch's constraints are made one after another, so that other requests' are made in between. */
+  private add(firstId: number, requests: readonly ScheduledRequest[]): void {
+    let previous = Promise.resolve();
+    for (const [index, request] of requests.entries()) {
+      const id = firstId + index;
+      if (request.constraint === undefined) this.scheduler.add(id, request);
+      else {
+        const [commands, work]: [(() => void)[], AbortController] = [[], new AbortController()];
+        this.preparing.set(id, { commands, work });
+        previous = previous.then(() => this.prepare(id, request, commands, work.signal));
+      }
+    }
+  }
+
+  private async prepare(
+    id: number,
+    request: ScheduledRequest,
+    commands: readonly (() => void)[],
+    signal: AbortSignal,
+  ): Promise<void> {
     const constraints: Constraint[] = [];
-    const work = new AbortController();
-    this.preparing.set(id, { commands, work });
     try {
       if (!this.makeConstraint) throw new Error('the engine was started without a module for constraints');
       while (constraints.length < request.n && this.preparing.has(id))
-        constraints.push(await this.makeConstraint(request.constraint, work.signal));
+        constraints.push(await this.makeConstraint(request.constraint, signal));
     } catch (error) {
       if (this.preparing.delete(id)) this.fail(id, error);
     }
     if (this.preparing.delete(id)) {
       this.scheduler.add(id, request, constraints);
-      for (const command of commands) this.obey(command);
+      for (const command of commands) command();
     } else constraints.forEach(disposeOf);
     this.changed = true;
     this.queueTurn();

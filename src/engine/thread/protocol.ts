@@ -10,9 +10,10 @@ export interface ThreadSettings {
 }
 
 export type Command =
-  | { readonly type: 'add'; readonly id: number; readonly request: ScheduledRequest }
+  /** The requests' ids count up from `id`. */
+  | { readonly type: 'add'; readonly id: number; readonly requests: readonly ScheduledRequest[] }
   | { readonly type: 'stop'; readonly id: number; readonly sample: number }
-  | { readonly type: 'cancel' | 'pause' | 'resume'; readonly id: number }
+  | { readonly type: 'cancel' | 'pause' | 'resume'; readonly id: number; readonly count: number }
   | { readonly type: 'reset' }
   | { readonly type: 'start profile'; readonly plan: ProfilePlan }
   | { readonly type: 'stop profile' }
@@ -62,8 +63,10 @@ export const RecordKind = {
   token: 4,
   /** Request, sample. */
   empty: 5,
-  /** Drafts checked, drafts accepted. */
+  /** Request, drafts checked, drafts accepted. */
   drafts: 6,
+  /** Request. */
+  preempted: 7,
 } as const;
 
 export const FINISHES = [undefined, 'stop', 'length'] as const;

@@ -1,0 +1,58 @@
+import type { ScoredToken, TokenScores } from './types.js';
+
+/** What a token or an alternative takes in a list, with its share of the room that is left to grow. */
+export const LOGPROB_BYTES = 12;
+
+const EMPTY = new Float32Array(0);
+
+/** Holds many positions' logprobs in an eighth of the memory of objects. Token ids are exact in a float. */
+export class LogprobList implements Iterable<TokenScores> {
+  private values = EMPTY;
+  private size = 0;
+
+  push({ token, logprob, rank, top, probes }: TokenScores): void {
+    const values = this.reserve(5 + 2 * (top.length + probes.length));
+    values.set([token, logprob, rank, top.length, probes.length], this.size);
+    this.size += 5;
+    for (const entries of [top, probes]) {
+      for (const entry of entries) {
+        values[this.size++] = entry.token;
+        values[this.size++] = entry.logprob;
+      }
+    }
+  }
+
+  append(other: LogprobList): void {
+    if (other.size === 0) return;
+    this.reserve(other.size).set(other.values.subarray(0, other.size), this.size);
+    this.size += other.size;
+  }
+
+  /** Goes over what the list holds now, however it grows meanwhile. */
+  [Symbol.iterator](): IterableIterator<TokenScores> {
+    return read(this.values, this.size);
+  }
+
+  private reserve(more: number): Float32Array {
+    if (this.size + more > this.values.length) {
+      const grown = new Float32Array(Math.max(this.size + more, Math.ceil(1.5 * this.size)));
+      grown.set(this.values);
+      this.values = grown;
+    }
+    return this.values;
+  }
+}
+
+function* read(values: Float32Array, size: number): Generator<TokenScores> {
+  let at = 0;
+  const next = (): number => values[at++] as number;
+  const entries = (count: number): ScoredToken[] => {
+    const list: ScoredToken[] = [];
+    while (list.length < count) list.push({ token: next(), logprob: next() });
+    return list;
+  };
+  while (at < size) {
+    const [token, logprob, rank, topCount, probeCount] = [next(), next(), next(), next(), next()];
+    yield { token, logprob, rank, top: entries(topCount), probes: entries(probeCount) };
+  }
+}
