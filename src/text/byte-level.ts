@@ -15,5 +15,11 @@ export function toByteLevel(bytes: Uint8Array): string {
 
 /** A character outside the alphabet stands for its own UTF-8. */
 export function fromByteLevel(spelling: string): Uint8Array {
-  return Uint8Array.from([...spelling].flatMap((character) => BYTES.get(character) ?? [...Buffer.from(character)]));
+  const bytes: number[] = [];
+  for (const character of spelling) {
+    const byte = BYTES.get(character);
+    if (byte === undefined) bytes.push(...Buffer.from(character));
+    else bytes.push(byte);
+  }
+  return new Uint8Array(bytes);
 }

@@ -57,7 +57,8 @@ const PRE_TOKENIZERS: Readonly<Record<string, PreTokenizer>> = {
       raw`[\r\n]`,
       raw`\s?[${CASED_LETTERS}]+`,
       raw`\s?[${codePoints('21-2F 3A-7E FF01-FF0F FF1A-FF5E 2018-201F 3000-3002')}]+`,
-      raw`\s+$`,
+      // The lookbehind changes no match. Without it, a run of blanks takes quadratic time.
+      raw`(?<!\s)\s+$`,
       DEEPSEEK_CJK,
       raw`\p{N}+`,
     ],

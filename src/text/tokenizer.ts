@@ -1,15 +1,21 @@
-import { Tokenizer as NativeTokenizer } from 'tokenizers';
+import { type Encoding, Tokenizer as NativeTokenizer } from 'tokenizers';
 import { messageOf, UserError } from '../errors.js';
 import { ControlTokens, MARK } from './control-tokens.js';
 import { preTokenizerNamed } from './pre-tokenizers.js';
 import { TokenType, type Vocabulary } from './vocabulary.js';
 
 /** The native tokenizer needs hundreds of bytes for each character, so long text goes in slices of about this size. */
-const SLICE_CHARACTERS: number = 1 << 16;
-/** No pre-tokenizer joins a letter to the blank after it, so text that is cut there gives the same tokens. */
-const SAFE_CUT = /(?<=[A-Za-z])[ \n]/;
+const SLICE_CHARACTERS: number = 1 << 14;
+/** A slice grows to this size at most, in search of a place to cut. */
+const MAX_SLICE_CHARACTERS: number = 1 << 18;
+const BLANK = /[^\S\r\n]|\x85/;
+const COMBINING = /[\p{M}\u1160-\u11FF]/u;
 /** Some files do not give the type of a control token to one such as `<｜User｜>`. */
 const LOOKS_LIKE_CONTROL = /^<[|｜].+[|｜]>$/;
+
+/** Whether NFC may work across a cut between the first two of these characters. */
+const mayCompose = ([before = '', first = '', second = '']: readonly string[]): boolean =>
+  COMBINING.test(first) && (COMBINING.test(before + second) || (before + first).normalize() !== before + first);
 
 function controlTokensOf(vocabulary: Vocabulary): ControlTokens {
   const { tokens } = vocabulary.data;
@@ -52,10 +58,13 @@ export function tokenizerJson(vocabulary: Vocabulary, marked: ReadonlySet<string
 export class Tokenizer {
   readonly controlTokens: ControlTokens;
   private readonly native: NativeTokenizer;
-  /** Matches where the text may be cut. */
-  private readonly cuts: RegExp;
+  /** So much of a slice's end may be part of an added token, of a contraction or of a character. */
+  private readonly margin: number;
 
-  constructor(readonly vocabulary: Vocabulary) {
+  constructor(
+    readonly vocabulary: Vocabulary,
+    private readonly sliceCharacters: number = SLICE_CHARACTERS,
+  ) {
     this.controlTokens = controlTokensOf(vocabulary);
     const description = tokenizerJson(vocabulary, this.controlTokens.spellings);
     try {
@@ -63,8 +72,8 @@ export class Tokenizer {
     } catch (error) {
       throw new UserError(`the model's tokenizer is damaged: ${messageOf(error)}`);
     }
-    const mayCut = !vocabulary.data.tokens.some((token, id) => vocabulary.isAdded(id) && SAFE_CUT.test(token));
-    this.cuts = new RegExp(mayCut ? `${MARK}|${SAFE_CUT.source}` : MARK);
+    const added = vocabulary.data.tokens.filter((_, id) => vocabulary.isAdded(id));
+    this.margin = added.reduce((most, { length }) => Math.max(most, MARK.length + length), 4);
   }
 
   /** Control tokens in the text become their ids. Adds no BOS. */
@@ -72,15 +81,24 @@ export class Tokenizer {
     return this.encodeMarked(this.controlTokens.mark(text));
   }
 
-  /** Only the control tokens that have a mark become their ids. */
+  /** Only the control tokens that have a mark become their ids. Text that cannot be cut is a `UserError`. */
   async encodeMarked(text: string): Promise<number[]> {
-    const slices: number[][] = [];
-    for (let start = 0; start < text.length; ) {
-      const end = this.nextCut(text, start + SLICE_CHARACTERS);
-      slices.push(await this.encodeWhole(text.slice(start, end)));
-      start = end;
+    const slices: Int32Array[] = [];
+    for (let start = 0, size = this.sliceCharacters; start < text.length; ) {
+      const slice = text.slice(start, start + size);
+      const encoding = await this.native.encode(slice, null, { addSpecialTokens: false });
+      const [tokens, length] = start + size < text.length ? this.lastCut(slice, encoding) : [undefined, size];
+      if (length === 0 && size >= MAX_SLICE_CHARACTERS) {
+        throw new UserError(`a run of text with no word break passes the limit of ${MAX_SLICE_CHARACTERS} characters`);
+      }
+      if (length > 0) slices.push(new Int32Array(encoding.getIds()).subarray(0, tokens));
+      start += length;
+      size = length > 0 ? this.sliceCharacters : 2 * size;
     }
-    return ([] as number[]).concat(...slices);
+    const ids = new Array<number>(slices.reduce((sum, { length }) => sum + length, 0));
+    let count = 0;
+    for (const slice of slices) for (const id of slice) ids[count++] = id;
+    return ids;
   }
 
   /** An estimate of the text's tokens if they are surely more than `limit`, found without reading all of it. */
@@ -99,12 +117,24 @@ export class Tokenizer {
     return this.native.tokenToId(this.controlTokens.mark(spelling)) ?? undefined;
   }
 
-  private nextCut(text: string, from: number): number {
-    const found = text.slice(from).search(this.cuts);
-    return found < 0 ? text.length : from + found;
-  }
-
-  private async encodeWhole(text: string): Promise<number[]> {
-    return (await this.native.encode(text, null, { addSpecialTokens: false })).getIds();
+  /**
+   * The tokens and the length of the slice's part that later text cannot change. It ends where a pre-token starts.
+   * Later text may change the pre-token that reaches the margin, or the blanks before the margin, and the one before.
+   */
+  private lastCut(slice: string, encoding: Encoding): [tokens: number, length: number] {
+    // The encoding's offsets count code points.
+    const points = [...slice];
+    const settled = points.findLastIndex((point, at) => at < points.length - this.margin && !BLANK.test(point));
+    const { composes } = preTokenizerNamed(this.vocabulary.data.preTokenizer);
+    const words = encoding.getWordIds();
+    for (let token = words.length - 1, starts = 0; token > 0; token--) {
+      if (words[token] === words[token - 1]) continue;
+      const [start = 0] = encoding.tokenToChars(token) ?? [];
+      if (start > settled || ++starts < 2 || (composes && mayCompose(points.slice(start - 1, start + 2)))) continue;
+      // NFC may also make two pre-tokens of one character.
+      const [, end = 0] = encoding.tokenToChars(token - 1) ?? [];
+      if (end <= start) return [token, points.slice(0, start).join('').length];
+    }
+    return [0, 0];
   }
 }

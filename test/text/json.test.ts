@@ -29,8 +29,17 @@ test.each([
     '{"b": 1.0, "2": [1e-07, 1000.0, 1e-05, 1e+16, -0.0], "1": 12345678901234567890}',
   ],
   ['{"__proto__":{"é":"\\u597d\\n"},"a":1.0,"a":2}', '{"__proto__": {"é": "好\\n"}, "a": 2}'],
+  ['{"4294967294":1,"7":{"3":2}}', '{"4294967294": 1, "7": {"3": 2}}'],
 ])('writes %s back as Python would', (text, expected) => {
   expect(writeJson(parseJson(text))).toBe(expected);
+});
+
+test('takes four million token ids, and names its limit on costlier values', () => {
+  const list = (item: string, count: number): string => `[${`${item},`.repeat(count)}0]`;
+  expect(parseJson(list('7', 4_000_000))).toHaveLength(4_000_001);
+  for (const item of ['[]', '1.0', '""', '{"a":1}']) {
+    expect(() => parseJson(list(item, 1_100_000))).toThrow(/limit of 1048576 keys and values/);
+  }
 });
 
 test('names its limit on nesting', () => {

@@ -1,6 +1,7 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { markersOf, TOOL_FORMATS } from '../../src/text/parsers/formats.js';
+import { Scanner } from '../../src/text/parsers/scanner.js';
 import type { ReplyShape } from '../../src/text/parsers/shape.js';
 import { StopMatcher } from '../../src/text/stop-matcher.js';
 import { FORMATS, parse, shapeOf, writeCalls } from './calls.js';
@@ -102,6 +103,28 @@ describe.each(FORMATS)('%s', (format) => {
       expect(read(`</think>${text}${RUN}`)).toMatchObject({ content: text, calls: RAN });
     },
   );
+
+  test('a long run, or a piece that repeats, is read a bounded number of times', () => {
+    const { callBegin } = TOOL_FORMATS[format];
+    const [head, tail] = EXAMPLE.split(/(?<!\w)x/) as [string, string];
+    const texts = [
+      ...[...'\n `a['].flatMap((unit) => [callBegin, head].map((start) => start + unit.repeat(4000) + tail)),
+      ...[`\`\`\`${EXAMPLE}`, `${callBegin}{"a": 'x`, head].map((unit) => unit.repeat(150)),
+      Array.from({ length: 150 }, (_, at) => `${'`'.repeat(at + 1)} ${callBegin}`).join(''),
+    ];
+    const { consume } = Scanner.prototype;
+    for (const text of texts.flatMap((each) => [each, `</think>${each}`])) {
+      let characters = 0;
+      Scanner.prototype.consume = function (length) {
+        characters += length;
+        return consume.call(this, length);
+      };
+      parse(text.match(/.{1,8}/gs) ?? [], shape, false);
+      Scanner.prototype.consume = consume;
+      expect(characters, text.slice(0, 80)).toBeLessThan(12 * text.length + 40_000);
+    }
+    expect(read(`</think>${`\`\`\`${EXAMPLE}`.repeat(150)}`).calls).toHaveLength(150);
+  });
 
   test('only the first call is kept when one is allowed', () => {
     const text = writeCalls(
@@ -273,15 +296,27 @@ test('stop strings end the text at the first one to be complete, however it is c
   const word = (maxLength: number) => fc.string({ unit: fc.constantFrom(...'ab👋'), minLength: 1, maxLength });
   const property = fc.property(
     word(20),
-    fc.array(word(4), { maxLength: 3 }),
+    fc.array(word(6), { maxLength: 5 }),
     fc.array(fc.nat()),
     (text, stops, cuts) => {
       const prefixes = [...text].map((_, at, all) => all.slice(0, at + 1).join(''));
       const expected = prefixes.find((prefix) => stops.some((stop) => prefix.endsWith(stop))) ?? text;
-      const matcher = new StopMatcher(stops, true);
-      const pieces = cutAt(text, cuts).map((piece) => (matcher.matched ? '' : matcher.push(piece, true)));
-      expect(pieces.join('') + matcher.flush()).toBe(expected);
+      const longest = Math.max(0, ...stops.filter((stop) => expected.endsWith(stop)).map(({ length }) => length));
+      for (const keepStop of [true, false]) {
+        const matcher = new StopMatcher(stops, keepStop);
+        const pieces = cutAt(text, cuts).map((piece) => (matcher.matched ? '' : matcher.push(piece, true)));
+        expect(pieces.join('') + matcher.flush()).toBe(expected.slice(0, expected.length - (keepStop ? 0 : longest)));
+      }
     },
   );
   fc.assert(property, { seed: 6, numRuns: 500 });
+});
+
+test('a stop string counts only if it ends while armed, and the choices that share a list do not meet', () => {
+  const stops = Array.from({ length: 256 }, (_, at) => `${'a'.repeat(500)}b${at};${'a'.repeat(500)}`).concat('ab7');
+  const [first, second] = [new StopMatcher(stops, false), new StopMatcher(stops, false)];
+  expect(first.push('a'.repeat(600), true)).toBe('a'.repeat(100));
+  expect(second.push('xab7', false) + second.push('y', true)).toBe('xab7y');
+  expect(first.push(`b25;${'a'.repeat(502)}`, true)).toBe('');
+  expect([first.matched, first.dropped, second.matched]).toEqual([stops[25], 1006, undefined]);
 });

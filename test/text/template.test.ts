@@ -147,3 +147,8 @@ test.each<[string, Partial<Conversation>, string, RenderedPrompt['thinking']]>([
   const prompt = render(DEMO_TEMPLATE, conversation);
   expect([prompt.text.split('<|assistant|>').at(-1), prompt.thinking]).toEqual([tail, thinking]);
 });
+
+test("the values in all calls' arguments count against one limit", () => {
+  const call = calling('a', `{"a": [${'0,'.repeat(200_000)}0]}`);
+  expect(() => render('', { messages: [call, call, call] })).toThrow(/limit of 524288 JSON values/);
+});

@@ -1,7 +1,7 @@
 import { existsSync, readFileSync } from 'node:fs';
 import fc from 'fast-check';
 import { Tokenizer as NativeTokenizer } from 'tokenizers';
-import { describe, expect, test } from 'vitest';
+import { describe, expect, test, vi } from 'vitest';
 import { Metadata, type MetadataValue } from '../../src/gguf/metadata.js';
 import { openModelFile } from '../../src/gguf/model-file.js';
 import { packagePath } from '../../src/package-root.js';
@@ -95,17 +95,60 @@ test('deepseek-v3 reaches a token only by merges', async () => {
   expect(await tokenizerOf(vocabularyWith('deepseek-v3', ['ab'])).encode('ab')).toEqual([97, 98]);
 });
 
-test.each(PRE_TOKENIZER_NAMES)(
-  '%s gives the same tokens when text is cut between a letter and a blank',
-  async (name) => {
-    const tokenizer = tokenizerOf({ ...DEMO_VOCABULARY, preTokenizer: name });
-    const property = fc.asyncProperty(mixedText, fc.constantFrom(' ', '\n'), mixedText, async (left, blank, right) => {
-      const halves = [...(await tokenizer.encode(`${left}e`)), ...(await tokenizer.encode(blank + right))];
-      expect(await tokenizer.encode(`${left}e${blank}${right}`)).toEqual(halves);
+const HARD_UNITS = [
+  ...FRAGMENTS,
+  ...'A=<ǅʰ・ไ\u0e31\u0e48Яḋ\u0316\u0323\u0338\u0344\u0958\u1100\u1161\u11a8\u2003\u3000\x85\u{1d7d8}\u{323b0}\ud800',
+  "'re",
+  '\r\n',
+  ' \u2003',
+  'e\u0301',
+];
+const hardText = fc
+  .array(fc.tuple(fc.constantFrom(...HARD_UNITS, '<|user|>', '<|us', '<a b>'), fc.constantFrom(1, 1, 1, 2, 3, 40)), {
+    maxLength: 60,
+    size: 'max',
+  })
+  .map((runs) => runs.map(([unit, count]) => unit.repeat(count)).join(''));
+
+/** Any two bytes merge, so a pre-token that starts or ends elsewhere gives other tokens. */
+function pairVocabulary(preTokenizer: string): Vocabulary {
+  const used = [...new Set(toByteLevel(Buffer.from(HARD_UNITS.join('').normalize() + HARD_UNITS.join(''))))];
+  const merges = used.flatMap((first) => used.map((second) => `${first} ${second}`));
+  const plain = [...BYTE_TOKENS, ...merges.map((merge) => merge.replace(' ', ''))];
+  const [tokens, types] = [
+    [...plain, '<|user|>', '<a b>'],
+    [...plain.map(() => 1), 3, 4],
+  ];
+  return new Vocabulary({ preTokenizer, tokens, types, merges, addBos: false, endTokens: [] });
+}
+
+describe.each(PRE_TOKENIZER_NAMES)('%s', (name) => {
+  const vocabulary = pairVocabulary(name);
+  const whole = new Tokenizer(vocabulary, Number.POSITIVE_INFINITY);
+
+  test('gives the same tokens in slices as uncut', async () => {
+    const sliced = [1, 37, 47].map((size) => new Tokenizer(vocabulary, size));
+    const property = fc.asyncProperty(hardText, async (text) => {
+      const expected = (await whole.encode(text)).join();
+      for (const tokenizer of sliced) expect((await tokenizer.encode(text)).join()).toBe(expected);
     });
-    await fc.assert(property, { seed: 2, numRuns: 60 });
-  },
-);
+    await fc.assert(property, { seed: 2, numRuns: process.env.OCTAVO_TEST_FULL ? 1500 : 40 });
+  });
+
+  test('cuts any script short, even with no blanks', async () => {
+    const tokenizer = new Tokenizer(vocabulary, 128);
+    const encode = vi.spyOn(Reflect.get(tokenizer, 'native') as NativeTokenizer, 'encode');
+    for (const unit of ['河水，', 'です。', 'น้ำกับ1', 'نهر.', 'река ', '12.5,3\n', 'aB3+/', '{"a":[1]},', '👋\n1']) {
+      expect(await tokenizer.encode(unit.repeat(150))).toEqual(await whole.encode(unit.repeat(150)));
+    }
+    expect(Math.max(...encode.mock.calls.map(([text]) => text.length))).toBe(128);
+  });
+});
+
+test('one word is read whole up to a limit, which is named', async () => {
+  expect(await demo.encode(`a ${'Z'.repeat(40_000)} a`)).toHaveLength(40_003);
+  await expect(demo.encode('Z'.repeat(8 << 20))).rejects.toThrow(/passes the limit of 262144 characters/);
+});
 
 test("the demo's prompts give their recorded ids", async () => {
   for (const { prompt, promptIds } of DEMO_ANSWERS.completions) expect(await demo.encode(prompt)).toEqual(promptIds);

@@ -16,7 +16,7 @@ import {
 } from './grammar.js';
 import { writeLark } from './lark.js';
 import { divideIntoLexemes } from './lexemes.js';
-import { Llguidance, Trap } from './llguidance.js';
+import { Llguidance, MEMORY_MEBIBYTES, Trap } from './llguidance.js';
 import { prune } from './prune.js';
 import { JsonGrammars } from './schema/json.js';
 import { keyedArguments } from './schema/keyed.js';
@@ -26,6 +26,8 @@ const BYTES = Array.from({ length: 256 }, (_, byte) => Uint8Array.of(byte));
 const OBJECT: SchemaNode = { type: ['object'] };
 const USERS_OWN: readonly Grammar['kind'][] = ['regex', 'ebnf', 'gbnf', 'choice', 'structuralTag'];
 
+/** A grammar that passes its trial leaves room for others on a thread of matchers. */
+const TRIAL_MEBIBYTES: number = MEMORY_MEBIBYTES / 2;
 const KEPT_BYTES: number = 32 << 20;
 const SLOW_MS = 200;
 /** For a grammar's schemas, and then for each alone. They leave time to go on without those that are too slow. */
@@ -49,7 +51,7 @@ class Trials {
 
   /** Throws if llguidance cannot take the grammar, or no text can start. */
   run(lark: string): void {
-    const llguidance = this.llguidance ?? new Llguidance(BYTES, []);
+    const llguidance = this.llguidance ?? new Llguidance(BYTES, [], TRIAL_MEBIBYTES);
     this.llguidance = undefined;
     const matcher = llguidance.compile(lark);
     llguidance.mask(matcher);
@@ -126,7 +128,7 @@ export function compile(given: string): Compilation {
   for (const hard of [culprits, sources]) if (isTooHard(result) && hard.length > 0) result = attempt(easing(hard));
   if (!(result instanceof Error)) return result;
   if (result instanceof UserError) throw result;
-  throw refusal(
-    result instanceof Unsatisfiable ? result.message : `it is too large or too deeply nested (${result.message})`,
-  );
+  const { message } = result;
+  const cause = result instanceof Trap ? `the limit is ${TRIAL_MEBIBYTES} MiB of memory` : message;
+  throw refusal(result instanceof Unsatisfiable ? cause : `it is too large or too deeply nested (${cause})`);
 }

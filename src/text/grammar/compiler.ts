@@ -12,8 +12,10 @@ export class Compiler {
   private readonly cache = new LRUCache<string, Compilation>({
     max: CACHED_GRAMMARS,
     maxSize: CACHED_CHARACTERS,
-    sizeCalculation: ({ lark }, json) => lark.length + json.length,
+    sizeCalculation: ({ lark }, json) => Math.min(CACHED_CHARACTERS, lark.length + json.length),
   });
+  /** The samples and prompts of a request share its grammar, which is written out once for all of them. */
+  private readonly texts = new WeakMap<Grammar, string>();
   private readonly running = new Map<string, { readonly done: Promise<Compilation>; readonly signal: AbortSignal }>();
 
   constructor(seconds: number) {
@@ -24,7 +26,8 @@ export class Compiler {
 
   /** Rejects with a `UserError` if the grammar is at fault. Aborting `signal` stops the work. */
   async compile(grammar: Grammar, signal: AbortSignal): Promise<Compilation> {
-    const json = JSON.stringify(grammar);
+    const json = this.texts.get(grammar) ?? JSON.stringify(grammar);
+    this.texts.set(grammar, json);
     // Requests with one grammar wait for the first of them, and the next takes over if that one leaves.
     for (let first = this.running.get(json); first; first = this.running.get(json)) {
       const { done, signal: its } = first;

@@ -5,6 +5,9 @@ interface Flow<Item> {
   lastCost: number;
 }
 
+/** What a new flow's first item is taken to cost, so that a burst of new flows goes behind the cheap ones. */
+const FIRST_COST = 20;
+
 /** Shares time equally among flows. One whose items are cheap waits for one dear item, however many are queued. */
 export class FairQueue<Item> {
   private readonly flows = new WeakMap<object, Flow<Item>>();
@@ -13,7 +16,7 @@ export class FairQueue<Item> {
 
   /** The items of one `owner` keep their order. */
   push(owner: object, item: Item): void {
-    const flow = this.flows.get(owner) ?? { items: [], end: 0, lastCost: 0 };
+    const flow = this.flows.get(owner) ?? { items: [], end: 0, lastCost: FIRST_COST };
     this.flows.set(owner, flow);
     flow.items.push(item);
     if (!this.waiting.has(flow)) flow.end = Math.max(flow.end, this.now);

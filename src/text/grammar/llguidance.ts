@@ -21,7 +21,10 @@ declare const WebAssembly: {
   Instance: new (module: object, imports: object) => { exports: Exports };
 };
 
-/** What a panic or an overflow of the stack throws. */
+/** Of one instance. */
+export const MEMORY_MEBIBYTES = 512;
+
+/** What a panic, an overflow of the stack or a lack of memory throws. */
 export const Trap: typeof Error = WebAssembly.RuntimeError;
 
 /** What one grammar may cost, by the words of `LlgConstraintInit` that hold them. Past one, its request fails. */
@@ -40,13 +43,36 @@ const FLAGS_WORD = 13;
 const INIT_WORDS = 14;
 const ERROR_BYTES = 512;
 
-let compiled: object | undefined;
+const MEMORY_SECTION = 5;
+const PAGES_IN_MEBIBYTE = 16;
 
-function instantiate(): Exports {
+/** The module makes its own memory, with no maximum. This writes one into its memory section. */
+function withMemoryLimit(wasm: Buffer, mebibytes: number): Buffer {
+  for (let start = 8; ; ) {
+    // A section is its id, its size in LEB128, and its content.
+    let [at, size] = [start + 1, 0];
+    do size += (wasm.readUInt8(at) & 0x7f) * 128 ** (at - start - 1);
+    while (wasm.readUInt8(at++) & 0x80);
+    if (wasm[start] === MEMORY_SECTION) {
+      const pages = mebibytes * PAGES_IN_MEBIBYTE;
+      const minimum = wasm.subarray(at + 2, at + size);
+      const section = [MEMORY_SECTION, size + 3, 1, 1, ...minimum, pages | 0x80, (pages >> 7) | 0x80, pages >> 14];
+      return Buffer.concat([wasm.subarray(0, start), Buffer.from(section), wasm.subarray(at + size)]);
+    }
+    start = at + size;
+  }
+}
+
+/** By their limits. */
+const modules = new Map<number, object>();
+
+function instantiate(mebibytes: number): Exports {
+  let compiled = modules.get(mebibytes);
   if (!compiled) {
     const file = new URL('llguidance_wasm-CEWXsDEr.js', import.meta.resolve('transformers-llguidance'));
     const [, base64 = ''] = /base64,([^"]+)/.exec(readFileSync(file, 'latin1')) ?? [];
-    compiled = new WebAssembly.Module(Buffer.from(base64, 'base64'));
+    compiled = new WebAssembly.Module(withMemoryLimit(Buffer.from(base64, 'base64'), mebibytes));
+    modules.set(mebibytes, compiled);
   }
   const imports: Record<string, Record<string, unknown>> = {};
   for (const { module, name } of WebAssembly.Module.imports(compiled)) {
@@ -73,13 +99,14 @@ export type Handle = number;
  * A token with no bytes is never allowed, and the id after the last token stands for the end of the text.
  */
 export class Llguidance {
-  private readonly c: Exports = instantiate();
+  private readonly c: Exports;
   private readonly init: number;
   private readonly tokenizer: number;
   readonly endToken: number;
 
   /** `slices` are regexes of tokens that many masks hold whole. */
-  constructor(tokens: readonly Uint8Array[], slices: readonly string[]) {
+  constructor(tokens: readonly Uint8Array[], slices: readonly string[], mebibytes: number = MEMORY_MEBIBYTES) {
+    this.c = instantiate(mebibytes);
     const { c } = this;
     this.endToken = tokens.length;
     // llguidance keeps this byte, which no UTF-8 has, to mark its special tokens.

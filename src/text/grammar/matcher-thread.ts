@@ -19,13 +19,15 @@ export interface ThreadListener {
   idle(): void;
 }
 
-const TICK_MS = 250;
-const STUCK_TICKS = 2;
+const TICK_MS = 50;
+const STUCK_MS = 350;
+const HEAP_MB = 512;
 
 /** A thread of matchers, as the pool sees it. */
 export class MatcherThread {
   private readonly worker: Worker;
   private readonly current = new Int32Array(new SharedArrayBuffer(4));
+  private readonly ready = new Int32Array(new SharedArrayBuffer(4));
   private readonly pending = new Map<number, { readonly id: number; resolve(result?: MatchResult): void }>();
   private calls = 0;
   private timer: NodeJS.Timeout | undefined;
@@ -44,11 +46,20 @@ export class MatcherThread {
     public isSlow: boolean,
     private readonly listener: ThreadListener,
   ) {
-    const workerData: ThreadSettings = { vocabulary, memoryMebibytes: limits.memoryMebibytes, current: this.current };
-    this.worker = new Worker(packagePath('dist/text/grammar/thread.js'), { workerData });
+    const { memoryMebibytes } = limits;
+    this.worker = new Worker(packagePath('dist/text/grammar/thread.js'), {
+      workerData: { vocabulary, memoryMebibytes, current: this.current, ready: this.ready } satisfies ThreadSettings,
+      resourceLimits: { maxOldGenerationSizeMb: HEAP_MB },
+    });
     this.worker.on('message', ({ call, ...result }: MatchReply) => this.settle(call, result));
-    this.worker.on('error', (error: unknown) => this.end(`it broke the grammar engine: ${messageOf(error)}`));
+    this.worker.on('error', (error: unknown) =>
+      this.end(`it broke the grammar engine, or passes its limit of ${memoryMebibytes} MiB: ${messageOf(error)}`),
+    );
     this.worker.unref();
+  }
+
+  get isReady(): boolean {
+    return Atomics.load(this.ready, 0) === 1;
   }
 
   get isIdle(): boolean {
@@ -66,6 +77,13 @@ export class MatcherThread {
   }
 
   adopt(id: number, lark: string): void {
+    let grammar: string | number = lark;
+    for (const [sibling, its] of this.matchers) {
+      if (its !== lark) continue;
+      grammar = sibling;
+      break;
+    }
+    this.worker.postMessage({ open: id, grammar } satisfies GrammarMessage);
     this.matchers.set(id, lark);
     this.grammars.set(lark, true);
   }
@@ -74,9 +92,9 @@ export class MatcherThread {
     if (this.matchers.delete(id)) this.worker.postMessage({ close: id } satisfies GrammarMessage);
   }
 
-  /** Changes its kind, and sends away the matchers of every other grammar. */
-  dedicate(isSlow: boolean, lark: string | undefined): void {
-    this.isSlow = isSlow;
+  /** Makes it a thread for slow grammars, and sends away the matchers of every other grammar. */
+  dedicate(lark: string | undefined): void {
+    this.isSlow = true;
     for (const [id, its] of this.matchers) if (its !== lark) this.release(id);
     const current = Atomics.load(this.current, 0);
     for (const [call, { id }] of this.pending) if (call !== current && !this.matchers.has(id)) this.settle(call);
@@ -93,24 +111,27 @@ export class MatcherThread {
   private tick(): void {
     const call = Atomics.load(this.current, 0);
     this.seen = { call, ticks: call !== 0 && call === this.seen.call ? this.seen.ticks + 1 : 0 };
-    const { seconds } = this.limits;
+    const [ms, { seconds }] = [this.seen.ticks * TICK_MS, this.limits];
     if (this.pending.size === 0) {
       clearInterval(this.timer);
       this.timer = undefined;
-    } else if (this.seen.ticks * TICK_MS >= 1000 * seconds) this.end(`a token passes the limit of ${seconds} seconds`);
-    else if (this.seen.ticks > 0 && this.matchers.size === 0) this.end('its request has been cancelled');
-    else if (this.seen.ticks >= STUCK_TICKS)
-      this.listener.stuck(this, this.matchers.get(this.pending.get(call)?.id ?? -1));
+    } else if (ms >= 1000 * seconds) this.end(`a token passes the limit of ${seconds} seconds`);
+    else if (ms >= STUCK_MS && this.matchers.size === 0) this.end('its request has been cancelled');
+    else if (ms >= STUCK_MS) this.listener.stuck(this, this.matchers.get(this.pending.get(call)?.id ?? -1));
   }
 
-  /** The call being worked on fails. If the thread could not start, all do, or they would be tried for ever. */
-  private end(reason: string): void {
+  /**
+   * With a `reason`, the call being worked on fails. If the thread could not start, all do, or they would be tried for
+   * ever.
+   */
+  end(reason?: string): void {
     this.ended = true;
     this.matchers.clear();
     void this.worker.terminate();
     const culprit = Atomics.load(this.current, 0);
     for (const call of this.pending.keys()) {
-      this.settle(call, call === culprit || culprit === 0 ? { refusal: refusal(reason).message } : undefined);
+      const fails = reason !== undefined && (call === culprit || culprit === 0);
+      this.settle(call, fails ? { refusal: refusal(reason).message } : undefined);
     }
   }
 }

@@ -8,16 +8,24 @@ import { hasBit, type Mask, setBit } from './mask.js';
 /** A token that the mask allowed, or text that was written before the grammar bound. */
 export type Step = number | string;
 
+const CACHED_CHARACTERS: number = 4 << 20;
+
 /** What a thread keeps compiled, and the pool takes it to keep. */
 export const GRAMMAR_CACHE = {
   max: 64,
-  maxSize: 4 << 20,
-  sizeCalculation: (_: unknown, lark: string): number => lark.length,
+  maxSize: CACHED_CHARACTERS,
+  // Even the largest is kept, or each sample would compile it again.
+  sizeCalculation: (_: unknown, lark: string): number => Math.min(CACHED_CHARACTERS, lark.length),
 } as const;
 
 /** Text that fits in a JSON string, and that starts no marker of a tool call and no code. */
 const PLAIN = String.raw`[^"\\<\x60\x00-\x1F\x7F]`;
 const SLICES = [`${PLAIN}{1,10}`, `${PLAIN}{1,30}`, `${PLAIN}+`];
+
+interface Compiled {
+  readonly handle: Handle;
+  readonly firstMask: Int32Array;
+}
 
 interface Walk {
   readonly lark: string;
@@ -33,20 +41,30 @@ interface Walk {
 export class Matchers {
   private readonly llguidance: Llguidance;
   private readonly endTokens: readonly number[];
-  private readonly compiled = new LRUCache<string, Handle>({
+  private readonly compiled = new LRUCache<string, Compiled>({
     ...GRAMMAR_CACHE,
-    dispose: (handle) => this.llguidance.free(handle),
+    dispose: ({ handle }) => this.llguidance.free(handle),
+    memoMethod: (lark) => {
+      const handle = this.llguidance.compile(lark);
+      try {
+        return { handle, firstMask: this.maskOf(handle) };
+      } catch (error) {
+        if (error instanceof UserError) this.llguidance.free(handle);
+        throw error;
+      }
+    },
   });
   /** A walk is dropped once its text has ended. */
   private readonly walks = new Map<number, Walk>();
 
-  constructor(vocabulary: Vocabulary) {
+  constructor(vocabulary: Vocabulary, mebibytes?: number) {
     const { tokens, endTokens } = vocabulary.data;
     this.endTokens = endTokens;
     const isText = (id: number): boolean => vocabulary.isShown(id, TOOL_MARKERS) && !endTokens.includes(id);
     this.llguidance = new Llguidance(
       tokens.map((_, id) => (isText(id) ? vocabulary.bytesOf(id) : new Uint8Array())),
       SLICES,
+      mebibytes,
     );
   }
 
@@ -66,6 +84,9 @@ export class Matchers {
   }
 
   mask(id: number): Mask {
+    const walk = this.walks.get(id);
+    // So a sample that waits to start holds no copy of its grammar.
+    if (walk?.steps.length === 0) return this.compiled.memo(walk.lark).firstMask.slice();
     return this.using(id, (handle) => this.maskOf(handle));
   }
 
@@ -105,7 +126,7 @@ export class Matchers {
     if (!walk) return undefined;
     const isNew = !walk.matcher;
     try {
-      walk.matcher ??= { handle: this.newMatcher(walk.lark), taken: 0 };
+      walk.matcher ??= { handle: this.llguidance.clone(this.compiled.memo(walk.lark).handle), taken: 0 };
       const { matcher } = walk;
       for (const step of walk.steps.slice(matcher.taken)) {
         if (typeof step === 'string') this.llguidance.consumeText(matcher.handle, step);
@@ -118,13 +139,6 @@ export class Matchers {
       this.free(walk);
       return this.using(id, use);
     }
-  }
-
-  private newMatcher(lark: string): Handle {
-    const compiled = this.compiled.get(lark) ?? this.llguidance.compile(lark);
-    this.compiled.set(lark, compiled);
-    // One that is too large for the cache needs no copy.
-    return this.compiled.has(lark) ? this.llguidance.clone(compiled) : compiled;
   }
 
   private maskOf(handle: Handle): Int32Array {

@@ -1,14 +1,16 @@
 // A compiled grammar cannot leave its thread, so matchers live on threads. One that has to leave its own, for
 // another's fault, is built again from its steps.
 import { EventEmitter, once } from 'node:events';
+import { LRUCache } from 'lru-cache';
 import { usableCores } from '../../cgroup.js';
 import { UserError } from '../../errors.js';
 import type { VocabularyData } from '../vocabulary.js';
 import type { Compilation } from './compile.js';
 import { COMPILE_SECONDS } from './grammar.js';
+import { MEMORY_MEBIBYTES } from './llguidance.js';
 import type { Mask } from './mask.js';
 import { MatcherThread, type ThreadLimits } from './matcher-thread.js';
-import type { Step } from './matchers.js';
+import { GRAMMAR_CACHE, type Step } from './matchers.js';
 
 export interface PoolLimits extends ThreadLimits {
   /** Those that grammars share. There are as many again for slow ones. */
@@ -17,7 +19,7 @@ export interface PoolLimits extends ThreadLimits {
 
 const LIMITS: PoolLimits = {
   threads: Math.min(8, Math.max(2, usableCores() >> 2)),
-  memoryMebibytes: 512,
+  memoryMebibytes: MEMORY_MEBIBYTES,
   seconds: COMPILE_SECONDS,
 };
 
@@ -34,6 +36,8 @@ export class GrammarPool {
   private threads: MatcherThread[] = [];
   /** Tells of whatever may have made room for a slow grammar. */
   private readonly events = new EventEmitter().setMaxListeners(0);
+  /** The grammars that have held a thread. */
+  private readonly provedSlow = new LRUCache<string, true>(GRAMMAR_CACHE);
   private nextId = 0;
 
   constructor(
@@ -55,13 +59,13 @@ export class GrammarPool {
       history.push(...steps);
       while (!closed) {
         const opens = !thread?.matchers.has(id);
-        if (opens) thread = this.threadFor(compiled);
+        if (opens) thread = this.threadFor(compiled, history.length > 0);
         if (!thread) {
           await once(this.events, 'change');
           continue;
         }
         if (opens) thread.adopt(id, compiled.lark);
-        const call = { id, lark: opens ? compiled.lark : undefined, steps: history.slice(opens ? 0 : sent), drafts };
+        const call = { id, steps: history.slice(opens ? 0 : sent), drafts };
         sent = history.length;
         const result = await thread.call(call);
         if (result && 'refusal' in result) throw new UserError(result.refusal);
@@ -88,23 +92,40 @@ export class GrammarPool {
     return this.threads.filter((thread) => thread.isSlow === isSlow);
   }
 
-  /** A slow grammar is read only where no matcher is, so it may have to wait. */
-  private threadFor({ lark, isSlow }: Compilation): MatcherThread | undefined {
+  /** A slow grammar is read only where no matcher is, so it may have to wait, unless its text `hasBegun`. */
+  private threadFor(compiled: Compilation, hasBegun: boolean): MatcherThread | undefined {
+    const { lark } = compiled;
+    const isSlow = compiled.isSlow || this.provedSlow.has(lark);
     const threads = this.living(isSlow);
     const hasRoom = threads.length < this.limits.threads;
-    const cached = this.threads.find(({ grammars }) => grammars.has(lark));
+    const cached = (isSlow ? threads : this.threads).find(({ grammars }) => grammars.has(lark));
     if (cached) return cached;
-    // Setting up the vocabulary takes a new thread about a second, so an idle one of the other kind comes first.
-    const idle = [...threads, ...(hasRoom ? this.threads : [])].find(({ isIdle }) => isIdle);
-    if (idle && idle.isSlow !== isSlow) idle.dedicate(isSlow, lark);
-    if (idle || !hasRoom) return idle ?? (isSlow ? undefined : threads[0]);
+    // Setting up the vocabulary takes a new thread about a second, which a stream cannot wait for.
+    const ready = hasBegun && !isSlow && threads.find(({ isReady }) => isReady);
+    if (ready) return ready;
+    const idle = threads.find(({ isIdle }) => isIdle);
+    if (idle || hasRoom) return idle ?? this.start(isSlow);
+    return isSlow && !hasBegun ? undefined : threads[0];
+  }
+
+  /** Shared threads come two at a time, so that streams which must leave one find the other ready. */
+  private start(isSlow: boolean): MatcherThread {
     const thread = new MatcherThread(this.vocabulary, this.limits, isSlow, { stuck: this.isolate, idle: this.wake });
     this.threads.push(thread);
+    if (!isSlow) this.keepSpare();
     return thread;
   }
 
-  /** A grammar that turns out slow keeps its thread, and the others move. */
+  private keepSpare(): void {
+    if (this.living(false).length < Math.min(2, this.limits.threads)) this.start(false);
+  }
+
+  /** A grammar that turns out slow keeps its thread, and the others move. If slow ones have their fill, it moves too. */
   private readonly isolate = (thread: MatcherThread, lark: string | undefined): void => {
-    if (!thread.isSlow && this.living(true).length < this.limits.threads) thread.dedicate(true, lark);
+    if (thread.isSlow) return;
+    if (lark !== undefined) this.provedSlow.set(lark, true);
+    if (this.living(true).length < this.limits.threads) thread.dedicate(lark);
+    else thread.end();
+    this.keepSpare();
   };
 }

@@ -1,6 +1,7 @@
 import { type JsonObject, spellingOf } from './spelling.js';
 
-export const JSON_LIMITS = { depth: 128, values: 1 << 22 } as const;
+/** `parts` are the keys and values other than plain numbers in lists, such as token ids, which take far less memory. */
+export const JSON_LIMITS = { depth: 128, values: 1 << 22, parts: 1 << 20 } as const;
 
 export class JsonError extends Error {
   override readonly name: string = 'JsonError';
@@ -8,6 +9,8 @@ export class JsonError extends Error {
 
 const NUMBER = /-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?/y;
 const BLANKS = /[ \t\r\n]*/y;
+const INDEX = /^\d+$/;
+const LAST_INDEX: number = 2 ** 32 - 2;
 const WORDS: readonly (readonly [string, boolean | null])[] = [
   ['true', true],
   ['false', false],
@@ -16,6 +19,7 @@ const WORDS: readonly (readonly [string, boolean | null])[] = [
 
 class Parser {
   private values = 0;
+  private parts = 0;
   /** The text of the number just read, if `String` would write it otherwise. */
   private oddNumber: string | undefined;
 
@@ -94,7 +98,15 @@ class Parser {
 
   private member(holder: object, key: string | number, depth: number): unknown {
     const value = this.value(depth);
-    if (typeof value === 'number' && this.oddNumber !== undefined) {
+    const isNumber = typeof value === 'number';
+    if (typeof key === 'string') this.parts += 2;
+    else if (!isNumber || this.oddNumber !== undefined) this.parts++;
+    if (this.parts > JSON_LIMITS.parts) {
+      throw new JsonError(
+        `it passes the limit of ${JSON_LIMITS.parts} keys and values, besides lists of plain numbers`,
+      );
+    }
+    if (isNumber && this.oddNumber !== undefined) {
       const spelling = spellingOf(holder);
       spelling.numbers ??= new Map();
       spelling.numbers.set(String(key), this.oddNumber);
@@ -114,16 +126,23 @@ class Parser {
     const object: JsonObject = {};
     if (this.take('}')) return object;
     const keys: string[] = [];
+    let hasIndex = false;
     do {
       const key = this.peek() === '"' ? this.string() : this.fail('a key in double quotes');
       if (!this.take(':')) this.fail('a colon');
       if (Object.hasOwn(object, key)) spellingOf(object).numbers?.delete(key);
       keys.push(key);
+      if (!hasIndex && INDEX.test(key)) {
+        hasIndex = true;
+        // This makes V8 keep such keys in a table. Otherwise {"1000": 0} takes an array of 12 KB.
+        object[LAST_INDEX] = null;
+        delete object[LAST_INDEX];
+      }
       // Defined rather than assigned, so that `__proto__` is a key like any other.
       const value = this.member(object, key, depth);
       Object.defineProperty(object, key, { value, enumerable: true, writable: true, configurable: true });
     } while (this.take(','));
-    if (keys.some((key) => /^\d+$/.test(key))) spellingOf(object).keys = keys;
+    if (hasIndex && keys.length > 1) spellingOf(object).keys = keys;
     return this.take('}') ? object : this.fail('a comma or }');
   }
 }

@@ -30,10 +30,12 @@ export function writeExact(value: ExactJson, style: JsonStyle = {}, depth = 0): 
   const { indent } = style;
   const [comma, colon] = style.separators ?? [indent === undefined ? ', ' : ',', ': '];
   const lineAt = (level: number): string => (indent === undefined ? '' : `\n${indent.repeat(level)}`);
+  const gap = comma + lineAt(depth + 1);
+  // `join` would copy the text again at each level.
   const enclose = (open: string, items: string[], close: string): string =>
     items.length === 0
       ? open + close
-      : open + lineAt(depth + 1) + items.join(comma + lineAt(depth + 1)) + lineAt(depth) + close;
+      : open + lineAt(depth + 1) + items.reduce((text, item) => text + gap + item) + lineAt(depth) + close;
   const write = (item: ExactJson): string => writeExact(item, style, depth + 1);
   if (Array.isArray(value)) return enclose('[', value.map(write), ']');
   const entries = style.sortKeys ? [...value].sort(([a], [b]) => (a < b ? -1 : 1)) : [...value];

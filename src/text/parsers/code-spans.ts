@@ -34,7 +34,7 @@ export class CodeSpans {
     if (!this.span || this.span.closes) return this.span !== undefined;
     const copy: CodeSpans = Object.assign(new CodeSpans(), this);
     copy.wasClosed = false;
-    this.span = (yield* scanner.lookAhead(copy.readToEnd(scanner))) ? { ...this.span, closes: true } : undefined;
+    this.span = (yield* scanner.finds('code', copy.readToEnd(scanner))) ? { ...this.span, closes: true } : undefined;
     return this.span !== undefined;
   }
 

@@ -6,6 +6,9 @@ import { mendJson, readJsonValue } from './json-reader.js';
 import type { Reading, Scanner } from './scanner.js';
 import type { CallWriter } from './types.js';
 
+/** Mending takes far more time and memory than parsing. */
+const MAX_MENDED_CHARACTERS: number = 1 << 20;
+
 /** A name runs to the end of its line, or to the next marker. */
 export function* readName(scanner: Scanner): Reading<string> {
   yield* scanner.skipBlanks();
@@ -17,7 +20,8 @@ export function argumentsOf(text: string): JsonObject {
   const value = tryParseJson(text.trim() || 'null');
   if (value === null || isObject(value)) return value ?? {};
   if (typeof value === 'string') return argumentsOf(value);
-  const mended = text.trimStart().startsWith('{') ? tryParseJson(mendJson(text)) : undefined;
+  const mayMend = text.length <= MAX_MENDED_CHARACTERS && text.trimStart().startsWith('{');
+  const mended = mayMend ? tryParseJson(mendJson(text)) : undefined;
   return isObject(mended) ? mended : { arguments: value ?? text };
 }
 

@@ -69,7 +69,7 @@ export class ReasoningReader {
     if (this.shape.isBound) return !code.seemToHoldMarker() && (yield* scanner.lookAhead(this.hasHead(format, calls)));
     if (scanner.position < this.knownEnd || (yield* code.holdMarker(scanner))) return false;
     return (
-      (yield* scanner.lookAhead(this.opensCall(format, calls))) && (yield* scanner.lookAhead(this.isFinal(format)))
+      (yield* scanner.finds('call', this.opensCall(format, calls))) && (yield* scanner.lookAhead(this.isFinal(format)))
     );
   }
 

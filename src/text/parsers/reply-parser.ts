@@ -120,7 +120,7 @@ export class ReplyParser {
       const isCode = yield* this.code.holdMarker(scanner);
       const goBack = scanner.bookmark();
       scanner.consume(marker.length);
-      const isStructure = !isCode && (yield* this.readStructure(marker, format, calls));
+      const isStructure = !isCode && scanner.maySearch('call') && (yield* this.readStructure(marker, format, calls));
       if (isStructure) {
         this.endContent(false);
         this.code = new CodeSpans();
@@ -131,7 +131,7 @@ export class ReplyParser {
       // What is left of a call that was cut off is neither a call nor an answer.
       if (scanner.wasCutShort) return this.endContent(false);
       if (isStructure) continue;
-      goBack();
+      goBack('call');
       write(scanner.consume(marker.length));
     }
   }

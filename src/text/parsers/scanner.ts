@@ -4,7 +4,12 @@ import { firstMatch, partialMatchStart } from '../search.js';
 export type Reading<T> = Generator<void, T, void>;
 export type Sink = (text: string) => void;
 
+/** A search for the end of code, or of a call. One that fails may have read to the end of the text. */
+type Search = 'code' | 'call';
+
 const IGNORE: Sink = () => {};
+/** Failed searches of one kind may read the text this many times, and so much more. That keeps parsing linear. */
+const REREADING = { times: 4, characters: 1 << 14 } as const;
 
 /**
  * Text that arrives in short pieces. No method decides anything that later text could change, which is why every way of
@@ -14,6 +19,8 @@ export class Scanner {
   private readonly pieces: string[] = [];
   private buffer = '';
   private ended = false;
+  private readonly reread: Record<Search, number> = { code: 0, call: 0 };
+  private furthest = 0;
   /** How many of the pieces have been looked at. */
   drawn = 0;
   /** How much of the text has been consumed. */
@@ -44,10 +51,20 @@ export class Scanner {
     this.cutOff = cutOff;
   }
 
+  maySearch(search: Search): boolean {
+    return this.reread[search] <= REREADING.times * Math.max(this.furthest, this.position) + REREADING.characters;
+  }
+
   /** Gives the way back to this place. */
-  bookmark(): () => void {
+  bookmark(): (failed?: Search) => void {
     const { buffer, drawn, position, starved } = this;
-    return () => Object.assign(this, { buffer, drawn, position, starved });
+    return (failed) => {
+      if (failed) {
+        this.reread[failed] += this.position - position;
+        this.furthest = Math.max(this.furthest, this.position);
+      }
+      Object.assign(this, { buffer, drawn, position, starved });
+    };
   }
 
   /** What `reading` gives, with nothing consumed. */
@@ -56,6 +73,14 @@ export class Scanner {
     const result = yield* reading;
     goBack();
     return result;
+  }
+
+  /** As `lookAhead`, but false at once if such searches have failed too much. */
+  *finds(search: Search, reading: Reading<boolean>): Reading<boolean> {
+    const goBack = this.bookmark();
+    const isFound = this.maySearch(search) && (yield* reading);
+    goBack(isFound ? undefined : search);
+    return isFound;
   }
 
   /** Streams the text before the first of `markers` to `sink`. Gives that marker, not yet consumed. */

@@ -12,6 +12,7 @@ import { THINK_CLOSE, THINK_OPEN, type ThinkingState } from '../thinking.js';
 import type { Conversation, Message } from './conversation.js';
 import { withOwnIds, withResultsInOrder, withSystemSection } from './history.js';
 import { compileTemplate, type Renderer } from './interpreter.js';
+import { TEMPLATE_LIMITS } from './limits.js';
 import { SAMPLE_TURNS } from './sample-conversation.js';
 
 export interface TemplateOptions {
@@ -45,6 +46,20 @@ const CALL_STYLES: readonly CallStyle[] = [false, true].flatMap((nullContent) =>
 
 const HELLO: Message = { role: 'user', content: ['Hello'] };
 const THINK_MARKERS: readonly string[] = [THINK_OPEN, THINK_CLOSE];
+
+/** Each call's arguments are JSON in a string, so the limits of one document do not bound their sum. */
+function requireFewValues({ messages, tools, variables }: Conversation): void {
+  let left: number = TEMPLATE_LIMITS.values;
+  const count = (value: unknown): void => {
+    if (--left < 0) {
+      const what = 'the tools, template arguments and past calls';
+      throw new UserError(`${what} pass the limit of ${TEMPLATE_LIMITS.values} JSON values`);
+    }
+    if (typeof value === 'object' && value) (Array.isArray(value) ? value : Object.values(value)).forEach(count);
+  };
+  count([tools, variables]);
+  for (const { calls = [] } of messages) for (const call of calls) count(argumentsOf(call.arguments));
+}
 
 /**
  * A model's chat template, with what it takes to hand it a conversation. Its errors are `UserError`s.
@@ -87,6 +102,7 @@ export class ChatTemplate {
 
   render(conversation: Conversation): RenderedPrompt {
     const { format, controlTokens } = this;
+    requireFewValues(conversation);
     let messages = withResultsInOrder(conversation.messages).map((message) => this.withOwnMarkers(message));
     if (format?.ownIds) messages = withOwnIds(messages, format.ownIds);
     if (format && !this.printsTools && conversation.tools.length > 0) {

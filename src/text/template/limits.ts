@@ -1,5 +1,7 @@
 export const TEMPLATE_LIMITS = {
   seconds: 20,
+  /** In a request's tools, template arguments and past calls. Each takes hundreds of bytes in a template. */
+  values: 1 << 19,
   range: 100_000,
   /** Of what one repetition or padding makes. */
   repeated: 1 << 24,

@@ -1,8 +1,10 @@
-import { expect, test } from 'vitest';
+import { Worker } from 'node:worker_threads';
+import { expect, test, vi } from 'vitest';
 import { Compiler } from '../../../src/text/grammar/compiler.js';
 import createFactory, { type ConstraintSettings } from '../../../src/text/grammar/constraints.js';
 import { FairQueue } from '../../../src/text/grammar/fair-queue.js';
 import { ANY_OBJECT, either, type Grammar } from '../../../src/text/grammar/grammar.js';
+import { Llguidance, Trap } from '../../../src/text/grammar/llguidance.js';
 import { hasBit, type Mask } from '../../../src/text/grammar/mask.js';
 import { GrammarPool, type Matcher } from '../../../src/text/grammar/pool.js';
 import { callsGrammar, TOOL_FORMATS, textWithCallsGrammar } from '../../../src/text/parsers/formats.js';
@@ -253,6 +255,36 @@ test('a matcher leaves a thread that another grammar holds, and carries on', asy
   slow.close();
   expect(await stuck).toMatch(/cancelled/);
   await waiting;
+});
+
+test('a matcher gets away from a slow grammar even when the threads for those are all taken', async () => {
+  const pool = new GrammarPool(DEMO_VOCABULARY, { threads: 1, seconds: 600 });
+  const [bystander, known] = [pool.matcher(AB), pool.matcher({ lark: 'start: "a" "b"', isSlow: true })];
+  await Promise.all([bystander.advance([]), known.advance([])]);
+  const slow = pool.matcher({ lark: ENDLESS_LARK, isSlow: false });
+  const waiting = slow.advance([]);
+  await expectAfterA(bystander);
+  await expectAfterA(known);
+  slow.close();
+  expect(await waiting).toBeUndefined();
+});
+
+test('2,048 samples of one large grammar fit the memory of a few', async () => {
+  const pool = new GrammarPool(DEMO_VOCABULARY, { threads: 1, memoryMebibytes: 32 });
+  const lark = `start: "ab" | ${Array.from({ length: 2000 }, (_, at) => `"${at}"`).join(' | ')}`;
+  const sent = vi.spyOn(Worker.prototype, 'postMessage');
+  const samples = Array.from({ length: 2048 }, () => pool.matcher({ lark, isSlow: true }));
+  const masks = await Promise.all(samples.map((sample) => sample.advance([])));
+  expect(masks.filter((mask) => mask && hasBit(mask, A))).toHaveLength(2048);
+  expect(sent.mock.calls.filter(([message]) => message.grammar === lark)).toHaveLength(1);
+  sent.mockRestore();
+  for (const sample of samples.slice(0, 2)) await expectAfterA(sample);
+});
+
+test("llguidance's memory cannot pass its limit, even within one call", () => {
+  const llguidance = new Llguidance([Uint8Array.of(97)], [], 16);
+  expect(() => llguidance.compile(ENDLESS_LARK)).toThrow(Trap);
+  expect(llguidance.memoryBytes).toBeLessThanOrEqual(16 << 20);
 });
 
 test.each([
