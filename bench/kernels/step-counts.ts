@@ -1,6 +1,6 @@
 // What a decoding step asks of the driver, on one of eight ranks.
 import { sumOf } from '../../src/bench/sum.js';
-import { PREFETCH_MEBIBYTES } from '../../src/engine/devices.js';
+import { PREFETCH_MEBIBYTES } from '../../src/engine/planning/devices.js';
 import { countWork, type KernelWork, trafficOf, type Work } from '../../test/support/emulator/counters.js';
 import { openCuda } from '../../test/support/kernels.js';
 import type { RankContext } from '../../test/support/ranks.js';

@@ -99,8 +99,8 @@ async function benchRank(args: readonly string[]): Promise<Result> {
   const { kernelSettings, stepSettings } = await import('../bench/rank/settings.js');
   const { measureRank } = await import('../bench/rank/measure.js');
   const { formatRankReport } = await import('../bench/rank/format.js');
-  const { chooseDevices } = await import('../engine/devices.js');
-  const { currentHost } = await import('../engine/host.js');
+  const { chooseDevices } = await import('../engine/planning/devices.js');
+  const { currentHost } = await import('../engine/planning/host.js');
   const { engineOptions } = await import('./settings.js');
   const { device = 'auto', devices, 'enforce-eager': eager = false } = own;
   const options = engineOptions({ device, 'enforce-eager': eager, ...(devices && { devices }) }, '');

@@ -1,5 +1,5 @@
 import { formatSummary, formatTensor } from '../doctor/inspect/format.js';
-import { currentHost } from '../engine/host.js';
+import { currentHost } from '../engine/planning/host.js';
 import type { EngineOptions } from '../engine/types.js';
 import { size, text } from './flags/kinds.js';
 import { helpOf, JSON_FLAG, parseWith } from './own-flags.js';

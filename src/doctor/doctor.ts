@@ -1,6 +1,6 @@
 // The five stages in order, up to the first fault.
-import { currentHost } from '../engine/host.js';
-import { planEngine } from '../engine/plan.js';
+import { currentHost } from '../engine/planning/host.js';
+import { planEngine } from '../engine/planning/plan.js';
 import { chooseSpeculation } from '../engine/speculation/choose.js';
 import { footprintOf } from '../engine/start.js';
 import type { EngineOptions } from '../engine/types.js';

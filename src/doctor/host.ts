@@ -2,7 +2,7 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { loadAddon } from '../addon/load.js';
 import type { DeviceOptions } from '../addon/types.js';
-import type { Host } from '../engine/host.js';
+import type { Host } from '../engine/planning/host.js';
 import { messageOf } from '../errors.js';
 import { inUnits } from '../units.js';
 import type { Finding, Outcome } from './findings.js';

@@ -1,6 +1,7 @@
 // The doctor's end of its workers, which the engine's supervisor starts as it does for a server.
-import type { EnginePlan } from '../engine/plan.js';
-import { Supervisor } from '../engine/supervisor.js';
+
+import { Supervisor } from '../engine/executor/supervisor.js';
+import type { EnginePlan } from '../engine/planning/plan.js';
 import { packagePath } from '../package-root.js';
 import type { Call, Reply } from './worker/main.js';
 import type { OpenRank } from './worker/open-rank.js';

@@ -2,12 +2,12 @@ import { Worker } from 'node:worker_threads';
 import { messageOf, UserError } from '../errors.js';
 import { packagePath } from '../package-root.js';
 import type { RankSummary } from '../worker/rank-types.js';
-import { checkRequest } from './check-request.js';
-import { Crew } from './crew.js';
 import { EngineDeadError } from './errors.js';
-import type { EnginePlan } from './plan.js';
-import { Profiler } from './profiler.js';
-import { RequestTable } from './request-table.js';
+import { Executor } from './executor/executor.js';
+import { Profiler } from './executor/profiler.js';
+import type { EnginePlan } from './planning/plan.js';
+import { checkRequest } from './requests/check-request.js';
+import { RequestTable } from './requests/request-table.js';
 import { BatchReader } from './thread/batch-reader.js';
 import type { Command, ThreadMessage, ThreadSettings } from './thread/protocol.js';
 import type { Engine, EngineHealth, EngineInfo, EngineObserver, Generation, GenerationRequest } from './types.js';
@@ -38,14 +38,14 @@ export async function launchEngine(plan: EnginePlan, observer: EngineObserver, s
 /** The main thread's side of the engine: it joins the workers, the scheduler's thread and the open requests. */
 class RunningEngine implements Engine {
   readonly profiler: Profiler | undefined;
-  private readonly crew: Crew;
+  private readonly executor: Executor;
   private readonly requests: RequestTable;
   private readonly resets: Waiter[] = [];
   private readonly inbox: ThreadMessage[] = [];
   private loadedInfo: EngineInfo | undefined;
   private thread: Worker | undefined;
   private starting: Waiter | undefined;
-  /** Tells the crew that the scheduler has let go of a ring. */
+  /** Tells the executor that the scheduler has let go of a ring. */
   private detached: (() => void) | undefined;
   private ending: { readonly error: EngineDeadError; readonly done: Promise<unknown> } | undefined;
 
@@ -54,7 +54,7 @@ class RunningEngine implements Engine {
     private readonly observer: EngineObserver,
   ) {
     const { limits, maxQueuedSequences } = plan;
-    this.crew = new Crew(plan, observer, {
+    this.executor = new Executor(plan, observer, {
       ready: (summaries, ringFd) => {
         observer.loading(plan.weightBytes, plan.weightBytes);
         if (this.thread) this.attach(summaries, ringFd);
@@ -79,12 +79,12 @@ class RunningEngine implements Engine {
   start(): Promise<void> {
     return new Promise((resolve, reject) => {
       this.starting = { resolve, reject };
-      this.crew.start();
+      this.executor.start();
     });
   }
 
   health(): EngineHealth {
-    return this.ending ? 'dead' : this.crew.health;
+    return this.ending ? 'dead' : this.executor.health;
   }
 
   generate(...requests: GenerationRequest[]): Generation {
@@ -116,7 +116,7 @@ class RunningEngine implements Engine {
 
   private end(error: EngineDeadError, gracefully: boolean): void {
     if (this.ending) return;
-    this.ending = { error, done: Promise.all([this.crew.stop(gracefully), this.thread?.terminate()]) };
+    this.ending = { error, done: Promise.all([this.executor.stop(gracefully), this.thread?.terminate()]) };
     this.detached?.();
     this.profiler?.abandon(error);
     for (const reset of this.resets.splice(0)) reset.reject(error);
@@ -194,7 +194,7 @@ class RunningEngine implements Engine {
     // The prompts are copies made for the scheduler, so they can be moved.
     const moved = command.type === 'add' ? command.requests.map(({ prompt }) => prompt.buffer as ArrayBuffer) : [];
     this.thread?.postMessage(command, moved);
-    this.crew.wake();
+    this.executor.wake();
   }
 
   /**
@@ -214,7 +214,7 @@ class RunningEngine implements Engine {
     if (message instanceof Float64Array) {
       const batch = new BatchReader(message);
       const report = this.requests.take(batch);
-      this.crew.noteSteps(batch.header('stepsInFlight') > 0, report.steps.length > 0);
+      this.executor.noteSteps(batch.header('stepsInFlight') > 0, report.steps.length > 0);
       this.observer.report(report);
     } else if (message.type === 'failed') {
       this.requests.fail(message.id, message.byUser ? new UserError(message.message) : new Error(message.message));
@@ -225,7 +225,7 @@ class RunningEngine implements Engine {
     } else if (message.type === 'detached') {
       this.detached?.();
     } else {
-      this.crew.allowRestarts(this.info.cachePages, this.info.maxModelLength);
+      this.executor.allowRestarts(this.info.cachePages, this.info.maxModelLength);
       this.starting?.resolve();
       this.starting = undefined;
     }

@@ -1,10 +1,10 @@
 import { activationBytes, cacheBytesPerToken, graphBytes, weightBytes } from '../model/memory.js';
 import { openModel } from '../model/model.js';
-import type { Notify } from './devices.js';
-import { currentHost } from './host.js';
-import type { ModelFootprint } from './memory-plan.js';
-import { ModelStamp } from './model-stamp.js';
-import { planEngine } from './plan.js';
+import { ModelStamp } from './executor/model-stamp.js';
+import type { Notify } from './planning/devices.js';
+import { currentHost } from './planning/host.js';
+import type { ModelFootprint } from './planning/memory-plan.js';
+import { planEngine } from './planning/plan.js';
 import { launchEngine } from './running-engine.js';
 import { chooseSpeculation, type ServedModel } from './speculation/choose.js';
 import type { Engine, EngineObserver, EngineOptions } from './types.js';

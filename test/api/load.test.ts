@@ -8,7 +8,7 @@ import { afterAll, afterEach, beforeAll, expect, test, vi } from 'vitest';
 import { failureOf } from '../../src/api/errors.js';
 import { jsonPieces, lazily, rawJson } from '../../src/api/json-pieces.js';
 import { MemoryBudget } from '../../src/api/memory-budget.js';
-import { LogprobList } from '../../src/engine/logprob-list.js';
+import { LogprobList } from '../../src/engine/requests/logprob-list.js';
 import { UserError } from '../../src/errors.js';
 import { Harness, withHarness } from './harness.js';
 

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test } from 'vitest';
 import { QueueFullError } from '../../src/engine/errors.js';
-import { MAX_UNREAD_VALUES } from '../../src/engine/generation.js';
+import { MAX_UNREAD_VALUES } from '../../src/engine/requests/generation.js';
 import type { Engine, EngineOptions, GenerationRequest } from '../../src/engine/types.js';
 import { UserError } from '../../src/errors.js';
 import { collect, counting, GREEDY, requestFor } from '../support/engine/requests.js';

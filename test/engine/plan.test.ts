@@ -1,8 +1,8 @@
 import { describe, expect, test } from 'vitest';
 import { coreQuota, type FileReader, memoryQuota } from '../../src/cgroup.js';
-import { cpusNear, type Host, isNvidiaGpu } from '../../src/engine/host.js';
-import type { ModelFootprint } from '../../src/engine/memory-plan.js';
-import { type EnginePlan, planEngine } from '../../src/engine/plan.js';
+import { cpusNear, type Host, isNvidiaGpu } from '../../src/engine/planning/host.js';
+import type { ModelFootprint } from '../../src/engine/planning/memory-plan.js';
+import { type EnginePlan, planEngine } from '../../src/engine/planning/plan.js';
 import type { EngineOptions } from '../../src/engine/types.js';
 import { UserError } from '../../src/errors.js';
 import { GIB } from '../../src/units.js';

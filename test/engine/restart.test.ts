@@ -1,6 +1,6 @@
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { EngineDeadError } from '../../src/engine/errors.js';
-import { RestartPolicy, SOUND_SECONDS } from '../../src/engine/restart-policy.js';
+import { RestartPolicy, SOUND_SECONDS } from '../../src/engine/executor/restart-policy.js';
 import type { Engine, EngineOptions } from '../../src/engine/types.js';
 import { UserError } from '../../src/errors.js';
 import { collect, counting, requestFor } from '../support/engine/requests.js';

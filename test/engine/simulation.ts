@@ -2,10 +2,10 @@
 import { StepHeader, StepRow } from '../../src/channel/layout.js';
 import { ResultReader } from '../../src/channel/result-reader.js';
 import { StepWriter } from '../../src/channel/step-writer.js';
+import { type StepShape, stepLimits } from '../../src/engine/planning/step-limits.js';
 import { Scheduler } from '../../src/engine/scheduler/scheduler.js';
 import type { Sequence } from '../../src/engine/scheduler/sequence.js';
 import type { Finish, SchedulerSettings, SchedulerSink } from '../../src/engine/scheduler/types.js';
-import { type StepShape, stepLimits } from '../../src/engine/step-limits.js';
 import type { Constraint, GenerationRequest } from '../../src/engine/types.js';
 import { FakeModel, type FakeRow, rowsOf, VOCABULARY } from './fake-model.js';
 

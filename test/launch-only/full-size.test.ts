@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { stepLimits } from '../../src/engine/step-limits.js';
+import { stepLimits } from '../../src/engine/planning/step-limits.js';
 import { graphBytes } from '../../src/model/memory.js';
 import { withMtp } from '../../src/model/mtp-block.js';
 import { openEdited, writeEdited } from '../model/edited-model.js';

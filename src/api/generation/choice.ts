@@ -1,4 +1,4 @@
-import { LogprobList } from '../../engine/logprob-list.js';
+import { LogprobList } from '../../engine/requests/logprob-list.js';
 import type { GenerationRequest, TokenScores, TokensEvent } from '../../engine/types.js';
 import { Detokenizer } from '../../text/detokenizer.js';
 import { TOOL_MARKERS } from '../../text/parsers/formats.js';

@@ -1,5 +1,5 @@
 // What a job costs the memory budget. The sizes are those of V8's objects, rounded up.
-import { LOGPROB_BYTES } from '../../engine/logprob-list.js';
+import { LOGPROB_BYTES } from '../../engine/requests/logprob-list.js';
 import type { GenerationRequest } from '../../engine/types.js';
 import { PROMPT_TOKEN_BYTES } from '../memory-budget.js';
 import type { Job } from './job.js';

@@ -1,5 +1,5 @@
 // The one generation interface: each protocol turns its request into a job, and the job's updates into its reply.
-import type { LogprobList } from '../../engine/logprob-list.js';
+import type { LogprobList } from '../../engine/requests/logprob-list.js';
 import type { GenerationRequest, GenerationStats, TokenScores } from '../../engine/types.js';
 import type { Grammar } from '../../text/grammar/grammar.js';
 import type { ReplyShape } from '../../text/parsers/shape.js';

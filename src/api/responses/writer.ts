@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { LogprobList } from '../../engine/logprob-list.js';
+import { LogprobList } from '../../engine/requests/logprob-list.js';
 import { tryParseJson } from '../../text/json/parse.js';
 import { isObject } from '../../text/json/spelling.js';
 import { eventPieces, type Pieces } from '../endpoint.js';

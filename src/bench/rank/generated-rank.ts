@@ -4,7 +4,7 @@ import type { Device, DeviceBuffer, Extent, Matrix, Program } from '../../addon/
 import { OutputStatus } from '../../channel/layout.js';
 import { ResultReader } from '../../channel/result-reader.js';
 import { plainOutput, StepWriter } from '../../channel/step-writer.js';
-import { stepLimits } from '../../engine/step-limits.js';
+import { stepLimits } from '../../engine/planning/step-limits.js';
 import { UserError } from '../../errors.js';
 import { randomBlocks } from '../../gguf/random-blocks.js';
 import { forward } from '../../model/forward.js';

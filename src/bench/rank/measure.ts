@@ -2,7 +2,7 @@
 import { loadAddon } from '../../addon/load.js';
 import type { NamedOperation } from '../../addon/ops.js';
 import type { Device, DeviceBuffer, Extent } from '../../addon/types.js';
-import { currentHost } from '../../engine/host.js';
+import { currentHost } from '../../engine/planning/host.js';
 import { percentile } from '../percentile.js';
 import { sumOf } from '../sum.js';
 import { GeneratedRank, type StepCase } from './generated-rank.js';

@@ -1,8 +1,8 @@
 // What a model is and what it needs, from its headers alone.
 import type { CacheFormat, GpuInfo } from '../../addon/types.js';
-import { hostOfGpus } from '../../engine/host.js';
-import { askedCache } from '../../engine/memory-plan.js';
-import { planEngine } from '../../engine/plan.js';
+import { hostOfGpus } from '../../engine/planning/host.js';
+import { askedCache } from '../../engine/planning/memory-plan.js';
+import { planEngine } from '../../engine/planning/plan.js';
 import { chooseSpeculation, type ServedModel } from '../../engine/speculation/choose.js';
 import type { EngineOptions } from '../../engine/types.js';
 import type { TensorInfo } from '../../gguf/header.js';

@@ -3,7 +3,7 @@ import { stepBytes } from '../../model/memory.js';
 import type { Model } from '../../model/model.js';
 import { draftsByDefault, withMtp } from '../../model/mtp-block.js';
 import { planShard } from '../../model/shard-plan.js';
-import type { Notify } from '../devices.js';
+import type { Notify } from '../planning/devices.js';
 import type { EngineOptions } from '../types.js';
 import type { SpeculationChoice, SpeculationOptions } from './types.js';
 

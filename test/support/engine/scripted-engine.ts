@@ -1,9 +1,9 @@
 // The whole engine, with real processes, around a program that does nothing.
 import { readdirSync, readFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
-import { type Host, hostOfGpus } from '../../../src/engine/host.js';
-import type { ModelFootprint } from '../../../src/engine/memory-plan.js';
-import { type EnginePlan, planEngine } from '../../../src/engine/plan.js';
+import { type Host, hostOfGpus } from '../../../src/engine/planning/host.js';
+import type { ModelFootprint } from '../../../src/engine/planning/memory-plan.js';
+import { type EnginePlan, planEngine } from '../../../src/engine/planning/plan.js';
 import { launchEngine } from '../../../src/engine/running-engine.js';
 import type { Engine, EngineObserver, EngineOptions, EngineReport } from '../../../src/engine/types.js';
 import { GIB } from '../../../src/units.js';

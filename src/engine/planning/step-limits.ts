@@ -8,8 +8,8 @@ import {
   StepPage,
   StepRow,
   TokenValue,
-} from '../channel/layout.js';
-import type { StepLimits } from '../model/limits.js';
+} from '../../channel/layout.js';
+import type { StepLimits } from '../../model/limits.js';
 
 export type StepShape = Pick<StepLimits, 'rows' | 'sequences' | 'pageSize' | 'length'>;
 

@@ -1,8 +1,8 @@
-import { QueueFullError } from './errors.js';
+import { QueueFullError } from '../errors.js';
+import type { BatchReader } from '../thread/batch-reader.js';
+import { type Command, FINISHES, RecordKind } from '../thread/protocol.js';
+import type { EngineReport, FinishedRequest, Generation, GenerationRequest } from '../types.js';
 import { OpenGeneration, type OpenPrompt } from './generation.js';
-import type { BatchReader } from './thread/batch-reader.js';
-import { type Command, FINISHES, RecordKind } from './thread/protocol.js';
-import type { EngineReport, FinishedRequest, Generation, GenerationRequest } from './types.js';
 
 export interface QueueSettings {
   readonly ranks: number;

@@ -1,8 +1,8 @@
 // Which device each rank runs on.
-import type { CpuOperands, DeviceOptions, GpuInfo } from '../addon/types.js';
-import { messageOf, UserError } from '../errors.js';
+import type { CpuOperands, DeviceOptions, GpuInfo } from '../../addon/types.js';
+import { messageOf, UserError } from '../../errors.js';
+import type { EngineObserver, EngineOptions } from '../types.js';
 import type { Host } from './host.js';
-import type { EngineObserver, EngineOptions } from './types.js';
 
 export type Notify = EngineObserver['notice'];
 

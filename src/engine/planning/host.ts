@@ -2,9 +2,9 @@
 import { existsSync, readdirSync } from 'node:fs';
 import { freemem } from 'node:os';
 import { join } from 'node:path';
-import { loadAddon } from '../addon/load.js';
-import type { GpuInfo } from '../addon/types.js';
-import { type FileReader, memoryQuota, readIfPresent, usableCores } from '../cgroup.js';
+import { loadAddon } from '../../addon/load.js';
+import type { GpuInfo } from '../../addon/types.js';
+import { type FileReader, memoryQuota, readIfPresent, usableCores } from '../../cgroup.js';
 
 export interface Host {
   /** Throws, saying why, when CUDA cannot be used. */

@@ -1,11 +1,11 @@
 // Whether a model fits, and how large its cache can be.
-import { UserError } from '../errors.js';
-import type { StepLimits } from '../model/limits.js';
-import { inUnits, MIB } from '../units.js';
-import type { CacheSize } from '../worker/rank-types.js';
+import { UserError } from '../../errors.js';
+import type { StepLimits } from '../../model/limits.js';
+import { inUnits, MIB } from '../../units.js';
+import type { CacheSize } from '../../worker/rank-types.js';
+import type { SpeculationChoice } from '../speculation/types.js';
+import type { EngineOptions } from '../types.js';
 import type { ChosenGpu } from './devices.js';
-import type { SpeculationChoice } from './speculation/types.js';
-import type { EngineOptions } from './types.js';
 
 /** What the engine needs to know of a model. */
 export interface ModelFootprint {

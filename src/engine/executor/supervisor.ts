@@ -3,12 +3,12 @@ import { closeSync, readFileSync } from 'node:fs';
 import { createInterface } from 'node:readline';
 import type { Readable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { loadAddon } from '../addon/load.js';
-import { createRing, Ring } from '../channel/ring.js';
-import { UserError } from '../errors.js';
-import { WorkerFd, type WorkerLaunch, type WorkerStatus } from '../worker/protocol.js';
-import type { RankSummary } from '../worker/rank-types.js';
-import type { EnginePlan } from './plan.js';
+import { loadAddon } from '../../addon/load.js';
+import { createRing, Ring } from '../../channel/ring.js';
+import { UserError } from '../../errors.js';
+import { WorkerFd, type WorkerLaunch, type WorkerStatus } from '../../worker/protocol.js';
+import type { RankSummary } from '../../worker/rank-types.js';
+import type { EnginePlan } from '../planning/plan.js';
 
 /** How long a worker that was told to stop has before it is killed. */
 const GRACE_MS = 2000;

@@ -1,7 +1,7 @@
 import { createHash } from 'node:crypto';
 import { type BigIntStats, closeSync, openSync, readSync, statSync, unwatchFile, watchFile } from 'node:fs';
-import { messageOf } from '../errors.js';
-import { MIB } from '../units.js';
+import { messageOf } from '../../errors.js';
+import { MIB } from '../../units.js';
 
 const WATCH_INTERVAL_MS = 2000;
 

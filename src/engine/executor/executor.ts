@@ -1,13 +1,13 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { UserError } from '../errors.js';
-import type { RankSummary } from '../worker/rank-types.js';
-import type { EnginePlan } from './plan.js';
+import { UserError } from '../../errors.js';
+import type { RankSummary } from '../../worker/rank-types.js';
+import type { EnginePlan } from '../planning/plan.js';
+import type { EngineHealth, EngineObserver } from '../types.js';
 import { RestartPolicy } from './restart-policy.js';
 import { Supervisor } from './supervisor.js';
-import type { EngineHealth, EngineObserver } from './types.js';
 import { Watchdog } from './watchdog.js';
 
-export interface CrewEvents {
+export interface ExecutorEvents {
   /** Every rank has loaded, for the first time or after a restart. */
   ready(summaries: readonly RankSummary[], ringFd: number): void;
   /** Ranks that were ready have failed, and will be restarted. Resolves once their ring is no longer needed. */
@@ -17,7 +17,7 @@ export interface CrewEvents {
 }
 
 /** Keeps a set of workers running: when one fails, it replaces them all, as their collectives cannot be rejoined. */
-export class Crew {
+export class Executor {
   private readonly policy: RestartPolicy;
   private readonly closing = new AbortController();
   private supervisor: Supervisor | undefined;
@@ -32,7 +32,7 @@ export class Crew {
   constructor(
     private plan: EnginePlan,
     private readonly observer: EngineObserver,
-    private readonly events: CrewEvents,
+    private readonly events: ExecutorEvents,
   ) {
     this.policy = new RestartPolicy(plan.maxRestarts);
   }

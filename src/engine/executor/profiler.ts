@@ -5,10 +5,10 @@ import { readdir, rm } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import { pipeline } from 'node:stream/promises';
 import { createGzip } from 'node:zlib';
-import { INCOMPLETE } from '../channel/trace-part.js';
-import { messageOf, UserError } from '../errors.js';
-import type { Command } from './thread/protocol.js';
-import type { EngineObserver, EngineProfiler, ProfilePlan, ProfileSettings } from './types.js';
+import { INCOMPLETE } from '../../channel/trace-part.js';
+import { messageOf, UserError } from '../../errors.js';
+import type { Command } from '../thread/protocol.js';
+import type { EngineObserver, EngineProfiler, ProfilePlan, ProfileSettings } from '../types.js';
 
 export function planProfiles(settings: ProfileSettings): ProfilePlan {
   return { ...settings, partsFolder: resolve(settings.folder, `.octavo-${randomUUID()}`) };

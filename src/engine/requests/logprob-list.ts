@@ -1,4 +1,4 @@
-import type { ScoredToken, TokenScores } from './types.js';
+import type { ScoredToken, TokenScores } from '../types.js';
 
 /** What a token or an alternative takes in a list, with its share of the room that is left to grow. */
 export const LOGPROB_BYTES = 12;

@@ -1,6 +1,6 @@
-import { UserError } from '../errors.js';
-import { MOST_BANNED_TOKENS } from './step-limits.js';
-import type { EngineInfo, GenerationRequest } from './types.js';
+import { UserError } from '../../errors.js';
+import { MOST_BANNED_TOKENS } from '../planning/step-limits.js';
+import type { EngineInfo, GenerationRequest } from '../types.js';
 
 /** Refuses what would take a device out of bounds or never end, and so harm other requests. Lists in `checked` are skipped. */
 export function checkRequest(

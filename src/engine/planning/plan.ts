@@ -1,20 +1,20 @@
 // From options, a model and a host to everything that starting the workers needs. No process is started here.
 import { randomBytes } from 'node:crypto';
-import type { LogprobsMode, MatchLengths } from '../addon/ops.js';
-import type { CacheFormat, DeviceOptions } from '../addon/types.js';
-import { UserError } from '../errors.js';
-import type { StepLimits } from '../model/limits.js';
-import { packagePath } from '../package-root.js';
-import { GIB } from '../units.js';
-import type { CacheSize } from '../worker/rank-types.js';
+import type { LogprobsMode, MatchLengths } from '../../addon/ops.js';
+import type { CacheFormat, DeviceOptions } from '../../addon/types.js';
+import { UserError } from '../../errors.js';
+import type { StepLimits } from '../../model/limits.js';
+import { packagePath } from '../../package-root.js';
+import { GIB } from '../../units.js';
+import type { CacheSize } from '../../worker/rank-types.js';
+import type { ModelStamp } from '../executor/model-stamp.js';
+import { planProfiles } from '../executor/profiler.js';
+import type { SchedulerSettings } from '../scheduler/types.js';
+import type { ConstraintModule, EngineOptions, ProfilePlan } from '../types.js';
 import { type ChosenGpu, chooseDevices, type Notify } from './devices.js';
 import type { Host } from './host.js';
 import { type ModelFootprint, planCache } from './memory-plan.js';
-import type { ModelStamp } from './model-stamp.js';
-import { planProfiles } from './profiler.js';
-import type { SchedulerSettings } from './scheduler/types.js';
 import { stepLimits } from './step-limits.js';
-import type { ConstraintModule, EngineOptions, ProfilePlan } from './types.js';
 
 export interface EnginePlan {
   readonly modelPath: string;

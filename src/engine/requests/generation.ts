@@ -1,4 +1,3 @@
-import { LogprobList } from './logprob-list.js';
 import type {
   FinishedRequest,
   FinishReason,
@@ -8,7 +7,8 @@ import type {
   PromptEvent,
   TokenScores,
   TokensEvent,
-} from './types.js';
+} from '../types.js';
+import { LogprobList } from './logprob-list.js';
 
 /** With more unread tokens and alternatives than this, a request is set aside until its reader has caught up. */
 export const MAX_UNREAD_VALUES = 32_768;
