@@ -1,20 +1,23 @@
 // Octavo's CPU back end against llama.cpp, on one file, with the same threads and prompts. In each round every engine
 // is started, warmed up, timed and stopped in turn, so that only one is ever in memory.
-import { statSync } from 'node:fs';
+import { statSync, writeFileSync } from 'node:fs';
 import { availableParallelism, cpus } from 'node:os';
 import { setTimeout } from 'node:timers/promises';
 import { parseArgs } from 'node:util';
 import { percentile } from '../../src/bench/percentile.js';
 import { bytesOf } from '../../src/gguf/tensor-types.js';
+import { packagePath } from '../../src/package-root.js';
 import { type ModelSpec, readSpec, sizeIn } from '../../test/conformance/model-spec.js';
 import { modelPath, specTensors } from '../../test/conformance/synth-model.js';
 import { bandwidthProbe } from './bandwidth.js';
+import { drawChart } from './chart.js';
 import { CACHE_BYTES, type PeakMemory, withOctavo } from './octavo.js';
 import { installPeer, PEER_VERSION, withPeer } from './peer.js';
 import { type Contender, firstTokens, type Measurement, measure, PHASES, type Phase, STREAMS } from './workload.js';
 
 const { values } = parseArgs({
   options: {
+    chart: { type: 'boolean', default: false },
     model: { type: 'string', default: 'bench-glm5-slice' },
     rounds: { type: 'string', default: '3' },
     threads: { type: 'string', default: String(availableParallelism()) },
@@ -154,4 +157,21 @@ if (wasCrowded) faults.push('other programs were using these processors');
 if (faults.length > 0) {
   console.error(`\nThe rates and ratios are void: ${faults.join('; ')}.`);
   process.exitCode = 1;
+} else if (values.chart) {
+  const path = packagePath('docs/bench-cpu.svg');
+  const chart = drawChart({
+    title: 'Octavo and llama.cpp on a CPU, in tokens a second',
+    panels: ['Prefill', 'Decoding', `${STREAMS} streams`],
+    rows: entries.map((entry) => ({
+      name: entry.name,
+      isPeer: [flashOn, flashOff].includes(entry),
+      rates: PHASES.map((phase) => entry.results.map(({ rates }) => rates[phase])),
+    })),
+    notes: [
+      `${cpus()[0]?.model}, ${threads} threads. Model: ${values.model}, ${megabytes(fileBytes)}. Peer: node-llama-cpp ${PEER_VERSION}.`,
+      `Bars are medians of ${rounds} round(s), and whiskers span the slowest to the fastest. Each panel has its own scale, from zero.`,
+    ],
+  });
+  writeFileSync(path, chart);
+  console.log(`\nThe chart is in ${path}.`);
 }

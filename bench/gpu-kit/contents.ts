@@ -111,7 +111,7 @@ export function layOutKit(kit: string, addon: string): void {
     'package.json',
     'demo',
     'bench/gpu-kit/torch_peer.py',
-    'docs/gpu-kit.md',
+    'docs/dev/testing.md',
     'test/emulator/launch-only.mjs',
   ])
     copy(kit, path);

@@ -1,4 +1,4 @@
-// The kit's one command: see docs/gpu-kit.md.
+// The kit's one command: see docs/dev/testing.md.
 import { readFileSync } from 'node:fs';
 import { availableParallelism, constants } from 'node:os';
 import { resolve } from 'node:path';

@@ -1,4 +1,4 @@
-// `npm run gpu-kit`: see docs/gpu-kit.md.
+// `npm run gpu-kit`: see docs/dev/testing.md.
 import { execFileSync, spawnSync } from 'node:child_process';
 import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';

@@ -1,7 +1,7 @@
 // The kit's report. It is saved whole after every change, so the file is valid whenever the run ends.
 import { renameSync, writeFileSync } from 'node:fs';
 
-/** docs/gpu-kit.md says what each means. */
+/** docs/dev/testing.md says what each means. */
 export type Status = 'not reached' | 'running' | 'passed' | 'failed' | 'timed out' | 'cut short' | 'skipped';
 
 export interface JobRecord {

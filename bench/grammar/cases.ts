@@ -51,7 +51,7 @@ export function toolLists(real: readonly Case<SchemaSource>[]): [string, Grammar
 }
 
 export function otherCases(): [string, Case][] {
-  const prose = readFileSync(packagePath('docs/scheduling.md'), 'utf8');
+  const prose = readFileSync(packagePath('docs/tuning.md'), 'utf8');
   const code = readFileSync(packagePath('src/text/parsers/scanner.ts'), 'utf8');
   const words = prose.replace(/[^a-zA-Z]+/g, ' ');
   const call = (text: string): string => writeCalls('glm47', [{ name: 'write', arguments: { text } }]);

@@ -1,4 +1,4 @@
-// The conformance tools, for use on any server: see docs/testing.md.
+// The conformance tools, for use on any server: see docs/dev/testing.md.
 import { Command } from 'commander';
 import { checkLogprobs, describeResult, readReference } from './check-logprobs.js';
 import { runForced } from './forced-run.js';

@@ -100,7 +100,7 @@ test('the dashboard and the alerts read only series that exist, and the docs lis
   const used = queries.flatMap((query) => query.match(/(vllm:|octavo_)\w+/g) ?? []);
   expect(used.length).toBeGreaterThan(20);
   expect(used.filter((name) => !names.has(name))).toEqual([]);
-  const docs = readFileSync(packagePath('docs/metrics.md'), 'utf8');
+  const docs = readFileSync(packagePath('docs/operations.md'), 'utf8');
   const families = [...names].map((name) => name.replace(/^vllm:|_(bucket|sum|count)$/g, ''));
   expect(families.filter((name) => !docs.includes(`\`${name}\``))).toEqual([]);
 });

@@ -1,4 +1,4 @@
-// Holds a real pretrained model against transformers, its own tokenizer and llama.cpp: see docs/models.md.
+// Holds a real pretrained model against transformers, its own tokenizer and llama.cpp: see docs/dev/testing.md.
 // Usage: npm run test:real-model [-- PATTERN], which keeps the servers whose names match, such as "cpu".
 import { messageOf } from '../../src/errors.js';
 import { packagePath } from '../../src/package-root.js';

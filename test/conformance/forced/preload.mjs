@@ -1,4 +1,4 @@
-// Given to Node with --import, this makes every worker follow a reference: see docs/testing.md.
+// Given to Node with --import, this makes every worker follow a reference: see docs/dev/testing.md.
 import { appendFileSync } from 'node:fs';
 import { resultWordsOf } from '../../../dist/channel/layout.js';
 import { workerSettings, wrapDevices } from '../../support/wrap-devices.mjs';
