@@ -1,44 +1,65 @@
-# Each .cu file becomes PTX for compute_80, once, and then a fatbin that holds that PTX and each architecture's
-# machine code. So every GPU, and the emulator, runs the same program. The fatbins are embedded in the addon.
+# Each .cu file becomes PTX for compute_80, and for any later architecture that it gains by. Each PTX goes into a fatbin
+# with the machine code made from it, and the addon embeds them all. A GPU, and the emulator, loads the newest that its
+# target allows.
+
+# Entries such as attend:90, in rising order for each file. No kernel has code for a later architecture yet.
+set(newer_ptx "")
 
 execute_process(COMMAND ${OCTAVO_NVCC} --dryrun -ptx probe.cu ERROR_VARIABLE nvcc_plan OUTPUT_QUIET)
 string(REGEX MATCH "INCLUDES=\"-I([^\"]+)\"" matched "${nvcc_plan}")
 find_path(OCTAVO_CUDA_INCLUDE cuda.h HINTS "${CMAKE_MATCH_1}" REQUIRED)
 
 set(nvcc $ENV{CMAKE_CUDA_COMPILER_LAUNCHER} ${OCTAVO_NVCC})
-set(targets -gencode arch=compute_80,code=compute_80)
 string(REGEX MATCHALL "[0-9]+" architectures "${OCTAVO_CUDA_ARCHS}")
-foreach(architecture ${architectures})
-  list(APPEND targets -gencode arch=compute_80,code=sm_${architecture})
-endforeach()
 
 set(ptxas_flags --warn-on-spills)
 if(DEFINED ENV{CI})
   string(APPEND ptxas_flags ,--warning-as-error)
 endif()
 
-file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
-file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/kernels)
-foreach(source ${kernel_sources})
-  get_filename_component(name ${source} NAME_WE)
+# One image of a source file, for the architectures from `first` and below `end`.
+macro(add_image source name first end)
   set(stem ${PROJECT_BINARY_DIR}/kernels/${name})
+  set(targets -gencode arch=compute_${first},code=compute_${first})
+  foreach(architecture ${architectures})
+    if(architecture GREATER_EQUAL ${first} AND architecture LESS ${end})
+      list(APPEND targets -gencode arch=compute_${first},code=sm_${architecture})
+    endif()
+  endforeach()
   add_custom_command(
     OUTPUT ${stem}.ptx
-    COMMAND ${nvcc} -ptx -arch=compute_80 -std=c++20 -O3 -lineinfo --expt-relaxed-constexpr -Werror all-warnings
+    COMMAND ${nvcc} -ptx -arch=compute_${first} -std=c++20 -O3 -lineinfo --expt-relaxed-constexpr -Werror all-warnings
             -I${PROJECT_SOURCE_DIR} -I${PROJECT_BINARY_DIR} -MD -MF ${stem}.d -o ${stem}.ptx ${source}
     DEPENDS ${source}
     DEPFILE ${stem}.d
-    COMMENT "Compiling ${name}.cu"
+    COMMENT "Compiling ${name}"
     VERBATIM)
   add_custom_command(
     OUTPUT ${stem}.fatbin
     COMMAND ${nvcc} -fatbin ${targets} --compress-mode=none -Xptxas ${ptxas_flags} -o ${stem}.fatbin ${stem}.ptx
     DEPENDS ${stem}.ptx
-    COMMENT "Assembling ${name}.cu"
+    COMMENT "Assembling ${name}"
     VERBATIM)
   list(APPEND fatbins ${stem}.fatbin)
   string(APPEND image_data "OCTAVO_EMBED(${name}, \"${stem}.fatbin\")\n")
-  string(APPEND image_names "octavo_image_${name}, ")
+  string(APPEND image_rows "{octavo_image_${name}, ${first}, ${end}}, ")
+endmacro()
+
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/kernels)
+foreach(source ${kernel_sources})
+  get_filename_component(file ${source} NAME_WE)
+  set(image ${file})
+  set(from 80)
+  foreach(newer ${newer_ptx})
+    if(newer MATCHES "^${file}:([0-9]+)$")
+      set(next ${CMAKE_MATCH_1})
+      add_image(${source} ${image} ${from} ${next})
+      set(image ${file}_${next})
+      set(from ${next})
+    endif()
+  endforeach()
+  add_image(${source} ${image} ${from} 9999)
 endforeach()
 
 set(images ${PROJECT_BINARY_DIR}/kernels/images.cc)

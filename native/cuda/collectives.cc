@@ -18,7 +18,7 @@ Topology find_topology(Device& device) {
   const auto are_alike = [](const std::vector<double>& all) { return std::ranges::min(all) == std::ranges::max(all); };
   const bool one_context = are_alike(team.exchange(getpid())) && are_alike(ordinals);
   const bool shared = std::ranges::any_of(ordinals, [&](double its) { return std::ranges::count(ordinals, its) > 1; });
-  const int multiprocessors = std::ranges::min(team.exchange(device.multiprocessors()));
+  const int multiprocessors = device.target().multiprocessors;
   return {
       .ordinals = {ordinals.begin(), ordinals.end()},
       .multiprocessors = one_context ? multiprocessors / team.size() : multiprocessors,

@@ -4,7 +4,7 @@
 
 namespace octavo::cuda {
 
-Context::Context(int ordinal) : modules_(Modules::of(ordinal)) {
+Context::Context(int ordinal, int architecture) : modules_(Modules::of(ordinal, architecture)) {
   try {
     make_current();
     OCTAVO_CUDA(cuStreamCreate, &stream_, CU_STREAM_NON_BLOCKING);

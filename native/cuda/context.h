@@ -18,7 +18,8 @@ struct Grid {
 
 class Context {
  public:
-  explicit Context(int ordinal);
+  // It loads the kernels that were built for `architecture`.
+  Context(int ordinal, int architecture);
   ~Context();
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;

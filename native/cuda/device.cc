@@ -1,5 +1,6 @@
 #include "native/cuda/device.h"
 
+#include <algorithm>
 #include <stdexcept>
 #include <utility>
 
@@ -10,11 +11,19 @@ namespace {
 
 GpuInfo describe_usable_gpu(int ordinal) {
   const GpuInfo info = describe_gpu(ordinal);
-  if (info.architecture < 80) {
+  if (info.target.architecture < 80) {
     throw std::runtime_error("GPU " + std::to_string(ordinal) + " (" + info.name + ") is sm_" +
-                             std::to_string(info.architecture) + ", and the kernels need sm_80 or later");
+                             std::to_string(info.target.architecture) + ", and the kernels need sm_80 or later");
   }
   return info;
+}
+
+Target agree_on_target(Team& team, Target target) {
+  for (int* field : {&target.architecture, &target.multiprocessors, &target.multiprocessor_shared_bytes,
+                     &target.block_shared_bytes, &target.l2_bytes}) {
+    *field = std::ranges::min(team.exchange(*field));
+  }
+  return target;
 }
 
 Kernel bind_rows(const auto&, Kernel kernel) { return kernel; }
@@ -35,7 +44,8 @@ Device::Device(std::shared_ptr<Team> team, const GpuOptions& options)
     : team_(std::move(team)),
       options_(options),
       info_(describe_usable_gpu(options.ordinal)),
-      context_(options.ordinal),
+      target_(agree_on_target(*team_, info_.target)),
+      context_(options.ordinal, target_.architecture),
       steps_(context_, options.graphs) {}
 
 // NCCL does not close while a graph holds one of its calls. Closing it ends a kernel that is stuck, so nothing waits

@@ -23,8 +23,7 @@ class Device final : public Backend {
   Team& team() const { return *team_; }
   Context& context() { return context_; }
   int ordinal() const { return options_.ordinal; }
-  int multiprocessors() const { return info_.multiprocessors; }
-  size_t l2_bytes() const { return info_.l2_bytes; }
+  const Target& target() const { return target_; }
   const GpuOptions& options() const { return options_; }
 
   // While an operation is prepared: the program's later ones.
@@ -76,6 +75,7 @@ class Device final : public Backend {
   std::shared_ptr<Team> team_;
   GpuOptions options_;
   GpuInfo info_;
+  Target target_;
   std::string description_ = info_.name;
   Context context_;
   StepRunner steps_;

@@ -22,13 +22,15 @@ GpuInfo describe_gpu(int ordinal) {
   OCTAVO_CUDA(cuDeviceGetPCIBusId, pci_address, sizeof pci_address, device);
   size_t memory;
   OCTAVO_CUDA(cuDeviceTotalMem, &memory, device);
-  return {name,
-          memory,
-          10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-              attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
-          attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
-          static_cast<size_t>(attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)),
-          pci_address};
+  const Target target{
+      .architecture = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                      attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+      .multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+      .multiprocessor_shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR),
+      .block_shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+      .l2_bytes = attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE),
+  };
+  return {name, memory, target, pci_address};
 }
 
 std::vector<GpuInfo> list_gpus() {
@@ -41,7 +43,7 @@ std::vector<GpuInfo> list_gpus() {
 
 double measure_copy_bandwidth(int ordinal, size_t bytes) {
   constexpr int kRounds = 4, kCopies = 8;
-  Context context(ordinal);
+  Context context(ordinal, describe_gpu(ordinal).target.architecture);
   const CUdeviceptr from = address(context.allocate(bytes)), to = address(context.allocate(bytes));
   double best = 0;
   for (int round = 0; round < kRounds; round++) {

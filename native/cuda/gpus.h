@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "native/cuda/target.h"
 #include "native/program/backend.h"
 #include "native/team/team.h"
 
@@ -12,9 +13,7 @@ namespace octavo::cuda {
 struct GpuInfo {
   std::string name;
   size_t memory;
-  int architecture;
-  int multiprocessors;
-  size_t l2_bytes;
+  Target target;
   std::string pci_address;
 };
 

@@ -1,29 +1,28 @@
 #include "native/cuda/modules.h"
 
+#include <map>
 #include <stdexcept>
-
-// One fatbin for each .cu file, then a null. The build writes this table.
-extern "C" const void* const octavo_kernel_images[];
 
 namespace octavo::cuda {
 
-std::shared_ptr<Modules> Modules::of(int ordinal) {
+std::shared_ptr<Modules> Modules::of(int ordinal, int architecture) {
   static std::mutex lock;
-  static std::unordered_map<int, std::weak_ptr<Modules>> loaded;
+  static std::map<std::pair<int, int>, std::weak_ptr<Modules>> loaded;
   const std::lock_guard guard(lock);
-  std::shared_ptr<Modules> modules = loaded[ordinal].lock();
-  if (!modules) loaded[ordinal] = modules = std::make_shared<Modules>(ordinal);
+  std::shared_ptr<Modules> modules = loaded[{ordinal, architecture}].lock();
+  if (!modules) loaded[{ordinal, architecture}] = modules = std::make_shared<Modules>(ordinal, architecture);
   return modules;
 }
 
-Modules::Modules(int ordinal) {
+Modules::Modules(int ordinal, int architecture) {
   OCTAVO_CUDA(cuDeviceGet, &device_, ordinal);
   OCTAVO_CUDA(cuDevicePrimaryCtxRetain, &context_, device_);
   try {
     OCTAVO_CUDA(cuCtxSetCurrent, context_);
-    for (const void* const* image = octavo_kernel_images; *image; image++) {
+    for (const KernelImage& image : kKernelImages) {
+      if (architecture < image.first || architecture >= image.end) continue;
       CUmodule module;
-      OCTAVO_CUDA(cuModuleLoadData, &module, *image);
+      OCTAVO_CUDA(cuModuleLoadData, &module, image.data);
       modules_.push_back(module);
     }
   } catch (...) {

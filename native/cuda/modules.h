@@ -1,8 +1,10 @@
-// A GPU's primary context with our kernels loaded. Every device that a process opens on that GPU shares one.
+// A GPU's primary context with our kernels loaded. Every device that a process opens on that GPU, for the same
+// architecture, shares one.
 #pragma once
 
 #include <memory>
 #include <mutex>
+#include <span>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -11,6 +13,15 @@
 
 namespace octavo::cuda {
 
+// A .cu file's fatbin, for the architectures from `first` and below `end`.
+struct KernelImage {
+  const void* data;
+  int first, end;
+};
+
+// The build writes this table.
+extern const std::span<const KernelImage> kKernelImages;
+
 struct Function {
   CUfunction handle;
   const char* name;
@@ -18,9 +29,9 @@ struct Function {
 
 class Modules {
  public:
-  static std::shared_ptr<Modules> of(int ordinal);
+  static std::shared_ptr<Modules> of(int ordinal, int architecture);
 
-  explicit Modules(int ordinal);
+  Modules(int ordinal, int architecture);
   ~Modules();
   Modules(const Modules&) = delete;
   Modules& operator=(const Modules&) = delete;

@@ -62,8 +62,8 @@ Napi::Value list_gpus([[maybe_unused]] const Napi::CallbackInfo& call) {
     Napi::Object object = Napi::Object::New(call.Env());
     object.Set("name", gpu.name);
     object.Set("memory", static_cast<double>(gpu.memory));
-    object.Set("architecture", gpu.architecture);
-    object.Set("multiprocessors", gpu.multiprocessors);
+    object.Set("architecture", gpu.target.architecture);
+    object.Set("multiprocessors", gpu.target.multiprocessors);
     object.Set("pciAddress", gpu.pci_address);
     return object;
   });

@@ -2,13 +2,13 @@
 #include <algorithm>
 #include <numeric>
 
+#include "native/cuda/kernel_table.h"
 #include "native/cuda/ops/attention_widths.h"
 
 namespace octavo::cuda {
 namespace {
 
 constexpr int kMostColumns = AttendParams::kMostGroups * kGroupColumns;
-constexpr int kBlocksPerMultiprocessor = 2;
 // One warp merges all of a unit's parts, so more would cost more than they save.
 constexpr int kMostParts = 64;
 // Decoding rows lead a step, and only they need their keys cut when a chunk follows them.
@@ -27,22 +27,10 @@ struct Arrivals {
   uint32_t* counts;
 };
 
-struct Variant {
-  Variant(Device& device, bool fp8, int groups, int stages)
-      : shared_bytes(AttendParams::shared_bytes(fp8, groups, stages)),
-        function(device.context().function(
-            (fp8 ? "attend_fp8_" : "attend_") + std::to_string(groups) + "_" + std::to_string(stages), shared_bytes)) {}
-
-  size_t shared_bytes;
-  Function function;
-};
-
 class Attention {
  public:
-  Attention(Device& device, const Attend& op, bool fp8)
-      : device_(device),
-        by_groups_{{device, fp8, 1, fp8 ? 4 : 2}, {device, fp8, 2, fp8 ? 3 : 2}, {device, fp8, 3, fp8 ? 3 : 2}},
-        alone_(device, fp8, 1, 4) {
+  Attention(Device& device, const Attend& op)
+      : device_(device), choices_(device, is_fp8(op.cache) ? "attend fp8" : "attend") {
     base_.scale = op.scale;
     base_.heads = op.heads;
     base_.top_k = op.selection ? op.selection->width : INT_MAX;
@@ -72,7 +60,7 @@ class Attention {
     int unit_heads = divide_up(base_.heads, divide_up(base_.heads, kMostColumns));
     const int64_t blocks = int64_t{extent.rows} * parts_for(extent.longest);
     while (blocks > 1 && unit_heads >= 2 * kLeastUnitHeads &&
-           blocks * divide_up(base_.heads, divide_up(unit_heads, 2)) <= device_.multiprocessors()) {
+           blocks * divide_up(base_.heads, divide_up(unit_heads, 2)) <= device_.target().multiprocessors) {
       unit_heads = divide_up(unit_heads, 2);
     }
     launch(params, 1, unit_heads, extent.longest);
@@ -91,7 +79,8 @@ class Attention {
 
     // Keys are cut to fill the GPU, and so that one long row does not keep a batch of short ones waiting.
     p.cut_units = std::min(units, kMostCutRows);
-    const int to_fill = kBlocksPerMultiprocessor * device_.multiprocessors() / (units * head_runs);
+    const int to_fill =
+        choices_[columns].plan.blocks_per_multiprocessor * device_.target().multiprocessors / (units * head_runs);
     const int for_length = unit_rows > 1 ? 1 : divide_up(std::min(longest, p.top_k), AttendParams::kLongPartKeys);
     const int room = partial_columns_ / (p.cut_units * head_runs * columns);
     p.most_parts = std::max(1, std::min({std::max(to_fill, for_length), parts_for(longest), room}));
@@ -101,14 +90,14 @@ class Attention {
     p.partial_log_sums = reinterpret_cast<float*>(p.partial_outputs + partial_columns_ * kLatent);
 
     const int blocks = units + p.cut_units * (p.most_parts - 1);
-    const bool alone = columns <= kGroupColumns && blocks * head_runs <= device_.multiprocessors();
-    const Variant& variant = alone ? alone_ : by_groups_[divide_up(columns, kGroupColumns) - 1];
-    device_.context().launch(variant.function, Grid(blocks, head_runs), AttendParams::kThreads, variant.shared_bytes,
-                             p);
+    const bool alone = columns <= kGroupColumns && blocks * head_runs <= device_.target().multiprocessors;
+    const KernelChoice& choice = choices_[alone ? 0 : columns];
+    device_.context().launch(choice.kernels[0], Grid(blocks, head_runs), AttendParams::kThreads,
+                             choice.plan.shared_bytes, p);
   }
 
   Device& device_;
-  Variant by_groups_[AttendParams::kMostGroups], alone_;
+  KernelChoices choices_;
   AttendParams base_{};
   int partial_columns_;
 };
@@ -118,7 +107,7 @@ class Attention {
 RowKernel<Attend> prepare(Device& device, const Attend& op) {
   require_width("the latent", op.latent, kLatent);
   require_width("the rotary part", op.rotation.width, kRotary);
-  return Attention(device, op, is_fp8(op.cache));
+  return Attention(device, op);
 }
 
 }  // namespace octavo::cuda

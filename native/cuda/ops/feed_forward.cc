@@ -12,8 +12,9 @@ using namespace products;
 using enum FeedForwardParams::Kind;
 using enum FeedForwardParams::Role;
 
-// The experts' results wait for their sum in slices of about this size, which the L2 cache can hold.
-constexpr size_t kSliceBytes = 96 << 20;
+// The experts' results wait for their sum in slices that take three quarters of the L2 cache, within these bounds. The
+// least holds a whole decoding step of GLM-5's.
+constexpr int kLeastSliceBytes = 48 << 20, kMostSliceBytes = 96 << 20;
 constexpr int kSliceGrain = 2 * kStripRows * kMaxProductWarps;
 
 // Each distinct table of first units, uploaded once however many layers and programs use it.
@@ -38,17 +39,17 @@ class UnitTables {
 class FeedForwardKernel {
  public:
   FeedForwardKernel(Device& device, const FeedForward& op)
-      : device_(&device), meetings_(device.shared<Meetings>().all), arrivals_(device.shared<Arrivals>().counts) {
+      : device_(&device),
+        target_(device.target()),
+        choices_(device, "feed_forward"),
+        meetings_(device.shared<Meetings>().all),
+        arrivals_(device.shared<Arrivals>()) {
     fixed_.output.width = op.output.width;
     if (op.dense) set_matrices(kDense, *op.dense);
     if (op.routed) set_experts(*op.routed);
     Context& context = device.context();
-    gate_up_streamed_ = context.function("gate_up_streamed", kBlockSharedBytes);
-    down_streamed_ = context.function("down_streamed", kBlockSharedBytes);
-    project_streamed_ = context.function("project_streamed", kBlockSharedBytes);
+    project_streamed_ = context.function("project_streamed", target_.block_shared_bytes);
     group_choices_ = context.function("group_choices", fixed_.grouping_bytes());
-    gate_up_tiled_ = context.function("gate_up_tiled", kBlockSharedBytes);
-    down_tiled_ = context.function("down_tiled", kBlockSharedBytes);
     sum_experts_ = context.function("sum_experts");
     reserve_for_all_rows(device, op.input.rows, [&](int rows, ScratchLayout& layout) { plan(rows, layout); });
   }
@@ -62,7 +63,7 @@ class FeedForwardKernel {
       params.chosen = op.routed->experts.as<int32_t>();
       params.weights = op.routed->weights.as<float>();
     }
-    if (extent.rows <= kFewRows)
+    if (choices_[extent.rows].plan.form == Form::kGemv)
       launch_streamed(params);
     else
       launch_tiled(params);
@@ -85,7 +86,7 @@ class FeedForwardKernel {
     fixed_.experts = routed.first_unit.size() - 1;
     fixed_.used = routed.experts.width;
     fixed_.tally_shift = 5;
-    while (fixed_.tally_shift > 0 && fixed_.grouping_bytes() > kBlockSharedBytes) fixed_.tally_shift--;
+    while (fixed_.tally_shift > 0 && fixed_.grouping_bytes() > target_.block_shared_bytes) fixed_.tally_shift--;
     for (int expert = 0; expert < fixed_.experts; ++expert) {
       const int units = routed.first_unit[expert + 1] - routed.first_unit[expert];
       fixed_.most_units = std::max(fixed_.most_units, units);
@@ -110,7 +111,7 @@ class FeedForwardKernel {
     const int dense_width = matrix(kDense, kGate).rows, expert_width = params.most_units * matrix(kRouted, kGate).rows;
     params.rows = rows;
     params.work_count = layout.array<int32_t>(1);
-    if (rows <= kFewRows) {
+    if (choices_[rows].plan.form == Form::kGemv) {
       params.hidden[0] = layout.operands(rows, params.hidden_column(choices, 0));
       params.down_tiles = layout.array<DownTile>(down_tiles(choices * params.most_units));
       return params;
@@ -121,7 +122,8 @@ class FeedForwardKernel {
     params.batches = layout.array<ExpertBatch>(most_batches(rows));
     params.slot_rows = layout.array<int32_t>(choices);
     params.choice_slots = layout.array<int32_t>(choices);
-    const int fitting = choices > 0 ? kSliceBytes / sizeof(float) / choices / kSliceGrain * kSliceGrain : hidden;
+    const int slice_bytes = std::clamp(target_.l2_bytes / 4 * 3, kLeastSliceBytes, kMostSliceBytes);
+    const int fitting = choices > 0 ? slice_bytes / sizeof(float) / choices / kSliceGrain * kSliceGrain : hidden;
     params.slice = layout.floats(choices, std::min(hidden, std::max(fitting, kSliceGrain)));
     return params;
   }
@@ -149,17 +151,17 @@ class FeedForwardKernel {
     const auto strips = [&](int units) { return matrix(kDense, kGate).strips + units * matrix(kRouted, kGate).strips; };
     const int tiles = divide_up(params.input.width, kTileRuns * kRunWeights), listers = params.used > 0;
     const unsigned likely = strips(likely_units), jobs = strips(params.rows * params.used * params.most_units);
-    const unsigned halved = std::min(likely, jobs_to_halve(listers + likely, tiles));
+    const unsigned halved = std::min(likely, jobs_to_halve(target_, listers + likely, tiles));
     params.halving = {jobs, 0, halved, meetings_};
     params.stage_bytes = std::max(stage_bytes(streamed_stage_bytes, kGate), stage_bytes(streamed_stage_bytes, kUp));
-    launch(gate_up_streamed_, listers + jobs + halved, streamed_shape(likely + halved, tiles, params.stage_bytes, 2),
-           params);
+    launch(choices_[params.rows].kernels[0], listers + jobs + halved,
+           streamed_shape(target_, likely + halved, tiles, params.stage_bytes, 2), params);
   }
 
   void launch_dense_down(const FeedForwardParams& params) const {
     ProjectParams down = project_params(params.hidden[0], params.rows);
     down.parts[0] = {matrix(kDense, kDown), params.output};
-    const auto [grid, block] = plan_streamed(down, 1, 1, meetings_);
+    const auto [grid, block] = plan_streamed(target_, down, 1, 1, meetings_);
     device_->context().launch(project_streamed_, grid, block.threads(), block.shared_bytes, down);
   }
 
@@ -167,22 +169,23 @@ class FeedForwardKernel {
     params.stage_bytes = stage_bytes(streamed_stage_bytes, kDown);
     const int output_strips = params.output.width / kStripRows;
     const int tiles = down_tiles(likely_units), dense_tiles = down_tiles(0);
-    BlockShape down = streamed_shape(output_strips, tiles, params.stage_bytes);
+    BlockShape down = streamed_shape(target_, output_strips, tiles, params.stage_bytes);
     // A warp keeps to one type, so each kind gets its share of the warps, and at least one.
     if (dense_tiles > 0) {
       if (down.warps == 1) down = {2, 2 * down.shared_bytes};
       params.dense_warps = std::clamp(down.warps * dense_tiles / tiles, 1, down.warps - 1);
     }
-    launch(down_streamed_, output_strips, down, params);
+    launch(choices_[params.rows].kernels[1], output_strips, down, params);
   }
 
   void launch_tiled(FeedForwardParams params) const {
     const bool routed = params.used > 0;
     const int search_bytes = kTokenAddressBytes + sizeof(BatchSearch) + params.experts * sizeof(int32_t);
     const bool fused = routed && params.rows <= kMostDecodingRows && params.slice.width == params.output.width &&
-                       params.output.width <= Arrivals::kCount * 2 * kStripRows && search_bytes <= kBlockSharedBytes;
+                       params.output.width <= arrivals_.count * 2 * kStripRows &&
+                       search_bytes <= target_.block_shared_bytes;
     if (fused) {
-      params.arrivals = arrivals_;
+      params.arrivals = arrivals_.counts;
     } else if (routed) {
       launch(group_choices_, 1, {32, params.grouping_bytes()}, params);
     }
@@ -190,16 +193,16 @@ class FeedForwardKernel {
 
     params.stage_bytes = std::max(stage_bytes(tiled_stage_bytes, kGate), stage_bytes(tiled_stage_bytes, kUp));
     const int strips = std::max(matrix(kDense, kGate).strips, params.most_units * matrix(kRouted, kGate).strips);
-    BlockShape gate_up = tiled_shape(strips, batches, params.rows, params.stage_bytes);
+    BlockShape gate_up = tiled_shape(target_, strips, batches, params.rows, params.stage_bytes);
     if (fused) gate_up.shared_bytes = std::max(gate_up.shared_bytes, search_bytes);
-    launch(gate_up_tiled_, Grid(divide_up(strips, gate_up.warps), batches), gate_up, params);
+    launch(choices_[params.rows].kernels[0], Grid(divide_up(strips, gate_up.warps), batches), gate_up, params);
 
     params.stage_bytes = stage_bytes(tiled_stage_bytes, kDown);
     for (; params.slice_start < params.output.width; params.slice_start += params.slice.width) {
       params.slice.width = std::min(params.slice.width, params.output.width - params.slice_start);
       const int pairs = params.slice.width / (2 * kStripRows);
-      const BlockShape down = tiled_shape(pairs, batches, params.rows, params.stage_bytes);
-      launch(down_tiled_, Grid(divide_up(pairs, down.warps), batches), down, params);
+      const BlockShape down = tiled_shape(target_, pairs, batches, params.rows, params.stage_bytes);
+      launch(choices_[params.rows].kernels[1], Grid(divide_up(pairs, down.warps), batches), down, params);
       if (!routed || fused) continue;
       const BlockShape sum = {std::min(divide_up(params.slice.width, 4 * kLanes), 4), 0};
       launch(sum_experts_, Grid(divide_up(params.slice.width, 4 * sum.threads()), params.rows), sum, params);
@@ -207,12 +210,13 @@ class FeedForwardKernel {
   }
 
   Device* device_;
+  Target target_;
+  KernelChoices choices_;
   Meeting* meetings_;
-  uint32_t* arrivals_;
+  Arrivals arrivals_;
   FeedForwardParams fixed_ = {};
   int held_experts_ = 0;
-  Function gate_up_streamed_, down_streamed_, project_streamed_, group_choices_, gate_up_tiled_, down_tiled_,
-      sum_experts_;
+  Function project_streamed_, group_choices_, sum_experts_;
 };
 
 }  // namespace

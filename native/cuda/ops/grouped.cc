@@ -4,6 +4,7 @@
 #include <string>
 
 #include "kernels/cuda/grouped/params.h"
+#include "native/cuda/kernel_table.h"
 #include "native/cuda/ops.h"
 #include "native/program/attention.h"
 
@@ -12,7 +13,6 @@ namespace {
 
 using Params = AttendGroupedParams;
 
-constexpr int kBlocksPerMultiprocessor = 2;
 // One thread merges all parts of its values, so more would cost more than they save.
 constexpr int kMostParts = 128;
 // A row's keys are cut for their length alone past this many, so that it does not keep short rows waiting.
@@ -32,8 +32,8 @@ class GroupedAttention {
  public:
   GroupedAttention(Device& device, const AttendGrouped& op)
       : device_(device),
-        for_rows_(function_for(op, false)),
-        for_bands_(function_for(op, true)),
+        for_rows_(KernelChoices(device, "attend_grouped")[op.heads.width]),
+        for_bands_(KernelChoices(device, "attend_grouped bands")[op.heads.width]),
         merge_(device.context().function("merge_grouped")) {
     base_.heads = op.heads;
     base_.key_heads = op.heads.key_count();
@@ -63,18 +63,13 @@ class GroupedAttention {
  private:
   static int parts_for(int longest) { return std::clamp(divide_up(longest, Params::kLeastPartKeys), 1, kMostParts); }
 
-  Function function_for(const AttendGrouped& op, bool bands) const {
-    const std::string name = std::string("attend_grouped_") + (bands ? "bands_" : "rows_");
-    return device_.context().function(name + std::to_string(op.heads.width),
-                                      Params::shared_bytes(op.heads.width, bands));
-  }
-
   void launch(Params p, bool bands, int longest) const {
+    const KernelChoice& choice = bands ? for_bands_ : for_rows_;
     p.unit_rows = bands ? std::min(Params::kMostUnitRows, Params::kWarps * Params::kWarpColumns / p.unit_heads) : 1;
     const int units = divide_up(p.row_count, p.unit_rows), runs = p.key_heads * p.head_runs;
     p.cut_units = bands ? units : std::min(units, kMostCutRows);
     p.cut_rows = std::min(p.row_count, p.cut_units * p.unit_rows);
-    const int to_fill = kBlocksPerMultiprocessor * device_.multiprocessors() / (units * runs);
+    const int to_fill = choice.plan.blocks_per_multiprocessor * device_.target().multiprocessors / (units * runs);
     const int for_length = bands ? 1 : divide_up(longest, kLongPartKeys);
     const int room = partial_columns_ / (p.cut_rows * p.heads.count);
     p.most_parts = std::max(1, std::min({std::max(to_fill, for_length), parts_for(longest), room}));
@@ -84,15 +79,16 @@ class GroupedAttention {
     p.row_parts = reinterpret_cast<int32_t*>(p.partial_log_sums + partial_columns_);
 
     Context& context = device_.context();
-    context.launch(bands ? for_bands_ : for_rows_, Grid(units + p.cut_units * (p.most_parts - 1), runs),
-                   Params::kThreads, Params::shared_bytes(p.heads.width, bands), p);
+    context.launch(choice.kernels[0], Grid(units + p.cut_units * (p.most_parts - 1), runs), Params::kThreads,
+                   choice.plan.shared_bytes, p);
     if (p.cut_units == 0) return;
     const int row_blocks = divide_up(p.heads.count * p.heads.width, 4 * Params::kThreads);
     context.launch(merge_, Grid(p.cut_rows, row_blocks), Params::kThreads, 0, p);
   }
 
   Device& device_;
-  Function for_rows_, for_bands_, merge_;
+  KernelChoice for_rows_, for_bands_;
+  Function merge_;
   Params base_{};
   int partial_columns_;
 };

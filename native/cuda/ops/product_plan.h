@@ -5,14 +5,12 @@
 
 #include "kernels/cuda/matmul/params.h"
 #include "kernels/cuda/operand.h"
+#include "native/cuda/kernel_table.h"
 #include "native/cuda/ops.h"
 #include "native/cuda/ops/weights.h"
 
 namespace octavo::cuda::products {
 
-// Plans are for an RTX PRO 6000 on every GPU. A plan fixes the order of its sums, and ranks must agree to the bit.
-constexpr int kMultiprocessors = 188;
-constexpr int kBlockSharedBytes = 101376, kReservedSharedBytes = 1024;
 constexpr int kLanes = 32;
 
 inline Rows rows_of(const Buffer& buffer) {
@@ -64,11 +62,11 @@ struct BlockShape {
 
 // For `blocks` blocks of the streamed form that each sum `tiles` tiles, with a multiple of `teams` warps. As many warps
 // as let every block start at once, so long as each has three tiles over which to spread its fixed costs.
-inline BlockShape streamed_shape(int blocks, int tiles, int stage_bytes, int teams = 1) {
+inline BlockShape streamed_shape(const Target& target, int blocks, int tiles, int stage_bytes, int teams = 1) {
   // 128 registers a thread.
   constexpr int kResidentWarps = 16;
-  const int warp_bytes = streamed_warp_bytes(stage_bytes), together = divide_up(blocks, kMultiprocessors);
-  const int fitting = ((kBlockSharedBytes + kReservedSharedBytes) / together - kReservedSharedBytes) / warp_bytes;
+  const int warp_bytes = streamed_warp_bytes(stage_bytes), together = divide_up(blocks, target.multiprocessors);
+  const int fitting = (target.multiprocessor_shared_bytes / together - target.reserved_shared_bytes()) / warp_bytes;
   const int most = std::min({fitting, kResidentWarps / together, kMaxProductWarps}) / teams;
   const int warps = teams * std::max(1, std::min(most, tiles / 3));
   return {warps, warps * warp_bytes};
@@ -76,23 +74,26 @@ inline BlockShape streamed_shape(int blocks, int tiles, int stage_bytes, int tea
 
 // Scratch memory would not keep its zeros from one launch to the next. Launches follow one another, so all share these.
 struct Arrivals {
-  static constexpr int kCount = kMultiprocessors * kMaxProductWarps;
-
+  // One for each warp of a split-K grid, and enough for a fused feed_forward 32,768 wide.
+  int count;
   uint32_t* counts;
 
-  explicit Arrivals(Device& device) : counts(static_cast<uint32_t*>(device.allocate(kCount * sizeof(uint32_t)))) {}
+  explicit Arrivals(Device& device)
+      : count(std::max(device.target().multiprocessors * kMaxProductWarps, 1024)),
+        counts(static_cast<uint32_t*>(device.allocate(count * sizeof(uint32_t)))) {}
 };
 
 struct Meetings {
   Meeting* all;
 
-  explicit Meetings(Device& device) : all(static_cast<Meeting*>(device.allocate(kMultiprocessors * sizeof(Meeting)))) {}
+  explicit Meetings(Device& device)
+      : all(static_cast<Meeting*>(device.allocate(device.target().multiprocessors * sizeof(Meeting)))) {}
 };
 
 // How many of `jobs` jobs of `tiles` tiles get a second block, where the grid repeats them `repeats` times. It is only
 // as many as give each multiprocessor a block: their halves end early, so adding them up delays nothing.
-inline unsigned jobs_to_halve(int jobs, int tiles, int repeats = 1) {
-  return tiles < 2 ? 0 : std::clamp(divide_up(kMultiprocessors, repeats) - jobs, 0, jobs);
+inline unsigned jobs_to_halve(const Target& target, int jobs, int tiles, int repeats = 1) {
+  return tiles < 2 ? 0 : std::clamp(divide_up(target.multiprocessors, repeats) - jobs, 0, jobs);
 }
 
 struct LaunchShape {
@@ -107,7 +108,7 @@ inline ProjectParams project_params(const Rows& input, int rows) {
 }
 
 // Completes `params`, whose input, rows and first `parts` parts are given, for project_streamed.
-inline LaunchShape plan_streamed(ProjectParams& params, int parts, int heads, Meeting* meetings) {
+inline LaunchShape plan_streamed(const Target& target, ProjectParams& params, int parts, int heads, Meeting* meetings) {
   int heaviest = 0;
   for (int i = 0; i < kMaxProjectParts; ++i) {
     const PackedMatrix& weight = params.parts[i].weight;
@@ -118,27 +119,27 @@ inline LaunchShape plan_streamed(ProjectParams& params, int parts, int heads, Me
   }
   const PackedMatrix& weight = params.parts[0].weight;
   const unsigned strips = params.first_work[kMaxProjectParts],
-                 halved = jobs_to_halve(strips, weight.row_tiles(), heads);
+                 halved = jobs_to_halve(target, strips, weight.row_tiles(), heads);
   params.halving = {strips, std::min<unsigned>(params.first_work[heaviest], strips - halved), halved, meetings};
   return {Grid(strips + halved, heads),
-          streamed_shape((strips + halved) * heads, weight.row_tiles(), params.stage_bytes)};
+          streamed_shape(target, (strips + halved) * heads, weight.row_tiles(), params.stage_bytes)};
 }
 
 // For `repeats` times `pairs` pairs of strips in the tiled form. Wide blocks share their inputs among more warps, and
 // narrow ones reach more multiprocessors.
-inline BlockShape tiled_shape(int pairs, int repeats, int rows, int stage_bytes) {
+inline BlockShape tiled_shape(const Target& target, int pairs, int repeats, int rows, int stage_bytes) {
   int warps = kMaxProductWarps;
   const auto shared_bytes = [&] { return tiled_input_bytes(rows) + 2 * warps * stage_bytes; };
-  if (divide_up(pairs, warps) * repeats < kMultiprocessors) warps /= 2;
-  while (shared_bytes() > kBlockSharedBytes) warps /= 2;
+  if (divide_up(pairs, warps) * repeats < target.multiprocessors) warps /= 2;
+  while (shared_bytes() > target.block_shared_bytes) warps /= 2;
   warps = divide_up(pairs, divide_up(pairs, warps));
   return {warps, shared_bytes()};
 }
 
 // Into how many shares to cut `steps` steps along the columns, so that `blocks` blocks fill the GPU.
-inline int column_splits(int blocks, int steps) {
+inline int column_splits(const Target& target, int blocks, int steps) {
   constexpr int kLeastSteps = 4;
-  return std::max(1, std::min(kMultiprocessors / blocks, steps / kLeastSteps));
+  return std::max(1, std::min(target.multiprocessors / blocks, steps / kLeastSteps));
 }
 
 }  // namespace octavo::cuda::products

@@ -16,8 +16,7 @@ class Projection {
         heads_(parts[0].weight.groups),
         meetings_(device.shared<Meetings>().all),
         arrivals_(device.shared<Arrivals>().counts),
-        streamed_(device.context().function("project_streamed", kBlockSharedBytes)),
-        tiled_(device.context().function("project_tiled", kBlockSharedBytes)),
+        choices_(device, "project"),
         narrow_rows_(device.context().function("narrow_rows")) {
     int most_rows = input.rows;
     for (const Project::Part& part : parts) {
@@ -34,7 +33,7 @@ class Projection {
     for (size_t i = 0; i < parts.size() && !straddles(); ++i) launch.params.parts[i].output = rows_of(parts[i].output);
     Context& context = device_->context();
     const auto [grid, block] = launch.shape;
-    context.launch(rows <= kFewRows ? streamed_ : tiled_, grid, block.threads(), block.shared_bytes, launch.params);
+    context.launch(choices_[rows].kernels[0], grid, block.threads(), block.shared_bytes, launch.params);
     if (!straddles()) return;
 
     const NarrowRowsParams narrowing = {launch.params.parts[0].output, rows_of(parts[0].output)};
@@ -56,9 +55,9 @@ class Projection {
       params.stage_bytes = std::max(params.stage_bytes, tiled_stage_bytes(parts_[i].weight));
     }
     const int pairs = params.first_work[kMaxProjectParts], row_tiles = divide_up(params.rows, kTileTokens);
-    const BlockShape block = tiled_shape(pairs, row_tiles * heads_, params.rows, params.stage_bytes);
+    const BlockShape block = tiled_shape(device_->target(), pairs, row_tiles * heads_, params.rows, params.stage_bytes);
     const int across = divide_up(pairs, block.warps);
-    params.splits = column_splits(across * row_tiles * heads_, parts_[0].weight.row_slabs());
+    params.splits = column_splits(device_->target(), across * row_tiles * heads_, parts_[0].weight.row_slabs());
     if (params.splits > 1) {
       params.split_sums = layout.array<float>(size_t(heads_) * row_tiles * pairs * params.splits * kSplitSumFloats);
       params.arrivals = arrivals_;
@@ -75,8 +74,9 @@ class Projection {
   Plan plan(int rows, ScratchLayout& layout) const {
     ProjectParams params = project_params(input_, rows);
     std::ranges::copy(parts_, params.parts);
-    const LaunchShape shape =
-        rows <= kFewRows ? plan_streamed(params, parts_.size(), heads_, meetings_) : plan_tiled(params, layout);
+    const LaunchShape shape = choices_[rows].plan.form == Form::kGemv
+                                  ? plan_streamed(device_->target(), params, parts_.size(), heads_, meetings_)
+                                  : plan_tiled(params, layout);
     if (straddles()) params.parts[0].output = layout.floats(rows, parts_[0].output.width);
     return {params, shape};
   }
@@ -87,7 +87,8 @@ class Projection {
   Meeting* meetings_;
   uint32_t* arrivals_;
   std::vector<ProjectParams::Part> parts_;
-  Function streamed_, tiled_, narrow_rows_;
+  KernelChoices choices_;
+  Function narrow_rows_;
 };
 
 std::array<Project::Part, 1> parts_of(const ProjectHeads& op) { return {{{.weight = op.weight, .output = op.output}}}; }

@@ -31,7 +31,7 @@ NextWeights next_weights(std::span<const Operation> following, size_t budget) {
 RowKernel<ReduceNorm> prepare(Device& device, const ReduceNorm& op) {
   if (spans_of(op.residual.width) > kTwoShotChannels) throw std::runtime_error("a row outgrows the ranks' inboxes");
   // The weights must outlast, in the cache, whatever else is read before their turn.
-  const size_t budget = std::min(device.options().prefetch_bytes, device.l2_bytes() / 4);
+  const size_t budget = std::min<size_t>(device.options().prefetch_bytes, device.target().l2_bytes / 4);
   return [&collectives = device.shared<Collectives>(), next = next_weights(device.following(), budget)](
              const ReduceNorm& op, const Extent& extent) {
     ReduceNormParams params{};

@@ -7,10 +7,10 @@ namespace {
 
 using namespace products;
 
-Grid logits_grid(const RouteParams& params) {
-  const RouteTile tile = params.rows <= kMostDecodingRows ? kBatchRouteTile : kPromptRouteTile;
+Grid logits_grid(const Target& target, Form form, const RouteParams& params) {
+  const RouteTile tile = form == Form::kFusedGemm ? kBatchRouteTile : kPromptRouteTile;
   const int across = divide_up(params.experts, tile.experts), down = divide_up(params.rows, tile.rows);
-  return Grid(across, down, column_splits(across * down, divide_up(params.hidden, RouteTile::kColumns)));
+  return Grid(across, down, column_splits(target, across * down, divide_up(params.hidden, RouteTile::kColumns)));
 }
 
 RouteParams params_of(const Route& op, uint32_t* arrivals) {
@@ -35,9 +35,9 @@ RouteParams params_of(const Route& op, uint32_t* arrivals) {
           .normalize = op.normalize};
 }
 
-RouteParams plan(RouteParams params, int rows, ScratchLayout& layout) {
+RouteParams plan(const Target& target, Form form, RouteParams params, int rows, ScratchLayout& layout) {
   params.rows = rows;
-  params.splits = rows <= kFewRows ? 1 : logits_grid(params).z;
+  params.splits = form == Form::kGemv ? 1 : logits_grid(target, form, params).z;
   params.logits = layout.array<float>(size_t(params.splits) * rows * params.experts);
   return params;
 }
@@ -45,33 +45,39 @@ RouteParams plan(RouteParams params, int rows, ScratchLayout& layout) {
 }  // namespace
 
 RowKernel<Route> prepare(Device& device, const Route& op) {
+  const Target& target = device.target();
+  const KernelChoices choices(device, "route");
   uint32_t* arrivals = device.shared<Arrivals>().counts;
   const RouteParams fixed = params_of(op, arrivals);
+  const int warp_bytes = fixed.choice_words() * sizeof(uint32_t);
   if (fixed.hidden % 4 != 0) throw std::runtime_error("on a GPU, the router's width must be a multiple of 4");
-  reserve_for_all_rows(device, op.input.rows, [&](int rows, ScratchLayout& layout) { plan(fixed, rows, layout); });
+  if (kFewRows * warp_bytes > choices[1].plan.shared_bytes) {
+    throw std::runtime_error("this GPU's shared memory is too small to route among " + std::to_string(fixed.experts) +
+                             " experts");
+  }
+  reserve_for_all_rows(device, op.input.rows, [&](int rows, ScratchLayout& layout) {
+    plan(target, choices[rows].plan.form, fixed, rows, layout);
+  });
 
-  const size_t warp_bytes = fixed.choice_words() * sizeof(uint32_t);
-  const Function few = device.context().function("route_few", kFewRows * warp_bytes);
-  const Function logits = device.context().function("route_logits", kPromptRouteTile.shared_bytes());
-  const int choosers = std::min<int>(kBatchRouteTile.rows, kBlockSharedBytes / warp_bytes);
-  const size_t batch_bytes = std::max<size_t>(kBatchRouteTile.shared_bytes(), choosers * warp_bytes);
-  const Function batch = device.context().function("route_batch", batch_bytes);
-  const Function choose = device.context().function("route_choose", kFewRows * warp_bytes);
   return [=, &device](const Route& op, const Extent& extent) {
+    const KernelChoice& choice = choices[extent.rows];
+    const Form form = choice.plan.form;
     ScratchLayout layout(device.scratch());
-    RouteParams params = plan(params_of(op, arrivals), extent.rows, layout);
+    RouteParams params = plan(target, form, params_of(op, arrivals), extent.rows, layout);
     Context& context = device.context();
-    if (extent.rows <= kFewRows) {
+    if (form == Form::kGemv) {
       const int warps = std::min(divide_up(params.hidden, 4 * kRouteLoads * kLanes), kFewRows);
-      return context.launch(few, params.experts, warps * kLanes, warps * warp_bytes, params);
+      return context.launch(choice.kernels[0], params.experts, warps * kLanes, warps * warp_bytes, params);
     }
-    if (extent.rows <= kMostDecodingRows) {
-      params.choosers = choosers;
-      return context.launch(batch, logits_grid(params), kBatchRouteTile.threads(), batch_bytes, params);
+    const Grid grid = logits_grid(target, form, params);
+    if (form == Form::kFusedGemm) {
+      params.choosers = std::min(kBatchRouteTile.rows, choice.plan.shared_bytes / warp_bytes);
+      const int bytes = std::max(kBatchRouteTile.shared_bytes(), params.choosers * warp_bytes);
+      return context.launch(choice.kernels[0], grid, kBatchRouteTile.threads(), bytes, params);
     }
     constexpr int kWarps = 4;
-    context.launch(logits, logits_grid(params), kPromptRouteTile.threads(), kPromptRouteTile.shared_bytes(), params);
-    context.launch(choose, divide_up(extent.rows, kWarps), kWarps * kLanes, kWarps * warp_bytes, params);
+    context.launch(choice.kernels[0], grid, kPromptRouteTile.threads(), kPromptRouteTile.shared_bytes(), params);
+    context.launch(choice.kernels[1], divide_up(extent.rows, kWarps), kWarps * kLanes, kWarps * warp_bytes, params);
   };
 }
 

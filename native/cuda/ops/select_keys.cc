@@ -3,16 +3,16 @@
 #include <algorithm>
 
 #include "native/cuda/collectives.h"
+#include "native/cuda/kernel_table.h"
 #include "native/cuda/ops/attention_widths.h"
 
 namespace octavo::cuda {
 namespace {
 
-// Holds the scores of 132 rows at GLM-5's full context, and about fits an RTX PRO 6000's L2.
-constexpr size_t kScoreWords = 32 << 20;
+// A prefill's scores should about fit the L2 cache. The most holds those of 132 rows at GLM-5's full context.
+constexpr int kLeastScoreBytes = 48 << 20, kMostScoreBytes = 128 << 20;
 // A decoding batch is planned for the full context, and seldom fills it. This holds 256 rows of GLM-5's in one slice.
 constexpr size_t kDecodingScoreWords = 64 << 20;
-constexpr int kBlocksPerMultiprocessor = 3;
 // Enough blocks for a row that one long row does not keep a batch of short ones waiting.
 constexpr int kLeastRowBlocks = 8;
 // In prefill a warp scans at least this many keys, to repay the preparing of its queries.
@@ -22,11 +22,6 @@ constexpr int kKeysWorthSharing = 4;
 
 int stride_for(int longest) { return divide_up(longest, 256) * 256; }
 
-const char* scoring_kernel(int heads, bool fp8) {
-  if (fp8) return heads <= 4 * kGroupColumns ? "score_keys_fp8_4" : "score_keys_fp8_8";
-  return heads <= kGroupColumns ? "score_keys_1" : heads <= 4 * kGroupColumns ? "score_keys_4" : "score_keys_8";
-}
-
 class Selector {
  public:
   Selector(Device& device, const SelectKeys& op)
@@ -34,7 +29,7 @@ class Selector {
         collectives_(device.shared<Collectives>()),
         ranks_(device.team().size()),
         context_(context_of(op.paging)),
-        score_(device.context().function(scoring_kernel(op.head_weights.width, is_fp8(op.cache)))),
+        score_(KernelChoices(device, is_fp8(op.cache) ? "select_keys fp8" : "select_keys")[op.head_weights.width]),
         choose_(device.context().function("top_keys")),
         collect_(device.context().function("collect_selections")) {
     base_.heads = op.head_weights.width;
@@ -44,7 +39,8 @@ class Selector {
     const size_t row_words = SelectParams::row_words(stride_for(context_));
     const size_t decoding_rows = std::min<size_t>(kDecodingScoreWords / row_words, kMostDecodingRows);
     score_words_ =
-        std::clamp<size_t>(std::max(kScoreWords / row_words, decoding_rows), 1, op.selection.rows) * row_words;
+        std::clamp<size_t>(std::max(prefill_score_words() / row_words, decoding_rows), 1, op.selection.rows) *
+        row_words;
     const size_t gathered_words =
         worth_sharing(context_) ? ranks_ * run_words(std::min(op.selection.rows, kMostLaunchRows)) : 0;
     if (context_ > base_.top_k) device.reserve_scratch((score_words_ + gathered_words) * sizeof(uint32_t));
@@ -73,6 +69,10 @@ class Selector {
   }
 
  private:
+  size_t prefill_score_words() const {
+    return std::clamp(device_.target().l2_bytes, kLeastScoreBytes, kMostScoreBytes) / sizeof(uint32_t);
+  }
+
   bool worth_sharing(int keys) const { return ranks_ > 1 && keys > int64_t{kKeysWorthSharing} * base_.top_k; }
 
   // One rank's selections, in whole units of 16 bytes.
@@ -85,7 +85,7 @@ class Selector {
     p.warps_share_row = !is_prefill(extent);
     p.scratch = reinterpret_cast<uint32_t*>(device_.scratch());
     p.stride = stride_for(longest);
-    const size_t words = is_prefill(extent) ? std::min(score_words_, kScoreWords) : score_words_;
+    const size_t words = is_prefill(extent) ? std::min(score_words_, prefill_score_words()) : score_words_;
     const int most_rows = std::max<size_t>(1, words / SelectParams::row_words(p.stride));
     for (int done = 0, slices = divide_up(rows, most_rows); done < rows; done += p.slice_rows, slices--) {
       p.slice_rows = divide_up(rows - done, slices);
@@ -93,13 +93,13 @@ class Selector {
       p.selection = selection + static_cast<size_t>(done) * p.top_k;
       // Decoding rows lead the step. One long one must not give every later slice a grid of idle blocks.
       const int keys = done == 0 || p.warps_share_row ? longest : std::clamp(extent.mean_length, 1, longest);
-      device_.context().launch(score_, scoring_grid(p, keys), SelectParams::kScoreThreads, 0, p);
+      device_.context().launch(score_.kernels[0], scoring_grid(p, keys), SelectParams::kScoreThreads, 0, p);
       device_.context().launch(choose_, p.slice_rows, choosing_threads(p, longest), 0, p);
     }
   }
 
   Grid scoring_grid(const SelectParams& p, int keys) const {
-    const int resident = kBlocksPerMultiprocessor * device_.multiprocessors();
+    const int resident = score_.plan.blocks_per_multiprocessor * device_.target().multiprocessors;
     if (p.warps_share_row) {
       const int wanted = std::max(resident / p.slice_rows, kLeastRowBlocks);
       return Grid(p.slice_rows, std::min(wanted, divide_up(keys, SelectParams::kLeastBlockKeys)));
@@ -119,7 +119,8 @@ class Selector {
   Device& device_;
   Collectives& collectives_;
   int ranks_, context_;
-  Function score_, choose_, collect_;
+  KernelChoice score_;
+  Function choose_, collect_;
   SelectParams base_{};
   size_t score_words_;
 };

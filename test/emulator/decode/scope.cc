@@ -22,8 +22,9 @@ Operand special_register(Text name) {
       {"%warpid", thread_value(kWarpIndex)},
       {"%smid", block_value(kSmIndex)},
       {"%dynamic_smem_size", block_value(kDynamicSharedBytes)},
-      {"%nsmid", constant(settings().multiprocessors)},
-      {"%nwarpid", constant(kMaxWarpsPerSm)},
+      // PTX only promises that these are above every %smid and %warpid.
+      {"%nsmid", constant(std::ranges::max(settings().cards, {}, &Card::multiprocessors).multiprocessors)},
+      {"%nwarpid", constant(std::ranges::max(settings().cards, {}, &Card::warps_per_sm).warps_per_sm)},
       {"WARP_SZ", constant(kLanes)},
       {"%laneid", lane_constant([](u32 lane) { return lane; })},
       {"%lanemask_eq", lane_constant([](u32 lane) { return 1u << lane; })},

@@ -26,17 +26,18 @@ void find_visible_devices() {
 }
 
 int attribute_of(CUdevice_attribute attribute, int device) {
+  const Card& card = settings().card(device);
 #define ATTRIBUTE(name, value)     \
   case CU_DEVICE_ATTRIBUTE_##name: \
     return value
   switch (attribute) {
-    ATTRIBUTE(COMPUTE_CAPABILITY_MAJOR, 12);
-    ATTRIBUTE(COMPUTE_CAPABILITY_MINOR, 0);
-    ATTRIBUTE(MULTIPROCESSOR_COUNT, settings().multiprocessors);
+    ATTRIBUTE(COMPUTE_CAPABILITY_MAJOR, card.architecture / 10);
+    ATTRIBUTE(COMPUTE_CAPABILITY_MINOR, card.architecture % 10);
+    ATTRIBUTE(MULTIPROCESSOR_COUNT, card.multiprocessors);
     ATTRIBUTE(WARP_SIZE, 32);
     ATTRIBUTE(MAX_THREADS_PER_BLOCK, kMaxThreadsPerBlock);
-    ATTRIBUTE(MAX_THREADS_PER_MULTIPROCESSOR, kMaxWarpsPerSm * 32);
-    ATTRIBUTE(MAX_BLOCKS_PER_MULTIPROCESSOR, kMaxBlocksPerSm);
+    ATTRIBUTE(MAX_THREADS_PER_MULTIPROCESSOR, card.warps_per_sm * 32);
+    ATTRIBUTE(MAX_BLOCKS_PER_MULTIPROCESSOR, card.blocks_per_sm);
     ATTRIBUTE(MAX_BLOCK_DIM_X, 1024);
     ATTRIBUTE(MAX_BLOCK_DIM_Y, 1024);
     ATTRIBUTE(MAX_BLOCK_DIM_Z, 64);
@@ -44,13 +45,13 @@ int attribute_of(CUdevice_attribute attribute, int device) {
     ATTRIBUTE(MAX_GRID_DIM_Y, 65535);
     ATTRIBUTE(MAX_GRID_DIM_Z, 65535);
     ATTRIBUTE(MAX_SHARED_MEMORY_PER_BLOCK, kSharedWithoutOptIn);
-    ATTRIBUTE(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, kSharedPerBlock);
-    ATTRIBUTE(MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, kSharedPerSm);
+    ATTRIBUTE(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, card.shared_per_block());
+    ATTRIBUTE(MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, card.shared_per_sm);
     ATTRIBUTE(RESERVED_SHARED_MEMORY_PER_BLOCK, kSharedReserved);
     ATTRIBUTE(MAX_REGISTERS_PER_BLOCK, kRegistersPerSm);
     ATTRIBUTE(MAX_REGISTERS_PER_MULTIPROCESSOR, kRegistersPerSm);
     ATTRIBUTE(TOTAL_CONSTANT_MEMORY, 65536);
-    ATTRIBUTE(L2_CACHE_SIZE, 128 << 20);
+    ATTRIBUTE(L2_CACHE_SIZE, card.l2_bytes);
     ATTRIBUTE(GLOBAL_MEMORY_BUS_WIDTH, 512);
     ATTRIBUTE(MEMORY_CLOCK_RATE, 14'001'000);
     ATTRIBUTE(CLOCK_RATE, 2'000'000);
@@ -117,7 +118,7 @@ CUresult cuDeviceGet(CUdevice* device, int ordinal) {
 }
 
 CUresult cuDeviceGetName(char* name, int length, CUdevice device) {
-  return call([&] { physical_device(device), snprintf(name, length, "Virtual RTX PRO 6000 (emulated)"); });
+  return call([&] { snprintf(name, length, "Virtual %s (emulated)", settings().card(physical_device(device)).name); });
 }
 
 CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {

@@ -61,19 +61,19 @@ void check_limits(CUfunc_st& function, const Launch& launch) {
   limit(threads && threads <= max_threads(kernel) && block.z <= 64 &&
             (!kernel.required_threads || threads == kernel.required_threads),
         format("a block of (%u,%u,%u), outside its limits", block.x, block.y, block.z));
-  limit(shared <= function.dynamic_shared_allowed() && shared + kernel.static_shared_bytes <= kSharedPerBlock,
+  limit(shared <= function.dynamic_shared_allowed() &&
+            shared + kernel.static_shared_bytes <= settings().card(launch.device).shared_per_block(),
         format("%lu bytes of dynamic shared memory beside %u static, over its limit of %u", shared,
                kernel.static_shared_bytes, function.dynamic_shared_allowed()));
 
-  limit(blocks_per_multiprocessor(kernel, threads, shared),
+  limit(blocks_per_multiprocessor(launch),
         format("%lu threads of %u registers, more than an SM has", threads, kernel.machine_registers),
         CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES);
 }
 
 void count_unrun(const Launch& launch) {
   if (!is_counting()) return;
-  WorkCounters().report(launch,
-                        blocks_per_multiprocessor(*launch.kernel, launch.block.volume(), launch.dynamic_shared_bytes));
+  WorkCounters().report(launch, blocks_per_multiprocessor(launch));
 }
 
 void copy_parameters(Launch& launch, void** each, void** extra) {
@@ -146,11 +146,13 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
     if (attribute == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT)
       return require(value >= -1 && value <= 100, "the carve-out is a percentage");
     require(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, "this attribute cannot be set");
-    require(u32(value) <= kSharedPerBlock, "a block may have at most 101376 bytes of shared memory");
+    const u32 most = settings().card(function->module->context->device).shared_per_block();
+    if (u32(value) > most)
+      refuse(CUDA_ERROR_INVALID_VALUE, format("a block may have at most %u bytes of shared memory", most));
     // Only a kernel with static shared memory has to be decoded to tell.
-    if (u32(value) > kSharedPerBlock - kSharedWithoutOptIn && may_have_static_shared(*function)) {
+    if (u32(value) > most - kSharedWithoutOptIn && may_have_static_shared(*function)) {
       const Kernel& kernel = function->kernel();
-      if (value + kernel.static_shared_bytes > kSharedPerBlock)
+      if (value + kernel.static_shared_bytes > most)
         refuse(CUDA_ERROR_INVALID_VALUE,
                format("kernel %s cannot have %d bytes of dynamic shared memory beside %u static", kernel.name.c_str(),
                       value, kernel.static_shared_bytes));

@@ -21,7 +21,7 @@ struct Resident {
   Block block{};
   SharedWatch watch;
   Dim3 shape{0, 0, 0};  // what the warps' thread values were made for
-  std::unique_ptr<Slot[]> shared{new Slot[kSharedPerSm / sizeof(Slot)]};
+  std::unique_ptr<Slot[]> shared{new Slot[kMostSharedPerSm / sizeof(Slot)]};
 };
 
 // Registers and local memory, handed out newest first: warps that run one after another share one warm frame.
@@ -68,8 +68,7 @@ class Grid {
         threads_(launch.block.volume()),
         warps_((threads_ + kLanes - 1) / kLanes),
         total_(launch.grid.volume()),
-        capacity_(settings().multiprocessors *
-                  blocks_per_multiprocessor(kernel_, threads_, launch.dynamic_shared_bytes)),
+        capacity_(settings().card(launch_.device).multiprocessors * blocks_per_multiprocessor(launch)),
         shuffled_(settings().checks & kOrder),
         random_(settings().seed * 0x2545f4914f6cdd1d + ++launches_run) {
     frames_.resize(u64(kernel_.slots) * kSlotBytes + u64(kernel_.local_bytes) * kLanes);
@@ -103,7 +102,7 @@ class Grid {
       else
         usleep(std::clamp(idle_seconds * 1e6 / 4, 50.0, 5000.0));
     }
-    if (counters_) counters_->report(launch_, capacity_ / settings().multiprocessors);
+    if (counters_) counters_->report(launch_, capacity_ / settings().card(launch_.device).multiprocessors);
   }
 
  private:
@@ -161,7 +160,7 @@ class Grid {
     idle_.pop_back();
     block.index = position_in(launch_.grid, shuffled_ ? order_[started_] : started_);
     fill_dimensions(block, kBlockIndex, block.index);
-    fill_lanes(block.values[kSmIndex], started_++ % settings().multiprocessors);
+    fill_lanes(block.values[kSmIndex], started_++ % settings().card(launch_.device).multiprocessors);
     block.live_warps = warps_;
     block.exits.clear();
     if (block.watch) block.watch->start_block(block);
@@ -250,13 +249,16 @@ class Grid {
 
 }  // namespace
 
-u32 blocks_per_multiprocessor(const Kernel& kernel, u32 threads, u32 dynamic_shared_bytes) {
-  const u32 warps = (threads + kLanes - 1) / kLanes;
-  const u32 shared = round_up(kSharedReserved + kernel.static_shared_bytes + u64(dynamic_shared_bytes), 128);
+u32 blocks_per_multiprocessor(const Launch& launch) {
+  const Kernel& kernel = *launch.kernel;
+  const Card& card = settings().card(launch.device);
+  const u32 warps = (launch.block.volume() + kLanes - 1) / kLanes;
+  const u32 shared = round_up(kSharedReserved + kernel.static_shared_bytes + u64(launch.dynamic_shared_bytes), 128);
   // Each quarter of an SM deals out its registers to warps, 256 at a time.
   const u32 warp_registers = round_up(std::max(kernel.machine_registers, 1u) * kLanes, 256);
   const u32 warps_by_registers = kRegistersPerSm / 4 / warp_registers * 4;
-  return std::min({kMaxBlocksPerSm, kMaxWarpsPerSm / warps, warps_by_registers / warps, kSharedPerSm / shared});
+  return std::min(
+      {card.blocks_per_sm, card.warps_per_sm / warps, warps_by_registers / warps, card.shared_per_sm / shared});
 }
 
 void run_grid(const Launch& launch, const std::atomic<bool>& abandoned) { Grid(launch).run(abandoned); }

@@ -7,7 +7,7 @@
 
 namespace emulator {
 
-u32 blocks_per_multiprocessor(const Kernel& kernel, u32 threads, u32 dynamic_shared_bytes);
+u32 blocks_per_multiprocessor(const Launch& launch);
 
 // Throws a Fault if the kernel fails. A kernel that is spinning gives up once `abandoned` is set.
 void run_grid(const Launch& launch, const std::atomic<bool>& abandoned);

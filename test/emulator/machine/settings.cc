@@ -1,11 +1,18 @@
 #include "machine/settings.h"
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <string_view>
 
 namespace emulator {
 namespace {
+
+constexpr Card kCards[] = {
+    {"rtx-pro-6000", "RTX PRO 6000", 120, 188, 48, 24, 100 << 10, 128 << 20},
+    {"h100", "H100", 90, 132, 64, 32, 228 << 10, 50 << 20},
+    {"rtx-3060", "RTX 3060", 86, 28, 48, 16, 100 << 10, 2304 << 10},
+};
 
 const char* variable(const char* name) {
   const char* value = getenv(format("OCTAVO_EMULATOR_%s", name).c_str());
@@ -76,7 +83,12 @@ Settings read_settings() {
   Settings chosen{};
   chosen.devices = number("DEVICES", 8, 0, 32);
   chosen.memory_bytes = u64(number("MEMORY_MIB", 97887, 1, 1 << 20)) << 20;
-  chosen.multiprocessors = number("SMS", 188, 1, 1024);
+  for_each_item("CARDS", [&](const std::string& item) {
+    const auto found = std::ranges::find(kCards, item, &Card::id);
+    return found != std::end(kCards) && (chosen.cards.push_back(*found), true);
+  });
+  if (chosen.cards.empty()) chosen.cards = {kCards[0]};
+  for (Card& card : chosen.cards) card.multiprocessors = number("SMS", card.multiprocessors, 1, 1024);
   chosen.seed = number("SEED", 1, 0, 1e15);
   chosen.deadlock_seconds = number("DEADLOCK_SECONDS", 300, 0.01, 1e6);
 

@@ -1,21 +1,26 @@
-// The card's limits, and what the OCTAVO_EMULATOR_* variables choose.
+// The cards' limits, and what the OCTAVO_EMULATOR_* variables choose.
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "machine/basics.h"
 
 namespace emulator {
 
 constexpr u32 kMaxThreadsPerBlock = 1024;
-constexpr u32 kMaxWarpsPerSm = 48;
-constexpr u32 kMaxBlocksPerSm = 24;
 constexpr u32 kRegistersPerSm = 65536;
-constexpr u32 kSharedPerSm = 102400;
-constexpr u32 kSharedPerBlock = 101376;
+constexpr u32 kMostSharedPerSm = 228 << 10;
 constexpr u32 kSharedWithoutOptIn = 49152;
 constexpr u32 kSharedReserved = 1024;
 constexpr u32 kMaxParameterBytes = 32764;
+
+struct Card {
+  const char *id, *name;
+  u32 architecture, multiprocessors, warps_per_sm, blocks_per_sm, shared_per_sm, l2_bytes;
+
+  u32 shared_per_block() const { return shared_per_sm - kSharedReserved; }
+};
 
 enum Check : u32 { kRaces = 1, kUnwritten = 2, kBarriers = 4, kOrder = 8 };
 
@@ -25,7 +30,7 @@ enum class Link { kWorking, kAbsent, kStale, kSilent, kSlow, kDying };
 struct Settings {
   u32 devices;
   u64 memory_bytes;
-  u32 multiprocessors;
+  std::vector<Card> cards;
   u32 checks;
   u64 seed;
   double deadlock_seconds;
@@ -39,6 +44,7 @@ struct Settings {
   int faulty_device;       // where those three strike; -1 is every device
   std::string slow_kernel;
 
+  const Card& card(int device) const { return cards[device % cards.size()]; }
   Link link(int from, int to) const;
   bool strikes(int device) const { return faulty_device < 0 || faulty_device == device; }
 };
