@@ -111,22 +111,37 @@ double Device::time(const Program& program, const Extent& extent, const Buffer& 
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
-// The work happens in collect, so that queueing the next step does not hold back this one's results.
-void Device::submit(const Program& program, std::span<const int32_t> step, bool profiled) {
-  queue_.push_back({&program, {step.begin(), step.end()}, profiled});
+// The work happens in collect, so that queueing the next step does not hold back this one's results. With no step
+// before it, a forward pass runs at once, while its masks are made.
+void Device::submit(const Program& program, std::span<const int32_t> step, bool profiled, Program::Part part) {
+  QueuedStep queued{&program, {step.begin(), step.end()}, profiled};
+  if (part == Program::Part::kForward && queue_.empty()) {
+    launch(queued, part);
+    queued.left = Program::Part::kSampler;
+  }
+  queue_.push_back(std::move(queued));
+}
+
+void Device::resume(const Program&, std::span<const int32_t> step) {
+  queue_.back().words.assign(step.begin(), step.end());
 }
 
 std::span<const int32_t> Device::collect() {
   const QueuedStep step = std::move(queue_.front());
   queue_.pop_front();
+  launch(step, step.left);
+  return {step.program->results->as<int32_t>(), static_cast<size_t>(header_of(step.words).result_words)};
+}
+
+void Device::launch(const QueuedStep& step, Program::Part part) {
   const StepHeader& header = header_of(step.words);
   upload(step.program->step->data, step.words.data(), step.words.size() * sizeof(int32_t));
-  profiler_.times.clear();
+  if (part != Program::Part::kSampler) profiler_.times.clear();
   profiler_.is_on = step.profiled;
   step.program->launch(
-      {header.row_count, header.output_count, header.longest, header.longest, header.draft_passes, header.draft_count});
+      {header.row_count, header.output_count, header.longest, header.longest, header.draft_passes, header.draft_count},
+      part);
   profiler_.is_on = false;
-  return {step.program->results->as<int32_t>(), static_cast<size_t>(header.result_words)};
 }
 
 }  // namespace octavo::cpu

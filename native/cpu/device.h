@@ -54,7 +54,9 @@ class Device final : public Backend {
   void run(const Program& program, const Extent& extent) override;
   double time(const Program& program, const Extent& extent, const Buffer& sweep) override;
   Profiler& profiler() override { return profiler_; }
-  void submit(const Program& program, std::span<const int32_t> step, bool profiled) override;
+  void submit(const Program& program, std::span<const int32_t> step, bool profiled, Program::Part part) override;
+  void resume(const Program& program, std::span<const int32_t> step) override;
+  bool is_idle() override { return true; }
   std::span<const int32_t> collect() override;
 
  private:
@@ -62,12 +64,15 @@ class Device final : public Backend {
     const Program* program;
     std::vector<int32_t> words;
     bool profiled;
+    Program::Part left = Program::Part::kWhole;
   };
 
   struct ClockProfiler final : Profiler {
     void begin(const std::string& name) override { times.push_back({&name, microseconds_now(), 0, false}); }
     void end() override { times.back().end = microseconds_now(); }
   };
+
+  void launch(const QueuedStep& step, Program::Part part);
 
   std::shared_ptr<Team> team_;
   ThreadPool pool_;

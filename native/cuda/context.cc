@@ -76,6 +76,12 @@ CUevent Context::create_event(CUevent_flags flags) {
 
 void Context::synchronize() { OCTAVO_CUDA(cuStreamSynchronize, stream()); }
 
+bool Context::is_idle() const {
+  const CUresult result = driver().cuStreamQuery(stream());
+  if (result != CUDA_ERROR_NOT_READY) check(result, "cuStreamQuery");
+  return result == CUDA_SUCCESS;
+}
+
 void Context::drain() const {
   for (CUstream stream : {side_stream_, stream_}) {
     if (stream) driver().cuStreamSynchronize(stream);

@@ -62,6 +62,7 @@ class Context {
 
   CUevent create_event(CUevent_flags flags = CU_EVENT_DISABLE_TIMING);
   void synchronize();
+  bool is_idle() const;
   // Waits for both streams and ignores a fault, as a destructor must.
   void drain() const;
 

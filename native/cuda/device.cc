@@ -124,8 +124,8 @@ double Device::time(const Program& program, const Extent& extent, const Buffer& 
   return seconds;
 }
 
-void Device::submit(const Program& program, std::span<const int32_t> step, bool profiled) {
-  steps_.submit(program, step, profiled);
+void Device::submit(const Program& program, std::span<const int32_t> step, bool profiled, Program::Part part) {
+  steps_.submit(program, step, profiled, part);
 }
 
 std::span<const int32_t> Device::collect() {

@@ -67,7 +67,9 @@ class Device final : public Backend {
   void run(const Program& program, const Extent& extent) override;
   double time(const Program& program, const Extent& extent, const Buffer& sweep) override;
   Profiler& profiler() override { return steps_.profiler(); }
-  void submit(const Program& program, std::span<const int32_t> step, bool profiled) override;
+  void submit(const Program& program, std::span<const int32_t> step, bool profiled, Program::Part part) override;
+  void resume(const Program& program, std::span<const int32_t> step) override { steps_.resume(program, step); }
+  bool is_idle() override { return context_.is_idle(); }
   std::span<const int32_t> collect() override;
   void enter() const override { context_.make_current(); }
 

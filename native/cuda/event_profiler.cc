@@ -25,7 +25,6 @@ void EventProfiler::begin_step() {
   const CUevent origin = record();
   if (steps_.empty()) OCTAVO_CUDA(cuEventSynchronize, origin);
   steps_.push_back({origin, microseconds_now(), {}});
-  is_on = true;
 }
 
 void EventProfiler::begin(const std::string& name) {

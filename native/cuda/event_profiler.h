@@ -15,7 +15,6 @@ class EventProfiler final : public Profiler {
 
   // Around the launches of a profiled step.
   void begin_step();
-  void end_step() { is_on = false; }
   // Fills `times` for the oldest profiled step, which has ended.
   void collect_step();
 

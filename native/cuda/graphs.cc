@@ -6,6 +6,10 @@
 namespace octavo::cuda {
 namespace {
 
+// A step that stops before its sampler is queued while another runs, so past this size its launches are hidden, and
+// graphs would only take memory from the cache.
+constexpr int kMostSplitGraphRows = 32;
+
 int most_rows(const Program& program) {
   return std::min({kMostDecodingRows, program.capacity.rows, program.capacity.outputs});
 }
@@ -44,7 +48,9 @@ GraphReport DecodeGraphs::capture(Team& team, std::span<const Program* const> pr
   for (int rows = 1; rows <= kMostDecodingRows; rows++) {
     for (const Program* program : programs) {
       if (padded_rows(*program, rows) != rows) continue;
-      keys.emplace_back(rows, Part::kTrunk, program);
+      keys.emplace_back(rows, Part::kWhole, program);
+      if (rows <= kMostSplitGraphRows)
+        keys.insert(keys.end(), {{rows, Part::kForward, program}, {rows, Part::kSampler, program}});
       if (!program->draft_entries.empty()) keys.emplace_back(rows, Part::kDraftPass, program);
     }
   }
@@ -64,8 +70,9 @@ GraphReport DecodeGraphs::capture(Team& team, std::span<const Program* const> pr
   return report;
 }
 
-void DecodeGraphs::launch(const Program& program, const StepHeader& header, bool eager) const {
-  launch({padded_rows(program, header.row_count), Part::kTrunk, &program}, eager);
+void DecodeGraphs::launch(const Program& program, const StepHeader& header, Part part, bool eager) const {
+  launch({padded_rows(program, header.row_count), part, &program}, eager);
+  if (part == Part::kForward) return;
   for (int pass = 0; pass < header.draft_passes && !program.draft_entries.empty(); pass++) {
     launch({padded_rows(program, header.draft_count), Part::kDraftPass, &program}, eager);
   }
@@ -79,7 +86,7 @@ void DecodeGraphs::launch(const Key& key, bool eager) const {
 
 void DecodeGraphs::launch_kernels(const Key& key) {
   const auto [rows, part, program] = key;
-  for (const Program::Entry& entry : part == Part::kTrunk ? program->entries : program->draft_entries) {
+  for (const Program::Entry& entry : program->entries_of(part)) {
     entry.launch({rows, rows, program->capacity.longest});
   }
 }

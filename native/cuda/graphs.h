@@ -1,5 +1,6 @@
-// The CUDA graphs of decoding steps: one for a program's trunk at each padded number of rows, and one for its draft
-// pass. All are captured before the first step, so their number is fixed and no step waits for one.
+// The CUDA graphs of decoding steps: at each padded number of rows, one for a program's entries and one for its draft
+// pass, and for small steps one for each side of the sampler. All are captured before the first step, so their number
+// is fixed and no step waits for one.
 #pragma once
 
 #include <functional>
@@ -28,10 +29,10 @@ class DecodeGraphs {
   GraphReport capture(Team& team, std::span<const Program* const> programs);
   void clear() { graphs_.clear(); }
   // A part that has no graph is launched kernel by kernel, with the same padding. So are all, if `eager`.
-  void launch(const Program& program, const StepHeader& header, bool eager) const;
+  void launch(const Program& program, const StepHeader& header, Program::Part part, bool eager) const;
 
  private:
-  enum class Part { kTrunk, kDraftPass };
+  using Part = Program::Part;
   // The first is the padded number of rows.
   using Key = std::tuple<int, Part, const Program*>;
 

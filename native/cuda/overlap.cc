@@ -15,10 +15,11 @@ Overlap::Overlap(Context& context) : context_(context) {
   }
 }
 
-void Overlap::launch(const Program& program, const Extent& extent) {
+void Overlap::launch(const Program& program, const Extent& extent, Program::Part part) {
   halve(extent);
-  const auto end = program.entries.end();
-  for (auto entry = program.entries.begin(); entry != end;) {
+  const std::span entries = program.entries_of(part);
+  const auto end = entries.end();
+  for (auto entry = entries.begin(); entry != end;) {
     if (entry->scope == kStep || entry->scope == kOutputs) {
       for (Half& half : halves_) await(half);
       (entry++)->launch(extent);
@@ -34,7 +35,7 @@ void Overlap::launch(const Program& program, const Extent& extent) {
     entry = next + reduces;
   }
   for (Half& half : halves_) await(half);
-  program.launch_draft_passes(extent);
+  if (part != Program::Part::kForward) program.launch_draft_passes(extent);
 }
 
 void Overlap::halve(const Extent& extent) {

@@ -16,7 +16,7 @@ class Overlap {
   explicit Overlap(Context& context);
 
   // In place of Program::launch, for at least two rows. It ends with all the work ordered in the main stream.
-  void launch(const Program& program, const Extent& extent);
+  void launch(const Program& program, const Extent& extent, Program::Part part);
 
  private:
   struct Half {

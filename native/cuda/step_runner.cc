@@ -37,36 +37,48 @@ void StepRunner::reserve(Staging& staging, size_t words) {
   staging = {static_cast<int32_t*>(larger), words};
 }
 
+void StepRunner::reserve(Flight& flight, const Program& program) {
+  reserve(flight.step, program.step->width);
+  reserve(flight.masked, program.step->width);
+  reserve(flight.results, program.results->width);
+}
+
 // Pinning memory can wait for the GPU, so it is done for every flight before the first is in the air.
 void StepRunner::reserve_flights(const Program& program) {
   if (submitted_ != collected_) return;
-  for (Flight& flight : flights_) {
-    reserve(flight.step, program.step->width);
-    reserve(flight.results, program.results->width);
-  }
+  for (Flight& flight : flights_) reserve(flight, program);
 }
 
-void StepRunner::submit(const Program& program, std::span<const int32_t> step, bool profiled) {
+void StepRunner::submit(const Program& program, std::span<const int32_t> step, bool profiled, Program::Part part) {
   reserve_flights(program);
   Flight& flight = flights_[submitted_ % std::size(flights_)];
-  reserve(flight.step, program.step->width);
-  reserve(flight.results, program.results->width);
-
-  const StepHeader& header = header_of(step);
-  const CUstream stream = context_.stream();
-  std::ranges::copy(step, flight.step.words);
-  OCTAVO_CUDA(cuMemcpyHtoDAsync, address(program.step->data), flight.step.words, step.size_bytes(), stream);
+  reserve(flight, program);
   flight.profiled = profiled;
-  if (profiled) profiler_.begin_step();
-  launch(program, header);
-  profiler_.end_step();
-  flight.result_words = header.result_words;
+  flight.result_words = header_of(step).result_words;
+  enqueue(program, step, part, flight);
+  submitted_++;
+}
+
+void StepRunner::resume(const Program& program, std::span<const int32_t> step) {
+  enqueue(program, step, Program::Part::kSampler, flights_[(submitted_ - 1) % std::size(flights_)]);
+}
+
+void StepRunner::enqueue(const Program& program, std::span<const int32_t> step, Program::Part part, Flight& flight) {
+  const bool resumes = part == Program::Part::kSampler;
+  const CUstream stream = context_.stream();
+  int32_t* staged = (resumes ? flight.masked : flight.step).words;
+  std::ranges::copy(step, staged);
+  OCTAVO_CUDA(cuMemcpyHtoDAsync, address(program.step->data), staged, step.size_bytes(), stream);
+  if (flight.profiled && !resumes) profiler_.begin_step();
+  profiler_.is_on = flight.profiled;
+  launch(program, header_of(step), part);
+  profiler_.is_on = false;
+  if (part == Program::Part::kForward) return;
   if (flight.result_words > 0) {
     OCTAVO_CUDA(cuMemcpyDtoHAsync, flight.results.words, address(program.results->data),
                 flight.result_words * sizeof(int32_t), stream);
   }
   OCTAVO_CUDA(cuEventRecord, flight.done, stream);
-  submitted_++;
 }
 
 std::span<const int32_t> StepRunner::collect() {
@@ -101,12 +113,12 @@ double StepRunner::time(const Program& program, const Extent& extent, const Buff
   return milliseconds / 1e3;
 }
 
-void StepRunner::launch(const Program& program, const StepHeader& header) {
+void StepRunner::launch(const Program& program, const StepHeader& header, Program::Part part) {
   // A longer step takes long enough to hide its launches.
   const bool decoding = header.output_count == header.row_count && header.row_count <= kMostDecodingRows;
-  if (!decoding && header.row_count >= overlap_rows_) return overlap_.launch(program, exact_extent(header));
-  if (!use_graphs_ || !decoding) return program.launch(exact_extent(header));
-  graphs_.launch(program, header, profiler_.is_on);
+  if (!decoding && header.row_count >= overlap_rows_) return overlap_.launch(program, exact_extent(header), part);
+  if (!use_graphs_ || !decoding) return program.launch(exact_extent(header), part);
+  graphs_.launch(program, header, part, profiler_.is_on);
 }
 
 }  // namespace octavo::cuda

@@ -1,4 +1,5 @@
-// Runs steps on a GPU: one copy in, graphs (or the plain launches), one copy out, and no waiting in between.
+// Runs steps on a GPU: one copy in, graphs (or the plain launches), one copy out, and no waiting in between. A step
+// that stops before its sampler is copied in again when it resumes.
 #pragma once
 
 #include "native/cuda/event_profiler.h"
@@ -12,7 +13,8 @@ class StepRunner {
   StepRunner(Context& context, bool graphs);
 
   GraphReport capture_graphs(Team& team, std::span<const Program* const> programs);
-  void submit(const Program& program, std::span<const int32_t> step, bool profiled);
+  void submit(const Program& program, std::span<const int32_t> step, bool profiled, Program::Part part);
+  void resume(const Program& program, std::span<const int32_t> step);
   Profiler& profiler() { return profiler_; }
   std::span<const int32_t> collect();
   // See Backend::time.
@@ -28,15 +30,18 @@ class StepRunner {
     size_t capacity = 0;
   };
   struct Flight {
-    Staging step, results;
+    // `masked` is the step again, as `resume` has it. The first copy may not have been read by then.
+    Staging step, masked, results;
     size_t result_words = 0;
     CUevent done = nullptr;
     bool profiled = false;
   };
 
   void reserve(Staging& staging, size_t words);
+  void reserve(Flight& flight, const Program& program);
   void reserve_flights(const Program& program);
-  void launch(const Program& program, const StepHeader& header);
+  void enqueue(const Program& program, std::span<const int32_t> step, Program::Part part, Flight& flight);
+  void launch(const Program& program, const StepHeader& header, Program::Part part);
 
   Context& context_;
   bool use_graphs_;

@@ -61,6 +61,8 @@ Program compile(Backend& backend, const Resources& resources, const Napi::Value&
       listing.names.push_back(name);
     });
   }
+  const auto is_sample = [](const Operation& operation) { return std::holds_alternative<Sample>(operation); };
+  program.sampler_at = std::ranges::find_if(main.operations, is_sample) - main.operations.begin();
   program.entries = prepare_all(backend, main);
   program.draft_entries = prepare_all(backend, drafting);
   backend.commit_scratch();

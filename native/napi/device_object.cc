@@ -1,6 +1,7 @@
 #include "native/napi/device_object.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "kernels/fp8.h"
 #include "kernels/int16_keys.h"
@@ -146,14 +147,33 @@ class OpenDevice {
     const auto step = to_span<const int32_t>(call[1], napi_int32_array, "step");
     check_step(program, step);
     if (in_flight_ == Backend::kStepsInFlight) throw std::runtime_error("two steps already await collect");
-    backend_->submit(program, step.first(header_of(step).words), call[2].ToBoolean());
+    if (paused_) throw std::runtime_error("the last step awaits resume");
+    const bool pauses = call[3].ToBoolean();
+    const auto part = pauses ? Program::Part::kForward : Program::Part::kWhole;
+    backend_->submit(program, step.first(header_of(step).words), call[2].ToBoolean(), part);
     in_flight_++;
+    if (pauses) paused_ = {&program, header_of(step)};
     return {};
   }
+
+  Napi::Value resume(Call call) {
+    if (!paused_) throw std::runtime_error("no step awaits resume");
+    const auto [program, header] = *paused_;
+    const auto step = to_span<const int32_t>(call[0], napi_int32_array, "step");
+    check_step(*program, step);
+    if (std::memcmp(&header, step.data(), sizeof header) != 0)
+      throw std::runtime_error("this is not the step that awaits resume");
+    paused_.reset();
+    backend_->resume(*program, step.first(header.words));
+    return {};
+  }
+
+  Napi::Value is_idle(Call call) { return Napi::Boolean::New(call.Env(), backend_->is_idle()); }
 
   Napi::Value collect(Call call) {
     const auto to = to_span<int32_t>(call[0], napi_int32_array, "results");
     if (in_flight_ == 0) throw std::runtime_error("no step awaits collect");
+    if (in_flight_ == 1 && paused_) throw std::runtime_error("the step awaits resume");
     in_flight_--;
     const std::span<const int32_t> results = backend_->collect();
     if (results.size() > to.size()) throw std::runtime_error("results is too short for the step's results");
@@ -209,6 +229,8 @@ class OpenDevice {
   Resources resources_;
   std::vector<uint8_t> staging_;
   size_t in_flight_ = 0;
+  // The step that has stopped before its sampler.
+  std::optional<std::pair<const Program*, StepHeader>> paused_;
 };
 
 }  // namespace
@@ -238,6 +260,8 @@ Napi::Object wrap_device(Napi::Env env, std::unique_ptr<Backend> backend) {
   define("run", &OpenDevice::run);
   define("time", &OpenDevice::time);
   define("submit", &OpenDevice::submit);
+  define("resume", &OpenDevice::resume);
+  define("isIdle", &OpenDevice::is_idle);
   define("collect", &OpenDevice::collect);
   define("operationTimes", &OpenDevice::operation_times);
   object.Set("close", Napi::Function::New(env, [device](Call) { device->reset(); }));

@@ -16,6 +16,9 @@ namespace octavo {
 using Kernel = std::function<void(const Extent&)>;
 
 struct Program {
+  // A step may stop before its sampler, until its masks are made. The last two are followed by the draft passes.
+  enum class Part { kDraftPass, kForward, kSampler, kWhole };
+
   struct Entry {
     std::string name;
     Scope scope;
@@ -29,6 +32,8 @@ struct Program {
   };
 
   std::vector<Entry> entries;
+  // The index of the first sample among them.
+  size_t sampler_at = 0;
   // These follow, once for each draft pass.
   std::vector<Entry> draft_entries;
   // Whether one of `entries` makes the drafts instead.
@@ -40,8 +45,8 @@ struct Program {
 
   bool makes_drafts() const { return looks_up || !draft_entries.empty(); }
 
-  // Launches each entry in turn, and then the draft passes.
-  void launch(const Extent& extent) const;
+  std::span<const Entry> entries_of(Part part) const;
+  void launch(const Extent& extent, Part part = Part::kWhole) const;
   void launch_draft_passes(const Extent& extent) const;
 };
 
@@ -97,7 +102,12 @@ class Backend {
   // The seconds that one run takes on the device itself, from a cold cache if `sweep` is larger than the cache.
   virtual double time(const Program& program, const Extent& extent, const Buffer& sweep) = 0;
   virtual Profiler& profiler() = 0;
-  virtual void submit(const Program& program, std::span<const int32_t> step, bool profiled) = 0;
+  // `part` is kWhole, or kForward: then `resume` comes before another submit, and before this step's collect.
+  virtual void submit(const Program& program, std::span<const int32_t> step, bool profiled, Program::Part part) = 0;
+  // Runs the rest of the last step, whose words are given again, with its masks.
+  virtual void resume(const Program& program, std::span<const int32_t> step) = 0;
+  // Whether the device has done all that it was given.
+  virtual bool is_idle() = 0;
   // The results of the oldest submitted step, valid until the next submit.
   virtual std::span<const int32_t> collect() = 0;
 

@@ -31,9 +31,15 @@ void Program::Entry::launch(Extent extent) const {
   }
 }
 
-void Program::launch(const Extent& extent) const {
-  for (const Entry& entry : entries) entry.launch(extent);
-  launch_draft_passes(extent);
+std::span<const Program::Entry> Program::entries_of(Part part) const {
+  const std::span all(entries);
+  if (part == Part::kDraftPass) return draft_entries;
+  return part == Part::kWhole ? all : part == Part::kForward ? all.first(sampler_at) : all.subspan(sampler_at);
+}
+
+void Program::launch(const Extent& extent, Part part) const {
+  for (const Entry& entry : entries_of(part)) entry.launch(extent);
+  if (part != Part::kForward) launch_draft_passes(extent);
 }
 
 void Program::launch_draft_passes(const Extent& extent) const {

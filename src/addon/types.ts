@@ -115,11 +115,15 @@ export interface Device {
    */
   time(program: Program, extent: Extent, sweep: DeviceBuffer): number;
   /**
-   * Starts a step (kernels/step.h) through a program that has `begin_step` and `sample`. The step's
+   * Starts a step (schema/step.ts) through a program that has `begin_step` and `sample`. The step's
    * words are copied before this returns. At most two steps may await `collect`. A GPU runs a `profiled` step without
-   * graphs, and gives the same results.
+   * graphs, and gives the same results. One that `pauses` stops before its sampler, and no other may follow until `resume`.
    */
-  submit(program: Program, step: Int32Array, profiled?: boolean): void;
+  submit(program: Program, step: Int32Array, profiled?: boolean, pauses?: boolean): void;
+  /** Starts the rest of the paused step, which is given again with its masks filled in. */
+  resume(step: Int32Array): void;
+  /** Whether the device has done all that it can until `resume` or `collect`. */
+  isIdle(): boolean;
   /** Waits for the oldest submitted step, and copies out its results. */
   collect(results: Int32Array): void;
   /** Those of the step that was collected last, if it was profiled. */

@@ -78,8 +78,10 @@ const LAYER_LAUNCHES = 14;
 
 /** An estimate of the decoding steps' graphs: see native/cuda/graphs.h. A rank that has opened its GPU measures them. */
 export function graphBytes({ network, topK = Number.POSITIVE_INFINITY }: Model, limits: StepLimits): number {
-  const rows = Math.min(256, limits.outputs);
-  const sizes = rows <= 8 ? rows : 8 + Math.ceil(4 * Math.log2(rows / 8));
+  // Each size up to 256 rows has a whole step's, and each up to 32 the two parts of a step that waits for its masks.
+  const sizes = [256, 32]
+    .map((most) => Math.min(most, limits.outputs))
+    .reduce((sum, rows) => sum + (rows <= 8 ? rows : 8 + Math.ceil(4 * Math.log2(rows / 8))), 0);
   const programs = limits.length > topK ? 2 : 1;
   return sizes * programs * (network.layers.length + (network.mtp ? 3 : 1)) * LAYER_LAUNCHES * GRAPH_NODE_BYTES;
 }

@@ -20,7 +20,7 @@ export function runClient(
   args: readonly (string | number)[],
   { settings = {}, input = new Uint8Array() }: { settings?: Settings; input?: Uint8Array } = {},
 ): Outcome {
-  const chosen = Object.entries({ CHECKS: 'all', SMS: '', ...settings });
+  const chosen = Object.entries({ CHECKS: 'all', SMS: '', CARDS: '', ...settings });
   const env = {
     ...process.env,
     ...Object.fromEntries(chosen.map(([key, value]) => [`OCTAVO_EMULATOR_${key}`, `${value}`])),

@@ -1,4 +1,4 @@
-import { describe, expect, test } from 'vitest';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { stepLimits } from '../../src/engine/step-limits.js';
 import { graphBytes } from '../../src/model/memory.js';
 import { withMtp } from '../../src/model/mtp-block.js';
@@ -60,6 +60,12 @@ describe.skipIf(NO_COUNTERS)('GLM-5 at full size, with launches checked and not 
     ['--tp 16', USUAL],
   ])('%s', async (flags, workload) => {
     await expectSound(flags, workload);
+  });
+
+  test.runIf(FULL).each(['h100', 'rtx-3060', 'h100,rtx-pro-6000'])('on the cards %s', async (cards) => {
+    vi.stubEnv('OCTAVO_EMULATOR_CARDS', cards);
+    onTestFinished(() => void vi.unstubAllEnvs());
+    await expectSound('', { ...USUAL, streams: 256 });
   });
 
   // GLM-5's activations for that many rows would fill two cards, so a model with its attention and a short width runs.

@@ -138,9 +138,7 @@ void Nccl::reduce_norm(const ReduceNormParams& params, int rows) {
 void Nccl::wait() {
   await("an all-reduce", [this] {
     poll();
-    const CUresult result = driver().cuStreamQuery(device_.context().stream());
-    if (result != CUDA_ERROR_NOT_READY) check(result, "cuStreamQuery");
-    return result == CUDA_SUCCESS;
+    return device_.context().is_idle();
   });
 }
 

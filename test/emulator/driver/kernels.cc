@@ -183,7 +183,13 @@ CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction fun
   return call([&] {
     require(threads > 0, "a block has at least one thread");
     const bool fits = u32(threads) <= max_threads(function->kernel()) && shared <= function->dynamic_shared_allowed();
-    *blocks = fits ? blocks_per_multiprocessor(function->kernel(), threads, shared) : 0;
+    *blocks = fits ? blocks_per_multiprocessor({&function->kernel(),
+                                                {1, 1, 1},
+                                                {u32(threads), 1, 1},
+                                                u32(shared),
+                                                function->module->context->device,
+                                                {}})
+                   : 0;
   });
 }
 
