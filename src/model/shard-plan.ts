@@ -56,6 +56,7 @@ function axesOf({ file, weights }: TensorTable): Map<string, Axis & { grain: num
   for (const { split, shape, tensor } of weights) {
     if (!split) continue;
     const axis = axes.get(split.axis.name) ?? { ...split.axis, grain: 1 };
+    if (axis.size !== split.axis.size) throw new Error(`the axis ${axis.name} has another size in ${tensor}`);
     axes.set(axis.name, axis);
     const block = Math.max(GRAIN, tensorOf(file, tensor).type.blockSize);
     while (split.by === 'inputs' && ((axis.grain * (shape.at(-1) as number)) / axis.size) % block !== 0) axis.grain++;

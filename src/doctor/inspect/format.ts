@@ -33,7 +33,7 @@ function architecture(config: ModelConfig): Cell[][] {
     const texts = layers.flatMap(({ [part]: spec }) => (spec ? fieldsOf(spec) : []));
     return [...new Set(texts)].map((text) => [
       part,
-      `${text}, in ${texts.filter((each) => each === text).length} layers`,
+      `${text}, in ${texts.filter((each) => each === text).length} of ${layers.length} layers`,
     ]);
   });
   return [
@@ -79,7 +79,7 @@ export function formatSummary(summary: Summary): string {
       ['rank', 'heads', 'weights', 'activations', 'graphs', 'read for a token'],
       ...ranks.map((needs, rank) => [
         rank,
-        needs.keyHeads > 0 ? `${needs.heads}, on ${needs.keyHeads} of keys` : needs.heads,
+        needs.keyHeads > 0 ? `${needs.heads}, on ${needs.keyHeads} KV` : needs.heads,
         ...[needs.weights, needs.activations, needs.graphs, needs.readPerToken].map(inUnits),
       ]),
     ]),

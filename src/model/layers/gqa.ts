@@ -66,7 +66,7 @@ export function gqa({ heads, kvHeads, headDim, pairing, scale, ...spec }: GqaSpe
   const norms = spec.qkNorm ? { query: qNorm, key: kNorm, epsilon } : undefined;
   const wo = matrix(`${at}attn_output`, [hiddenSize, heads * headDim], { by: 'inputs', axis });
   const queries = activation('qAfterRope', 'f32', headDim, { axis });
-  const values = activation('attendedValues', 'operand', headDim, { axis });
+  const values = activation('attendedHeads', 'operand', headDim, { axis });
   const kv = cache(`${at}keys_values`, context.cacheFormat, 2 * headDim, { axis: kvAxis });
 
   const headsOf = (b: Builder): HeadGroups => ({
