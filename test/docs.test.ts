@@ -13,15 +13,20 @@ const PAGES = [
 ].filter((file) => file.endsWith('.md'));
 
 const LINKS = PAGES.flatMap((page) =>
-  [...prose(page).replace(/`[^`\n]*`/g, '').matchAll(/\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)/g)].map(
-    ([, file, anchor]) => ({ page, target: file ? join(dirname(page), file) : page, anchor }),
-  ),
+  [
+    ...prose(page)
+      .replace(/`[^`\n]*`/g, '')
+      .matchAll(/\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)/g),
+  ].map(([, file, anchor]) => ({ page, target: file ? join(dirname(page), file) : page, anchor })),
 );
 
 /** As GitHub makes them, which numbers a heading's repeats. */
 function anchorsOf(page) {
   const slugs = [...prose(page).matchAll(/^#+ (.*)/gm)].map(([, heading]) =>
-    heading.toLowerCase().replace(/[^\p{L}\p{N}_ -]/gu, '').replaceAll(' ', '-'),
+    heading
+      .toLowerCase()
+      .replace(/[^\p{L}\p{N}_ -]/gu, '')
+      .replaceAll(' ', '-'),
   );
   return slugs.map((slug, index) => {
     const repeats = slugs.slice(0, index).filter((earlier) => earlier === slug).length;

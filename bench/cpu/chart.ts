@@ -46,7 +46,10 @@ function drawPanel({ panels, rows }: Chart, panel: number): string[] {
 export function drawChart(chart: Chart): string {
   const { title, notes, panels, rows } = chart;
   const notesTop = TOP + rows.length * ROW_HEIGHT + LINE_HEIGHT;
-  const [width, height] = [2 * MARGIN + NAME_WIDTH + panels.length * PANEL_WIDTH, notesTop + notes.length * LINE_HEIGHT];
+  const [width, height] = [
+    2 * MARGIN + NAME_WIDTH + panels.length * PANEL_WIDTH,
+    notesTop + notes.length * LINE_HEIGHT,
+  ];
   return [
     `<svg xmlns="http://www.w3.org/2000/svg" width="${width}" height="${height}" viewBox="0 0 ${width} ${height}"`,
     '  role="img" font-family="Helvetica, Arial, sans-serif" font-size="13" fill="#1f2328">',

@@ -76,7 +76,7 @@ try {
   const [packed] = JSON.parse(run(packagePath(''), 'npm', 'pack', '--json', '--pack-destination', scratch));
   const paths: string[] = packed.files.map((file: { path: string }) => file.path);
   assert.deepEqual(
-    paths.filter((path) => /^(src|test|bench|recipes|\.build)\/|\.map$/.test(path)),
+    paths.filter((path) => /^(src|test|bench|recipes|docs\/dev|\.build)\/|\.map$/.test(path)),
     [],
   );
   console.log(`ok: the tarball has ${paths.length} files in ${(packed.size / 1e6).toFixed(1)} MB`);
