@@ -1,4 +1,6 @@
 // Stage 2: the file's contents and its tokenizer. Opening the model has already checked its parts and its tensor table.
+
+import { sum } from '../checks/formulas.js';
 import { UserError } from '../errors.js';
 import type { Model } from '../model/model.js';
 import { Tokenizer } from '../text/tokenizer.js';
@@ -6,7 +8,6 @@ import { readVocabulary, Vocabulary } from '../text/vocabulary.js';
 import { inUnits } from '../units.js';
 import { isFault, type Outcome } from './findings.js';
 import { SENTENCE } from './output.js';
-import { sum } from './plain/formulas.js';
 import { scanFile } from './scan.js';
 
 const ASCII = String.fromCharCode(...Array.from({ length: 95 }, (_, index) => 32 + index));

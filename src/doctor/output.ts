@@ -1,8 +1,8 @@
 // Stage 5: whether the model predicts plain text. Only warnings, since a model with random or few weights does not.
 import { SAMPLE } from '../channel/layout.js';
 import type { ResultReader } from '../channel/result-reader.js';
+import { largest, sum } from '../checks/formulas.js';
 import type { Finding, Outcome } from './findings.js';
-import { largest, sum } from './plain/formulas.js';
 
 export const SENTENCE =
   'The capital of France is Paris, and the capital of Italy is Rome. The sun rises in the east and sets in the west.';

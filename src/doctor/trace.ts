@@ -1,16 +1,14 @@
 // Stage 4: steps through the real program, one operation at a time, and then each step again as the server runs it.
-import type { NamedOperation } from '../addon/ops.js';
-import type { DeviceOptions } from '../addon/types.js';
 import { ResultReader } from '../channel/result-reader.js';
-import { Noise } from '../worker/self-check/noise.js';
-import { adviceOnRanks, type Finding, type Outcome } from './findings.js';
-import { CHECKS, type TracedOperation } from './operations/checks.js';
-import { type Check, type Share, Site, type StepContext } from './operations/site.js';
-import { sum } from './plain/formulas.js';
+import { sum } from '../checks/formulas.js';
+import { Noise } from '../checks/noise.js';
+import { describeCloseness } from '../checks/tolerance.js';
+import { adviceOnRanks, type Finding, layerOf, type Outcome } from './findings.js';
+import { ProgramError, type Share } from './operations/placement.js';
+import { type RankVerdict, StepChecker } from './operations/step-checker.js';
 import type { PlainModel } from './plain/model.js';
 import { RankError, type RemoteRanks } from './remote-ranks.js';
 import { extentOf, type Script, type TestStep } from './steps.js';
-import { describeCloseness, productFactor } from './tolerance.js';
 import type { RankProgram } from './worker/open-rank.js';
 
 /**
@@ -19,18 +17,20 @@ import type { RankProgram } from './worker/open-rank.js';
  */
 const WHOLE_STEP_DRIFT = 0.5;
 
+type RankComplaint = Pick<RankVerdict, 'rank' | 'complaint'>;
+
 /** The ranks' operations of each name, in an order that keeps every rank's own. A rank with no share lacks some. */
-export function alignPrograms(programs: readonly Pick<RankProgram, 'operations'>[]): Share<NamedOperation>[][] {
+export function alignPrograms(programs: readonly Pick<RankProgram, 'operations'>[]): Share[][] {
   const places = programs.map(({ operations }) => new Map(operations.map(({ name }, index) => [name, index])));
   const next = programs.map(() => 0);
-  const aligned: Share<NamedOperation>[][] = [];
+  const aligned: Share[][] = [];
   for (;;) {
     const heads = programs.flatMap(({ operations }, rank) => {
       const index = next[rank] as number;
       return operations.slice(index, index + 1).map((op) => ({ rank, index, op }));
     });
     if (heads.length === 0) return aligned;
-    const isDue = ({ op }: Share<NamedOperation>): boolean =>
+    const isDue = ({ op }: Share): boolean =>
       places.every((place, rank) => (place.get(op.name) ?? 0) <= (next[rank] as number));
     const due = heads.find(isDue);
     if (!due) throw new RankError(`the ranks run ${heads[0]?.op.name} at different points of their programs`);
@@ -91,57 +91,81 @@ export class Trace {
     const { remote, model, script, noise, counts } = this;
     const words = script.encode(step);
     const programs = await remote.all('program', extentOf(step).longest);
-    const factor = productFactor(remote.plan.devices[0] as DeviceOptions);
-    const context: StepContext = { remote, model, script, step, words, programs, noise, factor };
+    const checker = new StepChecker(remote, model, step, programs, noise);
     await remote.all('placeStep', words);
     for (const shares of alignPrograms(programs)) {
-      const { name, kind } = (shares[0] as Share<NamedOperation>).op;
+      const { name } = (shares[0] as Share).op;
       this.progress(`${step.name}: ${name}`);
-      const site = new Site(context, name, shares);
-      const fault = await findingOf(site, CHECKS[kind as TracedOperation['kind']] as Check<NamedOperation>);
+      const fault = await findingOf(step, name, async () => {
+        const verdicts = await checker.check(shares);
+        for (const { compared, worstExcess } of verdicts) {
+          counts.values += compared;
+          if (worstExcess > counts.worstExcess) Object.assign(counts, { worstExcess, worstAt: name });
+        }
+        return verdicts;
+      });
       if (fault) return fault;
       counts.operations++;
-      counts.values += site.compared;
-      if (site.worstExcess > counts.worstExcess)
-        Object.assign(counts, { worstExcess: site.worstExcess, worstAt: name });
     }
-    const samplers = programs.flatMap(({ operations }, rank) =>
-      operations.flatMap((op, index) => (op.kind === 'sample' ? { rank, index, op } : [])),
-    );
-    return findingOf(new Site(context, 'the whole step', samplers), (site) => this.checkWholeStep(site));
+    return findingOf(step, 'the whole step', () => this.checkWholeStep(step, words, programs));
   }
 
   /** Launches now overlap and may be replayed as a graph, which is where races and stale copies show. */
-  private async checkWholeStep(site: Site): Promise<void> {
-    const { step, words } = site.context;
-    const lastLogits = (): Promise<Float32Array[][]> =>
-      site.each(async ({ rank, op }) =>
-        op.kind === 'sample' ? site.read(rank, op.logits, [step.outputs.length - 1]) : [],
+  private async checkWholeStep(
+    step: TestStep,
+    words: Int32Array,
+    programs: readonly RankProgram[],
+  ): Promise<RankComplaint[]> {
+    const lastLogits = async (): Promise<Float32Array[]> => {
+      const reads = programs.flatMap(({ operations }, rank) =>
+        operations.flatMap((op) =>
+          op.kind === 'sample' ? this.remote.call(rank, 'readRows', op.logits, [step.outputs.length - 1]) : [],
+        ),
       );
-    const expected = (await lastLogits()).flat();
+      return (await Promise.all(reads)).flat() as Float32Array[];
+    };
+    const expected = await lastLogits();
     const results = await this.remote.all('runStep', words);
-    for (const [rank, actual] of (await lastLogits()).flat().entries()) {
-      const subject = { rank, what: 'the logits' };
+    if (!step.sparse) this.results.push(new ResultReader(words, results[0] as Int32Array));
+    return (await lastLogits()).map((actual, rank) => {
       const distance = drift(actual, expected[rank] as Float32Array);
       if (!(distance <= WHOLE_STEP_DRIFT)) {
         const size = `${distance.toPrecision(2)} times their own spread`;
-        site.complain(subject, `the logits differ by ${size} from those of the same operations run one at a time`);
-      } else if (results[rank]?.some((word, at) => word !== results[0]?.[at])) {
-        site.complain(subject, 'the results or the hidden state differ from those of rank 0');
+        return {
+          rank,
+          complaint: { message: `the logits differ by ${size} from those of the same operations run one at a time` },
+        };
       }
-    }
-    if (!step.sparse) this.results.push(new ResultReader(words, results[0] as Int32Array));
+      if (results[rank]?.every((word, at) => word === results[0]?.[at])) return { rank };
+      return { rank, complaint: { message: 'the results or the hidden state differ from those of rank 0' } };
+    });
   }
 }
 
 /** A rank that fails or hangs in an operation is a fault of that place. */
-async function findingOf(site: Site, check: Check<NamedOperation>): Promise<Finding | undefined> {
+async function findingOf(
+  step: TestStep,
+  operation: string,
+  check: () => Promise<RankComplaint[]>,
+): Promise<Finding | undefined> {
+  const place = { severity: 'fault', layer: layerOf(operation), operation, step: step.name } as const;
   try {
-    await check(site);
-    return site.finding();
+    const verdicts = await check();
+    const wrong = verdicts.filter(({ complaint }) => complaint);
+    const ranks = wrong.map(({ rank }) => rank);
+    return (
+      wrong[0]?.complaint && {
+        ...place,
+        ...wrong[0].complaint,
+        advice: adviceOnRanks(ranks, verdicts.length),
+        rank: ranks[0],
+        ranks,
+      }
+    );
   } catch (error) {
-    if (error instanceof RankError) return { ...rankFault(error), ...site.place() };
-    throw error;
+    if (error instanceof RankError) return { ...rankFault(error), ...place };
+    if (!(error instanceof ProgramError)) throw error;
+    return { ...place, message: error.message, advice: adviceOnRanks([], 0), ranks: [], tensor: error.tensor };
   }
 }
 

@@ -1,10 +1,11 @@
 // Stage 3: loads the model as a server does, and has every rank read its weights back.
+
+import { sum } from '../checks/formulas.js';
+import { describeCloseness } from '../checks/tolerance.js';
 import { inUnits } from '../units.js';
 import type { RankSummary } from '../worker/rank-types.js';
 import { adviceOnRanks, layerOf, type Outcome } from './findings.js';
-import { sum } from './plain/formulas.js';
 import type { RemoteRanks } from './remote-ranks.js';
-import { describeCloseness } from './tolerance.js';
 
 export async function checkWeights(remote: RemoteRanks, summaries: readonly RankSummary[]): Promise<Outcome> {
   const reports = await remote.all('checkWeights');

@@ -3,6 +3,7 @@ import { loadAddon } from '../addon/load.js';
 import type { NamedOperation } from '../addon/ops.js';
 import type { Device, GraphReport, Program, Team } from '../addon/types.js';
 import { StepHeader } from '../channel/layout.js';
+import { requireSoundDevice } from '../checks/self-check.js';
 import { messageOf, UserError } from '../errors.js';
 import { activationShapes, cacheShapes, canBeSparse } from '../model/buffers.js';
 import type { ModelConfig } from '../model/config.js';
@@ -17,7 +18,6 @@ import { DeviceHoldings } from './device-holdings.js';
 import { GpuMemory } from './gpu-memory.js';
 import { loadWeight } from './load-weight.js';
 import type { Rank, RankLoader, RankSettings } from './rank-types.js';
-import { requireSoundDevice } from './self-check/self-check.js';
 
 export interface RankDevice {
   readonly team: Team;

@@ -2,16 +2,16 @@
 import { describe, expect, test } from 'vitest';
 import { asFloats, OutputResult, StepHeader, StepOutput, TokenValue } from '../../src/channel/layout.js';
 import { ResultReader } from '../../src/channel/result-reader.js';
+import { Noise } from '../../src/checks/noise.js';
+import { chooseExperts } from '../../src/checks/ops/route.js';
 import { tokenizeSentence } from '../../src/doctor/file.js';
 import type { Finding } from '../../src/doctor/findings.js';
-import { objectionTo } from '../../src/doctor/operations/route.js';
 import { judgeOutput } from '../../src/doctor/output.js';
 import { scanFile } from '../../src/doctor/scan.js';
 import { findNonFiniteBlock, tameBlocks } from '../../src/gguf/block-exponents.js';
 import { openModelFile } from '../../src/gguf/model-file.js';
 import { TENSOR_TYPES, tensorTypeNamed } from '../../src/gguf/tensor-types.js';
 import { openModel } from '../../src/model/model.js';
-import { Noise } from '../../src/worker/self-check/noise.js';
 import { readSpec } from '../conformance/model-spec.js';
 import { specMetadata } from '../conformance/synth-model.js';
 import { addon } from '../support/kernels.js';
@@ -78,7 +78,9 @@ test('a tokenizer that loses a byte fails the round trip', async () => {
 });
 
 describe('a choice of experts', () => {
-  const flat = { count: 4, used: 2, groups: 1, groupsUsed: 1, gate: 'sigmoid' } as const;
+  const flat = { groups: 1, groupsUsed: 1, gate: 'sigmoid' } as const;
+  const objectionTo = (chosen: number[], scores: number[], slack: number, rule: Parameters<typeof chooseExperts>[3]) =>
+    chooseExperts(scores, 2, slack, rule).objection?.(Int32Array.from(chosen));
 
   test('may fall either way in a near-tie, and not otherwise', () => {
     const scores = [0.9, 0.5, 0.50001, 0.1];
@@ -93,11 +95,13 @@ describe('a choice of experts', () => {
   });
 
   test('may come from either of two groups in a near-tie, but not from both or from a worse one', () => {
-    const grouped = { ...flat, count: 6, groups: 3 };
+    const grouped = { ...flat, groups: 3 };
     const judge = (...chosen: number[]): string | undefined =>
       objectionTo(chosen, [0.9, 0.1, 0.5, 0.50001, 0.6, 0.1], 1e-5, grouped);
     expect([judge(0, 1), judge(2, 3)]).toEqual([undefined, undefined]);
-    expect([judge(0, 3), judge(4, 5)]).toEqual(Array(2).fill('they are not all from the best 1 groups'));
+    expect([judge(0, 3), judge(4, 5)]).toEqual(
+      Array(2).fill(expect.stringContaining('they are not all from the best 1 groups')),
+    );
   });
 });
 

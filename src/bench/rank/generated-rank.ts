@@ -4,6 +4,7 @@ import type { Device, DeviceBuffer, Extent, Matrix, Program } from '../../addon/
 import { OutputStatus } from '../../channel/layout.js';
 import { ResultReader } from '../../channel/result-reader.js';
 import { plainOutput, StepWriter } from '../../channel/step-writer.js';
+import { Noise } from '../../checks/noise.js';
 import { stepLimits } from '../../engine/step-limits.js';
 import { UserError } from '../../errors.js';
 import { randomBlocks } from '../../gguf/random-blocks.js';
@@ -15,7 +16,6 @@ import type { Model } from '../../model/model.js';
 import { planShard, type ShardPlan, type WeightShare } from '../../model/shard-plan.js';
 import { inUnits } from '../../units.js';
 import { DeviceHoldings } from '../../worker/device-holdings.js';
-import { Noise } from '../../worker/self-check/noise.js';
 
 /** A step whose rows are the last tokens of `sequences` sequences of `context` tokens. */
 export interface StepCase {

@@ -1,6 +1,7 @@
 // Sends waves of requests to one server, or to two in turn with the same prompts.
+
+import { Noise } from '../../checks/noise.js';
 import { UserError } from '../../errors.js';
-import { Noise } from '../../worker/self-check/noise.js';
 import { Client, type ClientSettings, type Stream, type Target } from './client.js';
 import { type Figures, figuresOf } from './figures.js';
 

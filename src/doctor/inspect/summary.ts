@@ -1,5 +1,6 @@
 // What a model is and what it needs, from its headers alone.
 import type { GpuInfo } from '../../addon/types.js';
+import { sum } from '../../checks/formulas.js';
 import { hostOfGpus } from '../../engine/host.js';
 import { askedCache } from '../../engine/memory-plan.js';
 import { planEngine } from '../../engine/plan.js';
@@ -13,7 +14,6 @@ import { bufferBytes, cacheBytesPerToken, graphBytes, shardBytes } from '../../m
 import type { Model } from '../../model/model.js';
 import { planShard, type ShardPlan } from '../../model/shard-plan.js';
 import { GIB } from '../../units.js';
-import { sum } from '../plain/formulas.js';
 
 /** Where no card's size is known, steps are sized as for this one. */
 const ASSUMED_GPU_BYTES = 96 * GIB;

@@ -1,6 +1,7 @@
 // The file's tensors as plain float32, a few rows at a time.
 import { closeSync, openSync, readSync } from 'node:fs';
 import { loadAddon } from '../../addon/load.js';
+import { splitRows } from '../../checks/formulas.js';
 import { UserError } from '../../errors.js';
 import type { TensorInfo } from '../../gguf/header.js';
 import { bytesOf } from '../../gguf/tensor-types.js';
@@ -37,8 +38,4 @@ export class PlainFile {
     for (const fd of this.descriptors.values()) closeSync(fd);
     this.descriptors.clear();
   }
-}
-
-export function splitRows(values: Float32Array, width: number): Float32Array[] {
-  return Array.from({ length: values.length / width }, (_, row) => values.subarray(row * width, (row + 1) * width));
 }

@@ -1,30 +1,24 @@
 // What the doctor can ask of a rank. Arguments and results are cloned between the processes.
-import { createHash } from 'node:crypto';
 import type { NamedOperation } from '../../addon/ops.js';
-import type { DeviceBuffer, Extent, Program } from '../../addon/types.js';
+import type { DeviceBuffer, Program } from '../../addon/types.js';
 import { resultWordsOf } from '../../channel/layout.js';
+import { readRows, type Values } from '../../checks/context.js';
+import { findBrokenLinks } from '../../checks/links.js';
+import { Noise } from '../../checks/noise.js';
+import { findBrokenKernel } from '../../checks/self-check.js';
 import { cacheShapes } from '../../model/buffers.js';
 import { loadShard, openRankDevice, type RankDevice, type Shard } from '../../worker/rank.js';
 import type { RankSettings, RankSummary } from '../../worker/rank-types.js';
 import { progressReporter } from '../../worker/run.js';
-import { findBrokenKernel } from '../../worker/self-check/kernels.js';
-import { findBrokenLinks } from '../../worker/self-check/links.js';
-import { Noise } from '../../worker/self-check/noise.js';
+import { type CheckTask, checkOnRank, type Verdict } from '../operations/rank-check.js';
 import { PlainFile } from '../plain/file.js';
-import { type Activated, activate, type GatedUnit } from '../plain/gated.js';
 import { PlainModel } from '../plain/model.js';
 import { readBackWeights, type WeightsReport } from './read-back.js';
 
 export interface RankProgram {
   readonly operations: readonly NamedOperation[];
   /** The weight that each matrix holds, by the matrix's id. */
-  readonly weightNames: ReadonlyMap<number, string>;
-}
-
-/** What can be said of a buffer's rows without sending them. */
-export interface Survey {
-  readonly digest: string;
-  readonly nonFinite?: { readonly row: number; readonly column: number; readonly value: number } | undefined;
+  readonly matrixNames: ReadonlyMap<number, string>;
 }
 
 export class OpenRank {
@@ -62,7 +56,7 @@ export class OpenRank {
     const matrices = [...plan.weights].filter(([, { form }]) => form !== 'floats');
     return {
       operations: passes(longest).operations,
-      weightNames: new Map(matrices.map(([name]) => [held.matrix(name).id, name])),
+      matrixNames: new Map(matrices.map(([name]) => [held.matrix(name).id, name])),
     };
   }
 
@@ -74,12 +68,15 @@ export class OpenRank {
     this.place.device.write(buffer, words);
   }
 
-  runOperation(index: number, extent: Extent): void {
-    const { device } = this.place;
-    const operation = this.shard.passes(extent.longest).operations[index] as NamedOperation;
+  /** Runs one operation of the step's program by itself. */
+  checkOperation(index: number, task: CheckTask): Verdict {
+    const [{ device }, { model, plan, held, passes }] = [this.place, this.shard];
+    const operation = passes(task.extent.longest).operations[index] as NamedOperation;
     const program = this.alone.get(operation) ?? device.compile([operation]);
     this.alone.set(operation, program);
-    device.run(program, extent);
+    const floats = [...plan.weights].filter(([, { form }]) => form === 'floats');
+    const names = new Map(floats.map(([name]) => [held.floats(name).id, name]));
+    return checkOnRank(device, new PlainModel(model, this.file), names, task, () => device.run(program, task.extent));
   }
 
   /** As the server runs it. */
@@ -90,26 +87,8 @@ export class OpenRank {
     return results;
   }
 
-  read(buffer: DeviceBuffer, first: number, count: number): Float32Array | Int32Array {
-    const values = new (buffer.format === 'i32' ? Int32Array : Float32Array)(count * buffer.width);
-    this.place.device.read(buffer, values, first);
-    return values;
-  }
-
-  readRows(buffer: DeviceBuffer, rows: readonly number[]): (Float32Array | Int32Array)[] {
-    return rows.map((row) => this.read(buffer, row, 1));
-  }
-
-  survey(buffer: DeviceBuffer, rows: readonly number[]): Survey {
-    const hash = createHash('sha256');
-    let nonFinite: Survey['nonFinite'];
-    for (const row of rows) {
-      const values = this.read(buffer, row, 1);
-      const column = values.findIndex((value) => !Number.isFinite(value));
-      if (column >= 0) nonFinite ??= { row, column, value: values[column] as number };
-      hash.update(values);
-    }
-    return { digest: hash.digest('hex'), nonFinite };
+  readRows(buffer: DeviceBuffer, rows: readonly number[]): Values[] {
+    return rows.map((row) => readRows(this.place.device, buffer, row, 1));
   }
 
   /**
@@ -125,7 +104,7 @@ export class OpenRank {
     const noise = new Noise(1).floats(slots.length * Math.max(...caches.map(({ width }) => width)));
     for (const cache of caches) {
       const { width } = cache;
-      const keys = this.read(cache, 0, height);
+      const keys = readRows(this.place.device, cache, 0, height);
       for (const [index, slot] of slots.entries()) {
         const real = (realSlots[index % realSlots.length] as number) * width;
         for (let i = 0; i < width; i++) {
@@ -135,13 +114,6 @@ export class OpenRank {
       }
       this.place.device.write(cache, keys);
     }
-  }
-
-  /** This process's part of the reference. It reads the file, and nothing that the rank holds. */
-  activatePlainly(units: readonly GatedUnit[], input: Float32Array): Activated[] {
-    const { rank, size } = this.settings.team;
-    const model = new PlainModel(this.shard.model, this.file);
-    return units.map((unit) => activate(model, unit, input, { rank, ranks: size }));
   }
 
   private get place(): RankDevice {

@@ -1,12 +1,13 @@
 // A rank's resident weights against the file. The kernel multiplies a whole matrix by one random vector for each group,
 // and a sampled row is right if its result is: a row that differs almost surely gives another product.
 import type { Device, FileSpan, Matrix } from '../../addon/types.js';
+import { splitRows } from '../../checks/formulas.js';
+import { Noise } from '../../checks/noise.js';
+import { blockSizes, describeMiss, excess, product, productFactor } from '../../checks/tolerance.js';
 import type { WeightShare } from '../../model/shard-plan.js';
 import type { Shard } from '../../worker/rank.js';
 import type { RankSettings } from '../../worker/rank-types.js';
-import { Noise } from '../../worker/self-check/noise.js';
-import { locate, PlainFile, splitRows } from '../plain/file.js';
-import { blockSizes, describeMiss, excess, product, productFactor } from '../tolerance.js';
+import { locate, PlainFile } from '../plain/file.js';
 
 /** For a weight, but at least two in every head or slice of an expert. */
 const SAMPLED_ROWS = 64;

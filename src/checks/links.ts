@@ -1,5 +1,5 @@
 // Whether each rank's data reaches this one. Every rank calls it together.
-import type { Device, TeamOptions } from '../../addon/types.js';
+import type { Device, TeamOptions } from '../addon/types.js';
 
 /** In an all-reduce, rank r fills only the r-th run of this many columns, so a wrong sum shows whose data was lost. */
 const RUN = 32;

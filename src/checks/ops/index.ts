@@ -1,0 +1,18 @@
+export { acceptDrafts as accept_drafts } from './accept-drafts.js';
+export { attend } from './attend.js';
+export { attendGrouped as attend_grouped } from './attend-grouped.js';
+export { beginStep as begin_step } from './begin-step.js';
+export { embed } from './embed.js';
+export { feedForward as feed_forward } from './feed-forward.js';
+export { joinStates as join_states } from './join-states.js';
+export { lookUpDrafts as look_up_drafts } from './look-up-drafts.js';
+export { nextDraft as next_draft } from './next-draft.js';
+export { pickOutputs as pick_outputs } from './pick-outputs.js';
+export { project } from './project.js';
+export { projectHeads as project_heads } from './project-heads.js';
+export { reduceNorm as reduce_norm } from './reduce-norm.js';
+export { route } from './route.js';
+export { sample } from './sample.js';
+export { selectKeys as select_keys } from './select-keys.js';
+export { storeGrouped as store_grouped } from './store-grouped.js';
+export { storeKeys as store_keys } from './store-keys.js';

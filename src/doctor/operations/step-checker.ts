@@ -1,0 +1,121 @@
+// Has the ranks run one step's operations one at a time, each against its reference, and compares the ranks.
+import type { NamedOperation } from '../../addon/ops.js';
+import type { DeviceOptions } from '../../addon/types.js';
+import { sum } from '../../checks/formulas.js';
+import type { Noise } from '../../checks/noise.js';
+import { CHECKS } from '../../checks/table.js';
+import { productFactor } from '../../checks/tolerance.js';
+import type { OpCheck, OpOf } from '../../checks/types.js';
+import { layerOf } from '../findings.js';
+import type { PlainModel } from '../plain/model.js';
+import type { RemoteRanks } from '../remote-ranks.js';
+import { extentOf, type TestStep } from '../steps.js';
+import type { RankProgram } from '../worker/open-rank.js';
+import { Placer, ProgramError, type Share } from './placement.js';
+import type { Verdict } from './rank-check.js';
+
+export type RankVerdict = Verdict & { readonly rank: number };
+
+/** The first, the last and one at random. The others are only required to be finite, and alike on all ranks. */
+const SAMPLED_ROWS = 3;
+
+/** A row of GLM-5's MoE takes 226 million. Past this many, a step gets two rows, and a sparse step none. */
+const CHEAP_PRODUCTS = 20e6;
+
+function productsOfRow({ op }: Share): number {
+  if (op.kind !== 'feed_forward') return 0;
+  const { dense, routed } = op;
+  const groups = routed ? (routed.experts.width * routed.gate.groups) / (routed.firstUnit.length - 1) : 0;
+  return 2 * op.input.width * ((dense?.gate.rows ?? 0) + groups * (routed?.gate.rows ?? 0));
+}
+
+/** Complains of each rank whose replicated outputs are not those of most ranks. */
+function compareRanks(verdicts: readonly RankVerdict[]): void {
+  for (const verdict of verdicts) {
+    for (const [what, digest] of verdict.digests) {
+      const peers = verdicts.filter(({ digests }) => digests.has(what));
+      const votes = (of: Verdict): number =>
+        peers.filter(({ digests }) => digests.get(what) === of.digests.get(what)).length;
+      const [usual] = peers.toSorted((a, b) => votes(b) - votes(a));
+      if (digest === usual?.digests.get(what)) continue;
+      const why = 'all ranks must hold the same bits, or they choose different experts and keys';
+      verdict.complaint ??= { message: `${what} differs from that of rank ${usual?.rank}: ${why}` };
+    }
+  }
+}
+
+export class StepChecker {
+  private readonly placer: Placer;
+  /** The layer whose indexer ran last. */
+  private selectedBy: number | undefined;
+
+  constructor(
+    private readonly remote: RemoteRanks,
+    private readonly model: PlainModel,
+    private readonly step: TestStep,
+    programs: readonly RankProgram[],
+    private readonly noise: Noise,
+  ) {
+    this.placer = new Placer(model, programs);
+  }
+
+  async check(shares: readonly Share[]): Promise<RankVerdict[]> {
+    const { remote, step } = this;
+    const first = (shares[0] as Share).op;
+    const check = CHECKS[first.kind] as OpCheck;
+    const extent = extentOf(step);
+    const rowCount = extent[check.over?.(first) ?? 'rows'];
+    const isCheap = sum(shares.map(productsOfRow)) <= CHEAP_PRODUCTS;
+    const rows = this.noise.sample(rowCount, isCheap ? SAMPLED_ROWS : step.sparse ? 0 : 2);
+    const placements = this.placer.place(shares);
+    this.requireSelection(first);
+    const inputs = shares.flatMap(({ rank, op }) => {
+      const buffer = check.gathers?.(op);
+      return buffer ? remote.call(rank, 'readRows', buffer, rows) : [];
+    });
+    const factor = productFactor(remote.plan.devices[0] as DeviceOptions);
+    const common = { extent, rowCount, rows, factor, gathered: await Promise.all(inputs) };
+    const verdicts = await Promise.all(
+      shares.map(async ({ rank, index, op }, at) => {
+        const own = placements.filter((placement) => placement.rank === rank);
+        const task = { ...common, op: this.restate(op, shares.slice(0, at)), placements: own };
+        return { rank, ...(await remote.call(rank, 'checkOperation', index, task)) };
+      }),
+    );
+    if (!verdicts.some(({ complaint }) => complaint)) compareRanks(verdicts);
+    return verdicts;
+  }
+
+  /** The operation for the reference, with what a wrong config or shard plan would spoil worked out again. */
+  private restate(op: NamedOperation, before: readonly Share[]): NamedOperation {
+    const { architecture } = this.model.config;
+    const indexerPairing = architecture === 'deepseek32' ? 'halves' : 'adjacent';
+    const total = <Op>(sizeOf: (op: Op) => number): number => sum(before.map((share) => sizeOf(share.op as Op)));
+    switch (op.kind) {
+      case 'embed':
+        return { ...op, firstToken: total<OpOf<'embed'>>(({ table }) => table.rows) };
+      case 'store_keys':
+        return { ...op, index: op.index && { ...op.index, pairing: indexerPairing } };
+      case 'select_keys':
+        return { ...op, pairing: indexerPairing };
+      case 'store_grouped':
+      case 'attend_grouped': {
+        const heads = { ...op.heads, first: total<typeof op>(({ queries }) => queries.width) / op.heads.width };
+        return { ...op, heads, ...('pairing' in op && { pairing: architecture === 'llama' ? 'adjacent' : 'halves' }) };
+      }
+      default:
+        return op;
+    }
+  }
+
+  /** An operation that is missing has no check of its own to fail. */
+  private requireSelection(op: NamedOperation): void {
+    const { indexer } = this.model.config;
+    if (op.kind === 'select_keys') this.selectedBy = layerOf(op.name);
+    if (op.kind !== 'attend' || !indexer || extentOf(this.step).longest <= indexer.topK) return;
+    if (op.selection?.width === indexer.topK && this.selectedBy === indexer.selects.lastIndexOf(true, layerOf(op.name)))
+      return;
+    const why = `past ${indexer.topK} tokens, attention without it is another model`;
+    throw new ProgramError(`the indexer has selected no keys for this layer: ${why}`);
+  }
+}
