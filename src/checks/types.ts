@@ -1,21 +1,19 @@
 // An operation's check. Every start runs its smoke cases on the device and on the CPU reference, which is the portable
 // CPU kernel. The tests hold that kernel, and the doctor the model's own operations, against its plain reference.
-import type { Operation } from '../addon/ops.js';
+import type { Operation, OperationOf } from '../addon/ops.js';
 import type { DeviceBuffer, Matrix } from '../addon/types.js';
 import type { CheckContext } from './context.js';
 import type { SmokeData } from './smoke-data.js';
 
-export type OpOf<Kind extends Operation['kind']> = Extract<Operation, { kind: Kind }>;
-
 export interface OpCheck<Kind extends Operation['kind'] = Operation['kind']> {
   /** The smallest operations that run the same kernels as `op`: its types and head widths, but few rows and columns. */
-  cases(op: OpOf<Kind>): SmokeCase[];
+  cases(op: OperationOf<Kind>): SmokeCase[];
   /** Called before the operation runs, so it must read at once any input that the operation overwrites. */
-  reference(op: OpOf<Kind>, context: CheckContext): Output[];
+  reference(op: OperationOf<Kind>, context: CheckContext): Output[];
   /** Whether its buffers have a row for each of the step's rows, which is the default, or for each output. */
-  over?(op: OpOf<Kind>): 'rows' | 'outputs';
+  over?(op: OperationOf<Kind>): 'rows' | 'outputs';
   /** The input that a collective needs from every rank. */
-  gathers?(op: OpOf<Kind>): DeviceBuffer | undefined;
+  gathers?(op: OperationOf<Kind>): DeviceBuffer | undefined;
 }
 
 /** Drafts are verified, so they cannot make a token wrong, and the doctor does not trace them. */

@@ -1,6 +1,6 @@
 // The five stages in order, up to the first fault.
-import { currentHost } from '../engine/host.js';
-import { planEngine } from '../engine/plan.js';
+import { currentHost } from '../engine/planning/host.js';
+import { planEngine } from '../engine/planning/plan.js';
 import { chooseSpeculation } from '../engine/speculation/choose.js';
 import { footprintOf } from '../engine/start.js';
 import type { EngineOptions } from '../engine/types.js';
@@ -102,7 +102,7 @@ class Examination {
     },
     operations: async () => {
       const { model, ranks } = this;
-      const script = new Script(this.sentence, ranks.plan.limits, this.cachePages, model.config.indexer?.topK);
+      const script = new Script(this.sentence, ranks.plan.limits, this.cachePages, model.topK);
       const trace = new Trace(ranks, new PlainModel(model, this.file), script, this.progress);
       this.results = trace.results;
       return trace.run();

@@ -4,12 +4,11 @@ import { sum } from '../checks/formulas.js';
 import { Noise } from '../checks/noise.js';
 import { describeCloseness } from '../checks/tolerance.js';
 import { adviceOnRanks, type Finding, layerOf, type Outcome } from './findings.js';
-import { ProgramError, type Share } from './operations/placement.js';
+import { ProgramError, type RankProgram, type Share } from './operations/placement.js';
 import { type RankVerdict, StepChecker } from './operations/step-checker.js';
 import type { PlainModel } from './plain/model.js';
 import { RankError, type RemoteRanks } from './remote-ranks.js';
 import { extentOf, type Script, type TestStep } from './steps.js';
-import type { RankProgram } from './worker/open-rank.js';
 
 /**
  * A graph covers more keys than its step has, so it may cut its sums otherwise, and a near-tie between experts may then
@@ -73,7 +72,7 @@ export class Trace {
       const { rows, longest } = extentOf(step);
       facts.push(`${step.name}: ${rows === 1 ? '1 row' : `${rows} rows`}, to position ${longest - 1}`);
     }
-    if (this.model.config.indexer && !script.steps.some(({ sparse }) => sparse))
+    if (this.model.model.topK && !script.steps.some(({ sparse }) => sparse))
       facts.push('no sparse steps: the context that these flags allow is too short');
     facts.push(
       `${counts.values} values of ${counts.operations} operations; ${describeCloseness(counts.worstExcess)}, in ${counts.worstAt}`,

@@ -21,7 +21,7 @@ test('the generated model is the size of a real file of GLM-5', () => {
   const path = join(temporaryFolder(), 'headers.gguf');
   writeModel(readSpec('plan-glm5-full'), path, true);
   const [file, generated] = [openModel(path), glm5('full')];
-  expect({ ...generated.config, cacheFormat: 'f16' }).toEqual({ ...file.config, draftLayers: 0 });
+  expect(generated.config).toEqual({ ...file.config, mtpLayers: [] });
   expect(weightBytes(generated, 8)).toEqual(weightBytes({ ...file, weights: generated.weights }, 8));
 });
 
@@ -52,12 +52,10 @@ describe.each(['cpu', 'cuda'] as const)('on %s', (kind) => {
   onDevice('each kind of operation is timed beside what it has to read', async () => {
     const { kernels, emulated } = await bench('--kernels', '--device', kind);
     const named = (name: string): unknown => kernels.find(({ operation }) => operation === name);
-    const experts = { kind: 'matmul', groups: 2, m: 1, n: 256, k: 256 };
     expect(named('attn_output')).toMatchObject({ instances: 3, types: 'Q4_K', leastBytes: 256 * 144 });
-    expect(named('attend')).toMatchObject({ leastBytes: 64 * 576 * 2, plainWork: [{ queries: 1, keys: 64 }] });
+    expect(named('attend')).toMatchObject({ leastBytes: 64 * 576 * 2 });
     expect(named('feed_forward.experts')).toMatchObject({
       leastBytes: 256 * (176 + 176 + 210 + 2 * 3 * 144),
-      plainWork: [{ groups: 1 }, { groups: 1 }, { groups: 1 }, experts, experts, experts],
     });
     expect(kernels.filter(({ seconds }) => !(seconds > 0))).toEqual([]);
     expect(emulated).toBe(kind === 'cuda' && process.env.OCTAVO_TEST_GPU !== 'real');

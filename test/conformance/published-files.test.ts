@@ -9,9 +9,9 @@ import { openModelFile } from '../../src/gguf/model-file.js';
 import { tensorTypeNamed } from '../../src/gguf/tensor-types.js';
 import { openModel } from '../../src/model/model.js';
 import { diagnose } from '../doctor/patients.js';
-import { collect, requestFor } from '../engine/requests.js';
 import { writeEdited } from '../model/edited-model.js';
 import { acceptanceAt, answers, DEMO, END_TOKENS, observedEngine } from '../speculation/demo.js';
+import { collect, requestFor } from '../support/engine/requests.js';
 import { type TensorToWrite, type Value, writeGguf } from '../support/gguf-writer.js';
 import { metricOf, type RunningServer, startServer } from '../support/server.js';
 import { temporaryFolder } from '../support/temporary.js';
@@ -118,7 +118,7 @@ describe('an mtp file beside the model', () => {
   test('drafts as well for the demo as its own block does: 95% are accepted', async () => {
     const folder = temporaryFolder();
     const demo = openModelFile(DEMO);
-    const { layers } = openModel(DEMO).config;
+    const layers = openModel(DEMO).config.layers.length;
     const copy = (name: string, keeps: (tensor: string) => boolean): void =>
       writeGguf(
         join(folder, name),

@@ -1,11 +1,12 @@
 import { describe, expect, test } from 'vitest';
-import { coreQuota, cpusNear, type FileReader, type Host, isNvidiaGpu, memoryQuota } from '../../src/engine/host.js';
-import type { ModelFootprint } from '../../src/engine/memory-plan.js';
-import { type EnginePlan, planEngine } from '../../src/engine/plan.js';
+import { coreQuota, type FileReader, memoryQuota } from '../../src/cgroup.js';
+import { cpusNear, type Host, isNvidiaGpu } from '../../src/engine/planning/host.js';
+import type { ModelFootprint } from '../../src/engine/planning/memory-plan.js';
+import { type EnginePlan, planEngine } from '../../src/engine/planning/plan.js';
 import type { EngineOptions } from '../../src/engine/types.js';
 import { UserError } from '../../src/errors.js';
 import { GIB } from '../../src/units.js';
-import { GPU, LARGE_HOST, SMALL_MODEL } from './scripted-engine.js';
+import { GPU, LARGE_HOST, SMALL_MODEL } from '../support/engine/scripted-engine.js';
 
 const LARGE_MODEL: ModelFootprint = {
   vocabularySize: 154_880,

@@ -1,9 +1,9 @@
 import { describe, expect, test } from 'vitest';
 import { CARRIED, LAST_SAMPLED } from '../../src/channel/layout.js';
 import type { Constraint } from '../../src/engine/types.js';
+import { GREEDY, requestFor, speculationFor } from '../support/engine/requests.js';
 import { Random } from '../support/random.js';
 import { POISON } from './fake-model.js';
-import { GREEDY, requestFor, speculationFor } from './requests.js';
 import { type Outcome, Simulation } from './simulation.js';
 
 function text(length: number, seed: number): number[] {
@@ -263,6 +263,14 @@ describe('fairness', () => {
       simulation.advance();
     }
     expect(long.firstTokenStep).toBeLessThanOrEqual(20);
+  });
+
+  test("streams whose lists fill a step take turns, and keep no later request's out", () => {
+    const simulation = new Simulation();
+    const sampling = { ...GREEDY, bannedSequences: Array(32_768).fill([POISON]) };
+    const outcomes = [1, 2, 3].map((seed) => simulation.add(requestFor(text(4, seed), { maxTokens: 500, sampling })));
+    for (let step = 0; step < 12; step++) simulation.advance();
+    expect(Math.min(...outcomes.map((outcome) => tokensOf(outcome).length))).toBeGreaterThan(1);
   });
 
   test('a request that waits for room is passed by small ones, but only so often', () => {

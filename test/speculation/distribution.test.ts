@@ -4,14 +4,14 @@ import { loadAddon } from '../../src/addon/load.js';
 import { OutputResult, resultWordsOf, StepHeader, StepOutput } from '../../src/channel/layout.js';
 import { ResultReader } from '../../src/channel/result-reader.js';
 import { StepWriter } from '../../src/channel/step-writer.js';
+import { stepLimits } from '../../src/engine/planning/step-limits.js';
 import { Scheduler } from '../../src/engine/scheduler/scheduler.js';
 import type { SchedulerSink } from '../../src/engine/scheduler/types.js';
-import { stepLimits } from '../../src/engine/step-limits.js';
 import type { GenerationRequest } from '../../src/engine/types.js';
 import { loadRank } from '../../src/worker/rank.js';
 import type { Rank } from '../../src/worker/rank-types.js';
 import { rowsOf } from '../engine/fake-model.js';
-import { GREEDY, requestFor, speculationFor } from '../engine/requests.js';
+import { GREEDY, requestFor, speculationFor } from '../support/engine/requests.js';
 import { DEMO } from './demo.js';
 
 const VOCABULARY = 1024;

@@ -5,8 +5,8 @@ import { detectToolFormat } from '../../src/text/parsers/formats.js';
 import { ChatTemplate, type RenderedPrompt } from '../../src/text/template/chat-template.js';
 import type { Conversation, Message } from '../../src/text/template/conversation.js';
 import { compileTemplate } from '../../src/text/template/interpreter.js';
-import { FORMATS, writeCalls } from './calls.js';
-import { DEEPSEEK_V3_TEMPLATE, DEMO_TEMPLATE } from './demo.js';
+import { FORMATS, writeCalls } from '../support/text/calls.js';
+import { DEEPSEEK_V3_TEMPLATE, DEMO_TEMPLATE } from '../support/text/demo.js';
 
 const user = (text: string): Message => ({ role: 'user', content: [text] });
 const calling = (id: string, json: string): Message => ({
@@ -146,4 +146,9 @@ test.each<[string, Partial<Conversation>, string, RenderedPrompt['thinking']]>([
 ])("the prompt's tail sets the starting state: %s", (_, conversation, tail, thinking) => {
   const prompt = render(DEMO_TEMPLATE, conversation);
   expect([prompt.text.split('<|assistant|>').at(-1), prompt.thinking]).toEqual([tail, thinking]);
+});
+
+test("the values in all calls' arguments count against one limit", () => {
+  const call = calling('a', `{"a": [${'0,'.repeat(200_000)}0]}`);
+  expect(() => render('', { messages: [call, call, call] })).toThrow(/limit of 524288 JSON values/);
 });

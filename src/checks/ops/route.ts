@@ -1,12 +1,13 @@
+import type { Route } from '../../addon/ops.js';
 import { indices, largest, sigmoid, softmax, sum, topK } from '../formulas.js';
 import { blockSizes, product, SINGLE } from '../tolerance.js';
-import type { Expected, OpCheck, OpOf, SmokeCase } from '../types.js';
+import type { Expected, OpCheck, SmokeCase } from '../types.js';
 
 const EXPERTS = 16;
 /** Enough for split-K on a GPU. */
 const HIDDEN = 256;
 
-type Rule = Pick<OpOf<'route'>, 'gate' | 'groups' | 'groupsUsed'>;
+type Rule = Pick<Route, 'gate' | 'groups' | 'groupsUsed'>;
 
 /** The best `used` of `scores`. Each may be off by `slack`, so other choices may be right too. */
 export function chooseExperts(scores: number[], used: number, slack: number, rule: Rule): Expected {

@@ -1,15 +1,12 @@
+import type { SelectKeys } from '../../addon/ops.js';
 import type { CheckContext } from '../context.js';
 import { largest, rope, splitRows, topK } from '../formulas.js';
 import { TOP_K } from '../smoke-data.js';
 import { type Estimate, HALF, product } from '../tolerance.js';
-import type { Expected, OpCheck, OpOf, SmokeCase } from '../types.js';
+import type { Expected, OpCheck, SmokeCase } from '../types.js';
 
 /** Each key that a row sees, in order. */
-export function scoreKeys(
-  op: OpOf<'select_keys'>,
-  context: CheckContext,
-  row: number,
-): (Estimate & { slot: number })[] {
+export function scoreKeys(op: SelectKeys, context: CheckContext, row: number): (Estimate & { slot: number })[] {
   const [weights, rotation] = [context.floats(op.headWeights, row), context.floats(op.rotation, row)];
   const queries = splitRows(context.floats(op.queries, row), op.cache.width).map((q) => rope(q, rotation, op.pairing));
   return context.slotsSeen(op.paging, row).map((slot) => {

@@ -1,15 +1,19 @@
 // Where each rank's weights should lie in the file's. The ranks' parts are put end to end in rank order, and together
 // they must be the whole. So a mistake in the shard plan is not made twice.
-import type { NamedOperation } from '../../addon/ops.js';
+import type { FeedForward, NamedOperation, StoreGrouped } from '../../addon/ops.js';
 import type { Matrix } from '../../addon/types.js';
 import { indices, sum } from '../../checks/formulas.js';
-import type { OpOf } from '../../checks/types.js';
-import { tensorOf } from '../../model/model.js';
 import { planShard } from '../../model/shard-plan.js';
+import { tensorOf } from '../../model/tensor-table.js';
 import { layerOf } from '../findings.js';
 import { locate } from '../plain/file.js';
 import type { PlainModel } from '../plain/model.js';
-import type { RankProgram } from '../worker/open-rank.js';
+
+export interface RankProgram {
+  readonly operations: readonly NamedOperation[];
+  /** The weight that each matrix holds, by the matrix's id. */
+  readonly matrixNames: ReadonlyMap<number, string>;
+}
 
 /** One rank's operation. */
 export interface Share<Op = NamedOperation> {
@@ -58,7 +62,7 @@ export class Placer {
   place(shares: readonly Share[]): Placement[] {
     const first = (shares[0] as Share).op;
     if (first.kind === 'feed_forward')
-      return this.placeMlps(shares as readonly Share<OpOf<'feed_forward'>>[], layerOf(first.name));
+      return this.placeMlps(shares as readonly Share<FeedForward>[], layerOf(first.name));
     const held = shares.flatMap(({ rank, op }) => matricesOf(op).map((matrix) => this.held(rank, matrix)));
     return [...new Set(held.map(({ name }) => name))].flatMap((name) => this.endToEnd(name, held));
   }
@@ -91,14 +95,14 @@ export class Placer {
     const [, at] = /^(blk\.\d+\.)attn_[kv]$/.exec(name) ?? [];
     if (!at) return undefined;
     const store = this.programs.flatMap(({ operations }) => operations).find((op) => op.name === `${at}store_grouped`);
-    const { width, groupSize } = (store as OpOf<'store_grouped'>).heads;
+    const { width, groupSize } = (store as StoreGrouped).heads;
     return this.endToEnd(`${at}attn_q`, held).map(
       ({ corners }) => Math.floor((corners[0]?.[0] ?? 0) / width / groupSize) * width,
     );
   }
 
   /** MLPs are not cut in rank order, so the plan says where a slice starts. Each expert's slices must still be all of it. */
-  private placeMlps(shares: readonly Share<OpOf<'feed_forward'>>[], layer: number | undefined): Placement[] {
+  private placeMlps(shares: readonly Share<FeedForward>[], layer: number | undefined): Placement[] {
     const { model } = this.model;
     return ['', '_shexp', '_exps'].flatMap((suffix) => {
       const [gate, up, down] = ['gate', 'up', 'down'].map((part) => `blk.${layer}.ffn_${part}${suffix}`) as [

@@ -93,7 +93,7 @@ export function checkOnRank(
       return (matrices.get(id)?.run(row + first, count) ?? []).map((values) => values.subarray(col, col + cols));
     },
     known(buffer) {
-      if (op.kind === 'begin_step' && buffer.id === op.frequencies.id) return model.config.attention.rope.frequencies;
+      if (op.kind === 'begin_step' && buffer.id === op.frequencies.id) return model.config.ropeFrequencies;
       const name = names.get(buffer.id);
       if (!name) return undefined;
       return buffer.rows > 1

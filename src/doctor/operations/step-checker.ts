@@ -1,17 +1,17 @@
 // Has the ranks run one step's operations one at a time, each against its reference, and compares the ranks.
-import type { NamedOperation } from '../../addon/ops.js';
+import type { AttendGrouped, Embed, HeadGroups, NamedOperation, StoreGrouped } from '../../addon/ops.js';
 import type { DeviceOptions } from '../../addon/types.js';
 import { sum } from '../../checks/formulas.js';
 import type { Noise } from '../../checks/noise.js';
 import { CHECKS } from '../../checks/table.js';
 import { productFactor } from '../../checks/tolerance.js';
-import type { OpCheck, OpOf } from '../../checks/types.js';
+import type { OpCheck } from '../../checks/types.js';
+import type { LayerSpec } from '../../model/layers/decoder.js';
 import { layerOf } from '../findings.js';
 import type { PlainModel } from '../plain/model.js';
 import type { RemoteRanks } from '../remote-ranks.js';
 import { extentOf, type TestStep } from '../steps.js';
-import type { RankProgram } from '../worker/open-rank.js';
-import { Placer, ProgramError, type Share } from './placement.js';
+import { Placer, ProgramError, type RankProgram, type Share } from './placement.js';
 import type { Verdict } from './rank-check.js';
 
 export type RankVerdict = Verdict & { readonly rank: number };
@@ -86,23 +86,33 @@ export class StepChecker {
     return verdicts;
   }
 
-  /** The operation for the reference, with what a wrong config or shard plan would spoil worked out again. */
+  /** The operation that the reference gets. What could have been handed over wrongly is worked out again from the model. */
   private restate(op: NamedOperation, before: readonly Share[]): NamedOperation {
-    const { architecture } = this.model.config;
+    const { architecture, epsilon, layers } = this.model.config;
+    const { attention, ffn } = layers[layerOf(op.name) ?? 0] as LayerSpec;
     const indexerPairing = architecture === 'deepseek32' ? 'halves' : 'adjacent';
-    const total = <Op>(sizeOf: (op: Op) => number): number => sum(before.map((share) => sizeOf(share.op as Op)));
+    const total = (sizeOf: (other: never) => number): number => sum(before.map((share) => sizeOf(share.op as never)));
+    const headsOf = ({ heads }: StoreGrouped | AttendGrouped): HeadGroups => ({
+      ...heads,
+      first: total(({ queries }: AttendGrouped) => queries.width) / heads.width,
+    });
     switch (op.kind) {
       case 'embed':
-        return { ...op, firstToken: total<OpOf<'embed'>>(({ table }) => table.rows) };
+        return { ...op, firstToken: total(({ table }: Embed) => table.rows) };
+      case 'reduce_norm':
+        return { ...op, epsilon };
       case 'store_keys':
-        return { ...op, index: op.index && { ...op.index, pairing: indexerPairing } };
+        return { ...op, epsilon, index: op.index && { ...op.index, pairing: indexerPairing } };
       case 'select_keys':
         return { ...op, pairing: indexerPairing };
+      case 'attend':
+        return { ...op, scale: attention.scale };
       case 'store_grouped':
-      case 'attend_grouped': {
-        const heads = { ...op.heads, first: total<typeof op>(({ queries }) => queries.width) / op.heads.width };
-        return { ...op, heads, ...('pairing' in op && { pairing: architecture === 'llama' ? 'adjacent' : 'halves' }) };
-      }
+        return { ...op, heads: headsOf(op), pairing: architecture === 'llama' ? 'adjacent' : 'halves' };
+      case 'attend_grouped':
+        return { ...op, heads: headsOf(op), scale: attention.scale };
+      case 'route':
+        return { ...op, ...ffn, kind: op.kind };
       default:
         return op;
     }
@@ -110,12 +120,12 @@ export class StepChecker {
 
   /** An operation that is missing has no check of its own to fail. */
   private requireSelection(op: NamedOperation): void {
-    const { indexer } = this.model.config;
-    if (op.kind === 'select_keys') this.selectedBy = layerOf(op.name);
-    if (op.kind !== 'attend' || !indexer || extentOf(this.step).longest <= indexer.topK) return;
-    if (op.selection?.width === indexer.topK && this.selectedBy === indexer.selects.lastIndexOf(true, layerOf(op.name)))
-      return;
-    const why = `past ${indexer.topK} tokens, attention without it is another model`;
+    const [{ config, topK = Infinity }, layer = 0] = [this.model.model, layerOf(op.name)];
+    if (op.kind === 'select_keys') this.selectedBy = layer;
+    if (op.kind !== 'attend' || extentOf(this.step).longest <= topK) return;
+    const due = config.layers.slice(0, layer + 1).findLastIndex(({ indexer }) => indexer?.selection === 'own');
+    if (op.selection?.width === topK && this.selectedBy === due) return;
+    const why = `past ${topK} tokens, attention without it is another model`;
     throw new ProgramError(`the indexer has selected no keys for this layer: ${why}`);
   }
 }

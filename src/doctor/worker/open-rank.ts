@@ -6,20 +6,14 @@ import { readRows, type Values } from '../../checks/context.js';
 import { findBrokenLinks } from '../../checks/links.js';
 import { Noise } from '../../checks/noise.js';
 import { findBrokenKernel } from '../../checks/self-check.js';
-import { cacheShapes } from '../../model/buffers.js';
 import { loadShard, openRankDevice, type RankDevice, type Shard } from '../../worker/rank.js';
 import type { RankSettings, RankSummary } from '../../worker/rank-types.js';
 import { progressReporter } from '../../worker/run.js';
+import type { RankProgram } from '../operations/placement.js';
 import { type CheckTask, checkOnRank, type Verdict } from '../operations/rank-check.js';
 import { PlainFile } from '../plain/file.js';
 import { PlainModel } from '../plain/model.js';
 import { readBackWeights, type WeightsReport } from './read-back.js';
-
-export interface RankProgram {
-  readonly operations: readonly NamedOperation[];
-  /** The weight that each matrix holds, by the matrix's id. */
-  readonly matrixNames: ReadonlyMap<number, string>;
-}
 
 export class OpenRank {
   private opened: RankDevice | undefined;
@@ -52,17 +46,17 @@ export class OpenRank {
   }
 
   program(longest: number): RankProgram {
-    const { plan, held, passes } = this.shard;
+    const { plan, tensors, passes } = this.shard;
     const matrices = [...plan.weights].filter(([, { form }]) => form !== 'floats');
     return {
       operations: passes(longest).operations,
-      matrixNames: new Map(matrices.map(([name]) => [held.matrix(name).id, name])),
+      matrixNames: new Map(matrices.map(([name]) => [tensors.matrix(name).id, name])),
     };
   }
 
   /** Puts a step where `begin_step` reads it. */
   placeStep(step: Int32Array): void {
-    const buffer = this.shard.held.activation('step');
+    const buffer = this.shard.tensors.buffer('step');
     const words = new Int32Array(buffer.width);
     words.set(step);
     this.place.device.write(buffer, words);
@@ -70,12 +64,12 @@ export class OpenRank {
 
   /** Runs one operation of the step's program by itself. */
   checkOperation(index: number, task: CheckTask): Verdict {
-    const [{ device }, { model, plan, held, passes }] = [this.place, this.shard];
+    const [{ device }, { model, plan, tensors, passes }] = [this.place, this.shard];
     const operation = passes(task.extent.longest).operations[index] as NamedOperation;
     const program = this.alone.get(operation) ?? device.compile([operation]);
     this.alone.set(operation, program);
     const floats = [...plan.weights].filter(([, { form }]) => form === 'floats');
-    const names = new Map(floats.map(([name]) => [held.floats(name).id, name]));
+    const names = new Map(floats.map(([name]) => [tensors.buffer(name).id, name]));
     return checkOnRank(device, new PlainModel(model, this.file), names, task, () => device.run(program, task.extent));
   }
 
@@ -96,11 +90,7 @@ export class OpenRank {
    * becomes a real key with each value scaled at random: distinct keys, of the sizes that this model's have.
    */
   inventHistory(realSlots: readonly number[], slots: readonly number[], height: number): void {
-    const { model, plan, held } = this.shard;
-    const names = [...cacheShapes(model.config, plan, height)].flatMap(([name, { format }]) =>
-      format === 'i32' ? [] : name,
-    );
-    const caches = names.map((name) => held.cache(name));
+    const caches = this.shard.tensors.paged.filter(({ format }) => format !== 'i32');
     const noise = new Noise(1).floats(slots.length * Math.max(...caches.map(({ width }) => width)));
     for (const cache of caches) {
       const { width } = cache;

@@ -1,0 +1,127 @@
+// Whether a model fits, and how large its cache can be.
+import { UserError } from '../../errors.js';
+import type { StepLimits } from '../../model/limits.js';
+import { inUnits, MIB } from '../../units.js';
+import type { CacheSize } from '../../worker/rank-types.js';
+import type { SpeculationChoice } from '../speculation/types.js';
+import type { EngineOptions } from '../types.js';
+import type { ChosenGpu } from './devices.js';
+
+/** What the engine needs to know of a model. */
+export interface ModelFootprint {
+  readonly vocabularySize: number;
+  readonly contextLength: number;
+  /** The context without `--max-model-len`, if that is not all of it. */
+  readonly defaultLength?: number;
+  /** On the rank that needs most, at the rank count to be planned for. */
+  readonly cacheBytesPerToken: number;
+  readonly speculation?: SpeculationChoice | undefined;
+  weightBytes(ranks: number): readonly number[];
+  activationBytes(ranks: number, limits: StepLimits): number;
+  graphBytes(limits: StepLimits): number;
+}
+
+export interface CachePlan {
+  readonly cache: CacheSize;
+  readonly minPages: number;
+  /** The cache will have no more pages than this. On a GPU it may have fewer, as only the rank knows what is free. */
+  readonly mostPages: number;
+}
+
+const DEFAULT_UTILIZATION = 0.92;
+
+/** Allowed for a worker's Node runtime and scratch space. */
+const WORKER_BYTES = 96 * MIB;
+
+/** The share of the host's spare memory that the cache takes by default. The machine has other uses. */
+const HOST_CACHE_SHARE = 0.5;
+
+/** Kernels number the cache's slots in 32 bits. */
+const MOST_SLOTS = 2 ** 30;
+
+/** What each rank has left for its cache, and the means to say so. */
+interface Room {
+  readonly bytes: number;
+  /** What the model needs with a cache of this many bytes a rank, against what there is. */
+  describe(cacheBytes: number): string;
+  readonly remedy: string;
+}
+
+/** The pages that the options fix, if they do, and the share of a GPU that may be used. */
+export function askedCache(options: EngineOptions, pageBytes: number): { given?: number; utilization: number } {
+  const given = options.cachePages ?? (options.cacheBytes && Math.floor(options.cacheBytes / pageBytes));
+  // A cache of a given size may use all of a GPU.
+  return { given, utilization: given === undefined ? (options.gpuMemoryUtilization ?? DEFAULT_UTILIZATION) : 1 };
+}
+
+export function planCache(
+  options: EngineOptions,
+  model: ModelFootprint,
+  limits: StepLimits,
+  gpus: readonly ChosenGpu[],
+  hostMemory: number,
+): CachePlan {
+  const { pageSize, length } = limits;
+  const pageBytes = pageSize * model.cacheBytesPerToken;
+  const maxPages = Math.min(limits.sequences * Math.ceil(length / pageSize), MOST_SLOTS / pageSize);
+  const minPages = options.maxModelLength === undefined ? 1 : Math.ceil(length / pageSize);
+  const activations = model.activationBytes(options.ranks, limits);
+  const graphs = gpus.length > 0 && !options.enforceEager ? model.graphBytes(limits) : 0;
+  const needs = model.weightBytes(options.ranks).map((weights) => weights + activations + graphs);
+  const { given, utilization } = askedCache(options, pageBytes);
+  const room = gpus.length > 0 ? roomOnGpus(needs, gpus, utilization) : roomOnHost(needs, hostMemory);
+
+  const fitting = Math.floor(room.bytes / pageBytes);
+  if (fitting < 1) throw new UserError(`the model does not fit: ${room.describe(pageBytes)}; ${room.remedy}`);
+
+  if (given !== undefined) {
+    const pages = Math.min(given, maxPages);
+    if (pages < 1) throw new UserError(`the cache is too small: one page of ${pageSize} tokens is ${pageBytes} bytes`);
+    if (pages < minPages)
+      throw new UserError(
+        `the cache holds ${pages * pageSize} tokens, fewer than the --max-model-len of ${length}: ` +
+          `lower that, or give the cache at least ${minPages * pageBytes} bytes`,
+      );
+    if (pages > fitting)
+      throw new UserError(
+        `a cache of ${pages * pageSize} tokens does not fit: ${room.describe(pages * pageBytes)}; ` +
+          `at most ${fitting * pageSize} tokens do`,
+      );
+    return { cache: { pages }, minPages, mostPages: pages };
+  }
+
+  if (fitting < minPages)
+    throw new UserError(
+      `a --max-model-len of ${length} does not fit: ${room.describe(minPages * pageBytes)}; ` +
+        `lower it to ${fitting * pageSize} or less`,
+    );
+  if (gpus.length > 0) return { cache: { utilization, maxPages }, minPages, mostPages: Math.min(fitting, maxPages) };
+  const pages = Math.min(maxPages, Math.max(minPages, Math.floor(fitting * HOST_CACHE_SHARE)));
+  return { cache: { pages }, minPages, mostPages: pages };
+}
+
+function roomOnGpus(needs: readonly number[], gpus: readonly ChosenGpu[], utilization: number): Room {
+  const rooms = gpus.map((gpu) => {
+    const own = needs.filter((_, rank) => gpus[rank]?.ordinal === gpu.ordinal);
+    const need = own.reduce((sum, bytes) => sum + bytes, 0);
+    return { ...gpu, need, sharers: own.length, bytes: (gpu.memory * utilization - need) / own.length };
+  });
+  const { ordinal, name, memory, need, sharers, bytes } = rooms.reduce((a, b) => (b.bytes < a.bytes ? b : a));
+  const usable = utilization < 1 ? `may use ${inUnits(memory * utilization)} of its` : 'has';
+  return {
+    bytes,
+    describe: (cacheBytes) =>
+      `it needs ${inUnits(need + sharers * cacheBytes)} on GPU ${ordinal} (${name}), which ${usable} ${inUnits(memory)}`,
+    remedy: `use more GPUs with --tp${utilization < 1 ? ', a higher --gpu-memory-utilization' : ''} or a smaller quantization`,
+  };
+}
+
+function roomOnHost(needs: readonly number[], available: number): Room {
+  const need = needs.reduce((sum, bytes) => sum + bytes + WORKER_BYTES, 0);
+  return {
+    bytes: (available - need) / needs.length,
+    describe: (cacheBytes) =>
+      `on the CPU it needs ${inUnits(need + needs.length * cacheBytes)} of memory, and ${inUnits(available)} is available`,
+    remedy: 'free some memory, or use GPUs or a smaller quantization',
+  };
+}

@@ -1,0 +1,184 @@
+import { QueueFullError } from '../errors.js';
+import type { BatchReader } from '../thread/batch-reader.js';
+import { type Command, FINISHES, RecordKind } from '../thread/protocol.js';
+import type { EngineReport, FinishedRequest, Generation, GenerationRequest } from '../types.js';
+import { OpenGeneration, type OpenPrompt } from './generation.js';
+
+export interface QueueSettings {
+  readonly ranks: number;
+  readonly maxSequences: number;
+  readonly maxQueuedSequences: number;
+}
+
+type Total = 'promptTokens' | 'generatedTokens' | 'preemptions' | 'nonFiniteOutputs' | 'prefixQueries' | 'prefixHits';
+
+/** The open requests, on the main thread. It deals the scheduler's batches out to them, and times them. */
+export class RequestTable {
+  private readonly open = new Map<number, OpenPrompt>();
+  /** Those in the batch that is being read, which may end before their last record. */
+  private readonly touched = new Map<number, OpenPrompt>();
+  private readonly totals: Record<Total, number> = {
+    promptTokens: 0,
+    generatedTokens: 0,
+    preemptions: 0,
+    nonFiniteOutputs: 0,
+    prefixQueries: 0,
+    prefixHits: 0,
+  };
+  private finished: FinishedRequest[] = [];
+  private lastId = 0;
+  private openSequences = 0;
+  /** How many sequences can run: fewer than the limit while the cache is what holds others back. */
+  private runnable: number;
+
+  constructor(
+    private readonly settings: QueueSettings,
+    private readonly send: (command: Command) => void,
+  ) {
+    this.runnable = settings.maxSequences;
+  }
+
+  add(requests: readonly GenerationRequest[]): Generation {
+    const { maxQueuedSequences } = this.settings;
+    const sequences = requests.reduce((sum, { n }) => sum + n, 0);
+    // An idle engine takes any request, since trying again later could never go better.
+    if (this.openSequences > 0 && this.openSequences + sequences > this.runnable + maxQueuedSequences)
+      throw new QueueFullError(`the queue is full: at most ${maxQueuedSequences} sequences may wait`);
+    const id = this.lastId + 1;
+    this.lastId += requests.length;
+    this.send({
+      type: 'add',
+      id,
+      requests: requests.map((request) => ({ ...request, prompt: new Int32Array(request.prompt) })),
+    });
+    const generation = new OpenGeneration(requests, {
+      stop: (prompt, sample) => this.send({ type: 'stop', id: id + prompt, sample }),
+      command: (type) => this.send({ type, id, count: requests.length }),
+      queued: (change) => {
+        this.openSequences += change;
+      },
+      finished: (prompt, summary) => {
+        this.open.delete(id + prompt);
+        this.finished.push(summary);
+      },
+    });
+    for (const prompt of generation.prompts) this.open.set(id + prompt.index, prompt);
+    return generation;
+  }
+
+  fail(id: number, error: Error): void {
+    this.open.get(id)?.generation.fail(error);
+  }
+
+  /** Fails every request, and returns the last report. */
+  failAll(error: Error): EngineReport {
+    for (const id of [...this.open.keys()]) this.fail(id, error);
+    return {
+      running: 0,
+      waiting: 0,
+      cacheUsage: 0,
+      promptTokens: 0,
+      generatedTokens: 0,
+      preemptions: 0,
+      nonFiniteOutputs: 0,
+      prefixQueries: 0,
+      prefixHits: 0,
+      steps: [],
+      firstTokenSeconds: [],
+      interTokenSeconds: [],
+      finished: this.takeFinished(),
+    };
+  }
+
+  take(batch: BatchReader): EngineReport {
+    const now = batch.header('time');
+    const steps: { tokens: number; rankSeconds: number[] }[] = [];
+    const drafts: { checked: number; accepted: number }[] = [];
+    const firstTokenSeconds: number[] = [];
+    const interTokenSeconds: number[] = [];
+    // A sample's tokens of one step are adjacent, and count as one output.
+    let lastPrompt: OpenPrompt | undefined;
+    let lastSample = 0;
+    while (!batch.atEnd) {
+      const kind = batch.next();
+      if (kind === RecordKind.step) {
+        const step = { tokens: batch.next(), rankSeconds: [] as number[] };
+        for (let rank = 0; rank < this.settings.ranks; rank++) step.rankSeconds.push(batch.next());
+        steps.push(step);
+        lastPrompt = undefined;
+        continue;
+      }
+      // A request that has ended here may still have records on their way, which are read and dropped.
+      const id = batch.next();
+      const prompt = this.open.get(id);
+      if (prompt) this.touched.set(id, prompt);
+      if (kind === RecordKind.drafts) {
+        const [checked, accepted, stats] = [batch.next(), batch.next(), this.touched.get(id)?.generation.stats];
+        drafts.push({ checked, accepted });
+        if (stats) stats.acceptedDrafts += accepted;
+      } else if (kind === RecordKind.token) {
+        const sample = batch.next();
+        const finish = FINISHES[batch.next()];
+        const scores = batch.scores();
+        if (!prompt) continue;
+        const { generation } = prompt;
+        if (prompt.firstTokenAt === undefined) firstTokenSeconds.push(now - generation.stats.arrivedAt);
+        const gap = generation.addToken(prompt, sample, scores, finish, now);
+        if (gap !== undefined && (prompt !== lastPrompt || sample !== lastSample)) interTokenSeconds.push(gap);
+        lastPrompt = prompt;
+        lastSample = sample;
+      } else takeRecord(kind, batch, prompt, now);
+    }
+    for (const generation of new Set(Array.from(this.touched.values(), (prompt) => prompt.generation)))
+      generation.deliver();
+    this.touched.clear();
+
+    const isBlocked = batch.header('waitingSequences') > 0;
+    this.runnable = isBlocked ? batch.header('admittedSequences') : this.settings.maxSequences;
+    return {
+      running: batch.header('runningRequests'),
+      waiting: batch.header('waitingRequests'),
+      cacheUsage: batch.header('cacheUsage'),
+      promptTokens: this.gain(batch, 'promptTokens'),
+      generatedTokens: this.gain(batch, 'generatedTokens'),
+      preemptions: this.gain(batch, 'preemptions'),
+      nonFiniteOutputs: this.gain(batch, 'nonFiniteOutputs'),
+      prefixQueries: this.gain(batch, 'prefixQueries'),
+      prefixHits: this.gain(batch, 'prefixHits'),
+      steps,
+      drafts,
+      firstTokenSeconds,
+      interTokenSeconds,
+      finished: this.takeFinished(),
+    };
+  }
+
+  private gain(batch: BatchReader, total: Total): number {
+    const before = this.totals[total];
+    this.totals[total] = batch.header(total);
+    return this.totals[total] - before;
+  }
+
+  private takeFinished(): FinishedRequest[] {
+    const { finished } = this;
+    this.finished = [];
+    return finished;
+  }
+}
+
+function takeRecord(kind: number, batch: BatchReader, prompt: OpenPrompt | undefined, now: number): void {
+  if (kind === RecordKind.started) {
+    prompt?.generation.start(prompt, now);
+  } else if (kind === RecordKind.preempted) {
+    if (prompt) prompt.generation.stats.preemptions++;
+  } else if (kind === RecordKind.promptScore) {
+    const scores = batch.scores();
+    prompt?.scores?.push(scores);
+  } else if (kind === RecordKind.promptRead) {
+    const cachedTokens = batch.next();
+    prompt?.generation.promptRead(prompt, cachedTokens);
+  } else {
+    const sample = batch.next();
+    prompt?.generation.finish(prompt, sample, 'length', now);
+  }
+}
