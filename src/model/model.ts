@@ -62,14 +62,8 @@ export function buildModel(file: ModelFile, config: ModelConfig, options: ModelO
   const trunk = [ends.inputs, ends.embedding, ...layers, outputNorm, ends.lmHead];
   const { weights, activations, cache, unused } = combine(...trunk, network.mtp, ...mtpLayers.map(notServed));
   const tables = { weights: distinct(weights), activations: distinct(activations), cache, unused };
-  return {
-    file,
-    config,
-    options,
-    network,
-    ...tables,
-    topK: config.layers.find(({ indexer }) => indexer)?.indexer?.topK,
-  };
+  const topK = layers.find(({ attention }) => attention.topK)?.attention.topK;
+  return { file, config, options, network, ...tables, topK };
 }
 
 /** Reads and checks the model at `path`: a whole file, any part of a split one, or the folder that holds it. */

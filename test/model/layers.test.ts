@@ -1,6 +1,6 @@
 // Layers of different kinds in one model, which no architecture has yet.
 import { expect, test } from 'vitest';
-import { stepLimits } from '../../src/engine/step-limits.js';
+import { stepLimits } from '../../src/engine/planning/step-limits.js';
 import { tensorTypeNamed } from '../../src/gguf/tensor-types.js';
 import { forward } from '../../src/model/forward.js';
 import type { LayerSpec } from '../../src/model/layers/decoder.js';

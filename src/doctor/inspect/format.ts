@@ -29,18 +29,17 @@ function fieldsOf(part: object): string {
 function architecture(config: ModelConfig): Cell[][] {
   const { layers, mtpLayers } = config;
   const dense = layers.filter(({ ffn }) => ffn.kind === 'mlp').length;
-  const parts = (['attention', 'indexer', 'ffn'] as const).flatMap((part) => {
-    const texts = layers.flatMap(({ [part]: spec }) => (spec ? fieldsOf(spec) : []));
-    return [...new Set(texts)].map((text) => [
-      part,
-      `${text}, in ${texts.filter((each) => each === text).length} of ${layers.length} layers`,
-    ]);
-  });
+  const parts = layers.flatMap((layer) => Object.entries(layer)).filter(([, spec]) => typeof spec === 'object');
+  const texts = parts.map(([, spec]) => fieldsOf(spec));
+  const described = [...new Set(texts)].map((text) => [
+    parts[texts.indexOf(text)]?.[0] as string,
+    `${text}, in ${texts.filter((each) => each === text).length} of ${layers.length} layers`,
+  ]);
   return [
     ['architecture', config.architecture],
     ['layers', `${dense} dense, ${layers.length - dense} with experts, ${mtpLayers.length} for drafting`],
     ['sizes', `hidden ${config.hiddenSize}, vocabulary ${config.vocabularySize}, context ${config.contextLength}`],
-    ...parts,
+    ...described.sort(),
   ];
 }
 

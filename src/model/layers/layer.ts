@@ -20,6 +20,8 @@ export interface Attention extends ParallelLayer {
   emitCacheWrite(b: Builder): void;
   /** Whether a trained MTP block has been tried with it. */
   readonly draftsByDefault: boolean;
+  /** Beyond this many tokens it attends to a selection. */
+  readonly topK?: number | undefined;
 }
 
 export interface FeedForward extends ParallelLayer {

@@ -94,6 +94,7 @@ export function mla(spec: MlaSpec, indexerSpec: IndexerSpec | undefined, context
   return {
     ...combine(own, index),
     draftsByDefault: true,
+    topK: indexerSpec?.topK,
     emitCacheWrite(b) {
       b.linear(`${at}project_keys`, normed, keys(false));
       storeKeys(b);
