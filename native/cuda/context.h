@@ -18,7 +18,8 @@ struct Grid {
 
 class Context {
  public:
-  explicit Context(int ordinal);
+  // It loads the kernels that were built for `architecture`.
+  Context(int ordinal, int architecture);
   ~Context();
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
@@ -61,6 +62,7 @@ class Context {
 
   CUevent create_event(CUevent_flags flags = CU_EVENT_DISABLE_TIMING);
   void synchronize();
+  bool is_idle() const;
   // Waits for both streams and ignores a fault, as a destructor must.
   void drain() const;
 

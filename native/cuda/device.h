@@ -23,8 +23,7 @@ class Device final : public Backend {
   Team& team() const { return *team_; }
   Context& context() { return context_; }
   int ordinal() const { return options_.ordinal; }
-  int multiprocessors() const { return info_.multiprocessors; }
-  size_t l2_bytes() const { return info_.l2_bytes; }
+  const Target& target() const { return target_; }
   const GpuOptions& options() const { return options_; }
 
   // While an operation is prepared: the program's later ones.
@@ -68,7 +67,9 @@ class Device final : public Backend {
   void run(const Program& program, const Extent& extent) override;
   double time(const Program& program, const Extent& extent, const Buffer& sweep) override;
   Profiler& profiler() override { return steps_.profiler(); }
-  void submit(const Program& program, std::span<const int32_t> step, bool profiled) override;
+  void submit(const Program& program, std::span<const int32_t> step, bool profiled, Program::Part part) override;
+  void resume(const Program& program, std::span<const int32_t> step) override { steps_.resume(program, step); }
+  bool is_idle() override { return context_.is_idle(); }
   std::span<const int32_t> collect() override;
   void enter() const override { context_.make_current(); }
 
@@ -76,6 +77,7 @@ class Device final : public Backend {
   std::shared_ptr<Team> team_;
   GpuOptions options_;
   GpuInfo info_;
+  Target target_;
   std::string description_ = info_.name;
   Context context_;
   StepRunner steps_;
