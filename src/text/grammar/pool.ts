@@ -36,8 +36,8 @@ export class GrammarPool {
   private threads: MatcherThread[] = [];
   /** Tells of whatever may have made room for a slow grammar. */
   private readonly events = new EventEmitter().setMaxListeners(0);
-  /** The grammars that have held a thread. */
-  private readonly provedSlow = new LRUCache<string, true>(GRAMMAR_CACHE);
+  /** The grammars that have lately held a thread which they could not keep. */
+  private readonly provedSlow = new LRUCache<string, true>({ ...GRAMMAR_CACHE, ttl: 60_000 });
   private nextId = 0;
 
   constructor(
@@ -92,7 +92,7 @@ export class GrammarPool {
     return this.threads.filter((thread) => thread.isSlow === isSlow);
   }
 
-  /** A slow grammar is read only where no matcher is, so it may have to wait, unless its text `hasBegun`. */
+  /** A slow grammar is read only where no matcher is, so it may have to wait. */
   private threadFor(compiled: Compilation, hasBegun: boolean): MatcherThread | undefined {
     const { lark } = compiled;
     const isSlow = compiled.isSlow || this.provedSlow.has(lark);
@@ -105,7 +105,7 @@ export class GrammarPool {
     if (ready) return ready;
     const idle = threads.find(({ isIdle }) => isIdle);
     if (idle || hasRoom) return idle ?? this.start(isSlow);
-    return isSlow && !hasBegun ? undefined : threads[0];
+    return isSlow ? undefined : threads[0];
   }
 
   /** Shared threads come two at a time, so that streams which must leave one find the other ready. */
@@ -120,12 +120,14 @@ export class GrammarPool {
     if (this.living(false).length < Math.min(2, this.limits.threads)) this.start(false);
   }
 
-  /** A grammar that turns out slow keeps its thread, and the others move. If slow ones have their fill, it moves too. */
+  /** A grammar that turns out slow keeps its thread, and the others move. If slow ones have their fill, it waits. */
   private readonly isolate = (thread: MatcherThread, lark: string | undefined): void => {
     if (thread.isSlow) return;
-    if (lark !== undefined) this.provedSlow.set(lark, true);
     if (this.living(true).length < this.limits.threads) thread.dedicate(lark);
-    else thread.end();
+    else {
+      if (lark !== undefined) this.provedSlow.set(lark, true);
+      thread.end();
+    }
     this.keepSpare();
   };
 }
