@@ -13,7 +13,7 @@ const says = (content: string): object => ({ messages: [{ role: 'user', content 
 const json = (body: object): Buffer => Buffer.from(JSON.stringify(body));
 
 function post(url: string, body: Buffer): ClientRequest {
-  return request(url, { method: 'POST', agent: false }).end(body);
+  return request(url, { method: 'POST', agent: false }).on('error', () => {}).end(body);
 }
 
 /** Reads the reply to its end. It must be served, or refused by a 4xx that names a limit. */
@@ -36,7 +36,6 @@ const unread = (url: string, body: object, ms: number): Promise<void> =>
   leaveAfter(
     ms,
     post(url, json(body))
-      .on('error', () => {})
       .on('response', (response) => response.on('error', () => {})),
   );
 
