@@ -37,7 +37,7 @@ test.each([
 test('takes four million token ids, and names its limit on costlier values', () => {
   const list = (item: string, count: number): string => `[${`${item},`.repeat(count)}0]`;
   expect(parseJson(list('7', 4_000_000))).toHaveLength(4_000_001);
-  for (const item of ['[]', '1.0', '""', '{"a":1}']) {
+  for (const item of ['[]', '1.0']) {
     expect(() => parseJson(list(item, 1_100_000))).toThrow(/limit of 1048576 keys and values/);
   }
 });

@@ -241,12 +241,20 @@ async function expectAfterA(matcher: Matcher): Promise<void> {
   expect([hasBit(mask, A), hasBit(mask, B)]).toEqual([false, true]);
 }
 
+/** Until then, a cheap call would go first. */
+function untilAtWork(pool: GrammarPool): Promise<void> {
+  const threads = (): { current: Int32Array }[] => Reflect.get(pool, 'threads');
+  const check = (): void => expect(threads().some(({ current }) => Atomics.load(current, 0) !== 0)).toBe(true);
+  return vi.waitFor(check, { interval: 5, timeout: 30_000 });
+}
+
 test('a matcher leaves a thread that another grammar holds, and carries on', async () => {
   const pool = new GrammarPool(DEMO_VOCABULARY, { threads: 1, seconds: 600 });
   const bystander = pool.matcher(AB);
   await bystander.advance([]);
   const slow = pool.matcher({ lark: ENDLESS_LARK, isSlow: false });
   const stuck = slow.advance([]).catch((error: Error) => error.message);
+  await untilAtWork(pool);
   await expectAfterA(bystander);
   await bystander.advance([B]);
   // Another slow grammar gets the thread only once that one has left.
@@ -263,6 +271,7 @@ test('a matcher gets away from a slow grammar even when the threads for those ar
   await Promise.all([bystander.advance([]), known.advance([])]);
   const slow = pool.matcher({ lark: ENDLESS_LARK, isSlow: false });
   const waiting = slow.advance([]);
+  await untilAtWork(pool);
   await expectAfterA(bystander);
   await expectAfterA(known);
   slow.close();
