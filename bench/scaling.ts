@@ -16,7 +16,7 @@ const NOISE_BYTES: number = 8 * MIB;
 type Case = readonly [path: string, body: (scale: number) => object];
 
 const range = <T>(length: number, item: (index: number) => T): T[] => Array.from({ length }, (_, index) => item(index));
-const says = (content: string): object => ({ messages: [{ role: 'user', content }] });
+const says = (content: string): object => ({ model: 'demo', messages: [{ role: 'user', content }] });
 const text = (unit: string): Case => [
   '/v1/messages/count_tokens',
   (scale) => says(unit.repeat(Math.floor((800_000 * scale) / unit.length))),

@@ -6,3 +6,8 @@ export class UserError extends Error {
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }
+
+/** Opens the message, which is all of an error that crosses threads. The usual cause is a lack of file descriptors. */
+export const THREAD_START_FAILURE = 'the server could not start a thread: ';
+
+export const threadStartError = (cause: unknown): Error => new Error(THREAD_START_FAILURE + messageOf(cause));

@@ -1,5 +1,5 @@
 import { EngineDeadError, QueueFullError } from '../engine/errors.js';
-import { messageOf, UserError } from '../errors.js';
+import { messageOf, THREAD_START_FAILURE, UserError } from '../errors.js';
 import { GRAMMAR_REFUSAL } from '../text/grammar/grammar.js';
 
 /** An error as plain data, which each protocol words in its own shape. */
@@ -35,9 +35,8 @@ export function failureOf(error: unknown): Failure {
   const message = messageOf(error);
   if (error instanceof QueueFullError) return { status: 429, message };
   if (error instanceof EngineDeadError) return { status: 503, message };
-  if (!(error instanceof UserError) && /\bE[MN]FILE\b|too many open files/i.test(message))
-    return { status: 503, message: 'the server has run out of file descriptors' };
   if (error instanceof UserError || message.includes(GRAMMAR_REFUSAL)) return { status: 400, message };
+  if (message.startsWith(THREAD_START_FAILURE) || /^E[MN]FILE\b/.test(message)) return { status: 503, message };
   // Fastify's own errors carry a status.
   const status = (error as { statusCode?: unknown } | undefined)?.statusCode;
   return { status: typeof status === 'number' && status >= 400 ? status : 500, message };

@@ -1,11 +1,15 @@
 // For work on users' schemas and text that nothing but a deadline bounds.
+import { once } from 'node:events';
+import { closeSync, openSync } from 'node:fs';
 import { createContext, Script } from 'node:vm';
+import pLimit, { type LimitFunction } from 'p-limit';
 import { Piscina } from 'piscina';
-import { UserError } from '../errors.js';
+import { threadStartError, UserError } from '../errors.js';
 import { packagePath } from '../package-root.js';
 
 /** A task that takes longer starts again in the slow lane, so that slow tasks hold up only each other. */
 const QUICK_MS = 1000;
+const THREADS = 2;
 const HEAP_MB = 256;
 const IDLE_MS = 600_000;
 
@@ -18,8 +22,19 @@ export type Outcome<Output> =
 
 const [script, context] = [new Script('run()'), createContext()];
 
+/** A script's timeout takes an event loop, and Node aborts the process if that finds no descriptors. This throws first. */
+function requireDescriptors(): void {
+  const opened: number[] = [];
+  try {
+    while (opened.length < 8) opened.push(openSync('/dev/null', 'r'));
+  } finally {
+    for (const descriptor of opened) closeSync(descriptor);
+  }
+}
+
 /** `undefined` if `work` takes longer. A script's timeout is the one way to stop a regex or WebAssembly and go on. */
 export function within<Output>(ms: number, work: () => Output): { readonly output: Output } | undefined {
+  requireDescriptors();
   context.run = work;
   try {
     return { output: script.runInContext(context, { timeout: ms }) };
@@ -41,9 +56,35 @@ export function serveTasks<Input, Output>(work: (input: Input) => Output): (task
   };
 }
 
+/** Threads with one deadline. Piscina's own queue is not used: it strands its tasks when the threads end. */
+class Lane<Input, Output> {
+  readonly threads: Piscina<Task<Input>, Outcome<Output>>;
+  private readonly limit: LimitFunction = pLimit(THREADS);
+
+  constructor(
+    options: ConstructorParameters<typeof Piscina>[0],
+    private readonly ms: number,
+  ) {
+    this.threads = new Piscina(options);
+    this.threads.on('error', () => {});
+  }
+
+  run(input: Input, signal: AbortSignal): Promise<Outcome<Output>> {
+    return this.limit(async () => {
+      signal.throwIfAborted();
+      const ended = new AbortController();
+      const failed = once(this.threads, 'error', { signal: ended.signal }).then(([error]) =>
+        Promise.reject(threadStartError(error)),
+      );
+      const task = this.threads.run({ input, ms: this.ms }, { signal: AbortSignal.any([signal, ended.signal]) });
+      return Promise.race([task, failed]).finally(() => ended.abort());
+    });
+  }
+}
+
 /** Threads start on demand. */
 export class TaskPool<Input, Output> {
-  private readonly lanes: readonly { readonly threads: Piscina<Task<Input>, Outcome<Output>>; readonly ms: number }[];
+  private readonly lanes: readonly Lane<Input, Output>[];
 
   /** `pastLimit` makes the error for a task that passes a limit, such as "20 seconds". */
   constructor(
@@ -56,18 +97,18 @@ export class TaskPool<Input, Output> {
       // The module is compiled already, and a loader of the main thread's would turn it into CommonJS.
       execArgv: [],
       minThreads: 0,
-      maxThreads: 2,
+      maxThreads: THREADS,
       idleTimeout: IDLE_MS,
       resourceLimits: { maxOldGenerationSizeMb: HEAP_MB },
     };
-    this.lanes = [QUICK_MS, 1000 * seconds].map((ms) => ({ threads: new Piscina(options), ms }));
+    this.lanes = [QUICK_MS, 1000 * seconds].map((ms) => new Lane(options, ms));
   }
 
   /** Aborting `signal` ends the task at once. */
   async run(input: Input, signal: AbortSignal): Promise<Output> {
     let limit = '';
-    for (const { threads, ms } of this.lanes) {
-      const outcome = await threads.run({ input, ms }, { signal }).catch((error: NodeJS.ErrnoException) => {
+    for (const lane of this.lanes) {
+      const outcome = await lane.run(input, signal).catch((error: NodeJS.ErrnoException) => {
         throw error.code === 'ERR_WORKER_OUT_OF_MEMORY' ? this.pastLimit(`${HEAP_MB} MiB of memory`) : error;
       });
       if ('output' in outcome) return outcome.output;

@@ -55,6 +55,16 @@ export function tokenizerJson(vocabulary: Vocabulary, marked: ReadonlySet<string
   });
 }
 
+export const countOf = (slices: readonly Int32Array[]): number => slices.reduce((sum, { length }) => sum + length, 0);
+
+/** The ids from `start` up to `end`. */
+export function joined(slices: readonly Int32Array[], start: number = 0, end: number = countOf(slices)): number[] {
+  const ids = new Array<number>(end - start);
+  let at = -start;
+  for (const slice of slices) for (const id of slice) if (at++ >= 0 && at <= ids.length) ids[at - 1] = id;
+  return ids;
+}
+
 export class Tokenizer {
   readonly controlTokens: ControlTokens;
   private readonly native: NativeTokenizer;
@@ -83,6 +93,11 @@ export class Tokenizer {
 
   /** Only the control tokens that have a mark become their ids. Text that cannot be cut is a `UserError`. */
   async encodeMarked(text: string): Promise<number[]> {
+    return joined(await this.encodeSlices(text));
+  }
+
+  /** As `encodeMarked`, in parts that take half the memory. */
+  async encodeSlices(text: string): Promise<Int32Array[]> {
     const slices: Int32Array[] = [];
     for (let start = 0, size = this.sliceCharacters; start < text.length; ) {
       const slice = text.slice(start, start + size);
@@ -95,10 +110,7 @@ export class Tokenizer {
       start += length;
       size = length > 0 ? this.sliceCharacters : 2 * size;
     }
-    const ids = new Array<number>(slices.reduce((sum, { length }) => sum + length, 0));
-    let count = 0;
-    for (const slice of slices) for (const id of slice) ids[count++] = id;
-    return ids;
+    return slices;
   }
 
   /** An estimate of the text's tokens if they are surely more than `limit`, found without reading all of it. */

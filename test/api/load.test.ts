@@ -5,11 +5,9 @@ import { connect, type Socket } from 'node:net';
 import { text } from 'node:stream/consumers';
 import fc from 'fast-check';
 import { afterAll, afterEach, beforeAll, expect, test, vi } from 'vitest';
-import { failureOf } from '../../src/api/errors.js';
 import { jsonPieces, lazily, rawJson } from '../../src/api/json-pieces.js';
 import { MemoryBudget } from '../../src/api/memory-budget.js';
 import { LogprobList } from '../../src/engine/logprob-list.js';
-import { UserError } from '../../src/errors.js';
 import { Harness, withHarness } from './harness.js';
 
 const harness = new Harness({ maxModelLength: 100_000 });
@@ -149,9 +147,4 @@ test('uploads that fill the budget are ended, and a small request beside them is
     expect((await server.send('/v1/completions', { prompt: 'a' })).status).toBe(200);
     for (const socket of sockets) socket.destroy();
   });
-});
-
-test("running out of file descriptors is the server's fault, unless a client only says so", () => {
-  const errors = [new Error('EMFILE: too many open files'), new Error('EMFILE'), new UserError('no rule EMFILE')];
-  expect(errors.map((error) => failureOf(error).status)).toEqual([503, 503, 400]);
 });

@@ -9,11 +9,13 @@ const [COMPLETIONS, CHAT, COUNT] = ['/v1/completions', '/v1/chat/completions', '
 const STALL_MS = 5000;
 
 const range = <T>(length: number, item: (index: number) => T): T[] => Array.from({ length }, (_, index) => item(index));
-const says = (content: string): object => ({ messages: [{ role: 'user', content }] });
+const says = (content: string): object => ({ model: 'demo', messages: [{ role: 'user', content }] });
 const json = (body: object): Buffer => Buffer.from(JSON.stringify(body));
 
 function post(url: string, body: Buffer): ClientRequest {
-  return request(url, { method: 'POST', agent: false }).on('error', () => {}).end(body);
+  return request(url, { method: 'POST', agent: false })
+    .on('error', () => {})
+    .end(body);
 }
 
 /** Reads the reply to its end. It must be served, or refused by a 4xx that names a limit. */
@@ -35,8 +37,7 @@ async function leaveAfter(ms: number, client: { destroy(): void }): Promise<void
 const unread = (url: string, body: object, ms: number): Promise<void> =>
   leaveAfter(
     ms,
-    post(url, json(body))
-      .on('response', (response) => response.on('error', () => {})),
+    post(url, json(body)).on('response', (response) => response.on('error', () => {})),
   );
 
 function writeRaw(url: string, text: string, ms: number): Promise<void> {

@@ -30,9 +30,10 @@ process.on('exit', () => {
   for (const child of children) child.kill('SIGKILL');
 });
 
-/** `env` is added to this process's own. */
-export function spawnCli(args: readonly string[], env: NodeJS.ProcessEnv = {}): CliProcess {
-  const child = spawn(process.execPath, [packagePath('dist/cli/main.js'), ...args], {
+/** `env` is added to this process's own. `wrapper` is a command that execs the rest. */
+export function spawnCli(args: readonly string[], env: NodeJS.ProcessEnv = {}, wrapper: string[] = []): CliProcess {
+  const [program = '', ...words] = [...wrapper, process.execPath, packagePath('dist/cli/main.js'), ...args];
+  const child = spawn(program, words, {
     env: { ...process.env, OCTAVO_API_KEY: '', VLLM_API_KEY: '', ...env },
     stdio: ['ignore', 'pipe', 'pipe'],
   });
@@ -74,8 +75,12 @@ export function runCli(args: readonly string[], env?: NodeJS.ProcessEnv): Promis
 }
 
 /** Runs `octavo serve ARGS` on a free port, and waits until it is ready. */
-export async function startServer(args: readonly string[], env?: NodeJS.ProcessEnv): Promise<RunningServer> {
-  const server = spawnCli(['serve', '--port', '0', ...args], env);
+export async function startServer(
+  args: readonly string[],
+  env?: NodeJS.ProcessEnv,
+  wrapper?: string[],
+): Promise<RunningServer> {
+  const server = spawnCli(['serve', '--port', '0', ...args], env, wrapper);
   const [, url = ''] = await server.waitFor(/ready at ([^\s"]+)[\s"]/);
   return { ...server, url };
 }

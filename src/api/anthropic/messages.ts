@@ -2,6 +2,7 @@ import { createHash } from 'node:crypto';
 import { tryParseJson } from '../../text/json/parse.js';
 import { isObject } from '../../text/json/spelling.js';
 import { writeJson } from '../../text/json/write.js';
+import { countOf } from '../../text/tokenizer.js';
 import { type Answer, type Endpoint, type Exchange, namedEvent, respondWithPlan } from '../endpoint.js';
 import type { Failure } from '../errors.js';
 import { type Block, Blocks } from '../generation/blocks.js';
@@ -146,7 +147,7 @@ export const countTokens: Endpoint<typeof CountBody, string> = {
   body: CountBody,
   async prepare(body, context) {
     const tokens = await encodeText(renderChat(chatPromptOf(body), context), false, context);
-    return JSON.stringify({ input_tokens: tokens.length });
+    return JSON.stringify({ input_tokens: countOf(tokens) });
   },
   respond: respondWithPlan,
   errorBody,

@@ -1,4 +1,5 @@
 import type { RenderedPrompt } from '../../text/template/chat-template.js';
+import { countOf, joined } from '../../text/tokenizer.js';
 import type { ModelSizes, TextContext } from '../endpoint.js';
 import { badRequest, contextOverflow } from '../errors.js';
 import { LIMITS, requireWithin } from '../limits.js';
@@ -15,16 +16,18 @@ type PromptText = string | RenderedPrompt;
 
 const textOf = (prompt: PromptText): string => (typeof prompt === 'string' ? prompt : prompt.text);
 
-/** Not bound by the context length. */
+/** In slices, since it is not bound by the context length. */
 export async function encodeText(
   prompt: PromptText,
   addSpecial: boolean,
   { tokenizer }: TextContext,
-): Promise<number[]> {
+): Promise<Int32Array[]> {
   requireWithin(textOf(prompt).length, LIMITS.promptCharacters, 'characters', 'prompt');
   const { addBos, bos } = tokenizer.vocabulary.data;
-  const ids = await (typeof prompt === 'string' ? tokenizer.encode(prompt) : tokenizer.encodeMarked(prompt.marked));
-  return addSpecial && addBos && bos !== undefined && ids[0] !== bos ? [bos].concat(ids) : ids;
+  const slices = await tokenizer.encodeSlices(
+    typeof prompt === 'string' ? tokenizer.controlTokens.mark(prompt) : prompt.marked,
+  );
+  return addSpecial && addBos && bos !== undefined && slices[0]?.[0] !== bos ? [Int32Array.of(bos), ...slices] : slices;
 }
 
 /** Ordinary text has fewer characters to a token, so only text past this is worth a first, quick count. */
@@ -44,10 +47,11 @@ export async function promptTokens(
     const estimate = await context.tokenizer.estimateIfOver(textOf(prompt), maxModelLength);
     if (estimate !== undefined) throw contextOverflow(estimate, output, maxModelLength);
   }
-  const ids = Array.isArray(prompt) ? prompt : await encodeText(prompt, addSpecial, context);
-  if (ids.length === 0) throw badRequest('the prompt must not be empty', 'prompt');
-  if (keep === undefined) return ids;
+  const slices = Array.isArray(prompt) ? [Int32Array.from(prompt)] : await encodeText(prompt, addSpecial, context);
+  const total = countOf(slices);
+  if (total === 0) throw badRequest('the prompt must not be empty', 'prompt');
   if (keep === 0) throw badRequest('truncate_prompt_tokens must be -1 or at least 1', 'truncate_prompt_tokens');
-  const count = keep === -1 ? Math.max(1, maxModelLength - output) : keep;
-  return fields.truncation_side === 'right' ? ids.slice(0, count) : ids.slice(-count);
+  const count = Math.min(total, keep === -1 ? Math.max(1, maxModelLength - output) : (keep ?? total));
+  if (count > LIMITS.promptTokens) throw contextOverflow(count, output, maxModelLength);
+  return fields.truncation_side === 'right' ? joined(slices, 0, count) : joined(slices, total - count, total);
 }

@@ -1,6 +1,7 @@
 import { once } from 'node:events';
 import { Worker } from 'node:worker_threads';
 import { usableCores } from '../../cgroup.js';
+import { threadStartError } from '../../errors.js';
 import { packagePath } from '../../package-root.js';
 import type { Endpoint, ModelSizes } from '../endpoint.js';
 import { ApiError, badRequest } from '../errors.js';
@@ -90,7 +91,7 @@ export class PreparePool {
       this.idle.push(thread);
       return result;
     } catch (error) {
-      if ((error as NodeJS.ErrnoException).code !== 'ERR_WORKER_OUT_OF_MEMORY') throw error;
+      if ((error as NodeJS.ErrnoException).code !== 'ERR_WORKER_OUT_OF_MEMORY') throw threadStartError(error);
       throw badRequest(`preparing the request passes the limit of ${THREAD_HEAP_MB} MiB of memory`);
     }
   }

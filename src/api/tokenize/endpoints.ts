@@ -1,4 +1,5 @@
 import * as Type from 'typebox/type';
+import { countOf, joined } from '../../text/tokenizer.js';
 import { type Endpoint, respondWithPlan, type TextContext } from '../endpoint.js';
 import { badRequest } from '../errors.js';
 import { renderChat } from '../generation/chat-job.js';
@@ -16,7 +17,7 @@ const TokenizeBody = Type.Object({
   return_token_strs: flag(),
 });
 
-function tokensOf(body: Type.Static<typeof TokenizeBody>, context: TextContext): Promise<number[]> {
+function tokensOf(body: Type.Static<typeof TokenizeBody>, context: TextContext): Promise<Int32Array[]> {
   const { prompt, messages, add_special_tokens: addSpecial } = body;
   if (prompt !== undefined && !messages) return encodeText(prompt, addSpecial ?? true, context);
   if (prompt !== undefined || !messages) throw badRequest('give either prompt or messages', 'prompt');
@@ -28,7 +29,9 @@ export const tokenize: Endpoint<typeof TokenizeBody, string> = {
   summary: 'Turn a prompt or a conversation into token ids',
   body: TokenizeBody,
   async prepare(body, context) {
-    const tokens = await tokensOf(body, context);
+    const slices = await tokensOf(body, context);
+    requireWithin(countOf(slices), LIMITS.promptTokens, 'tokens', 'prompt');
+    const tokens = joined(slices);
     const { vocabulary } = context.tokenizer;
     const spellings = body.return_token_strs ? tokens.map((id) => vocabulary.spelling(id)) : null;
     return JSON.stringify({

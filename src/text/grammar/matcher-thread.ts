@@ -1,6 +1,6 @@
 import { Worker } from 'node:worker_threads';
 import { LRUCache } from 'lru-cache';
-import { messageOf } from '../../errors.js';
+import { messageOf, threadStartError } from '../../errors.js';
 import { packagePath } from '../../package-root.js';
 import type { VocabularyData } from '../vocabulary.js';
 import { refusal } from './grammar.js';
@@ -52,9 +52,10 @@ export class MatcherThread {
       resourceLimits: { maxOldGenerationSizeMb: HEAP_MB },
     });
     this.worker.on('message', ({ call, ...result }: MatchReply) => this.settle(call, result));
-    this.worker.on('error', (error: unknown) =>
-      this.end(`it broke the grammar engine, or passes its limit of ${memoryMebibytes} MiB: ${messageOf(error)}`),
-    );
+    this.worker.on('error', (error: unknown) => {
+      if (!this.isReady) for (const call of this.pending.keys()) this.settle(call, { fault: threadStartError(error) });
+      this.end(`it broke the grammar engine, or passes its limit of ${memoryMebibytes} MiB: ${messageOf(error)}`);
+    });
     this.worker.unref();
   }
 
@@ -121,7 +122,7 @@ export class MatcherThread {
   }
 
   /**
-   * With a `reason`, the call being worked on fails. If the thread could not start, all do, or they would be tried for
+   * With a `reason`, the call being worked on fails. If there is none, all do, or they would be tried for
    * ever.
    */
   end(reason?: string): void {

@@ -69,6 +69,7 @@ export class GrammarPool {
         sent = history.length;
         const result = await thread.call(call);
         if (result && 'refusal' in result) throw new UserError(result.refusal);
+        if (result && 'fault' in result) throw result.fault;
         if (result) return result.masks;
       }
       return [];

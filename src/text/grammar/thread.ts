@@ -25,7 +25,8 @@ type NumberedCall = MatchCall & { readonly call: number };
 /** `grammar` is Lark, or the id of an open matcher that has the same. */
 type Opening = { readonly open: number; readonly grammar: string | number };
 export type GrammarMessage = Opening | NumberedCall | { readonly close: number };
-export type MatchResult = { readonly masks: readonly Mask[] } | { readonly refusal: string };
+export type MatchResult =
+  { readonly masks: readonly Mask[] } | { readonly refusal: string } | { readonly fault: Error };
 export type MatchReply = MatchResult & { readonly call: number };
 
 const port = parentPort as MessagePort;
