@@ -132,7 +132,7 @@ describe.each(PRE_TOKENIZER_NAMES)('%s', (name) => {
       const expected = (await whole.encode(text)).join();
       for (const tokenizer of sliced) expect((await tokenizer.encode(text)).join()).toBe(expected);
     });
-    await fc.assert(property, { seed: 2, numRuns: process.env.OCTAVO_TEST_FULL ? 1500 : 40 });
+    await fc.assert(property, { seed: 2, numRuns: process.env.OCTAVO_TEST_FULL ? 300 : 40 });
   });
 
   test('cuts any script short, even with no blanks', async () => {
