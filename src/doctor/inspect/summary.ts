@@ -1,5 +1,6 @@
 // What a model is and what it needs, from its headers alone.
 import type { CacheFormat, GpuInfo } from '../../addon/types.js';
+import { sum } from '../../checks/formulas.js';
 import { hostOfGpus } from '../../engine/planning/host.js';
 import { askedCache } from '../../engine/planning/memory-plan.js';
 import { planEngine } from '../../engine/planning/plan.js';
@@ -20,7 +21,6 @@ import {
 import type { Model } from '../../model/model.js';
 import { rangeOf, type ShardPlan } from '../../model/shard-plan.js';
 import { GIB } from '../../units.js';
-import { sum } from '../plain/formulas.js';
 
 /** Where no card's size is known, steps are sized as for this one. */
 const ASSUMED_GPU_BYTES = 96 * GIB;
