@@ -6,6 +6,7 @@ import { availableParallelism, cpus } from 'node:os';
 import type { Operation } from '../src/addon/ops.js';
 import type { Device, Extent } from '../src/addon/types.js';
 import { sumOf } from '../src/bench/sum.js';
+import { engineConfig } from '../src/engine/config/config.js';
 import { startEngine } from '../src/engine/start.js';
 import type { EngineObserver } from '../src/engine/types.js';
 import type { LayerSpec } from '../src/model/layers/decoder.js';
@@ -36,7 +37,7 @@ interface Served {
   readonly tokenMs: number;
 }
 
-async function serve(path: string, model: Model, length: number, maxModelLength: number): Promise<Served> {
+async function serve(path: string, model: Model, length: number, maxModelLen: number): Promise<Served> {
   const gaps: number[] = [];
   const observer: EngineObserver = {
     notice: () => {},
@@ -45,18 +46,17 @@ async function serve(path: string, model: Model, length: number, maxModelLength:
     died: (error) => console.error(error.message),
   };
   const engine = await startEngine(
-    {
+    engineConfig({
       modelPath: path,
-      ranks: 1,
       device: 'cpu',
       dtype: 'float16',
       threads: THREADS,
-      maxModelLength,
-      maxSequences: 1,
-      maxBatchedTokens: CHUNK,
-      pageSize: PAGE_SIZE,
-      speculation: { method: 'none' },
-    },
+      maxModelLen,
+      maxNumSeqs: 1,
+      maxNumBatchedTokens: CHUNK,
+      blockSize: PAGE_SIZE,
+      speculativeConfig: { method: 'none' },
+    }),
     observer,
   );
   try {
@@ -87,12 +87,12 @@ function operationMs(problem: { place(device: Device): Operation; scene: { exten
   });
 }
 
-async function measure(path: string, length: number, maxModelLength: number): Promise<Record<string, number>> {
+async function measure(path: string, length: number, maxModelLen: number): Promise<Record<string, number>> {
   const model = openModel(path);
   const [{ attention, indexer }] = model.config.layers as [LayerSpec];
   const layers = model.config.layers.length;
   if (!indexer) throw new Error('the model has no indexer');
-  const { prefillSeconds, peakBytes, tokenMs } = await serve(path, model, length, maxModelLength);
+  const { prefillSeconds, peakBytes, tokenMs } = await serve(path, model, length, maxModelLen);
   const row = { runs: decoding(length + DECODED_TOKENS / 2), topK: indexer.topK, pageSize: PAGE_SIZE };
   const indexerMs = layers * operationMs(new SelectProblem({ ...row, heads: indexer.heads, values: 'reals' }));
   const cacheBytes = length * cacheBytesPerToken(model);

@@ -87,7 +87,10 @@ const rounded = (value: number, digits: number = 1): number => Number(value.toFi
 const backToBack: Record<string, number>[] = [];
 const paced: Record<string, number>[] = [];
 for (const { streams, microseconds } of TARGETS) {
-  const plan = planScripted({}, { ranks, device: 'cuda', cachePages: cachePagesFor({ streams, steps }) });
+  const plan = planScripted(
+    {},
+    { tensorParallelSize: ranks, device: 'cuda', numGpuBlocksOverride: cachePagesFor({ streams, steps }) },
+  );
   const engine = await throughEngine(plan, streams);
   const floor = await throughRingAlone(plan, streams);
   const served = await throughHttp({ streams, steps }, ranks, ROUNDS);

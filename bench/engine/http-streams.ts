@@ -7,11 +7,13 @@ import { performance } from 'node:perf_hooks';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
 import { pino } from 'pino';
+import { HTTP_FLAGS, REQUEST_FLAGS } from '../../src/api/flags.js';
 import { Metrics } from '../../src/api/metrics.js';
 import { Preparer } from '../../src/api/prepare/preparer.js';
 import { buildServer } from '../../src/api/server.js';
 import { sumOf } from '../../src/bench/sum.js';
 import type { EngineObserver, EngineReport } from '../../src/engine/types.js';
+import { resolve } from '../../src/flags/flag.js';
 import { startScripted } from '../../test/support/engine/scripted-engine.js';
 import { DEMO_VOCABULARY } from '../../test/support/text/demo.js';
 import type { RoundOfStreams } from './stream-clients.js';
@@ -49,11 +51,21 @@ async function serveRounds(
       watch(report);
     },
   };
-  const engine = await startScripted({ stepMs }, { ranks, device: 'cuda', cachePages: cachePagesFor(load) }, observer);
-  const settings = { modelNames: ['idle'] as [string], modelPath: 'idle', maxLogprobs: 20 };
+  const engine = await startScripted(
+    { stepMs },
+    { tensorParallelSize: ranks, device: 'cuda', numGpuBlocksOverride: cachePagesFor(load) },
+    observer,
+  );
+  const settings = { modelNames: ['idle'] as [string], modelPath: 'idle', ...resolve(REQUEST_FLAGS) };
   const preparer = new Preparer({ vocabulary: DEMO_VOCABULARY, settings });
   const logger = pino({ level: 'error' });
-  const app = await buildServer({ preparer, http: {}, metrics, logger, engine: () => engine });
+  const app = await buildServer({
+    preparer,
+    http: resolve(HTTP_FLAGS, { disableUvicornAccessLog: true }),
+    metrics,
+    logger,
+    engine: () => engine,
+  });
   try {
     return await readRounds(await app.listen({ host: '127.0.0.1', port: 0 }), load, rounds);
   } finally {

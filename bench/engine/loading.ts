@@ -1,9 +1,11 @@
 // Loading weights onto GPUs: how often the file is read, each rank's private host memory, and the time beside a plain
 // read of the file. The virtual GPU serves as well as a real one, but its copies are the host's.
+
 import { execFileSync } from 'node:child_process';
 import { closeSync, openSync, readSync, statSync } from 'node:fs';
 import { parseArgs } from 'node:util';
 import { sumOf } from '../../src/bench/sum.js';
+import { engineConfig } from '../../src/engine/config/config.js';
 import { startEngine } from '../../src/engine/start.js';
 import type { EngineObserver } from '../../src/engine/types.js';
 import { MIB } from '../../src/units.js';
@@ -41,9 +43,15 @@ async function load(): Promise<{ seconds: number; reads: number; mostPrivate: nu
       reads = sumOf(workers(), storageBytesRead) / fileBytes;
     },
   };
-  const limits = { maxModelLength: 64, maxSequences: 1, maxBatchedTokens: 64, cachePages: 1 };
-  const options = { modelPath: path, ranks: Number(values.tp), device: 'cuda', dtype: 'float16', ...limits } as const;
-  await (await startEngine(options, observer)).close();
+  const limits = { maxModelLen: 64, maxNumSeqs: 1, maxNumBatchedTokens: 64, numGpuBlocksOverride: 1 };
+  const options = {
+    modelPath: path,
+    tensorParallelSize: Number(values.tp),
+    device: 'cuda',
+    dtype: 'float16',
+    ...limits,
+  } as const;
+  await (await startEngine(engineConfig(options), observer)).close();
   return { seconds, reads, mostPrivate };
 }
 

@@ -1,8 +1,10 @@
 // What the prefix cache and chunked prefill give an agent's long conversation.
+
 import { parseArgs } from 'node:util';
 import { percentile } from '../../src/bench/percentile.js';
+import { type EngineArgs, engineConfig } from '../../src/engine/config/config.js';
 import { startEngine } from '../../src/engine/start.js';
-import type { DeviceChoice, Engine } from '../../src/engine/types.js';
+import type { Engine } from '../../src/engine/types.js';
 import { modelPath } from '../../test/conformance/synth-model.js';
 import { requestFor } from '../../test/support/engine/requests.js';
 import { Recorder } from '../../test/support/engine/scripted-engine.js';
@@ -67,15 +69,14 @@ async function gapsDuringPrefill(engine: Engine, prompt: number[]): Promise<numb
 
 const observer = new Recorder();
 const engine = await startEngine(
-  {
+  engineConfig({
     modelPath: values.model ?? modelPath('glm5-long'),
-    ranks: Number(values.tp),
-    device: values.device as DeviceChoice,
-    dtype: 'auto',
-    maxBatchedTokens: budget,
-    maxSequences: 2,
-    maxModelLength: historyTokens + 2 * REPLY_TOKENS + QUESTION_TOKENS,
-  },
+    tensorParallelSize: Number(values.tp),
+    device: values.device as EngineArgs['device'],
+    maxNumBatchedTokens: budget,
+    maxNumSeqs: 2,
+    maxModelLen: historyTokens + 2 * REPLY_TOKENS + QUESTION_TOKENS,
+  }),
   observer,
 );
 try {

@@ -1,6 +1,6 @@
 // What a decoding step asks of the driver, on one of eight ranks.
 import { sumOf } from '../../src/bench/sum.js';
-import { PREFETCH_MEBIBYTES } from '../../src/engine/planning/devices.js';
+import { PARALLEL_FLAGS } from '../../src/engine/config/config.js';
 import { countWork, type KernelWork, trafficOf, type Work } from '../../test/support/emulator/counters.js';
 import { openCuda } from '../../test/support/kernels.js';
 import type { RankContext } from '../../test/support/ranks.js';
@@ -46,7 +46,7 @@ export async function countStep(
   { team, rank }: RankContext,
   { path, rows }: { path: string; rows: number },
 ): Promise<StepCounts> {
-  const device = openCuda({ ordinal: rank, team, prefetchBytes: PREFETCH_MEBIBYTES * 2 ** 20 });
+  const device = openCuda({ ordinal: rank, team, prefetchBytes: PARALLEL_FLAGS.weightPrefetchMib.default * 2 ** 20 });
   try {
     const { operations } = new RankShare(device, path, [rows], rank);
     const whole = device.compile(operations);

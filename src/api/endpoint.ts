@@ -8,7 +8,7 @@ import type { Job, Run } from './generation/job.js';
 import { jsonPieces } from './json-pieces.js';
 import type { ServingSettings } from './settings.js';
 
-export type ModelSizes = Pick<EngineInfo, 'maxModelLength' | 'vocabularySize'>;
+export type ModelSizes = Pick<EngineInfo, 'maxModelLen' | 'vocabularySize'>;
 
 /** What it takes to turn a request into tokens. */
 export interface TextContext extends ModelSizes {

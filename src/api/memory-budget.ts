@@ -13,7 +13,7 @@ const HEAVY_SHARE = 1 / 16;
 
 /** What open requests may hold in all: 256 MiB, and a full context for each sequence that may run. */
 export const budgetBytes = (info: EngineInfo | undefined): number =>
-  256 * MIB + (info ? PROMPT_TOKEN_BYTES * info.maxSequences * info.maxModelLength : 0);
+  256 * MIB + (info ? PROMPT_TOKEN_BYTES * info.maxNumSeqs * info.maxModelLen : 0);
 
 /** One request's part of the budget. */
 export interface Lease {

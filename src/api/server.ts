@@ -5,6 +5,7 @@ import swagger from '@fastify/swagger';
 import { type FastifyBaseLogger, type FastifyInstance, fastify, LogController } from 'fastify';
 import { VERSION } from '../version.js';
 import { ApiError, quoted } from './errors.js';
+import { HTTP_FLAGS } from './flags.js';
 import { requireApiKey } from './http/auth.js';
 import { addEndpointRoutes, sendError } from './http/endpoint-routes.js';
 import { trackRequests } from './http/open-request.js';
@@ -32,15 +33,15 @@ function withoutPrefix({ url = '/' }: IncomingMessage, prefix: string | undefine
   return prefix && url.startsWith(`${prefix}/`) ? url.slice(prefix.length) : url;
 }
 
-async function allowOrigins(app: FastifyInstance, settings: NonNullable<HttpSettings['cors']>): Promise<void> {
+async function allowOrigins(app: FastifyInstance, http: HttpSettings): Promise<void> {
   const listed = (items: readonly string[] | undefined): string[] | undefined =>
     items && !items.includes('*') ? [...items] : undefined;
   await app.register(cors, {
-    origin: listed(settings.origins) ?? (settings.credentials || '*'),
-    methods: listed(settings.methods) ?? ['GET', 'POST'],
-    allowedHeaders: listed(settings.headers),
+    origin: listed(http.allowedOrigins) ?? (http.allowCredentials || '*'),
+    methods: listed(http.allowedMethods) ?? HTTP_FLAGS.allowedMethods.default,
+    allowedHeaders: listed(http.allowedHeaders),
     exposedHeaders: ['x-request-id', 'retry-after'],
-    credentials: settings.credentials,
+    credentials: http.allowCredentials,
   });
 }
 
@@ -65,11 +66,12 @@ export async function buildServer(service: Service): Promise<FastifyInstance> {
   });
 
   const budget = new MemoryBudget(() => budgetBytes(service.engine()?.info));
-  trackRequests(app, budget, (reply) => reportRequest(reply, http.accessLog ?? false, service.trace));
-  if (http.requestIdHeaders) app.addHook('onRequest', async ({ id }, reply) => void reply.header('x-request-id', id));
-  refuseForeignOrigins(app, http.cors?.origins ?? []);
-  if (http.cors) await allowOrigins(app, http.cors);
-  if (http.apiKeys?.length) requireApiKey(app, http.apiKeys);
+  trackRequests(app, budget, (reply) => reportRequest(reply, !http.disableUvicornAccessLog, service.trace));
+  if (http.enableRequestIdHeaders)
+    app.addHook('onRequest', async ({ id }, reply) => void reply.header('x-request-id', id));
+  refuseForeignOrigins(app, http.allowedOrigins ?? []);
+  if (http.allowedOrigins) await allowOrigins(app, http);
+  if (http.apiKey) requireApiKey(app, http.apiKey);
   service.drain?.attach(app);
   await app.register(swagger, {
     openapi: {

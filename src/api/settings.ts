@@ -1,4 +1,6 @@
+import type { Config } from '../flags/flag.js';
 import type { TemplateOptions } from '../text/template/chat-template.js';
+import type { HTTP_FLAGS, REQUEST_FLAGS } from './flags.js';
 
 /** Under the names that requests use. */
 export interface SamplingDefaults {
@@ -16,7 +18,7 @@ export interface SamplingDefaults {
 }
 
 /** How requests are read and answered. Plain data, so that other threads can have it. */
-export interface ServingSettings {
+export interface ServingSettings extends Config<typeof REQUEST_FLAGS> {
   /** Requests may use any; replies use the first. */
   readonly modelNames: readonly [string, ...string[]];
   readonly modelPath: string;
@@ -24,32 +26,9 @@ export interface ServingSettings {
   readonly templateOptions?: Omit<TemplateOptions, 'bosToken' | 'eosToken' | 'controlTokens'> | undefined;
   /** A JSON object as text, in which 1.0 is still 1.0 when it reaches another thread. */
   readonly templateVariables?: string | undefined;
-  readonly trustRequestTemplate?: boolean | undefined;
   readonly sampling?: SamplingDefaults | undefined;
-  /** -1 for no cap. */
-  readonly maxLogprobs: number;
-  readonly streamInterval?: number | undefined;
-  readonly tokensAsIds?: boolean | undefined;
-  readonly forceUsage?: boolean | undefined;
-  readonly perRequestMetrics?: boolean | undefined;
-  readonly hideCachedTokens?: boolean | undefined;
 }
 
-export interface HttpSettings {
-  readonly apiKeys?: readonly string[] | undefined;
+export interface HttpSettings extends Config<typeof HTTP_FLAGS> {
   readonly tls?: { readonly key: Buffer; readonly cert: Buffer; readonly ca?: Buffer | undefined } | undefined;
-  readonly cors?:
-    | {
-        readonly origins: readonly string[];
-        readonly methods?: readonly string[] | undefined;
-        readonly headers?: readonly string[] | undefined;
-        readonly credentials: boolean;
-      }
-    | undefined;
-  readonly rootPath?: string | undefined;
-  readonly keepAliveSeconds?: number | undefined;
-  readonly requestIdHeaders?: boolean | undefined;
-  readonly accessLog?: boolean | undefined;
-  /** Logs each generation's sizes and sampling settings. */
-  readonly logRequests?: boolean | undefined;
 }

@@ -1,14 +1,15 @@
 import { formatStage } from '../doctor/findings.js';
-import { helpOf, JSON_FLAG, parseWith } from './own-flags.js';
-
-const OWN_FLAGS = { json: JSON_FLAG };
+import type { Command } from './flags/help.js';
+import { parseFlags } from './flags/parse.js';
+import { REPORT_FLAGS } from './flags/serve-flags.js';
+import { localModelPath } from './model-path.js';
+import { engineSettings } from './settings.js';
 
 /** Apart from 1, which means that the command could not run. */
 const FAULT_STATUS = 2;
 
-const ABOUT =
-  'Checks the host, the file, the loaded weights, every operation and the output, and names the first place that is\n' +
-  `wrong. The exit status is 0 if there is none, warnings or not, and ${FAULT_STATUS} if there is one.`;
+/** Single operations are short, so a hang need not be waited for as long as a server's step is. */
+const STEP_TIMEOUT = 300;
 
 /** One line that rewrites itself on a terminal, and a line now and then elsewhere. */
 class StatusLine {
@@ -28,10 +29,14 @@ class StatusLine {
 }
 
 async function run(args: readonly string[]): Promise<void> {
-  const { own, options } = parseWith(OWN_FLAGS, args);
+  const { own, flags } = parseFlags(args, 'doctor', REPORT_FLAGS);
+  const config = engineSettings(
+    { stepTimeout: STEP_TIMEOUT, ...flags, logprobsMode: 'raw_logprobs' },
+    localModelPath(flags),
+  );
   const { examine } = await import('../doctor/doctor.js');
   const status = new StatusLine();
-  const diagnosis = await examine(options, {
+  const diagnosis = await examine(config, {
     progress: (message) => status.show(message),
     finished(report) {
       status.clear();
@@ -44,8 +49,10 @@ async function run(args: readonly string[]): Promise<void> {
   if (diagnosis.fault) process.exitCode = FAULT_STATUS;
 }
 
-export const doctor = {
+export const doctor: Command = {
   summary: "Find where a model's output goes wrong",
-  help: (): string => helpOf('doctor', ABOUT, OWN_FLAGS),
+  usage: ['[MODEL] [flags]'],
+  about: `Checks the host, the file, the loaded weights, every operation and the output, and names the first place that is wrong. The exit status is ${FAULT_STATUS} if there is one, and otherwise 0, warnings or not. It also takes the flags of \`serve\`, with a \`--step-timeout\` of ${STEP_TIMEOUT}.`,
+  groups: { Flags: REPORT_FLAGS },
   run,
 };

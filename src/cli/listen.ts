@@ -2,9 +2,9 @@ import { once } from 'node:events';
 import { lstatSync, unlinkSync } from 'node:fs';
 import { type AddressInfo, connect } from 'node:net';
 import type { FastifyInstance } from 'fastify';
+import type { HttpSettings } from '../api/settings.js';
 import { messageOf, UserError } from '../errors.js';
 import { expandHome } from '../paths.js';
-import type { Flags } from './flags/table.js';
 
 /** A server that was killed leaves its socket's file behind, and nothing answers there. */
 async function removeIfStale(path: string): Promise<void> {
@@ -26,9 +26,9 @@ function explain(error: unknown, { uds, host, port }: { uds: string | undefined;
 }
 
 /** Binds the server, and gives the URL at which this machine reaches it. */
-export async function listen(app: FastifyInstance, flags: Flags): Promise<string> {
-  const { host = '127.0.0.1', port = 8000 } = flags;
-  const uds = flags.uds && expandHome(flags.uds);
+export async function listen(app: FastifyInstance, http: HttpSettings): Promise<string> {
+  const { host, port } = http;
+  const uds = http.uds && expandHome(http.uds);
   await app.ready();
   try {
     if (uds) await removeIfStale(uds);
@@ -38,6 +38,6 @@ export async function listen(app: FastifyInstance, flags: Flags): Promise<string
   }
   if (uds) return `unix:${uds}`;
   const name = host === '0.0.0.0' ? '127.0.0.1' : host === '::' ? '::1' : host;
-  const scheme = flags['ssl-certfile'] ? 'https' : 'http';
+  const scheme = http.tls ? 'https' : 'http';
   return `${scheme}://${name.includes(':') ? `[${name}]` : name}:${(app.server.address() as AddressInfo).port}`;
 }

@@ -1,15 +1,17 @@
 import { SingleBar } from 'cli-progress';
 import { type Logger, pino } from 'pino';
+import { resolve } from '../flags/flag.js';
 import { inUnits } from '../units.js';
-import type { Flags } from './flags/table.js';
+import { LOG_FLAGS, type ServeArgs } from './flags/serve-flags.js';
 
 export async function createLogger(
-  { 'log-level': level = 'info', 'log-format': format = 'auto' }: Flags,
+  flags: ServeArgs,
   to: { write(text: string): void },
   isTerminal: boolean,
 ): Promise<Logger> {
-  const options = { level, base: null };
-  if (format === 'json' || (format === 'auto' && !isTerminal)) return pino(options, to);
+  const { logLevel, logFormat } = resolve(LOG_FLAGS, flags);
+  const options = { level: logLevel, base: null };
+  if (logFormat === 'json' || (logFormat === 'auto' && !isTerminal)) return pino(options, to);
   const { prettyFactory } = await import('pino-pretty');
   const pretty = prettyFactory({ singleLine: true, translateTime: 'SYS:HH:MM:ss' });
   return pino(options, { write: (line) => to.write(pretty(line)) });

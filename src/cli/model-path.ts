@@ -6,23 +6,23 @@ import { type HubModel, parseHubModel } from '../hub/model-name.js';
 import { hubSettings } from '../hub/settings.js';
 import { packagePath } from '../package-root.js';
 import { expandHome } from '../paths.js';
-import type { Flags } from './flags/table.js';
+import type { ServeArgs } from './flags/serve-flags.js';
 
 export const DEMO_PATH = packagePath('demo');
 
-export function hubModelOf({ model, revision }: Flags): HubModel | undefined {
+export function hubModelOf({ model, revision }: ServeArgs): HubModel | undefined {
   return model === undefined || existsSync(model) ? undefined : parseHubModel(model, revision);
 }
 
 /** A hub model has to be in the cache already. */
-export function localModelPath(flags: Flags): string {
+export function localModelPath(flags: ServeArgs): string {
   if (flags.model === undefined) return DEMO_PATH;
   const model = hubModelOf(flags);
-  return model ? cachedModel(model, hubSettings(process.env, flags['download-dir'])) : expandHome(flags.model);
+  return model ? cachedModel(model, hubSettings(process.env, flags.downloadDir)) : expandHome(flags.model);
 }
 
 /** Downloads a hub model first, or brings it up to date. */
-export async function fetchedModelPath(flags: Flags, logger: Logger, stop: AbortSignal): Promise<string> {
+export async function fetchedModelPath(flags: ServeArgs, logger: Logger, stop: AbortSignal): Promise<string> {
   const model = hubModelOf(flags);
   if (!model) return localModelPath(flags);
   const [{ pullModel }, { ByteProgress }] = await Promise.all([import('../hub/pull.js'), import('./logging.js')]);
@@ -32,7 +32,7 @@ export async function fetchedModelPath(flags: Flags, logger: Logger, stop: Abort
     logger.warn(message);
   };
   try {
-    const settings = hubSettings(process.env, flags['download-dir']);
+    const settings = hubSettings(process.env, flags.downloadDir);
     return await pullModel(model, settings, { warn, progress: (done, total) => bar.update(done, total) }, stop);
   } finally {
     bar.pause();

@@ -1,16 +1,18 @@
 import { statSync } from 'node:fs';
 import { join } from 'node:path';
 import { Check } from 'typebox/schema';
+import { SAMPLING_FLAGS } from '../api/flags.js';
 import { SAMPLING_FIELDS } from '../api/generation/fields.js';
 import type { SamplingDefaults } from '../api/settings.js';
 import { UserError } from '../errors.js';
+import { resolve } from '../flags/flag.js';
 import type { Metadata } from '../gguf/metadata.js';
 import { expandHome } from '../paths.js';
 import { tryParseJson } from '../text/json/parse.js';
 import { isObject, type JsonObject } from '../text/json/spelling.js';
 import { readTextFile } from './files.js';
 import { nearest } from './flags/names.js';
-import type { Flags } from './flags/table.js';
+import type { ServeArgs } from './flags/serve-flags.js';
 
 const SCHEMAS: Readonly<Record<string, object>> = {
   ...SAMPLING_FIELDS,
@@ -41,8 +43,8 @@ function fromFile(given: string): JsonObject {
   return config;
 }
 
-export function samplingDefaults(flags: Flags, metadata: Metadata): SamplingDefaults {
-  const { 'generation-config': source = 'auto', 'override-generation-config': override = {} } = flags;
+export function samplingDefaults(flags: ServeArgs, metadata: Metadata): SamplingDefaults {
+  const { generationConfig: source, overrideGenerationConfig: override = {} } = resolve(SAMPLING_FLAGS, flags);
   const stranger = Object.keys(override).find((name) => !NAMES.includes(name));
   if (stranger !== undefined) {
     const hint = nearest(stranger, NAMES);

@@ -6,41 +6,43 @@ import { Metrics } from '../api/metrics.js';
 import { Preparer } from '../api/prepare/preparer.js';
 import { buildServer } from '../api/server.js';
 import type { HttpSettings } from '../api/settings.js';
+import type { EngineConfig } from '../engine/config/config.js';
 import { startEngine } from '../engine/start.js';
-import type { Engine, EngineObserver, EngineOptions } from '../engine/types.js';
+import type { Engine, EngineObserver } from '../engine/types.js';
 import { messageOf, UserError } from '../errors.js';
 import { openModelFile } from '../gguf/model-file.js';
 import { readConfig } from '../model/config.js';
 import { readVocabulary } from '../text/vocabulary.js';
 import type { ParsedFlags } from './flags/parse.js';
-import type { Flags } from './flags/table.js';
+import type { ServeArgs } from './flags/serve-flags.js';
 import { listen } from './listen.js';
 import type { LogSink } from './log-sink.js';
 import { ByteProgress, createLogger } from './logging.js';
 import { fetchedModelPath } from './model-path.js';
-import { engineOptions, httpSettings, servingSettings } from './settings.js';
+import { engineSettings, httpSettings, servingSettings } from './settings.js';
 import { StatsLog } from './stats-log.js';
 
 /** How long replies that are being sent get to arrive, once the engine has failed what was open. */
 const LAST_REPLIES_MS = 2000;
 
-/** With the time that stopping then takes, it fits the 30 s that Kubernetes gives by default. */
-const SHUTDOWN_SECONDS = 25;
-
 /** Everything that can be checked without loading a weight. */
-function readModel(flags: Flags, modelPath: string): { preparer: Preparer; options: EngineOptions; metrics: Metrics } {
+function readModel(
+  flags: ServeArgs,
+  modelPath: string,
+): { preparer: Preparer; config: EngineConfig; metrics: Metrics } {
   const file = openModelFile(modelPath);
   // First, since a model of another family is better refused for its architecture than for its tokenizer.
   const { defaultLength } = readConfig(file);
   const vocabulary = readVocabulary(file.metadata);
   const settings = servingSettings(flags, modelPath, file.metadata);
-  const options = engineOptions(flags, modelPath, vocabulary);
+  const config = engineSettings(flags, modelPath, vocabulary);
+  const { maxModelLen } = config.model;
   const metrics = new Metrics({
     modelName: settings.modelNames[0],
-    contextLength: options.maxModelLength ?? defaultLength,
-    ranks: options.ranks,
+    contextLength: maxModelLen === 'auto' ? defaultLength : maxModelLen,
+    ranks: config.parallel.tensorParallelSize,
   });
-  return { preparer: new Preparer({ vocabulary, settings }), options, metrics };
+  return { preparer: new Preparer({ vocabulary, settings }), config, metrics };
 }
 
 function describeChat({ chatTemplate, source }: Preparer, logger: Logger): void {
@@ -53,9 +55,9 @@ function describeChat({ chatTemplate, source }: Preparer, logger: Logger): void 
   if (failure) logger.warn(`on a sample conversation with tools, ${failure}; --chat-template gives another template`);
 }
 
-function demoInvitation(url: string, { apiKeys }: HttpSettings): string {
+function demoInvitation(url: string, { apiKey }: HttpSettings): string {
   const target = url.startsWith('unix:') ? `--unix-socket ${url.slice(5)} http://localhost` : url;
-  const key = apiKeys ? ' -H "Authorization: Bearer $KEY"' : '';
+  const key = apiKey ? ' -H "Authorization: Bearer $KEY"' : '';
   const body = '{"prompt": "The capital of France is", "max_tokens": 2, "temperature": 0}';
   return `\nThis is the demo model, a toy. Try it:\n\n  curl ${target}/v1/completions${key} -H 'Content-Type: application/json' \\\n    -d '${body}'\n\n`;
 }
@@ -85,9 +87,9 @@ export async function serve(
     if (!stop.aborted) throw error;
   });
   if (modelPath === undefined) return;
-  const { preparer, options, metrics } = readModel(flags, modelPath);
-  const stats = flags['disable-log-stats'] ? undefined : new StatsLog(logger);
-  const endpoint = flags['otlp-traces-endpoint'];
+  const { preparer, config, metrics } = readModel(flags, modelPath);
+  const stats = flags.disableLogStats ? undefined : new StatsLog(logger);
+  const endpoint = flags.otlpTracesEndpoint;
   const [modelName] = preparer.source.settings.modelNames;
   const tracing = endpoint
     ? await (await import('../api/tracing.js')).startTracing(endpoint, modelName, logger)
@@ -100,7 +102,7 @@ export async function serve(
   });
   const drain = new Drain();
   stop.addEventListener('abort', () => {
-    const seconds = engine && stop.reason === 'SIGTERM' ? (flags['shutdown-timeout'] ?? SHUTDOWN_SECONDS) : 0;
+    const seconds = engine && stop.reason === 'SIGTERM' ? http.shutdownTimeout : 0;
     if (seconds > 0 && drain.open > 0) logger.info(`draining for up to ${seconds} s; open requests: ${drain.open}`);
     void drain.begin(seconds).then(() => end());
   });
@@ -129,11 +131,11 @@ export async function serve(
     engine: () => engine,
   });
   try {
-    const url = await listen(app, flags);
+    const url = await listen(app, http);
     for (const notice of notices) logger.info(notice);
     describeChat(preparer, logger);
     stop.throwIfAborted();
-    engine = await startEngine(options, observer, stop);
+    engine = await startEngine(config, observer, stop);
     progress.pause();
     metrics.loaded(engine.info);
     logger.info(`ready at ${url}`);

@@ -1,9 +1,10 @@
 // The five stages in order, up to the first fault.
+
+import type { EngineConfig } from '../engine/config/config.js';
 import { currentHost } from '../engine/planning/host.js';
 import { planEngine } from '../engine/planning/plan.js';
 import { chooseSpeculation } from '../engine/speculation/choose.js';
 import { footprintOf } from '../engine/start.js';
-import type { EngineOptions } from '../engine/types.js';
 import { UserError } from '../errors.js';
 import { type Model, openModel } from '../model/model.js';
 import { inUnits } from '../units.js';
@@ -33,9 +34,6 @@ export interface DoctorObserver {
   finished(report: StageReport): void;
 }
 
-/** Single operations are short, so a hang need not be waited for as long as a server's step is. */
-const OPERATION_TIMEOUT_SECONDS = 300;
-
 const ADVICE_ON_REFUSAL: Partial<Record<StageName, string>> = {
   host: 'The server would refuse to start for this. "octavo inspect" shows what fits.',
   file: 'The server cannot use this file. Check that every part is there and whole, and from one conversion.',
@@ -59,11 +57,11 @@ class Examination {
   private results: Trace['results'] = [];
 
   constructor(
-    private readonly options: EngineOptions,
+    private readonly config: EngineConfig,
     private readonly progress: (message: string) => void,
   ) {
     try {
-      this.opened = openModel(options.modelPath, options.cacheFormat);
+      this.opened = openModel(config.modelPath, config.cache.format);
     } catch (error) {
       if (!(error instanceof UserError)) throw error;
       this.opened = error;
@@ -76,14 +74,10 @@ class Examination {
       facts.push(...describeHost(host));
       if (this.opened instanceof UserError)
         return { facts: ['no rank was started, for want of a model'], findings: [] };
-      const options: EngineOptions = {
-        ...this.options,
-        logprobsMode: 'raw_logprobs',
-        stepTimeoutSeconds: this.options.stepTimeoutSeconds ?? OPERATION_TIMEOUT_SECONDS,
-      };
+      const { config } = this;
       const notify = (_: string, notice: string): number => facts.push(notice);
-      const served = chooseSpeculation(this.opened, options, notify);
-      const plan = planEngine(options, footprintOf(served, options.ranks), host, notify);
+      const served = chooseSpeculation(this.opened, config, notify);
+      const plan = planEngine(config, footprintOf(served, config.parallel.tensorParallelSize), host, notify);
       // So that a side file is scanned too.
       this.opened = { ...this.opened, file: served.model.file };
       const total = inUnits(plan.weightBytes);
@@ -135,8 +129,8 @@ async function runStage(stage: StageName, run: Stage): Promise<StageReport> {
 }
 
 /** No worker is left when this ends. */
-export async function examine(options: EngineOptions, observer: DoctorObserver): Promise<Diagnosis> {
-  const examination = new Examination(options, (message) => observer.progress(message));
+export async function examine(config: EngineConfig, observer: DoctorObserver): Promise<Diagnosis> {
+  const examination = new Examination(config, (message) => observer.progress(message));
   const stages: StageReport[] = [];
   let fault: Diagnosis['fault'];
   try {

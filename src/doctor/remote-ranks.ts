@@ -57,7 +57,7 @@ export class RemoteRanks {
   call<M extends Method>(rank: number, method: M, ...args: Parameters<OpenRank[M]>): Promise<ReturnType<OpenRank[M]>> {
     if (this.failure) return Promise.reject(this.failure);
     return new Promise((resolve, reject) => {
-      const seconds = this.plan.stepTimeoutSeconds;
+      const seconds = this.plan.config.executor.stepTimeout;
       const giveUp = (): void => {
         const silent = this.supervisor.stoppedRank() ?? rank;
         this.fail(new RankError(`rank ${silent} has not answered for ${seconds} s (see --step-timeout)`, silent));

@@ -53,7 +53,8 @@ class RunningEngine implements Engine {
     private readonly plan: EnginePlan,
     private readonly observer: EngineObserver,
   ) {
-    const { limits, maxQueuedSequences } = plan;
+    const { limits } = plan;
+    const { maxNumQueuedSeqs } = plan.config.scheduler;
     this.executor = new Executor(plan, observer, {
       ready: (summaries, ringFd) => {
         observer.loading(plan.weightBytes, plan.weightBytes);
@@ -64,7 +65,7 @@ class RunningEngine implements Engine {
       failed: (error) => this.die(error),
     });
     this.requests = new RequestTable(
-      { ranks: plan.devices.length, maxSequences: limits.sequences, maxQueuedSequences },
+      { ranks: plan.devices.length, maxNumSeqs: limits.sequences, maxNumQueuedSeqs },
       (command) => this.send(command),
     );
     this.profiler =
@@ -149,24 +150,24 @@ class RunningEngine implements Engine {
     const { limits, vocabularySize } = plan;
     const { cachePages, warning } = summaries[0] as RankSummary;
     const cacheTokens = cachePages * limits.pageSize;
-    const maxModelLength = Math.min(limits.length, cacheTokens);
+    const maxModelLen = Math.min(limits.length, cacheTokens);
     for (const device of new Set(summaries.map((summary) => summary.device))) {
       const count = summaries.filter((summary) => summary.device === device).length;
       observer.notice('info', `${count === 1 ? '1 rank' : `${count} ranks`} on ${device}`);
     }
     if (warning) observer.notice('warn', warning);
     observer.notice('info', `the cache holds ${cacheTokens} tokens`);
-    if (maxModelLength < plan.wantedLength)
+    if (maxModelLen < plan.wantedLength)
       observer.notice(
         'warn',
-        `the context is limited to ${maxModelLength} of the model's ${plan.wantedLength} tokens, as the cache holds no more`,
+        `the context is limited to ${maxModelLen} of the model's ${plan.wantedLength} tokens, as the cache holds no more`,
       );
     this.loadedInfo = {
       device: plan.device,
       ranks: summaries.length,
       vocabularySize,
-      maxModelLength,
-      maxSequences: limits.sequences,
+      maxModelLen,
+      maxNumSeqs: limits.sequences,
       pageSize: limits.pageSize,
       cachePages,
       mostDrafts: plan.scheduling.speculation?.mostDrafts,
@@ -177,7 +178,7 @@ class RunningEngine implements Engine {
       scheduler: { ...plan.scheduling, limits, vocabularySize, cachePages },
       ranks: summaries.length,
       ringFd,
-      constraints: plan.constraints,
+      constraints: plan.config.constraints,
     };
     try {
       this.thread = new Worker(packagePath('dist/engine/thread/main.js'), { workerData, execArgv: [] })
@@ -225,7 +226,7 @@ class RunningEngine implements Engine {
     } else if (message.type === 'detached') {
       this.detached?.();
     } else {
-      this.executor.allowRestarts(this.info.cachePages, this.info.maxModelLength);
+      this.executor.allowRestarts(this.info.cachePages, this.info.maxModelLen);
       this.starting?.resolve();
       this.starting = undefined;
     }

@@ -1,5 +1,6 @@
 import { activationBytes, cacheBytesPerToken, graphBytes, weightBytes } from '../model/memory.js';
 import { openModel } from '../model/model.js';
+import type { EngineConfig } from './config/config.js';
 import { ModelStamp } from './executor/model-stamp.js';
 import type { Notify } from './planning/devices.js';
 import { currentHost } from './planning/host.js';
@@ -7,23 +8,23 @@ import type { ModelFootprint } from './planning/memory-plan.js';
 import { planEngine } from './planning/plan.js';
 import { launchEngine } from './running-engine.js';
 import { chooseSpeculation, type ServedModel } from './speculation/choose.js';
-import type { Engine, EngineObserver, EngineOptions } from './types.js';
+import type { Engine, EngineObserver } from './types.js';
 
 /**
- * Checks the model and the options, starts a worker for each rank, and resolves when all have loaded. If it rejects,
+ * Checks the model and the config, starts a worker for each rank, and resolves when all have loaded. If it rejects,
  * with a `UserError` for what the user can mend or with the signal's reason, no worker is left.
  */
 export async function startEngine(
-  options: EngineOptions,
+  config: EngineConfig,
   observer: EngineObserver,
   signal?: AbortSignal,
 ): Promise<Engine> {
   const notify: Notify = (level, message) => observer.notice(level, message);
-  const opened = openModel(options.modelPath, options.cacheFormat);
+  const opened = openModel(config.modelPath, config.cache.format);
   for (const notice of opened.config.notices) notify('warn', notice);
-  const served = chooseSpeculation(opened, options, notify);
+  const served = chooseSpeculation(opened, config, notify);
   const files = new ModelStamp(served.model.file.paths);
-  const plan = planEngine(options, footprintOf(served, options.ranks), currentHost(), notify);
+  const plan = planEngine(config, footprintOf(served, config.parallel.tensorParallelSize), currentHost(), notify);
   return launchEngine({ ...plan, files }, observer, signal);
 }
 

@@ -1,11 +1,5 @@
 // What the engine offers to the layers above it. It knows tokens, never text.
-import type { LogprobsMode } from '../addon/ops.js';
-import type { AllReduceChoice, CacheFormat } from '../addon/types.js';
 import type { RankMemory } from '../worker/rank-types.js';
-import type { SpeculationOptions } from './speculation/types.js';
-
-export type DeviceChoice = 'auto' | 'cuda' | 'cpu';
-export type Dtype = 'auto' | 'float16' | 'bfloat16' | 'float32' | 'int8';
 
 export interface ProfileSettings {
   readonly folder: string;
@@ -27,62 +21,12 @@ export interface EngineProfiler {
   stop(): Promise<string>;
 }
 
-/** A setting that is absent gets a default that suits the model and the device. */
-export interface EngineOptions {
-  /** A GGUF file, any part of one, or their folder. */
-  readonly modelPath: string;
-  readonly ranks: number;
-  readonly device: DeviceChoice;
-  /** Under `auto`, whether the CPU may stand in for an NVIDIA GPU that is present and cannot be used. */
-  readonly cpuMayStandIn?: boolean | undefined;
-  /** The GPU of each rank; the first `ranks` by default. Ranks may share one, slowly. */
-  readonly gpus?: readonly number[] | undefined;
-  readonly dtype: Dtype;
-  /** CPU threads for each rank. */
-  readonly threads?: number | undefined;
-  /** Absent: the model's context, or what the cache holds if that is less. */
-  readonly maxModelLength?: number | undefined;
-  readonly maxSequences?: number | undefined;
-  readonly maxBatchedTokens?: number | undefined;
-  readonly pageSize?: number | undefined;
-  /** `f16` by default. */
-  readonly cacheFormat?: CacheFormat | undefined;
-  /** The cache's size on each rank; `cachePages` overrides it, and both override `gpuMemoryUtilization`. */
-  readonly cacheBytes?: number | undefined;
-  readonly cachePages?: number | undefined;
-  readonly gpuMemoryUtilization?: number | undefined;
-  readonly enforceEager?: boolean | undefined;
-  /** How GPUs exchange data. */
-  readonly allReduce?: AllReduceChoice | undefined;
-  /** Whether long prefill steps run in halves that overlap their all-reduces with compute, and from how many rows. */
-  readonly overlap?: boolean | undefined;
-  readonly overlapRows?: number | undefined;
-  /** How much of the next weights a GPU fetches into its L2 cache during each all-reduce of a decoding step. */
-  readonly prefetchMebibytes?: number | undefined;
-  readonly prefixCaching?: boolean | undefined;
-  readonly speculation?: SpeculationOptions | undefined;
-  /** `priority` by default; `fcfs` ignores the requests' priorities. */
-  readonly schedulingPolicy?: 'fcfs' | 'priority' | undefined;
-  /** Past this many waiting sequences, `generate` throws `QueueFullError`. */
-  readonly maxQueuedSequences?: number | undefined;
-  /** With work and no step ended for this long, the workers have failed. They are `stalled` after a tenth of that. */
-  readonly stepTimeoutSeconds?: number | undefined;
-  /** How many times in a row failed workers are restarted before the engine dies. */
-  readonly maxRestarts?: number | undefined;
-  readonly logprobsMode?: LogprobsMode | undefined;
-  readonly profile?: ProfileSettings | undefined;
-  /** Seeds the requests that bring no seed. */
-  readonly seed?: bigint | undefined;
-  /** Loaded on the scheduler's thread. */
-  readonly constraints?: ConstraintModule | undefined;
-}
-
 export interface EngineInfo {
   readonly device: 'cpu' | 'cuda';
   readonly ranks: number;
   readonly vocabularySize: number;
-  readonly maxModelLength: number;
-  readonly maxSequences: number;
+  readonly maxModelLen: number;
+  readonly maxNumSeqs: number;
   readonly pageSize: number;
   readonly cachePages: number;
   /** The most drafts that a step checks for a sequence. */
@@ -224,7 +168,7 @@ export type EngineHealth = 'ready' | 'stalled' | 'restarting' | 'dead';
 
 export interface Engine {
   readonly info: EngineInfo;
-  /** Present if the options asked for one. */
+  /** Present if the config asked for one. */
   readonly profiler?: EngineProfiler | undefined;
   health(): EngineHealth;
   /**

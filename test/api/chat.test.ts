@@ -4,7 +4,7 @@ import { FORMATS, RUN_PARAMETERS, writeCalls } from '../support/text/calls.js';
 import { DEMO_ANSWERS, DEMO_VOCABULARY } from '../support/text/demo.js';
 import { Harness, type Json, type Reply, withHarness } from './harness.js';
 
-const harness = new Harness({ maxModelLength: 200_000 });
+const harness = new Harness({ maxModelLen: 200_000 });
 beforeAll(() => harness.start());
 afterAll(() => harness.close());
 

@@ -66,7 +66,7 @@ test('every field of every protocol stays text', async () => {
     ],
   };
   const dump = '{{ [tools, documents, more, messages[:-1]] | tojson(ensure_ascii=True) }}{{ eos_token }}{{ more }}';
-  await withHarness({ maxModelLength: 9000, settings: { chatTemplate: dump + DEMO_TEMPLATE } }, async (server) => {
+  await withHarness({ maxModelLen: 9000, settings: { chatTemplate: dump + DEMO_TEMPLATE } }, async (server) => {
     await server.says('');
     const idsAt = async (path: string, body: object): Promise<readonly number[]> => {
       const { status, json: reply } = await server.send(path, { ...common, ...body });

@@ -269,7 +269,7 @@ test('a page may call only from an origin that is allowed', async () => {
     ['*', 200],
     ['https://app.example', 403],
   ] as const) {
-    await withHarness({ http: { cors: { origins: [listed], credentials: false } } }, async (server) => {
+    await withHarness({ http: { allowedOrigins: [listed] } }, async (server) => {
       expect(await statusOf(server, { origin })).toBe(status);
     });
   }

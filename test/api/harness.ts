@@ -2,19 +2,21 @@
 import { Writable } from 'node:stream';
 import type { FastifyInstance } from 'fastify';
 import { pino } from 'pino';
+import { HTTP_FLAGS, REQUEST_FLAGS } from '../../src/api/flags.js';
 import { Metrics } from '../../src/api/metrics.js';
 import { Preparer } from '../../src/api/prepare/preparer.js';
 import { buildServer } from '../../src/api/server.js';
 import type { HttpSettings, ServingSettings } from '../../src/api/settings.js';
+import { resolve } from '../../src/flags/flag.js';
 import type { VocabularyData } from '../../src/text/vocabulary.js';
 import { DEMO_TEMPLATE, DEMO_VOCABULARY } from '../support/text/demo.js';
 import { type Script, ScriptedEngine } from './scripted-engine.js';
 
 export interface HarnessOptions {
   readonly settings?: Partial<ServingSettings>;
-  readonly http?: HttpSettings;
+  readonly http?: Partial<HttpSettings>;
   readonly vocabulary?: VocabularyData;
-  readonly maxModelLength?: number;
+  readonly maxModelLen?: number;
 }
 
 /** Parsed JSON, which a test reaches into freely. */
@@ -50,9 +52,9 @@ export class Harness {
   private app: FastifyInstance | undefined;
 
   constructor(private readonly options: HarnessOptions = {}) {
-    const { vocabulary = DEMO_VOCABULARY, maxModelLength = 2048 } = options;
-    const defaults = { modelPath: '/models/demo.gguf', chatTemplate: DEMO_TEMPLATE, maxLogprobs: 20 };
-    this.engine = new ScriptedEngine(vocabulary.tokens.length, maxModelLength);
+    const { vocabulary = DEMO_VOCABULARY, maxModelLen = 2048 } = options;
+    const defaults = { modelPath: '/models/demo.gguf', chatTemplate: DEMO_TEMPLATE, ...resolve(REQUEST_FLAGS) };
+    this.engine = new ScriptedEngine(vocabulary.tokens.length, maxModelLen);
     this.preparer = new Preparer({
       vocabulary,
       settings: { modelNames: ['demo', 'alias'], ...defaults, ...options.settings },
@@ -66,8 +68,8 @@ export class Harness {
     };
     this.app = await buildServer({
       preparer: this.preparer,
-      http: { accessLog: true, ...this.options.http },
-      metrics: new Metrics({ modelName: 'demo', contextLength: this.engine.info.maxModelLength, ranks: 1 }),
+      http: resolve(HTTP_FLAGS, this.options.http),
+      metrics: new Metrics({ modelName: 'demo', contextLength: this.engine.info.maxModelLen, ranks: 1 }),
       logger: pino(new Writable({ write })),
       engine: () => (this.loading ? undefined : this.engine),
     });

@@ -12,7 +12,7 @@ import { LogprobList } from '../../src/engine/requests/logprob-list.js';
 import { UserError } from '../../src/errors.js';
 import { Harness, withHarness } from './harness.js';
 
-const harness = new Harness({ maxModelLength: 100_000 });
+const harness = new Harness({ maxModelLen: 100_000 });
 beforeAll(() => harness.start());
 afterAll(() => harness.close());
 afterEach(() => void vi.useRealTimers());

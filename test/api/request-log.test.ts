@@ -3,7 +3,7 @@ import { afterAll, beforeAll, expect, test, vi } from 'vitest';
 import { EngineDeadError } from '../../src/engine/errors.js';
 import { Harness, type Json } from './harness.js';
 
-const harness = new Harness({ settings: { perRequestMetrics: true, trustRequestTemplate: true } });
+const harness = new Harness({ settings: { enablePerRequestMetrics: true, trustRequestChatTemplate: true } });
 beforeAll(async () => {
   await harness.start();
   harness.engine.cachedTokens = 1;

@@ -44,14 +44,14 @@ export class ScriptedEngine implements Engine {
   cachedTokens = 0;
   resets = 0;
 
-  constructor(vocabularySize: number, maxModelLength: number) {
+  constructor(vocabularySize: number, maxModelLen: number) {
     const rankMemory = [{ weights: 3, cache: 2, activations: 1 }];
     this.info = {
       device: 'cpu',
       ranks: 1,
       vocabularySize,
-      maxModelLength,
-      maxSequences: 4,
+      maxModelLen,
+      maxNumSeqs: 4,
       pageSize: 16,
       cachePages: 64,
       rankMemory,

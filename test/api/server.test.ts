@@ -8,7 +8,7 @@ import { UserError } from '../../src/errors.js';
 import { GRAMMAR_REFUSAL } from '../../src/text/grammar/grammar.js';
 import { Harness, type Json, withHarness } from './harness.js';
 
-const harness = new Harness({ maxModelLength: 1_000_000, http: { requestIdHeaders: true, rootPath: '/proxy' } });
+const harness = new Harness({ maxModelLen: 1_000_000, http: { enableRequestIdHeaders: true, rootPath: '/proxy' } });
 beforeAll(() => harness.start());
 afterAll(() => harness.close());
 
@@ -168,7 +168,7 @@ test("a grammar that is refused is a 400, before a stream's headers", async () =
 });
 
 test('an idle stream gets keep-alives in the form that its clients notice', async () => {
-  await withHarness({ http: { keepAliveSeconds: 0.01 } }, async (server) => {
+  await withHarness({ http: { sseKeepAliveInterval: 0.01 } }, async (server) => {
     await server.says('', { beforeStep: () => sleep(60) });
     const streamed = async (path: string): Promise<string> =>
       (await server.send(path, { ...MESSAGES, stream: true })).text;
@@ -188,8 +188,8 @@ test('a plain request id is carried through, and any other is replaced', async (
 });
 
 test('a key guards every route but health and metrics, and the log holds neither keys nor prompts', async () => {
-  const cors = { origins: ['http://app.test'], credentials: false };
-  await withHarness({ http: { apiKeys: ['first-key', 'second-key'], cors, logRequests: true } }, async (server) => {
+  const http = { apiKey: ['first-key', 'second-key'], allowedOrigins: ['http://app.test'], enableLogRequests: true };
+  await withHarness({ http }, async (server) => {
     const { paths } = (await server.send('/openapi.json', undefined, { 'x-api-key': 'first-key' })).json;
     const open: string[] = [];
     for (const path of [...Object.keys(paths), '/nowhere', '/health/../version', '/%76ersion']) {
@@ -218,7 +218,7 @@ test('a key guards every route but health and metrics, and the log holds neither
 });
 
 test("a trusted request's template is used, and one that exhausts its limits harms no other request", async () => {
-  await withHarness({ settings: { trustRequestTemplate: true } }, async (server) => {
+  await withHarness({ settings: { trustRequestChatTemplate: true } }, async (server) => {
     const chat = (source: string) => server.send('/v1/chat/completions', { ...MESSAGES, chat_template: source });
     expect((await chat('{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}')).status).toBe(400);
     expect([(await chat('<{{ messages[0].content }}>')).status, server.prompt]).toEqual([200, '<Hi>']);

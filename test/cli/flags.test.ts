@@ -2,10 +2,10 @@ import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, expect, test } from 'vitest';
-import { FOREIGN_FLAGS } from '../../src/cli/flags/foreign.js';
+import { flagReference } from '../../scripts/flag-reference.js';
 import { parseFlags } from '../../src/cli/flags/parse.js';
-import { FLAGS, type Flags } from '../../src/cli/flags/table.js';
-import { engineOptions, httpSettings, servingSettings } from '../../src/cli/settings.js';
+import type { ServeArgs } from '../../src/cli/flags/serve-flags.js';
+import { engineSettings, httpSettings, servingSettings } from '../../src/cli/settings.js';
 import { Metadata } from '../../src/gguf/metadata.js';
 import { packagePath } from '../../src/package-root.js';
 import { DEMO_VOCABULARY } from '../support/text/demo.js';
@@ -13,7 +13,7 @@ import { DEMO_VOCABULARY } from '../support/text/demo.js';
 const folder: string = mkdtempSync(join(tmpdir(), 'octavo-flags-'));
 afterAll(() => rmSync(folder, { recursive: true }));
 
-const flagsOf = (line: string): Flags => parseFlags(line.split(' ')).flags;
+const flagsOf = (line: string): ServeArgs => parseFlags(line.split(' ')).flags;
 
 function saved(content: string | Buffer, name = 'config.yaml'): string {
   writeFileSync(join(folder, name), content);
@@ -22,32 +22,32 @@ function saved(content: string | Buffer, name = 'config.yaml'): string {
 
 test.each(['--tp 8', '-tp 8', '-tp=8', '--tensor-parallel-size=8', '--tensor_parallel_size 8', '--tensor-parallel 8'])(
   '%s sets the ranks',
-  (line) => expect(flagsOf(line)).toEqual({ 'tensor-parallel-size': 8 }),
+  (line) => expect(flagsOf(line)).toEqual({ tensorParallelSize: 8 }),
 );
 
 test.each(Object.entries({ auto: 'f16', bfloat16: 'f16', fp8: 'fp8', fp8_e4m3: 'fp8', fp8_ds_mla: 'fp8' }))(
   '--kv-cache-dtype %s gives an %s cache',
-  (name, format) => expect(engineOptions(flagsOf(`--kv-cache-dtype ${name}`), 'm').cacheFormat).toBe(format),
+  (name, format) => expect(engineSettings(flagsOf(`--kv-cache-dtype ${name}`), 'm').cache.format).toBe(format),
 );
 
-test.each<[string, Flags]>([
+test.each<[string, ServeArgs]>([
   ['--dtype half m.gguf', { dtype: 'float16', model: 'm.gguf' }],
   [
     '--model m --no-enable-prefix-caching --enforce-eager',
-    { model: 'm', 'enable-prefix-caching': false, 'enforce-eager': true },
+    { model: 'm', enablePrefixCaching: false, enforceEager: true },
   ],
-  ['--enforce-eager=false --max-logprobs -1', { 'enforce-eager': false, 'max-logprobs': -1 }],
-  ['--max-model-len 25.6k --max-num-batched-tokens 1K', { 'max-model-len': 25_600, 'max-num-batched-tokens': 1024 }],
-  ['--max-model-len -1 --kv-cache-memory-bytes 2GiB', { 'max-model-len': 'auto', 'kv-cache-memory-bytes': 2 ** 31 }],
-  [
-    '--served-model-name a b --api-key k m.gguf',
-    { 'served-model-name': ['a', 'b'], 'api-key': ['k'], model: 'm.gguf' },
-  ],
-  ['--allowed-origins ["http://a","http://b"]', { 'allowed-origins': ['http://a', 'http://b'] }],
+  ['--enforce-eager=false --max-logprobs -1', { enforceEager: false, maxLogprobs: -1 }],
+  ['--max-model-len 25.6k --max-num-batched-tokens 1K', { maxModelLen: 25_600, maxNumBatchedTokens: 1024 }],
+  ['--max-model-len -1 --kv-cache-memory-bytes 2GiB', { maxModelLen: 'auto', kvCacheMemoryBytes: 2 ** 31 }],
+  ['--served-model-name a b --api-key k m.gguf', { servedModelName: ['a', 'b'], apiKey: ['k'], model: 'm.gguf' }],
+  ['--allowed-origins ["http://a","http://b"]', { allowedOrigins: ['http://a', 'http://b'] }],
   [
     '--default-chat-template-kwargs {"a":1} --default-chat-template-kwargs.b_c.d=false',
-    { 'default-chat-template-kwargs': { a: 1, b_c: { d: false } } },
+    { defaultChatTemplateKwargs: { a: 1, b_c: { d: false } } },
   ],
+  ['--enforce-eager off --no-enable-dbo=no m', { enforceEager: false, enableDbo: true, model: 'm' }],
+  ['--api-key a --api-key=b m', { apiKey: ['a', 'b'], model: 'm' }],
+  ['--api-key a -- -tp', { apiKey: ['a'], model: '-tp' }],
   ['m-00001-of-00002.gguf m-00002-of-00002.gguf', { model: 'm-00001-of-00002.gguf' }],
 ])('%s is understood', (line, expected) => expect(flagsOf(line)).toEqual(expected));
 
@@ -65,6 +65,11 @@ test.each([
   ['--zzzzzzzz', /--help/],
   ['--max-num 8', /could be --max-num-seqs or/],
   ['--tp 17', /from 1 to 16, not "17"/],
+  ['--tp 0', /from 1 to 16, not "0"/],
+  ['--block-size 48', /power of two/],
+  ['--max-num-seqs 4097', /from 1 to 4096/],
+  ['--max-num-batched-tokens 2M', /from 1 to 1048576/],
+  ['--port --host a', /--port needs a value/],
   ['--port', /--port needs a value/],
   ['--port 80.5', /whole number/],
   ['--gpu-memory-utilization 92', /at most 1/],
@@ -103,10 +108,10 @@ test.each<[string, string | Buffer]>([
   const config = saved(content);
   expect(flagsOf(`--config ${config}`)).toEqual({
     config,
-    'tensor-parallel-size': 8,
-    'api-key': ['007'],
-    'enforce-eager': true,
-    'default-chat-template-kwargs': { thinking: false },
+    tensorParallelSize: 8,
+    apiKey: ['007'],
+    enforceEager: true,
+    defaultChatTemplateKwargs: { thinking: false },
   });
 });
 
@@ -124,18 +129,15 @@ test.each([
   expect(() => flagsOf(`--config ${saved(content)}`)).toThrow(message);
 });
 
-test('the command line beats the shipped config, and flags become engine options', () => {
+test('the command line beats the shipped config, and flags become engine configs', () => {
   const config = packagePath('configs/glm-5-8x-rtx-pro-6000.yaml');
   const flags = flagsOf(
     `--tp 3 --config ${config} --devices 0,0,1 --seed 9007199254740993 --num-gpu-blocks-override 9`,
   );
-  expect(engineOptions(flags, 'm', DEMO_VOCABULARY)).toMatchObject({
-    ranks: 3,
-    gpus: [0, 0, 1],
-    dtype: 'float16',
-    maxModelLength: undefined,
-    cachePages: 9,
-    seed: 9007199254740993n,
+  expect(engineSettings(flags, 'm', DEMO_VOCABULARY)).toMatchObject({
+    parallel: { tensorParallelSize: 3, devices: [0, 0, 1], enableDbo: true },
+    model: { dtype: 'float16', maxModelLen: 'auto', seed: 9007199254740993n },
+    cache: { numGpuBlocksOverride: 9, enablePrefixCaching: true },
   });
 });
 
@@ -158,20 +160,16 @@ test('sampling defaults come from the model or a file, under the override', () =
 
 test('a chat template is a file or text, and a key may come from the environment', () => {
   const template = (given: string): unknown =>
-    servingSettings({ 'chat-template': given }, 'm', new Metadata(new Map())).chatTemplate;
+    servingSettings({ chatTemplate: given }, 'm', new Metadata(new Map())).chatTemplate;
   expect([template(saved('\ufeffa\r\n{{ b }}\r\n')), template('{{ c }}')]).toEqual(['a\n{{ b }}', '{{ c }}']);
   expect(() => template('missing.jinja')).toThrow(/missing.jinja does not exist/);
-  expect(httpSettings({ 'root-path': 'llm/' }, { VLLM_API_KEY: 'k\n' })).toMatchObject({
-    apiKeys: ['k'],
+  expect(httpSettings({ rootPath: 'llm/' }, { VLLM_API_KEY: 'k\n' })).toMatchObject({
+    apiKey: ['k'],
     rootPath: '/llm',
   });
-  expect(() => httpSettings({ 'ssl-certfile': saved('no key') }, {})).toThrow(/not a key and its certificate/);
+  expect(() => httpSettings({ sslCertfile: saved('no key') }, {})).toThrow(/not a key and its certificate/);
 });
 
-test('the docs name every flag', () => {
-  const docs = ['command-line', 'moving-from-vllm']
-    .map((page) => readFileSync(packagePath(`docs/${page}.md`), 'utf8'))
-    .join('');
-  const named = new Set(docs.match(/(?<=`--)[a-z-]+/g));
-  expect(Object.keys({ ...FLAGS, ...FOREIGN_FLAGS }).filter((name) => !named.has(name))).toEqual([]);
+test('docs/flags.md is what "npm run docs:flags" writes', () => {
+  expect(readFileSync(packagePath('docs/flags.md'), 'utf8')).toBe(flagReference());
 });

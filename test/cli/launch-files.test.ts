@@ -23,7 +23,7 @@ test('every launch file is listed here, and all its keys have an effect', () => 
     const parsed = parseFlags(['--config', packagePath(`configs/${file}`)]);
     expect(parsed).toMatchObject({
       notices: [],
-      flags: { 'tensor-parallel-size': ranks, dtype: 'float16', device: 'cuda' },
+      flags: { tensorParallelSize: ranks, dtype: 'float16', device: 'cuda' },
     });
   }
 });

@@ -1,10 +1,11 @@
 // The seeded models in the other forms that converters write, held against the same references.
+
 import { readFileSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { loadAddon } from '../../src/addon/load.js';
+import { engineConfig } from '../../src/engine/config/config.js';
 import { chooseSpeculation } from '../../src/engine/speculation/choose.js';
-import type { EngineOptions } from '../../src/engine/types.js';
 import { openModelFile } from '../../src/gguf/model-file.js';
 import { tensorTypeNamed } from '../../src/gguf/tensor-types.js';
 import { openModel } from '../../src/model/model.js';
@@ -105,7 +106,7 @@ describe('an mtp file beside the model', () => {
   function choose(path: string): { paths: string[]; warnings: string[] } {
     const warnings: string[] = [];
     const notify = (level: string, message: string) => level === 'warn' && warnings.push(message);
-    const { model } = chooseSpeculation(openModel(path), { ranks: 1 } as EngineOptions, notify);
+    const { model } = chooseSpeculation(openModel(path), engineConfig({ modelPath: path }), notify);
     return { paths: model.file.paths.map((each) => basename(each)), warnings };
   }
 
@@ -139,7 +140,10 @@ describe('an mtp file beside the model', () => {
       );
     copy('demo.gguf', (tensor) => !tensor.startsWith(`blk.${layers}.`));
     copy('mtp-demo.gguf', (tensor) => tensor.startsWith(`blk.${layers}.`));
-    const observed = await observedEngine({ modelPath: folder, speculation: { method: 'mtp', drafts: 1 } });
+    const observed = await observedEngine({
+      modelPath: folder,
+      speculativeConfig: { method: 'mtp', numSpeculativeTokens: 1 },
+    });
     for (const { promptIds } of answers.chats) {
       await collect(observed.engine.generate(requestFor(promptIds, { maxTokens: 40, stopTokens: END_TOKENS })));
     }

@@ -3,11 +3,11 @@ import { expect, test } from 'vitest';
 import { formatSummary } from '../../src/doctor/inspect/format.js';
 import { type Summary, summarize } from '../../src/doctor/inspect/summary.js';
 import { describeTensor } from '../../src/doctor/inspect/tensor.js';
+import { type EngineConfig, engineConfig } from '../../src/engine/config/config.js';
 import { hostOfGpus } from '../../src/engine/planning/host.js';
 import { planEngine } from '../../src/engine/planning/plan.js';
 import { chooseSpeculation } from '../../src/engine/speculation/choose.js';
 import { footprintOf } from '../../src/engine/start.js';
-import type { EngineOptions } from '../../src/engine/types.js';
 import { openModel } from '../../src/model/model.js';
 import { GIB } from '../../src/units.js';
 import { readSpec } from '../conformance/model-spec.js';
@@ -17,13 +17,8 @@ import { runCli } from '../support/server.js';
 import { temporaryFolder } from '../support/temporary.js';
 import { damage, HALF_NAN, patient } from './patients.js';
 
-const options = (ranks: number, maxModelLength?: number): EngineOptions => ({
-  modelPath: '',
-  ranks,
-  device: 'cuda',
-  dtype: 'auto',
-  maxModelLength,
-});
+const options = (tensorParallelSize: number, maxModelLen?: number, gpuMemoryUtilization?: number): EngineConfig =>
+  engineConfig({ modelPath: '', device: 'cuda', tensorParallelSize, maxModelLen, gpuMemoryUtilization });
 
 test('GLM-5 on eight cards of 96 GiB', async () => {
   const path = join(temporaryFolder(), 'model.gguf');
@@ -61,8 +56,7 @@ test("the cache that fits is the most that the server's planner accepts", () => 
 
 test('a model that does not fit would with just the bytes that are said to be missing', () => {
   const model = openEdited('plan-glm5-full');
-  const on = (memory: number): Summary =>
-    summarize(model, { ...options(4), gpuMemoryUtilization: 1 }, { memory, bandwidth: 1 });
+  const on = (memory: number): Summary => summarize(model, options(4, undefined, 1), { memory, bandwidth: 1 });
   const summary = on(96 * GIB);
   expect(formatSummary(summary)).toMatch(/do not fit, by \d+\.\d GiB a GPU/);
   expect(on(96 * GIB + (summary.fit?.missingBytes ?? 0)).fit).toMatchObject({ missingBytes: 0, cacheTokens: 64 });

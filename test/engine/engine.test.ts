@@ -2,9 +2,10 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test } from 'vitest';
+import type { EngineArgs } from '../../src/engine/config/config.js';
 import { QueueFullError } from '../../src/engine/errors.js';
 import { MAX_UNREAD_VALUES } from '../../src/engine/requests/generation.js';
-import type { Engine, EngineOptions, GenerationRequest } from '../../src/engine/types.js';
+import type { Engine, GenerationRequest } from '../../src/engine/types.js';
 import { UserError } from '../../src/errors.js';
 import { collect, counting, GREEDY, requestFor } from '../support/engine/requests.js';
 import { processStat, Recorder, type Script, startScripted, workersOf } from '../support/engine/scripted-engine.js';
@@ -23,7 +24,7 @@ describe('an engine of two ranks', () => {
     expect.poll(() => observer.reports.at(-1), PATIENTLY).toMatchObject({ running: 0, waiting: 0, cacheUsage: 0 });
 
   beforeAll(async () => {
-    engine = await startScripted({ lockstep: true }, { constraints, maxSequences: 4, maxQueuedSequences: 2 }, observer);
+    engine = await startScripted({ lockstep: true }, { constraints, maxNumSeqs: 4, maxNumQueuedSeqs: 2 }, observer);
   });
   beforeEach(() => {
     observer.reports.length = 0;
@@ -31,7 +32,7 @@ describe('an engine of two ranks', () => {
   afterAll(() => engine.close());
 
   test('says what it loaded', () => {
-    expect(engine.info).toMatchObject({ device: 'cpu', ranks: 2, maxModelLength: 200_000, cachePages: 16_384 });
+    expect(engine.info).toMatchObject({ device: 'cpu', ranks: 2, maxModelLen: 200_000, cachePages: 16_384 });
     expect([observer.progress[0], observer.progress.at(-1)]).toEqual([
       [0, 2000],
       [2000, 2000],
@@ -197,18 +198,14 @@ describe('an engine of two ranks', () => {
   });
 });
 
-async function startForTest(
-  script: Script,
-  options: Partial<EngineOptions>,
-  observer = new Recorder(),
-): Promise<Engine> {
+async function startForTest(script: Script, options: Partial<EngineArgs>, observer = new Recorder()): Promise<Engine> {
   const engine = await startScripted(script, options, observer);
   onTestFinished(() => engine.close());
   return engine;
 }
 
 test.each(['cpu', 'cuda'] as const)('eight %s ranks serve requests that come and go', async (device) => {
-  const engine = await startForTest({ lockstep: true }, { ranks: 8, device });
+  const engine = await startForTest({ lockstep: true }, { tensorParallelSize: 8, device });
   const ask = async (index: number): Promise<void> => {
     await sleep(3 * index);
     const { samples } = await collect(
@@ -220,7 +217,7 @@ test.each(['cpu', 'cuda'] as const)('eight %s ranks serve requests that come and
 });
 
 test('a reader slower than the steps does not keep the event loop from its other work', async () => {
-  const engine = await startForTest({ stepMs: 1 }, { ranks: 1 });
+  const engine = await startForTest({ stepMs: 1 }, { tensorParallelSize: 1 });
   let events = 0;
   let timerHasRun = false;
   for await (const _ of engine.generate(requestFor([1], { maxTokens: 100_000 }))) {
@@ -236,14 +233,18 @@ test('a reader slower than the steps does not keep the event loop from its other
 
 test('a GPU always holds the next step before this one is collected', async () => {
   const journal = join(temporaryFolder(), 'journal');
-  const engine = await startForTest({ journal }, { ranks: 1, device: 'cuda' });
+  const engine = await startForTest({ journal }, { tensorParallelSize: 1, device: 'cuda' });
   await collect(engine.generate(requestFor([1], { maxTokens: 50 })));
   expect(readFileSync(journal, 'latin1')).toBe(`${'2'.repeat(49)}1`);
 });
 
 test('the context shrinks, with a notice, to the cache that the GPUs turn out to have room for', async () => {
   const observer = new Recorder();
-  const engine = await startForTest({}, { ranks: 1, device: 'cuda', cachePages: undefined }, observer);
-  expect(engine.info.maxModelLength).toBe(6400);
+  const engine = await startForTest(
+    {},
+    { tensorParallelSize: 1, device: 'cuda', numGpuBlocksOverride: undefined },
+    observer,
+  );
+  expect(engine.info.maxModelLen).toBe(6400);
   expect(observer.notices).toContainEqual(expect.stringMatching(/^warn: the context is limited to 6400 of .* 200000/));
 });

@@ -1,9 +1,9 @@
 import { describe, expect, test } from 'vitest';
 import { coreQuota, type FileReader, memoryQuota } from '../../src/cgroup.js';
+import { type EngineArgs, engineConfig } from '../../src/engine/config/config.js';
 import { cpusNear, type Host, isNvidiaGpu } from '../../src/engine/planning/host.js';
 import type { ModelFootprint } from '../../src/engine/planning/memory-plan.js';
 import { type EnginePlan, planEngine } from '../../src/engine/planning/plan.js';
-import type { EngineOptions } from '../../src/engine/types.js';
 import { UserError } from '../../src/errors.js';
 import { GIB } from '../../src/units.js';
 import { GPU, LARGE_HOST, SMALL_MODEL } from '../support/engine/scripted-engine.js';
@@ -24,24 +24,24 @@ const NO_DRIVER: Partial<Host> = {
 };
 
 function plan(
-  options: Partial<EngineOptions>,
+  options: Partial<EngineArgs>,
   host: Partial<Host> = {},
   model = SMALL_MODEL,
 ): EnginePlan & { notices: string[] } {
   const notices: string[] = [];
-  const filled: EngineOptions = { modelPath: 'm.gguf', ranks: 1, device: 'auto', dtype: 'auto', ...options };
+  const config = engineConfig({ modelPath: 'm.gguf', ...options });
   const notify = (level: string, message: string): number => notices.push(`${level}: ${message}`);
-  return { ...planEngine(filled, model, { ...LARGE_HOST, ...host }, notify), notices };
+  return { ...planEngine(config, model, { ...LARGE_HOST, ...host }, notify), notices };
 }
 
 describe('devices', () => {
   test('prefetch 14 MiB of weights in an all-reduce, or what is asked', () => {
     expect(plan({}).devices[0]).toMatchObject({ kind: 'cuda', prefetchBytes: 14 << 20 });
-    expect(plan({ prefetchMebibytes: 0 }).devices[0]).toMatchObject({ prefetchBytes: 0 });
+    expect(plan({ weightPrefetchMib: 0 }).devices[0]).toMatchObject({ prefetchBytes: 0 });
   });
 
   test('GPUs are used when there are any', () => {
-    expect(plan({ ranks: 2, gpus: [5, 3], enforceEager: true })).toMatchObject({
+    expect(plan({ tensorParallelSize: 2, devices: [5, 3], enforceEager: true })).toMatchObject({
       device: 'cuda',
       devices: [5, 3].map((ordinal) => ({ kind: 'cuda', ordinal, graphs: false })),
       notices: [],
@@ -87,16 +87,19 @@ describe('devices', () => {
   });
 
   test("a short deadline for steps leaves a load's alone", () => {
-    expect(plan({ stepTimeoutSeconds: 2 })).toMatchObject({ stepTimeoutSeconds: 2, loadTimeoutSeconds: 600 });
-    expect(plan({ stepTimeoutSeconds: 900 })).toMatchObject({ loadTimeoutSeconds: 900 });
+    expect(plan({ stepTimeout: 2 })).toMatchObject({
+      config: { executor: { stepTimeout: 2 } },
+      loadTimeoutSeconds: 600,
+    });
+    expect(plan({ stepTimeout: 900 })).toMatchObject({ loadTimeoutSeconds: 900 });
   });
 
   test('ranks share out the cores, and the dtype picks the operands', () => {
-    const first = (options: Partial<EngineOptions>): unknown => plan({ device: 'cpu', ...options }).devices[0];
-    expect(first({ ranks: 3 })).toEqual({ kind: 'cpu', threads: 5, operands: 'int8' });
+    const first = (options: Partial<EngineArgs>): unknown => plan({ device: 'cpu', ...options }).devices[0];
+    expect(first({ tensorParallelSize: 3 })).toEqual({ kind: 'cpu', threads: 5, operands: 'int8' });
     expect(first({ dtype: 'float16', threads: 2 })).toEqual({ kind: 'cpu', threads: 2, operands: 'int16' });
     expect(first({ dtype: 'float32', threads: 2 })).toEqual({ kind: 'cpu', threads: 2, operands: 'float32' });
-    expect(plan({ device: 'cpu', ranks: 8 }, { cores: 2 }).devices[7]).toMatchObject({ threads: 1 });
+    expect(plan({ device: 'cpu', tensorParallelSize: 8 }, { cores: 2 }).devices[7]).toMatchObject({ threads: 1 });
     expect(plan({ dtype: 'bfloat16' }).notices).toEqual([expect.stringContaining('served as float16')]);
   });
 });
@@ -104,60 +107,63 @@ describe('devices', () => {
 describe('memory', () => {
   test("a GPU's graphs come out of the cache, unless there are none", () => {
     const withGraphs = { ...LARGE_MODEL, graphBytes: () => 30 * GIB };
-    const options = { ranks: 8, maxModelLength: 200_000 };
+    const options = { tensorParallelSize: 8, maxModelLen: 200_000 };
     expect(() => plan(options, {}, withGraphs)).toThrow('does not fit');
     expect(plan({ ...options, enforceEager: true }, {}, withGraphs).limits.length).toBe(200_000);
   });
 
   test('on GPUs the cache is what the ranks find free, up to what the sequences could use', () => {
-    expect(plan({ ranks: 8 }, {}, LARGE_MODEL)).toMatchObject({
+    expect(plan({ tensorParallelSize: 8 }, {}, LARGE_MODEL)).toMatchObject({
       cache: { utilization: 0.92, maxPages: (256 * 202_752) / 64 },
       minPages: 1,
       limits: { rows: 8192, sequences: 256, pageSize: 64, length: 202_752 },
     });
-    expect(plan({ maxModelLength: 1000 }).minPages).toBe(16);
+    expect(plan({ maxModelLen: 1000 }).minPages).toBe(16);
   });
 
   test('on the CPU the copies of the cache take half of what is spare, or what the length needs', () => {
     const host = { availableMemory: GIB };
-    const bytes = (options: Partial<EngineOptions>): number =>
-      (plan({ device: 'cpu', ranks: 4, ...options }, host).cache as { pages: number }).pages * 16 * 1000 * 4;
+    const bytes = (options: Partial<EngineArgs>): number =>
+      (plan({ device: 'cpu', tensorParallelSize: 4, ...options }, host).cache as { pages: number }).pages *
+      16 *
+      1000 *
+      4;
     expect(bytes({}) / GIB).toBeCloseTo((1 - 4 * 0.09375) / 2, 3);
-    expect(bytes({ maxModelLength: 160_000 })).toBe(160_000 * 1000 * 4);
-    expect(bytes({ maxModelLength: 160, maxSequences: 2 })).toBe(2 * 160 * 1000 * 4);
+    expect(bytes({ maxModelLen: 160_000 })).toBe(160_000 * 1000 * 4);
+    expect(bytes({ maxModelLen: 160, maxNumSeqs: 2 })).toBe(2 * 160 * 1000 * 4);
   });
 
   test('a given size is used, and a length that was not given shrinks to it', () => {
-    expect(plan({ cacheBytes: 1e6 })).toMatchObject({ cache: { pages: 15 }, limits: { length: 960 } });
-    expect(plan({ cacheBytes: 1e6, cachePages: 3 }).cache).toEqual({ pages: 3 });
-    expect(plan({ cachePages: 1e9, maxModelLength: 64, maxSequences: 2 }).cache).toEqual({ pages: 2 });
+    expect(plan({ kvCacheMemoryBytes: 1e6 })).toMatchObject({ cache: { pages: 15 }, limits: { length: 960 } });
+    expect(plan({ kvCacheMemoryBytes: 1e6, numGpuBlocksOverride: 3 }).cache).toEqual({ pages: 3 });
+    expect(plan({ numGpuBlocksOverride: 1e9, maxModelLen: 64, maxNumSeqs: 2 }).cache).toEqual({ pages: 2 });
   });
 
   test('a step holds no more rows than the sequences can, and no more sequences than rows', () => {
-    expect(plan({ maxModelLength: 10, maxSequences: 3 }).limits).toMatchObject({ rows: 30, outputs: 30 });
-    expect(plan({ maxBatchedTokens: 8 }).limits).toMatchObject({ rows: 8, sequences: 8, outputs: 8 });
-    expect(plan({ device: 'cpu', maxSequences: 1024 }).limits).toMatchObject({ rows: 1024, sequences: 1024 });
+    expect(plan({ maxModelLen: 10, maxNumSeqs: 3 }).limits).toMatchObject({ rows: 30, outputs: 30 });
+    expect(plan({ maxNumBatchedTokens: 8 }).limits).toMatchObject({ rows: 8, sequences: 8, outputs: 8 });
+    expect(plan({ device: 'cpu', maxNumSeqs: 1024 }).limits).toMatchObject({ rows: 1024, sequences: 1024 });
   });
 });
 
-test.each<[Partial<EngineOptions>, RegExp, ModelFootprint?]>([
-  [{ ranks: 0 }, /--tp must be a whole number from 1 to 16, not 0/],
-  [{ ranks: 17, device: 'cpu' }, /from 1 to 16, not 17/],
-  [{ ranks: 9 }, /9 ranks need 9 GPUs, but there are only 8/],
-  [{ ranks: 2, gpus: [1] }, /one for each of the 2 ranks/],
-  [{ ranks: 8, gpus: [0, 1, 2, 3, 4, 5, 6, 6] }, /needs 102.0 GiB on GPU 6/, LARGE_MODEL],
-  [{ gpus: [8] }, /there is no GPU 8/],
+test.each<[Partial<EngineArgs>, RegExp, ModelFootprint?]>([
+  [{ tensorParallelSize: 9 }, /9 ranks need 9 GPUs, but there are only 8/],
+  [{ tensorParallelSize: 2, devices: [1] }, /one for each of the 2 ranks/],
+  [{ tensorParallelSize: 8, devices: [0, 1, 2, 3, 4, 5, 6, 6] }, /needs 102.0 GiB on GPU 6/, LARGE_MODEL],
+  [{ devices: [8] }, /there is no GPU 8/],
   [{ dtype: 'int8' }, /--dtype int8 is not served on a GPU/],
   [{ dtype: 'float32' }, /--dtype float32 is not served on a GPU/],
-  [{ pageSize: 48 }, /power of two/],
-  [{ gpuMemoryUtilization: 1.5 }, /--gpu-memory-utilization/],
-  [{ maxModelLength: 200_001 }, /more than the model's context of 200000/],
-  [{ cacheBytes: 100 }, /one page of 64 tokens is 64000 bytes/],
-  [{ cachePages: 2, maxModelLength: 129 }, /holds 128 tokens.*at least 192000 bytes/],
-  [{ ranks: 4 }, /does not fit: it needs 101.0 GiB on GPU 0.*may use 88.3 GiB of its 96.0 GiB/, LARGE_MODEL],
+  [{ maxModelLen: 200_001 }, /more than the model's context of 200000/],
+  [{ kvCacheMemoryBytes: 100 }, /one page of 64 tokens is 64000 bytes/],
+  [{ numGpuBlocksOverride: 2, maxModelLen: 129 }, /holds 128 tokens.*at least 192000 bytes/],
+  [
+    { tensorParallelSize: 4 },
+    /does not fit: it needs 101.0 GiB on GPU 0.*may use 88.3 GiB of its 96.0 GiB/,
+    LARGE_MODEL,
+  ],
   [{ device: 'cpu' }, /does not fit: on the CPU it needs 401.1 GiB of memory, and 64.0 GiB/, LARGE_MODEL],
-  [{ ranks: 8, cacheBytes: 50 * GIB }, /a cache of \d+ tokens does not fit/, LARGE_MODEL],
-  [{ ranks: 5, maxModelLength: 200_000 }, /of 200000 does not fit.*lower it to 71552/, LARGE_MODEL],
+  [{ tensorParallelSize: 8, kvCacheMemoryBytes: 50 * GIB }, /a cache of \d+ tokens does not fit/, LARGE_MODEL],
+  [{ tensorParallelSize: 5, maxModelLen: 200_000 }, /of 200000 does not fit.*lower it to 71552/, LARGE_MODEL],
 ])('%j is refused', (options, message, model = SMALL_MODEL) => {
   expect(() => plan(options, {}, model)).toThrow(UserError);
   expect(() => plan(options, {}, model)).toThrow(message);

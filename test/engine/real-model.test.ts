@@ -1,8 +1,10 @@
 // The engine on real CPU kernels.
+
 import { readFileSync } from 'node:fs';
 import { describe, expect, onTestFinished, test } from 'vitest';
+import { type EngineArgs, engineConfig } from '../../src/engine/config/config.js';
 import { startEngine } from '../../src/engine/start.js';
-import type { Engine, EngineOptions, GenerationRequest, TokenScores } from '../../src/engine/types.js';
+import type { Engine, GenerationRequest, TokenScores } from '../../src/engine/types.js';
 import { packagePath } from '../../src/package-root.js';
 import { modelPath } from '../conformance/synth-model.js';
 import { type Collected, collect, GREEDY, requestFor } from '../support/engine/requests.js';
@@ -17,9 +19,9 @@ interface Answer {
 const answers = (JSON.parse(readFileSync(packagePath('demo/answers.json'), 'utf8')) as { completions: Answer[] })
   .completions;
 
-async function start(path: string, options: Partial<EngineOptions>, observer = new Recorder()): Promise<Engine> {
-  const defaults = { modelPath: path, ranks: 1, device: 'cpu', dtype: 'float32', threads: 1 } as const;
-  const engine = await startEngine({ ...defaults, ...options }, observer);
+async function start(path: string, options: Partial<EngineArgs>, observer = new Recorder()): Promise<Engine> {
+  const defaults = { modelPath: path, device: 'cpu', dtype: 'float32', threads: 1 } as const;
+  const engine = await startEngine(engineConfig({ ...defaults, ...options }), observer);
   onTestFinished(() => engine.close());
   return engine;
 }
@@ -31,7 +33,11 @@ async function firstSample(engine: Engine, request: GenerationRequest): Promise<
 describe('the demo model', () => {
   test('gives its known answers side by side, in chunks, from a cache too small for them all', async () => {
     const observer = new Recorder();
-    const engine = await start(packagePath('demo'), { ranks: 2, cachePages: 4, maxBatchedTokens: 12 }, observer);
+    const engine = await start(
+      packagePath('demo'),
+      { tensorParallelSize: 2, numGpuBlocksOverride: 4, maxNumBatchedTokens: 12 },
+      observer,
+    );
     const outputs = answers.map(({ promptIds, outputIds }) =>
       collect(engine.generate(requestFor(promptIds, { n: 2, maxTokens: outputIds.length }))),
     );
@@ -68,10 +74,10 @@ test('preemption and the prefix cache change no token and no logprob, past the r
   ];
   const path = modelPath('glm5-sparse');
 
-  const plain = await start(path, { prefixCaching: false, maxSequences: 1, maxModelLength: 128 });
+  const plain = await start(path, { enablePrefixCaching: false, maxNumSeqs: 1, maxModelLen: 128 });
   const expected = await Promise.all(requests.map((request) => collect(plain.generate(request))));
   const observer = new Recorder();
-  const crowded = await start(path, { cachePages: 9, maxBatchedTokens: 40 }, observer);
+  const crowded = await start(path, { numGpuBlocksOverride: 9, maxNumBatchedTokens: 40 }, observer);
   const actual = await Promise.all(requests.map((request) => collect(crowded.generate(request))));
 
   expect(observer.total('preemptions')).toBeGreaterThan(0);

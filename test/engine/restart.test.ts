@@ -1,7 +1,8 @@
 import { describe, expect, onTestFinished, test } from 'vitest';
+import type { EngineArgs } from '../../src/engine/config/config.js';
 import { EngineDeadError } from '../../src/engine/errors.js';
 import { RestartPolicy, SOUND_SECONDS } from '../../src/engine/executor/restart-policy.js';
-import type { Engine, EngineOptions } from '../../src/engine/types.js';
+import type { Engine } from '../../src/engine/types.js';
 import { UserError } from '../../src/errors.js';
 import { collect, counting, requestFor } from '../support/engine/requests.js';
 import { Recorder, type Script, startScripted, workersOf } from '../support/engine/scripted-engine.js';
@@ -9,10 +10,10 @@ import { temporaryFolder } from '../support/temporary.js';
 
 const PATIENTLY = { timeout: 60_000, interval: 10 };
 
-async function start(script: Script, options: Partial<EngineOptions> = {}): Promise<[Engine, Recorder]> {
+async function start(script: Script, options: Partial<EngineArgs> = {}): Promise<[Engine, Recorder]> {
   const observer = new Recorder();
   const counted = { ...script, counter: temporaryFolder() };
-  const engine = await startScripted(counted, { ranks: 1, maxRestarts: 5, ...options }, observer);
+  const engine = await startScripted(counted, { tensorParallelSize: 1, maxRestarts: 5, ...options }, observer);
   onTestFinished(async () => {
     await engine.close();
     expect(workersOf()).toEqual([]);
@@ -32,7 +33,7 @@ describe('requests go on, and are counted once', () => {
     ['hang', /^warn: no step has ended for 3(\.\d)? s; restarting/],
   ] as const)('after %s in a step', async (action, notice) => {
     const script = { fault: { rank: 1, at: 5, action, starts: [1] }, lockstep: action === 'error' };
-    const [engine, observer] = await start(script, { ranks: 2, maxSequences: 2, stepTimeoutSeconds: 3 });
+    const [engine, observer] = await start(script, { tensorParallelSize: 2, maxNumSeqs: 2, stepTimeout: 3 });
     const replies = await Promise.all([3, 40, 7].map((length) => tokensOf(engine, Array(length).fill(1), 20)));
     expect(replies).toEqual([3, 40, 7].map((length) => counting(length, 20)));
     expect(observer.notices).toContainEqual(expect.stringMatching(notice));
@@ -42,7 +43,7 @@ describe('requests go on, and are counted once', () => {
 });
 
 test('a worker that is stopped while the engine is idle is replaced, and a request made meanwhile waits', async () => {
-  const [engine] = await start({}, { stepTimeoutSeconds: 2 });
+  const [engine] = await start({}, { stepTimeout: 2 });
   signalWorker('SIGSTOP');
   await expect.poll(() => engine.health(), PATIENTLY).toBe('stalled');
   await expect.poll(() => engine.health(), PATIENTLY).toBe('restarting');
@@ -62,12 +63,12 @@ test('a request that kills the workers fails, and those beside it do not', async
 });
 
 test('a restarted GPU may have a smaller cache, but not one too small for the context', async () => {
-  const options = { device: 'cuda', cachePages: undefined, pageSize: 16, maxModelLength: 64 } as const;
+  const options = { device: 'cuda', numGpuBlocksOverride: undefined, blockSize: 16, maxModelLen: 64 } as const;
   const script = { room: [12, 3, 4], fault: { rank: 0, at: 30, action: 'exit', starts: [1] } } as const;
   const [engine, observer] = await start(script, options);
   const replies = await Promise.all([1, 2, 3].map((token) => tokensOf(engine, [token], 63)));
   expect(replies).toEqual(Array(3).fill(counting(1, 63)));
-  expect(engine.info).toMatchObject({ cachePages: 4, maxModelLength: 64 });
+  expect(engine.info).toMatchObject({ cachePages: 4, maxModelLen: 64 });
   expect(observer.notices).toContain('warn: the cache does not fit; restarting the workers in 1 s (2 of 5)');
   expect(observer.total('preemptions')).toBeGreaterThan(0);
 });

@@ -220,7 +220,7 @@ describe('the prefix cache', () => {
 
   test('it is not read when it is off, after a reset, or for a prompt that is scored', () => {
     const request = requestFor(text(40, 1));
-    const off = new Simulation({ prefixCaching: false });
+    const off = new Simulation({ enablePrefixCaching: false });
     off.run(request);
     expect(off.run(request).cachedTokens).toBe(0);
     const on = new Simulation();
@@ -286,15 +286,15 @@ describe('fairness', () => {
   test.each([
     ['priority', [3, 1, 2]],
     ['fcfs', [1, 2, 3]],
-  ] as const)('under %s, requests of priority 5, -1 and 0 run in the order %j', (policy, order) => {
-    const simulation = new Simulation({ sequences: 1, policy });
+  ] as const)('under %s, requests of priority 5, -1 and 0 run in the order %j', (schedulingPolicy, order) => {
+    const simulation = new Simulation({ sequences: 1, schedulingPolicy });
     const outcomes = [5, -1, 0].map((priority) => simulation.add(requestFor([1], { priority, maxTokens: 1 })));
     simulation.drain();
     expect(outcomes.map(({ firstTokenStep }) => firstTokenStep)).toEqual(order);
   });
 
   test.each([1, 64])('a low priority is not starved by higher ones, with room for %i sequences', (sequences) => {
-    const simulation = new Simulation({ sequences, patienceSteps: 20, prefixCaching: false });
+    const simulation = new Simulation({ sequences, patienceSteps: 20, enablePrefixCaching: false });
     const low = simulation.add(requestFor(text(100, 1), { priority: 1e15 }));
     for (let step = 0; step < 40; step++) {
       for (let high = 0; high < 3; high++) simulation.add(requestFor(text(64, step), { maxTokens: 1 }));

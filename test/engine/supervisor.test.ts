@@ -46,7 +46,9 @@ describe('start-up fails with one cause, and leaves no process', () => {
 
   test('when the module for constraints does not load', async () => {
     const constraints = { url: 'data:text/javascript,throw new Error("no grammars")', settings: undefined };
-    await expect(startScripted({}, { ranks: 1, constraints }, new Recorder())).rejects.toThrow(/no grammars/);
+    await expect(startScripted({}, { tensorParallelSize: 1, constraints }, new Recorder())).rejects.toThrow(
+      /no grammars/,
+    );
   });
 });
 
@@ -59,7 +61,7 @@ describe('with restarts off, the open requests fail with the cause', () => {
     const observer = new Recorder();
     const engine = await startScripted(
       { fault: { rank: 1, at: 3, action }, lockstep: true },
-      { maxSequences: 1 },
+      { maxNumSeqs: 1 },
       observer,
     );
     const generations = [1, 2].map(() => engine.generate(requestFor([1], { maxTokens: 10 })));
@@ -78,7 +80,7 @@ describe('with restarts off, the open requests fail with the cause', () => {
 
   test('when a worker stops: first the engine is stalled, then dead', async () => {
     const script = { fault: { rank: 1, at: 1, action: 'SIGSTOP' } } as const;
-    const engine = await startScripted(script, { stepTimeoutSeconds: 4 }, new Recorder());
+    const engine = await startScripted(script, { stepTimeout: 4 }, new Recorder());
     const failure = collect(engine.generate(requestFor([1]))).catch((e) => e);
     await expect.poll(() => engine.health(), PATIENTLY).toBe('stalled');
     expect((await failure).message).toMatch(/the worker of rank 1 has been stopped for [\d.]+ s/);
@@ -121,7 +123,7 @@ test.each(['loading', 'ready'])('workers die with a server that is killed while 
 });
 
 test("a rank may load for longer than a step's deadline", async () => {
-  const engine = await startScripted({ loadMs: 1500 }, { stepTimeoutSeconds: 0.5 }, new Recorder());
+  const engine = await startScripted({ loadMs: 1500 }, { stepTimeout: 0.5 }, new Recorder());
   expect(engine.info.ranks).toBe(2);
   await engine.close();
 });

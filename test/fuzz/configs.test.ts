@@ -5,8 +5,9 @@ import { expect, test } from 'vitest';
 import { stringify } from 'yaml';
 import { FOREIGN_FLAGS } from '../../src/cli/flags/foreign.js';
 import { parseFlags } from '../../src/cli/flags/parse.js';
-import { FLAGS } from '../../src/cli/flags/table.js';
+import { SERVE_FLAGS } from '../../src/cli/flags/serve-flags.js';
 import { UserError } from '../../src/errors.js';
+import { kebabCase } from '../../src/flags/flag.js';
 import { Metadata, type MetadataValue } from '../../src/gguf/metadata.js';
 import { readConfig } from '../../src/model/config.js';
 import { buildModel } from '../../src/model/model.js';
@@ -49,7 +50,7 @@ test('a damaged config file is read or refused', () => {
 
 test('so is any value of any flag, in YAML or JSON', () => {
   const random = new Random(2);
-  const names = Object.keys({ ...FLAGS, ...FOREIGN_FLAGS });
+  const names = Object.keys({ ...SERVE_FLAGS, ...FOREIGN_FLAGS }).map(kebabCase);
   const entry = (): [string, unknown] => [
     pick(random, names) + pick(random, ['', '', '', '.a', '.__proto__.a']),
     anyValue(random),

@@ -5,7 +5,7 @@ import { Random } from '../support/random.js';
 import { mangled, ROUNDS_FACTOR, type Schema, valueFor } from './values.js';
 
 const ROUNDS = 150 * ROUNDS_FACTOR;
-const harness = new Harness({ maxModelLength: 512 });
+const harness = new Harness({ maxModelLen: 512 });
 
 beforeAll(async () => {
   await harness.start();

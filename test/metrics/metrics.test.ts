@@ -54,7 +54,7 @@ test('reports reach the series, their old names, and bounds as vLLM prints them'
     device: 'cpu',
     ranks: 2,
     vocabularySize: 9,
-    maxModelLength: 9,
+    maxModelLen: 9,
     pageSize: 64,
     cachePages: 5,
     rankMemory,

@@ -1,8 +1,9 @@
 import { cpSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { onTestFinished } from 'vitest';
+import { type EngineArgs, engineConfig } from '../../src/engine/config/config.js';
 import { startEngine } from '../../src/engine/start.js';
-import type { Engine, EngineOptions, EngineReport } from '../../src/engine/types.js';
+import type { Engine, EngineReport } from '../../src/engine/types.js';
 import { packagePath } from '../../src/package-root.js';
 import { temporaryFolder } from '../support/temporary.js';
 
@@ -35,11 +36,11 @@ export interface Observed {
 }
 
 /** Serves the demo on the CPU unless told otherwise, until the test ends. */
-export async function observedEngine(options: Partial<EngineOptions>): Promise<Observed> {
+export async function observedEngine(options: Partial<EngineArgs>): Promise<Observed> {
   const drafts: Observed['drafts'] = [];
   const notices: string[] = [];
   const engine = await startEngine(
-    { modelPath: DEMO, ranks: 1, device: 'cpu', dtype: 'float16', threads: 1, maxModelLength: 128, ...options },
+    engineConfig({ modelPath: DEMO, device: 'cpu', dtype: 'float16', threads: 1, maxModelLen: 128, ...options }),
     {
       notice: (_, message) => notices.push(message),
       loading: () => {},

@@ -43,7 +43,13 @@ function run(request: GenerationRequest, sink: Partial<SchedulerSink>, tamper?: 
   const writer = new StepWriter(LIMITS);
   const scheduler = new Scheduler(
     {
-      ...{ limits: LIMITS, vocabularySize: VOCABULARY, cachePages: PAGES, prefixCaching: true, policy: 'fcfs' },
+      ...{
+        limits: LIMITS,
+        vocabularySize: VOCABULARY,
+        cachePages: PAGES,
+        enablePrefixCaching: true,
+        schedulingPolicy: 'fcfs',
+      },
       ...{ prefillShare: LIMITS.rows, patienceSteps: 1000, maxOvertakes: 0, seed: 1n },
       speculation: speculationFor({ mostDrafts: 1, adaptive: false }),
     },

@@ -1,6 +1,8 @@
 // Drafts through the whole engine, on both back ends.
+
 import { describe, expect, test } from 'vitest';
-import type { EngineOptions, GenerationRequest, TokenScores } from '../../src/engine/types.js';
+import type { EngineArgs } from '../../src/engine/config/config.js';
+import type { GenerationRequest, TokenScores } from '../../src/engine/types.js';
 import { modelPath } from '../conformance/synth-model.js';
 import { countWork } from '../support/emulator/counters.js';
 import { collect, GREEDY, requestFor } from '../support/engine/requests.js';
@@ -8,7 +10,7 @@ import { FULL, NO_COUNTERS, NO_CUDA } from '../support/kernels.js';
 import { acceptanceAt, answers, demoWithTopK, END_TOKENS, type Observed, observedEngine } from './demo.js';
 
 const OFF = { method: 'none' } as const;
-const mtp = (drafts: number) => ({ method: 'mtp', drafts }) as const;
+const mtp = (drafts: number) => ({ method: 'mtp', numSpeculativeTokens: drafts }) as const;
 
 async function samplesOf({ engine }: Observed, requests: readonly GenerationRequest[]) {
   const outputs = await Promise.all(requests.map((request) => collect(engine.generate(request))));
@@ -18,10 +20,10 @@ async function samplesOf({ engine }: Observed, requests: readonly GenerationRequ
 /** Returns the engine that speculated. */
 async function expectSameOutput(
   requests: readonly GenerationRequest[],
-  options: Partial<EngineOptions>,
+  options: Partial<EngineArgs>,
   tolerance: number = 1e-3,
 ): Promise<Observed> {
-  const plain = await observedEngine({ ...options, speculation: OFF });
+  const plain = await observedEngine({ ...options, speculativeConfig: OFF });
   const expected = await samplesOf(plain, requests);
   const drafting = await observedEngine(options);
   const actual = await samplesOf(drafting, requests);
@@ -51,7 +53,7 @@ describe.each(['cpu', 'cuda'] as const)('on %s', (device) => {
     const requests = brief
       ? [requestFor(counting, { maxTokens: 9 }), everyAnswer[1] as GenerationRequest]
       : everyAnswer;
-    const drafting = await expectSameOutput(requests, { device, speculation: mtp(1), maxBatchedTokens: 128 });
+    const drafting = await expectSameOutput(requests, { device, speculativeConfig: mtp(1), maxNumBatchedTokens: 128 });
     expect(drafting.drafts.length).toBeGreaterThan(brief ? 6 : 150);
     expect(acceptanceAt(0, drafting)).toBeGreaterThanOrEqual(0.95);
   });
@@ -59,9 +61,14 @@ describe.each(['cpu', 'cuda'] as const)('on %s', (device) => {
   onDevice('logprobs agree where accepted drafts meet sparse attention, across ranks', async () => {
     const prompts = brief ? [counting] : [counting, ...answers.chats.slice(5, 8).map(({ promptIds }) => promptIds)];
     const requests = prompts.map((prompt) => requestFor(prompt, { maxTokens: brief ? 14 : 24, logprobs: 2 }));
-    const options = { device, modelPath: demoWithTopK(16), ranks: brief ? 2 : 3, speculation: mtp(3) };
+    const options = {
+      device,
+      modelPath: demoWithTopK(16),
+      tensorParallelSize: brief ? 2 : 3,
+      speculativeConfig: mtp(3),
+    };
     // On a GPU, the step's other rows decide how sums are cut, and that rounding flips a near-tie in the third prompt.
-    const drafting = await expectSameOutput(requests, { ...options, maxSequences: device === 'cuda' ? 1 : undefined });
+    const drafting = await expectSameOutput(requests, { ...options, maxNumSeqs: device === 'cuda' ? 1 : undefined });
     expect(drafting.drafts.filter(({ accepted }) => accepted > 1).length).toBeGreaterThan(brief ? 1 : 10);
   });
 
@@ -73,23 +80,27 @@ describe.each(['cpu', 'cuda'] as const)('on %s', (device) => {
       requestFor([...promptIds, ...outputIds, ...promptIds], { maxTokens: 16, logprobs: 1 }),
       requestFor(answers.completions[1]?.promptIds as number[], { maxTokens: brief ? 5 : 16 }),
     ];
-    const speculation = { method: 'ngram', drafts: 4, leastMatch: 2 } as const;
-    const drafting = await expectSameOutput(requests, { device, ranks: brief ? 1 : 2, speculation });
+    const speculativeConfig = { method: 'ngram', numSpeculativeTokens: 4, promptLookupMin: 2 } as const;
+    const drafting = await expectSameOutput(requests, { device, tensorParallelSize: brief ? 1 : 2, speculativeConfig });
     expect(drafting.drafts.filter(({ accepted }) => accepted === 4).length).toBeGreaterThan(1);
   });
 });
 
 test.skipIf(NO_COUNTERS).each([
-  { speculation: mtp(2), drafter: 'next_draft' },
-  { speculation: { method: 'ngram', drafts: 2, leastMatch: 1 } as const, drafter: 'look_up_drafts' },
+  { speculativeConfig: mtp(2), drafter: 'next_draft' },
+  {
+    speculativeConfig: { method: 'ngram', numSpeculativeTokens: 2, promptLookupMin: 1 } as const,
+    drafter: 'look_up_drafts',
+  },
 ])(
   'a decoding step is one graph and one wait, and one more graph for each pass of the draft block ($drafter)',
-  async ({ speculation, drafter }) => {
+  async ({ speculativeConfig, drafter }) => {
     // With one token allowed, the lookup is as sure of its drafts as the block is.
-    const sampling = speculation.method === 'ngram' ? { ...GREEDY, allowedTokens: [counting[4] as number] } : GREEDY;
+    const sampling =
+      speculativeConfig.method === 'ngram' ? { ...GREEDY, allowedTokens: [counting[4] as number] } : GREEDY;
     const workFor = (maxTokens: number) =>
       countWork(async () => {
-        const drafting = await observedEngine({ device: 'cuda', speculation });
+        const drafting = await observedEngine({ device: 'cuda', speculativeConfig });
         await samplesOf(drafting, [requestFor(counting.slice(0, 5), { maxTokens, sampling })]);
         // A step may be queued behind the one that ended the request. This one comes after it.
         await samplesOf(drafting, [requestFor([1], { maxTokens: 1 })]);
@@ -97,7 +108,7 @@ test.skipIf(NO_COUNTERS).each([
       });
     const [short, long] = [await workFor(4), await workFor(10)];
     const passes = ({ kernels }: typeof short): number => kernels.filter(({ kernel }) => kernel === drafter).length;
-    const draftGraphs = speculation.method === 'mtp' ? passes(long) - passes(short) : 0;
+    const draftGraphs = speculativeConfig.method === 'mtp' ? passes(long) - passes(short) : 0;
     const steps = long.graphLaunches - short.graphLaunches - draftGraphs;
     expect(steps).toBeGreaterThan(0);
     expect(steps).toBeLessThan(6);
@@ -118,14 +129,18 @@ test('seeded samples are unchanged under penalties, cuts, bans and preemption, a
     requestFor(story, { maxTokens: 40, n: 2, sampling: penalized, minTokens: 30, stopTokens: [13] }),
     requestFor(counting, { maxTokens: 16, sampling: { ...GREEDY, bannedSequences: [[five, comma, space]] } }),
   ];
-  const drafting = await expectSameOutput(requests, { speculation: mtp(3), cachePages: 12, maxBatchedTokens: 64 });
+  const drafting = await expectSameOutput(requests, {
+    speculativeConfig: mtp(3),
+    numGpuBlocksOverride: 12,
+    maxNumBatchedTokens: 64,
+  });
   expect(drafting.drafts.some(({ checked, accepted }) => accepted < checked)).toBe(true);
   expect(acceptanceAt(0, drafting)).toBeGreaterThan(0.75);
 });
 
 test('drafts stay right after a prompt in chunks, from the prefix cache, and up to the last position', async () => {
   const { promptIds } = answers.chats[6] as { promptIds: number[] };
-  const options = { speculation: mtp(2), maxBatchedTokens: 7, maxSequences: 1, maxModelLength: 48 };
+  const options = { speculativeConfig: mtp(2), maxNumBatchedTokens: 7, maxNumSeqs: 1, maxModelLen: 48 };
   const request = requestFor(promptIds, { maxTokens: 48 - promptIds.length });
   expect(acceptanceAt(0, await expectSameOutput([request, request], options))).toBe(1);
 });
@@ -134,8 +149,8 @@ test('a block with grouped-query attention drafts on request', async () => {
   const request = requestFor([5, 6, 7, 8, 9], { maxTokens: 8, logprobs: 1 });
   const { drafts } = await expectSameOutput([request], {
     modelPath: modelPath('glm45'),
-    ranks: 2,
-    speculation: mtp(2),
+    tensorParallelSize: 2,
+    speculativeConfig: mtp(2),
   });
   expect(drafts.length).toBeGreaterThan(3);
 });

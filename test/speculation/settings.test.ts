@@ -1,29 +1,33 @@
 // From the flag and the file to the number of drafts.
+
 import { describe, expect, test } from 'vitest';
 import { parseFlags } from '../../src/cli/flags/parse.js';
-import { engineOptions } from '../../src/cli/settings.js';
+import { engineSettings } from '../../src/cli/settings.js';
+import type { EngineConfig } from '../../src/engine/config/config.js';
 import { chooseSpeculation } from '../../src/engine/speculation/choose.js';
 import { DraftPolicy } from '../../src/engine/speculation/draft-policy.js';
-import type { EngineOptions } from '../../src/engine/types.js';
 import { speculate } from '../../src/model/forward.js';
 import type { Model } from '../../src/model/model.js';
 import { planShard } from '../../src/model/shard-plan.js';
 import { openEdited } from '../model/edited-model.js';
 import { speculationFor } from '../support/engine/requests.js';
 
-const optionsOf = (line: string): EngineOptions => engineOptions(parseFlags(line.split(' ').filter(Boolean)).flags, '');
+const optionsOf = (line: string): EngineConfig => engineSettings(parseFlags(line.split(' ').filter(Boolean)).flags, '');
 
 describe('--speculative-config', () => {
   test.each([
-    ['--speculative-config {"method":"mtp","num_speculative_tokens":3}', { method: 'mtp', drafts: 3 }],
-    ['--speculative-config.method mtp --speculative_config.num_speculative_tokens=2', { method: 'mtp', drafts: 2 }],
-    ['-sc {"method":"deepseek_mtp","disable_by_batch_size":8}', { method: 'mtp', mostSequences: 8 }],
+    ['--speculative-config {"method":"mtp","num_speculative_tokens":3}', { method: 'mtp', numSpeculativeTokens: 3 }],
+    [
+      '--speculative-config.method mtp --speculative_config.num_speculative_tokens=2',
+      { method: 'mtp', numSpeculativeTokens: 2 },
+    ],
+    ['-sc {"method":"deepseek_mtp","disable_by_batch_size":8}', { method: 'mtp', disableByBatchSize: 8 }],
     [
       '-sc {"model":"ngram","prompt_lookup_min":2,"prompt_lookup_max":4}',
-      { method: 'ngram', leastMatch: 2, mostMatch: 4 },
+      { method: 'ngram', promptLookupMin: 2, promptLookupMax: 4 },
     ],
     ['--speculative-config.method none', { method: 'none' }],
-  ])('reads %s', (line, expected) => expect(optionsOf(line).speculation).toEqual(expected));
+  ])('reads %s', (line, expected) => expect(optionsOf(line).scheduler.speculativeConfig).toEqual(expected));
 
   test.each([
     ['-sc {"method":"eagle"}', /"eagle", which is not supported; these are: mtp, ngram, none/],

@@ -42,11 +42,11 @@ function lengthsOf(
   context: TextContext,
 ): { maxTokens: number; minTokens: number } {
   const { max_tokens: asked, min_tokens: minTokens = 0 } = input.fields;
-  const { maxModelLength, settings } = context;
-  const room = maxModelLength - promptLength;
+  const { maxModelLen, settings } = context;
+  const room = maxModelLen - promptLength;
   const wanted = asked ?? Math.max(1, Math.min(room, input.defaultMaxTokens ?? room));
   const maxTokens = Math.min(wanted, settings.sampling?.max_new_tokens ?? wanted);
-  if (maxTokens > room) throw contextOverflow(promptLength, maxTokens, maxModelLength);
+  if (maxTokens > room) throw contextOverflow(promptLength, maxTokens, maxModelLen);
   if (minTokens > maxTokens) {
     throw badRequest(`min_tokens is ${minTokens}, which is more than max_tokens (${maxTokens})`, 'min_tokens');
   }
@@ -103,6 +103,6 @@ export async function buildJob(input: JobInput, context: TextContext): Promise<J
     shape,
     hasGrammar: input.grammar !== undefined,
     schemas: input.schemas,
-    interval: fields.stream_interval ?? context.settings.streamInterval ?? 1,
+    interval: fields.stream_interval ?? context.settings.streamInterval,
   };
 }

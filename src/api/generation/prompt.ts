@@ -37,17 +37,17 @@ export async function promptTokens(
   fields: GenerationFields,
   context: TextContext,
 ): Promise<number[]> {
-  const { maxModelLength } = context;
+  const { maxModelLen } = context;
   const { truncate_prompt_tokens: keep, max_tokens: output = 1 } = fields;
   if (Array.isArray(prompt)) requireTokens(prompt, context, 'prompt');
-  else if (keep === undefined && textOf(prompt).length > Math.max(CHARACTERS_PER_TOKEN * maxModelLength, 1 << 17)) {
-    const estimate = await context.tokenizer.estimateIfOver(textOf(prompt), maxModelLength);
-    if (estimate !== undefined) throw contextOverflow(estimate, output, maxModelLength);
+  else if (keep === undefined && textOf(prompt).length > Math.max(CHARACTERS_PER_TOKEN * maxModelLen, 1 << 17)) {
+    const estimate = await context.tokenizer.estimateIfOver(textOf(prompt), maxModelLen);
+    if (estimate !== undefined) throw contextOverflow(estimate, output, maxModelLen);
   }
   const ids = Array.isArray(prompt) ? prompt : await encodeText(prompt, addSpecial, context);
   if (ids.length === 0) throw badRequest('the prompt must not be empty', 'prompt');
   if (keep === undefined) return ids;
   if (keep === 0) throw badRequest('truncate_prompt_tokens must be -1 or at least 1', 'truncate_prompt_tokens');
-  const count = keep === -1 ? Math.max(1, maxModelLength - output) : keep;
+  const count = keep === -1 ? Math.max(1, maxModelLen - output) : keep;
   return fields.truncation_side === 'right' ? ids.slice(0, count) : ids.slice(-count);
 }

@@ -42,14 +42,14 @@ export function addEndpointRoutes(app: FastifyInstance, service: Service, pool: 
   async function answer(endpoint: Endpoint, request: FastifyRequest): Promise<Answer> {
     const { open } = request;
     const engine = loadedEngine(service);
-    const sizes = { maxModelLength: engine.info.maxModelLength, vocabularySize: engine.info.vocabularySize };
+    const sizes = { maxModelLen: engine.info.maxModelLen, vocabularySize: engine.info.vocabularySize };
     const body = (request.body as ArrayBuffer | undefined) ?? new ArrayBuffer(0, { maxByteLength: 0 });
     // The body stays charged, for what the plan keeps of it.
     const plan = await pool.prepare(endpoint, body, sizes, open.signal);
     if (typeof plan === 'string') open.charge(2 * plan.length, true);
     open.signal.throwIfAborted();
     const start = (job: Job, isKept: boolean): EngineRun => {
-      if (service.http.logRequests) request.log.info(summaryOf(job), 'generating');
+      if (service.http.enableLogRequests) request.log.info(summaryOf(job), 'generating');
       const run = new EngineRun(engine, vocabulary, checker, job, isKept, open);
       open.run = run;
       open.lease.hasStarted = true;
@@ -65,7 +65,7 @@ export function addEndpointRoutes(app: FastifyInstance, service: Service, pool: 
       try {
         const content = await answer(endpoint, request);
         if ('json' in content) await sendJson(reply, content.json, explainHere);
-        else await sendEvents(reply, content, service.http.keepAliveSeconds, explainHere);
+        else await sendEvents(reply, content, service.http.sseKeepAliveInterval, explainHere);
       } catch (error) {
         if (!open.hasClientLeft) throw open.signal.reason ?? error;
         reply.hijack();

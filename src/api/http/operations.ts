@@ -18,7 +18,7 @@ function addModelRoutes(app: FastifyInstance, service: Service): void {
     owned_by: 'octavo',
     root: modelPath,
     parent: null,
-    max_model_len: loadedEngine(service).info.maxModelLength,
+    max_model_len: loadedEngine(service).info.maxModelLen,
     permission: [],
   });
   app.get('/v1/models', about('List the served names'), async () => ({ object: 'list', data: modelNames.map(card) }));
@@ -38,7 +38,7 @@ function tokenizerInfo(service: Service): object {
     eos_token: spelled(eos),
     pad_token: spelled(pad),
     add_bos_token: addBos,
-    model_max_length: loadedEngine(service).info.maxModelLength,
+    model_max_length: loadedEngine(service).info.maxModelLen,
     chat_template: chatTemplate?.source ?? null,
   };
 }

@@ -90,7 +90,7 @@ export async function sendJson(reply: FastifyReply, json: Pieces, explain: Expla
 export async function sendEvents(
   reply: FastifyReply,
   stream: EventStream,
-  keepAliveSeconds: number | undefined,
+  sseKeepAliveInterval: number | undefined,
   explain: Explain,
 ): Promise<void> {
   const writer = new ReplyWriter(reply, {
@@ -101,7 +101,7 @@ export async function sendEvents(
   });
   const { response } = writer;
   response.flushHeaders();
-  const seconds = keepAliveSeconds || (stream.heartbeat ? HEARTBEAT_SECONDS : 0);
+  const seconds = sseKeepAliveInterval || (stream.heartbeat ? HEARTBEAT_SECONDS : 0);
   const beat = (): void => {
     if (!writer.writing) writer.write(stream.heartbeat?.() ?? ': keep-alive\n\n')?.catch(() => {});
   };

@@ -141,7 +141,7 @@ class ChatWriter {
     private readonly plan: Plan,
     exchange: Exchange,
   ) {
-    this.logprobs = new LogprobWriter(exchange.vocabulary, plan.options.tokensAsIds);
+    this.logprobs = new LogprobWriter(exchange.vocabulary, plan.options.returnTokensAsTokenIds);
   }
 
   whole(update: Update): object {

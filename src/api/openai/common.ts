@@ -45,7 +45,7 @@ export interface ReplyOptions {
   readonly stream: boolean;
   readonly usage: 'none' | 'last' | 'continuous';
   readonly tokenIds: boolean;
-  readonly tokensAsIds: boolean;
+  readonly returnTokensAsTokenIds: boolean;
   /** Alternatives in `prompt_logprobs`; absent if that is not asked for. */
   readonly promptLogprobs: number | undefined;
 }
@@ -55,13 +55,13 @@ export function replyOptionsOf(body: CommonBody, context: TextContext): ReplyOpt
   const { stream = false, stream_options: options } = body;
   if (options && !stream) throw badRequest('stream_options needs stream to be true', 'stream_options');
   if (stream && body.prompt_logprobs) throw badRequest('prompt_logprobs cannot be streamed', 'prompt_logprobs');
-  const includeUsage = options?.include_usage || context.settings.forceUsage;
+  const includeUsage = options?.include_usage || context.settings.enableForceIncludeUsage;
   return {
     requestId: body.request_id,
     stream,
     usage: !includeUsage ? 'none' : options?.continuous_usage_stats ? 'continuous' : 'last',
     tokenIds: body.return_token_ids ?? false,
-    tokensAsIds: body.return_tokens_as_token_ids ?? context.settings.tokensAsIds ?? false,
+    returnTokensAsTokenIds: body.return_tokens_as_token_ids ?? context.settings.returnTokensAsTokenIds,
     promptLogprobs: logprobCount(body.prompt_logprobs, 'prompt_logprobs', context),
   };
 }
@@ -72,7 +72,7 @@ function usageOf({ usage, job }: Run, { settings }: Exchange): object {
     prompt_tokens: usage.promptTokens,
     completion_tokens: usage.outputTokens,
     total_tokens: usage.promptTokens + usage.outputTokens,
-    prompt_tokens_details: settings.hideCachedTokens ? undefined : { cached_tokens: usage.cachedTokens },
+    prompt_tokens_details: settings.enablePromptTokensDetails ? { cached_tokens: usage.cachedTokens } : undefined,
     completion_tokens_details: thinks ? { reasoning_tokens: usage.reasoningTokens } : undefined,
   };
 }

@@ -104,7 +104,7 @@ function choiceOf(update: Update, { job, options, echoes }: Plan, writer: Logpro
 async function respond(plan: Plan, exchange: Exchange): Promise<Answer> {
   const run = exchange.start(plan.job, !plan.options.stream);
   const head = replyHead('cmpl', 'text_completion', plan.options, exchange);
-  const writer = new LogprobWriter(exchange.vocabulary, plan.options.tokensAsIds);
+  const writer = new LogprobWriter(exchange.vocabulary, plan.options.returnTokensAsTokenIds);
   const toChoice = (update: Update): object => choiceOf(update, plan, writer);
   if (plan.options.stream) return chunkStream(run, head, plan, exchange, (update) => [{ choices: [toChoice(update)] }]);
   const choices = lazily(await run.collect(), toChoice);

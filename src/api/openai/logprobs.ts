@@ -15,7 +15,7 @@ export class LogprobWriter {
 
   constructor(
     private readonly vocabulary: Vocabulary,
-    private readonly tokensAsIds: boolean,
+    private readonly returnTokensAsTokenIds: boolean,
   ) {}
 
   /** `echoed` comes first, with null for its first token. At most `count` alternatives are listed. */
@@ -66,7 +66,8 @@ export class LogprobWriter {
   }
 
   private textOf(token: number): string {
-    const text = this.texts.get(token) ?? (this.tokensAsIds ? `token_id:${token}` : this.vocabulary.textOf(token));
+    const text =
+      this.texts.get(token) ?? (this.returnTokensAsTokenIds ? `token_id:${token}` : this.vocabulary.textOf(token));
     this.texts.set(token, text);
     return text;
   }

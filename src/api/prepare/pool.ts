@@ -40,7 +40,7 @@ export class PreparePool {
   /** Empties `bytes`, which is resizable. */
   async prepare(endpoint: Endpoint, bytes: ArrayBuffer, sizes: ModelSizes, signal: AbortSignal): Promise<unknown> {
     // A client's own template may be slow however short it is.
-    const inline = bytes.byteLength <= INLINE_BYTES && !this.local.source.settings.trustRequestTemplate;
+    const inline = bytes.byteLength <= INLINE_BYTES && !this.local.source.settings.trustRequestChatTemplate;
     if (inline) return this.local.prepare(endpoint, bytes, sizes);
     const huge = bytes.byteLength > HUGE_BYTES;
     signal.throwIfAborted();

@@ -38,7 +38,7 @@ export class Preparer {
 
   private templateFor(source: string | undefined): ChatTemplate {
     if (source !== undefined) {
-      if (this.source.settings.trustRequestTemplate) return this.compile(source);
+      if (this.source.settings.trustRequestChatTemplate) return this.compile(source);
       throw badRequest('a request may bring a chat_template only under --trust-request-chat-template', 'chat_template');
     }
     if (this.chatTemplate) return this.chatTemplate;

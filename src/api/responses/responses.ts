@@ -72,7 +72,7 @@ async function respond({ work, stream, origins, packsReasoning, repeated }: Plan
     head,
     origins,
     packsReasoning,
-    new LogprobWriter(exchange.vocabulary, exchange.settings.tokensAsIds ?? false),
+    new LogprobWriter(exchange.vocabulary, exchange.settings.returnTokensAsTokenIds),
   );
   const streamOf = (run: Run | Failure): Answer => ({
     events: events(writer, run, exchange),

@@ -33,7 +33,7 @@ export const tokenize: Endpoint<typeof TokenizeBody, string> = {
     const spellings = body.return_token_strs ? tokens.map((id) => vocabulary.spelling(id)) : null;
     return JSON.stringify({
       count: tokens.length,
-      max_model_len: context.maxModelLength,
+      max_model_len: context.maxModelLen,
       tokens,
       token_strs: spellings,
     });

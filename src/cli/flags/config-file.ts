@@ -1,10 +1,10 @@
 import { parse as parseYaml } from 'yaml';
 import { messageOf, UserError } from '../../errors.js';
+import type { RawValue } from '../../flags/kinds.js';
 import { isObject } from '../../text/json/spelling.js';
 import { readTextFile } from '../files.js';
 import { GivenFlags } from './given.js';
-import type { RawValue } from './kinds.js';
-import { findFlag } from './names.js';
+import type { FlagNames } from './names.js';
 
 /** JSON is YAML too. The failsafe schema reads every scalar as text, so that a key such as 007 stays as it was typed. */
 function parse(source: string, path: string, schema: 'core' | 'failsafe'): unknown {
@@ -28,7 +28,7 @@ function readSource(path: string): string {
   return /^(\s*\/\/.*\n)*\s*\{/.test(spaced) ? spaced.replace(/^[ \t]*\/\/.*/gm, '') : spaced;
 }
 
-export function readConfigFile(path: string): GivenFlags {
+export function readConfigFile(path: string, names: FlagNames): GivenFlags {
   const source = readSource(path);
   const typed = parse(source, path, 'core') ?? {};
   if (!isObject(typed)) throw new UserError(`${path} must hold flags as "name: value" pairs`);
@@ -37,13 +37,13 @@ export function readConfigFile(path: string): GivenFlags {
   const keys = new Map<string, string>();
   for (const [key, value] of Object.entries(typed)) {
     const [spelling = '', ...dotted] = key.trim().replace(/^-+/, '').split('.');
-    const found = findFlag(spelling.toLowerCase(), `key in ${path}`, (name) => `"${name}"`);
+    const found = names.find(spelling.toLowerCase(), `key in ${path}`, (name) => `"${name}"`);
     if (found.name === 'config') throw new UserError(`${path} names another config file, which is not read`);
     const earlier = keys.get([found.name, ...dotted].join('.'));
     if (earlier) throw new UserError(`${path} sets one flag twice, as "${earlier}" and as "${key}"`);
     keys.set([found.name, ...dotted].join('.'), key);
     // A secret that was never filled in must not leave the server open.
-    if (value === null && found.name === 'api-key') throw new UserError(`"${key}" in ${path} has no value`);
+    if (value === null && found.name === 'apiKey') throw new UserError(`"${key}" in ${path} has no value`);
     if (value === null) continue;
     const isJson = found.flag.kind.shape === 'json' && (isObject(value) || dotted.length > 0);
     given.set(found, `"${key}" in ${path}`, dotted, isJson ? JSON.stringify(value) : (texts[key] as RawValue));

@@ -1,20 +1,32 @@
-import { FLAG_GROUPS, type Flag } from './table.js';
+import { type Flag, type FlagTable, kebabCase } from '../../flags/flag.js';
 
-const COLUMN = 36;
-
-export function describeFlag([name, { kind, aliases, help }]: [string, Flag]): string {
-  const usage = `  ${[name, ...aliases].map((spelling) => `--${spelling}`).join(', ')} ${kind.placeholder}`.trimEnd();
-  return usage.length < COLUMN ? usage.padEnd(COLUMN) + help : `${usage}\n${' '.repeat(COLUMN)}${help}`;
+export interface Command {
+  readonly summary: string;
+  /** What may follow the command's name, a line for each form. */
+  readonly usage: readonly string[];
+  readonly about: string;
+  readonly groups: Readonly<Record<string, FlagTable>>;
+  run(words: readonly string[]): Promise<void>;
 }
 
-export function serveHelp(): string {
-  const groups = Object.entries(FLAG_GROUPS).map(([title, flags]) =>
+export function spellingsOf(name: string, { aliases }: Flag): string[] {
+  return [kebabCase(name), ...aliases].map((spelling) => `--${spelling}`);
+}
+
+const wrapped = (text: string, indent: string): string =>
+  text.replaceAll('`', '').replace(/(.{1,100})(?: |$)/g, `\n${indent}$1`);
+
+function describeFlag([name, flag]: [string, Flag]): string {
+  const { placeholder, expected, shape } = flag.kind;
+  const usage = `  ${spellingsOf(name, flag).join(', ')} ${placeholder}`.trimEnd();
+  const range = shape === 'word' && /\d/.test(expected) && !placeholder.includes('|') ? `${expected}; ` : '';
+  return usage + wrapped(`${flag.help} (${range}default: ${flag.shownDefault})`, ' '.repeat(6));
+}
+
+export function helpOf(name: string, { usage, about, groups }: Command): string {
+  const sections = Object.entries(groups).map(([title, flags]) =>
     [`${title}:`, ...Object.entries(flags).map(describeFlag)].join('\n'),
   );
-  return [
-    'Usage: octavo serve [MODEL] [flags]',
-    'MODEL is a GGUF file, any part of a split one, or their folder. Without it the demo model is served.',
-    ...groups,
-    "--no- turns a switch off. vLLM's other flags are accepted with a log line, or refused by name.",
-  ].join('\n\n');
+  const forms = usage.map((form) => `octavo ${name} ${form}`).join('\n       ');
+  return [`Usage: ${forms}\n${wrapped(about, '')}`, ...sections].join('\n\n');
 }

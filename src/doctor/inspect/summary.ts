@@ -1,10 +1,10 @@
 // What a model is and what it needs, from its headers alone.
 import type { CacheFormat, GpuInfo } from '../../addon/types.js';
+import type { EngineConfig } from '../../engine/config/config.js';
 import { hostOfGpus } from '../../engine/planning/host.js';
 import { askedCache } from '../../engine/planning/memory-plan.js';
 import { planEngine } from '../../engine/planning/plan.js';
 import { chooseSpeculation, type ServedModel } from '../../engine/speculation/choose.js';
-import type { EngineOptions } from '../../engine/types.js';
 import type { TensorInfo } from '../../gguf/header.js';
 import type { ModelConfig } from '../../model/config.js';
 import type { StepLimits } from '../../model/limits.js';
@@ -100,9 +100,9 @@ function readPerToken(model: Model, plan: ShardPlan): number {
 }
 
 /** The step that a server would plan on such cards. Told that nothing takes memory, the planner cannot refuse. */
-function limitsOn(memory: number, { model, speculation }: ServedModel, options: EngineOptions): StepLimits {
+function limitsOn(memory: number, { model, speculation }: ServedModel, engine: EngineConfig): StepLimits {
   const gpu: GpuInfo = { name: 'GPU', memory, architecture: 120, multiprocessors: 1, pciAddress: '' };
-  const host = hostOfGpus(Array.from({ length: options.ranks }, () => gpu));
+  const host = hostOfGpus(Array.from({ length: engine.parallel.tensorParallelSize }, () => gpu));
   const weightless = {
     ...model.config,
     speculation,
@@ -111,38 +111,38 @@ function limitsOn(memory: number, { model, speculation }: ServedModel, options: 
     activationBytes: () => 0,
     graphBytes: () => 0,
   };
-  const onCards = {
-    ...options,
-    device: 'cuda',
-    dtype: 'auto',
-    gpus: undefined,
-    cacheBytes: undefined,
-    cachePages: undefined,
-  } as const;
+  const onCards: EngineConfig = {
+    ...engine,
+    model: { ...engine.model, dtype: 'auto' },
+    parallel: { ...engine.parallel, device: 'cuda', devices: undefined },
+    cache: { ...engine.cache, kvCacheMemoryBytes: undefined, numGpuBlocksOverride: undefined },
+  };
   return planEngine(onCards, weightless, host, () => {}).limits;
 }
 
-export function summarize(opened: Model, options: EngineOptions, { memory, bandwidth }: Card): Summary {
-  const served = chooseSpeculation(opened, options, () => {});
+export function summarize(opened: Model, engine: EngineConfig, { memory, bandwidth }: Card): Summary {
+  const { tensorParallelSize, devices } = engine.parallel;
+  const { maxModelLen, enforceEager } = engine.model;
+  const served = chooseSpeculation(opened, engine, () => {});
   const { model } = served;
   const { file, config } = model;
   const tensors = [...file.tensors.values()];
-  const limits = limitsOn(memory ?? ASSUMED_GPU_BYTES, served, options);
-  const ranks = planShards(model, options.ranks).map((plan) => ({
+  const limits = limitsOn(memory ?? ASSUMED_GPU_BYTES, served, engine);
+  const ranks = planShards(model, tensorParallelSize).map((plan) => ({
     heads: rangeOf(plan, { name: 'heads' }).count,
     keyHeads: rangeOf(plan, { name: 'kvHeads' }).count,
     weights: shardBytes(plan),
     activations: bufferBytes(fixedBuffers(model, plan, limits)),
-    graphs: options.enforceEager ? 0 : graphBytes(model, limits),
+    graphs: enforceEager ? 0 : graphBytes(model, limits),
     readPerToken: readPerToken(model, plan),
   }));
-  const tokenBytes = cacheBytesPerToken(model, options.ranks);
+  const tokenBytes = cacheBytesPerToken(model, tensorParallelSize);
   const fitIn = (gpuMemory: number): Fit => {
     const { pageSize } = limits;
-    const { given, utilization } = askedCache(options, pageSize * tokenBytes);
-    const leastTokens = Math.ceil((options.maxModelLength ?? 1) / pageSize) * pageSize;
+    const { given, utilization } = askedCache(engine.cache, pageSize * tokenBytes);
+    const leastTokens = Math.ceil((maxModelLen === 'auto' ? 1 : maxModelLen) / pageSize) * pageSize;
     const neededTokens = given === undefined ? leastTokens : given * pageSize;
-    const gpuOf = (rank: number): number => options.gpus?.[rank] ?? rank;
+    const gpuOf = (rank: number): number => devices?.[rank] ?? rank;
     const gpus = ranks.map((_, rank) => {
       const sharers = ranks.filter((_, other) => gpuOf(other) === gpuOf(rank));
       const taken = sum(sharers.map(({ weights, activations, graphs }) => weights + activations + graphs));

@@ -34,7 +34,7 @@ export class Executor {
     private readonly observer: EngineObserver,
     private readonly events: ExecutorEvents,
   ) {
-    this.policy = new RestartPolicy(plan.maxRestarts);
+    this.policy = new RestartPolicy(plan.config.executor.maxRestarts);
   }
 
   get health(): EngineHealth {
@@ -110,7 +110,7 @@ export class Executor {
       return;
     }
     this.readyAt = process.uptime();
-    this.watch(this.plan.stepTimeoutSeconds, 'no step has ended');
+    this.watch(this.plan.config.executor.stepTimeout, 'no step has ended');
     this.events.ready(summaries, (this.supervisor as Supervisor).ringFd);
   }
 
@@ -132,7 +132,7 @@ export class Executor {
   /** Rejects if there is to be no restart. */
   private async restartAfter(cause: Error): Promise<void> {
     const { readyAt, observer } = this;
-    const { maxRestarts } = this.plan;
+    const { maxRestarts } = this.plan.config.executor;
     const restart = this.mayRestart && this.policy.afterFailure(readyAt === undefined ? 0 : process.uptime() - readyAt);
     const stopped = this.dismiss(false, restart && readyAt !== undefined ? this.events.lost(cause) : undefined);
     this.requireSameFiles(cause);

@@ -3,8 +3,8 @@ import { UserError } from '../../errors.js';
 import type { StepLimits } from '../../model/limits.js';
 import { inUnits, MIB } from '../../units.js';
 import type { CacheSize } from '../../worker/rank-types.js';
+import type { CacheConfig, EngineConfig } from '../config/config.js';
 import type { SpeculationChoice } from '../speculation/types.js';
-import type { EngineOptions } from '../types.js';
 import type { ChosenGpu } from './devices.js';
 
 /** What the engine needs to know of a model. */
@@ -28,8 +28,6 @@ export interface CachePlan {
   readonly mostPages: number;
 }
 
-const DEFAULT_UTILIZATION = 0.92;
-
 /** Allowed for a worker's Node runtime and scratch space. */
 const WORKER_BYTES = 96 * MIB;
 
@@ -47,15 +45,16 @@ interface Room {
   readonly remedy: string;
 }
 
-/** The pages that the options fix, if they do, and the share of a GPU that may be used. */
-export function askedCache(options: EngineOptions, pageBytes: number): { given?: number; utilization: number } {
-  const given = options.cachePages ?? (options.cacheBytes && Math.floor(options.cacheBytes / pageBytes));
+/** The pages that the config fixes, if it does, and the share of a GPU that may be used. */
+export function askedCache(cache: CacheConfig, pageBytes: number): { given?: number; utilization: number } {
+  const { numGpuBlocksOverride, kvCacheMemoryBytes, gpuMemoryUtilization } = cache;
+  const given = numGpuBlocksOverride ?? (kvCacheMemoryBytes && Math.floor(kvCacheMemoryBytes / pageBytes));
   // A cache of a given size may use all of a GPU.
-  return { given, utilization: given === undefined ? (options.gpuMemoryUtilization ?? DEFAULT_UTILIZATION) : 1 };
+  return { given, utilization: given === undefined ? gpuMemoryUtilization : 1 };
 }
 
 export function planCache(
-  options: EngineOptions,
+  config: EngineConfig,
   model: ModelFootprint,
   limits: StepLimits,
   gpus: readonly ChosenGpu[],
@@ -64,11 +63,11 @@ export function planCache(
   const { pageSize, length } = limits;
   const pageBytes = pageSize * model.cacheBytesPerToken;
   const maxPages = Math.min(limits.sequences * Math.ceil(length / pageSize), MOST_SLOTS / pageSize);
-  const minPages = options.maxModelLength === undefined ? 1 : Math.ceil(length / pageSize);
-  const activations = model.activationBytes(options.ranks, limits);
-  const graphs = gpus.length > 0 && !options.enforceEager ? model.graphBytes(limits) : 0;
-  const needs = model.weightBytes(options.ranks).map((weights) => weights + activations + graphs);
-  const { given, utilization } = askedCache(options, pageBytes);
+  const minPages = config.model.maxModelLen === 'auto' ? 1 : Math.ceil(length / pageSize);
+  const activations = model.activationBytes(config.parallel.tensorParallelSize, limits);
+  const graphs = gpus.length > 0 && !config.model.enforceEager ? model.graphBytes(limits) : 0;
+  const needs = model.weightBytes(config.parallel.tensorParallelSize).map((weights) => weights + activations + graphs);
+  const { given, utilization } = askedCache(config.cache, pageBytes);
   const room = gpus.length > 0 ? roomOnGpus(needs, gpus, utilization) : roomOnHost(needs, hostMemory);
 
   const fitting = Math.floor(room.bytes / pageBytes);

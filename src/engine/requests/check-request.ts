@@ -5,7 +5,7 @@ import type { EngineInfo, GenerationRequest } from '../types.js';
 /** Refuses what would take a device out of bounds or never end, and so harm other requests. Lists in `checked` are skipped. */
 export function checkRequest(
   request: GenerationRequest,
-  { vocabularySize, maxModelLength }: EngineInfo,
+  { vocabularySize, maxModelLen }: EngineInfo,
   checked: Set<object>,
 ): void {
   const { prompt, maxTokens, sampling, probeTokens = [] } = request;
@@ -16,9 +16,9 @@ export function checkRequest(
   checkCount('the number of prompt logprobs', request.promptLogprobs ?? 0, 0);
   checkCount('top_k', sampling.topK, 0);
   if (Number.isNaN(request.priority)) throw new UserError('the priority is not a number');
-  if (prompt.length + maxTokens > maxModelLength)
+  if (prompt.length + maxTokens > maxModelLen)
     throw new UserError(
-      `the prompt's ${prompt.length} tokens and ${maxTokens} more exceed the model length of ${maxModelLength}`,
+      `the prompt's ${prompt.length} tokens and ${maxTokens} more exceed the model length of ${maxModelLen}`,
     );
   if (probeTokens.length > vocabularySize)
     throw new UserError(`${probeTokens.length} tokens to report are more than the vocabulary has`);

@@ -6,8 +6,8 @@ import { OpenGeneration, type OpenPrompt } from './generation.js';
 
 export interface QueueSettings {
   readonly ranks: number;
-  readonly maxSequences: number;
-  readonly maxQueuedSequences: number;
+  readonly maxNumSeqs: number;
+  readonly maxNumQueuedSeqs: number;
 }
 
 type Total = 'promptTokens' | 'generatedTokens' | 'preemptions' | 'nonFiniteOutputs' | 'prefixQueries' | 'prefixHits';
@@ -35,15 +35,15 @@ export class RequestTable {
     private readonly settings: QueueSettings,
     private readonly send: (command: Command) => void,
   ) {
-    this.runnable = settings.maxSequences;
+    this.runnable = settings.maxNumSeqs;
   }
 
   add(requests: readonly GenerationRequest[]): Generation {
-    const { maxQueuedSequences } = this.settings;
+    const { maxNumQueuedSeqs } = this.settings;
     const sequences = requests.reduce((sum, { n }) => sum + n, 0);
     // An idle engine takes any request, since trying again later could never go better.
-    if (this.openSequences > 0 && this.openSequences + sequences > this.runnable + maxQueuedSequences)
-      throw new QueueFullError(`the queue is full: at most ${maxQueuedSequences} sequences may wait`);
+    if (this.openSequences > 0 && this.openSequences + sequences > this.runnable + maxNumQueuedSeqs)
+      throw new QueueFullError(`the queue is full: at most ${maxNumQueuedSeqs} sequences may wait`);
     const id = this.lastId + 1;
     this.lastId += requests.length;
     this.send({
@@ -134,7 +134,7 @@ export class RequestTable {
     this.touched.clear();
 
     const isBlocked = batch.header('waitingSequences') > 0;
-    this.runnable = isBlocked ? batch.header('admittedSequences') : this.settings.maxSequences;
+    this.runnable = isBlocked ? batch.header('admittedSequences') : this.settings.maxNumSeqs;
     return {
       running: batch.header('runningRequests'),
       waiting: batch.header('waitingRequests'),

@@ -18,9 +18,9 @@ export class PagedCache {
   /** Idle pages promised to admitted prompts. They are taken late, so that what they hold stays usable until then. */
   private promised = 0;
 
-  constructor({ cachePages, limits, prefixCaching, seed }: SchedulerSettings) {
+  constructor({ cachePages, limits, enablePrefixCaching, seed }: SchedulerSettings) {
     this.pageSize = limits.pageSize;
-    this.sharing = prefixCaching;
+    this.sharing = enablePrefixCaching;
     this.index = new PrefixIndex(cachePages, limits.pageSize, Number(BigInt.asIntN(32, seed)));
     this.pool = new PagePool(cachePages, this.index);
   }

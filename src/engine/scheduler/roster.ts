@@ -34,7 +34,7 @@ export class Roster {
     sequence.state = 'waiting';
     this.waiting.add(sequence);
     this.worthTrying = true;
-    if (this.settings.policy === 'fcfs' || this.ageing.has(sequence)) return;
+    if (this.settings.schedulingPolicy === 'fcfs' || this.ageing.has(sequence)) return;
     sequence.queuedAtStep = this.step;
     this.ageing.add(sequence);
   }

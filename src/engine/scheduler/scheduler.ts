@@ -66,7 +66,7 @@ export class Scheduler {
   /** `constraints` has one for each sample, or none. The scheduler disposes of them. */
   add(id: number, spec: ScheduledRequest, constraints: readonly Constraint[] = []): void {
     const request = new Request(id, spec, this.settings.vocabularySize);
-    const priority = this.settings.policy === 'priority' ? (spec.priority ?? 0) : 0;
+    const priority = this.settings.schedulingPolicy === 'priority' ? (spec.priority ?? 0) : 0;
     const seed = spec.sampling.seed ?? splitSeed(this.settings.seed, id);
     for (let sample = 0; sample < spec.n; sample++)
       request.sequences.push(new Sequence(request, sample, priority, this.arrivals++, seed, constraints[sample]));
@@ -212,7 +212,7 @@ export class Scheduler {
     request.promptRead = true;
     this.counters.promptTokens += length - request.reached;
     request.reached = length;
-    if (this.settings.prefixCaching && request.scoresWanted === 0) {
+    if (this.settings.enablePrefixCaching && request.scoresWanted === 0) {
       this.counters.prefixQueries += length;
       this.counters.prefixHits += request.cachedTokens;
     }

@@ -7,8 +7,8 @@ export interface SchedulerSettings {
   readonly limits: StepLimits;
   readonly vocabularySize: number;
   readonly cachePages: number;
-  readonly prefixCaching: boolean;
-  readonly policy: 'fcfs' | 'priority';
+  readonly enablePrefixCaching: boolean;
+  readonly schedulingPolicy: 'fcfs' | 'priority';
   /** The most prompt rows in a step that also carries a running stream. */
   readonly prefillShare: number;
   /** After waiting this many steps, a sequence goes ahead of every priority. */

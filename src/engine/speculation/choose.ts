@@ -3,9 +3,9 @@ import { stepBytes } from '../../model/memory.js';
 import type { Model } from '../../model/model.js';
 import { draftsByDefault, withMtp } from '../../model/mtp-block.js';
 import { planShard } from '../../model/shard-plan.js';
+import type { EngineConfig } from '../config/config.js';
 import type { Notify } from '../planning/devices.js';
-import type { EngineOptions } from '../types.js';
-import type { SpeculationChoice, SpeculationOptions } from './types.js';
+import type { SpeculationChoice } from './types.js';
 
 const MOST_ADAPTIVE_DRAFTS = 5;
 const USUAL_MATCH = 5;
@@ -29,11 +29,11 @@ function withUsableBlock(model: Model, asked: boolean, notify: Notify): Model | 
   }
 }
 
-export function chooseSpeculation(plain: Model, { speculation, ranks }: EngineOptions, notify: Notify): ServedModel {
-  const wanted: SpeculationOptions = speculation ?? { method: 'mtp' };
-  const { method, drafts, leastMatch, mostMatch } = wanted;
+export function chooseSpeculation(plain: Model, { scheduler, parallel }: EngineConfig, notify: Notify): ServedModel {
+  const asked = scheduler.speculativeConfig;
+  const { method = 'mtp', numSpeculativeTokens: drafts, promptLookupMin, promptLookupMax } = asked ?? {};
   if (method === 'none' || drafts === 0) return { model: plain };
-  const model = method === 'mtp' ? withUsableBlock(plain, speculation !== undefined, notify) : plain;
+  const model = method === 'mtp' ? withUsableBlock(plain, asked !== undefined, notify) : plain;
   if (!model) return { model: plain };
   const count = drafts ?? `as many as pay, up to ${MOST_ADAPTIVE_DRAFTS}`;
   notify('info', `speculating with ${method}; drafts a step: ${count}`);
@@ -43,10 +43,10 @@ export function chooseSpeculation(plain: Model, { speculation, ranks }: EngineOp
       method,
       mostDrafts: drafts ?? MOST_ADAPTIVE_DRAFTS,
       adaptive: drafts === undefined,
-      mostSequences: wanted.mostSequences ?? Number.MAX_SAFE_INTEGER,
-      leastMatch: leastMatch ?? mostMatch ?? USUAL_MATCH,
-      mostMatch: mostMatch ?? leastMatch ?? USUAL_MATCH,
-      bytes: stepBytes(model, planShard(model, { rank: 0, ranks })),
+      mostSequences: asked?.disableByBatchSize ?? Number.MAX_SAFE_INTEGER,
+      leastMatch: promptLookupMin ?? promptLookupMax ?? USUAL_MATCH,
+      mostMatch: promptLookupMax ?? promptLookupMin ?? USUAL_MATCH,
+      bytes: stepBytes(model, planShard(model, { rank: 0, ranks: parallel.tensorParallelSize })),
     },
   };
 }

@@ -1,11 +1,13 @@
 // The whole engine, with real processes, around a program that does nothing.
+
 import { readdirSync, readFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
+import { type EngineArgs, engineConfig } from '../../../src/engine/config/config.js';
 import { type Host, hostOfGpus } from '../../../src/engine/planning/host.js';
 import type { ModelFootprint } from '../../../src/engine/planning/memory-plan.js';
 import { type EnginePlan, planEngine } from '../../../src/engine/planning/plan.js';
 import { launchEngine } from '../../../src/engine/running-engine.js';
-import type { Engine, EngineObserver, EngineOptions, EngineReport } from '../../../src/engine/types.js';
+import type { Engine, EngineObserver, EngineReport } from '../../../src/engine/types.js';
 import { GIB } from '../../../src/units.js';
 
 export interface Script {
@@ -84,17 +86,16 @@ export class Recorder implements EngineObserver {
   }
 }
 
-export function planScripted(script: Script, options: Partial<EngineOptions>): EnginePlan {
+export function planScripted(script: Script, options: Partial<EngineArgs>): EnginePlan {
   const plan = planEngine(
-    {
+    engineConfig({
       modelPath: JSON.stringify(script),
-      ranks: 2,
+      tensorParallelSize: 2,
       device: 'cpu',
-      dtype: 'auto',
-      cachePages: 16_384,
+      numGpuBlocksOverride: 16_384,
       maxRestarts: 0,
       ...options,
-    },
+    }),
     SMALL_MODEL,
     LARGE_HOST,
     () => {},
@@ -104,7 +105,7 @@ export function planScripted(script: Script, options: Partial<EngineOptions>): E
 
 export function startScripted(
   script: Script,
-  options: Partial<EngineOptions>,
+  options: Partial<EngineArgs>,
   observer: EngineObserver,
   signal?: AbortSignal,
 ): Promise<Engine> {

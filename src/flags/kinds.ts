@@ -1,8 +1,8 @@
-import { tryParseJson } from '../../text/json/parse.js';
-import { isObject, type JsonObject } from '../../text/json/spelling.js';
+// The kinds of value that flags take, each with its range.
+export type JsonObject = Record<string, unknown>;
 
 /** A flag's value as it was given: text, a list of it, or parsed JSON. */
-export type RawValue = string | readonly string[] | JsonObject;
+export type RawValue = string | readonly unknown[] | JsonObject;
 
 export interface Kind<T> {
   /** How many words it takes on the command line: none, one, or all up to the next flag. */
@@ -10,6 +10,8 @@ export interface Kind<T> {
   readonly placeholder: string;
   /** Finishes the sentence "it must be ...". */
   readonly expected: string;
+  /** Other names that it takes, each with the one that it stands for. */
+  readonly synonyms?: Readonly<Record<string, string>>;
   /** `undefined` if the value is not of this kind. */
   read(raw: RawValue): T | undefined;
 }
@@ -40,6 +42,13 @@ export function integer(low: number, high: number = Number.MAX_SAFE_INTEGER): Ki
   });
 }
 
+export function powerOfTwo(low: number, high: number): Kind<number> {
+  return word('N', `a power of two from ${low} to ${high}`, (given) => {
+    const value = integer(low, high).read(given);
+    return value && (value & (value - 1)) === 0 ? value : undefined;
+  });
+}
+
 function real(placeholder: string, expected: string, low: number, high: number): Kind<number> {
   return word(placeholder, expected, (given) => (isWithin(toNumber(given), low, high) ? toNumber(given) : undefined));
 }
@@ -52,35 +61,36 @@ export const seed: Kind<bigint> = word('N', 'a signed 64-bit integer', (given) =
 );
 
 /** As in vLLM, a small letter is a power of 1000 and a capital one of 1024. GB and GiB mean what they say. */
-function toSize(given: string): number | undefined {
+function toSize(given: string, most: number = Number.MAX_SAFE_INTEGER): number | undefined {
   const [, digits = '', letter = '', unit = ''] = /^(.*?) ?(?:([kmgt])(i?b?))?$/i.exec(given.trim()) ?? [];
   const binary = unit === '' ? letter === letter.toUpperCase() : /^i/i.test(unit);
   const power = letter === '' ? 0 : 'kmgt'.indexOf(letter.toLowerCase()) + 1;
   const value = toNumber(digits) * (binary ? 1024 : 1000) ** power;
   const whole = letter === '' ? value : Math.round(value);
-  return Number.isSafeInteger(whole) && whole > 0 ? whole : undefined;
+  return Number.isInteger(whole) && isWithin(whole, 1, most) ? whole : undefined;
 }
 
-export const size: Kind<number> = word('SIZE', 'a size such as 4096, 25.6k, 128K or 20GiB', toSize);
+export function size(most?: number): Kind<number> {
+  const range = most ? `from 1 to ${most}, such as 2048 or 8K` : 'such as 4096, 25.6k, 128K or 20GiB';
+  return word('SIZE', `a size ${range}`, (given) => toSize(given, most));
+}
 
-export const sizeOrAuto: Kind<number | 'auto'> = word('SIZE', `auto, or ${size.expected}`, (given) =>
+export const sizeOrAuto: Kind<number | 'auto'> = word('SIZE', `auto or -1, or ${size().expected}`, (given) =>
   given === '-1' || given.toLowerCase() === 'auto' ? 'auto' : toSize(given),
 );
 
 export function choice<const Name extends string>(
   names: readonly Name[],
-  aliases: Readonly<Record<string, Name>> = {},
+  synonyms: Readonly<Record<string, Name>> = {},
 ): Kind<Name> {
-  const known = new Map([...names.map((name) => [name, name] as const), ...Object.entries(aliases)]);
-  return word(names.join('|'), `one of ${names.join(', ')}`, (given) => known.get(given.trim().toLowerCase()));
+  const known = new Map([...names.map((name) => [name, name] as const), ...Object.entries(synonyms)]);
+  const read = (given: string): Name | undefined => known.get(given.trim().toLowerCase());
+  return { ...word(names.join('|'), `one of ${names.join(', ')}`, read), synonyms };
 }
 
-/** One or several, as words or as a JSON list. */
 export function list(placeholder: string): Kind<string[]> {
   const read = (raw: RawValue): string[] | undefined => {
-    const words = [raw].flat();
-    const json = words.length === 1 && typeof words[0] === 'string' ? tryParseJson(words[0]) : undefined;
-    const items: unknown[] = Array.isArray(json) ? json : words;
+    const items: unknown[] = [raw].flat();
     return items.length > 0 && items.every((item) => typeof item === 'string' && item.trim() !== '')
       ? items.map((item) => String(item).trim())
       : undefined;
@@ -92,19 +102,20 @@ export const indices: Kind<number[]> = {
   shape: 'word',
   placeholder: 'I,J,...',
   expected: 'numbers with commas between them, such as 0,1,2',
-  read: (raw) =>
-    !isObject(raw) && /^\d+(, ?\d+)*$/.test(String(raw)) ? String(raw).split(',').map(Number) : undefined,
-};
-
-export const json: Kind<JsonObject> = {
-  shape: 'json',
-  placeholder: 'JSON',
-  expected: 'a JSON object',
-  read: (raw) => {
-    const value = typeof raw === 'string' ? tryParseJson(raw) : raw;
-    return isObject(value) ? value : undefined;
+  read(raw) {
+    const given = [raw].flat().every((item) => typeof item === 'string') ? String(raw) : '';
+    return /^\d+(, ?\d+)*$/.test(given) ? given.split(',').map(Number) : undefined;
   },
 };
+
+/** `readKeys` throws for a key that is wrong. */
+export function json<T>(readKeys: (object: JsonObject) => T): Kind<T> {
+  const read = (raw: RawValue): T | undefined =>
+    typeof raw === 'object' && raw && !Array.isArray(raw) ? readKeys(raw as JsonObject) : undefined;
+  return { shape: 'json', placeholder: 'JSON', expected: 'a JSON object', read };
+}
+
+export const jsonObject: Kind<JsonObject> = json((object) => object);
 
 /** For flags whose value is only reported or refused. */
 export const anything: Kind<string> = {

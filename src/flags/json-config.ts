@@ -1,6 +1,6 @@
 // The keys of a flag whose value is a JSON object.
-import { UserError } from '../../errors.js';
-import type { JsonObject } from '../../text/json/spelling.js';
+import { UserError } from '../errors.js';
+import type { JsonObject } from './kinds.js';
 
 export class JsonConfig {
   constructor(

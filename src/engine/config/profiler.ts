@@ -1,8 +1,9 @@
 // `--profiler-config`, in vLLM's words.
-import type { ProfileSettings } from '../../engine/types.js';
+
+import { JsonConfig } from '../../flags/json-config.js';
+import type { JsonObject } from '../../flags/kinds.js';
 import { expandHome } from '../../paths.js';
-import type { JsonObject } from '../../text/json/spelling.js';
-import { JsonConfig } from './json-config.js';
+import type { ProfileSettings } from '../types.js';
 
 const KEYS = ['profiler', 'torch_profiler_dir', 'torch_profiler_use_gzip', 'delay_iterations', 'max_iterations'];
 
@@ -12,8 +13,7 @@ const WITHOUT_EFFECT = /^(torch_profiler_\w+|ignore_frontend)$/;
 /** GLM-5 on eight ranks gives 8,000 events a step, and a viewer opens a few million. */
 const DEFAULT_STEPS = 500;
 
-export function profileSettings(config: JsonObject | undefined): ProfileSettings | undefined {
-  if (!config) return undefined;
+export function readProfilerConfig(config: JsonObject): ProfileSettings | undefined {
   const keys: JsonConfig = new JsonConfig('profiler-config', config);
   keys.requireKnownKeys(KEYS, WITHOUT_EFFECT);
   const { profiler = 'torch', torch_profiler_dir: folder, torch_profiler_use_gzip: gzip = true } = config;

@@ -1,0 +1,141 @@
+// The engine's flags, and the configs that they resolve to.
+import type { LogprobsMode } from '../../addon/ops.js';
+import { ALL_REDUCE_CHOICES, type CacheFormat } from '../../addon/types.js';
+import { type Args, type Config, type Flag, flag, off, on, optional, resolve } from '../../flags/flag.js';
+import * as kinds from '../../flags/kinds.js';
+import type { ConstraintModule } from '../types.js';
+import { readProfilerConfig } from './profiler.js';
+import { readSpeculativeConfig } from './speculation.js';
+
+const { choice, integer, json } = kinds;
+
+export type DeviceClass = 'cpu' | 'gpu' | 'largeGpu';
+export const LARGE_GPU_GIB = 70;
+
+/** The plan takes one of `defaults` once it has chosen the devices. */
+function byDevice(
+  kind: kinds.Kind<number>,
+  { cpu, gpu, largeGpu = gpu }: { cpu: number; gpu: number; largeGpu?: number },
+  help: string,
+): Flag<number | undefined> & { readonly defaults: Readonly<Record<DeviceClass, number>> } {
+  const large = largeGpu === gpu ? '' : `, ${largeGpu} on one of ${LARGE_GPU_GIB} GiB or more`;
+  return { ...optional(kind, `${gpu} on a GPU${large}, ${cpu} on the CPU`, help), defaults: { cpu, gpu, largeGpu } };
+}
+
+export const MODEL_FLAGS = {
+  dtype: flag(
+    choice(['auto', 'float16', 'bfloat16', 'float32', 'int8'], { half: 'float16', float: 'float32' }),
+    'auto',
+    'The type of activations in matmuls. `auto` is `float16` on a GPU and `int8` on the CPU. `bfloat16` is served as `float16`, which the CPU keeps as scaled int16. `float32` and `int8` are for the CPU',
+  ),
+  maxModelLen: flag(
+    kinds.sizeOrAuto,
+    'auto',
+    "Prompt plus output, in tokens. `auto` is the model's context, or what the cache holds if that is less; it is 2048 for a file that has lost its indexer",
+  ),
+  enforceEager: off('Launch kernels one by one, without CUDA graphs'),
+  seed: optional(kinds.seed, 'random', 'Seeds the requests that bring no seed'),
+  logprobsMode: flag(
+    choice<LogprobsMode>(['raw_logprobs', 'raw_logits', 'processed_logprobs', 'processed_logits']),
+    'raw_logprobs',
+    'What logprobs report. The processed ones come after penalties, temperature and cuts',
+  ),
+};
+
+export const PARALLEL_FLAGS = {
+  tensorParallelSize: optional(integer(1, 16), '1, or the length of `--devices`', 'Ranks. Each is a process', 'tp'),
+  device: flag(
+    choice(['auto', 'cuda', 'cpu'], { gpu: 'cuda' }),
+    'auto',
+    'Where the model runs. Without CUDA, `auto` takes the CPU with a warning; but on a machine with an NVIDIA GPU it does so only for the demo',
+  ),
+  devices: optional(kinds.indices, 'the first GPUs', 'The GPU of each rank. Ranks may share one, slowly'),
+  threads: optional(integer(1, 1024), 'the cores, shared among the ranks', 'CPU threads for each rank'),
+  allReduce: flag(choice(ALL_REDUCE_CHOICES), 'auto', 'How GPUs exchange data. `auto` tests the links at the start'),
+  enableDbo: on('Run long prefill steps in halves, whose all-reduces overlap compute'),
+  // Halves read each expert twice, which by GLM-5's roofline costs as much as the all-reduces of about 500 rows.
+  dboPrefillTokenThreshold: flag(integer(2), 1024, 'Tokens in a step from which it is halved'),
+  // What an RTX PRO 6000 reads in the 10 microseconds that a small all-reduce takes over PCIe.
+  weightPrefetchMib: flag(integer(0, 1024), 14, 'Weights fetched into the L2 cache during an all-reduce; 0 is off'),
+};
+
+export const CACHE_FLAGS = {
+  gpuMemoryUtilization: flag(kinds.share, 0.92, "The share of each GPU's memory to use"),
+  kvCacheDtype: flag(
+    choice(['auto', 'float16', 'fp8'], { half: 'float16', bfloat16: 'float16', fp8_e4m3: 'fp8', fp8_ds_mla: 'fp8' }),
+    'auto',
+    "The cache's type. `auto` is `float16`; `fp8` (E3M4) holds 1.8 times the tokens, less exactly",
+  ),
+  kvCacheMemoryBytes: optional(kinds.size(), 'from free memory', "The cache's size on each rank"),
+  numGpuBlocksOverride: optional(integer(1), 'none', "The cache's size in pages. It beats the other sizes"),
+  blockSize: byDevice(kinds.powerOfTwo(16, 4096), { cpu: 16, gpu: 64 }, 'Tokens in a cache page'),
+  enablePrefixCaching: on('Reuse the cache of prompts that start alike'),
+};
+
+export const SCHEDULER_FLAGS = {
+  maxNumSeqs: byDevice(integer(1, 4096), { cpu: 64, gpu: 256 }, 'Sequences in a step'),
+  maxNumBatchedTokens: byDevice(kinds.size(2 ** 20), { cpu: 512, gpu: 2048, largeGpu: 8192 }, 'Tokens in a step'),
+  maxNumQueuedSeqs: flag(integer(1), 4096, 'Waiting sequences past which a request gets 429'),
+  schedulingPolicy: flag(choice(['fcfs', 'priority']), 'priority', "`fcfs` ignores the requests' `priority`"),
+  speculativeConfig: optional(
+    json(readSpeculativeConfig),
+    '`mtp`, if the model has the block',
+    'Drafts: `method` (`mtp`, `ngram` or `none`), `num_speculative_tokens`, `disable_by_batch_size`, `prompt_lookup_min` and `prompt_lookup_max`. A draft model is refused',
+    'sc',
+  ),
+};
+
+export const EXECUTOR_FLAGS = {
+  // A step of a large model on a CPU, or on an emulated GPU, can take minutes.
+  stepTimeout: flag(
+    integer(1, 604_800),
+    1200,
+    'Seconds with no step ending before the workers count as failed. `/health` turns 503 after a tenth of that',
+  ),
+  maxRestarts: flag(integer(0), 10, 'Restarts in a row of failed workers before the server exits; 0 is none'),
+  profilerConfig: optional(
+    json(readProfilerConfig),
+    'off',
+    'Turns on `/start_profile` and `/stop_profile`, which write a trace to `torch_profiler_dir`. Also `delay_iterations`, `max_iterations` and `torch_profiler_use_gzip`',
+  ),
+};
+
+type EngineFlags = typeof MODEL_FLAGS &
+  typeof PARALLEL_FLAGS &
+  typeof CACHE_FLAGS &
+  typeof SCHEDULER_FLAGS &
+  typeof EXECUTOR_FLAGS;
+
+export interface EngineArgs extends Args<EngineFlags> {
+  /** A GGUF file, any part of one, or their folder. */
+  readonly modelPath: string;
+  /** Under `auto`, whether the CPU may stand in for an NVIDIA GPU that is present and cannot be used. */
+  readonly cpuMayStandIn?: boolean | undefined;
+  /** Loaded on the scheduler's thread. */
+  readonly constraints?: ConstraintModule | undefined;
+}
+
+export type CacheConfig = Config<typeof CACHE_FLAGS> & { readonly format: CacheFormat };
+export type SchedulerConfig = Config<typeof SCHEDULER_FLAGS>;
+
+export interface EngineConfig extends Omit<EngineArgs, keyof EngineFlags> {
+  readonly model: Config<typeof MODEL_FLAGS>;
+  readonly parallel: Config<typeof PARALLEL_FLAGS> & { readonly tensorParallelSize: number };
+  readonly cache: CacheConfig;
+  readonly scheduler: SchedulerConfig;
+  readonly executor: Config<typeof EXECUTOR_FLAGS>;
+}
+
+export function engineConfig(args: EngineArgs): EngineConfig {
+  const { modelPath, cpuMayStandIn, constraints, devices, tensorParallelSize = devices?.length ?? 1 } = args;
+  return {
+    modelPath,
+    cpuMayStandIn,
+    constraints,
+    model: resolve(MODEL_FLAGS, args),
+    parallel: { ...resolve(PARALLEL_FLAGS, args), tensorParallelSize },
+    cache: { ...resolve(CACHE_FLAGS, args), format: args.kvCacheDtype === 'fp8' ? 'fp8' : 'f16' },
+    scheduler: resolve(SCHEDULER_FLAGS, args),
+    executor: resolve(EXECUTOR_FLAGS, args),
+  };
+}

@@ -1,0 +1,49 @@
+// `--speculative-config`, in vLLM's words.
+import { MOST_DRAFTS } from '../../channel/layout.js';
+import { JsonConfig } from '../../flags/json-config.js';
+import type { JsonObject } from '../../flags/kinds.js';
+
+export interface SpeculativeConfig {
+  readonly method: 'mtp' | 'ngram' | 'none';
+  /** Absent: as many as pay. */
+  readonly numSpeculativeTokens?: number | undefined;
+  /** With more running sequences than this, nothing is drafted. */
+  readonly disableByBatchSize?: number | undefined;
+  /** For `ngram`: how many of the last tokens must recur, and how many are compared. */
+  readonly promptLookupMin?: number | undefined;
+  readonly promptLookupMax?: number | undefined;
+}
+
+const MOST_MATCH = 64;
+
+const KEYS = [
+  'method',
+  'model',
+  'num_speculative_tokens',
+  'prompt_lookup_min',
+  'prompt_lookup_max',
+  'disable_by_batch_size',
+];
+
+function methodOf(keys: JsonConfig, { method, model }: JsonObject): SpeculativeConfig['method'] {
+  const looksUp = model === 'ngram' || model === '[ngram]';
+  if (model && !looksUp) keys.refuse('names a draft model, which is not supported: drafts come from mtp or ngram');
+  const name = method ?? (looksUp ? 'ngram' : 'mtp');
+  if (name === 'ngram' || name === 'none') return name;
+  // vLLM once named the method for each family, as in deepseek_mtp.
+  if (typeof name === 'string' && /^(\w+_)?mtp$/.test(name)) return 'mtp';
+  return keys.refuse(`has the method ${JSON.stringify(name)}, which is not supported; these are: mtp, ngram, none`);
+}
+
+export function readSpeculativeConfig(config: JsonObject): SpeculativeConfig {
+  const keys = new JsonConfig('speculative-config', config);
+  keys.requireKnownKeys(KEYS);
+  const promptLookupMin = keys.wholeNumber('prompt_lookup_min', 1, MOST_MATCH);
+  return {
+    method: methodOf(keys, config),
+    numSpeculativeTokens: keys.wholeNumber('num_speculative_tokens', 0, MOST_DRAFTS),
+    disableByBatchSize: keys.wholeNumber('disable_by_batch_size', 1, 4096),
+    promptLookupMin,
+    promptLookupMax: keys.wholeNumber('prompt_lookup_max', promptLookupMin ?? 1, MOST_MATCH),
+  };
+}
