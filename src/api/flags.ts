@@ -24,7 +24,11 @@ export const TEMPLATE_FLAGS = {
     "`openai` hands the template a list of parts; the others hand it each message's text",
   ),
   defaultChatTemplateKwargs: optional(jsonObject, 'none', "Template variables, under the request's own"),
-  toolCallParser: optional(choice(Object.keys(TOOL_FORMATS) as ToolFormatName[]), 'from the template', "Calls' form"),
+  toolCallParser: optional(
+    choice(Object.keys(TOOL_FORMATS) as ToolFormatName[]),
+    'from the template',
+    'The form of tool calls',
+  ),
   reasoningParser: optional(
     choice(['glm45', 'deepseek_r1', 'deepseek_v3', 'kimi_k2', 'none'], { glm47: 'glm45', qwen3: 'deepseek_r1' }),
     'from the template',

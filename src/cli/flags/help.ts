@@ -17,9 +17,10 @@ const wrapped = (text: string, indent: string): string =>
   text.replaceAll('`', '').replace(/(.{1,100})(?: |$)/g, `\n${indent}$1`);
 
 function describeFlag([name, flag]: [string, Flag]): string {
-  const { placeholder, expected, shape } = flag.kind;
+  const { placeholder, expected, synonyms } = flag.kind;
   const usage = `  ${spellingsOf(name, flag).join(', ')} ${placeholder}`.trimEnd();
-  const range = shape === 'word' && /\d/.test(expected) && !placeholder.includes('|') ? `${expected}; ` : '';
+  // A choice's placeholder names its values already.
+  const range = /\d/.test(expected) && !synonyms ? `${expected}; ` : '';
   return usage + wrapped(`${flag.help} (${range}default: ${flag.shownDefault})`, ' '.repeat(6));
 }
 

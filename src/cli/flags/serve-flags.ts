@@ -32,7 +32,11 @@ export const LOG_FLAGS = {
 export const SERVE_GROUPS = {
   Model: {
     ...SOURCE_FLAGS,
-    servedModelName: optional(list('NAME'), '`MODEL` as typed', 'For requests. Replies and metrics use the first'),
+    servedModelName: optional(
+      list('NAME'),
+      '`MODEL` as typed',
+      'Names for requests. Replies and metrics use the first',
+    ),
     ...MODEL_FLAGS,
   },
   Devices: PARALLEL_FLAGS,
@@ -44,15 +48,8 @@ export const SERVE_GROUPS = {
   Logs: LOG_FLAGS,
 };
 
-/** The intersection of a union's members. */
-type Merged<Union> = (Union extends unknown ? (each: Union) => void : never) extends (all: infer All) => void
-  ? { [Name in keyof All]: All[Name] }
-  : never;
-
-export const SERVE_FLAGS: Merged<(typeof SERVE_GROUPS)[keyof typeof SERVE_GROUPS]> = Object.assign(
-  {},
-  ...Object.values(SERVE_GROUPS),
-);
+const { Model, Devices, Cache, Scheduling, Workers, Requests, HTTP, Logs } = SERVE_GROUPS;
+export const SERVE_FLAGS = { ...Model, ...Devices, ...Cache, ...Scheduling, ...Workers, ...Requests, ...HTTP, ...Logs };
 
 export type ServeArgs = Args<typeof SERVE_FLAGS>;
 
