@@ -4,9 +4,9 @@ import type { HttpSettings, ServingSettings } from '../api/settings.js';
 import type { EngineOptions } from '../engine/types.js';
 import { messageOf, UserError } from '../errors.js';
 import type { Metadata } from '../gguf/metadata.js';
-import type { ConstraintSettings } from '../text/grammar/constraints.js';
 import { COMPILE_SECONDS } from '../text/grammar/grammar.js';
 import { writeJson } from '../text/json/write.js';
+import type { ConstraintSettings } from '../text/matching/constraints.js';
 import type { VocabularyData } from '../text/vocabulary.js';
 import { readTextFile, readUserFile } from './files.js';
 import { profileSettings } from './flags/profiler.js';
@@ -53,7 +53,7 @@ export function engineOptions(flags: Flags, modelPath: string, vocabulary?: Voca
     logprobsMode: flags['logprobs-mode'],
     profile: profileSettings(flags['profiler-config']),
     seed: flags.seed,
-    constraints: settings && { url: new URL('../text/grammar/constraints.js', import.meta.url).href, settings },
+    constraints: settings && { url: new URL('../text/matching/constraints.js', import.meta.url).href, settings },
   };
 }
 

@@ -1,7 +1,7 @@
 // What holds on every protocol: stop strings, budgets, cut-off calls, results, and the origin of a request.
 import { request as httpRequest } from 'node:http';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import type { ConstraintDescription } from '../../src/text/grammar/grammar.js';
+import type { ConstraintDescription } from '../../src/text/matching/constraints.js';
 import { writeCalls } from '../support/text/calls.js';
 import { permitted } from '../text/grammar/walk.js';
 import { Harness, type Json, type Reply, withHarness } from './harness.js';

@@ -1,6 +1,6 @@
 // The scripted engine heeds no grammar, so each reply here meets only the check at its end.
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import type { ConstraintDescription } from '../../src/text/grammar/grammar.js';
+import type { ConstraintDescription } from '../../src/text/matching/constraints.js';
 import { writeCalls } from '../support/text/calls.js';
 import { permitted } from '../text/grammar/walk.js';
 import { Harness, type Reply } from './harness.js';

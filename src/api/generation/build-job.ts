@@ -1,5 +1,5 @@
 import type { GenerationRequest } from '../../engine/types.js';
-import type { ConstraintDescription } from '../../text/grammar/grammar.js';
+import type { ConstraintDescription } from '../../text/matching/constraints.js';
 import { PLAIN_TEXT } from '../../text/parsers/shape.js';
 import type { TextContext } from '../endpoint.js';
 import { badRequest, contextOverflow } from '../errors.js';

@@ -1,4 +1,5 @@
-import type { ConstraintDescription, Grammar } from '../../text/grammar/grammar.js';
+import type { Grammar } from '../../text/grammar/grammar.js';
+import type { ConstraintDescription } from '../../text/matching/constraints.js';
 import type { ReplyShape } from '../../text/parsers/shape.js';
 import { THINK_CLOSE, THINK_OPEN, type ThinkingState } from '../../text/thinking.js';
 import type { TextContext } from '../endpoint.js';

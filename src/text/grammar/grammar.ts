@@ -1,5 +1,4 @@
 import { UserError } from '../../errors.js';
-import type { ReplyShape } from '../parsers/shape.js';
 import { ALL_CHARACTERS, type Range } from './characters.js';
 
 /** How a format writes each argument between markers: a string as it is, and anything else as JSON. */
@@ -152,12 +151,3 @@ export const GRAMMAR_REFUSAL = 'the output format cannot be enforced: ';
 export const refusal = (reason: string): UserError => new UserError(GRAMMAR_REFUSAL + reason);
 
 export const COMPILE_SECONDS = 20;
-
-/** What limits one sample's tokens. The engine hands it to the factory in constraints.ts. */
-export interface ConstraintDescription {
-  /** Binds what follows the reasoning. */
-  readonly grammar?: Grammar | undefined;
-  readonly shape: ReplyShape;
-  /** The tokens that are forced once the reasoning has spent the shape's budget. */
-  readonly closing?: readonly number[] | undefined;
-}

@@ -1,12 +1,12 @@
 import { Worker } from 'node:worker_threads';
 import { expect, test, vi } from 'vitest';
 import { Compiler } from '../../../src/text/grammar/compiler.js';
-import createFactory, { type ConstraintSettings } from '../../../src/text/grammar/constraints.js';
-import { FairQueue } from '../../../src/text/grammar/fair-queue.js';
 import { ANY_OBJECT, either, type Grammar } from '../../../src/text/grammar/grammar.js';
 import { Llguidance, Trap } from '../../../src/text/grammar/llguidance.js';
-import { hasBit, type Mask } from '../../../src/text/grammar/mask.js';
-import { GrammarPool, type Matcher } from '../../../src/text/grammar/pool.js';
+import createFactory, { type ConstraintSettings } from '../../../src/text/matching/constraints.js';
+import { FairQueue } from '../../../src/text/matching/fair-queue.js';
+import { hasBit, type Mask } from '../../../src/text/matching/mask.js';
+import { GrammarPool, type Matcher } from '../../../src/text/matching/pool.js';
 import { callsGrammar, TOOL_FORMATS, textWithCallsGrammar } from '../../../src/text/parsers/formats.js';
 import type { ReplyShape } from '../../../src/text/parsers/shape.js';
 import { Tokenizer } from '../../../src/text/tokenizer.js';

@@ -1,8 +1,8 @@
 // Walks grammars on the test's own thread, over the demo model's vocabulary.
 import { compile } from '../../../src/text/grammar/compile.js';
 import type { Grammar, SchemaSource } from '../../../src/text/grammar/grammar.js';
-import { hasBit } from '../../../src/text/grammar/mask.js';
-import { Matchers } from '../../../src/text/grammar/matchers.js';
+import { hasBit } from '../../../src/text/matching/mask.js';
+import { Matchers } from '../../../src/text/matching/matchers.js';
 import { Vocabulary } from '../../../src/text/vocabulary.js';
 import { DEMO_VOCABULARY } from '../../support/text/demo.js';
 

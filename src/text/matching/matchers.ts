@@ -1,8 +1,8 @@
 import { LRUCache } from 'lru-cache';
 import { UserError } from '../../errors.js';
+import { type Handle, Llguidance } from '../grammar/llguidance.js';
 import { TOOL_MARKERS } from '../parsers/formats.js';
 import type { Vocabulary } from '../vocabulary.js';
-import { type Handle, Llguidance } from './llguidance.js';
 import { hasBit, type Mask, setBit } from './mask.js';
 
 /** A token that the mask allowed, or text that was written before the grammar bound. */

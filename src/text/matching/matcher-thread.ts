@@ -2,8 +2,8 @@ import { Worker } from 'node:worker_threads';
 import { LRUCache } from 'lru-cache';
 import { messageOf, threadStartError } from '../../errors.js';
 import { packagePath } from '../../package-root.js';
+import { refusal } from '../grammar/grammar.js';
 import type { VocabularyData } from '../vocabulary.js';
-import { refusal } from './grammar.js';
 import { GRAMMAR_CACHE } from './matchers.js';
 import type { GrammarMessage, MatchCall, MatchReply, MatchResult, ThreadSettings } from './thread.js';
 
@@ -47,7 +47,7 @@ export class MatcherThread {
     private readonly listener: ThreadListener,
   ) {
     const { memoryMebibytes } = limits;
-    this.worker = new Worker(packagePath('dist/text/grammar/thread.js'), {
+    this.worker = new Worker(packagePath('dist/text/matching/thread.js'), {
       workerData: { vocabulary, memoryMebibytes, current: this.current, ready: this.ready } satisfies ThreadSettings,
       resourceLimits: { maxOldGenerationSizeMb: HEAP_MB },
     });

@@ -1,10 +1,11 @@
 // The engine loads this on the scheduler's thread, as its constraint module.
 import { Detokenizer } from '../detokenizer.js';
+import { Compiler } from '../grammar/compiler.js';
+import type { Grammar } from '../grammar/grammar.js';
 import { ReplyParser } from '../parsers/reply-parser.js';
+import type { ReplyShape } from '../parsers/shape.js';
 import { THINK_OPEN } from '../thinking.js';
 import { Vocabulary, type VocabularyData } from '../vocabulary.js';
-import { Compiler } from './compiler.js';
-import type { ConstraintDescription } from './grammar.js';
 import { hasBit, type Mask, setBit } from './mask.js';
 import type { Step } from './matchers.js';
 import { GrammarPool, type Matcher } from './pool.js';
@@ -12,6 +13,15 @@ import { GrammarPool, type Matcher } from './pool.js';
 export interface ConstraintSettings {
   readonly vocabulary: VocabularyData;
   readonly compileSeconds: number;
+}
+
+/** What limits one sample's tokens. The engine hands it to the factory below. */
+export interface ConstraintDescription {
+  /** Binds what follows the reasoning. */
+  readonly grammar?: Grammar | undefined;
+  readonly shape: ReplyShape;
+  /** The tokens that are forced once the reasoning has spent the shape's budget. */
+  readonly closing?: readonly number[] | undefined;
 }
 
 /** Lets a sample reason freely, within its budget, and then holds it to its grammar. */
