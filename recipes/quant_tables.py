@@ -77,7 +77,7 @@ def vector(name: str) -> dict[str, object]:
 
 
 def main() -> None:
-    names = re.findall(r"X\((\w+), \d", (ROOT / "kernels/quant/types.h").read_text())
+    names = re.findall(r"\['(\w+)', [\d, ]+\{", (ROOT / "src/gguf/tensor-types.ts").read_text())
     (ROOT / "kernels/quant/codebooks.h").write_text(codebooks())
     (ROOT / "test/kernels/dequantize-vectors.json").write_text(json.dumps([vector(name) for name in names]) + "\n")
 

@@ -28,17 +28,6 @@ constexpr std::pair<int, int> narrow_bytes() {
   }
 }
 
-std::pair<int, int> narrow_bytes(TensorType type) {
-  switch (type) {
-#define OCTAVO_CASE(name, id, size, bytes) \
-  case TensorType::name:                   \
-    return narrow_bytes<Block<TensorType::name>>();
-    OCTAVO_TENSOR_TYPES(OCTAVO_CASE)
-#undef OCTAVO_CASE
-  }
-  return {};
-}
-
 }  // namespace
 
 PanelLayout::PanelLayout(Isa isa, TensorType type, int cols)
@@ -47,7 +36,7 @@ PanelLayout::PanelLayout(Isa isa, TensorType type, int cols)
                                  : 4),
       row_bytes_(type_info(type).bytes(cols)),
       block_bytes_(type_info(type).bytes(std::max(type_info(type).block_size, kRun))) {
-  std::tie(narrow_first_, narrow_end_) = narrow_bytes(type);
+  std::tie(narrow_first_, narrow_end_) = with_type(type, [](auto tag) { return narrow_bytes<Block<tag.value>>(); });
 }
 
 template <typename Visit>

@@ -1,40 +1,33 @@
-// Where the floating-point numbers of a block keep their exponents: its scales or, in a float type, the value itself.
-// Any other bits make a valid block, so these alone decide whether its values are finite and how large they are.
-import type { TensorType } from './tensor-types.js';
+// The exponents of a block's floating-point numbers. Any other bits make a valid block, so these alone decide whether
+// its values are finite and how large they are.
+import { type FloatField, floatsOf, type TensorType } from './tensor-types.js';
 
-/** Some bits of one exponent, and what they are in a number of about 2^-10 to 2^-7. */
-type Bits = readonly [byte: number, mask: number, small: number];
-type Exponent = readonly [high: Bits, low?: Bits];
+function fieldsOf(type: TensorType): readonly FloatField[] {
+  const { scales, minimum } = floatsOf(type);
+  return minimum ? [...scales, minimum[0]] : scales;
+}
 
-const halvesAt = (...offsets: number[]): Exponent[] => offsets.map((offset) => [[offset + 1, 0x7c, 0x14]]);
-const inTwoBytes = (high: Bits, low: Bits): Exponent[] => [[high, low]];
+/** The part of a field's `bits` that its byte `index` holds, as it lies there. */
+export function inByte({ bitsPerByte }: FloatField, index: number, bits: number): number {
+  return ((bits >>> (index * bitsPerByte)) << (8 - bitsPerByte)) & 0xff;
+}
 
-/** Every other type opens with its one float16. */
-const EXPONENTS: Readonly<Record<string, readonly Exponent[]>> = {
-  F32: inTwoBytes([3, 0x7f, 0x3c], [2, 0x80, 0]),
-  BF16: inTwoBytes([1, 0x7f, 0x3c], [0, 0x80, 0]),
-  Q4_1: halvesAt(0, 2),
-  Q5_1: halvesAt(0, 2),
-  Q2_K: halvesAt(80, 82),
-  Q3_K: halvesAt(108),
-  Q4_K: halvesAt(0, 2),
-  Q5_K: halvesAt(0, 2),
-  Q6_K: halvesAt(208),
-  IQ1_M: inTwoBytes([55, 0x70, 0x10], [53, 0xc0, 0x40]),
-  MXFP4: [[[0, 0xff, 120]]],
-};
+/** The one or two bytes that hold a field's exponent. */
+function exponentBytes(field: FloatField): { index: number; byte: number; mask: number }[] {
+  const ones = (2 ** field.exponentBits - 1) << field.mantissaBits;
+  return field.bytes
+    .map((byte, index) => ({ index, byte, mask: inByte(field, index, ones) }))
+    .filter(({ mask }) => mask);
+}
 
-const exponentsOf = (type: TensorType): readonly Exponent[] => EXPONENTS[type.name] ?? halvesAt(0);
-
-/** The index of a block that holds an infinity or a NaN. Only for the types that the kernels serve. */
+/** The index of a block that holds an infinity or a NaN. Only for a served type. */
 export function findNonFiniteBlock(type: TensorType, blocks: Uint8Array): number | undefined {
-  const { blockBytes } = type;
-  for (const [high, low = high] of exponentsOf(type)) {
-    const [highByte, highMask] = high;
-    const [lowByte, lowMask] = low;
-    for (let at = 0; at < blocks.length; at += blockBytes) {
-      if (~(blocks[at + highByte] as number) & highMask) continue;
-      if ((~(blocks[at + lowByte] as number) & lowMask) === 0) return at / blockBytes;
+  for (const field of fieldsOf(type)) {
+    const [high, low = high] = exponentBytes(field).reverse();
+    if (field.isFinite || !high || !low) continue;
+    for (let at = 0; at < blocks.length; at += type.blockBytes) {
+      if (~(blocks[at + high.byte] as number) & high.mask) continue;
+      if ((~(blocks[at + low.byte] as number) & low.mask) === 0) return at / type.blockBytes;
     }
   }
   return undefined;
@@ -42,8 +35,14 @@ export function findNonFiniteBlock(type: TensorType, blocks: Uint8Array): number
 
 /** Turns any bytes into blocks of modest values. */
 export function tameBlocks(type: TensorType, blocks: Uint8Array): void {
-  for (const [byte, mask, small] of exponentsOf(type).flat() as Bits[]) {
-    for (let at = byte; at < blocks.length; at += type.blockBytes)
-      blocks[at] = ((blocks[at] as number) & ~mask) | small;
+  for (const field of fieldsOf(type)) {
+    // Biased: 2^-7 in 8 bits, and at most 2^-6 in fewer.
+    const small =
+      (field.exponentBits === 8 ? 120 : Math.max(1, 2 ** (field.exponentBits - 1) - 11)) << field.mantissaBits;
+    for (const { index, byte, mask } of exponentBytes(field)) {
+      const bits = inByte(field, index, small);
+      for (let at = byte; at < blocks.length; at += type.blockBytes)
+        blocks[at] = ((blocks[at] as number) & ~mask) | bits;
+    }
   }
 }

@@ -10,7 +10,7 @@ export interface HubModel {
 }
 
 const NAME = /^(\w[\w.-]*\/\w[\w.-]*)(?::([\w./-]+))?$/;
-const QUANT_AT_END = /(?:^|[-_./])((?:UD-)?(?:[IT]?Q\d(?:_[A-Z0-9]+)*|B?F16|F32|MXFP4(?:_MOE)?))$/i;
+const QUANT_AT_END = /(?:^|[-_./])((?:UD-)?(?:[IT]?Q\d(?:_[A-Z0-9]+)*|B?F16|F32|[A-Z]{2}FP\d(?:_MOE)?))$/i;
 
 /** Undefined for what can only be a path. */
 export function parseHubModel(name: string, revision: string = 'main'): HubModel | undefined {

@@ -1,8 +1,7 @@
-// The types whose codes are bit fields. `decode<type>(block, run)` is kernels/quant/dequantize.cc for a whole strip.
+// The types whose codes are bit fields. `decode<type>(block, run)` is kernels/quant/blocks.h for a whole strip.
 #pragma once
 
 #include "kernels/cpu/isa/panel_block.h"
-#include "kernels/quant/codebooks.h"
 
 namespace octavo::cpu::OCTAVO_ISA {
 

@@ -5,6 +5,10 @@
 
 namespace octavo::cpu::OCTAVO_ISA {
 
+template <TensorType kType>
+constexpr bool kReadsGrid = kType == IQ1_S || kType == IQ1_M || kType == IQ2_XXS || kType == IQ2_XS || kType == IQ2_S ||
+                            kType == IQ3_XXS || kType == IQ3_S;
+
 template <int kEntries>
 struct Grid {
   uint32_t entries[kEntries] = {};
@@ -97,8 +101,8 @@ OCTAVO_INLINE auto decode(PanelBlock b, size_t run) {
   OCTAVO_UNROLL for (int i = 0; i < 4; i++) {
     Words point, signs;
     if constexpr (kType == IQ2_XXS) {
-      point = kIq2Xxs[b.bits(OCTAVO_AT(runs) + 8 * run, 8 * i, 8)];
-      signs = with_parity(b.bits(OCTAVO_AT(runs) + 8 * run + 4, 7 * i, 7));
+      point = kIq2Xxs[b.bits(OCTAVO_AT(groups) + 8 * run, 8 * i, 8)];
+      signs = with_parity(b.bits(OCTAVO_AT(groups) + 8 * run + 4, 7 * i, 7));
     } else if constexpr (kType == IQ2_XS) {
       point = kIq2Xs[b.bits(OCTAVO_AT(qs) + 8 * run, 16 * i, 9)];
       signs = with_parity(b.bits(OCTAVO_AT(qs) + 8 * run, 16 * i + 9, 7));
@@ -111,7 +115,7 @@ OCTAVO_INLINE auto decode(PanelBlock b, size_t run) {
   }
   const Floats d = b.half(OCTAVO_AT(d)) * 0.125f;
   if constexpr (kType == IQ2_XXS) {
-    out.set_scale(0, d * odd_scale(b.bits(OCTAVO_AT(runs) + 8 * run + 4, 28, 4)), kZero);
+    out.set_scale(0, d * odd_scale(b.bits(OCTAVO_AT(groups) + 8 * run + 4, 28, 4)), kZero);
   } else {
     const Words scales = b.bits(OCTAVO_AT(scales), 8 * run, 8);
     out.set_scale(0, d * odd_scale(scales & 15), kZero);

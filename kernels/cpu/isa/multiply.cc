@@ -100,9 +100,8 @@ void multiply(const Product& product) {
 
 template <TensorType kType, bool kVnni>
 Multiply multiply_rounded(Operands operands) {
-  // The grids' look-ups would hide the gain, and the code is long to compile.
-  constexpr bool kUnrolled = kLanes > 4 && (kType == Q2_K || kType == Q3_K || kType == Q4_K || kType == Q5_K ||
-                                            kType == Q6_K || kType == IQ4_XS);
+  // A grid's look-ups would hide the gain, and the code is long to compile.
+  constexpr bool kUnrolled = kLanes > 4 && kBlockRuns<kType> == 8 && !kReadsGrid<kType>;
   return operands == Operands::kInt8 ? multiply<kType, Int8Inputs<kVnni>, kUnrolled>
                                      : multiply<kType, Int16Inputs<kType, kVnni>, kUnrolled>;
 }
@@ -120,11 +119,7 @@ Multiply multiply_of([[maybe_unused]] Operands operands, [[maybe_unused]] bool v
 }  // namespace
 
 Multiply multiply_for(TensorType type, Operands operands, bool vnni) {
-#define OCTAVO_CASE(name, id, size, bytes) \
-  if (type == name) return multiply_of<name>(operands, vnni);
-  OCTAVO_TENSOR_TYPES(OCTAVO_CASE)
-#undef OCTAVO_CASE
-  return nullptr;
+  return with_type(type, [=](auto tag) { return multiply_of<tag.value>(operands, vnni); });
 }
 
 }  // namespace octavo::cpu::OCTAVO_ISA

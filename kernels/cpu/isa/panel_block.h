@@ -33,7 +33,7 @@ struct PanelBlock {
     return shift_right(word(at + first / 32 * 4), first % 32) & ((1u << count) - 1);
   }
 
-  // Values i to i + 3 of an array laid out as `field` in kernels/quant/fields.h says, for i = 32 * run + 4 * index.
+  // Values i to i + 3 of an array laid out as `field` in kernels/quant/blocks.h says, for i = 32 * run + 4 * index.
   // Each is given from bit `kAt` of its byte.
   template <int kBits, int kSpan, unsigned kAt = 0>
   OCTAVO_INLINE Words fields(size_t at, size_t run, unsigned index) const {

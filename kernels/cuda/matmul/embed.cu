@@ -15,13 +15,13 @@ extern "C" __global__ void embed(const EmbedParams params) {
     float gain = 0;
     if (held) {
       const uint8_t* tile = table.strip_tiles(strip) + run / kTileRuns * table.tile_bytes();
-      const uint8_t* heads = tile + table.slab_bytes();
-      const uint8_t* slab = run % kTileRuns < kSlabRuns ? tile : heads + table.head_bytes;
+      const uint8_t* headers = tile + table.slab_bytes();
+      const uint8_t* slab = run % kTileRuns < kSlabRuns ? tile : headers + table.header_bytes;
       const unsigned runs = min(table.runs - run / kSlabRuns * kSlabRuns, kSlabRuns);
       with_type(table.type, [&](auto tag) {
-        constexpr TensorType kType = decltype(tag)::kValue;
+        constexpr TensorType kType = decltype(tag)::value;
         const unsigned lane = row % 8 * 4 + run % kSlabRuns;
-        decode(Run<kType>(slab, read_heads<kType>(heads, lane), runs, lane, row / 8), pairs);
+        decode(Run<kType>(slab, read_headers<kType>(headers, lane), runs, lane, row / 8), pairs);
       });
       gain = row_gain(table.strip_exponents(strip), paired_row(row));
     }

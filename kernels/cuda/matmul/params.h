@@ -26,7 +26,7 @@ constexpr int tiled_input_bytes(int rows) {
   return kTokenAddressBytes + 2 * kGroupBytes * (rows < kTileTokens ? divide_up(rows, kFewRows) : kTokenGroups);
 }
 constexpr int tiled_stage_bytes(const PackedMatrix& matrix) {
-  return matrix.slab_bytes() + matrix.head_bytes + kStripRows;
+  return matrix.slab_bytes() + matrix.header_bytes + kStripRows;
 }
 
 // Where the two blocks of a halved job add up: each one's sums of one or two strips, four for each lane.

@@ -49,13 +49,13 @@ OCTAVO_DEVICE uint32_t byte_pair(uint32_t bytes, int which) { return permute_byt
 
 // weight = code * scale + offset
 template <typename Pair>
-struct Line {
+struct Affine {
   Pair scale, offset;
 
-  OCTAVO_DEVICE static Line of(Pair scale_and_offset) {
+  OCTAVO_DEVICE static Affine of(Pair scale_and_offset) {
     return {scale_and_offset.spread(0), scale_and_offset.spread(1)};
   }
-  OCTAVO_DEVICE static Line centred(Pair scale, uint32_t zero) {
+  OCTAVO_DEVICE static Affine centred(Pair scale, uint32_t zero) {
     return {scale, scale * Pair::of(twice(0x8000 | zero))};
   }
 
@@ -73,26 +73,26 @@ struct alignas(4 * kWords) Words {
 };
 
 // A 256-weight block's scale and offset, or its scale twice. It is widened here, once for all the block's runs.
-struct Head {
+struct Header {
   Half2 halves;
   float2 floats;
 
-  OCTAVO_DEVICE Head(Half2 halves) : halves(halves), floats(widen_halves(halves)) {}
+  OCTAVO_DEVICE Header(Half2 halves) : halves(halves), floats(widen_halves(halves)) {}
 };
 
 // Of a lane's two rows in a tile.
-struct Heads {
-  Head top, bottom;
+struct Headers {
+  Header top, bottom;
 };
 
 template <TensorType kType>
-OCTAVO_DEVICE Heads read_heads(const uint8_t* heads, unsigned lane) {
-  constexpr int kBits = layout_of(kType).head_bits;
+OCTAVO_DEVICE Headers read_headers(const uint8_t* headers, unsigned lane) {
+  constexpr int kBits = kLayout<kType>.header_bits;
   if constexpr (kBits == 32) {
-    const Words<2> both = reinterpret_cast<const Words<2>*>(heads)[lane / 4];
+    const Words<2> both = reinterpret_cast<const Words<2>*>(headers)[lane / 4];
     return {both.at[0], both.at[1]};
   } else {
-    const uint32_t both = kBits == 0 ? 0 : reinterpret_cast<const uint32_t*>(heads)[lane / 4];
+    const uint32_t both = kBits == 0 ? 0 : reinterpret_cast<const uint32_t*>(headers)[lane / 4];
     return {permute_bytes(both, 0, 0x1010), permute_bytes(both, 0, 0x3232)};
   }
 }
@@ -101,13 +101,13 @@ OCTAVO_DEVICE Heads read_heads(const uint8_t* heads, unsigned lane) {
 template <TensorType kType>
 struct Run {
   const uint8_t* slab;
-  Head head;
+  Header header;
   RunPlace<kType> place;
 
   // A run past the slab's `runs` stands for its last one.
-  OCTAVO_DEVICE Run(const uint8_t* slab, Heads heads, unsigned runs, unsigned lane, unsigned half)
-      : slab(slab), head(half ? heads.bottom : heads.top), place{kSlabRuns, lane, half} {
-    if constexpr (!RunPlace<kType>::kHasHead) place = {runs, lane / 4 * runs + min(lane % 4, runs - 1), half};
+  OCTAVO_DEVICE Run(const uint8_t* slab, Headers headers, unsigned runs, unsigned lane, unsigned half)
+      : slab(slab), header(half ? headers.bottom : headers.top), place{kSlabRuns, lane, half} {
+    if constexpr (!RunPlace<kType>::kHasHeader) place = {runs, lane / 4 * runs + min(lane % 4, runs - 1), half};
   }
 
   template <int kField>

@@ -92,31 +92,31 @@ class TileStream {
   }
 
  private:
-  static constexpr int kRunBytes = layout_of(kType).run_bytes(), kHeadBytes = layout_of(kType).head_bytes();
-  static constexpr int kSlabBytes = kSlabRuns * kRunBytes, kTileBytes = layout_of(kType).tile_bytes();
+  static constexpr int kRunBytes = kLayout<kType>.run_bytes(), kHeaderBytes = kLayout<kType>.header_bytes();
+  static constexpr int kSlabBytes = kSlabRuns * kRunBytes, kTileBytes = kLayout<kType>.tile_bytes();
   static constexpr int kStageBytes = kTileBytes + kStripRows;
 
   // Rows of 256-weight blocks have only whole tiles.
-  OCTAVO_DEVICE static unsigned runs_of(const Tile& tile) { return kHeadBytes > 0 ? kTileRuns : tile.runs; }
+  OCTAVO_DEVICE static unsigned runs_of(const Tile& tile) { return kHeaderBytes > 0 ? kTileRuns : tile.runs; }
 
   OCTAVO_DEVICE static void fetch(const Tile& tile, uint32_t stage, unsigned lane) {
     const uint32_t to = stage + 16 * lane;
     const uint8_t* from = tile.bytes + 16 * lane;
-    constexpr int kCertain = kHeadBytes > 0 ? kTileBytes / kWarpCopyBytes * kWarpCopyBytes : 0;
+    constexpr int kCertain = kHeaderBytes > 0 ? kTileBytes / kWarpCopyBytes * kWarpCopyBytes : 0;
     fetch_exactly<kCertain>(to, from);
     if constexpr (kCertain < kTileBytes)
-      fetch_up_to<kTileBytes, kCertain>(to, from, runs_of(tile) * kRunBytes + kHeadBytes - 16 * lane);
+      fetch_up_to<kTileBytes, kCertain>(to, from, runs_of(tile) * kRunBytes + kHeaderBytes - 16 * lane);
     if (Source::kHasExponents && lane == 0) copy_async(stage + kTileBytes, tile.exponents);
   }
 
   OCTAVO_DEVICE static void multiply(const uint8_t* tile, unsigned runs, unsigned lane, const InputRun (&inputs)[2],
                                      float (&sums)[4]) {
-    const Heads heads = read_heads<kType>(tile + kSlabBytes, lane);
+    const Headers headers = read_headers<kType>(tile + kSlabBytes, lane);
 #pragma unroll
     for (int slab = 0; slab < 2; ++slab) {
       if (slab > 0 && runs <= kSlabRuns) break;
       SlabFragments weights;
-      weights.read<kType>(tile + slab * (kSlabBytes + kHeadBytes), heads, min(runs - slab * kSlabRuns, kSlabRuns),
+      weights.read<kType>(tile + slab * (kSlabBytes + kHeaderBytes), headers, min(runs - slab * kSlabRuns, kSlabRuns),
                           lane);
 #pragma unroll
       for (int step = 0; step < kSlabSteps; ++step) weights.multiply(step, inputs[slab].pairs, sums);
@@ -131,7 +131,7 @@ OCTAVO_DEVICE void stream_tiles(TensorType type, const Source& source, const Tok
   if (first >= end) return;
   const uint32_t stages = shared_address(shared_bytes) + warp_count() * kWarpSumsBytes + warp_index() * 2 * stage_bytes;
   with_type(type, [&](auto tag) {
-    TileStream<decltype(tag)::kValue, Source>::run(source, input, first, stride, end, stages, sums);
+    TileStream<decltype(tag)::value, Source>::run(source, input, first, stride, end, stages, sums);
   });
 }
 
@@ -143,7 +143,7 @@ struct StripSource {
 
   template <TensorType kType>
   OCTAVO_DEVICE Tile tile(unsigned index) const {
-    constexpr size_t kTileBytes = layout_of(kType).tile_bytes();
+    constexpr size_t kTileBytes = kLayout<kType>.tile_bytes();
     return {tiles + index * kTileBytes, nullptr, index * kTileRuns, min(runs - index * kTileRuns, kTileRuns)};
   }
 };

@@ -100,7 +100,7 @@ class TiledProduct {
       const uint8_t* from = matrix.strip_tiles(strip) + offset;
       const uint32_t to = shared_address(weight_stage(which));
       if (lane_index() == 0) copy_async(to + job_.stage_bytes - kStripRows, matrix.strip_exponents(strip));
-      const int mine = 16 * lane_index(), bytes = runs_in(step) * matrix.run_bytes + matrix.head_bytes;
+      const int mine = 16 * lane_index(), bytes = runs_in(step) * matrix.run_bytes + matrix.header_bytes;
       // One round covers a slab of any quantized type.
       constexpr int kRound = 5 * kWarpCopyBytes;
 #pragma unroll 1
@@ -160,11 +160,11 @@ class TiledProduct {
   OCTAVO_DEVICE float2 decode_weights(Step step, int which, SlabFragments& weights) const {
     const PackedMatrix& matrix = *job_.matrices[which];
     const uint8_t* stage = weight_stage(which);
-    const uint8_t* slab = stage + (step.slab & 1 ? matrix.head_bytes : 0);
-    const uint8_t* heads = stage + (step.slab & 1 ? 0 : matrix.slab_bytes());
+    const uint8_t* slab = stage + (step.slab & 1 ? matrix.header_bytes : 0);
+    const uint8_t* headers = stage + (step.slab & 1 ? 0 : matrix.slab_bytes());
     with_type(matrix.type, [&](auto tag) {
-      constexpr TensorType kType = decltype(tag)::kValue;
-      weights.read<kType>(slab, read_heads<kType>(heads, lane_index()), runs_in(step), lane_index());
+      constexpr TensorType kType = decltype(tag)::value;
+      weights.read<kType>(slab, read_headers<kType>(headers, lane_index()), runs_in(step), lane_index());
     });
     return row_gains(stage + job_.stage_bytes - kStripRows);
   }

@@ -94,7 +94,7 @@ PackedMatrix packed(const Matrix& matrix) {
           .strips = divide_up(matrix.rows, kStripRows),
           .runs = matrix.cols / kRunWeights,
           .run_bytes = layout.run_bytes(),
-          .head_bytes = layout.head_bytes(),
+          .header_bytes = layout.header_bytes(),
           .strip_bytes = static_cast<int32_t>(strip_bytes)};
 }
 

@@ -1,6 +1,7 @@
-// Writes the C++ side of operations.ts and step.ts, as headers in the build folder.
+// Writes the C++ side of operations.ts, step.ts and the table of tensor types, as headers in the build folder.
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { SERVED_TYPES } from '../../gguf/tensor-types.js';
 import { type Field, type Fields, type OperationSchema, pascalCase, type StructType } from './fields.js';
 import { OPERATIONS } from './operations.js';
 import * as step from './step.js';
@@ -202,6 +203,8 @@ export function generateHeaders(buildFolder: string): void {
   mkdirSync(join(buildFolder, 'generated'), { recursive: true });
   const { includes, lines } = structs();
   write('step_layout.h', 'octavo', ['cstdint'], stepLayout());
+  const types = SERVED_TYPES.map(({ name, id, blockSize, blockBytes }) => `X(${[name, id, blockSize, blockBytes]})`);
+  write('tensor_types.h', 'octavo', [], [`#define OCTAVO_TENSOR_TYPES(X) ${types.join(' ')}`]);
   write('ops.h', 'octavo', ['optional', 'variant', 'vector', 'native/program/tensors.h', ...includes], lines);
   write('read_operation.h', 'octavo::napi', ['bit', 'native/napi/operation_reader.h'], readers());
   write('cpu_ops.h', 'octavo::cpu', ['native/cpu/device.h'], prototypes(false));
