@@ -34,12 +34,13 @@ struct FloatRun {
   RunSums sums;
 };
 
-// outputs[i][r] = weights[r] . inputs[i], or with `factors`, outputs[i][r] += factors[i] * weights[r] . inputs[i].
+// outputs[i][r] = scale * weights[r] . inputs[i]. With `factors`, factors[i] times that is added to it instead.
 // An output's bits depend on its own weights and input, and on nothing else.
 struct Product {
   static constexpr int kMaxInputs = 32;
 
   const uint8_t* panels;
+  float scale;
   int rows;
   int cols;
   int count;

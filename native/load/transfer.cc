@@ -38,14 +38,16 @@ void require_size(const Matrix& matrix, size_t bytes) {
 }
 
 template <typename Fetch>
-void fill_pieces(Backend& backend, const Matrix& matrix, Fetch fetch) {
+void fill_pieces(Backend& backend, const Matrix& matrix, std::span<const float> scales, Fetch fetch) {
+  if (std::ssize(scales) != (matrix.scaled ? matrix.groups : 0))
+    throw std::runtime_error("a scaled matrix takes a scale for each group, and any other takes none");
   const size_t rows = matrix.rows, total = rows * matrix.groups, row_bytes = matrix.file_row_bytes();
   const size_t fitting = kPieceBytes / row_bytes;
   const size_t within_group = std::max<size_t>(1, fitting / MatrixPiece::kPieceRows) * MatrixPiece::kPieceRows;
   for (size_t first = 0, count; first < total; first += count) {
     count =
         fitting >= rows ? std::min(fitting / rows * rows, total - first) : std::min(within_group, rows - first % rows);
-    backend.fill(matrix, {first, count, fetch(first * row_bytes, count * row_bytes)});
+    backend.fill(matrix, {first, count, fetch(first * row_bytes, count * row_bytes), scales});
   }
 }
 
@@ -96,18 +98,20 @@ void read_rows(Backend& backend, const Buffer& buffer, size_t first_row, size_t 
   }
 }
 
-void load_matrix(Backend& backend, const Matrix& matrix, SpanReader& source, std::vector<uint8_t>& staging) {
+void load_matrix(Backend& backend, const Matrix& matrix, SpanReader& source, std::span<const float> scales,
+                 std::vector<uint8_t>& staging) {
   require_size(matrix, source.total_bytes());
-  fill_pieces(backend, matrix, [&](size_t, size_t bytes) {
+  fill_pieces(backend, matrix, scales, [&](size_t, size_t bytes) {
     if (staging.size() < bytes) staging.resize(bytes);
     source.read(staging.data(), bytes);
     return staging.data();
   });
 }
 
-void load_matrix(Backend& backend, const Matrix& matrix, std::span<const uint8_t> blocks) {
+void load_matrix(Backend& backend, const Matrix& matrix, std::span<const uint8_t> blocks,
+                 std::span<const float> scales) {
   require_size(matrix, blocks.size());
-  fill_pieces(backend, matrix, [&](size_t offset, size_t) { return blocks.data() + offset; });
+  fill_pieces(backend, matrix, scales, [&](size_t offset, size_t) { return blocks.data() + offset; });
 }
 
 }  // namespace octavo

@@ -11,7 +11,9 @@ void write_rows(Backend& backend, const Buffer& buffer, size_t first_row, size_t
 void read_rows(Backend& backend, const Buffer& buffer, size_t first_row, size_t rows, void* values);
 
 // Both take the matrix's rows in GGUF's layout. `staging` is kept by the caller, so that its pages are mapped once.
-void load_matrix(Backend& backend, const Matrix& matrix, SpanReader& source, std::vector<uint8_t>& staging);
-void load_matrix(Backend& backend, const Matrix& matrix, std::span<const uint8_t> blocks);
+void load_matrix(Backend& backend, const Matrix& matrix, SpanReader& source, std::span<const float> scales,
+                 std::vector<uint8_t>& staging);
+void load_matrix(Backend& backend, const Matrix& matrix, std::span<const uint8_t> blocks,
+                 std::span<const float> scales);
 
 }  // namespace octavo

@@ -72,8 +72,10 @@ class OpenDevice {
     if (matrix.cols % std::max(32, type->block_size) != 0) {
       throw std::runtime_error("cols should be whole blocks and a multiple of 32");
     }
+    matrix.scaled = shape.value("scaled").ToBoolean();
     matrix.data = backend_->allocate(backend_->matrix_bytes(matrix));
-    return resources_.matrices.add(copy_fields(call.Env(), shape, {"type", "groups", "rows", "cols"}), matrix);
+    return resources_.matrices.add(copy_fields(call.Env(), shape, {"type", "groups", "rows", "cols", "scaled"}),
+                                   matrix);
   }
 
   Napi::Value release(Call call) {
@@ -87,8 +89,10 @@ class OpenDevice {
 
   Napi::Value load(Call call) {
     const Matrix& matrix = resources_.matrices.get(call[0], "matrix");
+    std::span<const float> scales;
+    if (!call[2].IsUndefined()) scales = to_span<const float>(call[2], napi_float32_array, "scales");
     if (call[1].IsTypedArray()) {
-      load_matrix(*backend_, matrix, to_bytes(call[1], napi_uint8_array, "source"));
+      load_matrix(*backend_, matrix, to_bytes(call[1], napi_uint8_array, "source"), scales);
       return {};
     }
     const Fields source(call[1], "source");
@@ -97,7 +101,7 @@ class OpenDevice {
       spans.push_back({span.size("offset"), span.size("run"), span.size("stride"), span.size("count")});
     }
     SpanReader reader(source.text("path"), std::move(spans));
-    load_matrix(*backend_, matrix, reader, staging_);
+    load_matrix(*backend_, matrix, reader, scales, staging_);
     return {};
   }
 

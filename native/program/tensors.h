@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "kernels/quant/types.h"
 
@@ -43,6 +44,8 @@ struct Matrix {
   int groups = 0;
   int rows = 0;
   int cols = 0;
+  // Each group's weights are multiplied by a float32 of its own.
+  bool scaled = false;
   void* data = nullptr;
 
   bool has_shape(int its_groups, int its_rows, int its_cols) const {
@@ -61,6 +64,8 @@ struct MatrixPiece {
   size_t first_row;
   size_t rows;
   const uint8_t* blocks;
+  // Of all the matrix's groups, if it is scaled.
+  std::span<const float> scales;
 };
 
 // What an operation's launch covers.

@@ -29,6 +29,8 @@ export interface MatrixShape {
   readonly groups: number;
   readonly rows: number;
   readonly cols: number;
+  /** Each group's weights are multiplied by a float32 of its own, which `load` is given. */
+  readonly scaled?: boolean | undefined;
 }
 
 /** Weights, repacked for the back end's kernels at the size that they have in the file. */
@@ -97,7 +99,7 @@ export interface Device {
   write(buffer: DeviceBuffer, values: Float32Array | Int32Array, firstRow?: number): void;
   read(buffer: DeviceBuffer, values: Float32Array | Int32Array, firstRow?: number): void;
   /** Fills a matrix from its rows in GGUF's layout. */
-  load(matrix: Matrix, source: FileSource | Uint8Array): void;
+  load(matrix: Matrix, source: FileSource | Uint8Array, scales?: Float32Array): void;
   /** Between two buffers, or two matrices, of one shape. */
   copy<T extends DeviceBuffer | Matrix>(to: T, from: T): void;
   /** Checks the operations' shapes and reserves their scratch memory, so that a step allocates nothing. */

@@ -16,9 +16,8 @@ namespace {
     const int valid = product.rows - row;
     for (int i = 0; i < product.count; i++) {
       float* output = product.outputs[i] + row;
-      const auto result = [&](Floats old) {
-        return product.factors ? old + sums[i][s] * product.factors[i] : sums[i][s];
-      };
+      const Floats sum = sums[i][s] * product.scale;
+      const auto result = [&](Floats old) { return product.factors ? old + sum * product.factors[i] : sum; };
       if (valid >= kLanes) {
         store(output, result(load(output)));
       } else {

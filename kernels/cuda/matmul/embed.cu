@@ -23,7 +23,7 @@ extern "C" __global__ void embed(const EmbedParams params) {
         const unsigned lane = row % 8 * 4 + run % kSlabRuns;
         decode(Run<kType>(slab, read_headers<kType>(headers, lane), runs, lane, row / 8), pairs);
       });
-      gain = row_gain(table.strip_exponents(strip), paired_row(row));
+      gain = row_gain(table.strip_exponents(strip), paired_row(row)) * table.strip_mantissa(strip);
     }
     float4* output = reinterpret_cast<float4*>(params.output.row(blockIdx.x)) + run * (kRunWeights / 4);
 #pragma unroll

@@ -110,8 +110,8 @@ extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 2)
 
   float2 gains[2] = {};
   if (warp_index() == 0) {
-    gains[0] = row_gains(params.matrices[job.kind][Role::kGate].strip_exponents(job.strip));
-    gains[1] = row_gains(params.matrices[job.kind][Role::kUp].strip_exponents(job.strip));
+    gains[0] = row_gains(params.matrices[job.kind][Role::kGate], job.strip);
+    gains[1] = row_gains(params.matrices[job.kind][Role::kUp], job.strip, params.down_mantissa(job.kind, job.strip));
   }
   const int shares = warp_count() / 2, role = warp_index() >= shares;
   const PackedMatrix matrix = params.matrices[job.kind][role];

@@ -83,6 +83,8 @@ extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 1)
   }).run(sums);
   if (!job.has_strips) return;
 
+  scale_tiled_sums(sums[0], params.matrices[kind][Role::kGate].strip_mantissa(strip));
+  scale_tiled_sums(sums[1], params.matrices[kind][Role::kUp].strip_mantissa(strip) * params.down_mantissa(kind, strip));
 #pragma unroll
   for (int group = 0; group < kTokenGroups; ++group) {
 #pragma unroll

@@ -42,6 +42,13 @@ OCTAVO_DEVICE float2 row_gains(const uint8_t* exponents, unsigned lane = lane_in
   return {row_gain(exponents, first), row_gain(exponents, first + 1)};
 }
 
+// The same with the whole of a tensor scale, and times `factor`.
+OCTAVO_DEVICE float2 row_gains(const PackedMatrix& matrix, unsigned strip, float factor = 1) {
+  const float2 gains = row_gains(matrix.strip_exponents(strip));
+  factor *= matrix.strip_mantissa(strip);
+  return {gains.x * factor, gains.y * factor};
+}
+
 // 32 columns of one token: two of an operand's blocks.
 struct InputRun {
   Half2 pairs[kRunPairs];

@@ -58,19 +58,23 @@ int headroom(const uint8_t* row, int blocks) {
 }
 
 template <TensorType kType>
-[[gnu::flatten]] void pack_row(const PackedMatrix& matrix, const uint8_t* blocks, unsigned row, uint8_t* tiles,
-                               uint8_t* exponents) {
+[[gnu::flatten]] void pack_row(const PackedMatrix& matrix, const uint8_t* blocks, unsigned row, int scale_exponent,
+                               uint8_t* tiles, uint8_t* exponents) {
   constexpr TypeInfo kInfo = type_info(kType);
   constexpr int kSlabBytes = kSlabRuns * kLayout<kType>.run_bytes(), kTileBytes = kLayout<kType>.tile_bytes();
-  constexpr int kHeaderBytes = kLayout<kType>.header_bytes(), kDeficit = kLayout<kType>.deficit;
+  constexpr int kHeaderBytes = kLayout<kType>.header_bytes();
   static_assert(kTileBytes == kStripRows * kInfo.bytes(kTileRuns * kRunWeights), "a tile keeps its size in the file");
 
   const unsigned runs = matrix.runs;
+  const int owed = kLayout<kType>.deficit + scale_exponent;
   int exponent = 0;
-  if constexpr (kHasScale<kType>)
-    exponent = std::clamp(headroom<kType>(blocks, runs * kRunWeights / kInfo.block_size), kDeficit - 126, 126);
+  if constexpr (kHasScale<kType>) {
+    // Both 2^exponent and 2^(owed - exponent) must be normal floats.
+    exponent =
+        std::clamp(headroom<kType>(blocks, runs * kRunWeights / kInfo.block_size), owed - 126, 126 + std::min(owed, 0));
+  }
   const float gain = std::bit_cast<float>((127 + exponent) << 23);
-  exponents[paired_row(row)] = 127 + kDeficit - exponent;
+  exponents[paired_row(row)] = 127 + owed - exponent;
 
   const auto writer = [&](unsigned run, uint32_t scale) {
     const unsigned in_slab = kHeaderBytes ? kSlabRuns : std::min<unsigned>(kSlabRuns, runs - run / 4 * 4);
@@ -100,11 +104,13 @@ RunLayout layout_of(TensorType type) {
   return with_type(type, [](auto tag) { return kLayout<tag.value>; });
 }
 
-void pack_strip(const PackedMatrix& matrix, const uint8_t* blocks, int rows, uint8_t* tiles, uint8_t* exponents) {
+void pack_strip(const PackedMatrix& matrix, const uint8_t* blocks, int rows, int scale_exponent, uint8_t* tiles,
+                uint8_t* exponents) {
   std::memset(tiles, 0, matrix.strip_bytes);
   std::memset(exponents, 0, kStripRows);
   for (int row = 0; row < rows; ++row, blocks += matrix.strip_bytes / kStripRows)
-    with_type(matrix.type, [&](auto tag) { pack_row<tag.value>(matrix, blocks, row, tiles, exponents); });
+    with_type(matrix.type,
+              [&](auto tag) { pack_row<tag.value>(matrix, blocks, row, scale_exponent, tiles, exponents); });
 }
 
 }  // namespace octavo::cuda

@@ -12,6 +12,9 @@
 //
 // Block scales are multiplied by a power of two for each row, so that no decoded weight leaves float16's range. One
 // byte a row, after the last strip, holds the float32 exponent that undoes this.
+//
+// A scaled matrix has a tensor scale for each group. Its power of two joins those exponents, and what is left of it, a
+// float32 of size 1 to 2, lies after them. So it never meets float16, and no inner loop knows of it.
 #pragma once
 
 #include "kernels/quant/types.h"
@@ -78,6 +81,7 @@ constexpr unsigned paired_row(unsigned row) { return row % 8 * 2 + row / 8; }
 struct PackedMatrix {
   const uint8_t* tiles;
   const uint8_t* exponents;
+  const float* mantissas;  // of the groups' tensor scales, or null
   TensorType type;
   int32_t rows;    // in a group
   int32_t strips;  // in a group
@@ -91,9 +95,12 @@ struct PackedMatrix {
   // `strip` counts through all groups.
   constexpr const uint8_t* strip_tiles(unsigned strip) const { return tiles + size_t{strip} * unsigned(strip_bytes); }
   constexpr const uint8_t* strip_exponents(unsigned strip) const { return exponents + size_t{strip} * kStripRows; }
+  constexpr float strip_mantissa(unsigned strip) const { return mantissas ? mantissas[strip / unsigned(strips)] : 1; }
 };
 
 // Turns `rows` (at most 16) rows in GGUF's layout into a strip and its 16 exponents. Missing rows become zeros.
-void pack_strip(const PackedMatrix& matrix, const uint8_t* blocks, int rows, uint8_t* tiles, uint8_t* exponents);
+// The weights are multiplied by 2^scale_exponent, which is within +-64.
+void pack_strip(const PackedMatrix& matrix, const uint8_t* blocks, int rows, int scale_exponent, uint8_t* tiles,
+                uint8_t* exponents);
 
 }  // namespace octavo::cuda

@@ -175,6 +175,13 @@ struct FeedForwardParams {
 
   constexpr int grouping_bytes() const { return (experts + (experts << tally_shift)) * sizeof(int32_t); }
 
+  // What is left of `down`'s tensor scale, for a strip of gate and up. It multiplies `up`, since one sum of the down
+  // matmul may run over several experts.
+  constexpr float down_mantissa(Kind kind, unsigned strip) const {
+    const float* mantissas = matrices[kind][kDown].mantissas;
+    return mantissas ? mantissas[strip / unsigned(matrices[kind][kGate].strips)] : 1;
+  }
+
   // Of the streamed form's `hidden`.
   constexpr unsigned hidden_column(int choice, int unit) const {
     const int dense = operand_spans(matrices[kDense][kGate].rows),

@@ -11,7 +11,7 @@ extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 2)
   const PackedMatrix weight = params.parts[index].weight;
   const int local = job.index - params.first_work[index];
   const unsigned strip = head * weight.strips + local;
-  const float2 gains = warp_index() == 0 ? row_gains(weight.strip_exponents(strip)) : float2{};
+  const float2 gains = warp_index() == 0 ? row_gains(weight, strip) : float2{};
 
   const TokenInput input(params.input, min(int(lane_index() / 4), params.rows - 1), head * weight.runs);
   float sums[1][4] = {};

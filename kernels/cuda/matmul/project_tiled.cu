@@ -86,6 +86,7 @@ extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 1) pro
 #pragma unroll
   for (int which = 0; which < 2; ++which) {
     if (which == 1 && !has_second) break;
+    if (const float* mantissas = params.parts[index].weight.mantissas) scale_tiled_sums(sums[which], mantissas[head]);
     const int first = (local + which) * kStripRows;
     store_tiled_sums(output, first_row, job.tokens, head * weight.rows + first, weight.rows - first, sums[which]);
   }

@@ -191,6 +191,11 @@ class TiledProduct {
   int groups_, runs_;
 };
 
+OCTAVO_DEVICE void scale_tiled_sums(float (&sums)[kTokenGroups][4], float factor) {
+#pragma unroll
+  for (int i = 0; i < 4 * kTokenGroups; ++i) sums[i / 4][i % 4] *= factor;
+}
+
 // Stores one of a warp's strips, as `store_sums` does.
 OCTAVO_DEVICE void store_tiled_sums(const Rows& output, int first_row, int tokens, int column, int columns,
                                     const float (&sums)[kTokenGroups][4]) {

@@ -41,6 +41,7 @@ PackedMatrix::PackedMatrix(const Device& device, const Matrix& matrix, const Run
       rows_(matrix.rows),
       cols_(matrix.cols),
       data_(static_cast<uint8_t*>(matrix.data)),
+      scales_(matrix.scaled ? reinterpret_cast<float*>(panels(matrix.groups, 0)) : nullptr),
       kernel_(
           OCTAVO_FOR_ISA(device.isa(), multiply_for)(matrix.type, format.operands, device.isa() == Isa::kAvx512Vnni)),
       takes_runs_(is_quantized(matrix.type)),

@@ -69,6 +69,8 @@ class PackedMatrix {
   const PanelLayout& layout() const { return layout_; }
   size_t group_bytes() const { return layout_.bytes(rows_); }
   uint8_t* panels(int group, int row) const { return data_ + group * group_bytes() + row * layout_.row_bytes(); }
+  // They follow the last group's panels. Null if the matrix is not scaled.
+  float* scales() const { return scales_; }
   // Whether its inputs are runs rather than floats.
   bool takes_runs() const { return takes_runs_; }
   size_t input_bytes() const { return input_bytes_; }
@@ -81,6 +83,7 @@ class PackedMatrix {
   void multiply(int group, Range rows, int count, const Bind& bind, const float* factors = nullptr) const {
     Product product;
     product.panels = panels(group, rows.first);
+    product.scale = scales_ ? scales_[group] : 1;
     product.rows = rows.size();
     product.cols = cols_;
     const Slices batches = even_slices(count, batch_limit_);
@@ -101,6 +104,7 @@ class PackedMatrix {
   PanelLayout layout_;
   int rows_, cols_;
   uint8_t* data_;
+  float* scales_;
   Multiply kernel_;
   bool takes_runs_;
   size_t input_bytes_;

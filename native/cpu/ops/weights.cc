@@ -6,12 +6,14 @@
 namespace octavo::cpu {
 
 size_t packed_bytes(const Device& device, const Matrix& matrix) {
-  return matrix.groups * PanelLayout(device.isa(), matrix.type, matrix.cols).bytes(matrix.rows);
+  return matrix.groups *
+         (PanelLayout(device.isa(), matrix.type, matrix.cols).bytes(matrix.rows) + matrix.scaled * sizeof(float));
 }
 
 void repack(Device& device, const Matrix& matrix, const MatrixPiece& piece) {
   if (piece.rows == 0) return;
   const PackedMatrix packed(device, matrix, RunFormat::of(device));
+  if (piece.first_row == 0) std::ranges::copy(piece.scales, packed.scales());
   const PanelLayout& layout = packed.layout();
   const int first_group = piece.first_row / matrix.rows, first_row = piece.first_row % matrix.rows;
   const Slices panels{static_cast<int>(std::min<size_t>(piece.rows, matrix.rows)), layout.rows()};
@@ -38,6 +40,7 @@ Kernel prepare(Device& device, const Embed& op) {
       uint8_t* blocks = device.scratch() + thread * table.layout().row_bytes();
       table.layout().unpack_row(table.panels(0, 0), entry, blocks);
       dequantize(op.table.type, blocks, table.cols(), output);
+      for (int col = 0; table.scales() && col < table.cols(); col++) output[col] *= *table.scales();
     });
   };
 }

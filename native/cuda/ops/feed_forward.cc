@@ -159,6 +159,7 @@ class FeedForwardKernel {
   void launch_dense_down(const FeedForwardParams& params) const {
     ProjectParams down = project_params(params.hidden[0], params.rows);
     down.parts[0] = {matrix(kDense, kDown), params.output};
+    down.parts[0].weight.mantissas = nullptr;  // gate_up_streamed has applied it
     const auto [grid, block] = plan_streamed(down, 1, 1, meetings_);
     device_->context().launch(project_streamed_, grid, block.threads(), block.shared_bytes, down);
   }

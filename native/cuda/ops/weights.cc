@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <thread>
 
 #include "native/cuda/ops.h"
@@ -15,6 +16,9 @@ constexpr size_t kBytesPerThread = 512 << 10;
 constexpr unsigned kMostThreads = 8;
 
 size_t strip_count(const Matrix& matrix) { return size_t(matrix.groups) * divide_up(matrix.rows, kStripRows); }
+
+// The power of two in a tensor scale, as packed.h splits it.
+int exponent_of(float scale) { return std::clamp(std::ilogb(scale), -64, 64); }
 
 class Uploads {
  public:
@@ -33,9 +37,10 @@ class Uploads {
 
     share_out(strips, tile_bytes, [&](size_t strip) {
       const size_t in_group = strip % group_strips * kStripRows, row = strip / group_strips * group_rows + in_group;
+      const int exponent = matrix.scaled ? exponent_of(piece.scales[(piece.first_row + row) / rows]) : 0;
       pack_strip(layout, piece.blocks + row * matrix.file_row_bytes(),
-                 std::min<size_t>(kStripRows, group_rows - in_group), stage.bytes + strip * layout.strip_bytes,
-                 stage.bytes + tile_bytes + strip * kStripRows);
+                 std::min<size_t>(kStripRows, group_rows - in_group), exponent,
+                 stage.bytes + strip * layout.strip_bytes, stage.bytes + tile_bytes + strip * kStripRows);
     });
 
     const unsigned first = piece.first_row / rows * layout.strips + piece.first_row % rows / kStripRows;
@@ -87,8 +92,11 @@ PackedMatrix packed(const Matrix& matrix) {
   const RunLayout layout = layout_of(matrix.type);
   const size_t strip_bytes = kStripRows * matrix.file_row_bytes();
   const auto* tiles = static_cast<const uint8_t*>(matrix.data);
+  const uint8_t* exponents = tiles + strip_count(matrix) * strip_bytes;
+  const auto* mantissas = reinterpret_cast<const float*>(exponents + strip_count(matrix) * kStripRows);
   return {.tiles = tiles,
-          .exponents = tiles + strip_count(matrix) * strip_bytes,
+          .exponents = exponents,
+          .mantissas = matrix.scaled ? mantissas : nullptr,
           .type = matrix.type,
           .rows = matrix.rows,
           .strips = divide_up(matrix.rows, kStripRows),
@@ -98,10 +106,17 @@ PackedMatrix packed(const Matrix& matrix) {
           .strip_bytes = static_cast<int32_t>(strip_bytes)};
 }
 
-size_t packed_bytes(const Matrix& matrix) { return strip_count(matrix) * kStripRows * (matrix.file_row_bytes() + 1); }
+size_t packed_bytes(const Matrix& matrix) {
+  return strip_count(matrix) * kStripRows * (matrix.file_row_bytes() + 1) +
+         matrix.scaled * matrix.groups * sizeof(float);
+}
 
 void repack(Device& device, const Matrix& matrix, const MatrixPiece& piece) {
   device.shared<Uploads>().send(matrix, piece);
+  if (!matrix.scaled || piece.first_row > 0) return;
+  std::vector<float> mantissas;
+  for (const float scale : piece.scales) mantissas.push_back(std::ldexp(scale, -exponent_of(scale)));
+  device.upload(const_cast<float*>(packed(matrix).mantissas), mantissas.data(), piece.scales.size_bytes());
 }
 
 }  // namespace octavo::cuda
