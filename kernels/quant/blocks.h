@@ -39,6 +39,7 @@ template <> struct Block<TensorType::IQ3_S>   { uint16_t d; uint8_t qs[64], qh[8
 template <> struct Block<TensorType::IQ4_NL>  { uint16_t d; uint8_t qs[16]; };
 template <> struct Block<TensorType::IQ4_XS>  { uint16_t d, scales_high; uint8_t scales_low[4], qs[128]; };
 template <> struct Block<TensorType::MXFP4>   { uint8_t exponent, qs[16]; };
+template <> struct Block<TensorType::NVFP4>   { uint8_t scales[4], qs[32]; };
 // clang-format on
 
 namespace quant {
@@ -117,6 +118,14 @@ inline float weight(const Block<IQ4_XS>& b, unsigned i) {
 // The E8M0 scale's bias is 127, and the levels are doubled.
 inline float weight(const Block<MXFP4>& b, unsigned i) {
   return std::ldexp(1.0f, b.exponent - 128) * kMxfp4Levels[nibble(b, i)];
+}
+
+// NVFP4's scale for each 16 weights is an E4M3 with no sign. As in llama.cpp, its NaN (0x7f) counts as zero.
+constexpr unsigned e4m3_bits(uint8_t scale) { return scale == 0x7f ? 0 : scale & 0x7f; }
+
+// Moved up by 7 bits, an E4M3 is a float16 of 2^-8 times its value. The levels are doubled.
+inline float weight(const Block<NVFP4>& b, unsigned i) {
+  return half_to_float(e4m3_bits(b.scales[i / 16]) << 7) * 0x1p7f * kMxfp4Levels[field<4, 8>(b.qs, i)];
 }
 
 // IQ1's grid values are shifted up or down by an eighth.

@@ -60,7 +60,7 @@ const TABLE: readonly (readonly [name: string, id: number, size: number, bytes: 
   ['IQ4_NL', 20, 32, 18, { scales: [f16(0)], rms: 67.7, signed: true }],
   ['IQ4_XS', 23, 256, 136, { scales: [f16(0)], rms: 1242, signed: true }],
   ['MXFP4', 39, 32, 17, { scales: [float(8, 0, 0)], rms: 2.93 }],
-  ['NVFP4', 40, 64, 36],
+  ['NVFP4', 40, 64, 36, { scales: [0, 1, 2, 3].map((at) => ({ ...float(4, 3, at), isFinite: true })), rms: 2.93 }],
   ['Q8_K', 15, 256, 292],
   ['TQ1_0', 34, 256, 54],
   ['TQ2_0', 35, 256, 66],

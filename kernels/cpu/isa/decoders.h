@@ -121,4 +121,20 @@ OCTAVO_INLINE auto decode(PanelBlock b, size_t) {
   return out;
 }
 
+template <TensorType kType>
+  requires(kType == NVFP4)
+OCTAVO_INLINE auto decode(PanelBlock b, size_t run) {
+  static constexpr LevelTable kLevels(kMxfp4Levels, 12);
+  Run<24, 2> out;
+  OCTAVO_UNROLL for (int i = 0; i < 8; i++) out.codes[i] = kLevels[b.fields<4, 8>(OCTAVO_AT(qs) + 16 * run, 0, i)];
+  const Words bytes = b.word(OCTAVO_AT(scales));
+  const Words scales = shift_right(Words(Bytes(bytes) != 0x7f) & bytes & 0x7f * kEachByte, 16 * run);
+  OCTAVO_UNROLL for (int part = 0; part < 2; part++) {
+    // Half of an E4M3. Under 8 it is subnormal, in steps of 2^-9. Otherwise its exponent's bias goes from 7 to 127.
+    const Words bits = scales >> 8 * part & 0x7f;
+    out.set_scale(part, Ints(bits) < 8 ? to_floats(bits) * 0x1p-10f : Floats((bits << 20) + ((127 - 7 - 1) << 23)), 12);
+  }
+  return out;
+}
+
 }  // namespace octavo::cpu::OCTAVO_ISA

@@ -9,6 +9,7 @@ namespace octavo::cuda {
 template <> inline constexpr RunLayout kLayout<TensorType::IQ4_NL> = {0, {128, 16}};
 template <> inline constexpr RunLayout kLayout<TensorType::IQ4_XS> = {16, {128, 4, 2}};
 template <> inline constexpr RunLayout kLayout<TensorType::MXFP4> = {0, {128, 8}};
+template <> inline constexpr RunLayout kLayout<TensorType::NVFP4> = {0, {128, 16}, 7};
 // clang-format on
 
 namespace formats {
@@ -27,6 +28,15 @@ void pack_run(const Block<IQ4_XS>& b, unsigned r, auto write) {
 
 // A power of two needs only a half's upper byte.
 void pack_run(const Block<MXFP4>& b, unsigned, auto write) { write(load<Words>(b.qs), write.scale >> 8); }
+
+// NVFP4's E2M1 codes become float16 by moving their bits, with no table. A byte's first code is stored as a float16's
+// upper byte has it (0x8e: the sign, and the low two of the exponent's bits with the first of the mantissa's). Its
+// second has the bits in between: 0x70 for its size, and 0x01 for its sign.
+void pack_run(const Block<NVFP4>& b, unsigned r, auto write) {
+  const Words codes = paired(load<Words>(b.qs + 16 * r));
+  write((codes & 0x08080808) << 4 | (codes & 0x07070707) << 1 | (codes & 0x70707070) | (codes >> 7 & 0x01010101),
+        quant::e4m3_bits(b.scales[2 * r]) | quant::e4m3_bits(b.scales[2 * r + 1]) << 8);
+}
 
 #else
 
@@ -72,6 +82,26 @@ OCTAVO_DEVICE void decode(const Run<IQ4_XS>& run, Pair* weights) {
 template <typename Pair>
 OCTAVO_DEVICE void decode(const Run<MXFP4>& run, Pair* weights) {
   put_levels<kMxfp4Levels>(Pair::of(twice(run.field<1>() << 8)), run.field<0>(), weights);
+}
+
+// As float16, a code is 2^-14 of its value and a scale 2^-8. With the scale times 2^15 (0x7800), every product is exact
+// and 2^-7 of the weight.
+template <typename Pair>
+OCTAVO_DEVICE void decode(const Run<NVFP4>& run, Pair* weights) {
+  const Words<4> codes = run.field<0>();
+  const Pair scales = Pair::of(byte_pair(run.field<1>(), 0) << 7) * Pair::of(twice(0x7800));
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    // A word has weights 0 to 3 and 8 to 11 of a sub-block, or the others.
+    const auto put = [&](int pair, uint32_t bytes) {
+      Pair* to = weights + i / 2 * 8 + i % 2 * 2 + pair;
+      to[0] = Pair::of(bytes << 8 & twice(0x8e00)) * scales.spread(i / 2);
+      to[1] = Pair::of(bytes & twice(0x8e00)) * scales.spread(i / 2);
+    };
+    put(0, codes.at[i]);
+    // Each byte's top bit from the first word, and its other bits from the second.
+    put(4, lop3<(0xf0 & 0xaa) | (0xcc & ~0xaa)>(codes.at[i] << 7, codes.at[i] >> 3, 0x80808080));
+  }
 }
 
 #endif
