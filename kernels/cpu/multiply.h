@@ -1,32 +1,32 @@
-// Products of packed weights with rows of activations, and the steps between two products.
+// Matmuls of packed weights with rows of activations, and the steps between two matmuls.
 #pragma once
 
 #include "kernels/cpu/panels.h"
 
 namespace octavo::cpu {
 
-// Quantized weights take their activations in runs of 32, with sums that meet the weights' offsets.
+// Quantized weights take their activations in runs of 32, with sums that the weights' offsets are multiplied by.
 struct RunSums {
   float whole;
   float halves[2];
 };
 
-// Activations rounded to scale * codes. The sums are of the rounded values.
+// Activations quantized to scale * codes. The sums are of the quantized values.
 struct Int8Run {
   int8_t codes[kRun];
   float scale;
   RunSums sums;
 };
 
-// The same in 16 bits. Each four codes lie in the order 0, 2, 1, 3, to meet a word's even bytes and then its odd ones.
+// The same in 16 bits. Each four codes lie in the order 0, 2, 1, 3, to match a word's even bytes and then its odd ones.
 struct Int16Run {
   int16_t codes[kRun];
   float scale;
   RunSums sums;
 };
 
-// Activations unrounded, but each divided by what its weight's code is worth where it lies in a word. So the two middle
-// codes of a word need only a mask, and no shift.
+// Activations in float32, but each divided by what its weight's code is worth where it lies in a word. So the two
+// middle codes of a word need only a mask, and no shift.
 struct FloatRun {
   static constexpr int code_shift(int col) { return col % 4 == 3 ? 0 : col % 4 * 8; }
 
@@ -44,20 +44,20 @@ struct Product {
   int rows;
   int cols;
   int count;
-  const void* inputs[kMaxInputs];  // runs if the weights are quantized, and else plain floats
+  const void* inputs[kMaxInputs];  // runs if the weights are quantized, and else floats
   float* outputs[kMaxInputs];
   const float* factors;
 };
 
 using Multiply = void (*)(const Product&);
 
-// What activations are rounded to, where they meet quantized weights.
+// What activations are quantized to, for quantized weights.
 enum class Operands { kFloat32, kInt16, kInt8 };
 
 // Weights that are not quantized always use float32.
 OCTAVO_PER_ISA(Multiply multiply_for(TensorType type, Operands operands, bool vnni))
 
-// Counts are multiples of 32. A value that is not finite makes the products of its run not finite.
+// Counts are multiples of 32. A value that is not finite makes the dot products of its run not finite.
 OCTAVO_PER_ISA(void make_int8_runs(const float* values, int count, void* runs))
 OCTAVO_PER_ISA(void make_int16_runs(const float* values, int count, void* runs))
 OCTAVO_PER_ISA(void make_float_runs(const float* values, int count, void* runs))

@@ -1,8 +1,8 @@
 // The layout of weights on the CPU. A strip is as many rows as a vector has lanes, with their blocks interleaved field
 // by field: the field at byte `at` of a GGUF block lies at `at * lanes` of the strip's block, once for each row. A
 // field is a 32-bit word, but for the float16 scales and their like. So one load gives the same field of every row, and
-// no sum ever runs across lanes. A panel is the one or two strips that a kernel works on together, their blocks taking
-// turns. The last panel is filled up with zeros.
+// no sum ever runs across lanes. A panel is the one or two strips that a kernel works on together, their blocks
+// alternating. The last panel is filled up with zeros.
 #pragma once
 
 #include "kernels/cpu/isa.h"
@@ -10,7 +10,7 @@
 
 namespace octavo::cpu {
 
-// Values are decoded, and activations rounded, this many at a time.
+// Values are decoded, and activations quantized, this many at a time.
 constexpr int kRun = 32;
 
 constexpr bool is_quantized(TensorType type) { return type_info(type).block_size > 1; }
@@ -28,7 +28,7 @@ class PanelLayout {
 
   // Makes one panel from up to `rows()` rows in GGUF's layout.
   void pack(const uint8_t* blocks, int count, uint8_t* panel) const;
-  // Puts one row of a run of panels back into GGUF's layout.
+  // Puts one row of consecutive panels back into GGUF's layout.
   void unpack_row(const uint8_t* panels, int row, uint8_t* blocks) const;
 
  private:
@@ -38,7 +38,7 @@ class PanelLayout {
 
   int lanes_;
   size_t row_bytes_;
-  // A plain type counts as blocks of 32 values here.
+  // A float type counts as blocks of 32 values here.
   int block_bytes_;
   // The bytes of a block that are in fields narrower than a word.
   int narrow_first_, narrow_end_;

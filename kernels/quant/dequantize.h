@@ -4,7 +4,8 @@
 
 namespace octavo {
 
-// Decodes `count` values, which are whole blocks in GGUF's layout, in the plainest way. `blocks` need not be aligned.
+// Decodes `count` values, which are whole blocks in GGUF's layout, one at a time: the reference. `blocks` need not be
+// aligned.
 void dequantize(TensorType type, const uint8_t* blocks, size_t count, float* values);
 
 }  // namespace octavo

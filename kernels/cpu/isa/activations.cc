@@ -1,5 +1,5 @@
-// What happens to activations between products: the SiLU gate, and laying them out in runs of 32, rounded or not.
-// Each is a pass over data that is in the cache, and cost a few percent of the product that follows.
+// What happens to activations between matmuls: SwiGLU, and laying them out in runs of 32, quantized or not.
+// Each is a pass over data that is in the cache, and costs a few percent of the matmul that follows.
 #include "kernels/cpu/isa/words.h"
 #include "kernels/cpu/multiply.h"
 
@@ -8,7 +8,7 @@ namespace {
 
 constexpr int kVectors = kRun / kLanes;
 
-// Compared as integers, so that a NaN is the largest of all.
+// Compared as integers, so that a NaN is the largest of all. 0x7fffffff clears the sign.
 float largest_magnitude(const float* values) {
   const auto larger = [](Floats a, Floats b) { return Floats(Ints(a) > Ints(b) ? Ints(a) : Ints(b)); };
   Floats largest{};
@@ -23,8 +23,8 @@ RunSums run_sums(const Floats (&halves)[2], float scale) {
 
 // `write(codes, words)` stores a vector of codes, which lie in the low bits of its words.
 template <typename Run, int kLargest, typename Write>
-OCTAVO_INLINE void round_runs(const float* values, int count, void* runs, const Write& write) {
-  // Adding this leaves the nearest integer in a float's low bits.
+OCTAVO_INLINE void quantize_runs(const float* values, int count, void* runs, const Write& write) {
+  // Floats near this are 1 apart, so adding it leaves the nearest integer in a float's low bits.
   constexpr float kRounder = 0x1.8p23f;
   for (auto* run = static_cast<Run*>(runs); count > 0; count -= kRun, run++, values += kRun) {
     const float largest = largest_magnitude(values);
@@ -43,14 +43,14 @@ OCTAVO_INLINE void round_runs(const float* values, int count, void* runs, const 
 }  // namespace
 
 void make_int8_runs(const float* values, int count, void* runs) {
-  round_runs<Int8Run, INT8_MAX>(values, count, runs, [](int8_t* to, Words words) {
+  quantize_runs<Int8Run, INT8_MAX>(values, count, runs, [](int8_t* to, Words words) {
     const LaneBytes codes = __builtin_convertvector(__builtin_convertvector(words, LaneShorts), LaneBytes);
     __builtin_memcpy(to, &codes, sizeof codes);
   });
 }
 
 void make_int16_runs(const float* values, int count, void* runs) {
-  round_runs<Int16Run, INT16_MAX>(values, count, runs, [](int16_t* to, Words words) {
+  quantize_runs<Int16Run, INT16_MAX>(values, count, runs, [](int16_t* to, Words words) {
     Words order, paired;
     OCTAVO_UNROLL for (int lane = 0; lane < kLanes; lane++) order[lane] = lane / 4 * 4 + lane % 2 * 2 + lane / 2 % 2;
 #if defined(__clang__)

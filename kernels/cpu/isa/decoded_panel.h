@@ -1,4 +1,4 @@
-// A run of 32 columns of a panel, decoded, and the sums that the kernels add its products to.
+// A run of 32 columns of a panel, decoded, and the accumulators that its dot products are added to.
 #pragma once
 
 #include "kernels/cpu/isa/grid_decoders.h"

@@ -28,6 +28,7 @@ template <TensorType kType>
   requires(kType == Q8_0)
 OCTAVO_INLINE auto decode(PanelBlock b, size_t) {
   Run<255> out;
+  // Flipping a signed byte's top bit adds 128 to it.
   OCTAVO_UNROLL for (int i = 0; i < 8; i++) out.codes[i] = b.word(OCTAVO_AT(qs) + 4 * i) ^ 128 * kEachByte;
   out.set_scale(0, b.half(OCTAVO_AT(d)), 128);
   return out;
@@ -53,6 +54,7 @@ OCTAVO_INLINE auto decode(PanelBlock b, size_t run) {
   OCTAVO_UNROLL for (int i = 0; i < 8; i++) {
     out.codes[i] = b.fields<2, 32>(OCTAVO_AT(qs), run, i) | b.fields<1, 32, 2>(OCTAVO_AT(qh), run, i);
   }
+  // Two sub-blocks' 6-bit scales, a byte for each: their low 4 bits, and their high 2.
   const Words low = b.bits(OCTAVO_AT(scales), run % 4 * 16 + run / 4 * 4, 12) & 0x0f0f;
   const Words high = b.bits(OCTAVO_AT(scales) + 8, run % 2 * 16 + run / 2 * 2, 10) & 0x0303;
   OCTAVO_UNROLL for (int part = 0; part < 2; part++) {
@@ -71,6 +73,7 @@ OCTAVO_INLINE auto decode(PanelBlock b, size_t run) {
   }
   Words scales = b.word(OCTAVO_AT(scales)), minimums = b.word(OCTAVO_AT(scales) + 4);
   if (run >= 4) {
+    // The last four have their low nibbles in the third word, and bits 4 and 5 (48) on top of the first four.
     const Words low = b.word(OCTAVO_AT(scales) + 8);
     scales = (low & 15 * kEachByte) | (scales >> 2 & 48 * kEachByte);
     minimums = (low >> 4 & 15 * kEachByte) | (minimums >> 2 & 48 * kEachByte);
@@ -89,6 +92,7 @@ OCTAVO_INLINE auto decode(PanelBlock b, size_t run) {
   }
   const Words scales = b.bits(OCTAVO_AT(scales), 16 * run, 16);
   OCTAVO_UNROLL for (int part = 0; part < 2; part++) {
+    // The two shifts extend a byte's sign.
     out.set_scale(part, b.half(OCTAVO_AT(d)) * to_floats(Words(Ints(scales << (24 - 8 * part)) >> 24)), 32);
   }
   return out;
@@ -115,7 +119,7 @@ OCTAVO_INLINE auto decode(PanelBlock b, size_t) {
   static constexpr LevelTable kLevels(kMxfp4Levels, 12);
   Run<24> out;
   OCTAVO_UNROLL for (int i = 0; i < 8; i++) out.codes[i] = kLevels[b.fields<4, 16>(OCTAVO_AT(qs), 0, i)];
-  // 2^(exponent - 128), of which the two least are subnormal.
+  // The float32 bits of 2^(exponent - 128). The two least are subnormal, with their one bit at 21 or 22.
   const Words exponent = b.narrow8(OCTAVO_AT(exponent));
   out.set_scale(0, Floats(Ints(exponent) < 2 ? (exponent + 1) << 21 : (exponent - 1) << 23), 12);
   return out;

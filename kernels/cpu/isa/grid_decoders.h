@@ -37,7 +37,7 @@ inline constexpr Grid kIq2S(kIq2SGrid);
 inline constexpr Grid kIq3Xxs(kIq3XxsGrid, kIq3XxsLevels);
 inline constexpr Grid kIq3S(kIq3SGrid, kIq3SLevels);
 
-// Seven signs, and the eighth that makes the number of minus signs even.
+// Seven signs, and the eighth that makes the number of minus signs even. The shifts gather the parity in bit 7.
 OCTAVO_INLINE Words with_parity(Words signs) {
   Words parity = signs ^ signs << 4;
   parity ^= parity << 2;
@@ -52,7 +52,8 @@ OCTAVO_INLINE Words signed_codes(Words levels, Words signs, int half) {
 
 OCTAVO_INLINE Floats odd_scale(Words scale) { return to_floats(scale + scale + 1); }
 
-// A weight is -1, 0 or 1, shifted by an eighth: in eighths, and plus 9.
+// A weight is -1, 0 or 1, shifted by an eighth: in eighths, and plus 9. That is 8 times its level's index (24 masks
+// that), plus 2 unless it is shifted down.
 OCTAVO_INLINE void iq1_codes(Words entry, Words shift_down, Words* codes) {
   const Words point = kIq1[entry];
   const Words shift = (shift_down - 1) & 2 * kEachByte;

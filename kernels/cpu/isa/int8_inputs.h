@@ -1,4 +1,4 @@
-// Adds one run's products with int8 inputs. The codes stay in registers while the inputs pass by, and with VNNI an
+// Adds one run's dot products with int8 inputs. The codes stay in registers while the inputs pass by, and with VNNI an
 // input costs 12 operations for each strip.
 #pragma once
 
@@ -18,8 +18,8 @@ struct Int8Inputs {
   }
 
   template <TensorType kType, int kCount>
-  OCTAVO_INLINE static void add_few(const uint8_t* block, size_t run, size_t first_run,
-                                    const void* const (&inputs)[kCount], Floats (&sums)[kCount][kStrips]) {
+  OCTAVO_INLINE static void add_in_registers(const uint8_t* block, size_t run, size_t first_run,
+                                             const void* const (&inputs)[kCount], Floats (&sums)[kCount][kStrips]) {
     const DecodedPanel<kType> panel(block, run);
     OCTAVO_UNROLL for (int i = 0; i < kCount; i++) {
       add_input(panel.strips, (static_cast<const Int8Run*>(inputs[i]) + first_run)[run], sums[i]);

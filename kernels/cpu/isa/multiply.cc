@@ -2,7 +2,7 @@
 //
 // Weights are in panels (kernels/cpu/panels.h), so a lane is a row and an activation is broadcast to all lanes. A run
 // of 32 columns of a panel is decoded once for all inputs, and their sums wait in the L1 cache for the next run.
-// Scales and offsets are applied once a run. With few inputs memory bounds the speed, and with many the multipliers do.
+// Scales and offsets are applied once a run. Memory bounds the GEMV's speed, and the multipliers the GEMM's.
 #include "kernels/cpu/isa/int8_inputs.h"
 #include "kernels/cpu/isa/read_ahead.h"
 #include "kernels/cpu/isa/wide_inputs.h"
@@ -37,7 +37,7 @@ constexpr int kBlockBytes = kStrips * kStripBlockBytes<kType>;
 int panels_of(const Product& product) { return (product.rows + kStrips * kLanes - 1) / (kStrips * kLanes); }
 
 template <TensorType kType, typename Inputs>
-[[gnu::flatten, gnu::noinline]] void multiply_many(const Product& product) {
+[[gnu::flatten, gnu::noinline]] void gemm(const Product& product) {
   constexpr int kRunBytes = kBlockBytes<kType> / kBlockRuns<kType>;
   const size_t runs = product.cols / kRun;
   const int panels = panels_of(product);
@@ -56,9 +56,10 @@ template <TensorType kType, typename Inputs>
   }
 }
 
-// The sums stay in registers. With a block's runs unrolled, its shifts are constants and its scales are unpacked once.
+// For one or two inputs, whose sums stay in registers. With a block's runs unrolled, its shifts are constants and its
+// scales are unpacked once.
 template <TensorType kType, typename Inputs, int kCount, bool kUnrolled>
-[[gnu::flatten, gnu::noinline]] void multiply_few(const Product& product) {
+[[gnu::flatten, gnu::noinline]] void gemv(const Product& product) {
   constexpr int kRunBytes = kBlockBytes<kType> / kBlockRuns<kType>;
   const size_t runs = product.cols / kRun;
   const int panels = panels_of(product);
@@ -71,7 +72,7 @@ template <TensorType kType, typename Inputs, int kCount, bool kUnrolled>
     for (size_t first_run = 0; first_run < runs; first_run += kBlockRuns<kType>, block += kBlockBytes<kType>) {
       const auto add_run = [&](size_t run) __attribute__((always_inline)) {
         read_ahead.advance(block + run * kRunBytes, kRunBytes);
-        Inputs::template add_few<kType>(block, run, first_run, inputs, held);
+        Inputs::template add_in_registers<kType>(block, run, first_run, inputs, held);
         // Keeps the compiler from starting every run at once, which spills.
         asm volatile("" : : : "memory");
       };
@@ -90,15 +91,15 @@ template <TensorType kType, typename Inputs, int kCount, bool kUnrolled>
 
 template <TensorType kType, typename Inputs, bool kUnrolled = false>
 void multiply(const Product& product) {
-  if (product.count == 1) return multiply_few<kType, Inputs, 1, kUnrolled>(product);
+  if (product.count == 1) return gemv<kType, Inputs, 1, kUnrolled>(product);
   if constexpr (kUnrolled) {
-    if (product.count == 2) return multiply_few<kType, Inputs, 2, kUnrolled>(product);
+    if (product.count == 2) return gemv<kType, Inputs, 2, kUnrolled>(product);
   }
-  multiply_many<kType, Inputs>(product);
+  gemm<kType, Inputs>(product);
 }
 
 template <TensorType kType, bool kVnni>
-Multiply multiply_rounded(Operands operands) {
+Multiply integer_matmul(Operands operands) {
   // A grid's look-ups would hide the gain, and the code is long to compile.
   constexpr bool kUnrolled = kLanes > 4 && kBlockRuns<kType> == 8 && !kReadsGrid<kType>;
   return operands == Operands::kInt8 ? multiply<kType, Int8Inputs<kVnni>, kUnrolled>
@@ -109,9 +110,9 @@ template <TensorType kType>
 Multiply multiply_of([[maybe_unused]] Operands operands, [[maybe_unused]] bool vnni) {
   if constexpr (is_quantized(kType)) {
     if (operands == Operands::kFloat32) return multiply<kType, FloatInputs<kType>>;
-    return vnni ? multiply_rounded<kType, kLanes == 16>(operands) : multiply_rounded<kType, false>(operands);
+    return vnni ? integer_matmul<kType, kLanes == 16>(operands) : integer_matmul<kType, false>(operands);
   } else {
-    return multiply<kType, PlainInputs<kType>>;
+    return multiply<kType, UnquantizedInputs<kType>>;
   }
 }
 

@@ -34,7 +34,7 @@ class PagesAhead {
   int owed_ = kStreams * kPage;
 };
 
-// On a Zen 3 one stream is as fast, and the window's bursts stall the products.
+// On a Zen 3 one stream is as fast, and the window's bursts stall the matmuls.
 struct LinesAhead {
   OCTAVO_INLINE LinesAhead(const uint8_t*, size_t) {}
 

@@ -1,4 +1,4 @@
-// Vectors of 32-bit words, each holding four byte-sized codes, and their dot products with rounded activations.
+// Vectors of 32-bit words, each holding four byte-sized codes, and their dot products with quantized activations.
 #pragma once
 
 #include <cstddef>
@@ -81,6 +81,7 @@ struct LevelTable {
 };
 
 // Each lane has 8 flags for 8 codes. Byte i is from `set` if flag 4 * half + i is set, and else from `clear`.
+// The multiplication copies the flags to every byte, and 0x08040201 keeps bit i of byte i.
 OCTAVO_INLINE Words choose_bytes(Words flags, int half, Bytes set, Bytes clear) {
   return Words(Bytes(flags * kEachByte & 0x08040201u << 4 * half) == 0 ? clear : set);
 }

@@ -1,5 +1,5 @@
-// Sorting the rows' choices into batches of one expert each, and adding the experts' results up again. In decode the
-// tiled products do both themselves; for more rows, feed_forward_groups.cu does.
+// MoE dispatch and combine: sorting the rows' choices into batches of one expert each, and adding the experts' results
+// up again. In decode the GEMMs do both themselves; for more rows, feed_forward_groups.cu does.
 #pragma once
 
 #include "kernels/cuda/matmul/choices.cuh"
@@ -7,7 +7,7 @@
 namespace octavo::cuda {
 
 // Finds one batch, for at most kMostDecodingRows rows. Batches go by expert, and a batch's slots by row, so all blocks
-// agree. Those that `record` leave what they found for the down product.
+// agree. Those that `record` leave what they found for the down GEMM.
 class BatchFinder {
  public:
   OCTAVO_DEVICE BatchFinder(const FeedForwardParams& params, uint8_t* shared, bool records)
@@ -59,7 +59,7 @@ class BatchFinder {
     __syncthreads();
   }
 
-  // One warp, in which each lane takes a run of experts.
+  // One warp, in which each lane takes some consecutive experts.
   OCTAVO_DEVICE void locate(int index) const {
     const int each = divide_up(params_.experts, kWarpSize), first = threadIdx.x * each;
     const int end = min(first + each, params_.experts);
@@ -68,7 +68,7 @@ class BatchFinder {
       slots += counts_[expert];
       batches += divide_up(counts_[expert], kTileTokens);
     }
-    int slot = take_places(slots, all_slots), batch = take_places(batches, all_batches);
+    int slot = exclusive_scan(slots, all_slots), batch = exclusive_scan(batches, all_batches);
     if (threadIdx.x == 0 && index >= all_batches) search_.expert = -1;
     if (threadIdx.x == 0 && records_ && index == 0) *params_.work_count = all_batches;
     if (index < batch || index >= batch + batches) return;
@@ -102,7 +102,7 @@ class BatchFinder {
 // output[row] (+)= sum over its choices of weight * slice[slot], in the order in which it chose them, for four of the
 // slice's columns and up to kRows rows from `first_row` on. Many loads are on their way at once.
 template <int kRows>
-OCTAVO_DEVICE void add_experts(const FeedForwardParams& params, int first_row, int quad) {
+OCTAVO_DEVICE void moe_sum(const FeedForwardParams& params, int first_row, int quad) {
   constexpr int kChoices = 8;
   const auto output_of = [&](int i) {
     return reinterpret_cast<float4*>(params.output.row(first_row + i)) + params.slice_start / 4 + quad;

@@ -1,4 +1,4 @@
-// What the feed-forward kernels make of the router's choices.
+// What the MoE kernels make of the router's top-k choices.
 #pragma once
 
 #include "kernels/cuda/matmul/params.h"
@@ -21,7 +21,7 @@ OCTAVO_DEVICE UnitRange units_of(const FeedForwardParams& params, int expert) {
 }
 
 // The sum over the lanes before this one. `total` grows by the whole warp's.
-OCTAVO_DEVICE int take_places(int count, int& total) {
+OCTAVO_DEVICE int exclusive_scan(int count, int& total) {
   int through = count;
 #pragma unroll
   for (int step = 1; step < kWarpSize; step *= 2) {

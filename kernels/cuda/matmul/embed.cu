@@ -12,7 +12,7 @@ extern "C" __global__ void embed(const EmbedParams params) {
 
   for (unsigned run = threadIdx.x; run < unsigned(table.runs); run += blockDim.x) {
     FloatPair pairs[kRunPairs] = {};
-    float gain = 0;
+    float scale = 0;
     if (held) {
       const uint8_t* tile = table.strip_tiles(strip) + run / kTileRuns * table.tile_bytes();
       const uint8_t* headers = tile + table.slab_bytes();
@@ -23,12 +23,13 @@ extern "C" __global__ void embed(const EmbedParams params) {
         const unsigned lane = row % 8 * 4 + run % kSlabRuns;
         decode(Run<kType>(slab, read_headers<kType>(headers, lane), runs, lane, row / 8), pairs);
       });
-      gain = row_gain(table.strip_exponents(strip), paired_row(row)) * table.strip_mantissa(strip);
+      scale = row_scale(table.strip_exponents(strip), paired_row(row)) * table.strip_mantissa(strip);
     }
     float4* output = reinterpret_cast<float4*>(params.output.row(blockIdx.x)) + run * (kRunWeights / 4);
 #pragma unroll
     for (int i = 0; i < kRunPairs; i += 2) {
-      output[i / 2] = {pairs[i].low * gain, pairs[i].high * gain, pairs[i + 1].low * gain, pairs[i + 1].high * gain};
+      output[i / 2] = {pairs[i].low * scale, pairs[i].high * scale, pairs[i + 1].low * scale,
+                       pairs[i + 1].high * scale};
     }
   }
 }

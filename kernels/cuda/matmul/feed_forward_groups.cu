@@ -1,31 +1,32 @@
-// Before and after a prompt's expert products: sorting the rows' choices by expert, and adding the experts' results up.
+// Before and after the grouped GEMMs of a MoE prefill: sorting the rows' choices by expert, and adding the experts'
+// results up.
 //
-// Integer atomics decide the order of an expert's rows, which changes from run to run. No result depends on it: a
+// Integer atomics decide the order of an expert's rows, which changes from launch to launch. No result depends on it: a
 // token's sums are the same in any column of an mma, and a row adds its experts in the order in which it chose them.
 #include "kernels/cuda/matmul/batches.cuh"
 
 namespace octavo::cuda {
 
-// A counting sort in one block. Lanes count in tallies of their own, `1 << tally_shift` for each expert, so the choices
-// cause no bank conflicts. Latency bounds it.
+// A counting sort in one block. Lanes have counters of their own, `1 << tally_shift` for each expert, so the
+// choices cause no bank conflicts. Latency bounds it.
 extern "C" __global__ void __launch_bounds__(1024) group_choices(const FeedForwardParams params) {
   extern __shared__ int counts[];
-  int* const tallies = counts + params.experts;
+  int* const counters = counts + params.experts;
   const int choices = params.rows * params.used, shift = params.tally_shift;
   const int lane = threadIdx.x % kWarpSize, warp = threadIdx.x / kWarpSize, warps = blockDim.x / kWarpSize;
-  const auto tally_of = [&](int expert) { return tallies + (expert << shift) + (lane & ((1 << shift) - 1)); };
-  const bool owns_tally = lane < 1 << shift;
+  const auto counter_of = [&](int expert) { return counters + (expert << shift) + (lane & ((1 << shift) - 1)); };
+  const bool owns_counter = lane < 1 << shift;
 
-  for (int i = threadIdx.x; i < params.experts << shift; i += blockDim.x) tallies[i] = 0;
+  for (int i = threadIdx.x; i < params.experts << shift; i += blockDim.x) counters[i] = 0;
   __syncthreads();
 #pragma unroll 4
   for (int choice = threadIdx.x; choice < choices; choice += blockDim.x) {
     const int expert = params.chosen[choice];
-    if (units_of(params, expert).count > 0) atomicAdd(tally_of(expert), 1);
+    if (units_of(params, expert).count > 0) atomicAdd(counter_of(expert), 1);
   }
   __syncthreads();
   for (int expert = warp; expert < params.experts; expert += warps) {
-    const int count = __reduce_add_sync(kAllLanes, owns_tally ? *tally_of(expert) : 0);
+    const int count = __reduce_add_sync(kAllLanes, owns_counter ? *counter_of(expert) : 0);
     if (lane == 0) counts[expert] = count;
   }
   __syncthreads();
@@ -35,8 +36,8 @@ extern "C" __global__ void __launch_bounds__(1024) group_choices(const FeedForwa
     int slots = 0, batches = 0;
     for (int first = 0; first < params.experts; first += kWarpSize) {
       const int expert = first + threadIdx.x, count = expert < params.experts ? counts[expert] : 0;
-      const int slot = take_places(count, slots);
-      ExpertBatch* batch = params.batches + take_places(divide_up(count, kTileTokens), batches);
+      const int slot = exclusive_scan(count, slots);
+      ExpertBatch* batch = params.batches + exclusive_scan(divide_up(count, kTileTokens), batches);
       const UnitRange units = units_of(params, expert);
       for (int done = 0; done < count; done += kTileTokens) {
         *batch++ = {units.first, units.count, slot + done, min(count - done, kTileTokens)};
@@ -46,17 +47,17 @@ extern "C" __global__ void __launch_bounds__(1024) group_choices(const FeedForwa
     if (threadIdx.x == 0) *params.work_count = batches;
   }
   __syncthreads();
-  // And each tally its own first slot.
+  // And each counter its own first slot.
   for (int expert = warp; expert < params.experts; expert += warps) {
     int slots = counts[expert];
-    const int slot = take_places(owns_tally ? *tally_of(expert) : 0, slots);
-    if (owns_tally) *tally_of(expert) = slot;
+    const int slot = exclusive_scan(owns_counter ? *counter_of(expert) : 0, slots);
+    if (owns_counter) *counter_of(expert) = slot;
   }
   __syncthreads();
 
   for (int choice = threadIdx.x; choice < choices; choice += blockDim.x) {
     const int expert = params.chosen[choice];
-    const int slot = units_of(params, expert).count > 0 ? atomicAdd(tally_of(expert), 1) : -1;
+    const int slot = units_of(params, expert).count > 0 ? atomicAdd(counter_of(expert), 1) : -1;
     params.choice_slots[choice] = slot;
     if (slot >= 0) params.slot_rows[slot] = choice / params.used;
   }
@@ -66,7 +67,7 @@ extern "C" __global__ void __launch_bounds__(1024) group_choices(const FeedForwa
 // fit, bounds it.
 extern "C" __global__ void sum_experts(const FeedForwardParams params) {
   const int quad = blockIdx.x * blockDim.x + threadIdx.x;
-  if (4 * quad < params.slice.width) add_experts<1>(params, blockIdx.y, quad);
+  if (4 * quad < params.slice.width) moe_sum<1>(params, blockIdx.y, quad);
 }
 
 }  // namespace octavo::cuda

@@ -1,10 +1,10 @@
-// The feed-forward layer for 1 to 8 rows, in two launches of the form of streamed.cuh.
+// An MLP or a MoE layer for 1 to 8 rows, in two launches of the GEMV of streamed.cuh.
 //
 //   gate_up_streamed   hidden[row, unit] = (the row's weight for the unit) * silu(gate x) * up x
 //   down_streamed      output[row] = sum over units of down hidden[row, unit]
 //
 // An expert is computed for all rows at once, in the place of the first choice that names it, and the rows that did not
-// choose it get zeros. So it is read once, and the second launch is one product whose columns are all units'. With
+// choose it get zeros. So it is read once, and the second launch is one matmul whose columns are all units'. With
 // no experts, project_streamed serves for it.
 #include "kernels/cuda/matmul/choices.cuh"
 #include "kernels/cuda/matmul/streamed.cuh"
@@ -34,7 +34,7 @@ OCTAVO_DEVICE void list_down_tiles(const FeedForwardParams& params) {
     for (int earlier = 0; earlier < min(choice, choices) / params.used * params.used; ++earlier) {
       if (params.chosen[earlier] == expert) units.count = 0;
     }
-    const int tiles = units.count * routed.row_tiles(), place = take_places(tiles, total);
+    const int tiles = units.count * routed.row_tiles(), place = exclusive_scan(tiles, total);
 #pragma unroll 1
     for (int i = 0; i < tiles; ++i) {
       const int unit = i / routed.row_tiles();
@@ -95,7 +95,7 @@ struct DownSource {
 }  // namespace
 
 // Grid: one block that lists if there are experts, the dense unit's strips, each choice's units' strips, and then the
-// halved ones again. Half the warps take the gate.
+// split-K ones again. Half the warps take the gate.
 extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 2)
     gate_up_streamed(const FeedForwardParams params) {
   const unsigned listers = params.used > 0;
@@ -103,34 +103,35 @@ extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 2)
     if (warp_index() == 0) list_down_tiles(params);
     return;
   }
-  const BlockJob part(params.halving, blockIdx.x - listers);
+  const SplitKJob part(params.halving, blockIdx.x - listers);
   const unsigned index = part.index, dense_strips = params.matrices[Kind::kDense][Role::kGate].strips;
   GateUpJob job = {Kind::kDense, index, index * kStripRows, min(int(lane_index() / 4), params.rows - 1), 0.25f};
   if (index >= dense_strips && !find_routed_job(params, index - dense_strips, job)) return;
 
-  float2 gains[2] = {};
+  float2 weight_scales[2] = {};
   if (warp_index() == 0) {
-    gains[0] = row_gains(params.matrices[job.kind][Role::kGate], job.strip);
-    gains[1] = row_gains(params.matrices[job.kind][Role::kUp], job.strip, params.down_mantissa(job.kind, job.strip));
+    weight_scales[0] = row_scales(params.matrices[job.kind][Role::kGate], job.strip);
+    weight_scales[1] =
+        row_scales(params.matrices[job.kind][Role::kUp], job.strip, params.down_mantissa(job.kind, job.strip));
   }
   const int shares = warp_count() / 2, role = warp_index() >= shares;
   const PackedMatrix matrix = params.matrices[job.kind][role];
   float sums[4] = {};
-  stream_strip(matrix, job.strip, part, TokenInput(params.input, job.input_row, 0), warp_index() - role * shares,
-               shares, params.stage_bytes, sums);
-  publish_sums(sums);
+  gemv_strip(matrix, job.strip, part, TokenInput(params.input, job.input_row, 0), warp_index() - role * shares, shares,
+             params.stage_bytes, sums);
+  store_warp_sums(sums);
   if (warp_index() > 0) return;
 
   float totals[2][4];
-  total_sums(0, shares, gains[0], totals[Role::kGate]);
-  total_sums(shares, shares, gains[1], totals[Role::kUp]);
-  if (part.halved && !join_halves(params.halving, part, totals)) return;
+  reduce_warp_sums(0, shares, weight_scales[0], totals[Role::kGate]);
+  reduce_warp_sums(shares, shares, weight_scales[1], totals[Role::kUp]);
+  if (part.is_split && !reduce_split_k(params.halving, part, totals)) return;
   // A token's weight is the sum over its four lanes.
   const float2 weights = of_summed_tokens(warp_sum<4>(job.weight));
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     const float weight = i % 2 ? weights.y : weights.x;
-    sums[i] = weight == 0 ? 0 : weight * gated(totals[Role::kGate][i], totals[Role::kUp][i]);
+    sums[i] = weight == 0 ? 0 : weight * swiglu(totals[Role::kGate][i], totals[Role::kUp][i]);
   }
   store_sums(params.hidden[0], 0, params.rows, job.column, kStripRows, sums);
 }
@@ -147,11 +148,11 @@ extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 2)
   const unsigned dense_tiles = params.matrices[Kind::kDense][Role::kDown].row_tiles();
   const unsigned first = dense ? warp_index() : dense_tiles + warp_index() - params.dense_warps;
   const unsigned stride = dense ? params.dense_warps : warp_count() - params.dense_warps;
-  stream_tiles(down.type, source, input, first, stride, dense ? dense_tiles : *params.work_count, params.stage_bytes,
-               sums);
-  publish_sums(sums);
+  gemv_tiles(down.type, source, input, first, stride, dense ? dense_tiles : *params.work_count, params.stage_bytes,
+             sums);
+  store_warp_sums(sums);
   if (warp_index() > 0) return;
-  total_sums(0, warp_count(), {1, 1}, sums);
+  reduce_warp_sums(0, warp_count(), {1, 1}, sums);
   store_sums(params.output, 0, params.rows, blockIdx.x * kStripRows, kStripRows, sums);
 }
 

@@ -1,4 +1,4 @@
-// The feed-forward layer's products for many rows, in the form of tiled.cuh, on the batches of batches.cuh.
+// An MLP or a MoE layer for many rows: a grouped GEMM (tiled.cuh) over the batches of batches.cuh.
 //
 //   gate_up_tiled   hidden[slot, unit] = silu(gate x) * up x, with a warp's two strips being the gate's and the up's
 //   down_tiled      slice[slot] = sum over the expert's units of down hidden[slot, unit]
@@ -28,26 +28,26 @@ OCTAVO_DEVICE void multiply_down(const FeedForwardParams& params, Kind kind, con
             column = params.slice_start + in_slice;
   const unsigned strip = batch.first_unit * down.strips + column / kStripRows;
 
-  const TiledJob job = {.matrices = {&down, &down},
-                        .strips = {strip, strip + 1},
-                        .has_strips = in_slice < params.slice.width,
-                        .tokens = batch.slots,
-                        .input_width = hidden.width,
-                        .first_run = 0,
-                        .first_slab = 0,
-                        .end_slab = down.row_slabs(),
-                        .units = batch.units,
-                        .input_bytes = tiled_input_bytes(params.rows),
-                        .stage_bytes = params.stage_bytes};
-  TiledSums sums = {};
-  TiledProduct(job, hidden, [&](int token) { return batch.first_slot + token; }).run(sums);
+  const GemmJob job = {.matrices = {&down, &down},
+                       .strips = {strip, strip + 1},
+                       .has_strips = in_slice < params.slice.width,
+                       .tokens = batch.slots,
+                       .input_width = hidden.width,
+                       .first_run = 0,
+                       .first_slab = 0,
+                       .end_slab = down.row_slabs(),
+                       .units = batch.units,
+                       .input_bytes = tiled_input_bytes(params.rows),
+                       .stage_bytes = params.stage_bytes};
+  GemmSums sums = {};
+  Gemm(job, hidden, [&](int token) { return batch.first_slot + token; }).run(sums);
   if (!job.has_strips) return;
 
   Rows output = kind == Kind::kDense ? params.output : params.slice;
   output.operand = false;
   const int first = kind == Kind::kDense ? column : in_slice;
-  store_tiled_sums(output, batch.first_slot, batch.slots, first, kStripRows, sums[0]);
-  store_tiled_sums(output, batch.first_slot, batch.slots, first + kStripRows, kStripRows, sums[1]);
+  store_gemm_sums(output, batch.first_slot, batch.slots, first, kStripRows, sums[0]);
+  store_gemm_sums(output, batch.first_slot, batch.slots, first + kStripRows, kStripRows, sums[1]);
 }
 
 }  // namespace
@@ -65,34 +65,34 @@ extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 1)
   if (int(blockIdx.x * warp_count()) >= strips) return;
   const unsigned strip = batch.first_unit * gate.strips + local;
 
-  const TiledJob job = {.matrices = {&gate, &up},
-                        .strips = {strip, strip},
-                        .has_strips = local < strips,
-                        .tokens = batch.slots,
-                        .input_width = params.input.width,
-                        .first_run = 0,
-                        .first_slab = 0,
-                        .end_slab = gate.row_slabs(),
-                        .units = 1,
-                        .input_bytes = tiled_input_bytes(params.rows),
-                        .stage_bytes = params.stage_bytes};
-  TiledSums sums = {};
-  TiledProduct(job, params.input, [&](int token) {
+  const GemmJob job = {.matrices = {&gate, &up},
+                       .strips = {strip, strip},
+                       .has_strips = local < strips,
+                       .tokens = batch.slots,
+                       .input_width = params.input.width,
+                       .first_run = 0,
+                       .first_slab = 0,
+                       .end_slab = gate.row_slabs(),
+                       .units = 1,
+                       .input_bytes = tiled_input_bytes(params.rows),
+                       .stage_bytes = params.stage_bytes};
+  GemmSums sums = {};
+  Gemm(job, params.input, [&](int token) {
     if (searches) return finder.row_of(token);
     return kind == Kind::kDense ? batch.first_slot + token : params.slot_rows[batch.first_slot + token];
   }).run(sums);
   if (!job.has_strips) return;
 
-  scale_tiled_sums(sums[0], params.matrices[kind][Role::kGate].strip_mantissa(strip));
-  scale_tiled_sums(sums[1], params.matrices[kind][Role::kUp].strip_mantissa(strip) * params.down_mantissa(kind, strip));
+  scale_gemm_sums(sums[0], params.matrices[kind][Role::kGate].strip_mantissa(strip));
+  scale_gemm_sums(sums[1], params.matrices[kind][Role::kUp].strip_mantissa(strip) * params.down_mantissa(kind, strip));
 #pragma unroll
   for (int group = 0; group < kTokenGroups; ++group) {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) sums[0][group][i] = gated(sums[0][group][i], sums[1][group][i]);
+    for (int i = 0; i < 4; ++i) sums[0][group][i] = swiglu(sums[0][group][i], sums[1][group][i]);
   }
   Rows hidden = params.hidden[kind];
   hidden.operand = true;
-  store_tiled_sums(hidden, batch.first_slot, batch.slots, local * kStripRows, kStripRows, sums[0]);
+  store_gemm_sums(hidden, batch.first_slot, batch.slots, local * kStripRows, kStripRows, sums[0]);
 }
 
 extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 1)
@@ -110,7 +110,7 @@ extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 1)
   if (4 * quad >= params.slice.width) return;
 #pragma unroll 1
   for (int row = threadIdx.x / quads * kRowsAtOnce; row < params.rows; row += blockDim.x / quads * kRowsAtOnce)
-    add_experts<kRowsAtOnce>(params, row, quad);
+    moe_sum<kRowsAtOnce>(params, row, quad);
 }
 
 }  // namespace octavo::cuda

@@ -1,4 +1,4 @@
-// What both forms of the product do around their mma: fetching weights, scaling inputs and storing sums.
+// What the GEMV and the GEMM both do around their mma: fetching weights, scaling inputs and storing sums.
 //
 // Weights are A and tokens are B, so lane 4g + t gives run t of token g, and ends with the sums of weight rows g and
 // g + 8 for tokens 2t and 2t + 1.
@@ -37,16 +37,16 @@ OCTAVO_DEVICE void fetch_exactly(uint32_t lane_to, const uint8_t* lane_from) {
 }
 
 // Of the lane's two weight rows.
-OCTAVO_DEVICE float2 row_gains(const uint8_t* exponents, unsigned lane = lane_index()) {
+OCTAVO_DEVICE float2 row_scales(const uint8_t* exponents, unsigned lane = lane_index()) {
   const unsigned first = lane / 4 * 2;
-  return {row_gain(exponents, first), row_gain(exponents, first + 1)};
+  return {row_scale(exponents, first), row_scale(exponents, first + 1)};
 }
 
 // The same with the whole of a tensor scale, and times `factor`.
-OCTAVO_DEVICE float2 row_gains(const PackedMatrix& matrix, unsigned strip, float factor = 1) {
-  const float2 gains = row_gains(matrix.strip_exponents(strip));
+OCTAVO_DEVICE float2 row_scales(const PackedMatrix& matrix, unsigned strip, float factor = 1) {
+  const float2 weight_scales = row_scales(matrix.strip_exponents(strip));
   factor *= matrix.strip_mantissa(strip);
-  return {gains.x * factor, gains.y * factor};
+  return {weight_scales.x * factor, weight_scales.y * factor};
 }
 
 // 32 columns of one token: two of an operand's blocks.
@@ -64,8 +64,9 @@ struct InputRun {
   }
 };
 
-// Whether any of the blocks neither has the usual scale nor is zeros.
-OCTAVO_DEVICE bool any_unusual(float2 first, float2 second = {}) {
+// Whether any of the blocks neither has the usual scale nor is zeros. The first lop3 is a | b | c, and the second
+// (a | b) & c.
+OCTAVO_DEVICE bool needs_rescale(float2 first, float2 second = {}) {
   const uint32_t three = lop3<0xfe>(__float_as_uint(first.x), __float_as_uint(first.y), __float_as_uint(second.x));
   return lop3<(0xf0 | 0xcc) & 0xaa>(three, __float_as_uint(second.y), ~kUsualScaleBits) != 0;
 }
@@ -73,7 +74,7 @@ OCTAVO_DEVICE bool any_unusual(float2 first, float2 second = {}) {
 // One mma adds up several blocks of a token, so they need the same scale. Gives them the largest's, and returns it.
 // The whole warp calls.
 template <int kRuns>
-OCTAVO_DEVICE float unify_scales(InputRun (&runs)[kRuns]) {
+OCTAVO_DEVICE float rescale_runs(InputRun (&runs)[kRuns]) {
   float largest = kLeastScale;
 #pragma unroll
   for (const InputRun& run : runs) largest = fmaxf(largest, fmaxf(run.scales.x, run.scales.y));
@@ -95,13 +96,13 @@ OCTAVO_DEVICE float2 of_summed_tokens(float value) {
   return {__shfl_sync(kAllLanes, value, first), __shfl_sync(kAllLanes, value, first + 4)};
 }
 
-OCTAVO_DEVICE void add_scaled(float (&sums)[4], const float (&part)[4], float2 tokens, float2 gains) {
+OCTAVO_DEVICE void add_scaled(float (&sums)[4], const float (&part)[4], float2 tokens, float2 weight_scales) {
 #pragma unroll
   for (int i = 0; i < 4; ++i)
-    sums[i] = fmaf(part[i] * (i % 2 ? tokens.y : tokens.x), i / 2 ? gains.y : gains.x, sums[i]);
+    sums[i] = fmaf(part[i] * (i % 2 ? tokens.y : tokens.x), i / 2 ? weight_scales.y : weight_scales.x, sums[i]);
 }
 
-OCTAVO_DEVICE float gated(float gate, float up) { return __fdividef(gate, 1 + __expf(-gate)) * up; }
+OCTAVO_DEVICE float swiglu(float gate, float up) { return __fdividef(gate, 1 + __expf(-gate)) * up; }
 
 // Stores a strip's sums for 8 tokens, of which `tokens` exist, to the rows from `first_row` on. The strip starts at
 // `column` and has `columns` real rows; for an operand it is one whole block. The whole warp calls.

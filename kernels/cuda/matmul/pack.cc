@@ -11,20 +11,20 @@ namespace {
 
 using namespace formats;
 
-// Decoders read a sub-block's minimum in units of 2^-20, which is 16 times those of a code.
+// Decoders read a sub-block's minimum as 2^-20 of itself, which is 16 times what they make of a code.
 constexpr float kOffsetShare = 1.0f / 16;
 
 template <TensorType kType>
 constexpr bool kHasScale = requires(Block<kType> block) { scale_of(block); };
 
 // Scale and offset as a pair of halves.
-uint32_t narrow(const BlockScale& block, float gain) {
-  const uint32_t offset = block.offset == 0 ? 0 : float_to_half(block.offset * gain * kOffsetShare);
-  return float_to_half(block.scale * gain) | offset << 16;
+uint32_t narrow(const BlockScale& block, float prescale) {
+  const uint32_t offset = block.offset == 0 ? 0 : float_to_half(block.offset * prescale * kOffsetShare);
+  return float_to_half(block.scale * prescale) | offset << 16;
 }
 
 template <TensorType kType>
-struct RunWriter {
+struct FieldWriter {
   uint8_t* slab;
   RunPlace<kType> place;
   uint32_t scale;  // the block's, from `narrow`
@@ -66,30 +66,30 @@ template <TensorType kType>
   static_assert(kTileBytes == kStripRows * kInfo.bytes(kTileRuns * kRunWeights), "a tile keeps its size in the file");
 
   const unsigned runs = matrix.runs;
-  const int owed = kLayout<kType>.deficit + scale_exponent;
+  const int row_exponent = kLayout<kType>.deficit + scale_exponent;
   int exponent = 0;
   if constexpr (kHasScale<kType>) {
-    // Both 2^exponent and 2^(owed - exponent) must be normal floats.
-    exponent =
-        std::clamp(headroom<kType>(blocks, runs * kRunWeights / kInfo.block_size), owed - 126, 126 + std::min(owed, 0));
+    // Both 2^exponent and 2^(row_exponent - exponent) must be normal floats.
+    exponent = std::clamp(headroom<kType>(blocks, runs * kRunWeights / kInfo.block_size), row_exponent - 126,
+                          126 + std::min(row_exponent, 0));
   }
-  const float gain = std::bit_cast<float>((127 + exponent) << 23);
-  exponents[paired_row(row)] = 127 + owed - exponent;
+  const float prescale = std::bit_cast<float>((127 + exponent) << 23);
+  exponents[paired_row(row)] = 127 + row_exponent - exponent;
 
   const auto writer = [&](unsigned run, uint32_t scale) {
     const unsigned in_slab = kHeaderBytes ? kSlabRuns : std::min<unsigned>(kSlabRuns, runs - run / 4 * 4);
     uint8_t* slab = tiles + run / kTileRuns * kTileBytes + run / kSlabRuns % 2 * (kSlabBytes + kHeaderBytes);
-    return RunWriter<kType>{slab, {in_slab, row % 8 * in_slab + run % kSlabRuns, row / 8}, scale};
+    return FieldWriter<kType>{slab, {in_slab, row % 8 * in_slab + run % kSlabRuns, row / 8}, scale};
   };
   if constexpr (kInfo.block_size == 1) {
     for (unsigned run = 0; run < runs; ++run)
-      pack_floats<kType>(blocks + run * kInfo.bytes(kRunWeights), gain, writer(run, 0));
+      pack_floats<kType>(blocks + run * kInfo.bytes(kRunWeights), prescale, writer(run, 0));
   } else {
     constexpr unsigned kBlockRuns = kInfo.block_size / kRunWeights;
     for (unsigned index = 0; index < runs / kBlockRuns; ++index) {
       const auto block = load<Block<kType>>(blocks + index * kInfo.block_bytes);
       uint32_t scale = 0;
-      if constexpr (kHasScale<kType>) scale = narrow(scale_of(block), gain);
+      if constexpr (kHasScale<kType>) scale = narrow(scale_of(block), prescale);
       if constexpr (constexpr int kBytes = kHeaderBytes / kStripRows; kBytes > 0)
         std::memcpy(tiles + index * kTileBytes + kSlabBytes + paired_row(row) * kBytes, &scale, kBytes);
 #pragma GCC unroll 8

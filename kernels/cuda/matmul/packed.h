@@ -1,7 +1,7 @@
 // How a matrix lies on a GPU: the bits of its GGUF blocks, in the order in which a warp wants them.
 //
 //   run    32 consecutive weights of one row: what one lane decodes
-//   slab   4 runs of each of 16 rows. Lane 4g + t takes run t of rows g and g + 8, which is its share of 8 mma's A
+//   slab   4 runs of each of 16 rows. Lane 4g + t takes run t of rows g and g + 8, which is its part of 8 mma's A
 //          fragments. A row's last slab may have fewer runs, and is then shorter
 //   tile   slab, header, slab: 256 columns. The header holds what a 256-weight block's runs share, so it lies where
 //   either

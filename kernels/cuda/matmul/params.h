@@ -1,4 +1,4 @@
-// What the host passes to the product kernels, and the sizes that both sides must agree on.
+// What the host passes to the matmul kernels, and the sizes that both sides must agree on.
 #pragma once
 
 #include "kernels/cuda/matmul/packed.h"
@@ -7,16 +7,16 @@
 
 namespace octavo::cuda {
 
-// The columns of one mma's B: the most rows that the streamed form takes.
+// The columns of one mma's B: the most rows that the GEMV takes.
 constexpr int kFewRows = 8;
 constexpr int kMaxProductWarps = 8;
 
-// The streamed form's shared memory, for each warp: two stages, each a tile and its strip's exponents.
+// The GEMV's shared memory, for each warp: two stages, each a tile and its strip's exponents.
 constexpr int streamed_stage_bytes(const PackedMatrix& matrix) { return matrix.tile_bytes() + kStripRows; }
 constexpr int kWarpSumsBytes = 32 * 4 * 4;
 constexpr int streamed_warp_bytes(int stage_bytes) { return 2 * stage_bytes + kWarpSumsBytes; }
 
-// The tiled form's: the rows' addresses, two stages of a slab's inputs, and a slab of two strips for each warp.
+// The GEMM's: the rows' addresses, two stages of a slab's inputs, and a slab of two strips for each warp.
 constexpr int kTileTokens = 64;
 constexpr int kTokenGroups = kTileTokens / kFewRows;
 constexpr int kGroupValueBytes = kFewRows * kSlabRuns * kRunWeights * 2;
@@ -29,13 +29,14 @@ constexpr int tiled_stage_bytes(const PackedMatrix& matrix) {
   return matrix.slab_bytes() + matrix.header_bytes + kStripRows;
 }
 
-// Where the two blocks of a halved job add up: each one's sums of one or two strips, four for each lane.
+// The split-K workspace of one GEMV job, where its two blocks add up: each one's sums of one or two strips, four for
+// each lane.
 struct alignas(128) Meeting {
   float sums[2][2][32 * 4];
   uint32_t arrivals;  // zero between launches
 };
 
-// In the streamed form, block j has job j. The `count` jobs from `first` on each have a second block, past all those.
+// The GEMV's split-K. Block j has job j. The `count` jobs from `first` on each have a second block, past all those.
 struct Halving {
   uint32_t jobs, first, count;
   Meeting* meetings;  // [the grid's height, count]
@@ -74,7 +75,7 @@ struct ProjectParams {
   int32_t rows;
   int32_t stage_bytes;
   Halving halving;
-  // The tiled form may share out the columns. The last warp to finish a pair of strips then adds up the splits.
+  // The GEMM's split-K. The last warp to finish a pair of strips then adds up the splits.
   int32_t splits;
   float* split_sums;   // [heads, row tiles, pairs, splits, kSplitSumFloats]
   uint32_t* arrivals;  // [heads, row tiles, pairs], zero between launches
@@ -120,7 +121,8 @@ struct RouteParams {
   constexpr int choice_words() const { return 2 * experts + groups + used; }
 };
 
-// One tile of some unit's down matrix, and its runs of the input.
+// A unit is what a rank holds of an MLP, or one of its equal slices of an expert: a group of gate, up and down.
+// This is one tile of some unit's down matrix, and its runs of the input.
 struct alignas(16) DownTile {
   // From the first unit's strip to this one's tile, in sixteens of bytes, and to its exponents, in bytes.
   uint32_t tile_offset, exponents_offset;
@@ -152,25 +154,25 @@ struct FeedForwardParams {
   int32_t most_units;  // of one expert
   int32_t stage_bytes;
 
-  // silu(gate) * up. The streamed form keeps everything in the first: the dense unit, then each choice's units.
+  // silu(gate) * up. The GEMV keeps everything in the first: the dense unit, then each choice's units.
   // Each starts an operand's span.
   Rows hidden[2];
   int32_t* work_count;
 
-  // The streamed form's work: the dense unit's tiles, which a block's first warps take, then the routed ones.
+  // The GEMV's work: the dense unit's tiles, which a block's first warps take, then the routed ones.
   DownTile* down_tiles;
   int32_t dense_warps;
   Halving halving;  // of gate and up
 
-  // The tiled form's. It makes `slice.width` output columns at a time, and `slice` holds them for each slot.
+  // The grouped GEMM's. It makes `slice.width` output columns at a time, and `slice` holds them for each slot.
   ExpertBatch* batches;
   int32_t* slot_rows;
   int32_t* choice_slots;  // -1 where this rank has no part of the expert
   Rows slice;
   int32_t slice_start;
   int32_t dense_batches;
-  int32_t tally_shift;  // group_choices keeps this power of two of tallies for an expert: 32, if they fit
-  // Where the products sort the choices and add the experts up themselves: a count for each of the down grid's columns.
+  int32_t tally_shift;  // group_choices keeps this power of two of counters for an expert: 32, if they fit
+  // Where the GEMMs sort the choices and add the experts up themselves: a count for each of the down grid's columns.
   uint32_t* arrivals;
 
   constexpr int grouping_bytes() const { return (experts + (experts << tally_shift)) * sizeof(int32_t); }
@@ -182,7 +184,7 @@ struct FeedForwardParams {
     return mantissas ? mantissas[strip / unsigned(matrices[kind][kGate].strips)] : 1;
   }
 
-  // Of the streamed form's `hidden`.
+  // Of the GEMV's `hidden`.
   constexpr unsigned hidden_column(int choice, int unit) const {
     const int dense = operand_spans(matrices[kDense][kGate].rows),
               routed = operand_spans(matrices[kRouted][kGate].rows);

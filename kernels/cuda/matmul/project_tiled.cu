@@ -1,5 +1,5 @@
-// output[row, head] = weight[head] input[row, head] for many rows, in the form of tiled.cuh.
-// Grid: (pairs of strips of all parts, a pair for each warp; 64 rows at a time; heads x splits of the columns).
+// output[row, head] = weight[head] input[row, head] for many rows, by the GEMM of tiled.cuh.
+// Grid: (pairs of strips of all parts, a pair for each warp; 64 rows at a time; heads x split-K).
 #include "kernels/cuda/matmul/arrival.cuh"
 #include "kernels/cuda/matmul/tiled.cuh"
 
@@ -9,7 +9,7 @@ namespace {
 // One split's sums lie as its lanes hold them: [group, strip, lane].
 constexpr int kSplitQuads = kSplitSumFloats / 4;
 
-OCTAVO_DEVICE void leave_sums(float4* lane_sums, int groups, const TiledSums& sums) {
+OCTAVO_DEVICE void store_partials(float4* lane_sums, int groups, const GemmSums& sums) {
 #pragma unroll
   for (int at = 0; at < 2 * kTokenGroups; ++at) {
     const float (&four)[4] = sums[at % 2][at / 2];
@@ -18,7 +18,7 @@ OCTAVO_DEVICE void leave_sums(float4* lane_sums, int groups, const TiledSums& su
 }
 
 // In the order of the splits, whichever came last. Each round is a trip to the L2 cache, so it asks for many at once.
-OCTAVO_DEVICE void add_splits(const float4* lane_sums, int splits, int groups, TiledSums& sums) {
+OCTAVO_DEVICE void reduce_split_k(const float4* lane_sums, int splits, int groups, GemmSums& sums) {
   constexpr int kSplits = 8, kQuads = 4;
 #pragma unroll
   for (int first = 0; first < 2 * kTokenGroups; first += kQuads) {
@@ -57,19 +57,19 @@ extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 1) pro
   const unsigned strip = head * weight.strips + local;
   const bool has_second = local + 1 < weight.strips;
 
-  const TiledJob job = {.matrices = {&weight, &weight},
-                        .strips = {strip, strip + has_second},
-                        .has_strips = wanted == pair,
-                        .tokens = min(params.rows - first_row, kTileTokens),
-                        .input_width = params.input.width,
-                        .first_run = head * weight.runs,
-                        .first_slab = weight.row_slabs() * split / params.splits,
-                        .end_slab = weight.row_slabs() * (split + 1) / params.splits,
-                        .units = 1,
-                        .input_bytes = tiled_input_bytes(params.rows),
-                        .stage_bytes = params.stage_bytes};
-  TiledSums sums = {};
-  TiledProduct(job, params.input, [&](int token) { return first_row + token; }).run(sums);
+  const GemmJob job = {.matrices = {&weight, &weight},
+                       .strips = {strip, strip + has_second},
+                       .has_strips = wanted == pair,
+                       .tokens = min(params.rows - first_row, kTileTokens),
+                       .input_width = params.input.width,
+                       .first_run = head * weight.runs,
+                       .first_slab = weight.row_slabs() * split / params.splits,
+                       .end_slab = weight.row_slabs() * (split + 1) / params.splits,
+                       .units = 1,
+                       .input_bytes = tiled_input_bytes(params.rows),
+                       .stage_bytes = params.stage_bytes};
+  GemmSums sums = {};
+  Gemm(job, params.input, [&](int token) { return first_row + token; }).run(sums);
   if (!job.has_strips) return;
 
   if (params.splits > 1) {
@@ -77,18 +77,18 @@ extern "C" __global__ void __launch_bounds__(kMaxProductWarps* kWarpSize, 1) pro
     float4* lane_sums =
         reinterpret_cast<float4*>(params.split_sums) + place * params.splits * kSplitQuads + lane_index();
     const int groups = divide_up(job.tokens, kFewRows);
-    leave_sums(lane_sums + split * kSplitQuads, groups, sums);
+    store_partials(lane_sums + split * kSplitQuads, groups, sums);
     if (!is_last_warp(params.arrivals + place, params.splits)) return;
-    add_splits(lane_sums, params.splits, groups, sums);
+    reduce_split_k(lane_sums, params.splits, groups, sums);
   }
 
   const Rows output = params.parts[index].output;
 #pragma unroll
   for (int which = 0; which < 2; ++which) {
     if (which == 1 && !has_second) break;
-    if (const float* mantissas = params.parts[index].weight.mantissas) scale_tiled_sums(sums[which], mantissas[head]);
+    if (const float* mantissas = params.parts[index].weight.mantissas) scale_gemm_sums(sums[which], mantissas[head]);
     const int first = (local + which) * kStripRows;
-    store_tiled_sums(output, first_row, job.tokens, head * weight.rows + first, weight.rows - first, sums[which]);
+    store_gemm_sums(output, first_row, job.tokens, head * weight.rows + first, weight.rows - first, sums[which]);
   }
 }
 

@@ -1,8 +1,8 @@
-// The router, all in float32: logits = weight input, then each row's best experts by gate(logits) + bias.
+// The MoE router, all in float32: logits = weight input, then each row's top-k experts by gate(logits) + bias.
 //
 //   route_few      1 to 8 rows in one launch. A block takes an expert, and the last block to finish chooses for
 //                  every row. Memory bandwidth bounds it.
-//   route_batch    up to 256 rows in one launch. A block makes 16 rows x 256 experts over its split of the columns,
+//   route_batch    up to 256 rows in one launch. A block makes 16 rows x 256 experts over its split of K,
 //                  from two stages of shared memory, and the last block to finish those rows chooses for them. The
 //                  L2 cache's bandwidth bounds it.
 //   route_logits   more rows: the same with 64 rows x 64 experts, and no choosing. The float32 rate bounds it.
@@ -20,6 +20,7 @@ constexpr uint32_t kTaken = 0, kOutsideGroups = 1, kNotANumber = 2;
 
 OCTAVO_DEVICE uint32_t key_of(float score) { return max(score_order(__float_as_uint(score)), kNotANumber); }
 
+// Undoes `score_order`: a key with its top bit set is a positive float's bits, and any other a negative one's, negated.
 OCTAVO_DEVICE float score_of(uint32_t key) {
   return key <= kNotANumber ? -INFINITY : __uint_as_float(key >> 31 ? key & 0x7fffffffu : 0 - key);
 }
@@ -28,10 +29,10 @@ OCTAVO_DEVICE float dot(float4 a, float4 b, float sum) {
   return fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum))));
 }
 
-// One warp's choice for one row.
-class Chooser {
+// One warp's top-k for one row.
+class TopK {
  public:
-  OCTAVO_DEVICE Chooser(const RouteParams& params, uint32_t* shared)
+  OCTAVO_DEVICE TopK(const RouteParams& params, uint32_t* shared)
       : params_(params),
         lane_(threadIdx.x % kWarpSize),
         keys_(shared + threadIdx.x / kWarpSize * params.choice_words()),
@@ -47,7 +48,7 @@ class Chooser {
       for (int i = lane_; i < params_.used; i += kWarpSize) chosen[i] = -1, weights[i] = 0;
       return;
     }
-    add_splits<kSplitsAtOnce>(row);
+    reduce_split_k<kSplitsAtOnce>(row);
     score();
     if (params_.groups > 1) keep_best_groups();
 
@@ -67,7 +68,7 @@ class Chooser {
  private:
   // Each round is a trip to the L2 cache, so it asks for many values before it adds any.
   template <int kSplitsAtOnce>
-  OCTAVO_DEVICE void add_splits(int row) const {
+  OCTAVO_DEVICE void reduce_split_k(int row) const {
     constexpr int kExpertsAtOnce = 8;
     const int experts = params_.experts;
 #pragma unroll 1
@@ -152,9 +153,9 @@ class Chooser {
 
 extern __shared__ __align__(16) uint32_t shared_words[];
 
-// A block's logits over its split of the columns. Grid: (experts, rows, splits).
+// A block's logits over its split of K. Grid: (experts, rows, splits).
 template <RouteTile kTile>
-class TileOfLogits {
+class RouterGemm {
  public:
   OCTAVO_DEVICE static void run(const RouteParams& params) {
     Stage* stages = reinterpret_cast<Stage*>(shared_words);
@@ -191,10 +192,10 @@ class TileOfLogits {
   using Stage = float4[kTile.rows + kTile.experts][kQuads + 1];
   static_assert(2 * sizeof(Stage) == kTile.shared_bytes());
 
-  // `kCount` lines from `first` on. What lies outside the matrix becomes zeros.
+  // `kCount` rows from `first` on. What lies outside the matrix becomes zeros.
   template <int kCount>
-  OCTAVO_DEVICE static void fetch_lines(float4 (*to)[kQuads + 1], const float* matrix, int first, int height, int width,
-                                        int step) {
+  OCTAVO_DEVICE static void fetch_rows(float4 (*to)[kQuads + 1], const float* matrix, int first, int height, int width,
+                                       int step) {
     constexpr int kAtOnce = kTile.threads() / kQuads;
     const int quad = threadIdx.x % kQuads, column = step * RouteTile::kColumns + 4 * quad;
 #pragma unroll
@@ -207,9 +208,9 @@ class TileOfLogits {
   }
 
   OCTAVO_DEVICE static void fetch(const RouteParams& params, int step, Stage& stage) {
-    fetch_lines<kTile.rows>(stage, params.input, blockIdx.y * kTile.rows, params.rows, params.hidden, step);
-    fetch_lines<kTile.experts>(stage + kTile.rows, params.weight, blockIdx.x * kTile.experts, params.experts,
-                               params.hidden, step);
+    fetch_rows<kTile.rows>(stage, params.input, blockIdx.y * kTile.rows, params.rows, params.hidden, step);
+    fetch_rows<kTile.experts>(stage + kTile.rows, params.weight, blockIdx.x * kTile.experts, params.experts,
+                              params.hidden, step);
     commit_copies();
   }
 
@@ -265,25 +266,25 @@ extern "C" __global__ void __launch_bounds__(kFewRows* kWarpSize) route_few(cons
     params.logits[lane * params.experts + blockIdx.x] = mine;
   }
   if (!is_last_block(params.arrivals, gridDim.x)) return;
-  for (int row = warp; row < params.rows; row += warps) Chooser(params, shared_words).choose<1>(row);
+  for (int row = warp; row < params.rows; row += warps) TopK(params, shared_words).choose<1>(row);
 }
 
 extern "C" __global__ void __launch_bounds__(kBatchRouteTile.threads(), 1) route_batch(const RouteParams params) {
-  TileOfLogits<kBatchRouteTile>::run(params);
+  RouterGemm<kBatchRouteTile>::run(params);
   if (!is_last_block(params.arrivals + blockIdx.y, gridDim.x * gridDim.z)) return;
   const int warp = threadIdx.x / kWarpSize, first = blockIdx.y * kBatchRouteTile.rows;
   const int end = warp < params.choosers ? min(first + kBatchRouteTile.rows, params.rows) : 0;
-  for (int row = first + warp; row < end; row += params.choosers) Chooser(params, shared_words).choose<8>(row);
+  for (int row = first + warp; row < end; row += params.choosers) TopK(params, shared_words).choose<8>(row);
 }
 
 extern "C" __global__ void __launch_bounds__(kPromptRouteTile.threads(), 2) route_logits(const RouteParams params) {
-  TileOfLogits<kPromptRouteTile>::run(params);
+  RouterGemm<kPromptRouteTile>::run(params);
 }
 
 // Grid: rows, one for each warp.
 extern "C" __global__ void route_choose(const RouteParams params) {
   const int row = (blockIdx.x * blockDim.x + threadIdx.x) / kWarpSize;
-  if (row < params.rows) Chooser(params, shared_words).choose<4>(row);
+  if (row < params.rows) TopK(params, shared_words).choose<4>(row);
 }
 
 }  // namespace octavo::cuda

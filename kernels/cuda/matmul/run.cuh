@@ -21,7 +21,7 @@ struct HalfPair {
   OCTAVO_DEVICE static HalfPair of(float low, float high) { return {pack_halves(low, high)}; }
   OCTAVO_DEVICE HalfPair operator*(HalfPair other) const { return {multiply_halves(bits, other.bits)}; }
   OCTAVO_DEVICE HalfPair times_plus(HalfPair a, HalfPair b) const { return {fma_halves(bits, a.bits, b.bits)}; }
-  // Both become the first, or the second.
+  // Both become the first (bytes 1 and 0), or the second (3 and 2).
   OCTAVO_DEVICE HalfPair spread(int which) const { return {permute_bytes(bits, 0, which ? 0x3232 : 0x1010)}; }
 };
 
@@ -38,13 +38,14 @@ struct FloatPair {
   OCTAVO_DEVICE FloatPair spread(int which) const { return which ? FloatPair{high, high} : FloatPair{low, low}; }
 };
 
-// Two integers below 1,024, one in each half, less kBias. From 1,024 up, consecutive halves are consecutive integers.
+// Two integers below 1,024, one in each half, less kBias. From 1,024 up, consecutive halves are consecutive integers:
+// 0x6400 is 1,024, and 0xe400 is -1,024.
 template <typename Pair, int kBias = 0>
 OCTAVO_DEVICE Pair integers(uint32_t both) {
   return Pair::of(add_halves(both | twice(0x6400), twice(0xe400 + kBias)));
 }
 
-// Pair `which` of a word's four bytes, a byte in each half.
+// Pair `which` of a word's four bytes, a byte in each half. Selector 4 is a byte of zero.
 OCTAVO_DEVICE uint32_t byte_pair(uint32_t bytes, int which) { return permute_bytes(bytes, 0, which ? 0x4342 : 0x4140); }
 
 // weight = code * scale + offset
@@ -55,6 +56,7 @@ struct Affine {
   OCTAVO_DEVICE static Affine of(Pair scale_and_offset) {
     return {scale_and_offset.spread(0), scale_and_offset.spread(1)};
   }
+  // weight = (code - zero) * scale. 0x8000 is the sign.
   OCTAVO_DEVICE static Affine centred(Pair scale, uint32_t zero) {
     return {scale, scale * Pair::of(twice(0x8000 | zero))};
   }
@@ -127,8 +129,8 @@ struct Run {
   }
 };
 
-// What a row's decoded weights must be multiplied by.
-OCTAVO_DEVICE float row_gain(const uint8_t* exponents, unsigned paired) {
+// What a row's decoded weights must be multiplied by: the byte is a float32's exponent.
+OCTAVO_DEVICE float row_scale(const uint8_t* exponents, unsigned paired) {
   return __uint_as_float(uint32_t{exponents[paired]} << 23);
 }
 

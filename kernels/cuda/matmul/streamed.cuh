@@ -1,9 +1,9 @@
-// The product for 1 to 8 rows: sums[16 weight rows, 8 tokens] += tile * input, one tile after another.
+// The GEMV, for 1 to 8 rows: sums[16 weight rows, 8 tokens] += tile * input, one tile after another.
 //
-// A block makes one strip's sums, and its warps take the tiles in turn. Each warp keeps the next tile on its way into
-// its own shared memory while it decodes the present one in registers, so warps meet only once, to add up in a fixed
-// order. Where multiprocessors would stand idle, some strips are shared by two blocks. Inputs come straight from the
-// cache. Memory bandwidth bounds it: each weight is read once, 16 bytes at a time.
+// A block makes one strip's sums, and its warps alternate over the tiles. Each warp keeps the next tile on its way into
+// its own shared memory while it decodes the present one in registers, so warps synchronize only once, to add up in a
+// fixed order. Where multiprocessors would stand idle, some strips are split-K over two blocks. Inputs come straight
+// from the cache. Memory bandwidth bounds it: each weight is read once, 16 bytes at a time.
 #pragma once
 
 #include "kernels/cuda/matmul/arrival.cuh"
@@ -42,7 +42,7 @@ struct TokenInput {
 
 struct Tile {
   const uint8_t* bytes;
-  // Unused where all of a warp's tiles are of one strip, whose gains then come last.
+  // Unused where all of a warp's tiles are of one strip, whose row scales then come last.
   const uint8_t* exponents;
   // Of the input.
   unsigned first_run, runs;
@@ -50,7 +50,7 @@ struct Tile {
 
 // A warp's tiles of one type. A source has `tile<kType>(index)`, and says whether its tiles have exponents.
 template <TensorType kType, typename Source>
-class TileStream {
+class GemvMainloop {
  public:
   OCTAVO_DEVICE static void run(const Source& source, const TokenInput& input, unsigned first, unsigned stride,
                                 unsigned end, uint32_t stages, float (&sums)[4]) {
@@ -69,8 +69,8 @@ class TileStream {
       InputRun inputs[2];
       input.load(first_run, runs, inputs);
       float2 token_scales = {kUsualScale, kUsualScale};
-      if (__any_sync(kAllLanes, any_unusual(inputs[0].scales, inputs[1].scales))) {
-        token_scales = of_summed_tokens(unify_scales(inputs));
+      if (__any_sync(kAllLanes, needs_rescale(inputs[0].scales, inputs[1].scales))) {
+        token_scales = of_summed_tokens(rescale_runs(inputs));
       }
 
       wait_for_copies<1>();
@@ -79,7 +79,7 @@ class TileStream {
       float part[4] = {};
       multiply(stage, runs, lane, inputs, part);
       if constexpr (Source::kHasExponents) {
-        add_scaled(sums, part, token_scales, row_gains(stage + kTileBytes, lane));
+        add_scaled(sums, part, token_scales, row_scales(stage + kTileBytes, lane));
       } else {
 #pragma unroll
         for (int i = 0; i < 4; ++i) sums[i] = fmaf(part[i], i % 2 ? token_scales.y : token_scales.x, sums[i]);
@@ -126,12 +126,12 @@ class TileStream {
 
 // Adds the source's tiles `first`, `first + stride` and so on, short of `end`.
 template <typename Source>
-OCTAVO_DEVICE void stream_tiles(TensorType type, const Source& source, const TokenInput& input, unsigned first,
-                                unsigned stride, unsigned end, unsigned stage_bytes, float (&sums)[4]) {
+OCTAVO_DEVICE void gemv_tiles(TensorType type, const Source& source, const TokenInput& input, unsigned first,
+                              unsigned stride, unsigned end, unsigned stage_bytes, float (&sums)[4]) {
   if (first >= end) return;
   const uint32_t stages = shared_address(shared_bytes) + warp_count() * kWarpSumsBytes + warp_index() * 2 * stage_bytes;
   with_type(type, [&](auto tag) {
-    TileStream<decltype(tag)::value, Source>::run(source, input, first, stride, end, stages, sums);
+    GemvMainloop<decltype(tag)::value, Source>::run(source, input, first, stride, end, stages, sums);
   });
 }
 
@@ -149,47 +149,48 @@ struct StripSource {
 };
 
 // Which of a launch's jobs a block has, and whether it has all of it.
-struct BlockJob {
+struct SplitKJob {
   unsigned index;
-  bool halved, second;
+  bool is_split, second;
 
-  OCTAVO_DEVICE BlockJob(const Halving& halving, unsigned block) : second(block >= halving.jobs) {
+  OCTAVO_DEVICE SplitKJob(const Halving& halving, unsigned block) : second(block >= halving.jobs) {
     index = second ? block - halving.jobs + halving.first : block;
-    halved = index - halving.first < halving.count;
+    is_split = index - halving.first < halving.count;
   }
 };
 
-// Share `share` of `shares` of the block's part of a strip's sums, before its rows' gains.
-OCTAVO_DEVICE void stream_strip(const PackedMatrix& matrix, unsigned strip, const BlockJob& job,
-                                const TokenInput& input, int share, int shares, int stage_bytes, float (&sums)[4]) {
+// One warp's part, `share` of `shares`, of the block's sums of a strip, before its row scales.
+OCTAVO_DEVICE void gemv_strip(const PackedMatrix& matrix, unsigned strip, const SplitKJob& job, const TokenInput& input,
+                              int share, int shares, int stage_bytes, float (&sums)[4]) {
   StripSource source = {matrix.strip_tiles(strip), unsigned(matrix.runs)};
   pin_in_register(source.tiles);
-  stream_tiles(matrix.type, source, input, job.second ? shares + share : share, job.halved ? 2 * shares : shares,
-               matrix.row_tiles(), stage_bytes, sums);
+  gemv_tiles(matrix.type, source, input, job.second ? shares + share : share, job.is_split ? 2 * shares : shares,
+             matrix.row_tiles(), stage_bytes, sums);
 }
 
 // Shows each warp's sums to the others.
-OCTAVO_DEVICE void publish_sums(const float (&sums)[4]) {
+OCTAVO_DEVICE void store_warp_sums(const float (&sums)[4]) {
   reinterpret_cast<float4*>(shared_bytes)[threadIdx.x] = {sums[0], sums[1], sums[2], sums[3]};
   __syncthreads();
 }
 
-// The total of `count` warps' published sums, times their rows' gains.
-OCTAVO_DEVICE void total_sums(int first_warp, int count, float2 gains, float (&sums)[4]) {
-  const float4* published = reinterpret_cast<const float4*>(shared_bytes) + first_warp * kWarpSize + lane_index();
+// The total of `count` warps' sums, times their row scales.
+OCTAVO_DEVICE void reduce_warp_sums(int first_warp, int count, float2 weight_scales, float (&sums)[4]) {
+  const float4* stored = reinterpret_cast<const float4*>(shared_bytes) + first_warp * kWarpSize + lane_index();
   float4 total = {};
 #pragma unroll 1
   for (int warp = 0; warp < count; ++warp) {
-    const float4 part = published[warp * kWarpSize];
+    const float4 part = stored[warp * kWarpSize];
     total = {total.x + part.x, total.y + part.y, total.z + part.z, total.w + part.w};
   }
-  sums[0] = total.x * gains.x, sums[1] = total.y * gains.x, sums[2] = total.z * gains.y, sums[3] = total.w * gains.y;
+  sums[0] = total.x * weight_scales.x, sums[1] = total.y * weight_scales.x, sums[2] = total.z * weight_scales.y,
+  sums[3] = total.w * weight_scales.y;
 }
 
-// One warp of each of a halved job's blocks calls. The later gets the total, and true. A sum of two
+// One warp of each of a split job's blocks calls. The later gets the total, and true. A sum of two
 // has the same bits in either order.
 template <int kStrips>
-OCTAVO_DEVICE bool join_halves(const Halving& halving, const BlockJob& job, float (&sums)[kStrips][4]) {
+OCTAVO_DEVICE bool reduce_split_k(const Halving& halving, const SplitKJob& job, float (&sums)[kStrips][4]) {
   Meeting& meeting = halving.meetings[blockIdx.y * halving.count + job.index - halving.first];
 #pragma unroll
   for (int strip = 0; strip < kStrips; ++strip) {

@@ -1,4 +1,4 @@
-// The product for many rows: a block multiplies up to 64 tokens by two strips for each of its warps, a slab at a time.
+// The GEMM, for many rows: a block multiplies up to 64 tokens by two strips for each of its warps, a slab at a time.
 //
 // Inputs are shared, in two stages. The warp that fetches 8 tokens also gives them one scale, and leaves them in
 // fragment order. Weights are each warp's own: it decodes a slab into registers, and the next is on its way into the
@@ -10,7 +10,7 @@
 
 namespace octavo::cuda {
 
-struct TiledJob {
+struct GemmJob {
   // The warp's two strips, counted through all groups. They have the same number of runs.
   const PackedMatrix* matrices[2];
   unsigned strips[2];
@@ -24,13 +24,13 @@ struct TiledJob {
   int input_bytes, stage_bytes;
 };
 
-using TiledSums = float[2][kTokenGroups][4];
+using GemmSums = float[2][kTokenGroups][4];
 
-class TiledProduct {
+class Gemm {
  public:
   // `row_of(token)` gives a token's row of `input`. The whole block calls.
   template <typename RowOf>
-  OCTAVO_DEVICE TiledProduct(const TiledJob& job, const Rows& input, RowOf row_of)
+  OCTAVO_DEVICE Gemm(const GemmJob& job, const Rows& input, RowOf row_of)
       : job_(job), groups_(divide_up(job.tokens, kFewRows)), runs_(job.matrices[0]->runs) {
     for (int token = threadIdx.x; token < kTileTokens; token += blockDim.x) {
       token_rows()[token] = input.row(row_of(min(token, job.tokens - 1)));
@@ -38,7 +38,7 @@ class TiledProduct {
     __syncthreads();
   }
 
-  OCTAVO_DEVICE void run(TiledSums& sums) const {
+  OCTAVO_DEVICE void run(GemmSums& sums) const {
     Step step = {0, job_.first_slab};
     fetch_weights(step);
     fetch_inputs(step, 0);
@@ -48,19 +48,19 @@ class TiledProduct {
           step.slab + 1 < job_.end_slab ? Step{step.unit, step.slab + 1} : Step{step.unit + 1, job_.first_slab};
       wait_for_copies<0>();
       __syncwarp();
-      unify_inputs(stage);
+      rescale_inputs(stage);
       SlabFragments weights[2];
-      float2 gains[2];
+      float2 weight_scales[2];
       if (job_.has_strips) {
-        gains[0] = decode_weights(step, 0, weights[0]);
-        gains[1] = decode_weights(step, 1, weights[1]);
+        weight_scales[0] = decode_weights(step, 0, weights[0]);
+        weight_scales[1] = decode_weights(step, 1, weights[1]);
       }
       __syncwarp();
       if (next.unit < job_.units) fetch_weights(next);
       // Past this, this stage's inputs are ready, and no warp still reads the other's.
       __syncthreads();
       if (next.unit < job_.units) fetch_inputs(next, stage ^ 1);
-      if (job_.has_strips) multiply(stage, weights, gains, sums);
+      if (job_.has_strips) multiply(stage, weights, weight_scales, sums);
       step = next;
     }
   }
@@ -76,8 +76,8 @@ class TiledProduct {
     return shared_bytes + kTokenAddressBytes + (2 * group + stage) * kGroupBytes;
   }
 
-  // Where a quarter of a lane's run lies. The twist spreads a token's 16 quarters, which arrive together, over the
-  // banks.
+  // Where a quarter of a lane's run lies. The XOR swizzle spreads a token's 16 quarters, which arrive together, over
+  // the banks.
   OCTAVO_DEVICE static Words<4>* quarter_of(uint8_t* group, unsigned lane, unsigned quarter) {
     return reinterpret_cast<Words<4>*>(group) + quarter * kWarpSize + (lane ^ 2 * quarter);
   }
@@ -140,23 +140,23 @@ class TiledProduct {
   }
 
   // Afterwards a lane's `scales` are those of the two tokens whose sums it holds.
-  OCTAVO_DEVICE void unify_inputs(int stage) const {
+  OCTAVO_DEVICE void rescale_inputs(int stage) const {
 #pragma unroll 1
     for (int group = warp_index(); group < groups_; group += warp_count()) {
       uint8_t* at = group_stage(stage, group);
-      if (!__any_sync(kAllLanes, any_unusual(scales_of(at)[lane_index()]))) {
+      if (!__any_sync(kAllLanes, needs_rescale(scales_of(at)[lane_index()]))) {
         scales_of(at)[lane_index()] = {kUsualScale, kUsualScale};
         continue;
       }
       InputRun run[1];
       load_run(at, run[0]);
-      scales_of(at)[lane_index()] = of_summed_tokens(unify_scales(run));
+      scales_of(at)[lane_index()] = of_summed_tokens(rescale_runs(run));
 #pragma unroll
       for (int i = 0; i < 4; ++i) *quarter_of(at, lane_index(), i) = run[0].quarter(i);
     }
   }
 
-  // Returns the rows' gains.
+  // Returns the row scales.
   OCTAVO_DEVICE float2 decode_weights(Step step, int which, SlabFragments& weights) const {
     const PackedMatrix& matrix = *job_.matrices[which];
     const uint8_t* stage = weight_stage(which);
@@ -166,11 +166,11 @@ class TiledProduct {
       constexpr TensorType kType = decltype(tag)::value;
       weights.read<kType>(slab, read_headers<kType>(headers, lane_index()), runs_in(step), lane_index());
     });
-    return row_gains(stage + job_.stage_bytes - kStripRows);
+    return row_scales(stage + job_.stage_bytes - kStripRows);
   }
 
-  OCTAVO_DEVICE void multiply(int stage, const SlabFragments (&weights)[2], const float2 (&gains)[2],
-                              TiledSums& sums) const {
+  OCTAVO_DEVICE void multiply(int stage, const SlabFragments (&weights)[2], const float2 (&weight_scales)[2],
+                              GemmSums& sums) const {
 #pragma unroll
     for (int group = 0; group < kTokenGroups; ++group) {
       if (group >= groups_) break;
@@ -182,23 +182,23 @@ class TiledProduct {
         weights[0].multiply(step, input.pairs, parts[0]);
         weights[1].multiply(step, input.pairs, parts[1]);
       }
-      add_scaled(sums[0][group], parts[0], input.scales, gains[0]);
-      add_scaled(sums[1][group], parts[1], input.scales, gains[1]);
+      add_scaled(sums[0][group], parts[0], input.scales, weight_scales[0]);
+      add_scaled(sums[1][group], parts[1], input.scales, weight_scales[1]);
     }
   }
 
-  const TiledJob& job_;
+  const GemmJob& job_;
   int groups_, runs_;
 };
 
-OCTAVO_DEVICE void scale_tiled_sums(float (&sums)[kTokenGroups][4], float factor) {
+OCTAVO_DEVICE void scale_gemm_sums(float (&sums)[kTokenGroups][4], float factor) {
 #pragma unroll
   for (int i = 0; i < 4 * kTokenGroups; ++i) sums[i / 4][i % 4] *= factor;
 }
 
 // Stores one of a warp's strips, as `store_sums` does.
-OCTAVO_DEVICE void store_tiled_sums(const Rows& output, int first_row, int tokens, int column, int columns,
-                                    const float (&sums)[kTokenGroups][4]) {
+OCTAVO_DEVICE void store_gemm_sums(const Rows& output, int first_row, int tokens, int column, int columns,
+                                   const float (&sums)[kTokenGroups][4]) {
 #pragma unroll
   for (int group = 0; group < kTokenGroups; ++group) {
     const int first = group * kFewRows;

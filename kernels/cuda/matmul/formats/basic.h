@@ -27,15 +27,17 @@ inline BlockScale scale_of(const Block<Q5_0>& b) { return {widen(b.d)}; }
 inline BlockScale scale_of(const Block<Q5_1>& b) { return {widen(b.d), 1, widen(b.m)}; }
 inline BlockScale scale_of(const Block<Q8_0>& b) { return {widen(b.d)}; }
 
-// A float type has no scales, so its values take the row's `gain` themselves.
+// A float type has no scales, so its values take the row's `prescale` themselves.
 template <TensorType kType>
-void pack_floats(const uint8_t* values, float gain, auto write) {
+void pack_floats(const uint8_t* values, float prescale, auto write) {
   using Floats = float __attribute__((vector_size(16)));
-  const auto times_gain = [gain](Words bits) { return std::bit_cast<Words>(std::bit_cast<Floats>(bits) * gain); };
+  const auto prescaled = [prescale](Words bits) {
+    return std::bit_cast<Words>(std::bit_cast<Floats>(bits) * prescale);
+  };
   const auto at = [&](int field) {
     const auto bits = load<Words>(values + 16 * field);
-    if constexpr (kType == F32) return times_gain(bits);
-    if constexpr (kType == BF16) return times_gain(bits << 16) >> 16 | (times_gain(bits & 0xffff0000) & 0xffff0000);
+    if constexpr (kType == F32) return prescaled(bits);
+    if constexpr (kType == BF16) return prescaled(bits << 16) >> 16 | (prescaled(bits & 0xffff0000) & 0xffff0000);
     return bits;
   };
   if constexpr (kType == F32)

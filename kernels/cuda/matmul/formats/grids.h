@@ -59,7 +59,7 @@ struct Grid {
 };
 
 template <int kWords, int kPoints, int kLevels>
-constexpr Grid<kPoints, kWords> spell_out(const uint16_t (&grid)[kPoints], const int8_t (&levels)[kLevels]) {
+constexpr Grid<kPoints, kWords> expand_grid(const uint16_t (&grid)[kPoints], const int8_t (&levels)[kLevels]) {
   constexpr int kIndexBits = 4 / kWords;
   Grid<kPoints, kWords> table{};
   for (int point = 0; point < kPoints; ++point) {
@@ -74,12 +74,12 @@ constexpr Grid<kPoints, kWords> spell_out(const uint16_t (&grid)[kPoints], const
 // In eighths and from the lowest, so that IQ1's shift of an eighth is a whole number.
 inline constexpr int8_t kIq1Eighths[3] = {0, 8, 16};
 
-static __device__ const auto kIq1Points = spell_out<2>(kIq1Grid, kIq1Eighths);
-static __device__ const auto kIq2XxsPoints = spell_out<2>(kIq2XxsGrid, kIq2Levels);
-static __device__ const auto kIq2XsPoints = spell_out<2>(kIq2XsGrid, kIq2Levels);
-static __device__ const auto kIq2SPoints = spell_out<2>(kIq2SGrid, kIq2Levels);
-static __device__ const auto kIq3XxsPoints = spell_out<1>(kIq3XxsGrid, kIq3XxsLevels);
-static __device__ const auto kIq3SPoints = spell_out<1>(kIq3SGrid, kIq3SLevels);
+static __device__ const auto kIq1Points = expand_grid<2>(kIq1Grid, kIq1Eighths);
+static __device__ const auto kIq2XxsPoints = expand_grid<2>(kIq2XxsGrid, kIq2Levels);
+static __device__ const auto kIq2XsPoints = expand_grid<2>(kIq2XsGrid, kIq2Levels);
+static __device__ const auto kIq2SPoints = expand_grid<2>(kIq2SGrid, kIq2Levels);
+static __device__ const auto kIq3XxsPoints = expand_grid<1>(kIq3XxsGrid, kIq3XxsLevels);
+static __device__ const auto kIq3SPoints = expand_grid<1>(kIq3SGrid, kIq3SLevels);
 
 OCTAVO_DEVICE uint32_t byte_of(uint32_t word, int i) { return word >> 8 * i & 255; }
 

@@ -43,6 +43,7 @@ struct Codes {
 };
 
 // Each nibble as its distance from 7.5, less a half, and a sign that lies 8 bits further round the word.
+// 0x8 marks the codes under 8, whose other three bits (0x7) are complemented.
 inline Words signed_nibbles(Words nibbles) {
   const Words signs = ~nibbles & 0x88888888;
   return ((nibbles & 0x77777777) ^ (signs - (signs >> 3))) | signs << 8 | signs >> 24;
@@ -78,7 +79,7 @@ template <typename Pair>
 OCTAVO_DEVICE void decode(const Run<Q2_K>& run, Pair* weights) {
   const Words<2> codes = run.field<0>();
   const auto affine = [&](uint32_t byte) {
-    // The scale's nibble becomes an integer, by way of 1,024 (0x6400) plus it. The minimum's is in units of 2^-20.
+    // The scale's nibble becomes an integer, by way of 1,024 (0x6400) plus it. The minimum's counts 2^-20 each.
     const uint32_t both = and_or(permute_bytes(run.field<1>(), 0, byte * 0x1111), 0x00f0000f, 0x6400);
     return Affine<Pair>::of(Pair::of(run.header.halves) * Pair::of(add_halves(both, 0xe400)));
   };
@@ -101,14 +102,14 @@ OCTAVO_DEVICE void decode(const Run<Q3_K>& run, Pair* weights) {
 }
 
 // Q4_K and Q5_K, whose scale and offset are products that float16 must round. Measured from a code of 0, both errors
-// would count about twice over, so these codes come times kUnit and less kCentre. `upper` and `lower` are 12 bits: the
+// would count about twice over, so these codes come times kStep and less kCentre. `upper` and `lower` are 12 bits: the
 // sub-block's scale, then its minimum.
-template <typename Pair, int kCentre, int kUnit>
+template <typename Pair, int kCentre, int kStep>
 struct CentredAffine {
   Affine<Pair> affine;
 
   OCTAVO_DEVICE CentredAffine(float2 header, uint16_t upper, uint16_t lower) {
-    const float scale = header.x * (0.25f / kUnit) * static_cast<uint16_t>(upper & 0xfc);
+    const float scale = header.x * (0.25f / kStep) * static_cast<uint16_t>(upper & 0xfc);
     const float at_zero = header.y * 0x1p-20f * static_cast<uint16_t>((upper * 16 + lower) & 63);
     const float offset = kExact ? at_zero : fmaf(scale, kCentre * 0x1p-24f, at_zero);
     affine = {Pair::of(scale, scale), Pair::of(offset, offset)};
