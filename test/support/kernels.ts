@@ -76,6 +76,7 @@ export function readInts(device: Device, buffer: DeviceBuffer, rows = buffer.row
 export interface HostMatrix extends MatrixShape {
   /** In GGUF's layout: `addon.dequantize(type, blocks)` gives the values. */
   readonly blocks: Uint8Array;
+  readonly scales?: Float32Array | undefined;
 }
 
 /** A seeded matrix of the named type, which keeps its input's size times `gain`. */
@@ -91,7 +92,7 @@ export function randomMatrix(
 
 export function loaded(device: Device, host: HostMatrix): Matrix {
   const matrix = device.createMatrix(host);
-  device.load(matrix, host.blocks);
+  device.load(matrix, host.blocks, host.scales);
   return matrix;
 }
 
