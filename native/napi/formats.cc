@@ -33,8 +33,6 @@ Napi::Value to_halves(const Napi::CallbackInfo& call) {
 }  // namespace
 
 void export_formats(Napi::Object exports) {
-  exports.Set("tensorTypes",
-              to_array(exports.Env(), kTypeInfos, [](const TypeInfo& info) { return static_cast<int>(info.type); }));
   export_function(exports, "dequantize", dequantize_blocks);
   export_function(exports, "toHalves", to_halves);
 }

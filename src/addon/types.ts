@@ -193,8 +193,6 @@ export interface GpuInfo {
 export interface Addon {
   /** False in a CPU-only build. */
   readonly hasCuda: boolean;
-  /** The GGUF type ids that the kernels serve. */
-  readonly tensorTypes: readonly number[];
   /** The instruction sets that this processor runs, best last. */
   readonly cpuIsas: readonly CpuIsa[];
   /** Throws, saying why, when there is no working driver. */

@@ -1,10 +1,10 @@
 // Reads every byte of a model's tensors, for what a bad download or conversion leaves and no header shows.
 import { type FileHandle, open } from 'node:fs/promises';
-import { loadAddon } from '../addon/load.js';
 import { UserError } from '../errors.js';
 import { findNonFiniteBlock } from '../gguf/block-exponents.js';
 import type { TensorInfo } from '../gguf/header.js';
 import type { ModelFile } from '../gguf/model-file.js';
+import { isServed } from '../gguf/tensor-types.js';
 import { type Finding, isFault, layerOf } from './findings.js';
 import { locate, rowBytesOf, rowsOf } from './plain/file.js';
 
@@ -85,11 +85,10 @@ async function* chunksOf(handle: FileHandle, tensor: TensorInfo, spare: Buffer[]
 
 async function scanTensor(handle: FileHandle, tensor: TensorInfo, spare: Buffer[]): Promise<Finding | undefined> {
   const { type, name, path } = tensor;
-  const isServed = loadAddon().tensorTypes.includes(type.id);
   const zeros = new ZeroRuns();
   let offset = tensor.offset;
   for await (const chunk of chunksOf(handle, tensor, spare)) {
-    const block = isServed ? findNonFiniteBlock(type, chunk) : undefined;
+    const block = isServed(type) ? findNonFiniteBlock(type, chunk) : undefined;
     if (block !== undefined) {
       const at = offset + block * type.blockBytes;
       const { row, col } = locate(tensor, at);

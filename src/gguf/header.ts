@@ -13,6 +13,8 @@ export interface TensorInfo {
   /** From the start of the file. */
   readonly offset: number;
   readonly bytes: number;
+  /** The tensor that multiplies this one: see tensor-scales.ts. */
+  readonly scale?: TensorInfo;
 }
 
 /** One file: a whole model or a part of one. */

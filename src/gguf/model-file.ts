@@ -2,6 +2,7 @@ import { UserError } from '../errors.js';
 import { type GgufPart, readPart, type TensorInfo } from './header.js';
 import { locateParts } from './locate.js';
 import type { Metadata } from './metadata.js';
+import { ownerOf } from './tensor-scales.js';
 
 /** A model's headers, whether it is one file or several. */
 export interface ModelFile {
@@ -29,6 +30,10 @@ function mergeTensors(parts: readonly GgufPart[]): Map<string, TensorInfo> {
     const earlier = tensors.get(tensor.name);
     if (earlier) throw new UserError(`${tensor.name} appears twice: in ${earlier.path} and in ${tensor.path}`);
     tensors.set(tensor.name, tensor);
+  }
+  for (const [name, scale] of tensors) {
+    const weight = name.endsWith('.scale') && tensors.get(ownerOf(name));
+    if (weight) tensors.set(weight.name, { ...weight, scale });
   }
   return tensors;
 }

@@ -127,7 +127,8 @@ function shareOf({ form, split }: WeightSpec, tensor: TensorInfo, { rows, cols, 
   const [groups, height] = split?.by === 'heads' ? [1, corners.length * rows] : [corners.length, rows];
   const sizes = form === 'transposed' ? { rows: cols, cols: height } : { rows: height, cols };
   const bytes = bytesOf(type, groups * height * cols);
-  return { tensor, form, shape: { type: type.id, groups, ...sizes }, bytes, source: { path: tensor.path, spans } };
+  const shape = { type: type.id, groups, ...sizes, ...(tensor.scale && { scaled: true }) };
+  return { tensor, form, shape, bytes, source: { path: tensor.path, spans } };
 }
 
 export function planShard(model: TensorTable & { config: { vocabularySize: number } }, tp: TpRank): ShardPlan {

@@ -1,10 +1,10 @@
 // Every tensor that a model's file should hold, gathered from its layers. Checking, sharding, memory planning and
 // loading all derive from this one list.
-import { loadAddon } from '../addon/load.js';
 import { UserError } from '../errors.js';
 import type { TensorInfo } from '../gguf/header.js';
 import type { ModelFile } from '../gguf/model-file.js';
-import { TENSOR_TYPES } from '../gguf/tensor-types.js';
+import { ownerOf, requireScaleOf } from '../gguf/tensor-scales.js';
+import { isServed, SERVED_TYPES } from '../gguf/tensor-types.js';
 import type { UnusedTensor, WeightSpec } from './specs.js';
 
 export interface TensorTable {
@@ -30,15 +30,14 @@ function requireShape(tensor: TensorInfo, shape: readonly number[]): void {
 }
 
 function requireServedType({ name, type }: TensorInfo): void {
-  const { tensorTypes } = loadAddon();
-  if (tensorTypes.includes(type.id)) return;
-  const served = TENSOR_TYPES.filter(({ id }) => tensorTypes.includes(id)).map((each) => each.name);
+  if (isServed(type)) return;
+  const served = SERVED_TYPES.map((each) => each.name);
   throw new UserError(
     `the tensor ${name} is ${type.name}, which is not supported; these are: ${served.sort().join(', ')}`,
   );
 }
 
-/** Refuses a tensor that is missing, misshapen or unclaimed. */
+/** Refuses a tensor that is missing, misshapen or unclaimed. Any matrix may have a scale. */
 export function checkTensors<Table extends TensorTable>(table: Table): Table {
   const { file, weights, unused } = table;
   for (const weight of weights) {
@@ -48,7 +47,10 @@ export function checkTensors<Table extends TensorTable>(table: Table): Table {
   }
   const claimed = new Map([...unused, ...weights].map(({ tensor, shape }) => [tensor, shape]));
   for (const tensor of file.tensors.values()) {
-    if (!claimed.has(tensor.name)) {
+    const owner = file.tensors.get(ownerOf(tensor.name)) ?? tensor;
+    if (owner !== tensor && claimed.has(owner.name) && (claimed.get(owner.name) ?? owner.shape).length > 1) {
+      requireScaleOf(tensor, owner);
+    } else if (!claimed.has(tensor.name)) {
       throw new UserError(
         `the model has a tensor ${tensor.name} that its architecture has no use for: leaving it out would serve a different model`,
       );

@@ -2,6 +2,7 @@ import { closeSync, openSync, readSync } from 'node:fs';
 import { loadAddon } from '../addon/load.js';
 import type { Device, FileSource } from '../addon/types.js';
 import { messageOf, UserError } from '../errors.js';
+import { readScales } from '../gguf/tensor-scales.js';
 import type { WeightShare } from '../model/shard-plan.js';
 import type { RankTensors } from './rank-tensors.js';
 
@@ -46,13 +47,18 @@ function transpose(values: Float32Array, rows: number, cols: number): Float32Arr
 /** Reads a rank's share of one weight into the place that was allocated for it. */
 export function loadWeight(device: Device, tensors: RankTensors, name: string, share: WeightShare): void {
   try {
-    if (share.form === 'packed') device.load(tensors.matrix(name), share.source);
-    else if (share.form === 'floats') device.write(tensors.buffer(name), decode(share));
-    else
-      device.load(
-        tensors.matrix(name),
-        loadAddon().toHalves(transpose(decode(share), share.shape.rows, share.shape.cols)),
-      );
+    const { tensor, form, shape, source } = share;
+    const scaleAt = readScales(tensor);
+    // A group lies within one expert, so its first span tells its scale.
+    const starts = source.spans.filter((_, index) => index % (source.spans.length / shape.groups) === 0);
+    const scales = shape.scaled ? Float32Array.from(starts, ({ offset }) => scaleAt(offset)) : undefined;
+    if (form === 'floats') {
+      const values = decode(share);
+      device.write(tensors.buffer(name), scales ? values.map((value) => value * (scales[0] as number)) : values);
+      return;
+    }
+    const blocks = form === 'packed' ? source : loadAddon().toHalves(transpose(decode(share), shape.rows, shape.cols));
+    device.load(tensors.matrix(name), blocks, scales);
   } catch (error) {
     throw new UserError(`cannot load the tensor ${share.tensor.name}: ${messageOf(error)}`);
   }

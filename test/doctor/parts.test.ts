@@ -9,7 +9,7 @@ import { judgeOutput } from '../../src/doctor/output.js';
 import { scanFile } from '../../src/doctor/scan.js';
 import { findNonFiniteBlock, tameBlocks } from '../../src/gguf/block-exponents.js';
 import { openModelFile } from '../../src/gguf/model-file.js';
-import { TENSOR_TYPES, tensorTypeNamed } from '../../src/gguf/tensor-types.js';
+import { SERVED_TYPES, tensorTypeNamed } from '../../src/gguf/tensor-types.js';
 import { openModel } from '../../src/model/model.js';
 import { Noise } from '../../src/worker/self-check/noise.js';
 import { readSpec } from '../conformance/model-spec.js';
@@ -18,7 +18,7 @@ import { addon } from '../support/kernels.js';
 import { encodeStep, resultWordsOf } from '../support/steps.js';
 import { damage, patient } from './patients.js';
 
-describe.each(TENSOR_TYPES.filter(({ id }) => addon.tensorTypes.includes(id)))('$name', (type) => {
+describe.each(SERVED_TYPES)('$name', (type) => {
   const decodesFinite = (blocks: Uint8Array): boolean => addon.dequantize(type.id, blocks).every(Number.isFinite);
 
   test('a block is found exactly when it decodes to what is not finite', () => {
@@ -28,7 +28,8 @@ describe.each(TENSOR_TYPES.filter(({ id }) => addon.tensorTypes.includes(id)))('
     const clear = blocks.filter(([exponent = 0]) => type.name !== 'MXFP4' || exponent < 250 || exponent === 255);
     const found = clear.map((block) => findNonFiniteBlock(type, block) === 0);
     expect(found).toEqual(clear.map((block) => !decodesFinite(block)));
-    expect(found).toContain(true);
+    // NVFP4's scales have no infinity, and their NaN counts as zero.
+    expect(found.includes(true)).toBe(type.name !== 'NVFP4');
   });
 
   test('tamed noise decodes to modest values', () => {

@@ -2,6 +2,7 @@ import { createHash } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { describe, expect, it } from 'vitest';
 import { loadAddon } from '../../src/addon/load.js';
+import { SERVED_TYPES } from '../../src/gguf/tensor-types.js';
 
 /** Made by recipes/quant_tables.py with the Python `gguf` package. */
 interface Vector {
@@ -18,7 +19,7 @@ const vectors: readonly Vector[] = JSON.parse(
 
 describe('dequantize', () => {
   it('has a vector for every type', () => {
-    expect(new Set(vectors.map(({ type }) => type))).toEqual(new Set(loadAddon().tensorTypes));
+    expect(new Set(vectors.map(({ type }) => type))).toEqual(new Set(SERVED_TYPES.map(({ id }) => id)));
   });
 
   it.each(vectors)('decodes $name to the same bits as the gguf package', ({ name, type, bytes, samples, sha256 }) => {

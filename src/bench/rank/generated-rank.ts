@@ -159,7 +159,8 @@ export class GeneratedRank {
       return;
     }
     const blocks = { type: share.tensor.type, values: groups * rows * cols, seed: role, spread };
-    this.fillOnce(tensors.matrix(name), role, () => device.load(tensors.matrix(name), randomBlocks(blocks)));
+    const scales = share.shape.scaled ? new Float32Array(groups).fill(1) : undefined;
+    this.fillOnce(tensors.matrix(name), role, () => device.load(tensors.matrix(name), randomBlocks(blocks), scales));
   }
 
   /** Later layers copy an earlier one's values on the device, which takes seconds where making them takes minutes. */

@@ -100,7 +100,17 @@ function statisticsTable({ rowsRead, rows, least, greatest, mean, rms, zeroShare
   ]);
 }
 
-export function formatTensor({ name, type, shape, bytes, path, offset, statistics, split }: TensorReport): string {
+export function formatTensor({
+  name,
+  type,
+  shape,
+  bytes,
+  path,
+  offset,
+  scale,
+  statistics,
+  split,
+}: TensorReport): string {
   const parts = split.map((part) => [
     part.rank,
     part.weight,
@@ -109,7 +119,7 @@ export function formatTensor({ name, type, shape, bytes, path, offset, statistic
     `row ${part.firstRow}, column ${part.firstCol}`,
   ]);
   return [
-    `${name}: ${type} [${shape.join(', ')}], ${count(bytes)} bytes from byte ${offset} of ${path}`,
+    `${name}: ${type} [${shape.join(', ')}]${scale ? ` times ${scale}` : ''}, ${count(bytes)} bytes from byte ${offset} of ${path}`,
     statistics ? statisticsTable(statistics) : `${type} cannot be decoded.`,
     parts.length > 0 ? table([['rank', 'weight', 'bytes', 'windows', 'the first at'], ...parts]) : 'No rank loads it.',
   ].join('\n\n');

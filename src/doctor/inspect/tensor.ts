@@ -1,8 +1,8 @@
 // One tensor's statistics, and which of it each rank holds.
 import { closest } from 'fastest-levenshtein';
-import { loadAddon } from '../../addon/load.js';
 import { UserError } from '../../errors.js';
 import type { TensorInfo } from '../../gguf/header.js';
+import { isServed } from '../../gguf/tensor-types.js';
 import { planShards } from '../../model/memory.js';
 import type { Model } from '../../model/model.js';
 import type { WeightShare } from '../../model/shard-plan.js';
@@ -36,8 +36,10 @@ export interface HeldPart {
   readonly firstCol: number;
 }
 
-export interface TensorReport extends Omit<TensorInfo, 'type'> {
+export interface TensorReport extends Omit<TensorInfo, 'type' | 'scale'> {
   readonly type: string;
+  /** The tensor that multiplies it, which the statistics include. */
+  readonly scale: string | undefined;
   /** Absent for a type that cannot be decoded. */
   readonly statistics: Statistics | undefined;
   /** Empty for a tensor that is not loaded. */
@@ -92,6 +94,6 @@ export function describeTensor(model: Model, name: string, ranks: number): Tenso
   const split = planShards(model, ranks).flatMap(({ weights }, rank) =>
     [...weights].flatMap(([weight, share]) => (share.tensor === tensor ? partOf(rank, weight, share) : [])),
   );
-  const statistics = loadAddon().tensorTypes.includes(tensor.type.id) ? statisticsOf(tensor) : undefined;
-  return { ...tensor, type: tensor.type.name, statistics, split };
+  const statistics = isServed(tensor.type) ? statisticsOf(tensor) : undefined;
+  return { ...tensor, type: tensor.type.name, scale: tensor.scale?.name, statistics, split };
 }

@@ -1,6 +1,6 @@
 // Plain float64 arithmetic on plainly decoded weights, and the settings that the CPU's products are tried in.
 import type { CpuIsa, CpuOperands } from '../../../src/addon/types.js';
-import { TENSOR_TYPES, type TensorType } from '../../../src/gguf/tensor-types.js';
+import { SERVED_TYPES, type TensorType } from '../../../src/gguf/tensor-types.js';
 import { addon, type HostMatrix } from '../../support/kernels.js';
 import type { Random } from '../../support/random.js';
 
@@ -8,7 +8,7 @@ export type Operands = CpuOperands;
 
 const LARGEST_CODE = { float32: 127, int16: 32_767, int8: 127 };
 
-export const TYPES: readonly TensorType[] = TENSOR_TYPES.filter(({ id }) => addon.tensorTypes.includes(id));
+export const TYPES: readonly TensorType[] = SERVED_TYPES;
 export const ISAS: readonly CpuIsa[] = ['portable', 'avx2', 'avx512', 'avx512vnni'];
 export const OPERANDS: readonly Operands[] = ['float32', 'int16', 'int8'];
 
