@@ -53,6 +53,7 @@ function units(type: string, groups: number, size: number): HostUnits {
 }
 
 const CASES = [
+  ['NVFP4', 3e-4],
   ['Q8_0', 1e-4],
   ['F16', 1e-4],
   ['BF16', 1e-25],
