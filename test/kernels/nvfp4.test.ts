@@ -2,7 +2,7 @@
 import { describe, expect, it } from 'vitest';
 import type { Device } from '../../src/addon/types.js';
 import { sumOf } from '../../src/bench/sum.js';
-import { bankConflictRatio, countWork } from '../emulator/counters.js';
+import { bankConflictRatio, countWork } from '../support/emulator/counters.js';
 import { addon, NO_COUNTERS, NO_CUDA, openCpu, randomMatrix, using, worstError } from '../support/kernels.js';
 import { cannotRun, ISAS } from './cpu-products/reference.js';
 import { expectTwins, gpu, projection, solve } from './cuda-products/problems.js';
