@@ -4,7 +4,7 @@
 
 namespace octavo::cuda {
 
-Context::Context(int ordinal) : modules_(Modules::of(ordinal)) {
+Context::Context(int ordinal, int architecture) : modules_(Modules::of(ordinal, architecture)) {
   try {
     make_current();
     OCTAVO_CUDA(cuStreamCreate, &stream_, CU_STREAM_NON_BLOCKING);
@@ -75,6 +75,12 @@ CUevent Context::create_event(CUevent_flags flags) {
 }
 
 void Context::synchronize() { OCTAVO_CUDA(cuStreamSynchronize, stream()); }
+
+bool Context::is_idle() const {
+  const CUresult result = driver().cuStreamQuery(stream());
+  if (result != CUDA_ERROR_NOT_READY) check(result, "cuStreamQuery");
+  return result == CUDA_SUCCESS;
+}
 
 void Context::drain() const {
   for (CUstream stream : {side_stream_, stream_}) {
