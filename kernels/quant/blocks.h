@@ -3,7 +3,6 @@
 // use.
 #pragma once
 
-#include <cmath>
 #include <cstring>
 
 #include "kernels/quant/codebooks.h"
@@ -116,9 +115,8 @@ inline float weight(const Block<IQ4_XS>& b, unsigned i) {
 }
 
 // The E8M0 scale's bias is 127, and the levels are doubled.
-inline float weight(const Block<MXFP4>& b, unsigned i) {
-  return std::ldexp(1.0f, b.exponent - 128) * kMxfp4Levels[nibble(b, i)];
-}
+inline float block_scale(const Block<MXFP4>& b) { return __builtin_ldexpf(1, b.exponent - 128); }
+inline float weight(const Block<MXFP4>& b, unsigned i) { return block_scale(b) * kMxfp4Levels[nibble(b, i)]; }
 
 // NVFP4's scale for each 16 weights is an E4M3 with no sign. As in llama.cpp, its NaN (0x7f) counts as zero.
 constexpr unsigned e4m3_bits(uint8_t scale) { return scale == 0x7f ? 0 : scale & 0x7f; }

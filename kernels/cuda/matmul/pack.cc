@@ -1,5 +1,6 @@
 // From GGUF's blocks to the layout of packed.h, on the host.
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/cuda/matmul/formats/basic.h"
 #include "kernels/cuda/matmul/formats/grids.h"

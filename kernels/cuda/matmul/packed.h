@@ -4,8 +4,7 @@
 //   slab   4 runs of each of 16 rows. Lane 4g + t takes run t of rows g and g + 8, which is its part of 8 mma's A
 //          fragments. A row's last slab may have fewer runs, and is then shorter
 //   tile   slab, header, slab: 256 columns. The header holds what a 256-weight block's runs share, so it lies where
-//   either
-//          slab can be copied together with it
+//          either slab can be copied together with it
 //   strip  the tiles of 16 rows, from left to right
 //
 // A type's run is a few fields, and a slab holds one plane for each, so that lanes read adjacent words.

@@ -17,7 +17,7 @@ namespace formats {
 
 inline BlockScale scale_of(const Block<IQ4_NL>& b) { return {widen(b.d)}; }
 inline BlockScale scale_of(const Block<IQ4_XS>& b) { return {widen(b.d), 32}; }
-inline BlockScale scale_of(const Block<MXFP4>& b) { return {std::ldexp(1.0f, b.exponent - 128)}; }
+inline BlockScale scale_of(const Block<MXFP4>& b) { return {quant::block_scale(b)}; }
 
 void pack_run(const Block<IQ4_NL>& b, unsigned, auto write) { write(load<Words>(b.qs), write.scale); }
 
