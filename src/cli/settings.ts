@@ -6,9 +6,9 @@ import { type EngineConfig, engineConfig } from '../engine/config/config.js';
 import { messageOf, UserError } from '../errors.js';
 import { resolve } from '../flags/flag.js';
 import type { Metadata } from '../gguf/metadata.js';
-import type { ConstraintSettings } from '../text/grammar/constraints.js';
 import { COMPILE_SECONDS } from '../text/grammar/grammar.js';
 import { writeJson } from '../text/json/write.js';
+import type { ConstraintSettings } from '../text/matching/constraints.js';
 import type { VocabularyData } from '../text/vocabulary.js';
 import { readTextFile, readUserFile } from './files.js';
 import type { ServeArgs } from './flags/serve-flags.js';
@@ -22,7 +22,7 @@ export function engineSettings(flags: ServeArgs, modelPath: string, vocabulary?:
     vocabulary: { ...vocabulary, merges: [] },
     compileSeconds: COMPILE_SECONDS,
   };
-  const constraints = settings && { url: new URL('../text/grammar/constraints.js', import.meta.url).href, settings };
+  const constraints = settings && { url: new URL('../text/matching/constraints.js', import.meta.url).href, settings };
   return engineConfig({ ...flags, modelPath, cpuMayStandIn: modelPath === DEMO_PATH, constraints });
 }
 

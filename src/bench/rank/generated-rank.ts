@@ -4,6 +4,7 @@ import type { Device, DeviceBuffer, Extent, Matrix, Program } from '../../addon/
 import { OutputStatus } from '../../channel/layout.js';
 import { ResultReader } from '../../channel/result-reader.js';
 import { plainOutput, StepWriter } from '../../channel/step-writer.js';
+import { Noise } from '../../checks/noise.js';
 import { stepLimits } from '../../engine/planning/step-limits.js';
 import { UserError } from '../../errors.js';
 import { randomBlocks } from '../../gguf/random-blocks.js';
@@ -14,7 +15,6 @@ import type { Model } from '../../model/model.js';
 import { planShard, type ShardPlan, type WeightShare } from '../../model/shard-plan.js';
 import { inUnits } from '../../units.js';
 import { RankTensors } from '../../worker/rank-tensors.js';
-import { Noise } from '../../worker/self-check/noise.js';
 
 /** A step whose rows are the last tokens of `sequences` sequences of `context` tokens. */
 export interface StepCase {
@@ -159,7 +159,8 @@ export class GeneratedRank {
       return;
     }
     const blocks = { type: share.tensor.type, values: groups * rows * cols, seed: role, spread };
-    this.fillOnce(tensors.matrix(name), role, () => device.load(tensors.matrix(name), randomBlocks(blocks)));
+    const scales = share.shape.scaled ? new Float32Array(groups).fill(1) : undefined;
+    this.fillOnce(tensors.matrix(name), role, () => device.load(tensors.matrix(name), randomBlocks(blocks), scales));
   }
 
   /** Later layers copy an earlier one's values on the device, which takes seconds where making them takes minutes. */
