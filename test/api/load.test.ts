@@ -10,7 +10,7 @@ import { MemoryBudget } from '../../src/api/memory-budget.js';
 import { LogprobList } from '../../src/engine/requests/logprob-list.js';
 import { Harness, withHarness } from './harness.js';
 
-const harness = new Harness({ maxModelLength: 100_000 });
+const harness = new Harness({ maxModelLen: 100_000 });
 beforeAll(() => harness.start());
 afterAll(() => harness.close());
 afterEach(() => void vi.useRealTimers());
