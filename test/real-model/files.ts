@@ -15,7 +15,8 @@ export const readText = (name: string): string => readFileSync(pathOf(name), 'ut
 /** Gives its standard output and standard error together. */
 export function runProgram(program: string, args: readonly string[]): string {
   const { error, status, stdout, stderr } = spawnSync(program, args, { encoding: 'utf8', maxBuffer: 1 << 26 });
-  if (error) throw new Error(`cannot run ${program} (${error.message}): docs/dev/testing.md lists what this test needs`);
+  if (error)
+    throw new Error(`cannot run ${program} (${error.message}): docs/dev/testing.md lists what this test needs`);
   if (status !== 0) throw new Error(`${program} failed:\n${stderr.slice(-2000)}`);
   return stdout + stderr;
 }
