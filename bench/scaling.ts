@@ -1,4 +1,4 @@
-// npm run bench:scaling: what a request costs the server's own process, at a usual size and at ten times that.
+// npm run bench:scaling [-- NAME]: what a request costs the server's own process, at a usual size and at ten times that.
 // The model's workers are left out. Each figure comes from a fresh server, since a peak of memory never falls.
 import { writeFileSync } from 'node:fs';
 import { Writable } from 'node:stream';
@@ -8,6 +8,8 @@ import { startServer } from '../test/support/server.js';
 import { cpuSeconds, peakResidentBytes } from './processes.js';
 
 const FACTOR = 10;
+/** A usual request is too short to time once. */
+const USUAL_ROUNDS = 4;
 /** CPU time is noisy, and the collector works harder in a larger heap. */
 const SLACK = 1.3;
 /** Growth below this is the young generation's, which comes and goes whatever the job. */
@@ -58,7 +60,7 @@ const CASES: Readonly<Record<string, Case>> = {
   'CSV numbers': text('12.5,3301,0.77,41,2024-05-01\n'),
 };
 
-async function measure([path, body]: Case, scale: number): Promise<{ seconds: number; bytes: number }> {
+async function measure([path, body]: Case, scale: number, rounds: number): Promise<{ seconds: number; bytes: number }> {
   const server = await startServer(['--device', 'cpu', '--threads', '1']);
   const send = async (route: string, fields: object): Promise<void> => {
     const response = await fetch(server.url + route, { method: 'POST', body: JSON.stringify(fields) });
@@ -71,7 +73,9 @@ async function measure([path, body]: Case, scale: number): Promise<{ seconds: nu
     writeFileSync(`/proc/${server.pid}/clear_refs`, '5');
     const [seconds, bytes] = [cpuSeconds(server.pid), peakResidentBytes(server.pid)];
     await send(path, body(scale));
-    return { seconds: cpuSeconds(server.pid) - seconds, bytes: peakResidentBytes(server.pid) - bytes };
+    const growth = peakResidentBytes(server.pid) - bytes;
+    for (let round = 1; round < rounds; round++) await send(path, body(scale));
+    return { seconds: (cpuSeconds(server.pid) - seconds) / rounds, bytes: growth };
   } finally {
     await server.stop();
   }
@@ -79,7 +83,8 @@ async function measure([path, body]: Case, scale: number): Promise<{ seconds: nu
 
 const lines = [];
 for (const [name, job] of Object.entries(CASES)) {
-  const [usual, large] = [await measure(job, 1), await measure(job, FACTOR)];
+  if (!name.includes(process.argv[2] ?? '')) continue;
+  const [usual, large] = [await measure(job, 1, USUAL_ROUNDS), await measure(job, FACTOR, 1)];
   const [time, memory] = [large.seconds / usual.seconds, large.bytes / Math.max(usual.bytes, NOISE_BYTES)];
   const isLinear = Math.max(time, memory) <= SLACK * FACTOR;
   if (!isLinear) process.exitCode = 1;
