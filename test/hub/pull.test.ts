@@ -197,6 +197,7 @@ describe('choosing a quant', () => {
       'm.Q4_K_M.gguf',
       'b-Q8_0.gguf',
     ]);
+    expect(choose('a/b:NVFP4', ['M-MXFP4_MOE.gguf', 'M-NVFP4.gguf'])).toEqual(['M-NVFP4.gguf']);
     expect(choose('a/b', ['only.gguf'])).toEqual(['only.gguf']);
   });
 
