@@ -1,44 +1,56 @@
+import { Registry } from 'prom-client';
 import type { EngineInfo, EngineReport, FinishedRequest } from '../engine/types.js';
-import { declareSeries, MEMORY_KINDS, type MetricsOptions } from '../metrics/catalog.js';
-import { SeriesSet } from '../metrics/series.js';
+import { declareSeries, FORMER_NAMES } from '../metrics/catalog.js';
+import { scrape } from '../metrics/scrape.js';
+
+interface MetricsOptions {
+  readonly modelName: string;
+  readonly contextLength: number;
+  readonly ranks: number;
+}
+
+const MEMORY_KINDS = ['weights', 'cache', 'activations', 'graphs'] as const;
 
 /** Turns the engine's reports into Prometheus series. */
 export class Metrics {
-  private readonly set: SeriesSet;
+  private readonly registry = new Registry();
+  readonly contentType: string = this.registry.contentType;
   private readonly series: ReturnType<typeof declareSeries>;
   private prefixQueries = 0;
   private prefixHits = 0;
 
-  constructor(options: MetricsOptions) {
-    this.set = new SeriesSet({ model_name: options.modelName, engine: '0' });
-    this.series = declareSeries(this.set, options);
+  /** Every series exists at zero from the start. */
+  constructor(private readonly options: MetricsOptions) {
+    this.series = declareSeries(this.registry, options.contextLength);
+    this.series.acceptedAt.inc({ position: 0 }, 0);
+    for (const reason of ['stop', 'length', 'abort', 'error']) this.series.finished.inc({ finished_reason: reason }, 0);
+    for (let rank = 0; rank < options.ranks; rank++) {
+      this.series.stepSeconds.zero({ rank });
+      for (const kind of MEMORY_KINDS) this.series.memory.set({ rank, kind }, 0);
+    }
     this.describeCache(0, 0);
   }
 
-  get contentType(): string {
-    return this.set.contentType;
-  }
-
   render(ready: boolean): Promise<string> {
-    this.series.ready(Number(ready));
-    return this.set.render();
+    this.series.ready.set(Number(ready));
+    return scrape(this.registry, { model_name: this.options.modelName, engine: '0' }, FORMER_NAMES);
   }
 
   loaded({ pageSize, cachePages, rankMemory, mostDrafts = 0 }: EngineInfo): void {
-    for (let place = 0; place < mostDrafts; place++) this.series.acceptedAt(0, { position: String(place) });
+    for (let position = 0; position < mostDrafts; position++) this.series.acceptedAt.inc({ position }, 0);
     this.describeCache(pageSize, cachePages);
     for (const [rank, memory] of rankMemory.entries()) {
-      for (const kind of MEMORY_KINDS) this.series.memory(memory[kind], { rank: String(rank), kind });
+      for (const kind of MEMORY_KINDS) this.series.memory.set({ rank, kind }, memory[kind]);
     }
   }
 
   countRestart(): void {
-    this.series.restarts(1);
+    this.series.restarts.inc();
   }
 
   record(report: EngineReport): void {
     const { series } = this;
-    for (const name of ['running', 'waiting', 'cacheUsage'] as const) series[name](report[name]);
+    for (const name of ['running', 'waiting', 'cacheUsage'] as const) series[name].set(report[name]);
     for (const name of [
       'promptTokens',
       'generatedTokens',
@@ -47,48 +59,48 @@ export class Metrics {
       'prefixQueries',
       'prefixHits',
     ] as const) {
-      if (report[name] > 0) series[name](report[name]);
+      if (report[name] > 0) series[name].inc(report[name]);
     }
     this.prefixQueries += report.prefixQueries;
     this.prefixHits += report.prefixHits;
-    if (report.prefixQueries > 0) series.hitRate(this.prefixHits / this.prefixQueries);
+    if (report.prefixQueries > 0) series.hitRate.set(this.prefixHits / this.prefixQueries);
     for (const { tokens, rankSeconds } of report.steps) {
-      series.stepTokens(tokens);
-      for (const [rank, seconds] of rankSeconds.entries()) series.stepSeconds(seconds, { rank: String(rank) });
+      series.stepTokens.observe(tokens);
+      for (const [rank, seconds] of rankSeconds.entries()) series.stepSeconds.observe({ rank }, seconds);
     }
     for (const { checked, accepted } of report.drafts ?? []) {
-      series.drafts(1);
-      series.draftTokens(checked);
-      series.acceptedTokens(accepted);
-      for (let place = 0; place < accepted; place++) series.acceptedAt(1, { position: String(place) });
+      series.drafts.inc();
+      series.draftTokens.inc(checked);
+      series.acceptedTokens.inc(accepted);
+      for (let position = 0; position < accepted; position++) series.acceptedAt.inc({ position });
     }
-    for (const seconds of report.firstTokenSeconds) series.firstToken(seconds);
-    for (const seconds of report.interTokenSeconds) series.interToken(seconds);
+    for (const seconds of report.firstTokenSeconds) series.firstToken.observe(seconds);
+    for (const seconds of report.interTokenSeconds) series.interToken.observe(seconds);
     for (const request of report.finished) this.recordFinished(request);
   }
 
   private describeCache(pageSize: number, pages: number): void {
-    const labels = { block_size: String(pageSize), num_gpu_blocks: String(pages) };
-    this.set.info('vllm:cache_config_info', "The cache's page size and page count, as labels.", labels);
+    this.series.cacheInfo.reset();
+    this.series.cacheInfo.set({ block_size: pageSize, num_gpu_blocks: pages }, 1);
   }
 
   private recordFinished(request: FinishedRequest): void {
     const { series } = this;
     const { samples, queueSeconds, prefillSeconds, decodeSeconds } = request;
     for (const { reason, tokens } of samples) {
-      series.finished(1, { finished_reason: reason });
-      series.requestOutput(tokens);
+      series.finished.inc({ finished_reason: reason });
+      series.requestOutput.observe(tokens);
     }
     const longest = Math.max(0, ...samples.map(({ tokens }) => tokens));
-    if (longest > 1) series.perToken(decodeSeconds / (longest - 1));
-    series.longestOutput(longest);
-    series.requestPrompt(request.promptTokens);
-    series.maxTokens(request.maxTokens);
-    series.samples(samples.length);
-    series.queue(queueSeconds);
-    series.prefill(prefillSeconds);
-    series.decode(decodeSeconds);
-    series.inference(prefillSeconds + decodeSeconds);
-    series.total(queueSeconds + prefillSeconds + decodeSeconds);
+    if (longest > 1) series.perToken.observe(decodeSeconds / (longest - 1));
+    series.longestOutput.observe(longest);
+    series.requestPrompt.observe(request.promptTokens);
+    series.maxTokens.observe(request.maxTokens);
+    series.samples.observe(samples.length);
+    series.queue.observe(queueSeconds);
+    series.prefill.observe(prefillSeconds);
+    series.decode.observe(decodeSeconds);
+    series.inference.observe(prefillSeconds + decodeSeconds);
+    series.total.observe(queueSeconds + prefillSeconds + decodeSeconds);
   }
 }

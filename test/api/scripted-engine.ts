@@ -45,7 +45,7 @@ export class ScriptedEngine implements Engine {
   resets = 0;
 
   constructor(vocabularySize: number, maxModelLen: number) {
-    const rankMemory = [{ weights: 3, cache: 2, activations: 1 }];
+    const rankMemory = [{ weights: 3, cache: 2, activations: 1, graphs: 0 }];
     this.info = {
       device: 'cpu',
       ranks: 1,

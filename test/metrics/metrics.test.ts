@@ -49,7 +49,7 @@ test('every series exists at zero from the start, with its labels', async () => 
 
 test('reports reach the series, their old names, and bounds as vLLM prints them', async () => {
   const metrics = newMetrics();
-  const rankMemory = [1, 2].map((weights) => ({ weights, cache: 7, activations: 8 }));
+  const rankMemory = [1, 2].map((weights) => ({ weights, cache: 7, activations: 8, graphs: 0 }));
   metrics.loaded({
     device: 'cpu',
     ranks: 2,
