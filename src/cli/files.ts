@@ -1,4 +1,5 @@
 import { readFileSync } from 'node:fs';
+import { legacyHookDecode } from '@exodus/bytes/encoding-lite.js';
 import { messageOf, UserError } from '../errors.js';
 import { expandHome } from '../paths.js';
 
@@ -13,18 +14,11 @@ export function readUserFile(path: string, what: string): Buffer {
   }
 }
 
-/** Windows tools save UTF-16. With no byte order mark, it shows in the zero beside an ASCII character. */
-function encodingOf([first, second]: Buffer): string {
-  if ((first === 0xff && second === 0xfe) || (first !== 0 && second === 0)) return 'utf-16le';
-  return (first === 0xfe && second === 0xff) || first === 0 ? 'utf-16be' : 'utf-8';
-}
-
-/** The text as editors save it: with or without a byte order mark, and with any kind of line end. */
+/** Decoded as the Encoding Standard says: UTF-8, or what a byte order mark names. Lines end in `\n`. */
 export function readTextFile(path: string, what: string): string {
-  const bytes = readUserFile(path, what);
-  try {
-    return new TextDecoder(encodingOf(bytes), { fatal: true }).decode(bytes).replace(/\r\n?/g, '\n');
-  } catch {
-    throw new UserError(`${what} ${path} is not text in UTF-8 or UTF-16: save it as UTF-8`);
-  }
+  const text = legacyHookDecode(readUserFile(path, what)).replace(/\r\n?/g, '\n');
+  // Bytes in any other encoding come out as these, and must not reach a prompt.
+  const line = text.split('\n').findIndex((each) => each.includes('\ufffd') || each.includes('\0')) + 1;
+  if (line > 0) throw new UserError(`${what} ${path} has bytes that are not text on line ${line}: save it as UTF-8`);
+  return text;
 }

@@ -132,6 +132,7 @@ test.each([
   ['--concurency 2', 'did you mean --concurrency?'],
   ['--concurrency 0', 'numbers from 1 to 4096'],
   ['--kernels', 'needs --rank-share'],
+  ['--rank-share --input_len 8', '--input-len cannot go with --rank-share'],
   ['--rank-share --output .', 'it is a folder'],
 ])('bench %s is refused', async (args, message) => {
   const { code, stderr } = await runCli(['bench', ...args.split(' ').filter(Boolean)]);

@@ -6,6 +6,8 @@ import { flagReference } from '../../scripts/flag-reference.js';
 import { parseFlags } from '../../src/cli/flags/parse.js';
 import type { ServeArgs } from '../../src/cli/flags/serve-flags.js';
 import { engineSettings, httpSettings, servingSettings } from '../../src/cli/settings.js';
+import { off, optional } from '../../src/flags/flag.js';
+import { size } from '../../src/flags/kinds.js';
 import { Metadata } from '../../src/gguf/metadata.js';
 import { packagePath } from '../../src/package-root.js';
 import { DEMO_VOCABULARY } from '../support/text/demo.js';
@@ -127,6 +129,23 @@ test.each([
   ['enable-sleep-mode: true', /--enable-sleep-mode is not supported/],
 ])('the config %j is refused', (content, message) => {
   expect(() => flagsOf(`--config ${saved(content)}`)).toThrow(message);
+});
+
+test.each([
+  ['Latin-1', Buffer.from('port: 1\nserved-model-name: caf\u00e9', 'latin1'), 2],
+  ['UTF-16 with no byte order mark', Buffer.from(YAML, 'utf16le'), 1],
+])('a file in %s is refused, not misread', (_, content, line) => {
+  expect(() => flagsOf(`--config ${saved(content)}`)).toThrow(`on line ${line}: save it as UTF-8`);
+});
+
+test("a command's own flags have the same spellings, and stay apart from those of serve", () => {
+  const own = { gpuMemory: optional(size(), 'none', ''), json: off('') };
+  expect(parseFlags('--json m --gpu_memory 1K --gpu-memory-util 0.5'.split(' '), 'inspect', own)).toEqual({
+    flags: { model: 'm', gpuMemoryUtilization: 0.5 },
+    own: { json: true, gpuMemory: 1024 },
+    notices: [],
+  });
+  expect(() => parseFlags(['--zzzzzzzz'], 'inspect', own)).toThrow('"octavo inspect --help"');
 });
 
 test('the command line beats the shipped config, and flags become engine configs', () => {
