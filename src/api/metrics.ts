@@ -68,12 +68,7 @@ export class Metrics {
       series.stepTokens.observe(tokens);
       for (const [rank, seconds] of rankSeconds.entries()) series.stepSeconds.observe({ rank }, seconds);
     }
-    for (const { checked, accepted } of report.drafts ?? []) {
-      series.drafts.inc();
-      series.draftTokens.inc(checked);
-      series.acceptedTokens.inc(accepted);
-      for (let position = 0; position < accepted; position++) series.acceptedAt.inc({ position });
-    }
+    if (report.drafts?.length) this.recordDrafts(report.drafts);
     for (const seconds of report.firstTokenSeconds) series.firstToken.observe(seconds);
     for (const seconds of report.interTokenSeconds) series.interToken.observe(seconds);
     for (const request of report.finished) this.recordFinished(request);
@@ -82,6 +77,19 @@ export class Metrics {
   private describeCache(pageSize: number, pages: number): void {
     this.series.cacheInfo.reset();
     this.series.cacheInfo.set({ block_size: pageSize, num_gpu_blocks: pages }, 1);
+  }
+
+  /** Summed first, as a counter checks and hashes its labels at every change. */
+  private recordDrafts(drafts: NonNullable<EngineReport['drafts']>): void {
+    const { series } = this;
+    series.drafts.inc(drafts.length);
+    series.draftTokens.inc(drafts.reduce((sum, { checked }) => sum + checked, 0));
+    for (let position = 0; ; position++) {
+      const count = drafts.filter(({ accepted }) => accepted > position).length;
+      if (count === 0) return;
+      series.acceptedTokens.inc(count);
+      series.acceptedAt.inc({ position }, count);
+    }
   }
 
   private recordFinished(request: FinishedRequest): void {

@@ -60,7 +60,7 @@ test('reports reach the series, their old names, and bounds as vLLM prints them'
     rankMemory,
   });
   metrics.record(REPORT);
-  metrics.record(REPORT);
+  metrics.record({ ...REPORT, drafts: [2, 0, 1].map((accepted) => ({ checked: 3, accepted })) });
   const text = (await metrics.render(true)).replace(/,?model_name="m",engine="0"/g, '').replaceAll('{,', '{');
   expect(seriesOf(text)).toEqual(
     expect.arrayContaining([
@@ -68,6 +68,11 @@ test('reports reach the series, their old names, and bounds as vLLM prints them'
       'vllm:gpu_cache_usage_perc{} 0.25',
       'vllm:cache_config_info{block_size="64",num_gpu_blocks="5"} 1',
       'vllm:prompt_tokens_total{} 80',
+      'vllm:spec_decode_num_drafts_total{} 3',
+      'vllm:spec_decode_num_draft_tokens_total{} 9',
+      'vllm:spec_decode_num_accepted_tokens_total{} 3',
+      'vllm:spec_decode_num_accepted_tokens_per_pos_total{position="0"} 2',
+      'vllm:spec_decode_num_accepted_tokens_per_pos_total{position="1"} 1',
       'vllm:gpu_prefix_cache_hits_total{} 20',
       'vllm:gpu_prefix_cache_hit_rate{} 0.25',
       'vllm:request_success_total{finished_reason="abort"} 2',
