@@ -1,22 +1,10 @@
 import type { Static, TSchema } from 'typebox/type';
-import type { EngineInfo } from '../engine/types.js';
-import type { ChatTemplate } from '../text/template/chat-template.js';
-import type { Tokenizer } from '../text/tokenizer.js';
 import type { Vocabulary } from '../text/vocabulary.js';
 import type { Failure } from './errors.js';
 import type { Job, Run } from './generation/job.js';
 import { jsonPieces } from './json-pieces.js';
 import type { ServingSettings } from './settings.js';
-
-export type ModelSizes = Pick<EngineInfo, 'maxModelLen' | 'vocabularySize'>;
-
-/** What it takes to turn a request into tokens. */
-export interface TextContext extends ModelSizes {
-  readonly settings: ServingSettings;
-  readonly tokenizer: Tokenizer;
-  /** The server's template, or one made from `source`. Throws if there is none. */
-  template(source?: string): ChatTemplate;
-}
+import type { ModelSizes, TextContext } from './text-context.js';
 
 /** What it takes to answer one request. */
 export interface Exchange extends ModelSizes {

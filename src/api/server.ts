@@ -13,10 +13,10 @@ import { addOperationRoutes } from './http/operations.js';
 import { refuseForeignOrigins } from './http/origin.js';
 import { readBody } from './http/read-body.js';
 import { reportRequest } from './http/request-log.js';
+import type { Service } from './http/service.js';
 import { LIMITS } from './limits.js';
 import { budgetBytes, MemoryBudget } from './memory-budget.js';
 import { PreparePool } from './prepare/pool.js';
-import type { Service } from './service.js';
 import type { HttpSettings } from './settings.js';
 
 /** A server that lives this long is loading a large model or serving, and will see a large request. */

@@ -1,14 +1,13 @@
 import { activationBytes, cacheBytesPerToken, graphBytes, weightBytes } from '../model/memory.js';
 import { openModel } from '../model/model.js';
 import type { EngineConfig } from './config/config.js';
-import { ModelStamp } from './executor/model-stamp.js';
-import type { Notify } from './planning/devices.js';
 import { currentHost } from './planning/host.js';
 import type { ModelFootprint } from './planning/memory-plan.js';
+import { ModelStamp } from './planning/model-stamp.js';
 import { planEngine } from './planning/plan.js';
 import { launchEngine } from './running-engine.js';
 import { chooseSpeculation, type ServedModel } from './speculation/choose.js';
-import type { Engine, EngineObserver } from './types.js';
+import type { Engine, EngineObserver, Notify } from './types.js';
 
 /**
  * Checks the model and the config, starts a worker for each rank, and resolves when all have loaded. If it rejects,

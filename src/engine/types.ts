@@ -195,6 +195,8 @@ export interface EngineObserver {
   died(error: Error): void;
 }
 
+export type Notify = EngineObserver['notice'];
+
 /** Limits one sample's tokens, as a grammar does. Its sequence waits for each token before the next is planned. */
 export interface Constraint {
   /** So many tokens, after those that it has accepted, may be any. Until near their end, its sequence need not wait. */

@@ -2,7 +2,7 @@ import * as fs from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
-import { ModelStamp } from '../../src/engine/executor/model-stamp.js';
+import { ModelStamp } from '../../src/engine/planning/model-stamp.js';
 import { GIB, MIB } from '../../src/units.js';
 import { temporaryFolder } from '../support/temporary.js';
 

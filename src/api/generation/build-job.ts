@@ -1,9 +1,9 @@
 import type { GenerationRequest } from '../../engine/types.js';
 import type { ConstraintDescription } from '../../text/matching/constraints.js';
 import { PLAIN_TEXT } from '../../text/parsers/shape.js';
-import type { TextContext } from '../endpoint.js';
 import { badRequest, contextOverflow } from '../errors.js';
 import { LIMITS, requireWithin } from '../limits.js';
+import type { TextContext } from '../text-context.js';
 import { budgetOf, type ConstraintInput, constraintOf } from './constraint.js';
 import type { GenerationFields } from './fields.js';
 import type { Job, ReplySchemas } from './job.js';

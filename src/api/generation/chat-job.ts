@@ -4,7 +4,7 @@ import type { JsonObject } from '../../text/json/spelling.js';
 import { openersOf, TOOL_FORMATS } from '../../text/parsers/formats.js';
 import type { ChatTemplate, RenderedPrompt } from '../../text/template/chat-template.js';
 import type { Conversation } from '../../text/template/conversation.js';
-import type { TextContext } from '../endpoint.js';
+import type { TextContext } from '../text-context.js';
 import { type AnswerInput, bindAnswer } from './answer.js';
 import { buildJob, type JobInput } from './build-job.js';
 import type { Job } from './job.js';

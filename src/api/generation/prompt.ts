@@ -1,8 +1,8 @@
 import type { RenderedPrompt } from '../../text/template/chat-template.js';
 import { countOf, joined } from '../../text/tokenizer.js';
-import type { ModelSizes, TextContext } from '../endpoint.js';
 import { badRequest, contextOverflow } from '../errors.js';
 import { LIMITS, requireWithin } from '../limits.js';
+import type { ModelSizes, TextContext } from '../text-context.js';
 import type { GenerationFields } from './fields.js';
 
 export function requireTokens(ids: readonly number[], { vocabularySize }: ModelSizes, param: string): void {

@@ -1,7 +1,7 @@
 import type { SamplingSettings } from '../../engine/types.js';
 import { numberText } from '../../text/json/spelling.js';
-import type { TextContext } from '../endpoint.js';
 import { badRequest, quoted } from '../errors.js';
+import type { TextContext } from '../text-context.js';
 import type { GenerationFields } from './fields.js';
 import { requireTokens } from './prompt.js';
 

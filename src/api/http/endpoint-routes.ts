@@ -6,8 +6,8 @@ import type { Job } from '../generation/job.js';
 import { newChecker } from '../generation/reply-check.js';
 import { EngineRun } from '../generation/run.js';
 import type { PreparePool } from '../prepare/pool.js';
-import { loadedEngine, type Service } from '../service.js';
 import { sendEvents, sendJson } from './reply-writer.js';
+import { loadedEngine, type Service } from './service.js';
 
 /** Keeps the failure for the request's line in the log. A fault of the server's is logged at once, with its stack. */
 function explain(error: unknown, { open, log }: FastifyRequest): Failure {

@@ -4,7 +4,7 @@ import type { EngineProfiler } from '../../engine/types.js';
 import { VERSION } from '../../version.js';
 import { nowInSeconds } from '../endpoint.js';
 import { ApiError, quoted } from '../errors.js';
-import { loadedEngine, type Service } from '../service.js';
+import { loadedEngine, type Service } from './service.js';
 
 const about = (summary: string): { schema: { summary: string } } => ({ schema: { summary } });
 

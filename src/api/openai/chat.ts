@@ -1,6 +1,6 @@
 import * as Type from 'typebox/type';
 import type { Part } from '../../text/parsers/types.js';
-import type { Answer, Endpoint, Exchange, TextContext } from '../endpoint.js';
+import type { Answer, Endpoint, Exchange } from '../endpoint.js';
 import { badRequest } from '../errors.js';
 import type { AnswerInput } from '../generation/answer.js';
 import { logprobCount } from '../generation/build-job.js';
@@ -10,6 +10,7 @@ import { seedOf } from '../generation/sampling.js';
 import { jsonPieces, lazily } from '../json-pieces.js';
 import { LIMITS } from '../limits.js';
 import { flag, integer, refuseUnsupported, unsupported } from '../schema.js';
+import type { TextContext } from '../text-context.js';
 import { CommonBody, chunkStream, type ReplyOptions, replyHead, replyOptionsOf, replyTail } from './common.js';
 import { LogprobWriter } from './logprobs.js';
 import { ConversationFields, chatPromptOf, thinkingOf } from './messages.js';

@@ -1,19 +1,12 @@
 // What /v1/completions and /v1/chat/completions share.
 import * as Type from 'typebox/type';
-import {
-  dataEvent,
-  type EventStream,
-  type Exchange,
-  eventPieces,
-  nowInSeconds,
-  type Pieces,
-  type TextContext,
-} from '../endpoint.js';
+import { dataEvent, type EventStream, type Exchange, eventPieces, nowInSeconds, type Pieces } from '../endpoint.js';
 import { badRequest, openAiError } from '../errors.js';
 import { logprobCount } from '../generation/build-job.js';
 import { GenerationFields } from '../generation/fields.js';
 import type { Job, Run, Update } from '../generation/job.js';
 import { flag, refuseUnsupported, text, unsupported } from '../schema.js';
+import type { TextContext } from '../text-context.js';
 import { requestMetrics } from './request-metrics.js';
 import { FORMAT_FIELDS } from './response-format.js';
 

@@ -1,6 +1,6 @@
 import * as Type from 'typebox/type';
 import { Detokenizer } from '../../text/detokenizer.js';
-import type { Answer, Endpoint, Exchange, TextContext } from '../endpoint.js';
+import type { Answer, Endpoint, Exchange } from '../endpoint.js';
 import { badRequest } from '../errors.js';
 import { buildJob, logprobCount } from '../generation/build-job.js';
 import { type Job, textOf, type Update } from '../generation/job.js';
@@ -10,6 +10,7 @@ import { seedOf } from '../generation/sampling.js';
 import { jsonPieces, lazily } from '../json-pieces.js';
 import { LIMITS, requireWithin } from '../limits.js';
 import { integer, textOr, tokenIds } from '../schema.js';
+import type { TextContext } from '../text-context.js';
 import { CommonBody, chunkStream, type ReplyOptions, replyHead, replyOptionsOf, replyTail } from './common.js';
 import { LogprobWriter } from './logprobs.js';
 import { formatOf } from './response-format.js';

@@ -3,8 +3,9 @@ import { Worker } from 'node:worker_threads';
 import { usableCores } from '../../cgroup.js';
 import { threadStartError } from '../../errors.js';
 import { packagePath } from '../../package-root.js';
-import type { Endpoint, ModelSizes } from '../endpoint.js';
+import type { Endpoint } from '../endpoint.js';
 import { ApiError, badRequest } from '../errors.js';
+import type { ModelSizes } from '../text-context.js';
 import type { Preparer } from './preparer.js';
 import type { PrepareResult, PrepareTask } from './thread.js';
 

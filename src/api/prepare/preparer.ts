@@ -1,9 +1,10 @@
 import { ChatTemplate } from '../../text/template/chat-template.js';
 import { Tokenizer } from '../../text/tokenizer.js';
 import { Vocabulary, type VocabularyData } from '../../text/vocabulary.js';
-import type { Endpoint, ModelSizes } from '../endpoint.js';
+import type { Endpoint } from '../endpoint.js';
 import { ApiError, badRequest, quoted } from '../errors.js';
 import type { ServingSettings } from '../settings.js';
+import type { ModelSizes } from '../text-context.js';
 import { parseBody } from './validate.js';
 
 /** All that a thread needs to build a `Preparer`. */

@@ -1,8 +1,9 @@
 // The entry of a thread that prepares large requests.
 import { type MessagePort, parentPort, workerData } from 'node:worker_threads';
-import type { Endpoint, ModelSizes } from '../endpoint.js';
+import type { Endpoint } from '../endpoint.js';
 import { ENDPOINTS } from '../endpoints.js';
 import { type Failure, failureOf } from '../errors.js';
+import type { ModelSizes } from '../text-context.js';
 import { Preparer, type PreparerSource } from './preparer.js';
 
 export interface PrepareTask {

@@ -2,7 +2,6 @@ import * as Type from 'typebox/type';
 import { ANY_OBJECT, type Grammar } from '../../text/grammar/grammar.js';
 import { isObject } from '../../text/json/spelling.js';
 import type { Message } from '../../text/template/conversation.js';
-import type { TextContext } from '../endpoint.js';
 import { badRequest } from '../errors.js';
 import type { AnswerInput } from '../generation/answer.js';
 import { logprobCount } from '../generation/build-job.js';
@@ -13,6 +12,7 @@ import { seedOf } from '../generation/sampling.js';
 import { LIMITS } from '../limits.js';
 import { FORMAT_FIELDS, formatOf } from '../openai/response-format.js';
 import { anyObject, flag, integer, refuseUnsupported, text, textOr, unsupported } from '../schema.js';
+import type { TextContext } from '../text-context.js';
 import { Item, toMessages } from './history.js';
 import { flatName, flatNamesOf, flattenTools, TOOL_SEARCH, Tool, type ToolOrigin } from './tools.js';
 

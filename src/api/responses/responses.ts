@@ -1,10 +1,11 @@
-import { type Answer, type Endpoint, type Exchange, nowInSeconds, type Pieces, type TextContext } from '../endpoint.js';
+import { type Answer, type Endpoint, type Exchange, nowInSeconds, type Pieces } from '../endpoint.js';
 import { ApiError, type Failure, OVERFLOW_PARAM, openAiError } from '../errors.js';
 import { buildChatJob } from '../generation/chat-job.js';
 import type { Job, Run } from '../generation/job.js';
 import { jsonPieces, RawJson } from '../json-pieces.js';
 import { LogprobWriter } from '../openai/logprobs.js';
 import { requestMetrics } from '../openai/request-metrics.js';
+import type { TextContext } from '../text-context.js';
 import { chatInputOf, ResponsesBody } from './request.js';
 import type { ToolOrigin } from './tools.js';
 import { errorCode, ResponseWriter } from './writer.js';

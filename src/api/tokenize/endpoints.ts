@@ -1,12 +1,13 @@
 import * as Type from 'typebox/type';
 import { countOf, joined } from '../../text/tokenizer.js';
-import { type Endpoint, respondWithPlan, type TextContext } from '../endpoint.js';
+import { type Endpoint, respondWithPlan } from '../endpoint.js';
 import { badRequest } from '../errors.js';
 import { renderChat } from '../generation/chat-job.js';
 import { encodeText, requireTokens } from '../generation/prompt.js';
 import { LIMITS, requireWithin } from '../limits.js';
 import { ConversationFields, chatPromptOf } from '../openai/messages.js';
 import { flag, text, tokenIds } from '../schema.js';
+import type { TextContext } from '../text-context.js';
 
 const TokenizeBody = Type.Object({
   model: text(),

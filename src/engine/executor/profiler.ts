@@ -1,5 +1,3 @@
-// The server's side of a profile. The scheduler and each rank write a part, and this joins them into one trace.
-import { randomUUID } from 'node:crypto';
 import { createReadStream, createWriteStream, mkdirSync } from 'node:fs';
 import { readdir, rm } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
@@ -8,11 +6,7 @@ import { createGzip } from 'node:zlib';
 import { INCOMPLETE } from '../../channel/trace-part.js';
 import { messageOf, UserError } from '../../errors.js';
 import type { Command } from '../thread/protocol.js';
-import type { EngineObserver, EngineProfiler, ProfilePlan, ProfileSettings } from '../types.js';
-
-export function planProfiles(settings: ProfileSettings): ProfilePlan {
-  return { ...settings, partsFolder: resolve(settings.folder, `.octavo-${randomUUID()}`) };
-}
+import type { EngineObserver, EngineProfiler, ProfilePlan } from '../types.js';
 
 async function* joined(paths: readonly string[]): AsyncGenerator<string | Buffer> {
   yield '{"traceEvents":[{"ph":"M","name":"process_name","pid":0,"args":{"name":"octavo"}}';

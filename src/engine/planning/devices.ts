@@ -1,11 +1,10 @@
 // Which device each rank runs on.
+
 import type { CpuOperands, DeviceOptions, GpuInfo } from '../../addon/types.js';
 import { messageOf, UserError } from '../../errors.js';
 import type { EngineConfig } from '../config/config.js';
-import type { EngineObserver } from '../types.js';
+import type { Notify } from '../types.js';
 import type { Host } from './host.js';
-
-export type Notify = EngineObserver['notice'];
 
 export interface ChosenGpu extends GpuInfo {
   readonly ordinal: number;

@@ -1,5 +1,6 @@
 // From a config, a model and a host to everything that starting the workers needs. No process is started here.
-import { randomBytes } from 'node:crypto';
+import { randomBytes, randomUUID } from 'node:crypto';
+import { resolve } from 'node:path';
 import type { MatchLengths } from '../../addon/ops.js';
 import type { DeviceOptions } from '../../addon/types.js';
 import { UserError } from '../../errors.js';
@@ -8,13 +9,12 @@ import { packagePath } from '../../package-root.js';
 import { GIB } from '../../units.js';
 import type { CacheSize } from '../../worker/rank-types.js';
 import { CACHE_FLAGS, type DeviceClass, type EngineConfig, LARGE_GPU_GIB, SCHEDULER_FLAGS } from '../config/config.js';
-import type { ModelStamp } from '../executor/model-stamp.js';
-import { planProfiles } from '../executor/profiler.js';
 import type { SchedulerSettings } from '../scheduler/types.js';
-import type { ProfilePlan } from '../types.js';
-import { type ChosenGpu, chooseDevices, type Notify } from './devices.js';
+import type { Notify, ProfilePlan } from '../types.js';
+import { type ChosenGpu, chooseDevices } from './devices.js';
 import type { Host } from './host.js';
 import { type ModelFootprint, planCache } from './memory-plan.js';
+import type { ModelStamp } from './model-stamp.js';
 import { stepLimits } from './step-limits.js';
 
 export interface EnginePlan {
@@ -103,7 +103,10 @@ export function planEngine(config: EngineConfig, model: ModelFootprint, host: Ho
       seed: seed ?? randomBytes(8).readBigUInt64LE(),
     },
     loadTimeoutSeconds: Math.max(LEAST_LOAD_SECONDS, stepTimeout),
-    profile: profilerConfig && planProfiles(profilerConfig),
+    profile: profilerConfig && {
+      ...profilerConfig,
+      partsFolder: resolve(profilerConfig.folder, `.octavo-${randomUUID()}`),
+    },
   };
 }
 

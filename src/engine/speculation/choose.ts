@@ -4,7 +4,7 @@ import type { Model } from '../../model/model.js';
 import { draftsByDefault, withMtp } from '../../model/mtp-block.js';
 import { planShard } from '../../model/shard-plan.js';
 import type { EngineConfig } from '../config/config.js';
-import type { Notify } from '../planning/devices.js';
+import type { Notify } from '../types.js';
 import type { SpeculationChoice } from './types.js';
 
 const MOST_ADAPTIVE_DRAFTS = 5;

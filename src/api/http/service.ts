@@ -1,11 +1,11 @@
 import type { Logger } from 'pino';
-import type { Engine } from '../engine/types.js';
-import { ApiError } from './errors.js';
-import type { Drain } from './http/drain.js';
-import type { RequestRecord } from './http/request-log.js';
-import type { Metrics } from './metrics.js';
-import type { Preparer } from './prepare/preparer.js';
-import type { HttpSettings } from './settings.js';
+import type { Engine } from '../../engine/types.js';
+import { ApiError } from '../errors.js';
+import type { Metrics } from '../metrics.js';
+import type { Preparer } from '../prepare/preparer.js';
+import type { HttpSettings } from '../settings.js';
+import type { Drain } from './drain.js';
+import type { RequestRecord } from './request-log.js';
 
 /** What the routes serve. */
 export interface Service {
