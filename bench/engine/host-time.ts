@@ -5,7 +5,8 @@ import { parseArgs } from 'node:util';
 import { percentile } from '../../src/bench/percentile.js';
 import { STEPS_IN_FLIGHT } from '../../src/channel/ring.js';
 import { SchedulerEnd } from '../../src/channel/scheduler-end.js';
-import { plainOutput, StepWriter } from '../../src/channel/step-writer.js';
+import type { SequencePlan } from '../../src/channel/step-plan.js';
+import { plainOutput } from '../../src/channel/step-writer.js';
 import { Supervisor } from '../../src/engine/executor/supervisor.js';
 import type { EnginePlan } from '../../src/engine/planning/plan.js';
 import { launchEngine } from '../../src/engine/running-engine.js';
@@ -60,16 +61,19 @@ async function throughRingAlone(plan: EnginePlan, streams: number): Promise<numb
     const starting = new Supervisor(plan, { loading: () => {}, ready: () => resolve(starting), failed });
     starting.start();
   });
-  const channel = new SchedulerEnd(supervisor.ring);
-  const writer = new StepWriter(plan.limits);
-  const output = plainOutput();
+  const channel = new SchedulerEnd(supervisor.ring, plan.limits);
+  const sampling = plainOutput();
+  const sequences = Array.from(
+    { length: streams },
+    (_, tableRow): SequencePlan => ({
+      ...{ request: tableRow, sample: 0, tableRow, firstPage: 0, pages: [], position: 0, tokens: [0], nextToken: 0 },
+      ...{ promptLogprobs: undefined, sampling, seed: sampling, maskWords: 0, drafts: [], newDrafts: 0 },
+    }),
+  );
   try {
     return await medianOfRounds(() => {
       for (let done = 0; done < steps; ) {
-        while (channel.inFlight < STEPS_IN_FLIGHT) {
-          for (let stream = 0; stream < streams; stream++) writer.addOutput(writer.addRow(0, 0, stream), output);
-          channel.publish(writer);
-        }
+        while (channel.inFlight < STEPS_IN_FLIGHT) channel.publish({ sequences, rows: streams, outputs: streams }, []);
         const { doorbell } = channel;
         if (channel.oldestResults()) {
           channel.retire();

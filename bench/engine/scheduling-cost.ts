@@ -2,6 +2,7 @@
 import { parseArgs } from 'node:util';
 import { percentile } from '../../src/bench/percentile.js';
 import { ResultReader } from '../../src/channel/result-reader.js';
+import { encodePlan } from '../../src/channel/step-plan.js';
 import { StepWriter } from '../../src/channel/step-writer.js';
 import { Scheduler } from '../../src/engine/scheduler/scheduler.js';
 import { BatchWriter } from '../../src/engine/thread/batch-writer.js';
@@ -20,7 +21,7 @@ function microsecondsPerStep(waiting: number, cachePages: number): number {
   const batch = new BatchWriter((_, error) => {
     throw error;
   });
-  const scheduler = new Scheduler({ ...scheduling, limits, vocabularySize, cachePages }, writer, batch, () => {});
+  const scheduler = new Scheduler({ ...scheduling, limits, vocabularySize, cachePages }, batch, () => {});
   const step = new Int32Array(limits.stepWords);
   const results = new ResultReader(step, new Int32Array(limits.resultWords));
   const random = new Random(1);
@@ -35,8 +36,9 @@ function microsecondsPerStep(waiting: number, cachePages: number): number {
         prompt,
       });
     }
-    if (!scheduler.plan()) throw new Error('the scheduler has requests and no step');
-    writer.finish(step);
+    const plan = scheduler.schedule();
+    if (!plan) throw new Error('the scheduler has requests and no step');
+    encodePlan(plan, writer, step);
     scheduler.complete(results);
     batch.take();
   };

@@ -4,12 +4,18 @@ import { RankReceipt, type Ring, Signal } from './ring.js';
 /** The scheduler's side watches for stalls, so a rank only looks again now and then. */
 const WAIT_MS = 60_000;
 
-export type RankDuty = 'submit' | 'collect' | 'stop';
+/** How often rank 0 looks whether a paused step has come to its sampler. */
+const IDLE_POLL_MS = 1;
+
+export type RankDuty = 'submit' | 'resume' | 'collect' | 'stop';
 
 /** A rank's end of the ring. */
 export class RankEnd {
   private taken = 0;
   private returned = 0;
+  private messages = 0;
+  /** Whether the last step that was taken awaits its masks. */
+  isPaused = false;
   /** Only rank 0 writes its results to the ring. */
   private readonly ownResults: Int32Array | undefined;
 
@@ -18,6 +24,7 @@ export class RankEnd {
     private readonly ring: Ring,
     private readonly rank: number,
     private readonly depth: number,
+    private readonly isDeviceIdle: () => boolean,
   ) {
     this.ownResults = rank === 0 ? undefined : new Int32Array(ring.shape.resultWords);
   }
@@ -31,10 +38,14 @@ export class RankEnd {
       const signal = this.ring.read(Signal.at);
       if (signal & Signal.closed) return 'stop';
       const held = this.taken - this.returned;
-      if (held === this.depth) return 'collect';
-      if ((signal & -Signal.step) !== Math.imul(this.taken, Signal.step)) return 'submit';
-      if (held > 0 && signal & Signal.settled) return 'collect';
-      this.ring.waitWhile(Signal.at, signal, WAIT_MS);
+      // A paused step's masks may depend on the results of the one before it.
+      if (this.isPaused ? held > 1 : held === this.depth) return 'collect';
+      if ((signal & -Signal.message) !== Math.imul(this.messages, Signal.message))
+        return this.isPaused ? 'resume' : 'submit';
+      if (!this.isPaused && held > 0 && signal & Signal.settled) return 'collect';
+      const polls = this.isPaused && this.rank === 0;
+      if (!this.ring.waitWhile(Signal.at, signal, polls ? IDLE_POLL_MS : WAIT_MS) && polls && this.isDeviceIdle())
+        Atomics.store(this.ring.slot(this.taken - 1).idle, 0, 1);
     }
   }
 
@@ -43,8 +54,11 @@ export class RankEnd {
     return this.ring.slot(duty === 'submit' ? this.taken : this.returned).profiled[0] as number;
   }
 
+  /** The next step, or the paused one again, with its masks. */
   takeStep(): Int32Array {
-    const { step } = this.ring.slot(this.taken++);
+    const { step, pauses } = this.ring.slot(this.isPaused ? this.taken - 1 : this.taken++);
+    this.isPaused = !this.isPaused && pauses[0] === 1;
+    this.messages++;
     return step.subarray(0, step[StepHeader.words]);
   }
 

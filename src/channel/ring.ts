@@ -9,13 +9,13 @@ export const STEPS_IN_FLIGHT = 2;
 /** Words that different processes write are a cache line apart. */
 const LINE = 16;
 
-/** What the ranks wait on: the count of published steps, which wraps, above two flags. */
+/** What the ranks wait on: the count of published steps and late masks, which wraps, above two flags. */
 export const Signal = {
   at: 0,
   closed: 1,
   /** The scheduler has nothing to queue behind the last published step, so the ranks need not wait for it. */
   settled: 2,
-  step: 4,
+  message: 4,
 } as const;
 
 /** What the scheduler waits on. It changes when a step ends and when a command is sent. */
@@ -34,6 +34,10 @@ export interface Slot {
   readonly finished: Int32Array;
   /** One word: 0, or the step's number in the profile that is being recorded. */
   readonly profiled: Int32Array;
+  /** One word: 1 if the step pauses before its sampler, until the next message brings its masks. */
+  readonly pauses: Int32Array;
+  /** One word: 1 once the paused step's forward pass has ended. */
+  readonly idle: Int32Array;
   /** A `RankReceipt` for each rank. */
   readonly receipts: Int32Array;
   readonly receiptFloats: Float32Array;
@@ -49,7 +53,7 @@ function wholeLines(words: number): number {
 
 /** Returns the file descriptor of a new ring. */
 export function createRing({ ranks, stepWords, resultWords }: RingShape): number {
-  const slotWords = 2 * LINE + ranks * RankReceipt.size + wholeLines(stepWords) + wholeLines(resultWords);
+  const slotWords = 4 * LINE + ranks * RankReceipt.size + wholeLines(stepWords) + wholeLines(resultWords);
   return loadAddon().createRegion((CONTROL_WORDS + STEPS_IN_FLIGHT * slotWords) * Int32Array.BYTES_PER_ELEMENT);
 }
 
@@ -72,12 +76,14 @@ export class Ring {
     };
     this.control = take(CONTROL_WORDS);
     this.slots = Array.from({ length: STEPS_IN_FLIGHT }, () => {
-      const [finished, profiled] = [take(1), take(1)];
+      const [finished, profiled, pauses, idle] = [take(1), take(1), take(1), take(1)];
       const receipts = take(shape.ranks * RankReceipt.size);
       const receiptFloats = asFloats(receipts);
       return {
         finished,
         profiled,
+        pauses,
+        idle,
         receipts,
         receiptFloats,
         step: take(shape.stepWords),
@@ -94,8 +100,9 @@ export class Ring {
     return Atomics.load(this.control, at);
   }
 
-  waitWhile(at: number, value: number, timeoutMs: number): void {
-    this.addon.waitWhile(this.control, at, value, timeoutMs);
+  /** False means that the time ran out. */
+  waitWhile(at: number, value: number, timeoutMs: number): boolean {
+    return this.addon.waitWhile(this.control, at, value, timeoutMs);
   }
 
   add(at: number, amount: number): void {

@@ -1,6 +1,7 @@
 import { ResultReader } from './result-reader.js';
 import { DOORBELL_AT, RankReceipt, type Ring, Signal, STEPS_IN_FLIGHT } from './ring.js';
-import type { StepWriter } from './step-writer.js';
+import { encodeMasks, encodePlan, type StepMask, type StepPlan } from './step-plan.js';
+import { type StepCapacity, StepWriter } from './step-writer.js';
 
 /** The scheduler's end of the ring. */
 export class SchedulerEnd {
@@ -8,8 +9,13 @@ export class SchedulerEnd {
   private retired = 0;
   private settled = false;
   private readonly readers: readonly ResultReader[];
+  private readonly writer: StepWriter;
 
-  constructor(private readonly ring: Ring) {
+  constructor(
+    private readonly ring: Ring,
+    capacity: StepCapacity,
+  ) {
+    this.writer = new StepWriter(capacity);
     this.readers = Array.from(
       { length: STEPS_IN_FLIGHT },
       (_, step) => new ResultReader(ring.slot(step).step, ring.slot(step).results),
@@ -33,13 +39,31 @@ export class SchedulerEnd {
     this.ring.waitWhile(DOORBELL_AT, doorbell, timeoutMs);
   }
 
-  publish(writer: StepWriter, profiled: number = 0): void {
+  /** Whether the ranks have nothing to do but wait for the last step's masks. */
+  get ranksAreIdle(): boolean {
+    return Atomics.load(this.ring.slot(this.published - 1).idle, 0) === 1;
+  }
+
+  /** With no `masks`, the step pauses before its sampler, and `publishMasks` must come next. */
+  publish(plan: StepPlan, masks: readonly StepMask[] | undefined, profiled: number = 0): void {
     if (this.inFlight === STEPS_IN_FLIGHT) throw new Error('the ring is full');
     const slot = this.ring.slot(this.published++);
-    writer.finish(slot.step);
+    encodePlan(plan, this.writer, slot.step);
+    if (masks) encodeMasks(masks, slot.step);
     slot.profiled[0] = profiled;
+    slot.pauses[0] = masks ? 0 : 1;
+    slot.idle[0] = 0;
     Atomics.store(slot.finished, 0, 0);
-    this.ring.add(Signal.at, Signal.step - (this.settled ? Signal.settled : 0));
+    this.signal();
+  }
+
+  publishMasks(masks: readonly StepMask[]): void {
+    encodeMasks(masks, this.ring.slot(this.published - 1).step);
+    this.signal();
+  }
+
+  private signal(): void {
+    this.ring.add(Signal.at, Signal.message - (this.settled ? Signal.settled : 0));
     this.settled = false;
   }
 

@@ -57,6 +57,8 @@ export interface OutputSettings {
   topCount: number;
 }
 
+export type Seed = Pick<OutputSettings, 'seedLow' | 'seedHigh'>;
+
 /** A greedy draw with nothing to report. */
 export function plainOutput(): OutputSettings {
   return {
@@ -113,10 +115,10 @@ export function encodeBans(rules: readonly BanRule[]): Bans | undefined {
   return { count: rules.length, words };
 }
 
-export function stepWordsFor({ mask, edits, bans, probes }: OutputSettings): number {
-  return (
-    StepOutput.size + (mask?.length ?? 0) + (edits?.length ?? 0) + (bans?.words.length ?? 0) + (probes?.length ?? 0)
-  );
+/** `laterMaskWords` is the size of a mask that `encodeMasks` may put in place of the output's own. */
+export function stepWordsFor({ mask, edits, bans, probes }: OutputSettings, laterMaskWords: number = 0): number {
+  const lists = (edits?.length ?? 0) + (bans?.words.length ?? 0) + (probes?.length ?? 0);
+  return StepOutput.size + (laterMaskWords || (mask?.length ?? 0)) + lists;
 }
 
 export function resultWordsFor(output: OutputSettings): number {
@@ -143,6 +145,7 @@ export class StepWriter {
   private pageCount = 0;
   private listWords = 0;
   private reportWords = 0;
+  private laterMaskWords = 0;
   private longest = 0;
 
   constructor(private readonly capacity: StepCapacity) {
@@ -176,16 +179,16 @@ export class StepWriter {
   }
 
   /** Returns the output's index. */
-  addOutput(row: number, output: OutputSettings): number {
+  addOutput(row: number, output: OutputSettings, seed: Seed = output, laterMaskWords: number = 0): number {
     const resultWords = resultWordsFor(output);
-    this.spend(stepWordsFor(output), resultWords, this.outputCount < this.capacity.outputs);
+    this.spend(stepWordsFor(output, laterMaskWords), resultWords, this.outputCount < this.capacity.outputs);
     const { outputs: words, outputFloats: floats } = this;
     const at = this.outputCount * StepOutput.size;
     words[at + StepOutput.row] = row;
     words[at + StepOutput.target] = output.target;
     words[at + StepOutput.promptLength] = output.promptLength;
-    words[at + StepOutput.seedLow] = output.seedLow;
-    words[at + StepOutput.seedHigh] = output.seedHigh;
+    words[at + StepOutput.seedLow] = seed.seedLow;
+    words[at + StepOutput.seedHigh] = seed.seedHigh;
     floats[at + StepOutput.temperature] = output.temperature;
     floats[at + StepOutput.topP] = output.topP;
     floats[at + StepOutput.minP] = output.minP;
@@ -193,7 +196,7 @@ export class StepWriter {
     floats[at + StepOutput.presencePenalty] = output.presencePenalty;
     floats[at + StepOutput.frequencyPenalty] = output.frequencyPenalty;
     floats[at + StepOutput.repetitionPenalty] = output.repetitionPenalty;
-    words[at + StepOutput.maskAt] = output.mask ? this.addList(output.mask) : NO_MASK;
+    words[at + StepOutput.maskAt] = output.mask && laterMaskWords === 0 ? this.addList(output.mask) : NO_MASK;
     words[at + StepOutput.editCount] = output.edits ? output.edits.length / TokenValue.size : 0;
     words[at + StepOutput.editsAt] = output.edits ? this.addList(output.edits) : 0;
     words[at + StepOutput.banCount] = output.bans ? output.bans.count : 0;
@@ -203,6 +206,7 @@ export class StepWriter {
     words[at + StepOutput.topCount] = output.topCount;
     words[at + StepOutput.reportAt] = this.reportWords;
     this.reportWords += resultWords - OutputResult.size - CHECKSUM_WORDS;
+    this.laterMaskWords += laterMaskWords;
     return this.outputCount++;
   }
 
@@ -227,9 +231,10 @@ export class StepWriter {
     const pagesAt = copyWords(this.rows, this.rowCount * StepRow.size, step, rowsAt);
     const draftsAt = copyWords(this.pages, this.pageCount * StepPage.size, step, pagesAt);
     const outputsAt = copyWords(this.drafts, this.draftCount * StepDraft.size, step, draftsAt);
-    const words = copyWords(this.outputs, this.outputCount * StepOutput.size, step, outputsAt);
+    const masksAt = copyWords(this.outputs, this.outputCount * StepOutput.size, step, outputsAt);
+    const words = masksAt + this.laterMaskWords;
     const reportsAt = this.outputCount * OutputResult.size;
-    for (let at = outputsAt + StepOutput.reportAt; at < words; at += StepOutput.size)
+    for (let at = outputsAt + StepOutput.reportAt; at < masksAt; at += StepOutput.size)
       step[at] = (step[at] as number) + reportsAt;
     step[StepHeader.words] = words;
     const draftedWords = this.draftCount * this.draftPasses;
@@ -257,6 +262,7 @@ export class StepWriter {
     this.draftPasses = 0;
     this.listWords = 0;
     this.reportWords = 0;
+    this.laterMaskWords = 0;
     this.longest = 0;
     this.freeStepWords = this.capacity.stepWords - StepHeader.size;
     this.freeResultWords = this.capacity.resultWords;

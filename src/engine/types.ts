@@ -251,9 +251,9 @@ export interface EngineObserver {
   died(error: Error): void;
 }
 
-/** Limits one sample's tokens, as a grammar does. Its sequence waits for each token before the next is planned. */
+/** Limits one sample's tokens, as a grammar does. Its masks are made while a step's forward pass runs. */
 export interface Constraint {
-  /** So many tokens, after those that it has accepted, may be any. Until near their end, its sequence need not wait. */
+  /** So many tokens, after those that it has accepted, may be any. Until near their end, it is asked for no mask. */
   readonly freeTokens?: number;
   /**
    * Sets bit `id & 31` of word `id >> 5` for each token that may come next, or after that many of the drafts that
@@ -265,7 +265,7 @@ export interface Constraint {
    * Without a promise, drafts are checked under the present mask and count only while it stays the same.
    */
   lookAhead?(drafts: readonly number[]): Promise<number> | undefined;
-  /** Given a promise, this sequence alone waits for it before `fillMask` is called. A rejection fails the request. */
+  /** Given a promise, `fillMask` is not called until it resolves. A rejection fails the request. */
   accept(token: number): void | Promise<void>;
   dispose(): void;
 }

@@ -1,6 +1,6 @@
 // The boundary between a worker's life as a process and the model that it runs.
 import type { LogprobsMode, MatchLengths } from '../addon/ops.js';
-import type { CacheFormat, DeviceOptions, OperationTime, TeamOptions } from '../addon/types.js';
+import type { CacheFormat, Device, DeviceOptions, OperationTime, TeamOptions } from '../addon/types.js';
 import type { StepLimits } from '../model/limits.js';
 
 /** A fixed number of pages, or what is left of this share of the GPU's memory. */
@@ -43,7 +43,9 @@ export interface RankSummary {
 export interface Rank {
   readonly summary: RankSummary;
   /** As `Device.submit`. */
-  submit(step: Int32Array, profiled?: boolean): void;
+  submit(step: Int32Array, profiled?: boolean, pauses?: boolean): void;
+  readonly resume: Device['resume'];
+  readonly isIdle: Device['isIdle'];
   /** As `Device.collect`. Every rank gets the same results. */
   collect(results: Int32Array): void;
   operationTimes(): OperationTime[];

@@ -134,7 +134,10 @@ export function loadShard(
       memory: { ...bytes, graphs, cache: cachePages * pageBytes },
       warning,
     },
-    submit: (step, profiled) => device.submit(passes(step[StepHeader.longest] as number).program, step, profiled),
+    submit: (step, profiled, pauses) =>
+      device.submit(passes(step[StepHeader.longest] as number).program, step, profiled, pauses),
+    resume: (step) => device.resume(step),
+    isIdle: () => device.isIdle(),
     collect: (results) => device.collect(results),
     operationTimes: () => device.operationTimes(),
   };

@@ -49,15 +49,19 @@ function slicesOf(step: number, times: readonly OperationTime[]): Slice[] {
 function runSteps(rank: Rank, { team, device, limits, traceFolder = '' }: RankSettings): void {
   const ring = new Ring(WorkerFd.ring, { ...limits, ranks: team.size });
   // A CPU computes on this thread, where queueing the next step would only hold back this one's results.
-  const channel = new RankEnd(ring, team.rank, device.kind === 'cuda' ? STEPS_IN_FLIGHT : 1);
+  const channel = new RankEnd(ring, team.rank, device.kind === 'cuda' ? STEPS_IN_FLIGHT : 1, rank.isIdle);
   const trace = new TracePart(traceFolder, 2 + team.rank, `rank ${team.rank}`, TRACKS);
   let queued = 0;
   let startedAt = 0;
   for (let duty = channel.nextDuty(); duty !== 'stop'; duty = channel.nextDuty()) {
+    if (duty === 'resume') {
+      rank.resume(channel.takeStep());
+      continue;
+    }
     const profiled = channel.profiled(duty);
     if (duty === 'submit') {
       if (queued++ === 0) startedAt = process.uptime();
-      rank.submit(channel.takeStep(), profiled > 0);
+      rank.submit(channel.takeStep(), profiled > 0, channel.isPaused);
     } else {
       rank.collect(channel.results());
       const now = process.uptime();

@@ -76,7 +76,7 @@ class FakeConstraint implements Constraint {
 /** What a sample gets alone, worked out from the request with no scheduler and no pages. */
 function expectedSample(request: GenerationRequest, sample: number): Outcome['samples'][number] | { tokens: number[] } {
   const { sampling, stopTokens } = request;
-  const { low, high } = seedOfSample(sampling.seed ?? 0n, sample);
+  const { seedLow, seedHigh } = seedOfSample(sampling.seed ?? 0n, sample);
   const constraint = request.constraint ? new FakeConstraint(request.constraint as number) : undefined;
   const tokens: number[] = [];
   const logprobs: number[] = [];
@@ -86,7 +86,7 @@ function expectedSample(request: GenerationRequest, sample: number): Outcome['sa
       [...tokens, token].slice(-phrase.length).join() === phrase.join();
     const token = drawFrom(
       context,
-      sampling.temperature === 0 ? 0 : low ^ high,
+      sampling.temperature === 0 ? 0 : seedLow ^ seedHigh,
       (candidate) =>
         (sampling.allowedTokens?.includes(candidate) ?? true) &&
         (constraint?.allows(candidate) ?? true) &&

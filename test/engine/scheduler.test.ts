@@ -123,13 +123,54 @@ describe('steps', () => {
     expect(outcome.samples[0]?.finish).toBe('length');
   });
 
-  test('a sequence under a constraint waits for its token, and is in every step', () => {
+  test('a plan says what each sequence does', () => {
+    const simulation = new Simulation({ rows: 16 });
+    const prompt = text(20, 1);
+    simulation.run(requestFor(prompt, { maxTokens: 2 }));
+    const [first, second, third] = simulation.plans.map(({ sequences }) => sequences[0]);
+    expect(simulation.plans.map(({ rows, outputs }) => [rows, outputs])).toEqual([
+      [16, 0],
+      [4, 1],
+      [1, 1],
+    ]);
+    const tokens = Int32Array.from(prompt.slice(0, 16));
+    expect(first).toMatchObject({ position: 0, tokens, nextToken: prompt[16], firstPage: 0, sampling: undefined });
+    expect(second).toMatchObject({
+      position: 16,
+      firstPage: 1,
+      pages: [expect.any(Number)],
+      sampling: { promptLength: 20 },
+    });
+    expect(third).toMatchObject({ position: 20, tokens: [LAST_SAMPLED], pages: [] });
+  });
+
+  test('a sequence under a constraint is in every step, and each is queued behind the last', () => {
     const simulation = new Simulation();
+    let next = 7;
+    const counting = constraintWith({
+      fillMask: (mask) => Boolean(mask.fill(1 << next, 0, 1)),
+      accept: () => void next++,
+    });
     simulation.add(requestFor([1], { maxTokens: 6 }));
-    simulation.add(requestFor([2], { maxTokens: 6 }), [constraintWith({})]);
-    simulation.drain();
+    const outcome = simulation.add(requestFor([2], { maxTokens: 6 }), [counting]);
+    expect(waitsIn(simulation)).toBe(1);
     expect(simulation.steps.map((rows) => rows.length)).toEqual([2, 2, 2, 2, 2, 2]);
-    expect(simulation.steps.flat().some(({ token }) => token === LAST_SAMPLED)).toBe(false);
+    expect(tokensOf(outcome)).toEqual([7, 8, 9, 10, 11, 12]);
+  });
+
+  test('a constraint that is late loses one sample, sits out until it is ready, and gets the same tokens', async () => {
+    const simulation = new Simulation();
+    let release: (() => void) | undefined;
+    const accept = () => (release ? undefined : new Promise<void>((resolve) => (release = resolve)));
+    const request = requestFor([2], { maxTokens: 4 });
+    const slow = simulation.add(request, [constraintWith({ accept })]);
+    const other = simulation.run(requestFor([1], { maxTokens: 5 }));
+    expect(simulation.steps.map((rows) => rows.length)).toEqual([2, 2, 1, 1, 1]);
+    expect([tokensOf(slow).length, tokensOf(other).length]).toEqual([1, 5]);
+    release?.();
+    await Promise.resolve();
+    simulation.drain();
+    expect(slow.samples).toEqual(new Simulation().run(request).samples);
   });
 
   test.each<[string, Partial<Constraint>]>([
@@ -329,12 +370,12 @@ describe('fairness', () => {
   });
 });
 
-test('steps are planned ahead until a constraint is about to bind', () => {
-  const plansAhead = (freeTokens: number): boolean => {
+test('a step that is planned ahead waits for masks only once a constraint is about to bind', () => {
+  const needsNoMask = (freeTokens: number): boolean => {
     const simulation = new Simulation({});
-    const constraint = { freeTokens, fillMask: () => false, accept: () => {}, dispose: () => {} };
-    simulation.add(requestFor([1, 2], { maxTokens: 9 }), [constraint]);
-    return simulation.plan() && simulation.plan();
+    simulation.add(requestFor([1, 2], { maxTokens: 9 }), [constraintWith({ freeTokens })]);
+    expect([simulation.plan(), simulation.plan()]).toEqual([true, true]);
+    return !simulation.scheduler.awaitsMasks;
   };
-  expect([2, 1].map(plansAhead)).toEqual([true, false]);
+  expect([2, 1].map(needsNoMask)).toEqual([true, false]);
 });

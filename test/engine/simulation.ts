@@ -1,6 +1,7 @@
 // The scheduler against the fake model, with the cache's invariants checked at every step.
 import { StepHeader, StepRow } from '../../src/channel/layout.js';
 import { ResultReader } from '../../src/channel/result-reader.js';
+import { encodeMasks, encodePlan, type StepPlan } from '../../src/channel/step-plan.js';
 import { StepWriter } from '../../src/channel/step-writer.js';
 import { type StepShape, stepLimits } from '../../src/engine/planning/step-limits.js';
 import { Scheduler } from '../../src/engine/scheduler/scheduler.js';
@@ -28,6 +29,7 @@ export class Simulation {
   readonly settings: SchedulerSettings;
   /** The rows of every step planned so far. */
   readonly steps: FakeRow[][] = [];
+  readonly plans: StepPlan[] = [];
   readonly drafts = { checked: 0, accepted: 0 };
   private readonly outcomes: Outcome[] = [];
   private readonly inFlight: Int32Array[] = [];
@@ -51,7 +53,7 @@ export class Simulation {
     };
     this.writer = new StepWriter(this.settings.limits);
     this.model = this.freshModel(this.settings.cachePages);
-    this.scheduler = new Scheduler(this.settings, this.writer, this.sink(), () => {});
+    this.scheduler = new Scheduler(this.settings, this.sink(), () => {});
   }
 
   get totalRows(): number {
@@ -69,18 +71,24 @@ export class Simulation {
   plan(): boolean {
     const running = this.scheduler.roster.running.items;
     const heldBefore = new Map(running.map((sequence) => [sequence, [...sequence.pages]]));
-    if (!this.scheduler.plan()) return false;
+    this.sendMasks(false);
+    const plan = this.scheduler.schedule();
+    if (!plan) return false;
+    this.plans.push(plan);
     const step = new Int32Array(this.settings.limits.stepWords);
-    this.inFlight.push(step.subarray(0, this.writer.finish(step)));
+    this.inFlight.push(step.subarray(0, encodePlan(plan, this.writer, step)));
     const rows = rowsOf(step);
     this.steps.push(rows);
     this.checkNoSharedWrites(rows, heldBefore);
     this.checkNextTokens(step, rows);
     this.checkHolders();
+    this.sendMasks(false);
     return true;
   }
 
+  /** The step does not wait for a constraint that is busy. */
   complete(): boolean {
+    this.sendMasks(this.inFlight.length === 1);
     const step = this.inFlight.shift();
     if (!step) return false;
     this.completed++;
@@ -114,6 +122,12 @@ export class Simulation {
     return outcome;
   }
 
+  private sendMasks(isOverdue: boolean): void {
+    const { scheduler } = this;
+    if (scheduler.awaitsMasks && (isOverdue || scheduler.masksAreReady))
+      encodeMasks(scheduler.takeMasks(), this.inFlight.at(-1) as Int32Array);
+  }
+
   private freshModel(cachePages: number): FakeModel {
     const { limits, speculation } = this.settings;
     const lookup = speculation?.method === 'ngram' ? speculation : undefined;
@@ -139,7 +153,7 @@ export class Simulation {
     for (const [row, { sequence: tableRow, position }] of rows.entries()) {
       const sequence = this.scheduler.roster.running.items.find((each) => each.tableRow === tableRow);
       const next = step[(step[StepHeader.rowsAt] as number) + row * StepRow.size + StepRow.next];
-      if (sequence && position + 1 < sequence.known && next !== sequence.tokens[position + 1])
+      if (sequence && position + 1 < sequence.tokenCount && next !== sequence.tokens[position + 1])
         throw new Error('a row names the wrong next token');
     }
   }

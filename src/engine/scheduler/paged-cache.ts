@@ -1,8 +1,9 @@
-import type { StepWriter } from '../../channel/step-writer.js';
 import { PagePool } from './page-pool.js';
 import { EMPTY_PREFIX, NO_PAGE, type PageKey, PrefixIndex, type PrefixName } from './prefix-index.js';
 import type { Sequence } from './sequence.js';
 import type { SchedulerSettings } from './types.js';
+
+const NO_PAGES: readonly number[] = [];
 
 /**
  * Gives sequences their pages, and shares full ones between sequences that start alike.
@@ -63,7 +64,7 @@ export class PagedCache {
     }
     if (sequence.listedPages === first) return false;
     sequence.mappedPages = Math.min(sequence.mappedPages, first);
-    sequence.planned = sequence.listedPages * this.pageSize;
+    sequence.startAt(sequence.listedPages * this.pageSize);
     return true;
   }
 
@@ -77,17 +78,17 @@ export class PagedCache {
     return true;
   }
 
-  /** Tells the device of the pages that its table lacks. */
-  map(sequence: Sequence, writer: StepWriter): void {
-    const { tableRow, pages } = sequence;
-    for (; sequence.mappedPages < pages.length; sequence.mappedPages++)
-      writer.addPage(tableRow, sequence.mappedPages, pages[sequence.mappedPages] as number);
+  /** The pages from `mappedPages` on, which the device's table lacks and is about to be given. */
+  map(sequence: Sequence): readonly number[] {
+    const { pages, mappedPages } = sequence;
+    sequence.mappedPages = pages.length;
+    return mappedPages < pages.length ? pages.slice(mappedPages) : NO_PAGES;
   }
 
-  /** Lists the pages that are now full of tokens both known and planned. */
-  share(sequence: Sequence): void {
+  /** Lists the pages that are now full of tokens that are both known and computed. */
+  share(sequence: Sequence, computedTokens: number = sequence.computedTokens): void {
     if (!this.sharing) return;
-    const filled = Math.min(sequence.planned, sequence.known);
+    const filled = Math.min(computedTokens, sequence.tokenCount);
     while ((sequence.listedPages + 1) * this.pageSize <= filled) {
       const at = sequence.listedPages++;
       sequence.prefix = this.index.add(sequence.pages[at] as number, this.keyOf(sequence, at, sequence.prefix));
@@ -109,7 +110,7 @@ export class PagedCache {
     sequence.listedPages = 0;
     sequence.mappedPages = 0;
     sequence.prefix = EMPTY_PREFIX;
-    sequence.planned = 0;
+    sequence.startAt(0);
   }
 
   /** Starts afresh, with at most as many pages as at first. No sequence may hold or be promised any. */

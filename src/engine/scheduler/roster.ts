@@ -105,7 +105,7 @@ export class Roster {
 
   private tryToAdmit(sequence: Sequence): boolean {
     // Preempted with a token in flight: its rows cannot be written until that is known.
-    if (sequence.pending > 0) return false;
+    if (sequence.outputPlaceholders > 0) return false;
     const spare = this.running.size === 0 ? 0 : Math.floor(this.cache.pool.size * SPARE_SHARE);
     if (!this.cache.admit(sequence, spare)) return false;
     this.waiting.remove(sequence);

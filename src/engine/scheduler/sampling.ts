@@ -7,14 +7,9 @@ import {
   encodeMask,
   type OutputSettings,
   plainOutput,
+  type Seed,
 } from '../../channel/step-writer.js';
-import type { Sequence } from './sequence.js';
 import type { ScheduledRequest } from './types.js';
-
-export interface Seed {
-  readonly low: number;
-  readonly high: number;
-}
 
 /** The `index`th value of the SplitMix64 stream that starts from `seed`. */
 export function splitSeed(seed: bigint, index: number): bigint {
@@ -26,7 +21,7 @@ export function splitSeed(seed: bigint, index: number): bigint {
 
 export function seedOfSample(requestSeed: bigint, sample: number): Seed {
   const bits = splitSeed(requestSeed, sample);
-  return { low: Number(BigInt.asIntN(32, bits)), high: Number(BigInt.asIntN(32, bits >> 32n)) };
+  return { seedLow: Number(BigInt.asIntN(32, bits)), seedHigh: Number(BigInt.asIntN(32, bits >> 32n)) };
 }
 
 /** The prompts of a batch share their lists, and so share what is made of them. */
@@ -52,15 +47,14 @@ const allowedMaskOf = onceForEach<TokenList, Int32Array>(encodeMask);
 const editsOf = onceForEach(encodeEdits);
 const bansOf = onceForEach((sequences: readonly TokenList[]) => encodeBans(banRules(sequences)));
 
-/** What is the same in all of a request's outputs is encoded once. An output that it returns holds until the next. */
+/** What is the same in all of a request's outputs is encoded once. */
 export class RequestSampling {
   readonly stopTokens: ReadonlySet<number>;
-  private readonly draw: OutputSettings;
-  private readonly score: OutputSettings;
-  private readonly allowed: Int32Array | undefined;
-  private readonly bans: Bans | undefined;
-  /** With the stop tokens, for as long as `minTokens` may not be out. Made late, since it is each prompt's own. */
-  private earlyBans: Bans | undefined;
+  readonly settings: Readonly<OutputSettings>;
+  /** Of each prompt logprob. */
+  readonly promptSettings: Readonly<OutputSettings>;
+  /** With the stop tokens banned, for as long as `minTokens` may not be out. Made late, since it is each prompt's own. */
+  private earlySettings: Readonly<OutputSettings> | undefined;
 
   constructor(
     private readonly spec: ScheduledRequest,
@@ -68,11 +62,8 @@ export class RequestSampling {
   ) {
     const { sampling } = spec;
     this.stopTokens = setOf(spec.stopTokens, vocabularySize);
-    this.allowed = sampling.allowedTokens && allowedMaskOf(sampling.allowedTokens, vocabularySize);
-    this.bans = sampling.bannedSequences && bansOf(sampling.bannedSequences, vocabularySize);
-    this.score = plainOutput();
-    this.score.topCount = Math.min(spec.promptLogprobs ?? 0, vocabularySize);
-    this.draw = Object.assign(plainOutput(), {
+    this.promptSettings = { ...plainOutput(), topCount: Math.min(spec.promptLogprobs ?? 0, vocabularySize) };
+    this.settings = Object.assign(plainOutput(), {
       promptLength: spec.prompt.length,
       temperature: sampling.temperature,
       topP: sampling.topP,
@@ -81,47 +72,27 @@ export class RequestSampling {
       presencePenalty: sampling.presencePenalty,
       frequencyPenalty: sampling.frequencyPenalty,
       repetitionPenalty: sampling.repetitionPenalty,
+      mask: sampling.allowedTokens && allowedMaskOf(sampling.allowedTokens, vocabularySize),
+      bans: sampling.bannedSequences && bansOf(sampling.bannedSequences, vocabularySize),
       edits: sampling.logitBias?.size ? editsOf(sampling.logitBias, vocabularySize) : undefined,
       probes: spec.probeTokens?.length ? Int32Array.from(spec.probeTokens) : undefined,
       topCount: Math.min(spec.logprobs ?? 0, vocabularySize),
     });
   }
 
-  scoreOf(target: number): OutputSettings {
-    this.score.target = target;
-    return this.score;
-  }
-
-  /** The next draw of a sequence. `scratchMask` receives its constraint's mask, and the constraint may throw. */
-  drawOf(sequence: Sequence, scratchMask: Int32Array): OutputSettings {
-    const { draw } = this;
-    draw.seedLow = sequence.seed.low;
-    draw.seedHigh = sequence.seed.high;
-    draw.mask = this.maskOf(sequence, scratchMask);
-    draw.bans = sequence.generated + sequence.pending < this.spec.minTokens ? this.bansWithStops() : this.bans;
-    return draw;
+  /** For the sample that follows so many generated tokens. */
+  settingsAfter(generated: number): Readonly<OutputSettings> {
+    if (generated >= this.spec.minTokens) return this.settings;
+    this.earlySettings ??= { ...this.settings, bans: this.bansWithStops() };
+    return this.earlySettings;
   }
 
   private bansWithStops(): Bans | undefined {
     const { prompt, minTokens, maxTokens, stopTokens, sampling } = this.spec;
     const until = prompt.length + Math.min(minTokens, maxTokens);
-    this.earlyBans ??= encodeBans([
+    return encodeBans([
       ...banRules(sampling.bannedSequences),
       ...stopTokens.map((token) => ({ token, phrase: [], until })),
     ]);
-    return this.earlyBans;
-  }
-
-  /** The draw that follows `drafts` of the sequence's drafts. Call `drawOf` first: unless they are foreseen, its mask stays. */
-  drawAfterDrafts(sequence: Sequence, drafts: number, scratchMask: Int32Array): OutputSettings {
-    if (sequence.drafts.foreseen) this.draw.mask = this.maskOf(sequence, scratchMask, drafts);
-    return this.draw;
-  }
-
-  maskOf({ constraint }: Sequence, mask: Int32Array, drafts: number = 0): Int32Array | undefined {
-    const { allowed } = this;
-    if (!constraint?.fillMask(mask.fill(0), drafts)) return allowed;
-    if (allowed) for (let at = 0; at < mask.length; at++) mask[at] = (mask[at] as number) & (allowed[at] as number);
-    return mask;
   }
 }

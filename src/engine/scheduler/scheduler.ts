@@ -1,17 +1,27 @@
-import { OutputStatus, SAMPLE } from '../../channel/layout.js';
+import { OutputStatus } from '../../channel/layout.js';
 import type { ResultReader } from '../../channel/result-reader.js';
 import { STEPS_IN_FLIGHT } from '../../channel/ring.js';
-import type { StepWriter } from '../../channel/step-writer.js';
+import { outputsOf, type SequencePlan, type StepMask, type StepPlan } from '../../channel/step-plan.js';
 import { UserError } from '../../errors.js';
 import type { Constraint } from '../types.js';
+import { ConstraintState } from './constraint-state.js';
 import { PagedCache } from './paged-cache.js';
 import { Roster } from './roster.js';
 import { splitSeed } from './sampling.js';
 import { Request, Sequence } from './sequence.js';
 import { Speculator, type TakeToken } from './speculator.js';
-import { StepPlanner } from './step-planner.js';
+import { type PlannedStep, StepPlanner } from './step-planner.js';
 import { Suspects } from './suspects.js';
 import type { Finish, ScheduledRequest, SchedulerCounters, SchedulerSettings, SchedulerSink } from './types.js';
+
+function needsMask(sequence: Sequence, part: SequencePlan): boolean {
+  return part.maskWords > 0 && sequence.state !== 'ended' && sequence.outputPlaceholders > 0;
+}
+
+/** Its mask depends on a token that is still in flight, or that the constraint is still taking in. */
+function lacksMask(sequence: Sequence, part: SequencePlan): boolean {
+  return needsMask(sequence, part) && (sequence.oldestPlan !== part || sequence.constraint?.isBusy === true);
+}
 
 /**
  * Turns requests into steps, and results into tokens. It has no clock and does no I/O. Steps are completed in the order
@@ -31,31 +41,29 @@ export class Scheduler {
   private readonly planner: StepPlanner;
   private readonly speculator: Speculator | undefined;
   private readonly requests = new Map<number, Request>();
-  /** For each step in flight, the sequence of each output. */
-  private readonly owners: Sequence[][] = Array.from({ length: STEPS_IN_FLIGHT }, () => []);
+  /** Oldest first. */
+  private readonly inFlight: PlannedStep[] = [];
+  private unmasked: PlannedStep | undefined;
+  private readonly spareMasks: Int32Array[] = [];
   private readonly suspects = new Suspects();
-  private plannedSteps = 0;
-  private completedSteps = 0;
   private arrivals = 0;
 
-  /** `watch` is given a promise when a sequence must sit out until then. Plan again once it resolves. */
+  /** `wake` is called when a constraint has done its work or failed, so that there may be more to do. */
   constructor(
     private readonly settings: SchedulerSettings,
-    writer: StepWriter,
     private readonly sink: SchedulerSink,
-    private readonly watch: (until: Promise<void>) => void,
+    private readonly wake: () => void,
   ) {
     this.cache = new PagedCache(settings);
     this.roster = new Roster(settings, this.cache);
-    this.speculator = settings.speculation && new Speculator(settings, settings.speculation, this.cache, writer, sink);
-    this.planner = new StepPlanner(settings, this.roster, this.cache, writer, this.counters, this.speculator, {
+    this.speculator = settings.speculation && new Speculator(settings, settings.speculation, this.cache, sink);
+    this.planner = new StepPlanner(settings, this.roster, this.cache, this.counters, this.speculator, {
       started: (request) => {
         request.started = true;
         sink.started(request.id);
       },
       preempted: (request) => sink.preempted(request.id),
       promptPlanned: (request) => this.enqueueHeld(request),
-      failed: (request, error) => this.fail(request, error),
     });
   }
 
@@ -68,8 +76,11 @@ export class Scheduler {
     const request = new Request(id, spec, this.settings.vocabularySize);
     const priority = this.settings.policy === 'priority' ? (spec.priority ?? 0) : 0;
     const seed = spec.sampling.seed ?? splitSeed(this.settings.seed, id);
-    for (let sample = 0; sample < spec.n; sample++)
-      request.sequences.push(new Sequence(request, sample, priority, this.arrivals++, seed, constraints[sample]));
+    for (let sample = 0; sample < spec.n; sample++) {
+      const constraint = constraints[sample];
+      const state = constraint && this.stateOf(constraint, request, sample);
+      request.sequences.push(new Sequence(request, sample, priority, this.arrivals++, seed, state));
+    }
     this.requests.set(id, request);
     if (spec.maxTokens === 0 && request.scoresWanted === 0) this.endWithoutTokens(request);
     else this.enqueueHeld(request);
@@ -105,9 +116,12 @@ export class Scheduler {
   /** The workers have failed, and taken the cache and the steps in flight along. Every sequence is computed again. */
   dropSteps(cause: string): void {
     const requests = [...this.requests.values()];
-    const running = requests.filter(({ sequences }) => sequences.some(({ active, pending }) => active || pending > 0));
-    const culprit = this.plannedSteps > this.completedSteps ? this.suspects.accuse(running) : undefined;
-    this.completedSteps = this.plannedSteps;
+    const running = requests.filter(({ sequences }) =>
+      sequences.some((each) => each.active || each.outputPlaceholders > 0),
+    );
+    const culprit = this.inFlight.length > 0 ? this.suspects.accuse(running) : undefined;
+    this.inFlight.length = 0;
+    this.unmasked = undefined;
     for (const sequence of [...this.roster.running.items]) this.roster.preempt(sequence);
     this.cache.forgetPrefixes();
     for (const request of requests) {
@@ -120,34 +134,93 @@ export class Scheduler {
       this.fail(culprit, new UserError(`this request keeps making the workers fail, even with no other: ${cause}`));
   }
 
-  /** Gives the writer the next step. False means that there is none until a result or a request comes. */
-  plan(): boolean {
-    if (this.suspects.review(this.plannedSteps - this.completedSteps)) this.holdAllButAllowed();
-    if (this.plannedSteps - this.completedSteps === STEPS_IN_FLIGHT) return false;
-    if (!this.planner.plan(this.owners[this.plannedSteps % STEPS_IN_FLIGHT] as Sequence[])) return false;
-    this.plannedSteps++;
+  /** Whether the last step that was scheduled awaits `takeMasks`. No other is scheduled until then. */
+  get awaitsMasks(): boolean {
+    return this.unmasked !== undefined;
+  }
+
+  /** Whether `takeMasks` would discard no sample. */
+  get masksAreReady(): boolean {
+    const { unmasked } = this;
+    return !unmasked?.sequences.some((sequence, at) =>
+      lacksMask(sequence, unmasked.plan.sequences[at] as SequencePlan),
+    );
+  }
+
+  /** Whether any sequence could go on without the constraints that are busy. */
+  get hasOtherWork(): boolean {
+    const { running, waiting } = this.roster;
+    return waiting.size > 0 || running.items.some(({ constraint }) => !constraint?.isBusy);
+  }
+
+  /** The next step. Undefined means that there is none until a result, a mask or a request comes. */
+  schedule(): StepPlan | undefined {
+    if (this.unmasked) return undefined;
+    if (this.suspects.review(this.inFlight.length)) this.holdAllButAllowed();
+    const step = this.inFlight.length < STEPS_IN_FLIGHT ? this.planner.plan() : undefined;
+    if (!step) return undefined;
+    this.inFlight.push(step);
+    if (step.plan.sequences.some(({ maskWords }) => maskWords > 0)) this.unmasked = step;
     this.roster.age();
     this.speculator?.stepPlanned();
-    return true;
+    return step.plan;
+  }
+
+  /**
+   * The masks of the last step that was scheduled. They hold until the next call. A sequence whose constraint is not
+   * ready has its sample discarded, and sits steps out until it is.
+   */
+  takeMasks(): StepMask[] {
+    const { unmasked, spareMasks } = this;
+    const masks: StepMask[] = [];
+    if (!unmasked) return masks;
+    this.unmasked = undefined;
+    let [spared, end] = [0, 0];
+    for (const [at, part] of unmasked.plan.sequences.entries()) {
+      const sequence = unmasked.sequences[at] as Sequence;
+      end += outputsOf(part);
+      if (lacksMask(sequence, part)) {
+        sequence.discardSample();
+        sequence.constraint?.missStep();
+        this.roster.reconsider();
+      } else if (needsMask(sequence, part)) {
+        const first = end - 1 - part.drafts.length;
+        const spare = (): Int32Array => (spareMasks[spared++] ??= new Int32Array(part.maskWords));
+        try {
+          for (const [place, mask] of sequence.constraint?.masks(part.drafts.length, spare).entries() ?? [])
+            if (mask) masks.push({ output: first + place, mask });
+        } catch (error) {
+          this.fail(sequence.request, error);
+        }
+      }
+    }
+    return masks;
   }
 
   /** Takes the results of the oldest step in flight. */
   complete(results: ResultReader): void {
-    const owners = this.owners[this.completedSteps++ % STEPS_IN_FLIGHT] as Sequence[];
-    const { outputCount } = results;
-    for (let output = 0; output < outputCount; output++) {
-      const sequence = owners[output] as Sequence;
-      if (results.target(output) !== SAMPLE) {
-        this.takeScore(sequence, results, output);
-        continue;
+    const { plan, sequences } = this.inFlight.shift() as PlannedStep;
+    let [output, draftSlot] = [0, 0];
+    for (let at = 0; at < sequences.length; at++) {
+      const sequence = sequences[at] as Sequence;
+      const part = plan.sequences[at] as SequencePlan;
+      for (let left = part.promptLogprobs?.count ?? 0; left > 0; left--) this.takeScore(sequence, results, output++);
+      if (!part.sampling) continue;
+      if (sequence.retire(part)) {
+        if (this.speculator) this.speculator.takeTokens(sequence, part, results, output, draftSlot, this.takeToken);
+        else this.takeToken(sequence, results, output);
       }
-      sequence.pending--;
-      if (!this.speculator) this.takeToken(sequence, results, output);
-      else {
-        output += this.speculator.takeTokens(sequence, results, output, this.takeToken) - 1;
-        this.awaitConstraint(sequence, this.speculator.foresee(sequence));
-      }
+      output += 1 + part.drafts.length;
+      if (part.newDrafts > 0) draftSlot++;
     }
+  }
+
+  private stateOf(constraint: Constraint, request: Request, sample: number): ConstraintState {
+    const failed = (error: unknown): void => {
+      if (request.sequences[sample]?.state !== 'ended') this.fail(request, error);
+      this.wake();
+    };
+    return new ConstraintState(constraint, request.sampling.settings.mask, { ready: this.wake, failed });
   }
 
   private takeScore(sequence: Sequence, results: ResultReader, output: number): void {
@@ -168,7 +241,7 @@ export class Scheduler {
     if (request.sampling.stopTokens.has(token)) finish = 'stop';
     else if (sequence.generated === request.spec.maxTokens) finish = 'length';
     try {
-      if (!finish) this.awaitConstraint(sequence, sequence.constraint?.accept(token));
+      if (!finish) sequence.constraint?.accept(token);
     } catch (error) {
       this.fail(request, error);
       return false;
@@ -179,21 +252,6 @@ export class Scheduler {
     else if (sequence.state === 'waiting') this.roster.reconsider();
     return !finish;
   };
-
-  private awaitConstraint(sequence: Sequence, work: unknown): void {
-    if (!(work instanceof Promise)) return;
-    sequence.accepting++;
-    this.watch(
-      work.then(
-        () => {
-          sequence.accepting--;
-        },
-        (error: unknown) => {
-          if (sequence.state !== 'ended') this.fail(sequence.request, error);
-        },
-      ),
-    );
-  }
 
   private isSound(sequence: Sequence, status: number): boolean {
     if (status === OutputStatus.ok) return true;
@@ -257,14 +315,6 @@ export class Scheduler {
     if (sequence.state === 'ended') return;
     this.roster.withdraw(sequence, 'ended');
     if (--sequence.request.openSamples === 0) this.requests.delete(sequence.request.id);
-    if (sequence.constraint) disposeOf(sequence.constraint);
-  }
-}
-
-export function disposeOf(constraint: Constraint): void {
-  try {
-    constraint.dispose();
-  } catch {
-    // Its sample has ended, so there is nobody to tell, and other requests must go on.
+    sequence.constraint?.dispose();
   }
 }

@@ -1,8 +1,9 @@
-import type { Constraint } from '../types.js';
-import { Drafts } from './drafts.js';
+import type { SequencePlan } from '../../channel/step-plan.js';
+import type { Seed } from '../../channel/step-writer.js';
+import type { ConstraintState } from './constraint-state.js';
 import { EMPTY_PREFIX } from './prefix-index.js';
 import type { Ranked } from './ranked-list.js';
-import { RequestSampling, type Seed, seedOfSample } from './sampling.js';
+import { RequestSampling, seedOfSample } from './sampling.js';
 import type { ScheduledRequest } from './types.js';
 
 /** One prompt and its samples. */
@@ -37,25 +38,26 @@ export class Request {
 /** `held`: out of the queue, because its prompt is being read for a sibling or its reader lags. */
 export type SequenceState = 'held' | 'waiting' | 'running' | 'ended';
 
-/** One sample of a request. */
+/** One sample of a request. Each group of fields has one writer. */
 export class Sequence implements Ranked {
-  state: SequenceState = 'held';
-  /** The prompt, shared with its siblings until the first token is added; then the output too. */
-  tokens: Int32Array;
-  /** How many of `tokens` there are. */
-  known: number;
-  /** Tokens that steps in flight will draw. Like `planned`, it leaves drafts out until they are accepted. */
-  pending = 0;
-  /** Positions below this are in the cache, or will be once the steps in flight have run. */
-  planned = 0;
-  /** How many of its constraint's promises are still open. */
-  accepting = 0;
   readonly seed: Seed;
-  readonly drafts = new Drafts();
 
+  // Its own methods write these.
+  private buffer: Int32Array;
+  private count: number;
+  private computed = 0;
+  /** Its parts of the steps in flight that sample for it, oldest first. */
+  private readonly inFlight: SequencePlan[] = [];
+
+  // The roster writes these, and `priority`.
+  state: SequenceState = 'held';
   /** Its row of the device's page table, while it runs. */
   tableRow = -1;
   active = false;
+  queuedAtStep = 0;
+  overtakes = 0;
+
+  // The cache writes these.
   readonly pages: number[] = [];
   /** How many of `pages` the device's table has right. */
   mappedPages = 0;
@@ -64,8 +66,11 @@ export class Sequence implements Ranked {
   prefix = EMPTY_PREFIX;
   promisedPages = 0;
 
-  queuedAtStep = 0;
-  overtakes = 0;
+  // The speculator writes these.
+  /** The drafts that came with the last results. A step that was planned before then takes them from the device. */
+  drafts: readonly number[] = [];
+  /** The last lookup fell short by more than the token that a step adds, so the next cannot succeed. */
+  nextLookupFails = false;
 
   constructor(
     readonly request: Request,
@@ -73,54 +78,95 @@ export class Sequence implements Ranked {
     public priority: number,
     readonly arrival: number,
     requestSeed: bigint,
-    readonly constraint: Constraint | undefined,
+    readonly constraint: ConstraintState | undefined,
   ) {
-    this.tokens = request.spec.prompt;
-    this.known = this.tokens.length;
+    this.buffer = request.spec.prompt;
+    this.count = this.buffer.length;
     this.seed = seedOfSample(requestSeed, sample);
   }
 
+  /** The prompt, shared with its siblings until the first token is added; then the output too. */
+  get tokens(): Int32Array {
+    return this.buffer;
+  }
+
+  /** How many of `tokens` there are. */
+  get tokenCount(): number {
+    return this.count;
+  }
+
+  /** Positions below this are in the cache, or will be once the steps in flight have run. Drafts count once accepted. */
+  get computedTokens(): number {
+    return this.computed;
+  }
+
+  /** Tokens that steps in flight will sample, without drafts. */
+  get outputPlaceholders(): number {
+    return this.inFlight.length;
+  }
+
+  /** The oldest of the plans in flight that sample for it. */
+  get oldestPlan(): SequencePlan | undefined {
+    return this.inFlight.length > 0 ? this.inFlight[0] : undefined;
+  }
+
   get generated(): number {
-    return this.known - this.request.spec.prompt.length;
+    return this.tokenCount - this.request.spec.prompt.length;
   }
 
   /** Whether a token is still to be drawn, beyond those in flight. */
   get wantsToken(): boolean {
-    return this.generated + this.pending < this.request.spec.maxTokens;
+    return this.generated + this.outputPlaceholders < this.request.spec.maxTokens;
   }
 
   /** How many positions need rows. The last token needs none unless another is to follow it. */
   get wanted(): number {
-    return this.known + this.pending - (this.wantsToken ? 0 : 1);
+    return this.tokenCount + this.outputPlaceholders - (this.wantsToken ? 0 : 1);
   }
 
   /** The first position whose distribution is wanted, and so the first that the cache cannot stand in for. */
   get firstOutputPosition(): number {
     const { scoresPlanned, scoresWanted } = this.request;
-    return scoresPlanned < scoresWanted ? scoresPlanned : this.known - 1;
+    return scoresPlanned < scoresWanted ? scoresPlanned : this.tokenCount - 1;
   }
 
-  /** Whether its next draw depends on a token that the host has not seen. */
-  get awaitsToken(): boolean {
-    if (this.pending === 0 || !this.wantsToken || !this.constraint) return false;
-    const { checked, made } = this.drafts.ahead;
-    // The most tokens that the step in flight and the next can draw.
-    return (this.constraint.freeTokens ?? 0) < this.pending + checked + 1 + made;
+  /** The cache has given it pages up to here, or has taken them all. */
+  startAt(position: number): void {
+    this.computed = position;
+  }
+
+  schedule(plan: SequencePlan): void {
+    this.computed += plan.tokens.length;
+    if (plan.sampling) this.inFlight.push(plan);
+  }
+
+  /** The plan's results have come. False means that its sample was discarded. */
+  retire(plan: SequencePlan): boolean {
+    return this.oldestPlan === plan && this.inFlight.shift() === plan;
+  }
+
+  /** The newest sample in flight, if there is one, will be ignored. A later step runs its row again. */
+  discardSample(): void {
+    if (this.inFlight.pop() && this.state === 'running') this.computed--;
   }
 
   /** The steps in flight will never end. */
   forgetSteps(): void {
-    this.pending = 0;
-    this.drafts.inFlight.length = 0;
+    this.inFlight.length = 0;
+  }
+
+  /** The draft's row is in the cache, unless the sequence has lost its pages meanwhile. */
+  acceptDraft(): void {
+    if (this.state === 'running') this.computed++;
   }
 
   append(token: number): void {
-    if (this.known === this.tokens.length) {
+    if (this.count === this.buffer.length) {
       const { prompt, maxTokens } = this.request.spec;
       const grown = new Int32Array(prompt.length + Math.min(maxTokens, Math.max(1024, 2 * this.generated)));
-      grown.set(this.tokens);
-      this.tokens = grown;
+      grown.set(this.buffer);
+      this.buffer = grown;
     }
-    this.tokens[this.known++] = token;
+    this.buffer[this.count++] = token;
   }
 }

@@ -1,9 +1,11 @@
 import { CARRIED, LAST_SAMPLED, maskWords, StepPage, StepRow } from '../../channel/layout.js';
-import { type OutputSettings, resultWordsFor, type StepWriter, stepWordsFor } from '../../channel/step-writer.js';
+import type { SequencePlan, StepPlan } from '../../channel/step-plan.js';
+import { resultWordsFor, stepWordsFor } from '../../channel/step-writer.js';
 import type { PagedCache } from './paged-cache.js';
 import type { Roster } from './roster.js';
 import type { Request, Sequence } from './sequence.js';
-import type { Speculator } from './speculator.js';
+import { draftsToVerify, NO_DRAFT_WORK, type SampleCost, type Speculator } from './speculator.js';
+import { StepBudget } from './step-budget.js';
 import type { SchedulerCounters, SchedulerSettings } from './types.js';
 
 export interface PlannerEvents {
@@ -11,15 +13,22 @@ export interface PlannerEvents {
   preempted(request: Request): void;
   /** All of the prompt is planned, so the other samples can share it. */
   promptPlanned(request: Request): void;
-  failed(request: Request, error: unknown): void;
 }
 
+/** A plan, with the sequence of each of its parts. */
+export interface PlannedStep {
+  readonly plan: StepPlan;
+  readonly sequences: readonly Sequence[];
+}
+
+const [LAST_SAMPLED_ROW, CARRIED_ROW] = [[LAST_SAMPLED], [CARRIED]];
+
 function rowsLeft(sequence: Sequence): number {
-  return sequence.wanted - sequence.planned;
+  return sequence.wanted - sequence.computedTokens;
 }
 
 function canRun(sequence: Sequence): boolean {
-  return rowsLeft(sequence) > 0 && sequence.accepting === 0;
+  return rowsLeft(sequence) > 0 && !sequence.constraint?.isLate;
 }
 
 function shortestFirst(a: Sequence, b: Sequence): number {
@@ -29,48 +38,45 @@ function shortestFirst(a: Sequence, b: Sequence): number {
 
 /** Decides the rows of a step: one for each running stream, then chunks of prompts. */
 export class StepPlanner {
-  private readonly scratchMask: Int32Array;
   private readonly prompts: Sequence[] = [];
-  /** Failing a request frees pages that this step may use, so it waits until the step is written. */
-  private readonly failures = new Map<Request, unknown>();
   /** Sequences whose sampling lists found no room in a step, with what they need. The first has it kept for it. */
-  private readonly crowdedOut = new Map<Sequence, { readonly stepWords: number; readonly resultWords: number }>();
-  private owners: Sequence[] = [];
+  private readonly crowdedOut = new Map<Sequence, SampleCost>();
+  /** Of the step that is being planned. */
+  private parts: SequencePlan[] = [];
+  private sequences: Sequence[] = [];
+  private budget: StepBudget;
 
   constructor(
     private readonly settings: SchedulerSettings,
     private readonly roster: Roster,
     private readonly cache: PagedCache,
-    private readonly writer: StepWriter,
     private readonly counters: SchedulerCounters,
     private readonly speculator: Speculator | undefined,
     private readonly events: PlannerEvents,
   ) {
-    this.scratchMask = new Int32Array(maskWords(settings.vocabularySize));
+    this.budget = new StepBudget(settings.limits);
   }
 
-  /** Writes a step, and sets `owners[i]` to the sequence of its output i. False means that there is nothing to run. */
-  plan(owners: Sequence[]): boolean {
+  /** Undefined means that there is nothing to run. */
+  plan(): PlannedStep | undefined {
+    const { speculator } = this;
     // Running ahead would leave such a sequence out of every other step, which costs it far more than a wait costs all.
-    for (const sequence of this.roster.running.items) {
-      if (sequence.awaitsToken || this.speculator?.awaitsLookup(sequence)) return false;
-    }
-    this.owners = owners;
+    if (speculator && this.roster.running.items.some((sequence) => speculator.awaitsLookup(sequence))) return undefined;
     for (const sequence of this.crowdedOut.keys()) if (sequence.state !== 'running') this.crowdedOut.delete(sequence);
     this.speculator?.beginStep(this.roster.running.size);
     this.planStreams();
     this.roster.admit();
     this.planPrompts();
-    if (this.failures.size > 0) {
-      for (const [request, error] of this.failures) this.events.failed(request, error);
-      this.failures.clear();
-      if (this.writer.rowCount === 0) return this.plan(owners);
-    }
-    return this.writer.rowCount > 0;
+    const { parts, sequences, budget } = this;
+    if (parts.length === 0) return undefined;
+    this.parts = [];
+    this.sequences = [];
+    this.budget = new StepBudget(this.settings.limits);
+    return { plan: { sequences: parts, rows: budget.rows, outputs: budget.outputs }, sequences };
   }
 
   private isStream(sequence: Sequence): boolean {
-    return sequence.active && sequence.generated + sequence.pending > 0 && rowsLeft(sequence) <= 1;
+    return sequence.active && sequence.generated + sequence.outputPlaceholders > 0 && rowsLeft(sequence) <= 1;
   }
 
   private planStreams(): void {
@@ -101,12 +107,12 @@ export class StepPlanner {
 
   /** The first prompt in rank gets at least half of the rows, so it cannot starve; shorter ones may take the rest. */
   private planPrompts(): void {
-    const { prompts, writer, settings } = this;
+    const { prompts, settings } = this;
     for (const sequence of this.roster.running.items)
       if (canRun(sequence) && !this.isStream(sequence)) prompts.push(sequence);
     const first = prompts.shift();
     if (!first) return;
-    const streams = writer.rowCount;
+    const streams = this.budget.rows;
     const end = Math.min(settings.limits.rows, streams > 0 ? streams + settings.prefillShare : settings.limits.rows);
 
     this.catchUp(first);
@@ -116,9 +122,9 @@ export class StepPlanner {
     // If the first finds no room in the step, nothing may pass it: then the streams that take the room run out.
     if (this.addChunk(first, Math.max(Math.ceil(budget / 2), budget - shorter)) > 0) {
       for (const sequence of prompts.sort(shortestFirst)) {
-        if (writer.rowCount === end) break;
+        if (this.budget.rows === end) break;
         this.catchUp(sequence);
-        this.addChunk(sequence, end - writer.rowCount);
+        this.addChunk(sequence, end - this.budget.rows);
       }
     }
     prompts.length = 0;
@@ -142,9 +148,9 @@ export class StepPlanner {
     return added;
   }
 
-  private recordProgress({ request, planned }: Sequence, fromCache: boolean): void {
+  private recordProgress({ request, computedTokens }: Sequence, fromCache: boolean): void {
     const { length } = request.spec.prompt;
-    const gain = Math.min(planned, length) - request.reached;
+    const gain = Math.min(computedTokens, length) - request.reached;
     if (gain <= 0) return;
     request.reached += gain;
     if (fromCache) request.cachedTokens += gain;
@@ -154,89 +160,88 @@ export class StepPlanner {
 
   /** Adds as many of `rows` rows as the step has room for, with their pages and outputs. Returns how many. */
   private addRows(sequence: Sequence, rows: number): number {
-    const { writer, cache } = this;
-    const { request, planned: start } = sequence;
-    const { sampling } = request;
-    if (this.failures.size > 0 && this.failures.has(request)) return 0;
+    const { budget, cache } = this;
+    const { request, computedTokens: start, oldestPlan: ahead, mappedPages } = sequence;
 
-    const unmapped = Math.max(0, cache.pagesFor(start + rows) - sequence.mappedPages);
-    let stepWords = writer.freeStepWords - unmapped * StepPage.size - rows * StepRow.size;
-    let resultWords = writer.freeResultWords;
-    let outputs = this.settings.limits.outputs - writer.outputCount;
-    if (stepWords < 0) return 0;
+    const unmapped = Math.max(0, cache.pagesFor(start + rows) - mappedPages);
+    const freeStepWords = budget.freeStepWords - unmapped * StepPage.size - rows * StepRow.size;
+    const freeOutputs = this.settings.limits.outputs - budget.outputs;
+    if (freeStepWords < 0) return 0;
 
     let end = start + rows;
-    const firstScore = request.scoresPlanned;
-    let scores = Math.max(0, Math.min(end, request.scoresWanted) - firstScore);
-    if (scores > 0) {
-      const score = sampling.scoreOf(0);
-      const room = Math.floor(Math.min(outputs, stepWords / stepWordsFor(score), resultWords / resultWordsFor(score)));
-      if (room < scores) {
-        scores = room;
-        end = firstScore + room;
+    const { promptSettings } = request.sampling;
+    let logprobs = Math.max(0, Math.min(end, request.scoresWanted) - request.scoresPlanned);
+    let [stepWords, resultWords] = [0, 0];
+    if (logprobs > 0) {
+      const [stepEach, resultEach] = [stepWordsFor(promptSettings), resultWordsFor(promptSettings)];
+      const room = Math.floor(Math.min(freeOutputs, freeStepWords / stepEach, budget.freeResultWords / resultEach));
+      if (room < logprobs) {
+        logprobs = room;
+        end = request.scoresPlanned + room;
       }
-      outputs -= scores;
-      stepWords -= scores * stepWordsFor(score);
-      resultWords -= scores * resultWordsFor(score);
+      [stepWords, resultWords] = [logprobs * stepEach, logprobs * resultEach];
     }
 
-    let draw: OutputSettings | undefined;
-    if (end === sequence.wanted && sequence.wantsToken) {
-      try {
-        draw = sampling.drawOf(sequence, this.scratchMask);
-      } catch (error) {
-        this.failures.set(request, error);
-        return 0;
-      }
-      if (outputs === 0 || !this.claimRoom(sequence, draw, stepWords, resultWords)) {
-        draw = undefined;
-        end--;
-      }
+    const sampling = request.sampling.settingsAfter(sequence.generated + sequence.outputPlaceholders);
+    // The most tokens that the step in flight and this one can sample.
+    const isMasked = sequence.constraint?.binds((ahead ? 1 + ahead.drafts.length : 0) + 1 + draftsToVerify(sequence));
+    const maskSize = isMasked ? maskWords(this.settings.vocabularySize) : 0;
+    const cost = { stepWords: stepWordsFor(sampling, maskSize), resultWords: resultWordsFor(sampling) };
+    let samples = end === sequence.wanted && sequence.wantsToken;
+    if (samples) {
+      samples =
+        freeOutputs > logprobs &&
+        this.claimRoom(sequence, cost, freeStepWords - stepWords, budget.freeResultWords - resultWords);
+      if (samples) budget.spend(0, 1, cost.stepWords, cost.resultWords);
+      else end--;
     }
     if (end <= start) return 0;
 
-    const isStream = this.isStream(sequence);
-    const rowOfZero = this.writeRows(sequence, end);
-    for (; scores > 0; scores--) {
-      const position = request.scoresPlanned++;
-      const score = sampling.scoreOf(sequence.tokens[position + 1] as number);
-      this.owners[writer.addOutput(rowOfZero + position, score)] = sequence;
-    }
-    if (draw) {
-      this.owners[writer.addOutput(rowOfZero + end - 1, draw)] = sequence;
-      sequence.pending++;
-      this.speculator?.extend(sequence, draw, isStream);
-    }
+    if (!cache.extend(sequence, end)) throw new Error('a running sequence has no room for its rows');
+    stepWords += (sequence.pages.length - mappedPages) * StepPage.size + (end - start) * StepRow.size;
+    budget.spend(end - start, logprobs, stepWords, resultWords);
+    const work = samples ? this.speculator?.plan(sequence, end, this.isStream(sequence), cost, budget) : undefined;
+    const { drafts, newDrafts } = work ?? NO_DRAFT_WORK;
+    // After a step with drafts, only the device knows yet where the sequence stands.
+    const placeholder = ahead && (ahead.drafts.length + ahead.newDrafts > 0 ? CARRIED_ROW : LAST_SAMPLED_ROW);
+    const part: SequencePlan = {
+      request: request.id,
+      sample: sequence.sample,
+      tableRow: sequence.tableRow,
+      firstPage: mappedPages,
+      pages: cache.map(sequence),
+      position: start + (ahead?.drafts.length ?? 0),
+      tokens: placeholder ?? sequence.tokens.subarray(start, end),
+      nextToken: end < sequence.tokenCount ? (sequence.tokens[end] as number) : 0,
+      promptLogprobs:
+        logprobs > 0
+          ? { position: request.scoresPlanned, count: logprobs, topCount: promptSettings.topCount }
+          : undefined,
+      sampling: samples ? sampling : undefined,
+      seed: sequence.seed,
+      maskWords: samples ? maskSize : 0,
+      drafts,
+      newDrafts,
+    };
+    request.scoresPlanned += logprobs;
+    sequence.schedule(part);
+    // A masked sample may be discarded. Its row then runs again, which it must not do in a shared page.
+    cache.share(sequence, part.maskWords > 0 ? end - 1 : end);
+    this.parts.push(part);
+    this.sequences.push(sequence);
     return end - start;
   }
 
   /** Sequences with long lists take turns, or those early in the order would keep the others out until they end. */
-  private claimRoom(sequence: Sequence, draw: OutputSettings, freeStepWords: number, freeResultWords: number): boolean {
-    const [stepWords, resultWords] = [stepWordsFor(draw), resultWordsFor(draw)];
+  private claimRoom(sequence: Sequence, cost: SampleCost, freeStepWords: number, freeResultWords: number): boolean {
+    const { stepWords, resultWords } = cost;
     const [first, kept] = this.crowdedOut.entries().next().value ?? [];
     const isKept = kept && first !== sequence && canRun(first as Sequence);
     const fits =
       stepWords + (isKept ? kept.stepWords : 0) <= freeStepWords &&
       resultWords + (isKept ? kept.resultWords : 0) <= freeResultWords;
     if (fits) this.crowdedOut.delete(sequence);
-    else this.crowdedOut.set(sequence, { stepWords, resultWords });
+    else this.crowdedOut.set(sequence, cost);
     return fits;
-  }
-
-  /** Returns what to add to a position to get its row. */
-  private writeRows(sequence: Sequence, end: number): number {
-    const { writer } = this;
-    const { tableRow, tokens, known, planned, drafts } = sequence;
-    if (!this.cache.extend(sequence, end)) throw new Error('a running sequence has no room for its rows');
-    this.cache.map(sequence, writer);
-    const rowOfZero = writer.rowCount - planned;
-    for (let position = planned; position < end; position++) {
-      if (position < known) writer.addRow(tokens[position] as number, position, tableRow, tokens[position + 1]);
-      else if (drafts.areCarried) writer.addRow(CARRIED, position + drafts.ahead.checked, tableRow);
-      else writer.addRow(LAST_SAMPLED, position, tableRow);
-    }
-    sequence.planned = end;
-    this.cache.share(sequence);
-    return rowOfZero;
   }
 }

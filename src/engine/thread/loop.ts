@@ -1,10 +1,10 @@
 import { type MessagePort, receiveMessageOnPort } from 'node:worker_threads';
 import { Ring } from '../../channel/ring.js';
 import { SchedulerEnd } from '../../channel/scheduler-end.js';
-import { StepWriter } from '../../channel/step-writer.js';
 import { traceClock } from '../../channel/trace-part.js';
 import { messageOf, UserError } from '../../errors.js';
-import { disposeOf, Scheduler } from '../scheduler/scheduler.js';
+import { disposeOf } from '../scheduler/constraint-state.js';
+import { Scheduler } from '../scheduler/scheduler.js';
 import type { ScheduledRequest } from '../scheduler/types.js';
 import type { Constraint, ConstraintFactory } from '../types.js';
 import { BatchWriter } from './batch-writer.js';
@@ -15,8 +15,12 @@ import { StepTracer } from './step-tracer.js';
 const WAIT_MS = 1000;
 const WAIT_WHILE_PREPARING_MS = 2;
 
-/** How long a step is held back for constraints to take in their tokens. A slower one joins a later step. */
-const CONSTRAINT_GRACE_MS = 3;
+/**
+ * A step's masks are made while its forward pass runs. The loop looks this often whether that has ended, and then a
+ * constraint that is still busy loses its sample. While nothing else could run, it is given this many more looks.
+ */
+const MASK_POLL_MS = 3;
+const POLLS_WHILE_ALONE = 30;
 
 /** Commands are taken in turns with steps, so that a burst of them does not leave the devices idle. */
 const COMMANDS_PER_TURN = 256;
@@ -28,13 +32,13 @@ const COMMANDS_PER_TURN = 256;
 export class SchedulerLoop {
   /** Absent while the workers are restarted. */
   private channel: SchedulerEnd | undefined;
-  private readonly writer: StepWriter;
   private readonly batch = new BatchWriter((id, error) => this.fail(id, error));
   private readonly scheduler: Scheduler;
   /** Requests whose constraints are being made, with the commands that came for them meanwhile. */
   private readonly preparing = new Map<number, { readonly commands: (() => void)[]; readonly work: AbortController }>();
-  /** The constraints that the next step is held back for. */
-  private grace: { readonly timer: NodeJS.Timeout; left: number } | undefined;
+  private maskTimer: NodeJS.Timeout | undefined;
+  /** How many polls have found the ranks idle for want of the last step's masks. */
+  private idlePolls = 0;
   /** Present while a profile is recorded. */
   private tracer: StepTracer | undefined;
   private turnQueued = false;
@@ -45,10 +49,8 @@ export class SchedulerLoop {
     private readonly port: MessagePort,
     private readonly makeConstraint: ConstraintFactory | undefined,
   ) {
-    const { limits } = settings.scheduler;
     this.channel = this.openChannel(settings.ringFd);
-    this.writer = new StepWriter(limits);
-    this.scheduler = new Scheduler(settings.scheduler, this.writer, this.batch, (until) => this.watch(until));
+    this.scheduler = new Scheduler(settings.scheduler, this.batch, () => this.queueTurn());
   }
 
   start(): void {
@@ -61,7 +63,7 @@ export class SchedulerLoop {
 
   private openChannel(ringFd: number): SchedulerEnd {
     const { scheduler, ranks } = this.settings;
-    return new SchedulerEnd(new Ring(ringFd, { ...scheduler.limits, ranks }));
+    return new SchedulerEnd(new Ring(ringFd, { ...scheduler.limits, ranks }), scheduler.limits);
   }
 
   private queueTurn(): void {
@@ -85,7 +87,12 @@ export class SchedulerLoop {
 
   private get awaitsResults(): boolean {
     const { channel } = this;
-    return channel !== undefined && channel.inFlight > 0 && !channel.closed && !this.grace;
+    return channel !== undefined && channel.inFlight > 0 && !channel.closed && !this.awaitsConstraints;
+  }
+
+  /** The only step in flight lacks masks. Constraints answer through the event loop, so it must not be blocked. */
+  private get awaitsConstraints(): boolean {
+    return this.scheduler.awaitsMasks && this.channel?.inFlight === 1;
   }
 
   /** Takes commands and results, plans what it can, and reports. Returns whether no command is left. */
@@ -101,7 +108,7 @@ export class SchedulerLoop {
   }
 
   private exchangeSteps(channel: SchedulerEnd): void {
-    const { scheduler, tracer, writer } = this;
+    const { scheduler, tracer } = this;
     const now = (): number => (tracer ? traceClock() : 0);
     for (let results = channel.oldestResults(); results; results = channel.oldestResults()) {
       const start = now();
@@ -110,36 +117,36 @@ export class SchedulerLoop {
       channel.retire();
       tracer?.completed(start);
     }
-    for (let start = now(); !this.grace && scheduler.plan(); start = now()) {
+    if (scheduler.awaitsMasks) this.sendMasks(channel);
+    for (let start = now(), plan = scheduler.schedule(); plan; start = now(), plan = scheduler.schedule()) {
       const { running, waiting } = scheduler.roster;
-      channel.publish(
-        writer,
-        tracer?.planned(start, {
-          tokens: writer.rowCount,
-          outputs: writer.outputCount,
-          running: running.size,
-          waiting: waiting.size,
-        }),
-      );
+      const masks = scheduler.masksAreReady ? scheduler.takeMasks() : undefined;
+      const sizes = { tokens: plan.rows, outputs: plan.outputs, running: running.size, waiting: waiting.size };
+      channel.publish(plan, masks, tracer?.planned(start, sizes));
       this.changed = true;
     }
     if (channel.inFlight === 1) channel.settle();
+    if (this.awaitsConstraints) this.maskTimer ??= setTimeout(() => this.pollMasks(), MASK_POLL_MS);
   }
 
-  private watch(until: Promise<void>): void {
-    this.grace ??= { timer: setTimeout(() => this.endGrace(), CONSTRAINT_GRACE_MS), left: 0 };
-    const { grace } = this;
-    grace.left++;
-    void until.then(() => {
-      if (--grace.left === 0 && this.grace === grace) this.endGrace();
-      else if (!this.grace) this.queueTurn();
-    });
+  private sendMasks(channel: SchedulerEnd): void {
+    const { scheduler, idlePolls } = this;
+    const isOverdue = idlePolls > 0 && (idlePolls > POLLS_WHILE_ALONE || scheduler.hasOtherWork);
+    if (!isOverdue && !scheduler.masksAreReady) return;
+    channel.publishMasks(scheduler.takeMasks());
+    this.stopPolling();
   }
 
-  private endGrace(): void {
-    clearTimeout(this.grace?.timer);
-    this.grace = undefined;
+  private pollMasks(): void {
+    this.maskTimer = undefined;
+    if (this.channel?.ranksAreIdle) this.idlePolls++;
     this.queueTurn();
+  }
+
+  private stopPolling(): void {
+    clearTimeout(this.maskTimer);
+    this.maskTimer = undefined;
+    this.idlePolls = 0;
   }
 
   private readonly secondsOf = (rank: number): number => (this.channel as SchedulerEnd).oldestSeconds(rank);
@@ -166,6 +173,7 @@ export class SchedulerLoop {
     } else if (command.type === 'detach') {
       this.channel = undefined;
       this.tracer?.dropSteps();
+      this.stopPolling();
       scheduler.dropSteps(command.cause);
       this.tell({ type: 'detached' });
     } else if (command.type === 'attach') {

@@ -55,6 +55,10 @@ runWorker((settings, progress) => {
     submit(step) {
       queued.push(step.slice());
     },
+    resume(step) {
+      queued[queued.length - 1] = step.slice();
+    },
+    isIdle: () => true,
     collect(results) {
       if (journal) appendFileSync(journal, `${queued.length}`);
       const step = queued.shift();

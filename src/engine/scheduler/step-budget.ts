@@ -1,0 +1,22 @@
+import { StepHeader } from '../../channel/layout.js';
+import type { StepCapacity } from '../../channel/step-writer.js';
+
+/** What the step that is being planned has taken, and the words that it and its results may still grow by. */
+export class StepBudget {
+  rows = 0;
+  outputs = 0;
+  freeStepWords: number;
+  freeResultWords: number;
+
+  constructor({ stepWords, resultWords }: StepCapacity) {
+    this.freeStepWords = stepWords - StepHeader.size;
+    this.freeResultWords = resultWords;
+  }
+
+  spend(rows: number, outputs: number, stepWords: number, resultWords: number): void {
+    this.rows += rows;
+    this.outputs += outputs;
+    this.freeStepWords -= stepWords;
+    this.freeResultWords -= resultWords;
+  }
+}
