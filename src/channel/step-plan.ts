@@ -51,16 +51,20 @@ export function encodePlan({ sequences }: StepPlan, writer: StepWriter, step: In
   return writer.finish(step);
 }
 
+function tokenAfter({ tokens, nextToken }: SequencePlan, at: number): number {
+  return at + 1 < tokens.length ? (tokens[at + 1] as number) : nextToken;
+}
+
 function encodeSequence(plan: SequencePlan, writer: StepWriter): void {
-  const { tableRow, pages, position, tokens, nextToken, promptLogprobs, sampling, seed, maskWords, drafts } = plan;
+  const { tableRow, pages, position, tokens, promptLogprobs, sampling, seed, maskWords, drafts } = plan;
   for (let at = 0; at < pages.length; at++) writer.addPage(tableRow, plan.firstPage + at, pages[at] as number);
   const firstRow = writer.rowCount;
-  const after = (at: number): number => (at + 1 < tokens.length ? (tokens[at + 1] as number) : nextToken);
-  for (let at = 0; at < tokens.length; at++) writer.addRow(tokens[at] as number, position + at, tableRow, after(at));
+  for (let at = 0; at < tokens.length; at++)
+    writer.addRow(tokens[at] as number, position + at, tableRow, tokenAfter(plan, at));
   if (promptLogprobs) {
     const output = { ...plainOutput(), topCount: promptLogprobs.topCount };
     for (let at = promptLogprobs.position - position, left = promptLogprobs.count; left > 0; at++, left--) {
-      output.target = after(at);
+      output.target = tokenAfter(plan, at);
       writer.addOutput(firstRow + at, output);
     }
   }

@@ -41,13 +41,16 @@ export type SequenceState = 'held' | 'waiting' | 'running' | 'ended';
 /** One sample of a request. Each group of fields has one writer. */
 export class Sequence implements Ranked {
   readonly seed: Seed;
+  private readonly promptLength: number;
+  private readonly mostTokens: number;
 
   // Its own methods write these.
   private buffer: Int32Array;
   private count: number;
   private computed = 0;
-  /** Its parts of the steps in flight that sample for it, oldest first. */
-  private readonly inFlight: SequencePlan[] = [];
+  /** Its parts of the steps in flight that sample for it, of which there are at most two. */
+  private older: SequencePlan | undefined;
+  private newer: SequencePlan | undefined;
 
   // The roster writes these, and `priority`.
   state: SequenceState = 'held';
@@ -82,6 +85,8 @@ export class Sequence implements Ranked {
   ) {
     this.buffer = request.spec.prompt;
     this.count = this.buffer.length;
+    this.promptLength = this.count;
+    this.mostTokens = this.count + request.spec.maxTokens;
     this.seed = seedOfSample(requestSeed, sample);
   }
 
@@ -102,26 +107,26 @@ export class Sequence implements Ranked {
 
   /** Tokens that steps in flight will sample, without drafts. */
   get outputPlaceholders(): number {
-    return this.inFlight.length;
+    return this.older === undefined ? 0 : this.newer === undefined ? 1 : 2;
   }
 
   /** The oldest of the plans in flight that sample for it. */
   get oldestPlan(): SequencePlan | undefined {
-    return this.inFlight.length > 0 ? this.inFlight[0] : undefined;
+    return this.older;
   }
 
   get generated(): number {
-    return this.tokenCount - this.request.spec.prompt.length;
+    return this.count - this.promptLength;
   }
 
   /** Whether a token is still to be drawn, beyond those in flight. */
   get wantsToken(): boolean {
-    return this.generated + this.outputPlaceholders < this.request.spec.maxTokens;
+    return this.count + this.outputPlaceholders < this.mostTokens;
   }
 
   /** How many positions need rows. The last token needs none unless another is to follow it. */
   get wanted(): number {
-    return this.tokenCount + this.outputPlaceholders - (this.wantsToken ? 0 : 1);
+    return Math.min(this.count + this.outputPlaceholders, this.mostTokens - 1);
   }
 
   /** The first position whose distribution is wanted, and so the first that the cache cannot stand in for. */
@@ -137,22 +142,30 @@ export class Sequence implements Ranked {
 
   schedule(plan: SequencePlan): void {
     this.computed += plan.tokens.length;
-    if (plan.sampling) this.inFlight.push(plan);
+    if (!plan.sampling) return;
+    if (this.older) this.newer = plan;
+    else this.older = plan;
   }
 
   /** The plan's results have come. False means that its sample was discarded. */
   retire(plan: SequencePlan): boolean {
-    return this.oldestPlan === plan && this.inFlight.shift() === plan;
+    if (this.older !== plan) return false;
+    this.older = this.newer;
+    this.newer = undefined;
+    return true;
   }
 
   /** The newest sample in flight, if there is one, will be ignored. A later step runs its row again. */
   discardSample(): void {
-    if (this.inFlight.pop() && this.state === 'running') this.computed--;
+    if (this.older && this.state === 'running') this.computed--;
+    if (this.newer) this.newer = undefined;
+    else this.older = undefined;
   }
 
   /** The steps in flight will never end. */
   forgetSteps(): void {
-    this.inFlight.length = 0;
+    this.older = undefined;
+    this.newer = undefined;
   }
 
   /** The draft's row is in the cache, unless the sequence has lost its pages meanwhile. */

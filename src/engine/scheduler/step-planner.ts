@@ -171,7 +171,8 @@ export class StepPlanner {
     let end = start + rows;
     const { promptSettings } = request.sampling;
     let logprobs = Math.max(0, Math.min(end, request.scoresWanted) - request.scoresPlanned);
-    let [stepWords, resultWords] = [0, 0];
+    let stepWords = 0;
+    let resultWords = 0;
     if (logprobs > 0) {
       const [stepEach, resultEach] = [stepWordsFor(promptSettings), resultWordsFor(promptSettings)];
       const room = Math.floor(Math.min(freeOutputs, freeStepWords / stepEach, budget.freeResultWords / resultEach));
@@ -179,7 +180,8 @@ export class StepPlanner {
         logprobs = room;
         end = request.scoresPlanned + room;
       }
-      [stepWords, resultWords] = [logprobs * stepEach, logprobs * resultEach];
+      stepWords = logprobs * stepEach;
+      resultWords = logprobs * resultEach;
     }
 
     const sampling = request.sampling.settingsAfter(sequence.generated + sequence.outputPlaceholders);
@@ -235,6 +237,7 @@ export class StepPlanner {
   /** Sequences with long lists take turns, or those early in the order would keep the others out until they end. */
   private claimRoom(sequence: Sequence, cost: SampleCost, freeStepWords: number, freeResultWords: number): boolean {
     const { stepWords, resultWords } = cost;
+    if (this.crowdedOut.size === 0 && stepWords <= freeStepWords && resultWords <= freeResultWords) return true;
     const [first, kept] = this.crowdedOut.entries().next().value ?? [];
     const isKept = kept && first !== sequence && canRun(first as Sequence);
     const fits =
