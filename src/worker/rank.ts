@@ -3,6 +3,7 @@ import { loadAddon } from '../addon/load.js';
 import type { NamedOperation } from '../addon/ops.js';
 import type { Device, GraphReport, Program, Team } from '../addon/types.js';
 import { StepHeader } from '../channel/layout.js';
+import { requireSoundDevice } from '../checks/self-check.js';
 import { messageOf, UserError } from '../errors.js';
 import { forward, speculate } from '../model/forward.js';
 import { bufferBytes, fixedBuffers, pagedBuffers, shardBytes } from '../model/memory.js';
@@ -13,7 +14,6 @@ import { GpuMemory } from './gpu-memory.js';
 import { loadWeight } from './load-weight.js';
 import { RankTensors } from './rank-tensors.js';
 import type { Rank, RankLoader, RankSettings } from './rank-types.js';
-import { requireSoundDevice } from './self-check/self-check.js';
 
 export interface RankDevice {
   readonly team: Team;

@@ -21,7 +21,7 @@ struct HalfPair {
   OCTAVO_DEVICE static HalfPair of(float low, float high) { return {pack_halves(low, high)}; }
   OCTAVO_DEVICE HalfPair operator*(HalfPair other) const { return {multiply_halves(bits, other.bits)}; }
   OCTAVO_DEVICE HalfPair times_plus(HalfPair a, HalfPair b) const { return {fma_halves(bits, a.bits, b.bits)}; }
-  // Both become the first, or the second.
+  // Both become the first (bytes 1 and 0), or the second (3 and 2).
   OCTAVO_DEVICE HalfPair spread(int which) const { return {permute_bytes(bits, 0, which ? 0x3232 : 0x1010)}; }
 };
 
@@ -38,24 +38,26 @@ struct FloatPair {
   OCTAVO_DEVICE FloatPair spread(int which) const { return which ? FloatPair{high, high} : FloatPair{low, low}; }
 };
 
-// Two integers below 1,024, one in each half, less kBias. From 1,024 up, consecutive halves are consecutive integers.
+// Two integers below 1,024, one in each half, less kBias. From 1,024 up, consecutive halves are consecutive integers:
+// 0x6400 is 1,024, and 0xe400 is -1,024.
 template <typename Pair, int kBias = 0>
 OCTAVO_DEVICE Pair integers(uint32_t both) {
   return Pair::of(add_halves(both | twice(0x6400), twice(0xe400 + kBias)));
 }
 
-// Pair `which` of a word's four bytes, a byte in each half.
+// Pair `which` of a word's four bytes, a byte in each half. Selector 4 is a byte of zero.
 OCTAVO_DEVICE uint32_t byte_pair(uint32_t bytes, int which) { return permute_bytes(bytes, 0, which ? 0x4342 : 0x4140); }
 
 // weight = code * scale + offset
 template <typename Pair>
-struct Line {
+struct Affine {
   Pair scale, offset;
 
-  OCTAVO_DEVICE static Line of(Pair scale_and_offset) {
+  OCTAVO_DEVICE static Affine of(Pair scale_and_offset) {
     return {scale_and_offset.spread(0), scale_and_offset.spread(1)};
   }
-  OCTAVO_DEVICE static Line centred(Pair scale, uint32_t zero) {
+  // weight = (code - zero) * scale. 0x8000 is the sign.
+  OCTAVO_DEVICE static Affine centred(Pair scale, uint32_t zero) {
     return {scale, scale * Pair::of(twice(0x8000 | zero))};
   }
 
@@ -73,26 +75,26 @@ struct alignas(4 * kWords) Words {
 };
 
 // A 256-weight block's scale and offset, or its scale twice. It is widened here, once for all the block's runs.
-struct Head {
+struct Header {
   Half2 halves;
   float2 floats;
 
-  OCTAVO_DEVICE Head(Half2 halves) : halves(halves), floats(widen_halves(halves)) {}
+  OCTAVO_DEVICE Header(Half2 halves) : halves(halves), floats(widen_halves(halves)) {}
 };
 
 // Of a lane's two rows in a tile.
-struct Heads {
-  Head top, bottom;
+struct Headers {
+  Header top, bottom;
 };
 
 template <TensorType kType>
-OCTAVO_DEVICE Heads read_heads(const uint8_t* heads, unsigned lane) {
-  constexpr int kBits = layout_of(kType).head_bits;
+OCTAVO_DEVICE Headers read_headers(const uint8_t* headers, unsigned lane) {
+  constexpr int kBits = kLayout<kType>.header_bits;
   if constexpr (kBits == 32) {
-    const Words<2> both = reinterpret_cast<const Words<2>*>(heads)[lane / 4];
+    const Words<2> both = reinterpret_cast<const Words<2>*>(headers)[lane / 4];
     return {both.at[0], both.at[1]};
   } else {
-    const uint32_t both = kBits == 0 ? 0 : reinterpret_cast<const uint32_t*>(heads)[lane / 4];
+    const uint32_t both = kBits == 0 ? 0 : reinterpret_cast<const uint32_t*>(headers)[lane / 4];
     return {permute_bytes(both, 0, 0x1010), permute_bytes(both, 0, 0x3232)};
   }
 }
@@ -101,13 +103,13 @@ OCTAVO_DEVICE Heads read_heads(const uint8_t* heads, unsigned lane) {
 template <TensorType kType>
 struct Run {
   const uint8_t* slab;
-  Head head;
+  Header header;
   RunPlace<kType> place;
 
   // A run past the slab's `runs` stands for its last one.
-  OCTAVO_DEVICE Run(const uint8_t* slab, Heads heads, unsigned runs, unsigned lane, unsigned half)
-      : slab(slab), head(half ? heads.bottom : heads.top), place{kSlabRuns, lane, half} {
-    if constexpr (!RunPlace<kType>::kHasHead) place = {runs, lane / 4 * runs + min(lane % 4, runs - 1), half};
+  OCTAVO_DEVICE Run(const uint8_t* slab, Headers headers, unsigned runs, unsigned lane, unsigned half)
+      : slab(slab), header(half ? headers.bottom : headers.top), place{kSlabRuns, lane, half} {
+    if constexpr (!RunPlace<kType>::kHasHeader) place = {runs, lane / 4 * runs + min(lane % 4, runs - 1), half};
   }
 
   template <int kField>
@@ -127,8 +129,8 @@ struct Run {
   }
 };
 
-// What a row's decoded weights must be multiplied by.
-OCTAVO_DEVICE float row_gain(const uint8_t* exponents, unsigned paired) {
+// What a row's decoded weights must be multiplied by: the byte is a float32's exponent.
+OCTAVO_DEVICE float row_scale(const uint8_t* exponents, unsigned paired) {
   return __uint_as_float(uint32_t{exponents[paired]} << 23);
 }
 
