@@ -13,7 +13,7 @@ class EventProfiler final : public Profiler {
  public:
   explicit EventProfiler(Context& context) : context_(context) {}
 
-  // Around the launches of a profiled step.
+  // Before the launches of a profiled step.
   void begin_step();
   // Fills `times` for the oldest profiled step, which has ended.
   void collect_step();

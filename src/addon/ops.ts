@@ -22,15 +22,12 @@ export type Pairing = Infer<typeof pairing>;
 export type HeadGroups = Infer<typeof headGroups>;
 export type GatedUnits = Infer<typeof gatedUnits>;
 export type DraftState = Infer<typeof draftState>;
-export type Projection = Project['parts'][number];
+export type Projection = OperationOf<'project'>['parts'][number];
 export type LogprobsMode = Sample['mode'];
 export type MatchLengths = Pick<OperationOf<'look_up_drafts'>, 'leastMatch' | 'mostMatch'>;
 
 export type BeginStep = OperationOf<'begin_step'>;
 export type Embed = OperationOf<'embed'>;
-export type ReduceNorm = OperationOf<'reduce_norm'>;
-export type Project = OperationOf<'project'>;
-export type ProjectHeads = OperationOf<'project_heads'>;
 export type StoreKeys = OperationOf<'store_keys'>;
 export type SelectKeys = OperationOf<'select_keys'>;
 export type Attend = OperationOf<'attend'>;
@@ -38,12 +35,7 @@ export type StoreGrouped = OperationOf<'store_grouped'>;
 export type AttendGrouped = OperationOf<'attend_grouped'>;
 export type Route = OperationOf<'route'>;
 export type FeedForward = OperationOf<'feed_forward'>;
-export type PickOutputs = OperationOf<'pick_outputs'>;
 export type Sample = OperationOf<'sample'>;
-export type AcceptDrafts = OperationOf<'accept_drafts'>;
-export type NextDraft = OperationOf<'next_draft'>;
-export type LookUpDrafts = OperationOf<'look_up_drafts'>;
-export type JoinStates = OperationOf<'join_states'>;
 
 /** Only a program that drafts has these. */
-export type DraftOperation = AcceptDrafts | NextDraft | LookUpDrafts | JoinStates;
+export type DraftOperation = OperationOf<'accept_drafts' | 'next_draft' | 'look_up_drafts' | 'join_states'>;

@@ -22,7 +22,7 @@ export interface StepCapacity {
   readonly resultWords: number;
 }
 
-/** `Ban` in kernels/step.h. Without `until` it holds at every position. */
+/** A `Ban`. Without `until` it holds at every position. */
 export interface BanRule {
   readonly token: number;
   readonly phrase: readonly number[];
@@ -34,7 +34,7 @@ export interface Bans {
   readonly words: Int32Array;
 }
 
-/** What is wanted of a row's distribution: `StepOutput` in kernels/step.h, with its lists in place of their offsets. */
+/** What is wanted of a row's distribution: a `StepOutput`, with its lists in place of their offsets. */
 export interface OutputSettings {
   target: number;
   promptLength: number;

@@ -3,6 +3,7 @@ import { beforeAll, expect, test } from 'vitest';
 import { loadAddon } from '../../src/addon/load.js';
 import { OutputResult, resultWordsOf, StepHeader, StepOutput } from '../../src/channel/layout.js';
 import { ResultReader } from '../../src/channel/result-reader.js';
+import { encodePlan } from '../../src/channel/step-plan.js';
 import { StepWriter } from '../../src/channel/step-writer.js';
 import { stepLimits } from '../../src/engine/planning/step-limits.js';
 import { Scheduler } from '../../src/engine/scheduler/scheduler.js';
@@ -53,7 +54,6 @@ function run(request: GenerationRequest, sink: Partial<SchedulerSink>, tamper?: 
       ...{ prefillShare: LIMITS.rows, patienceSteps: 1000, maxOvertakes: 0, seed: 1n },
       speculation: speculationFor({ mostDrafts: 1, adaptive: false }),
     },
-    writer,
     {
       ...{ started: ignore, promptScore: ignore, promptRead: ignore, token: ignore, empty: ignore, drafts: ignore },
       failed: (_, error) => expect.fail(String(error)),
@@ -63,8 +63,8 @@ function run(request: GenerationRequest, sink: Partial<SchedulerSink>, tamper?: 
   );
   scheduler.add(0, { ...request, prompt: Int32Array.from(request.prompt) });
   const step = new Int32Array(LIMITS.stepWords);
-  while (scheduler.plan()) {
-    rank.submit(step.subarray(0, writer.finish(step)));
+  for (let plan = scheduler.schedule(); plan; plan = scheduler.schedule()) {
+    rank.submit(step.subarray(0, encodePlan(plan, writer, step)));
     const results = new Int32Array(resultWordsOf(step));
     rank.collect(results);
     tamper?.(step, results);
