@@ -89,7 +89,7 @@ function chiSquared(tamper?: Tamper): { statistic: number; accepted: number } {
   let accepted = 0;
   const sink: Partial<SchedulerSink> = {
     token: (_request, sample, _finish, results, output) => samples[sample]?.push(results.token(output)),
-    drafts: (_, count) => {
+    drafts: (_request, _checked, count) => {
       accepted += count;
     },
   };
