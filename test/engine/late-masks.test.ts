@@ -15,7 +15,7 @@ async function tokensOf(engine: Engine, prompt: number[], fields: Parameters<typ
 
 /** A request for each token, with its mask given beforehand. */
 async function plainly(count: number): Promise<{ constrained: number[]; free: number[] }> {
-  const { engine } = await observedEngine({ speculation: { method: 'none' } });
+  const { engine } = await observedEngine({ speculativeConfig: { method: 'none' } });
   const constrained: number[] = [];
   while (constrained.length < count) {
     const parity = (constrained.at(-1) ?? 0) % 3 === 0 ? 0 : 1;
@@ -36,8 +36,8 @@ test.for(runs)(
     skip(device === 'cuda' && (NO_CUDA || (!FULL && method === 'none')));
     const maxTokens = device === 'cpu' ? 40 : 6;
     const { constrained, free } = await plainly(maxTokens);
-    const speculation = method === 'mtp' ? { method, drafts: 2 } : { method };
-    const { engine } = await observedEngine({ device, ranks: 2, speculation, constraints });
+    const speculativeConfig = method === 'mtp' ? { method, numSpeculativeTokens: 2 } : { method };
+    const { engine } = await observedEngine({ device, tensorParallelSize: 2, speculativeConfig, constraints });
     const slowMs = device === 'cpu' ? 50 : 2000;
     const descriptions = [{}, { looksAhead: true }, { slowMs, looksAhead: true }, undefined];
     const outputs = await Promise.all(
@@ -53,7 +53,7 @@ test.skipIf(NO_COUNTERS)(
   async () => {
     const workFor = (constraint: object | undefined) =>
       countWork(async () => {
-        const { engine } = await observedEngine({ device: 'cuda', speculation: { method: 'none' }, constraints });
+        const { engine } = await observedEngine({ device: 'cuda', speculativeConfig: { method: 'none' }, constraints });
         await tokensOf(engine, PROMPT, { maxTokens: 4, constraint });
         await engine.close();
       });
