@@ -1,4 +1,4 @@
-// One job of the kit, in a process of its own. Usage: job.js KIND [ARGUMENT...]
+// One job of the kit, in a process of its own. Usage: job.ts KIND [ARGUMENT...]
 import { spawnSync } from 'node:child_process';
 import { existsSync, readFileSync } from 'node:fs';
 import { availableParallelism, cpus, release, totalmem } from 'node:os';
@@ -14,7 +14,7 @@ import { modelPath } from '../../test/conformance/synth-model.js';
 import { runRanks } from '../../test/support/ranks.js';
 import { type RunningServer, startServer } from '../../test/support/server.js';
 import { withPlainWork } from './plain-work.js';
-import { emit, REHEARSING } from './report.js';
+import { emit, REHEARSING, SKIPPED } from './report.js';
 import type { RouteJob, RouteTimes } from './routes.js';
 
 /** The system's, or else the one that came with PyTorch. */
@@ -105,6 +105,24 @@ async function route(allReduce: string, ranks: string, rows: string): Promise<bo
   return true;
 }
 
+/** With no time limits of its own: the kit stops a job whose time is up. */
+async function tests(file: string): Promise<boolean> {
+  const { startVitest } = await import('vitest/node');
+  const vitest = await startVitest('test', [], {
+    config: false,
+    watch: false,
+    cache: false,
+    include: [file],
+    setupFiles: ['bench/gpu-kit/test-setup.ts'],
+    server: { deps: { external: [/\/dist\//] } },
+    testTimeout: 0,
+    hookTimeout: 0,
+  });
+  const cases = vitest.state.getTestModules().flatMap(({ children }) => [...children.allTests()]);
+  if (cases.every((each) => each.result().state === 'skipped')) emit(SKIPPED, 'none of its tests applies here');
+  return !process.exitCode;
+}
+
 function time(workload: RankWorkload): boolean {
   const device = { kind: 'cuda', ordinal: 0, graphs: true } as const;
   measureRank({ ...workload, device, annotate: withPlainWork }, (report) => emit('rank', report));
@@ -116,7 +134,7 @@ const KINDS: Readonly<Record<string, (...args: string[]) => boolean | Promise<bo
   demo,
   conformance,
   route,
-  tests: async (file) => (await import('./vitest-stand-in.js')).runTestFile(file),
+  tests,
   kernels: (size) => time(kernelSettings(size as ModelSize)),
   steps: (size) => time(stepSettings(size as ModelSize)),
 };

@@ -7,8 +7,8 @@ import { plainWorkIn } from './plain-work.js';
 import { type Report, resultOf } from './report.js';
 import type { Job, Part } from './schedule.js';
 
-const FRAGMENTS = 'test/emulator/fragments.test.js';
-const RACE = 'test/kernels/collectives/one-context.test.js';
+const FRAGMENTS = 'test/emulator/fragments.test.ts';
+const RACE = 'test/kernels/collectives/one-context.test.ts';
 /** The addon zeroes all that it allocates, so initcheck could find nothing. */
 const SANITIZERS = ['racecheck', 'memcheck', 'synccheck'];
 const SHARDED_MODELS = ['glm5-small', 'glm5-tp8', 'glm5-overflow', 'glm5-sparse'];
@@ -26,10 +26,10 @@ export const onEmulator = (report: Report): boolean => resultOf(report, 'host', 
 
 function job(name: string, ...args: string[]): Job {
   const env = { OCTAVO_TEST_GPU: 'real', OCTAVO_TEST_FULL: '' };
-  return { name, command: [process.execPath, packagePath('bench/gpu-kit/job.js'), ...args], env };
+  return { name, command: [process.execPath, '--import', 'tsx', 'bench/gpu-kit/job.ts', ...args], env };
 }
 
-const testJob = (file: string): Job => job(file.replace(/^test\/|\.test\.js$/g, ''), 'tests', packagePath(file));
+const testJob = (file: string): Job => job(file.replace(/^test\/|\.test\.ts$/g, ''), 'tests', file);
 
 const withEnv = (each: Job, env: NodeJS.ProcessEnv): Job => ({ ...each, env: { ...each.env, ...env } });
 
@@ -41,7 +41,7 @@ function kernelTests(): string[] {
   return files
     .map((file) => `test/kernels/${file}`)
     .filter((file) => {
-      const source = file.endsWith('.test.js') && file !== RACE ? readFileSync(packagePath(file), 'utf8') : '';
+      const source = file.endsWith('.test.ts') && file !== RACE ? readFileSync(packagePath(file), 'utf8') : '';
       return /NO_CUDA|BACKENDS/.test(source) && !source.includes('emulator/counters.js');
     })
     .sort((a, b) => Number(a.includes('collectives')) - Number(b.includes('collectives')) || a.localeCompare(b));

@@ -66,7 +66,7 @@ describe.skipIf(NO_CUDA || !FULL || process.arch !== 'x64')('the GPU kit', () =>
 
   test('reports a failing test, and a lost GPU, and goes on', () => {
     const failing = "import { expect, test } from 'vitest'; test('sum', () => expect([1]).toEqual([2]));";
-    writeFileSync(inFolder('octavo-gpu-kit/test/emulator/fragments.test.js'), failing);
+    writeFileSync(inFolder('octavo-gpu-kit/test/emulator/fragments.test.ts'), failing);
     const { status, report } = runKit('--only twins rank-share', { OCTAVO_EMULATOR_FAULTS: 'device-lost:1' });
     expect([status, tallies(report)]).toEqual([1, { host: '1 passed', twins: '3 failed', 'rank-share': '1 failed' }]);
     expect(resultOf(report, 'twins', '1. sum')).toMatch('to deeply equal [ 2 ]');

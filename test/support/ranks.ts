@@ -63,8 +63,7 @@ function inProcess(job: RankJob, env: RankOptions['env']): Promise<RankReply> {
 
 function inThread(job: RankJob): Promise<RankReply> {
   // On Node 20, `--import tsx` does not reach a thread.
-  const register = RANK_MAIN.href.endsWith('.ts') ? "(await import('tsx/esm/api')).register();" : '';
-  const script = `(async () => { ${register} await import(${JSON.stringify(RANK_MAIN.href)}); })()`;
+  const script = `(async () => { (await import('tsx/esm/api')).register(); await import(${JSON.stringify(RANK_MAIN.href)}); })()`;
   return replyOf(new Worker(script, { eval: true, workerData: job, env: SHARE_ENV }), 'exit', job.rank);
 }
 

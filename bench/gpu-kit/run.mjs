@@ -1,0 +1,4 @@
+// Unlike --import, this finds tsx from any working folder.
+import 'tsx';
+
+await import('./main.ts');
