@@ -5,6 +5,10 @@
 
 namespace octavo::cpu::OCTAVO_ISA {
 
+template <TensorType kType>
+constexpr bool kReadsGrid = kType == IQ1_S || kType == IQ1_M || kType == IQ2_XXS || kType == IQ2_XS || kType == IQ2_S ||
+                            kType == IQ3_XXS || kType == IQ3_S;
+
 template <int kEntries>
 struct Grid {
   uint32_t entries[kEntries] = {};
@@ -33,7 +37,7 @@ inline constexpr Grid kIq2S(kIq2SGrid);
 inline constexpr Grid kIq3Xxs(kIq3XxsGrid, kIq3XxsLevels);
 inline constexpr Grid kIq3S(kIq3SGrid, kIq3SLevels);
 
-// Seven signs, and the eighth that makes the number of minus signs even.
+// Seven signs, and the eighth that makes the number of minus signs even. The shifts gather the parity in bit 7.
 OCTAVO_INLINE Words with_parity(Words signs) {
   Words parity = signs ^ signs << 4;
   parity ^= parity << 2;
@@ -48,7 +52,8 @@ OCTAVO_INLINE Words signed_codes(Words levels, Words signs, int half) {
 
 OCTAVO_INLINE Floats odd_scale(Words scale) { return to_floats(scale + scale + 1); }
 
-// A weight is -1, 0 or 1, shifted by an eighth: in eighths, and plus 9.
+// A weight is -1, 0 or 1, shifted by an eighth: in eighths, and plus 9. That is 8 times its level's index (24 masks
+// that), plus 2 unless it is shifted down.
 OCTAVO_INLINE void iq1_codes(Words entry, Words shift_down, Words* codes) {
   const Words point = kIq1[entry];
   const Words shift = (shift_down - 1) & 2 * kEachByte;
@@ -97,8 +102,8 @@ OCTAVO_INLINE auto decode(PanelBlock b, size_t run) {
   OCTAVO_UNROLL for (int i = 0; i < 4; i++) {
     Words point, signs;
     if constexpr (kType == IQ2_XXS) {
-      point = kIq2Xxs[b.bits(OCTAVO_AT(runs) + 8 * run, 8 * i, 8)];
-      signs = with_parity(b.bits(OCTAVO_AT(runs) + 8 * run + 4, 7 * i, 7));
+      point = kIq2Xxs[b.bits(OCTAVO_AT(groups) + 8 * run, 8 * i, 8)];
+      signs = with_parity(b.bits(OCTAVO_AT(groups) + 8 * run + 4, 7 * i, 7));
     } else if constexpr (kType == IQ2_XS) {
       point = kIq2Xs[b.bits(OCTAVO_AT(qs) + 8 * run, 16 * i, 9)];
       signs = with_parity(b.bits(OCTAVO_AT(qs) + 8 * run, 16 * i + 9, 7));
@@ -111,7 +116,7 @@ OCTAVO_INLINE auto decode(PanelBlock b, size_t run) {
   }
   const Floats d = b.half(OCTAVO_AT(d)) * 0.125f;
   if constexpr (kType == IQ2_XXS) {
-    out.set_scale(0, d * odd_scale(b.bits(OCTAVO_AT(runs) + 8 * run + 4, 28, 4)), kZero);
+    out.set_scale(0, d * odd_scale(b.bits(OCTAVO_AT(groups) + 8 * run + 4, 28, 4)), kZero);
   } else {
     const Words scales = b.bits(OCTAVO_AT(scales), 8 * run, 8);
     out.set_scale(0, d * odd_scale(scales & 15), kZero);

@@ -1,6 +1,7 @@
 import { once } from 'node:events';
 import { Worker } from 'node:worker_threads';
 import { usableCores } from '../../cgroup.js';
+import { threadStartError } from '../../errors.js';
 import { packagePath } from '../../package-root.js';
 import type { Endpoint, ModelSizes } from '../endpoint.js';
 import { ApiError, badRequest } from '../errors.js';
@@ -40,7 +41,7 @@ export class PreparePool {
   /** Empties `bytes`, which is resizable. */
   async prepare(endpoint: Endpoint, bytes: ArrayBuffer, sizes: ModelSizes, signal: AbortSignal): Promise<unknown> {
     // A client's own template may be slow however short it is.
-    const inline = bytes.byteLength <= INLINE_BYTES && !this.local.source.settings.trustRequestTemplate;
+    const inline = bytes.byteLength <= INLINE_BYTES && !this.local.source.settings.trustRequestChatTemplate;
     if (inline) return this.local.prepare(endpoint, bytes, sizes);
     const huge = bytes.byteLength > HUGE_BYTES;
     signal.throwIfAborted();
@@ -90,7 +91,7 @@ export class PreparePool {
       this.idle.push(thread);
       return result;
     } catch (error) {
-      if ((error as NodeJS.ErrnoException).code !== 'ERR_WORKER_OUT_OF_MEMORY') throw error;
+      if ((error as NodeJS.ErrnoException).code !== 'ERR_WORKER_OUT_OF_MEMORY') throw threadStartError(error);
       throw badRequest(`preparing the request passes the limit of ${THREAD_HEAP_MB} MiB of memory`);
     }
   }
