@@ -69,7 +69,7 @@ function firstDifference(actual: Values, expected: Values, step: number): number
 }
 
 /** The rows of every output. */
-function runCase(name: string, { build }: SmokeCase, data: SmokeData): { values: Values; isFp8: boolean }[] {
+export function runCase(name: string, { build }: SmokeCase, data: SmokeData): { values: Values; isFp8: boolean }[] {
   const { device, shape } = data;
   device.run(device.compile([{ ...build(data), name }]), {
     rows: shape.rows,

@@ -1,7 +1,8 @@
 import type { AttendGrouped, HeadGroups } from '../../../src/addon/ops.js';
 import type { Device } from '../../../src/addon/types.js';
-import { dot, type Layout, part, Scene } from '../../support/attention/scene.js';
+import { type Layout, Scene } from '../../support/attention/scene.js';
 import { filled, readFloats, runOperations } from '../../support/kernels.js';
+import { openPlain } from '../../support/plain-device.js';
 
 export interface GroupedCase extends Layout, Partial<HeadGroups> {
   readonly heads: number;
@@ -9,10 +10,9 @@ export interface GroupedCase extends Layout, Partial<HeadGroups> {
   readonly gain?: number;
 }
 
-/** A rank's heads, and the key head that each of them reads. */
+/** A rank's heads, and how many key heads they read. */
 export function headsOf({ heads, width = 128, groupSize = heads, first = 0 }: GroupedCase) {
-  const keyHeadOf = (head: number): number => Math.floor((first + head) / groupSize) - Math.floor(first / groupSize);
-  return { groups: { width, groupSize, first }, keyHeadOf, keyHeads: keyHeadOf(heads - 1) + 1 };
+  return { groups: { width, groupSize, first }, keyHeads: Math.ceil(((first % groupSize) + heads) / groupSize) };
 }
 
 export class GroupedProblem {
@@ -49,27 +49,7 @@ export class GroupedProblem {
     return readFloats(device, operation.output);
   }
 
-  /** In plain float64. */
-  expected(): Float64Array {
-    const { scene, width, cache, shape } = this;
-    const { keyHeadOf, keyHeads } = headsOf(shape);
-    const output = new Float64Array(this.queries.length);
-    for (const [index, row] of scene.rows.entries()) {
-      for (let head = 0; head < shape.heads; head++) {
-        const column = index * shape.heads + head;
-        const query = Float64Array.from(part(this.queries, column, width));
-        const keys = scene.seen(row).map((slot) => 2 * (slot * keyHeads + keyHeadOf(head)));
-        const scores = keys.map((key) => this.scale * dot(query, cache, key));
-        const highest = Math.max(...scores);
-        const weights = scores.map((score) => Math.exp(score - highest));
-        const total = weights.reduce((sum, weight) => sum + weight, 0);
-        for (const [place, key] of keys.entries()) {
-          const share = (weights[place] as number) / total;
-          for (let i = 0; i < width; i++)
-            (output[column * width + i] as number) += share * (cache[(key + 1) * width + i] as number);
-        }
-      }
-    }
-    return output;
+  expected(): Float32Array {
+    return this.run(openPlain());
   }
 }

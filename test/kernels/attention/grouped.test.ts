@@ -1,6 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import type { Pairing, StoreGrouped } from '../../../src/addon/ops.js';
-import { decoding, part, Scene } from '../../support/attention/scene.js';
+import type { Device } from '../../../src/addon/types.js';
+import { decoding, Scene } from '../../support/attention/scene.js';
 import {
   FULL,
   filled,
@@ -12,6 +13,7 @@ import {
   using,
   worstError,
 } from '../../support/kernels.js';
+import { openPlain } from '../../support/plain-device.js';
 import { BACKENDS, CPUS } from './devices.js';
 import { type GroupedCase, GroupedProblem, headsOf } from './grouped-problem.js';
 
@@ -130,27 +132,15 @@ describe.each(BACKENDS)('store_grouped on $name', ({ open }) => {
     const scene = new Scene(shape);
     const random = (heads: number): Float32Array => scene.random.floats(heads * width);
     // The model has four key heads, of which this rank holds all but the first.
-    const side = (count: number, first: number, all: number) => ({
+    const side = (count: number, all: number) => ({
       count,
-      first,
       input: random(scene.rows.length * count),
       bias: random(all),
       weight: random(1),
     });
-    const [query, key, value] = [side(shape.heads, 5, 12), side(keyHeads, 1, 4), side(keyHeads, 1, 4)];
-    const finished = (of: typeof query, row: number, head: number): number[] => {
-      const bias = part(of.bias, of.first + head, width);
-      const biased = [...part(of.input, row * of.count + head, width)].map(
-        (x, i) => x + (hasBiases ? (bias[i] as number) : 0),
-      );
-      if (of === value) return biased;
-      const size = Math.sqrt(biased.reduce((sum, x) => sum + x * x, 0) / width + EPSILON);
-      return [
-        ...scene.turned(row, hasNorms ? biased.map((x, i) => (x / size) * (of.weight[i] as number)) : biased, pairing),
-      ];
-    };
+    const [query, key, value] = [side(shape.heads, 12), side(keyHeads, 4), side(keyHeads, 4)];
 
-    const [queries, cache] = using(open(), (device) => {
+    const run = (device: Device) => {
       const vector = (values: Float32Array) => filled(device, 'f32', values.length, values);
       const inputOf = ({ count, input }: typeof query) => filled(device, 'f32', count * width, input);
       const { paging, rotation } = scene.place(device);
@@ -173,17 +163,9 @@ describe.each(BACKENDS)('store_grouped on $name', ({ open }) => {
         readFloats(device, operation.output, scene.rows.length - 1),
         readFloats(device, operation.cache),
       ] as const;
-    });
+    };
 
-    const [dueQueries, dueCache] = [new Float64Array(queries.length), new Float64Array(cache.length)];
-    for (const [row, { sequence, position }] of scene.rows.slice(0, -1).entries()) {
-      for (let head = 0; head < shape.heads; head++)
-        dueQueries.set(finished(query, row, head), (row * shape.heads + head) * width);
-      for (let head = 0; head < keyHeads; head++) {
-        const at = 2 * (scene.slot(sequence, position) * keyHeads + head) * width;
-        dueCache.set([...finished(key, row, head), ...finished(value, row, head)], at);
-      }
-    }
+    const [[queries, cache], [dueQueries, dueCache]] = [using(open(), run), run(openPlain())];
     expect(worstError(queries, dueQueries, width)).toBeLessThan(FLOAT32_ERROR);
     expect(worstError(cache, dueCache, 2 * width)).toBeLessThan(STORED_ERROR);
   });

@@ -1,9 +1,11 @@
 import { describe, expect, test } from 'vitest';
 import type { Pairing } from '../../../src/addon/ops.js';
 import type { BufferFormat, CacheFormat, Device, DeviceBuffer } from '../../../src/addon/types.js';
+import { joined, splitRows } from '../../../src/checks/formulas.js';
 import { roundedToFp8 } from '../../support/attention/plain-fp8.js';
-import { part, Scene } from '../../support/attention/scene.js';
+import { Scene } from '../../support/attention/scene.js';
 import { filled, readFloats, runOperations, using, worstError } from '../../support/kernels.js';
+import { openPlain } from '../../support/plain-device.js';
 import { BACKENDS, type Backend, CPUS } from './devices.js';
 
 const EPSILON = 1e-5;
@@ -22,14 +24,7 @@ interface Case {
   readonly gain?: number;
 }
 
-function normalized(values: Float32Array, weight: Float32Array, epsilon: number, bias?: Float32Array): Float64Array {
-  const mean = bias ? values.reduce((sum, value) => sum + value, 0) / values.length : 0;
-  const variance = values.reduce((sum, value) => sum + (value - mean) ** 2, 0) / values.length;
-  const scale = 1 / Math.sqrt(variance + epsilon);
-  return Float64Array.from(values, (value, i) => (value - mean) * scale * (weight[i] as number) + (bias?.[i] ?? 0));
-}
-
-function check(device: Device, { narrows }: Backend, shape: Case): void {
+function run(device: Device, shape: Case) {
   const { latent = 512, rotary = 64, queryRank, indexWidth, pairing = 'adjacent', gain = 1, format = 'f16' } = shape;
   const scene = new Scene({
     runs: [
@@ -50,18 +45,6 @@ function check(device: Device, { narrows }: Backend, shape: Case): void {
     );
   const untouched = (format: BufferFormat, rows: number, width: number): DeviceBuffer =>
     filled(device, format, width, new Float32Array(rows * width).fill(UNTOUCHED));
-  const values = (buffer: DeviceBuffer, row = 0): Float32Array => part(readFloats(device, buffer), row, buffer.width);
-  const expectCached = (cache: DeviceBuffer, key: (row: number) => ArrayLike<number>): void => {
-    const expected = new Float64Array(cache.rows * cache.width).fill(UNTOUCHED);
-    for (const [row, { sequence, position }] of scene.rows.entries()) {
-      if (position >= 0)
-        expected.set(
-          format === 'fp8' ? roundedToFp8(key(row)) : key(row),
-          scene.slot(sequence, position) * cache.width,
-        );
-    }
-    expect(worstError(readFloats(device, cache), expected, cache.width)).toBeLessThan(FLOAT16_ERROR);
-  };
 
   const width = latent + rotary;
   const keys = scene.random.floats(count * width).map((value, i) => (i % width < latent ? value * gain : value));
@@ -92,22 +75,18 @@ function check(device: Device, { narrows }: Backend, shape: Case): void {
     scene.extent,
   );
 
-  expectCached(cache, (row) => [
-    ...normalized(values(input, row).subarray(0, latent), values(weight), EPSILON),
-    ...scene.turned(row, values(input, row).subarray(latent), 'adjacent'),
-  ]);
-  if (index) {
-    expectCached(index.cache, (row) =>
-      scene.turned(row, normalized(values(index.input, row), values(index.weight), 1e-6, values(index.bias)), pairing),
-    );
+  const read = (buffer: DeviceBuffer) => ({ values: readFloats(device, buffer), width: buffer.width });
+  return { caches: [cache, ...(index ? [index.cache] : [])].map(read), query: query && read(query.output) };
+}
+
+function check(device: Device, { narrows }: Backend, shape: Case): void {
+  const [actual, expected] = [run(device, shape), run(openPlain(), shape)];
+  for (const [at, { values, width }] of expected.caches.entries()) {
+    const stored = shape.format === 'fp8' ? joined(splitRows(values, width).map(roundedToFp8)) : values;
+    expect(worstError(actual.caches[at]?.values ?? [], stored, width)).toBeLessThan(FLOAT16_ERROR);
   }
-  if (query) {
-    const expected = scene.rows.flatMap(({ position }, row) =>
-      [...normalized(values(query.input, row), values(query.weight), EPSILON)].map((value) =>
-        position < 0 ? 0 : value,
-      ),
-    );
-    const error = worstError(readFloats(device, query.output), expected, query.output.width);
+  if (expected.query) {
+    const error = worstError(actual.query?.values ?? [], expected.query.values, expected.query.width);
     expect(error).toBeLessThan(narrows ? FLOAT16_ERROR : 1e-5);
   }
 }

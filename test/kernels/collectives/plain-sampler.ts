@@ -1,6 +1,8 @@
 // The sampler as its contract states it: in double precision, on the whole vocabulary, by sorting.
+
 import type { LogprobsMode } from '../../../src/addon/ops.js';
 import type { BanRule, OutputSettings } from '../../../src/channel/step-writer.js';
+import { largest, logSoftmax } from '../../../src/checks/formulas.js';
 import { type DecodedOutput, OutputStatus, SAMPLE } from '../../support/steps.js';
 
 export interface Request extends Omit<OutputSettings, 'mask' | 'edits' | 'bans' | 'probes'> {
@@ -24,14 +26,6 @@ function gumbelNoise({ seedLow, seedHigh, history }: Request): (token: number) =
   const seed = (BigInt(seedHigh >>> 0) << 32n) | BigInt(seedLow >>> 0);
   const stream = splitMix(splitMix(seed, 0), history.length - 1);
   return (token) => -Math.log(-Math.log1p(-Number(splitMix(stream, token)) / 2 ** 64));
-}
-
-const highest = (values: readonly number[]): number => values.reduce((a, b) => Math.max(a, b));
-
-export function logSoftmax(values: readonly number[]): number[] {
-  const best = highest(values);
-  const logSum = Math.log(values.reduce((sum, value) => sum + Math.exp(value - best), 0));
-  return values.map((value) => value - best - logSum);
 }
 
 // Rounded as float32 is, so that ties are the same ties.
@@ -58,13 +52,13 @@ function penalized(request: Request): number[] {
 /** The logits that a token is drawn from. */
 export function processedLogits(request: Request): number[] {
   let values = penalized(request);
-  if (request.temperature === 0 || highest(values) === -Infinity) return values;
+  if (request.temperature === 0 || largest(values) === -Infinity) return values;
   values = values.map((value) => value / Math.fround(request.temperature));
   const cutBelow = (floor: number): void => {
     values = values.map((value) => (value >= floor ? value : -Infinity));
   };
   const sorted = (): number[] => [...values].sort((a, b) => (a === b ? 0 : b - a));
-  cutBelow(highest(values) + Math.log(request.minP));
+  cutBelow(largest(values) + Math.log(request.minP));
   if (request.topK > 0) cutBelow(sorted()[request.topK - 1] ?? -Infinity);
   if (request.topP < 1) {
     const descending = sorted();
@@ -88,11 +82,11 @@ export function samplePlainly(request: Request, mode: LogprobsMode): DecodedOutp
   };
   if (!raw.every(Number.isFinite)) return failure(OutputStatus.notFinite);
   const processed = draws ? processedLogits(request) : raw;
-  if (highest(processed) === -Infinity) return failure(OutputStatus.allMasked);
+  if (largest(processed) === -Infinity) return failure(OutputStatus.allMasked);
 
   const noise = draws && request.temperature > 0 ? gumbelNoise(request) : () => 0;
   const scores = processed.map((value, token) => (value === -Infinity ? value : value + noise(token)));
-  const token = draws ? scores.indexOf(highest(scores)) : request.target;
+  const token = draws ? scores.indexOf(largest(scores)) : request.target;
   const logits = mode.startsWith('raw') ? raw : processed;
   const reported = mode.endsWith('logprobs') ? logSoftmax(logits) : logits;
   const entry = (id: number) => ({ token: id, value: reported[id] as number });

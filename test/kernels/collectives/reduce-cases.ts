@@ -1,6 +1,9 @@
-// Seeded inputs for reduce_norm, its result in double precision, and the code that runs it on one rank.
+// Seeded inputs for reduce_norm, its plain result, and the code that runs it on one rank.
+
 import type { Device } from '../../../src/addon/types.js';
+import { indices, splitRows } from '../../../src/checks/formulas.js';
 import { filled, readFloats, runOperations } from '../../support/kernels.js';
+import { openPlain } from '../../support/plain-device.js';
 import { Random } from '../../support/random.js';
 import type { RankContext } from '../../support/ranks.js';
 
@@ -32,24 +35,9 @@ const partialOf = (each: ReduceCase, rank: number) => (rank === each.idleRank ? 
 const residualOf = (each: ReduceCase) => values(each, -1);
 const weightOf = ({ width }: ReduceCase) => new Random(width).floats(width, 0.1).map((value) => 1 + value);
 
-export function reducePlainly(each: ReduceCase, ranks: number): { residual: Float64Array; output: Float64Array } {
-  const { rows, width } = each;
-  const residual = each.accumulate ? Float64Array.from(residualOf(each)) : new Float64Array((rows + 1) * width);
-  for (let rank = 0; rank < ranks; rank++) {
-    const partial = partialOf(each, rank) ?? [];
-    for (let i = 0; i < partial.length; i++) residual[i] = (residual[i] as number) + (partial[i] as number);
-  }
-  const weight = weightOf(each);
-  const output = new Float64Array(residual.length);
-  for (let start = 0; start < rows * width; start += width) {
-    const row = residual.subarray(start, start + width);
-    const scale = (row.reduce((sum, value) => sum + value * value, 0) / width + EPSILON) ** -0.5;
-    output.set(
-      row.map((value, i) => value * scale * (weight[i] as number)),
-      start,
-    );
-  }
-  return { residual: residual.fill(UNTOUCHED, rows * width), output: output.fill(UNTOUCHED, rows * width) };
+export function reducePlainly(each: ReduceCase, ranks: number): ReduceOutcome {
+  const partials = indices(ranks).map((rank) => splitRows(partialOf(each, rank) ?? new Float32Array(), each.width));
+  return runReduce(openPlain({ gathered: (row) => partials.flatMap((rows) => rows.slice(row, row + 1)) }), 0, each);
 }
 
 export function runReduce(device: Device, rank: number, each: ReduceCase): ReduceOutcome {

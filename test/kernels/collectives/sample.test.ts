@@ -1,5 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import type { LogprobsMode } from '../../../src/addon/ops.js';
+import { logSoftmax } from '../../../src/checks/formulas.js';
 import {
   addon,
   FULL,
@@ -22,7 +23,7 @@ import {
   SAMPLE,
 } from '../../support/steps.js';
 import { CPU, GPUS, onEachChoice } from './devices.js';
-import { logSoftmax, processedLogits, type Request, samplePlainly } from './plain-sampler.js';
+import { processedLogits, type Request, samplePlainly } from './plain-sampler.js';
 import {
   NEVER_SAMPLED,
   randomRequests,

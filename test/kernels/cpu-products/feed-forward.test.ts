@@ -3,6 +3,7 @@ import type { GatedUnits } from '../../../src/addon/ops.js';
 import type { Device } from '../../../src/addon/types.js';
 import {
   filled,
+  type HostMatrix,
   loaded,
   openCpu,
   randomMatrix,
@@ -12,7 +13,7 @@ import {
   worstError,
 } from '../../support/kernels.js';
 import { Random } from '../../support/random.js';
-import { activations, cannotRun, FLOAT32_ERROR, ISAS, OPERANDS, type Operands, PlainMatrix } from './reference.js';
+import { activations, cannotRun, FLOAT32_ERROR, ISAS, OPERANDS, type Operands, openRounding } from './reference.js';
 
 /** Now and then a value between the two products rounds the other way, by a step of 1/127 of its run's largest. */
 const INT8_ERROR = 0.02;
@@ -20,7 +21,7 @@ const ERRORS = { float32: FLOAT32_ERROR, int16: (INT8_ERROR * 127) / 32_767, int
 const USED = 3;
 
 type Types = readonly [gate: string, up: string, down: string];
-type PlainUnits = readonly [gate: PlainMatrix, up: PlainMatrix, down: PlainMatrix];
+type HostUnits = readonly [gate: HostMatrix, up: HostMatrix, down: HostMatrix];
 
 interface Shape {
   readonly rows: number;
@@ -29,16 +30,16 @@ interface Shape {
   readonly routed?: { readonly types: Types; readonly width: number; readonly firstUnit: readonly number[] };
 }
 
-function plainUnits([gate, up, down]: Types, groups: number, width: number, hidden: number): PlainUnits {
+function hostUnits([gate, up, down]: Types, groups: number, width: number, hidden: number): HostUnits {
   return [
-    new PlainMatrix(randomMatrix(gate, { groups, rows: width, cols: hidden }, 'gate')),
-    new PlainMatrix(randomMatrix(up, { groups, rows: width, cols: hidden }, 'up')),
-    new PlainMatrix(randomMatrix(down, { groups, rows: hidden, cols: width }, 'down')),
+    randomMatrix(gate, { groups, rows: width, cols: hidden }, 'gate'),
+    randomMatrix(up, { groups, rows: width, cols: hidden }, 'up'),
+    randomMatrix(down, { groups, rows: hidden, cols: width }, 'down'),
   ];
 }
 
-function loadedUnits(device: Device, [gate, up, down]: PlainUnits): GatedUnits {
-  return { gate: loaded(device, gate.host), up: loaded(device, up.host), down: loaded(device, down.host) };
+function loadedUnits(device: Device, [gate, up, down]: HostUnits): GatedUnits {
+  return { gate: loaded(device, gate), up: loaded(device, up), down: loaded(device, down) };
 }
 
 class Layer {
@@ -46,8 +47,8 @@ class Layer {
   readonly experts: Int32Array;
   readonly weights: Float32Array;
   readonly firstUnit: readonly number[];
-  readonly dense: PlainUnits | undefined;
-  readonly routed: PlainUnits | undefined;
+  readonly dense: HostUnits | undefined;
+  readonly routed: HostUnits | undefined;
 
   constructor(
     readonly shape: Shape,
@@ -64,32 +65,20 @@ class Layer {
     );
     this.experts = Int32Array.from(choices.flat());
     this.weights = random.floats(rows * USED);
-    this.dense = dense && plainUnits(dense.types, 1, dense.width, hidden);
-    this.routed = routed && plainUnits(routed.types, routed.firstUnit.at(-1) as number, routed.width, hidden);
+    this.dense = dense && hostUnits(dense.types, 1, dense.width, hidden);
+    this.routed = routed && hostUnits(routed.types, routed.firstUnit.at(-1) as number, routed.width, hidden);
   }
 
-  expected(operands: Operands): Float64Array {
-    const { rows, hidden } = this.shape;
-    const output = new Float64Array(rows * hidden);
-    const add = ([gate, up, down]: PlainUnits, unit: number, row: number, weight: number): void => {
-      const x = this.input.subarray(row * hidden, (row + 1) * hidden);
-      const ups = up.times(x, operands, unit);
-      const gated = gate.times(x, operands, unit).map((g, i) => (g / (1 + Math.exp(-g))) * (ups[i] as number));
-      const sums = down.times(gated, operands, unit).map((y, i) => (output[row * hidden + i] as number) + weight * y);
-      output.set(sums, row * hidden);
-    };
-    for (let row = 0; row < rows && this.dense; row++) add(this.dense, 0, row, 1);
-    for (const [at, expert] of this.experts.entries()) {
-      if (!this.routed || expert < 0) continue;
-      for (let unit = this.firstUnit[expert] as number; unit < (this.firstUnit[expert + 1] as number); unit++) {
-        add(this.routed, unit, Math.floor(at / USED), this.weights[at] as number);
-      }
-    }
-    return output;
+  expected(operands: Operands): Float32Array {
+    return this.runOn(openRounding(operands), this.shape.rows);
   }
 
   run(options: Parameters<typeof openCpu>[0], rows = this.shape.rows): Float32Array {
-    return using(openCpu(options), (device) => {
+    return this.runOn(openCpu(options), rows);
+  }
+
+  private runOn(opened: Device, rows: number): Float32Array {
+    return using(opened, (device) => {
       const input = filled(device, 'operand', this.shape.hidden, this.input);
       const output = filled(device, 'f32', this.shape.hidden, new Float32Array(this.input.length).fill(Number.NaN));
       const dense = this.dense && loadedUnits(device, this.dense);

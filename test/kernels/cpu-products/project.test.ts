@@ -1,6 +1,7 @@
 import { describe, expect, it } from 'vitest';
 import type { Device } from '../../../src/addon/types.js';
 import {
+  addon,
   FULL,
   filled,
   type HostMatrix,
@@ -20,7 +21,7 @@ import {
   ISAS,
   OPERANDS,
   type Operands,
-  PlainMatrix,
+  openRounding,
   TYPES,
 } from './reference.js';
 
@@ -59,13 +60,8 @@ function expectPlainResults(
   inputs: Float32Array,
 ): void {
   const results = using(openCpu(options), (device) => project(device, weights, inputs));
-  for (const [index, host] of weights.entries()) {
-    const expected = new PlainMatrix(host).timesEach(
-      inputs,
-      host.groups > 1 ? precise(options.operands) : options.operands,
-    );
+  for (const [index, expected] of project(openRounding(options.operands), weights, inputs).entries())
     expect(worstError(results[index] as Float32Array, expected)).toBeLessThan(FLOAT32_ERROR);
-  }
 }
 
 for (const isa of ISAS) {
@@ -148,18 +144,18 @@ for (const isa of ISAS) {
 
   describe.skipIf(cannotRun(isa))(`embed on ${isa}`, () => {
     it.each(TYPES)("gives this rank's rows of $name exactly, and zeros otherwise", ({ name }) => {
-      const table = new PlainMatrix(randomMatrix(name, { rows: 275, cols: 512 }, name));
+      const table = randomMatrix(name, { rows: 275, cols: 512 }, name);
       const tokens = [100, 374, 117, 99, 375, 101];
       const rows = Int32Array.from(tokens.flatMap((token, index) => [token, index === 5 ? -1 : index, 0, 0]));
       const actual = using(openCpu({ isa, threads: 2 }), (device) => {
         const output = filled(device, 'f32', 512, new Float32Array(6 * 512).fill(UNTOUCHED));
-        const fields = { rows: filled(device, 'i32', 4, rows), table: loaded(device, table.host), output };
+        const fields = { rows: filled(device, 'i32', 4, rows), table: loaded(device, table), output };
         runOperations(device, [{ kind: 'embed', firstToken: 100, ...fields }], { rows: 6 });
         return readFloats(device, output);
       });
       const expected = new Float32Array(6 * 512);
       for (const [index, entry] of [0, 274, 17].entries()) {
-        expected.set(table.values.subarray(entry * 512, (entry + 1) * 512), index * 512);
+        expected.set(addon.dequantize(table.type, table.blocks).subarray(entry * 512, (entry + 1) * 512), index * 512);
       }
       expect(worstError(actual, expected, 512)).toBe(0);
     });

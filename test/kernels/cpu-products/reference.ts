@@ -1,7 +1,11 @@
-// Plain float64 arithmetic on plainly decoded weights, and the settings that the CPU's products are tried in.
-import type { CpuIsa, CpuOperands } from '../../../src/addon/types.js';
+// The settings that the CPU's matmuls are tried in, and their reference in each.
+
+import type { CpuIsa, CpuOperands, Device } from '../../../src/addon/types.js';
+import { typeOf } from '../../../src/checks/matmul.js';
+import { blockSizes } from '../../../src/checks/tolerance.js';
 import { SERVED_TYPES, type TensorType } from '../../../src/gguf/tensor-types.js';
-import { addon, type HostMatrix } from '../../support/kernels.js';
+import { addon } from '../../support/kernels.js';
+import { openPlain } from '../../support/plain-device.js';
 import type { Random } from '../../support/random.js';
 
 export type Operands = CpuOperands;
@@ -36,48 +40,16 @@ export function activations(random: Random, count: number, operands: Operands = 
   return values;
 }
 
-function rounded(values: Float64Array, largest: number): Float64Array {
-  const result = new Float64Array(values.length);
-  for (let start = 0; start < values.length; start += 32) {
-    const run = values.subarray(start, start + 32);
-    const step = Math.max(...run.map(Math.abs)) / largest;
-    if (step > 0)
-      result.set(
-        run.map((value) => Math.round(value / step) * step),
-        start,
-      );
-  }
-  return result;
-}
-
-export class PlainMatrix {
-  readonly values: Float32Array;
-
-  constructor(readonly host: HostMatrix) {
-    this.values = addon.dequantize(host.type, host.blocks);
-  }
-
-  times(input: ArrayLike<number>, operands: Operands, group = 0): Float64Array {
-    const { rows, cols, type } = this.host;
-    // Weights that are not quantized take their activations as they are.
-    const rounds = operands !== 'float32' && TYPES.some(({ id, blockSize }) => id === type && blockSize > 1);
-    const x = rounds ? rounded(Float64Array.from(input), LARGEST_CODE[operands]) : Float64Array.from(input);
-    const output = new Float64Array(rows);
-    for (let row = 0, at = group * rows * cols; row < rows; row++) {
-      let sum = 0;
-      for (let col = 0; col < cols; col++) sum += (this.values[at++] as number) * (x[col] as number);
-      output[row] = sum;
-    }
-    return output;
-  }
-
-  /** Inputs lie end to end, and go to the groups in turn. */
-  timesEach(inputs: Float32Array, operands: Operands): Float64Array {
-    const { groups, rows, cols } = this.host;
-    const outputs = new Float64Array((inputs.length / cols) * rows);
-    for (let i = 0; i < inputs.length / cols; i++) {
-      outputs.set(this.times(inputs.subarray(i * cols, (i + 1) * cols), operands, i % groups), i * rows);
-    }
-    return outputs;
-  }
+/** Rounds as a CPU does. Weights that are not quantized take their activations as they are. */
+export function openRounding(operands: Operands): Device {
+  return openPlain({
+    round(values, weight, precise) {
+      if (operands === 'float32' || typeOf(weight).blockSize === 1) return values;
+      const sizes = blockSizes(values);
+      return values.map((value, i) => {
+        const step = (sizes[i] as number) / LARGEST_CODE[precise ? 'int16' : operands];
+        return value && Math.round(value / step) * step;
+      });
+    },
+  });
 }

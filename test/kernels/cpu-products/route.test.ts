@@ -1,36 +1,10 @@
 import { describe, expect, it } from 'vitest';
 import type { CpuIsa } from '../../../src/addon/types.js';
 import { openCpu, using, worstError } from '../../support/kernels.js';
+import { openPlain } from '../../support/plain-device.js';
 import { Random } from '../../support/random.js';
 import { type Router, route, routerOf } from '../routers.js';
 import { cannotRun, FLOAT32_ERROR, ISAS } from './reference.js';
-
-function sum(values: readonly number[]): number {
-  return values.reduce((total, value) => total + value, 0);
-}
-
-function best<T extends { score: number }>(items: readonly T[], count: number): T[] {
-  return [...items].sort((a, b) => b.score - a.score).slice(0, count);
-}
-
-function plainRoute(router: Router, x: Float32Array): { id: number; weight: number }[] {
-  const { experts, hidden, gate, groups } = router;
-  const powers = Array.from({ length: experts }, (_, id) =>
-    Math.exp(sum([...x].map((value, col) => value * (router.weight[id * hidden + col] as number)))),
-  );
-  const all = powers.map((power, id) => {
-    const p = power / (gate === 'softmax' ? sum(powers) : 1 + power);
-    return { id, p, score: p + (router.bias?.[id] ?? 0) };
-  });
-  const scoredGroups = Array.from({ length: groups }, (_, group) => {
-    const members = all.slice((group * experts) / groups, ((group + 1) * experts) / groups);
-    return { members, score: sum(best(members, gate === 'softmax' ? 1 : 2).map(({ score }) => score)) };
-  });
-  const allowed = best(scoredGroups, router.groupsUsed).flatMap(({ members }) => members);
-  const chosen = best(allowed, router.used);
-  const total = router.normalize ? sum(chosen.map(({ p }) => p)) + 1e-20 : 1;
-  return chosen.map(({ id, p }) => ({ id, weight: (router.scale * p) / total }));
-}
 
 function routeOn(isa: CpuIsa, router: Router, x: Float32Array, padding = -1): ReturnType<typeof route> {
   // Even a device that rounds its operands routes in float32.
@@ -50,15 +24,10 @@ for (const isa of ISAS) {
 
     it('chooses and weighs as the formula does', () => {
       const x = new Random(1).floats(19 * hidden);
-      const expected = Array.from({ length: 19 }, (_, row) =>
-        row === 17
-          ? Array.from({ length: used }, () => ({ id: -1, weight: 0 }))
-          : plainRoute(router, x.subarray(row * hidden, (row + 1) * hidden)),
-      ).flat();
+      const expected = route(openPlain(), router, x, 17);
       const { ids, weights } = routeOn(isa, router, x, 17);
-      expect(ids).toEqual(expected.map(({ id }) => id));
-      const expectedWeights = expected.map(({ weight }) => weight);
-      expect(worstError(weights, expectedWeights, used)).toBeLessThan(FLOAT32_ERROR);
+      expect(ids).toEqual(expected.ids);
+      expect(worstError(weights, expected.weights, used)).toBeLessThan(FLOAT32_ERROR);
     });
 
     it('gives ties to the lowest ids', () => {

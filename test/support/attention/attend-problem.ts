@@ -1,7 +1,8 @@
 import type { Attend } from '../../../src/addon/ops.js';
 import type { Device } from '../../../src/addon/types.js';
 import { filled, readFloats, runOperations } from '../kernels.js';
-import { dot, type Layout, part, Scene } from './scene.js';
+import { openPlain } from '../plain-device.js';
+import { type Layout, Scene } from './scene.js';
 
 export interface AttendCase extends Layout {
   readonly heads: number;
@@ -68,26 +69,7 @@ export class AttendProblem {
     return readFloats(device, operation.output);
   }
 
-  /** In plain float64. */
-  expected(): Float64Array {
-    const { scene, latent, cache } = this;
-    const output = new Float64Array(this.latentQueries.length);
-    const query = new Float64Array(latent + scene.rotary);
-    for (let column = 0; column * latent < output.length; column++) {
-      const row = Math.floor(column / this.shape.heads);
-      const slots = this.keys[row] as number[];
-      query.set(part(this.latentQueries, column, latent));
-      query.set(scene.turned(row, part(this.rotaryQueries, column, scene.rotary), 'adjacent'), latent);
-      const scores = slots.map((slot) => this.scale * dot(query, cache, slot));
-      const highest = Math.max(...scores);
-      const total = scores.reduce((sum, score) => sum + Math.exp(score - highest), 0);
-      for (const [key, slot] of slots.entries()) {
-        const weight = Math.exp((scores[key] as number) - highest) / total;
-        for (let i = 0; i < latent; i++) {
-          (output[column * latent + i] as number) += weight * (cache[slot * query.length + i] as number);
-        }
-      }
-    }
-    return output;
+  expected(): Float32Array {
+    return this.run(openPlain());
   }
 }

@@ -1,5 +1,5 @@
 // A step's rows and the pages that they see, laid out directly, with NaN wherever a kernel must not look.
-import type { Paging, Pairing } from '../../../src/addon/ops.js';
+import type { Paging } from '../../../src/addon/ops.js';
 import type { CacheFormat, Device, DeviceBuffer, Extent } from '../../../src/addon/types.js';
 import { filled } from '../kernels.js';
 import { Random } from '../random.js';
@@ -112,20 +112,6 @@ export class Scene {
     return values;
   }
 
-  /** A copy of `values` with RoPE applied to its first `rotary`. */
-  turned(row: number, values: ArrayLike<number>, pairing: Pairing): Float64Array {
-    const result = Float64Array.from(values);
-    const pairs = this.rotary / 2;
-    for (let pair = 0; pair < pairs; pair++) {
-      const [i, j] = pairing === 'halves' ? [pair, pair + pairs] : [2 * pair, 2 * pair + 1];
-      const [cos, sin] = this.rotation.subarray(row * this.rotary + 2 * pair) as unknown as [number, number];
-      const [x, y] = [values[i] as number, values[j] as number];
-      result[i] = x * cos - y * sin;
-      result[j] = x * sin + y * cos;
-    }
-    return result;
-  }
-
   place(device: Device): { paging: Paging; rotation: DeviceBuffer } {
     const rows = this.rows.flatMap(({ position, sequence }) => [
       0,
@@ -146,13 +132,6 @@ export class Scene {
 
 export function part(values: Float32Array, index: number, width: number): Float32Array {
   return values.subarray(index * width, (index + 1) * width);
-}
-
-/** The product of `query` and a cache's row. */
-export function dot(query: Float64Array, cache: Float32Array, slot: number): number {
-  let sum = 0;
-  for (let i = 0; i < query.length; i++) sum += (query[i] as number) * (cache[slot * query.length + i] as number);
-  return sum;
 }
 
 /** One decoding row at each of these positions. */

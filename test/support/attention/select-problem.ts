@@ -1,7 +1,9 @@
 import type { Pairing, SelectKeys } from '../../../src/addon/ops.js';
 import type { Device } from '../../../src/addon/types.js';
+import { scoreKeys } from '../../../src/checks/ops/select-keys.js';
 import { filled, readInts, runOperations } from '../kernels.js';
-import { dot, type Layout, part, Scene } from './scene.js';
+import { openPlain } from '../plain-device.js';
+import { type Layout, Scene } from './scene.js';
 
 export interface SelectCase extends Layout {
   readonly heads: number;
@@ -66,30 +68,15 @@ export class SelectProblem {
     return this.selecting.map((row) => [...selection.subarray(row * topK, (row + 1) * topK)]);
   }
 
-  /** Every key that a row sees, in order, scored in plain float64. */
-  scored(row: number): { slot: number; position: number; score: number }[] {
-    const { heads, pairing = 'adjacent' } = this.shape;
-    const queries = Array.from({ length: heads }, (_, head) =>
-      this.scene.turned(row, part(this.queries, row * heads + head, this.width), pairing),
-    );
-    const weights = part(this.weights, row, heads);
-    return this.scene.seen(this.scene.rows[row] as Scene['rows'][number]).map((slot, position) => ({
-      slot,
-      position,
-      score: queries.reduce(
-        (sum, query, j) => sum + (weights[j] as number) * Math.max(dot(query, this.cache, slot), 0),
-        0,
-      ),
-    }));
+  /** Every key that a row sees, in order. */
+  scored(row: number): { slot: number; score: number }[] {
+    const device = openPlain();
+    const operation = { ...this.place(device), name: 'select_keys' };
+    const keys = scoreKeys(operation, device.contextOf(operation, this.scene.rows.length), row);
+    return keys.map(({ slot, value }) => ({ slot, score: value }));
   }
 
   expected(): number[][] {
-    return this.selecting.map((row) =>
-      this.scored(row)
-        .sort((a, b) => b.score - a.score || a.position - b.position)
-        .slice(0, this.shape.topK)
-        .sort((a, b) => a.position - b.position)
-        .map(({ slot }) => slot),
-    );
+    return this.run(openPlain());
   }
 }

@@ -1,0 +1,37 @@
+// The self-check trusts the portable CPU kernels, so here its own cases hold those against the plain references.
+import { describe, expect, test } from 'vitest';
+import type { Device } from '../../src/addon/types.js';
+import { runCase, smokeCasesOf, stepsFor } from '../../src/checks/self-check.js';
+import { SmokeData } from '../../src/checks/smoke-data.js';
+import { stepLimits } from '../../src/engine/planning/step-limits.js';
+import { forward } from '../../src/model/forward.js';
+import { planShard } from '../../src/model/shard-plan.js';
+import { RankTensors } from '../../src/worker/rank-tensors.js';
+import { openEdited } from '../model/edited-model.js';
+import { openCpu, using, worstError } from '../support/kernels.js';
+import { openPlain } from '../support/plain-device.js';
+
+// Half an ulp of float16 is 2^-11 of a value, and a value is at most about 8 times its row's root mean square.
+const STORED_ERROR = 2 ** -8;
+const FLOAT32_ERROR = 5e-5;
+
+describe.each(['glm5-sparse', 'glm45'])('%s', (name) => {
+  const model = openEdited(name);
+  const plan = planShard(model, { rank: 0, ranks: 2 });
+  const limits = stepLimits({ rows: 4, sequences: 2, pageSize: 16, length: 4096 }, model.config.vocabularySize);
+  const tensors = new RankTensors({ ...openPlain(), hasInt16Keys: () => false }, model, plan, limits);
+  tensors.allocateCache(16);
+  const operations = forward(model, plan, tensors, { pageSize: 16, logprobsMode: 'raw_logprobs', sparse: true });
+  // These two have references only for steps like the doctor's. Their own tests have the rest.
+  const cases = smokeCasesOf(operations.filter(({ kind }) => kind !== 'begin_step' && kind !== 'sample'));
+
+  test.each([...cases])('%s', (kind, smokeCase) => {
+    for (const [step, shape] of stepsFor(smokeCase, false)) {
+      const run = (device: Device) => runCase(kind, smokeCase, new SmokeData(device, shape, 1));
+      const [actual, expected] = [using(openCpu({ isa: 'portable' }), run), run(openPlain())];
+      const errors = expected.map(({ values }, row) => worstError(actual[row]?.values ?? [], values));
+      expect(errors.length).toBeGreaterThan(0);
+      expect(Math.max(...errors), step).toBeLessThan(kind.startsWith('store_') ? STORED_ERROR : FLOAT32_ERROR);
+    }
+  });
+});
