@@ -6,7 +6,7 @@ import { packagePath } from '../../src/package-root.js';
 import { VERSION } from '../../src/version.js';
 
 const SOURCES = [
-  ...['package.json', 'demo', 'docs/gpu-kit.md', 'bench/gpu-kit'],
+  ...['package.json', 'demo', 'docs/dev/testing.md', 'bench/gpu-kit'],
   ...['kernels', 'conformance', 'support', 'emulator'].map((folder) => `test/${folder}`),
 ];
 
