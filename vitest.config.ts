@@ -12,7 +12,7 @@ if (process.env.OCTAVO_TEST_GPU !== 'real') {
 
 export default defineConfig({
   test: {
-    include: ['test/**/*.test.ts'],
+    include: ['{test,bench}/**/*.test.ts'],
     // Many tests start eight ranks, so a short limit would only measure how busy the machine is.
     testTimeout: 900_000,
     hookTimeout: 900_000,

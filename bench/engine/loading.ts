@@ -9,7 +9,7 @@ import { engineConfig } from '../../src/engine/config/config.js';
 import { startEngine } from '../../src/engine/start.js';
 import type { EngineObserver } from '../../src/engine/types.js';
 import { MIB } from '../../src/units.js';
-import { modelPath } from '../../test/conformance/synth-model.js';
+import { modelPath } from '../../test/support/conformance/synth-model.js';
 import { privateBytes, storageBytesRead, workers } from '../processes.js';
 
 const { values } = parseArgs({ options: { file: { type: 'string' }, tp: { type: 'string', default: '8' } } });

@@ -5,7 +5,7 @@ import { percentile } from '../../src/bench/percentile.js';
 import { type EngineArgs, engineConfig } from '../../src/engine/config/config.js';
 import { startEngine } from '../../src/engine/start.js';
 import type { Engine } from '../../src/engine/types.js';
-import { modelPath } from '../../test/conformance/synth-model.js';
+import { modelPath } from '../../test/support/conformance/synth-model.js';
 import { requestFor } from '../../test/support/engine/requests.js';
 import { Recorder } from '../../test/support/engine/scripted-engine.js';
 import { Random } from '../../test/support/random.js';

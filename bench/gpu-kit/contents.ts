@@ -20,9 +20,10 @@ function copy(kit: string, path: string, wanted: RegExp = /./): void {
   cpSync(packagePath(path), join(kit, path), { recursive: true, dereference: true, filter });
 }
 
+/** Vite's CSS compiler is large, and never loaded. */
 function copyPackages(kit: string): void {
   const options = { cwd: packagePath(''), encoding: 'utf8', maxBuffer: Number.POSITIVE_INFINITY } as const;
-  const found = execFileSync('npm', ['query', `${PACKAGES}, ${PACKAGES} *`], options);
+  const found = execFileSync('npm', ['query', `${PACKAGES}, ${PACKAGES} :not([name^=lightningcss-])`], options);
   for (const { location } of JSON.parse(found) as { location: string }[]) copy(kit, location, RUN_TIME_FILE);
 }
 

@@ -33,7 +33,16 @@ function pack(staging: string): void {
   if (process.arch !== 'x64') throw new Error('it carries this Node and this build, so it has to be made on x86-64');
   if (!loadAddon().hasCuda) throw new Error('this build has no CUDA: install the CUDA toolkit');
   layOutKit(join(staging, NAME), flags.quick ? packagePath('.build/octavo.node') : buildAddon());
-  const args = ['-c', '-I', `xz -T0 ${flags.quick ? '-0' : '-3'}`, '--owner=0', '--group=0', '-f', '-', NAME];
+  const args = [
+    '-c',
+    '-I',
+    `xz -T0 --x86 --lzma2=preset=${flags.quick ? 2 : 6}`,
+    '--owner=0',
+    '--group=0',
+    '-f',
+    '-',
+    NAME,
+  ];
   const most = flags.mostMib * MIB;
   const { stdout: archive, stderr, status, error } = spawnSync('tar', args, { cwd: staging, maxBuffer: most });
   if (archive?.length >= most) throw new Error(`it is too large, and must be under ${flags.mostMib} MiB`);

@@ -7,8 +7,8 @@ import type { StepLimits } from '../../src/model/limits.js';
 import { type Model, openModel } from '../../src/model/model.js';
 import { planShard, type ShardPlan } from '../../src/model/shard-plan.js';
 import { RankTensors } from '../../src/worker/rank-tensors.js';
-import { readSpec } from '../../test/conformance/model-spec.js';
-import { writeModel } from '../../test/conformance/synth-model.js';
+import { readSpec } from '../../test/support/conformance/model-spec.js';
+import { writeModel } from '../../test/support/conformance/synth-model.js';
 import { Random } from '../../test/support/random.js';
 import { encodeStep } from '../../test/support/steps.js';
 

@@ -3,7 +3,7 @@ import { expect, test } from 'vitest';
 import { parseFlags } from '../../src/cli/flags/parse.js';
 import { packagePath } from '../../src/package-root.js';
 import { send } from '../api/harness.js';
-import { modelPath } from '../conformance/synth-model.js';
+import { modelPath } from '../support/conformance/synth-model.js';
 import { FULL } from '../support/kernels.js';
 import { startServer } from '../support/server.js';
 

@@ -1,9 +1,9 @@
 // The conformance tools, for use on any server: see docs/dev/testing.md.
 import { Command } from 'commander';
-import { checkLogprobs, describeResult, readReference } from './check-logprobs.js';
-import { runForced } from './forced-run.js';
-import { readSpec } from './model-spec.js';
-import { writeModel } from './synth-model.js';
+import { checkLogprobs, describeResult, readReference } from '../support/conformance/check-logprobs.js';
+import { runForced } from '../support/conformance/forced-run.js';
+import { readSpec } from '../support/conformance/model-spec.js';
+import { writeModel } from '../support/conformance/synth-model.js';
 
 const program = new Command('npm run conformance --');
 

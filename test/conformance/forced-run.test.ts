@@ -1,7 +1,7 @@
 // Forcing the reference's choices must not hide a fault in our own.
 import { expect, test } from 'vitest';
 import { planted } from '../doctor/patients.js';
-import { runForced } from './forced-run.js';
+import { runForced } from '../support/conformance/forced-run.js';
 
 test.each([
   ['the routing bias never loaded', ['experts']],

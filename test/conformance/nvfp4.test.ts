@@ -6,14 +6,19 @@ import { randomBlocks } from '../../src/gguf/random-blocks.js';
 import { tensorTypeNamed } from '../../src/gguf/tensor-types.js';
 import { openModel } from '../../src/model/model.js';
 import { damage, diagnose, SMALL_STEPS } from '../doctor/patients.js';
+import {
+  checkLogprobs,
+  describeResult,
+  type Reference,
+  recordReference,
+} from '../support/conformance/check-logprobs.js';
+import { type ModelSpec, readSpec } from '../support/conformance/model-spec.js';
+import { specMetadata, specTensors } from '../support/conformance/synth-model.js';
 import { type TensorToWrite, writeGguf } from '../support/gguf-writer.js';
 import { FULL, NO_CUDA } from '../support/kernels.js';
 import { Random } from '../support/random.js';
 import { type RunningServer, runCli, startServer } from '../support/server.js';
 import { temporaryFolder } from '../support/temporary.js';
-import { checkLogprobs, describeResult, type Reference, recordReference } from './check-logprobs.js';
-import { type ModelSpec, readSpec } from './model-spec.js';
-import { specMetadata, specTensors } from './synth-model.js';
 
 const [NVFP4, F32] = [tensorTypeNamed('NVFP4'), tensorTypeNamed('F32')];
 

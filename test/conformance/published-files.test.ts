@@ -12,11 +12,11 @@ import { openModel } from '../../src/model/model.js';
 import { diagnose } from '../doctor/patients.js';
 import { writeEdited } from '../model/edited-model.js';
 import { acceptanceAt, answers, DEMO, END_TOKENS, observedEngine } from '../speculation/demo.js';
+import { checkLogprobs, describeResult, readReference } from '../support/conformance/check-logprobs.js';
 import { collect, requestFor } from '../support/engine/requests.js';
 import { type TensorToWrite, type Value, writeGguf } from '../support/gguf-writer.js';
 import { metricOf, type RunningServer, startServer } from '../support/server.js';
 import { temporaryFolder } from '../support/temporary.js';
-import { checkLogprobs, describeResult, readReference } from './check-logprobs.js';
 
 const EXACT = ['--device', 'cpu', '--dtype', 'float16'];
 

@@ -1,10 +1,15 @@
 import { readdirSync } from 'node:fs';
 import { expect, test } from 'vitest';
+import {
+  type CheckOptions,
+  checkLogprobs,
+  describeResult,
+  readReference,
+} from '../support/conformance/check-logprobs.js';
+import { runForced, type Verdict } from '../support/conformance/forced-run.js';
+import { readSpec, sizeIn } from '../support/conformance/model-spec.js';
+import { modelPath } from '../support/conformance/synth-model.js';
 import { startServer } from '../support/server.js';
-import { type CheckOptions, checkLogprobs, describeResult, readReference } from './check-logprobs.js';
-import { runForced, type Verdict } from './forced-run.js';
-import { readSpec, sizeIn } from './model-spec.js';
-import { modelPath } from './synth-model.js';
 
 export const ALL_MODELS = readdirSync(new URL('expected', import.meta.url)).map((file) => file.replace('.json', ''));
 

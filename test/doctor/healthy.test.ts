@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import type { Diagnosis } from '../../src/doctor/findings.js';
 import { ALL_MODELS } from '../conformance/runs.js';
-import { modelPath } from '../conformance/synth-model.js';
+import { modelPath } from '../support/conformance/synth-model.js';
 import { FULL, NO_CUDA } from '../support/kernels.js';
 import { diagnose, patient } from './patients.js';
 

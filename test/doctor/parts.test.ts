@@ -12,8 +12,8 @@ import { findNonFiniteBlock, tameBlocks } from '../../src/gguf/block-exponents.j
 import { openModelFile } from '../../src/gguf/model-file.js';
 import { SERVED_TYPES, tensorTypeNamed } from '../../src/gguf/tensor-types.js';
 import { openModel } from '../../src/model/model.js';
-import { readSpec } from '../conformance/model-spec.js';
-import { specMetadata } from '../conformance/synth-model.js';
+import { readSpec } from '../support/conformance/model-spec.js';
+import { specMetadata } from '../support/conformance/synth-model.js';
 import { addon } from '../support/kernels.js';
 import { encodeStep, resultWordsOf } from '../support/steps.js';
 import { damage, patient } from './patients.js';

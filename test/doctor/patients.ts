@@ -9,8 +9,8 @@ import { openModelFile } from '../../src/gguf/model-file.js';
 import { randomPieces } from '../../src/gguf/random-blocks.js';
 import { tensorTypeNamed } from '../../src/gguf/tensor-types.js';
 import { tensorOf } from '../../src/model/tensor-table.js';
-import { type ModelSpec, readSpec } from '../conformance/model-spec.js';
-import { specMetadata, specTensors } from '../conformance/synth-model.js';
+import { type ModelSpec, readSpec } from '../support/conformance/model-spec.js';
+import { specMetadata, specTensors } from '../support/conformance/synth-model.js';
 import { type TensorToWrite, type Value, writeGguf } from '../support/gguf-writer.js';
 import { runCli } from '../support/server.js';
 

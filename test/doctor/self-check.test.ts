@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
-import { modelPath } from '../conformance/synth-model.js';
 import { serveLaunchOnly, uncheckedKernels } from '../launch-only/serve.js';
 import { observedEngine } from '../speculation/demo.js';
+import { modelPath } from '../support/conformance/synth-model.js';
 import { countWork } from '../support/emulator/counters.js';
 import { FULL, NO_COUNTERS } from '../support/kernels.js';
 

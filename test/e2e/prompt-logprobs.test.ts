@@ -1,8 +1,8 @@
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { send } from '../api/harness.js';
-import { readSpec } from '../conformance/model-spec.js';
-import { writeModel } from '../conformance/synth-model.js';
+import { readSpec } from '../support/conformance/model-spec.js';
+import { writeModel } from '../support/conformance/synth-model.js';
 import { memoryOf, startServer, workersOf } from '../support/server.js';
 import { temporaryFolder } from '../support/temporary.js';
 

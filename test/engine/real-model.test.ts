@@ -6,7 +6,7 @@ import { type EngineArgs, engineConfig } from '../../src/engine/config/config.js
 import { startEngine } from '../../src/engine/start.js';
 import type { Engine, GenerationRequest, TokenScores } from '../../src/engine/types.js';
 import { packagePath } from '../../src/package-root.js';
-import { modelPath } from '../conformance/synth-model.js';
+import { modelPath } from '../support/conformance/synth-model.js';
 import { type Collected, collect, GREEDY, requestFor } from '../support/engine/requests.js';
 import { Recorder } from '../support/engine/scripted-engine.js';
 import { Random } from '../support/random.js';

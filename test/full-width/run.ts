@@ -1,8 +1,8 @@
 // `npm run test:full-width`: three layers at GLM-5's full width, on eight virtual GPUs with graphs and the production
 // collectives, against the CPU in float32. Both are asked through /v1/completions.
-import { checkLogprobs, describeResult, recordReference } from '../conformance/check-logprobs.js';
-import { readSpec, sizeIn } from '../conformance/model-spec.js';
-import { modelPath } from '../conformance/synth-model.js';
+import { checkLogprobs, describeResult, recordReference } from '../support/conformance/check-logprobs.js';
+import { readSpec, sizeIn } from '../support/conformance/model-spec.js';
+import { modelPath } from '../support/conformance/synth-model.js';
 import { EMULATOR_FOLDER } from '../support/emulator/clients.js';
 import { Random } from '../support/random.js';
 import { type RunningServer, startServer } from '../support/server.js';

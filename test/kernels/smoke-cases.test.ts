@@ -1,5 +1,5 @@
 // The self-check trusts the portable CPU kernels, so here its own cases hold those against the plain references.
-import { describe, expect, test } from 'vitest';
+import { expect, test } from 'vitest';
 import type { Device } from '../../src/addon/types.js';
 import { runCase, smokeCasesOf, stepsFor } from '../../src/checks/self-check.js';
 import { SmokeData } from '../../src/checks/smoke-data.js';
@@ -15,7 +15,7 @@ import { openPlain } from '../support/plain-device.js';
 const STORED_ERROR = 2 ** -8;
 const FLOAT32_ERROR = 5e-5;
 
-describe.each(['glm5-sparse', 'glm45'])('%s', (name) => {
+test.each(['glm5-sparse', 'glm45'])('the smoke cases of %s', (name) => {
   const model = openEdited(name);
   const plan = planShard(model, { rank: 0, ranks: 2 });
   const limits = stepLimits({ rows: 4, sequences: 2, pageSize: 16, length: 4096 }, model.config.vocabularySize);
@@ -25,13 +25,16 @@ describe.each(['glm5-sparse', 'glm45'])('%s', (name) => {
   // These two have references only for steps like the doctor's. Their own tests have the rest.
   const cases = smokeCasesOf(operations.filter(({ kind }) => kind !== 'begin_step' && kind !== 'sample'));
 
-  test.each([...cases])('%s', (kind, smokeCase) => {
+  expect(cases.size).toBeGreaterThan(8);
+  for (const [kind, smokeCase] of cases) {
     for (const [step, shape] of stepsFor(smokeCase, false)) {
       const run = (device: Device) => runCase(kind, smokeCase, new SmokeData(device, shape, 1));
       const [actual, expected] = [using(openCpu({ isa: 'portable' }), run), run(openPlain())];
       const errors = expected.map(({ values }, row) => worstError(actual[row]?.values ?? [], values));
       expect(errors.length).toBeGreaterThan(0);
-      expect(Math.max(...errors), step).toBeLessThan(kind.startsWith('store_') ? STORED_ERROR : FLOAT32_ERROR);
+      expect(Math.max(...errors), `${step} ${kind}`).toBeLessThan(
+        kind.startsWith('store_') ? STORED_ERROR : FLOAT32_ERROR,
+      );
     }
-  });
+  }
 });

@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { type Model, openModel } from '../../src/model/model.js';
-import { readSpec } from '../conformance/model-spec.js';
-import { specMetadata, specTensors } from '../conformance/synth-model.js';
+import { readSpec } from '../support/conformance/model-spec.js';
+import { specMetadata, specTensors } from '../support/conformance/synth-model.js';
 import { type TensorToWrite, type Value, writeGguf } from '../support/gguf-writer.js';
 import { temporaryFolder } from '../support/temporary.js';
 

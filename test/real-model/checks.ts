@@ -1,5 +1,5 @@
 // Each check takes a running server, and gives its figures or throws.
-import { checkLogprobs, describeResult, type Reference } from '../conformance/check-logprobs.js';
+import { checkLogprobs, describeResult, type Reference } from '../support/conformance/check-logprobs.js';
 import { pathOf, type QuantType, readText, runProgram } from './files.js';
 
 const PERPLEXITY = { chunks: 4, length: 512, tolerance: 0.01 };

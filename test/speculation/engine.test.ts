@@ -3,7 +3,7 @@
 import { describe, expect, test } from 'vitest';
 import type { EngineArgs } from '../../src/engine/config/config.js';
 import type { GenerationRequest, TokenScores } from '../../src/engine/types.js';
-import { modelPath } from '../conformance/synth-model.js';
+import { modelPath } from '../support/conformance/synth-model.js';
 import { countWork } from '../support/emulator/counters.js';
 import { collect, GREEDY, requestFor } from '../support/engine/requests.js';
 import { FULL, NO_COUNTERS, NO_CUDA } from '../support/kernels.js';

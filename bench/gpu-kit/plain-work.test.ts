@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
-import { withPlainWork } from '../../bench/gpu-kit/plain-work.js';
 import { measureRank } from '../../src/bench/rank/measure.js';
 import { kernelSettings } from '../../src/bench/rank/settings.js';
+import { withPlainWork } from './plain-work.js';
 
 test("an operation's figure gives the shapes for PyTorch to time", () => {
   const device = { kind: 'cpu', threads: 1, operands: 'float32' } as const;

@@ -2,8 +2,8 @@
 import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { sumOf } from '../../src/bench/sum.js';
-import { metricOf, type RunningServer, startServer } from '../support/server.js';
+import { sumOf } from '../../../src/bench/sum.js';
+import { metricOf, type RunningServer, startServer } from '../server.js';
 import { type CheckOptions, checkLogprobs, describeResult, limitFor, readReference } from './check-logprobs.js';
 import { readSpec, sizeIn } from './model-spec.js';
 import { modelPath } from './synth-model.js';
@@ -25,7 +25,7 @@ export interface Verdict {
   readonly text: string;
 }
 
-const PRELOAD = new URL('forced/preload.mjs', import.meta.url).href;
+const PRELOAD = new URL('../../conformance/forced/preload.mjs', import.meta.url).href;
 
 /** A choice compares two scores, and each may be off as far as a log-probability may. */
 const SCORES_IN_A_CHOICE = 2;

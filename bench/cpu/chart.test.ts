@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { drawChart } from '../../bench/cpu/chart.js';
+import { drawChart } from './chart.js';
 
 test('a chart has medians to scale from zero, the spread, and its notes as text', () => {
   const svg = drawChart({

@@ -1,9 +1,9 @@
 import { expect, test } from 'vitest';
-import { withMeasurements } from '../../bench/gpu-kit/format.js';
-import type { JobRecord, Report } from '../../bench/gpu-kit/report.js';
-import { type Job, type Part, runParts } from '../../bench/gpu-kit/schedule.js';
 import type { RankReport } from '../../src/bench/rank/measure.js';
-import { isRunning } from '../support/server.js';
+import { isRunning } from '../../test/support/server.js';
+import { withMeasurements } from './format.js';
+import type { JobRecord, Report } from './report.js';
+import { type Job, type Part, runParts } from './schedule.js';
 
 const emptyReport = (): Report => ({
   build: '1',

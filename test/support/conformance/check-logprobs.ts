@@ -56,7 +56,8 @@ interface Logprobs {
 /** Charged when a wanted token is not among the server's best 20, or is not a number. */
 const MISSING = 10;
 
-const readJson = <T>(path: string): T => JSON.parse(readFileSync(new URL(path, import.meta.url), 'utf8')) as T;
+const readJson = <T>(path: string): T =>
+  JSON.parse(readFileSync(new URL(`../../conformance/${path}`, import.meta.url), 'utf8')) as T;
 
 export const readReference = (name: string): Reference => readJson(`expected/${name}.json`);
 

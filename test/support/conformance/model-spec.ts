@@ -28,7 +28,9 @@ export interface SpecTensor {
 }
 
 export function readSpec(name: string): ModelSpec {
-  return JSON.parse(readFileSync(new URL(`models/${name}.json`, import.meta.url), 'utf8')) as ModelSpec;
+  return JSON.parse(
+    readFileSync(new URL(`../../conformance/models/${name}.json`, import.meta.url), 'utf8'),
+  ) as ModelSpec;
 }
 
 /** 0 where the key is absent. */

@@ -2,10 +2,10 @@
 import { createHash } from 'node:crypto';
 import { existsSync, mkdirSync, renameSync } from 'node:fs';
 import { dirname } from 'node:path';
-import { randomPieces } from '../../src/gguf/random-blocks.js';
-import { tensorTypeNamed } from '../../src/gguf/tensor-types.js';
-import { packagePath } from '../../src/package-root.js';
-import { type TensorToWrite, type Value, writeGguf } from '../support/gguf-writer.js';
+import { randomPieces } from '../../../src/gguf/random-blocks.js';
+import { tensorTypeNamed } from '../../../src/gguf/tensor-types.js';
+import { packagePath } from '../../../src/package-root.js';
+import { type TensorToWrite, type Value, writeGguf } from '../gguf-writer.js';
 import { listTensors, type ModelSpec, readSpec, type SpecTensor, sizeIn } from './model-spec.js';
 
 const FLOAT_KEYS = /epsilon|freq_base|weights_scale|scaling\.factor|log_multiplier|yarn_beta/;

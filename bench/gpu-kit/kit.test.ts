@@ -4,11 +4,11 @@ import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'no
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { type Report, resultOf, tally } from '../../bench/gpu-kit/report.js';
 import type { RankReport } from '../../src/bench/rank/measure.js';
 import { packagePath } from '../../src/package-root.js';
-import { EMULATOR_FOLDER } from '../support/emulator/clients.js';
-import { FULL, NO_CUDA } from '../support/kernels.js';
+import { EMULATOR_FOLDER } from '../../test/support/emulator/clients.js';
+import { FULL, NO_CUDA } from '../../test/support/kernels.js';
+import { type Report, resultOf, tally } from './report.js';
 
 describe.skipIf(NO_CUDA || !FULL || process.arch !== 'x64')('the GPU kit', () => {
   let folder = '';

@@ -1,12 +1,12 @@
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { RANKS, writeHeaders } from '../../bench/kernels/rank-share.js';
-import type { StepCounts } from '../../bench/kernels/step-counts.js';
-import { FULL, NO_CUDA } from '../support/kernels.js';
-import { runRanks } from '../support/ranks.js';
-import { temporaryFolder } from '../support/temporary.js';
+import { FULL, NO_CUDA } from '../../test/support/kernels.js';
+import { runRanks } from '../../test/support/ranks.js';
+import { temporaryFolder } from '../../test/support/temporary.js';
+import { RANKS, writeHeaders } from './rank-share.js';
+import type { StepCounts } from './step-counts.js';
 
-const COUNTING = new URL('../../bench/kernels/step-counts.ts', import.meta.url);
+const COUNTING = new URL('./step-counts.ts', import.meta.url);
 
 test.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real').each(FULL ? [1, 8, 32] : [1])(
   'decoding %i rows of GLM-5 on eight ranks is one graph, with 14 kernels and 2 collectives in a layer',
