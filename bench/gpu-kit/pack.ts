@@ -17,7 +17,7 @@ const program = new Command('npm run gpu-kit --')
   .option('--out <file>', 'where the archive goes', join(BUILD_FOLDER, `${NAME}.tar.xz`))
   .option('--architectures <list>', 'the GPUs to build machine code for', '90,120')
   .option('--most-mib <size>', 'refuse an archive that is not smaller than this', Number, 55)
-  .option('--quick', 'pack the addon that is already built, with fast compression')
+  .option('--quick', 'pack the addon that is already built')
   .parse();
 const flags = program.opts<{ out: string; architectures: string; mostMib: number; quick?: boolean }>();
 if (!(flags.mostMib > 0)) program.error('--most-mib must be a number above 0');
@@ -33,16 +33,7 @@ function pack(staging: string): void {
   if (process.arch !== 'x64') throw new Error('it carries this Node and this build, so it has to be made on x86-64');
   if (!loadAddon().hasCuda) throw new Error('this build has no CUDA: install the CUDA toolkit');
   layOutKit(join(staging, NAME), flags.quick ? packagePath('.build/octavo.node') : buildAddon());
-  const args = [
-    '-c',
-    '-I',
-    `xz -T0 --x86 --lzma2=preset=${flags.quick ? 2 : 6}`,
-    '--owner=0',
-    '--group=0',
-    '-f',
-    '-',
-    NAME,
-  ];
+  const args = ['-c', '-I', 'xz -T0 --x86 --lzma2', '--owner=0', '--group=0', '-f', '-', NAME];
   const most = flags.mostMib * MIB;
   const { stdout: archive, stderr, status, error } = spawnSync('tar', args, { cwd: staging, maxBuffer: most });
   if (archive?.length >= most) throw new Error(`it is too large, and must be under ${flags.mostMib} MiB`);

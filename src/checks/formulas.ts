@@ -1,7 +1,7 @@
 // The model's small formulas, as they are written on paper.
 import type { Pairing } from '../addon/ops.js';
 
-export const indices = (count: number): number[] => Array.from({ length: count }, (_, index) => index);
+export const indices = (count: number): number[] => [...Array(count).keys()];
 export const sum = (values: Iterable<number>): number => [...values].reduce((total, value) => total + value, 0);
 export const largest = (values: Iterable<number>): number =>
   [...values].reduce((best, value) => Math.max(best, value), Number.NEGATIVE_INFINITY);

@@ -56,7 +56,8 @@ export class SmokeData {
 
   /**
    * `real` with the `given` fields, and new buffers for all the others. Each has the real one's format and, unless `width`
-   * is given, its width. The field's name says what it holds.
+   * is given, its width. The field's name says what it holds: an `output` or a cache is compared, a weight, bias or
+   * norm is one random row, and any other has a random row for each of the step's.
    */
   like<T extends object>(real: T, given: Partial<T> = {}, width?: number, path: string = ''): T {
     const copy = (name: string, value: unknown): unknown => {

@@ -105,11 +105,8 @@ export class Placer {
   private placeMlps(shares: readonly Share<FeedForward>[], layer: number | undefined): Placement[] {
     const { model } = this.model;
     return ['', '_shexp', '_exps'].flatMap((suffix) => {
-      const [gate, up, down] = ['gate', 'up', 'down'].map((part) => `blk.${layer}.ffn_${part}${suffix}`) as [
-        string,
-        string,
-        string,
-      ];
+      const nameOf = (part: string): string => `blk.${layer}.ffn_${part}${suffix}`;
+      const [gate, up, down] = [nameOf('gate'), nameOf('up'), nameOf('down')];
       if (!this.model.has(`${down}.weight`)) return [];
       const whole = this.model.matrix(down);
       const hidden = this.model.matrix(gate).cols;
@@ -124,16 +121,12 @@ export class Placer {
           covered[expert]?.push([col, col + mlp.down.cols]);
           return { expert, col };
         });
-        const rows = slices.map(({ expert, col }) => [expert * whole.cols + col, 0] as const);
+        const byRows = slices.map(({ expert, col }) => [expert * whole.cols + col, 0] as const);
+        const byCols = slices.map(({ expert, col }) => [expert * hidden, col] as const);
         return [
-          { rank, name: gate, matrix: mlp.gate, corners: rows },
-          { rank, name: up, matrix: mlp.up, corners: rows },
-          {
-            rank,
-            name: down,
-            matrix: mlp.down,
-            corners: slices.map(({ expert, col }) => [expert * hidden, col] as const),
-          },
+          { rank, name: gate, matrix: mlp.gate, corners: byRows },
+          { rank, name: up, matrix: mlp.up, corners: byRows },
+          { rank, name: down, matrix: mlp.down, corners: byCols },
         ];
       });
       const endOf = (slices: number[][]): number =>
