@@ -13,9 +13,9 @@ import type { LayerSpec } from '../src/model/layers/decoder.js';
 import { cacheBytesPerToken } from '../src/model/memory.js';
 import { type Model, openModel } from '../src/model/model.js';
 import { MIB } from '../src/units.js';
-import { AttendProblem } from '../test/support/attention/attend-problem.js';
+import { IndexerProblem } from '../test/support/attention/indexer-problem.js';
+import { MlaProblem } from '../test/support/attention/mla-problem.js';
 import { decoding } from '../test/support/attention/scene.js';
-import { SelectProblem } from '../test/support/attention/select-problem.js';
 import { modelPath } from '../test/support/conformance/synth-model.js';
 import { GREEDY } from '../test/support/engine/requests.js';
 import { openCpu, using } from '../test/support/kernels.js';
@@ -94,13 +94,13 @@ async function measure(path: string, length: number, maxModelLen: number): Promi
   if (!indexer) throw new Error('the model has no indexer');
   const { prefillSeconds, peakBytes, tokenMs } = await serve(path, model, length, maxModelLen);
   const row = { runs: decoding(length + DECODED_TOKENS / 2), topK: indexer.topK, pageSize: PAGE_SIZE };
-  const indexerMs = layers * operationMs(new SelectProblem({ ...row, heads: indexer.heads, values: 'reals' }));
+  const indexerMs = layers * operationMs(new IndexerProblem({ ...row, heads: indexer.heads, values: 'reals' }));
   const cacheBytes = length * cacheBytesPerToken(model);
   return {
     'Prefill, s': prefillSeconds,
     'Decode, ms a token': tokenMs,
     '  the indexer, timed alone': indexerMs,
-    '  attention, timed alone': layers * operationMs(new AttendProblem({ ...row, heads: attention.heads })),
+    '  attention, timed alone': layers * operationMs(new MlaProblem({ ...row, heads: attention.heads })),
     '  decode less the indexer': tokenMs - indexerMs,
     'Peak memory of the worker, MiB': peakBytes / MIB,
     '  the cache, from its shape': cacheBytes / MIB,

@@ -2,7 +2,7 @@
 # with the machine code made from it, and the addon embeds them all. A GPU, and the emulator, loads the newest that its
 # target allows.
 
-# Entries such as attend:90, in rising order for each file. No kernel has code for a later architecture yet.
+# Entries such as mla_attention:90, in rising order for each file. No kernel has code for a later architecture yet.
 set(newer_ptx "")
 
 execute_process(COMMAND ${OCTAVO_NVCC} --dryrun -ptx probe.cu ERROR_VARIABLE nvcc_plan OUTPUT_QUIET)

@@ -13,7 +13,7 @@
 namespace octavo {
 
 // A step that has been sampled.
-struct Draws {
+struct Samples {
   const StepHeader* step;
   const Row* rows;
   int32_t* results;

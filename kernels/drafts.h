@@ -17,7 +17,7 @@ struct Drafter {
   PageTable table;
   int32_t* token_cache;
   int32_t* results;
-  Row* draw_rows;
+  Row* sample_rows;
   int32_t* sources;
   Carried* carried;
 
@@ -26,23 +26,23 @@ struct Drafter {
     const StepHeader header = *step;
     const StepRow* step_rows = step_part<StepRow>(step, header.rows_at);
     const StepOutput* outputs = step_part<StepOutput>(step, header.outputs_at);
-    const Draws draws{step, rows, results};
+    const Samples samples{step, rows, results};
     for (int first = group.thread(); first < header.output_count; first += group.size()) {
-      if (!draws.is_first(first)) continue;
-      const int last = draws.last_accepted(first);
-      start_carried(carried[draws.row_of(last).sequence], draws.row_of(last), draws.token_of(last));
+      if (!samples.is_first(first)) continue;
+      const int last = samples.last_accepted(first);
+      start_carried(carried[samples.row_of(last).sequence], samples.row_of(last), samples.token_of(last));
     }
 
     const int outputs_at = header.words + header.draft_count * static_cast<int>(sizeof(StepRow) / sizeof(int32_t));
     for (int index = group.thread(); index < header.draft_count; index += group.size()) {
       const StepDraft draft = step_part<StepDraft>(step, header.drafts_at)[index];
-      const int last = draws.last_accepted(draft.first_output);
+      const int last = samples.last_accepted(draft.first_output);
       StepOutput output = outputs[last];
       const Row row = rows[output.row];
-      place(header.words, index, {draws.token_of(last), row.position, row.sequence, 0}, output.row);
+      place(header.words, index, {samples.token_of(last), row.position, row.sequence, 0}, output.row);
       output.row = index;
       if (!draft.masked) output.mask_at = kNoMask;
-      output.top_count = output.probe_count = 0;
+      output.top_count = output.logprob_token_count = 0;
       part<StepOutput>(outputs_at)[index] = output;
     }
     group.sync();
@@ -50,7 +50,7 @@ struct Drafter {
     for (int row = group.thread(); row < header.row_count; row += group.size()) rows[row].token = step_rows[row].next;
     group.sync();
     for (int output = group.thread(); output < header.output_count; output += group.size()) {
-      if (outputs[output].target == kSample) rows[outputs[output].row].token = draws.token_of(output);
+      if (outputs[output].target == kSample) rows[outputs[output].row].token = samples.token_of(output);
     }
     if (group.thread() != 0) return;
     step->row_count = step->output_count = header.draft_count;
@@ -60,10 +60,10 @@ struct Drafter {
   }
 
   template <typename Group>
-  OCTAVO_DRAFTS void advance(const Group& group, const OutputResult* drawn) const {
+  OCTAVO_DRAFTS void advance(const Group& group, const OutputResult* sampled) const {
     const StepHeader header = *step;
     for (int index = group.thread(); index < header.draft_count; index += group.size()) {
-      const int32_t token = results[header.drafted_at + index] = drawn[index].token;
+      const int32_t token = results[header.drafted_at + index] = sampled[index].token;
       const StepRow row = part<StepRow>(header.rows_at)[index];
       Carried& its = carried[row.sequence];
       its.tokens[its.count++] = token;
@@ -85,14 +85,14 @@ struct Drafter {
   OCTAVO_DRAFTS void place(int rows_at, int index, const StepRow& row, int source) const {
     const int32_t slot = table.slot(row.sequence, row.position + 1);
     part<StepRow>(rows_at)[index] = row;
-    draw_rows[index] = {row.token, row.position + 1, row.sequence, slot};
+    sample_rows[index] = {row.token, row.position + 1, row.sequence, slot};
     token_cache[slot] = row.token;
     sources[index] = source;
   }
 };
 
 // Columns [first_column, first_column + width) of [rms(embedding) * its weight | rms(hidden) * its weight].
-struct JoinProblem {
+struct MtpConcatProblem {
   struct Half {
     const float* states;  // [rows, hidden]
     const float* weight;

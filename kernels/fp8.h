@@ -40,7 +40,7 @@ struct Fp8Layout {
 };
 
 // Floats are passed as their bits, so that the host and a GPU run the same integer arithmetic.
-constexpr uint32_t kMagnitudeBits = 0x7fffffff, kLeastFp8ScaleBits = (127 - 64) << 23;
+constexpr uint32_t kMagnitudeBits = 0x7fffffff, kMinFp8ScaleBits = (127 - 64) << 23;
 
 // The least scale that keeps a block within 31. `largest` is the greatest of its values' kMagnitudeBits.
 constexpr uint32_t fp8_scale_bits(uint32_t largest) {
@@ -48,7 +48,7 @@ constexpr uint32_t fp8_scale_bits(uint32_t largest) {
   // A mantissa past 31 / 16 carries into the exponent.
   const uint32_t power = (largest + 0x7ffff) >> 23 << 23;
   if (power >= kTooLarge) return kNan;
-  return power > kLeastFp8ScaleBits + kHeadroom ? power - kHeadroom : kLeastFp8ScaleBits;
+  return power > kMinFp8ScaleBits + kHeadroom ? power - kHeadroom : kMinFp8ScaleBits;
 }
 
 // value / scale, rounded to nearest even.

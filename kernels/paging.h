@@ -31,7 +31,7 @@ constexpr const T* step_part(const StepHeader* step, int words) {
 }
 
 // What earlier steps have left for each sequence.
-struct EarlierDraws {
+struct EarlierSamples {
   const int32_t* last_sampled;
   const Carried* carried;  // may be null where no row is carried over
 

@@ -7,7 +7,7 @@
 namespace octavo {
 
 // A decoding step of up to this many rows runs as graphs on a GPU, and takes no more launches than one row does.
-constexpr int kMostDecodingRows = 256;
+constexpr int kMaxDecodingRows = 256;
 
 // What the results hold in place of drafts where the lookup's best match, of this length, is too short.
 constexpr int32_t no_match(int length) { return -1 - length; }

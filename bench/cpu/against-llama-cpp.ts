@@ -30,7 +30,7 @@ if (![rounds, threads / 2].every((count) => Number.isInteger(count) && count > 0
 }
 
 /** An engine that keeps less of its threads' cores busy is set up wrongly, and a ratio to it means nothing. */
-const LEAST_BUSY_SHARE = 0.8;
+const MIN_BUSY_SHARE = 0.8;
 
 interface Result extends Measurement {
   readonly firstTokens: readonly number[];
@@ -148,7 +148,7 @@ for (const { name, results } of [int8, float16, twoRanks]) {
 console.log('\nThe budget is 1.1 times the file, plus the cache, plus 150 MB a process.');
 
 const faults = entries.flatMap((entry) =>
-  PHASES.filter((phase) => entry.median(phase, 'busyCores') < LEAST_BUSY_SHARE * threads).map(
+  PHASES.filter((phase) => entry.median(phase, 'busyCores') < MIN_BUSY_SHARE * threads).map(
     (phase) => `${entry.name} kept ${entry.median(phase, 'busyCores').toFixed(2)} of ${threads} cores busy in ${phase}`,
   ),
 );

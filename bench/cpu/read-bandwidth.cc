@@ -11,7 +11,7 @@
 #include <vector>
 
 #define OCTAVO_ISA native
-#include "kernels/cpu/isa/read_ahead.h"
+#include "kernels/cpu/isa/prefetch.h"
 
 namespace {
 

@@ -6,7 +6,7 @@ import { percentile } from '../../src/bench/percentile.js';
 import { STEPS_IN_FLIGHT } from '../../src/channel/ring.js';
 import { SchedulerEnd } from '../../src/channel/scheduler-end.js';
 import type { SequencePlan } from '../../src/channel/step-plan.js';
-import { plainOutput } from '../../src/channel/step-writer.js';
+import { defaultOutput } from '../../src/channel/step-writer.js';
 import { Supervisor } from '../../src/engine/executor/supervisor.js';
 import type { EnginePlan } from '../../src/engine/planning/plan.js';
 import { launchEngine } from '../../src/engine/running-engine.js';
@@ -62,7 +62,7 @@ async function throughRingAlone(plan: EnginePlan, streams: number): Promise<numb
     starting.start();
   });
   const channel = new SchedulerEnd(supervisor.ring, plan.limits);
-  const sampling = plainOutput();
+  const sampling = defaultOutput();
   const sequences = Array.from(
     { length: streams },
     (_, tableRow): SequencePlan => ({

@@ -28,7 +28,7 @@ function microsecondsPerStep(waiting: number, cachePages: number): number {
   const text = Int32Array.from({ length: 1 << 20 }, () => random.below(vocabularySize));
   let id = 0;
   const advance = (): void => {
-    while (scheduler.roster.waiting.size < waiting) {
+    while (scheduler.queues.waiting.size < waiting) {
       const start = random.below(text.length - 1000);
       const prompt = text.subarray(start, start + 200 + random.below(800));
       scheduler.add(++id, {

@@ -15,7 +15,7 @@ const SHARDED_MODELS = ['glm5-small', 'glm5-tp8', 'glm5-overflow', 'glm5-sparse'
 const RANKS = 8;
 const ROUTE_ROWS = [1, 2, 4, 8, 16, 32, 64, 256, 1024, 4096];
 /** A push of more takes several launches, and is never chosen. */
-const MOST_PUSHED_ROWS = 64;
+const MAX_ONE_SHOT_ROWS = 64;
 
 /** Steps of an odd size, each run in two halves. */
 const OVERLAP = ['--dbo-prefill-token-threshold', '16', '--max-num-batched-tokens', '75'];
@@ -49,7 +49,8 @@ function kernelTests(): string[] {
 
 function twinJobs({ size }: Report): Job[] {
   const quick = kernelTests().map(testJob);
-  if (size === 'small') return [testJob(FRAGMENTS), ...quick.filter(({ name }) => /begin-step|store-keys/.test(name))];
+  if (size === 'small')
+    return [testJob(FRAGMENTS), ...quick.filter(({ name }) => /begin-step|mla-store-kv/.test(name))];
   return [testJob(FRAGMENTS), ...quick];
 }
 
@@ -98,7 +99,7 @@ const linkJobs = onSeveralGpus((report, gpus, hasNccl) => [
 
 const routeJobs = onSeveralGpus(({ size }, gpus, hasNccl) =>
   ['auto', 'push', 'two-shot', 'host', ...(hasNccl ? ['nccl'] : [])].map((route) => {
-    const most = size === 'small' ? 2 : route === 'push' ? MOST_PUSHED_ROWS : Number.POSITIVE_INFINITY;
+    const most = size === 'small' ? 2 : route === 'push' ? MAX_ONE_SHOT_ROWS : Number.POSITIVE_INFINITY;
     return job(route, 'route', route, String(gpus.length), String(ROUTE_ROWS.filter((rows) => rows <= most)));
   }),
 );

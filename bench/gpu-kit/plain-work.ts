@@ -20,17 +20,17 @@ export type PlainWork =
 /** An expert's rows, and the keys that a row sees, are taken at their means. */
 function plainWorkOf(device: Device, operation: NamedOperation, extent: Extent): PlainWork[] {
   const { rows, outputs: sequences, longest } = extent;
-  if (operation.kind === 'attend') {
+  if (operation.kind === 'mla_attention') {
     const keyWidth = operation.cache.width;
-    const valueWidth = keyWidth - operation.rotation.width;
+    const valueWidth = keyWidth - operation.cosSin.width;
     const queries = ((rows / sequences) * operation.output.width) / valueWidth;
     const most = operation.selection?.width ?? longest;
     const seen = Array.from({ length: rows / sequences }, (_, back) => Math.min(most, longest - back));
     const keys = Math.round(sumOf(seen, Number) / seen.length);
     return [{ kind: 'attention', sequences, queries, keys, keyWidth, valueWidth }];
   }
-  const routed = operation.kind === 'feed_forward' ? operation.routed : undefined;
-  const inputRows = operation.kind === 'project' && operation.over === 'outputs' ? sequences : rows;
+  const routed = operation.kind === 'fused_moe' ? operation.routed : undefined;
+  const inputRows = operation.kind === 'matmul' && operation.over === 'outputs' ? sequences : rows;
   const matrices = matricesOf(device, operation, extent);
   return matrices.map(({ matrix, groups }, index) => {
     // The routed experts' three matrices come last.

@@ -25,10 +25,10 @@ const WIDTH = 6144;
 const CALLS = 16;
 const ROUNDS = 3;
 
-function timeSizes(device: Device, { team }: RankContext, sizes: readonly number[]): RouteTimes['microseconds'] {
+function timeSizes(device: Device, { tpGroup }: RankContext, sizes: readonly number[]): RouteTimes['microseconds'] {
   const shape = { format: 'f32', rows: Math.max(...sizes), width: WIDTH } as const;
   const operation: NamedOperation = {
-    kind: 'reduce_norm',
+    kind: 'all_reduce_rms_norm',
     name: 'all-reduce',
     partial: device.createBuffer(shape),
     residual: device.createBuffer(shape),
@@ -40,7 +40,7 @@ function timeSizes(device: Device, { team }: RankContext, sizes: readonly number
   const sweep = device.createBuffer({ ...shape, rows: 1 });
   const program = device.compile(Array.from({ length: CALLS }, () => operation));
   const time = (rows: number): number =>
-    Math.max(...team.exchange(device.time(program, { rows, outputs: 0, longest: 0 }, sweep)));
+    Math.max(...tpGroup.exchange(device.time(program, { rows, outputs: 0, longest: 0 }, sweep)));
   const median = (rows: number): number =>
     percentile(
       Array.from({ length: ROUNDS }, () => time(rows)),
@@ -52,7 +52,7 @@ function timeSizes(device: Device, { team }: RankContext, sizes: readonly number
 export function timeRoute(context: RankContext, { rows, ...route }: RouteJob): RouteTimes {
   let opened: Device;
   try {
-    opened = openCuda({ team: context.team, ordinal: context.rank, ...route });
+    opened = openCuda({ tpGroup: context.tpGroup, ordinal: context.rank, ...route });
   } catch (error) {
     // A route that this machine lacks is a finding, unless it is the one that serving takes.
     if (route.allReduce === 'auto') throw error;

@@ -12,8 +12,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-MOST_CALLS = 24
-MOST_BYTES = 4 << 30
+MAX_CALLS = 24
+MAX_BYTES = 4 << 30
 SWEEP_BYTES = 1 << 30
 ROUNDS = 5
 
@@ -48,7 +48,7 @@ def work_of(shape: dict[str, Any]) -> tuple[Callable[[torch.Tensor], torch.Tenso
 def seconds_for(shape: dict[str, Any], sweep: torch.Tensor) -> float:
     work, operand_shape = work_of(shape)
     first = halves(*operand_shape)
-    calls = max(1, min(MOST_CALLS, MOST_BYTES // (2 * first.numel())))
+    calls = max(1, min(MAX_CALLS, MAX_BYTES // (2 * first.numel())))
     operands = [first] + [first.clone() for _ in range(calls - 1)]
 
     # Libraries set themselves up on a first call, which must not be captured.

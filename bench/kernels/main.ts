@@ -18,7 +18,7 @@ import { occupancy, readResources } from '../../test/support/kernel-resources.js
 import { addon, openCuda } from '../../test/support/kernels.js';
 import { runRanks } from '../../test/support/ranks.js';
 import { countOperation } from './counts.js';
-import { CONTEXT, MOST_DECODING_ROWS, RANKS, RankShare, sequencesOf, writeHeaders } from './rank-share.js';
+import { CONTEXT, MAX_DECODING_ROWS, RANKS, RankShare, sequencesOf, writeHeaders } from './rank-share.js';
 import type { StepCounts } from './step-counts.js';
 
 const { values: flags } = parseArgs({
@@ -31,7 +31,7 @@ if (!rowCounts.every((rows) => Number.isInteger(rows) && rows > 0 && rows <= CON
 const isShown = ({ name }: NamedOperation): boolean => new RegExp(flags.only ?? '').test(name);
 
 /** The dense layer's attention is the same as the other layer's. */
-const isRepeat = ({ name }: NamedOperation): boolean => /^blk\.0\.(?!attn_norm|feed_forward)/.test(name);
+const isRepeat = ({ name }: NamedOperation): boolean => /^blk\.0\.(?!attn_norm|fused_moe)/.test(name);
 
 async function printOperations(
   share: RankShare,
@@ -47,7 +47,7 @@ async function printOperations(
       if (isShown(operation)) lines.push(...(await measure(operation, extent)));
       else share.device.run(share.device.compile([operation]), extent);
     }
-    const kind = rows > MOST_DECODING_ROWS ? 'of one prompt' : 'decoding';
+    const kind = rows > MAX_DECODING_ROWS ? 'of one prompt' : 'decoding';
     printTable(`${rows} ${rows === 1 ? 'row' : 'rows'} ${kind}, with ${CONTEXT} tokens of context`, lines);
   }
 }

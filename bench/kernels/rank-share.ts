@@ -16,7 +16,7 @@ export const RANKS = 8;
 export const CONTEXT = 4096;
 export const EXPERT_LAYER = 'blk.1.';
 /** Up to here each row is a sequence that decodes. Past it, the rows are the end of one prompt. */
-export const MOST_DECODING_ROWS = 256;
+export const MAX_DECODING_ROWS = 256;
 const PAGE_SIZE = 64;
 
 /** Writes the headers alone: the weights are holes. */
@@ -27,7 +27,7 @@ export function writeHeaders(path: string): void {
   writeModel({ ...spec, metadata, types }, path, true);
 }
 
-export const sequencesOf = (rows: number): number => (rows > MOST_DECODING_ROWS ? 1 : rows);
+export const sequencesOf = (rows: number): number => (rows > MAX_DECODING_ROWS ? 1 : rows);
 
 export function stepOf(rowCount: number): Int32Array {
   const random = new Random(rowCount);

@@ -43,10 +43,14 @@ function countsOf(work: Work): Counts {
 }
 
 export async function countStep(
-  { team, rank }: RankContext,
+  { tpGroup, rank }: RankContext,
   { path, rows }: { path: string; rows: number },
 ): Promise<StepCounts> {
-  const device = openCuda({ ordinal: rank, team, prefetchBytes: PARALLEL_FLAGS.weightPrefetchMib.default * 2 ** 20 });
+  const device = openCuda({
+    ordinal: rank,
+    tpGroup,
+    prefetchBytes: PARALLEL_FLAGS.weightPrefetchMib.default * 2 ** 20,
+  });
   try {
     const { operations } = new RankShare(device, path, [rows], rank);
     const whole = device.compile(operations);
@@ -61,7 +65,7 @@ export async function countStep(
     const ofLayer = await countWork(() => device.run(layer, { rows, outputs: rows, longest: CONTEXT }));
     return { step: countsOf(ofStep), layer: countsOf(ofLayer) };
   } finally {
-    team.exchange(0);
+    tpGroup.exchange(0);
     device.close();
   }
 }

@@ -31,20 +31,20 @@ struct PartialAttention {
   float* totals;  // [heads]: of exp(score - maximum)
 };
 
-// The floats of workspace that attend_keys and score_keys need.
+// The floats of workspace that attend_keys and indexer_scores need.
 constexpr size_t tile_workspace(int heads, int width) { return static_cast<size_t>(kTileKeys) * (width + heads); }
 
 // Over keys `first` up to `end`, which may be none. `queries` is [heads, keys.width], already turned and scaled.
-OCTAVO_PER_ISA(void attend_keys(const float* queries, int heads, int latent, const KeyList& keys, int first, int end,
+OCTAVO_PER_ISA(void attend_keys(const float* queries, int heads, int value_dim, const KeyList& keys, int first, int end,
                                 float* workspace, const PartialAttention& result))
 
 // output[heads, latent] = the softmax that `count` parts, `stride` floats apart, make together.
-OCTAVO_PER_ISA(void merge_attention(const PartialAttention& first, int count, size_t stride, int heads, int latent,
+OCTAVO_PER_ISA(void merge_attention(const PartialAttention& first, int count, size_t stride, int heads, int value_dim,
                                     float* output))
 
 // scores[t] = sum over heads of weights[head] * relu(queries[head] . key t), in whole tiles from `first` to past `end`.
-OCTAVO_PER_ISA(void score_keys(const float* queries, const float* weights, int heads, const KeyList& keys, int first,
-                               int end, float* workspace, float* scores))
+OCTAVO_PER_ISA(void indexer_scores(const float* queries, const float* weights, int heads, const KeyList& keys,
+                                   int first, int end, float* workspace, float* scores))
 
 // output = input / sqrt(mean(input^2) + epsilon) * weight.
 OCTAVO_PER_ISA(void normalize_rms(const float* input, const float* weight, int width, float epsilon, float* output))
@@ -55,11 +55,11 @@ OCTAVO_PER_ISA(void normalize_layer(const float* input, const float* weight, con
 
 OCTAVO_PER_ISA(void narrow_key(const float* values, int width, uint16_t* key))
 
-// RoPE, in place. `rotation` holds cos and sin in turn; pairs are (2i, 2i + 1), or (i, i + rotary / 2) by halves.
-void turn(float* values, const float* rotation, int rotary, bool by_halves);
+// RoPE, in place. `cos_sin` holds cos and sin in turn; pairs are (2i, 2i + 1), or (i, i + rotary / 2) by halves.
+void apply_rope(float* values, const float* cos_sin, int rope_dim, bool is_neox);
 
 // Lists the positions of the best `wanted` of `count` scores in rising order, ties to the lower position.
 // `workspace` holds `count` words.
-void best_positions(const float* scores, int count, int wanted, uint32_t* workspace, int32_t* positions);
+void top_k_positions(const float* scores, int count, int wanted, uint32_t* workspace, int32_t* positions);
 
 }  // namespace octavo::cpu

@@ -1,4 +1,4 @@
-// The vector loops of reduce_norm and sample.
+// The vector loops of all_reduce_rms_norm and sample.
 #pragma once
 
 #include "kernels/cpu/isa.h"

@@ -45,14 +45,15 @@ OCTAVO_DEVICE void store_operand(void* row, int width, int column, const float (
   if constexpr (kCount == 1) {
     block.store_value(row, column, values[0]);
   } else {
-    constexpr int kAdjacent = kCount < 8 ? kCount : 8;
+    constexpr int kInterleaved = kCount < 8 ? kCount : 8;
 #pragma unroll
-    for (int first = 0; first < kCount; first += kAdjacent) {
-      struct alignas(2 * kAdjacent) Pairs {
-        Half2 at[kAdjacent / 2];
+    for (int first = 0; first < kCount; first += kInterleaved) {
+      struct alignas(2 * kInterleaved) Pairs {
+        Half2 at[kInterleaved / 2];
       } pairs;
 #pragma unroll
-      for (int i = 0; i < kAdjacent; i += 2) pairs.at[i / 2] = block.narrow(values[first + i], values[first + i + 1]);
+      for (int i = 0; i < kInterleaved; i += 2)
+        pairs.at[i / 2] = block.narrow(values[first + i], values[first + i + 1]);
       *reinterpret_cast<Pairs*>(static_cast<uint16_t*>(row) + operand_value_index(column + first)) = pairs;
     }
   }

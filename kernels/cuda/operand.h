@@ -31,7 +31,7 @@ constexpr unsigned operand_value_index(unsigned column) {
 // For blocks whose largest magnitude is from 2^-14 up to 2^9, which float16 then holds to 17 bits or more.
 constexpr float kUsualScale = 0x1p-6f;
 constexpr uint32_t kUsualScaleBits = (127 - 6) << 23;
-constexpr float kLeastScale = 0x1p-126f;
+constexpr float kMinScale = 0x1p-126f;
 
 // From the bits of a block's largest magnitude to those of its scale. It becomes about 2^14 in a block that is larger
 // than usual and about 1 in a smaller one, which leaves the most range when a product gives several blocks one scale.

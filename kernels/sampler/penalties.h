@@ -10,7 +10,7 @@ OCTAVO_SAMPLER bool penalizes(const StepOutput& request) {
 }
 
 OCTAVO_SAMPLER bool alters_logits(const StepOutput& request) {
-  const bool has_lists = request.mask_at != kNoMask || request.edit_count > 0 || request.ban_count > 0;
+  const bool has_lists = request.mask_at != kNoMask || request.logit_bias_count > 0 || request.ban_count > 0;
   return request.target == kSample && (has_lists || penalizes(request));
 }
 
@@ -53,9 +53,10 @@ OCTAVO_SAMPLER void alter_logits(const Group& group, const Problem& problem, con
   }
   group.sync();
 
-  const TokenValue* edits = reinterpret_cast<const TokenValue*>(problem.step + request.edits_at);
-  for (int i = group.thread(); i < request.edit_count; i += group.size()) {
-    if (problem.holds(edits[i].token)) workspace.values[edits[i].token - problem.first_token] += edits[i].value;
+  const TokenValue* logit_bias = reinterpret_cast<const TokenValue*>(problem.step + request.logit_bias_at);
+  for (int i = group.thread(); i < request.logit_bias_count; i += group.size()) {
+    if (problem.holds(logit_bias[i].token))
+      workspace.values[logit_bias[i].token - problem.first_token] += logit_bias[i].value;
   }
   const Row row = problem.rows[request.row];
   const Ban* bans = reinterpret_cast<const Ban*>(problem.step + request.bans_at);

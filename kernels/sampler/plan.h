@@ -31,7 +31,7 @@ constexpr float kBestMass = 0x1p40f;
 
 // From r times the mass that survives, it takes 1 + ln r more draws on average, of two rounds each. A search and its
 // draw take seven.
-constexpr uint64_t kMostMassToRedraw = 8;
+constexpr uint64_t kMaxMassToResample = 8;
 
 class Plan {
  public:
@@ -39,9 +39,9 @@ class Plan {
       : problem(problem),
         request(requests(problem)[output]),
         progress(progress),
-        draws(request.target == kSample),
-        random(draws && request.temperature > 0),
-        processed(draws && problem.report_processed),
+        samples(request.target == kSample),
+        random(samples && request.temperature > 0),
+        processed(samples && problem.report_processed),
         scale(random ? 1 / request.temperature : 1.0f) {}
 
   static OCTAVO_SAMPLER const StepHeader& header(const Problem& problem) {
@@ -60,7 +60,7 @@ class Plan {
     return progress;
   }
 
-  OCTAVO_SAMPLER int entries() const { return request.top_count + request.probe_count; }
+  OCTAVO_SAMPLER int entries() const { return request.top_count + request.logprob_token_count; }
 
   OCTAVO_SAMPLER int message_words() const {
     if (progress.gathers()) return kSummaryWords;
@@ -75,8 +75,8 @@ class Plan {
     switch (progress.round) {
       case Round::kSummarize:
         return take_summaries(words);
-      case Round::kDraw:
-        take_draws(words);
+      case Round::kResample:
+        take_samples(words);
         return choose_round();
       case Round::kMeasure:
         return take_measures(words);
@@ -94,7 +94,7 @@ class Plan {
   const Problem& problem;
   const StepOutput& request;
   Progress& progress;
-  const bool draws, random, processed;
+  const bool samples, random, processed;
   const float scale;
 
  private:
@@ -104,7 +104,7 @@ class Plan {
     return summary;
   }
 
-  OCTAVO_SAMPLER void take_draws(const uint64_t* words) const {
+  OCTAVO_SAMPLER void take_samples(const uint64_t* words) const {
     Candidate choice{};
     for (int rank = 0; rank < problem.ranks; rank++) {
       const Candidate candidate = summary(words, rank).candidate;
@@ -115,7 +115,7 @@ class Plan {
   }
 
   OCTAVO_SAMPLER void take_summaries(const uint64_t* words) const {
-    take_draws(words);
+    take_samples(words);
     float best_value = -INFINITY, best_logit = -INFINITY, exp_sum = 0;
     for (int rank = 0; rank < problem.ranks; rank++) {
       best_value = fmaxf(best_value, summary(words, rank).best_value);
@@ -143,20 +143,20 @@ class Plan {
 
   OCTAVO_SAMPLER void choose_round() const {
     const bool needs_cut = processed || progress.needs_search;
-    const bool ranked = !draws || entries() > 0;
+    const bool ranked = !samples || entries() > 0;
     const bool needs_measure = ranked || processed || progress.top_k_pending || progress.top_p_pending;
     if (progress.top_k_pending && (needs_cut || progress.top_p_pending)) {
       start_search(Round::kSearchTopK, request.top_k);
     } else if (progress.top_p_pending && needs_cut) {
       start_search(Round::kSearchTopP, 0);
     } else if (random && progress.is_cut(progress.choice.value)) {
-      progress.round = Round::kDraw;
+      progress.round = Round::kResample;
     } else if (needs_measure && !progress.measured) {
       progress.round = Round::kMeasure;
     } else if (request.top_count > 0) {
       start_search(Round::kSearchBest, request.top_count);
     } else {
-      progress.round = request.probe_count > 0 ? Round::kShare : Round::kDone;
+      progress.round = request.logprob_token_count > 0 ? Round::kShare : Round::kDone;
     }
   }
 
@@ -170,14 +170,14 @@ class Plan {
   OCTAVO_SAMPLER void take_measures(const uint64_t* words) const {
     progress.measured = true;
     progress.log_mass = logf(static_cast<float>(words[kMass]) / kBestMass);
-    if (!draws || entries() > 0) progress.choice_rank = 1 + words[processed ? kValuesAbove : kLogitsAbove];
+    if (!samples || entries() > 0) progress.choice_rank = 1 + words[processed ? kValuesAbove : kLogitsAbove];
     // The best token survives, however small the nucleus.
     const uint64_t kept = nucleus(words[kMass]), best = static_cast<uint64_t>(kBestMass);
     if (progress.top_k_pending && words[kValuesAbove] >= static_cast<uint64_t>(request.top_k)) {
       progress.needs_search = true;
     } else if (progress.top_p_pending && words[kMassAbove] >= kept) {
       progress.rejected = progress.choice.value;
-      progress.needs_search = words[kMassAbove] / kMostMassToRedraw > (kept > best ? kept : best);
+      progress.needs_search = words[kMassAbove] / kMaxMassToResample > (kept > best ? kept : best);
     } else {
       progress.top_k_pending = progress.top_p_pending = false;
     }

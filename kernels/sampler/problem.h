@@ -60,7 +60,7 @@ enum Measure { kValuesAbove, kLogitsAbove, kMassAbove, kMass, kMeasureWords };
 enum class Round : int32_t {
   kDone,        // first, so that zeroed memory has nothing to resume
   kSummarize,   // the softmax's terms, and a draw that ignores the cuts
-  kDraw,        // a draw from the values that are not known to be cut
+  kResample,    // a draw from the values that are not known to be cut
   kMeasure,     // how much lies above the drawn token: its rank, and whether it survives top_k or top_p
   kSearchTopK,  // each search finds more bits of a threshold from a histogram
   kSearchTopP,
@@ -88,7 +88,7 @@ struct Progress {
   int32_t shared;             // how many of the report's entries are complete
 
   // Summaries arrive side by side in rank order, and every other message as the sum over ranks.
-  constexpr bool gathers() const { return round == Round::kSummarize || round == Round::kDraw; }
+  constexpr bool gathers() const { return round == Round::kSummarize || round == Round::kResample; }
 
   constexpr int search_bits() const { return round == Round::kSearchTopP ? kMassBits : kCountBits; }
   constexpr int first_shift() const { return 31 / search_bits() * search_bits(); }

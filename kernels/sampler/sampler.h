@@ -89,7 +89,7 @@ class Sampler : public Plan {
     }
     const float best = progress.round == Round::kSummarize ? summary.best_value : progress.best_value;
     uint64_t order = problem.holds(request.target) ? order_of(0, request.target) : 0;
-    if (draws) order = group_.max(random ? draw(best) : first_with(best));
+    if (samples) order = group_.max(random ? sample(best) : first_with(best));
     if (group_.thread() != 0) return;
     if (order != 0) {
       const int i = token_of(order) - problem.first_token;
@@ -106,7 +106,7 @@ class Sampler : public Plan {
   }
 
   // This thread's best token, among those that could beat a token of value `best`.
-  OCTAVO_SAMPLER uint64_t draw(float best) const {
+  OCTAVO_SAMPLER uint64_t sample(float best) const {
     const Noise noise(request.seed_low, request.seed_high, problem.rows[request.row].position);
     const Progress cuts = progress;
     float bar = best * scale + Noise::kLowest;
@@ -189,8 +189,8 @@ class Sampler : public Plan {
   OCTAVO_SAMPLER void share(uint64_t* message) const {
     if (progress.shared == 0) {
       if (request.top_count > 0) list_best();
-      for (int probe = group_.thread(); probe < request.probe_count; probe += group_.size()) {
-        const int32_t token = problem.step[request.probes_at + probe];
+      for (int probe = group_.thread(); probe < request.logprob_token_count; probe += group_.size()) {
+        const int32_t token = problem.step[request.logprob_tokens_at + probe];
         if (problem.holds(token))
           report()[request.top_count + probe] = {token, reported(merit(token - problem.first_token))};
       }
@@ -209,7 +209,7 @@ class Sampler : public Plan {
       reinterpret_cast<OutputResult*>(problem.results)[output_] = {token, logprob, progress.choice_rank,
                                                                    progress.status};
     }
-    if (!draws) return;
+    if (!samples) return;
     // Of several draws for one sequence, the last is remembered.
     const int32_t sequence = problem.rows[request.row].sequence;
     uint64_t superseded = 0;

@@ -8,14 +8,14 @@ namespace octavo::cpu {
 class Collectives {
  public:
   // Half a mailbox: a rank fills one half while the others may still read the last message from the other.
-  static constexpr size_t kMessageBytes = Team::kMailboxBytes / 2;
+  static constexpr size_t kMessageBytes = ProcessGroup::kMailboxBytes / 2;
 
   explicit Collectives(Device& device);
 
   // Where this rank writes its next message.
   template <typename T>
   T* outbox() const {
-    return reinterpret_cast<T*>(team_.mailbox(team_.rank()) + published_ % 2 * kMessageBytes);
+    return reinterpret_cast<T*>(tp_group_.mailbox(tp_group_.rank()) + published_ % 2 * kMessageBytes);
   }
 
   // Waits until every rank has written its message.
@@ -24,14 +24,14 @@ class Collectives {
   // A rank's latest message, valid until the next publish.
   template <typename T>
   const T* message(int rank) const {
-    return reinterpret_cast<const T*>(team_.mailbox(rank) + (published_ + 1) % 2 * kMessageBytes);
+    return reinterpret_cast<const T*>(tp_group_.mailbox(rank) + (published_ + 1) % 2 * kMessageBytes);
   }
 
   // `data` is one run for each rank, in rank order. Each rank has filled its own, and receives the others.
-  void all_gather(void* data, size_t run_bytes);
+  void all_gather(void* data, size_t rank_bytes);
 
  private:
-  Team& team_;
+  ProcessGroup& tp_group_;
   ThreadPool& pool_;
   size_t published_ = 0;
 };

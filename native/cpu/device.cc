@@ -32,8 +32,8 @@ const char* isa_name(Isa isa) {
   return kNames[static_cast<int>(isa)];
 }
 
-Device::Device(std::shared_ptr<Team> team, int threads, Isa isa, Operands operands)
-    : team_(std::move(team)), pool_(threads), isa_(isa), operands_(operands) {}
+Device::Device(std::shared_ptr<ProcessGroup> tp_group, int threads, Isa isa, Operands operands)
+    : tp_group_(std::move(tp_group)), pool_(threads), isa_(isa), operands_(operands) {}
 
 Device::~Device() {
   shared_.clear();

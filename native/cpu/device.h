@@ -3,11 +3,11 @@
 #include <deque>
 #include <unordered_map>
 
-#include "kernels/cpu/multiply.h"
+#include "kernels/cpu/matmul.h"
 #include "native/cpu/thread_pool.h"
+#include "native/distributed/process_group.h"
 #include "native/program/backend.h"
 #include "native/program/shared_objects.h"
-#include "native/team/team.h"
 
 namespace octavo::cpu {
 
@@ -17,10 +17,10 @@ const char* isa_name(Isa isa);
 
 class Device final : public Backend {
  public:
-  Device(std::shared_ptr<Team> team, int threads, Isa isa, Operands operands);
+  Device(std::shared_ptr<ProcessGroup> tp_group, int threads, Isa isa, Operands operands);
   ~Device() override;
 
-  Team& team() const { return *team_; }
+  ProcessGroup& tp_group() const { return *tp_group_; }
   ThreadPool& pool() { return pool_; }
   Isa isa() const { return isa_; }
   Operands operands() const { return operands_; }
@@ -74,7 +74,7 @@ class Device final : public Backend {
 
   void launch(const QueuedStep& step, Program::Part part);
 
-  std::shared_ptr<Team> team_;
+  std::shared_ptr<ProcessGroup> tp_group_;
   ThreadPool pool_;
   Isa isa_;
   Operands operands_;

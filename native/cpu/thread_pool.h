@@ -4,7 +4,7 @@
 #include <thread>
 #include <vector>
 
-#include "native/team/futex.h"
+#include "native/distributed/futex.h"
 
 namespace octavo::cpu {
 

@@ -13,15 +13,15 @@ namespace octavo::cuda {
 namespace {
 
 Topology find_topology(Device& device) {
-  Team& team = device.team();
-  const std::vector<double> ordinals = team.exchange(device.ordinal());
+  ProcessGroup& tp_group = device.tp_group();
+  const std::vector<double> ordinals = tp_group.exchange(device.ordinal());
   const auto are_alike = [](const std::vector<double>& all) { return std::ranges::min(all) == std::ranges::max(all); };
-  const bool one_context = are_alike(team.exchange(getpid())) && are_alike(ordinals);
+  const bool one_context = are_alike(tp_group.exchange(getpid())) && are_alike(ordinals);
   const bool shared = std::ranges::any_of(ordinals, [&](double its) { return std::ranges::count(ordinals, its) > 1; });
   const int multiprocessors = device.target().multiprocessors;
   return {
       .ordinals = {ordinals.begin(), ordinals.end()},
-      .multiprocessors = one_context ? multiprocessors / team.size() : multiprocessors,
+      .multiprocessors = one_context ? multiprocessors / tp_group.size() : multiprocessors,
       .shares_gpus = shared && !one_context,
       .one_context = one_context,
   };
@@ -30,15 +30,16 @@ Topology find_topology(Device& device) {
 }  // namespace
 
 Collectives::Collectives(Device& device) : device_(device), topology_(find_topology(device)) {
-  Team& team = device.team();
-  if (team.size() == 1) {
+  ProcessGroup& tp_group = device.tp_group();
+  if (tp_group.size() == 1) {
     exchange_ = std::make_unique<Exchange>(device, topology_, nullptr, nullptr);
     return;
   }
-  check(team_header_.emplace(&team.abort_word(), Team::kHeaderBytes).result(), "pinning the ranks' shared memory");
+  check(tp_group_header_.emplace(&tp_group.abort_word(), ProcessGroup::kHeaderBytes).result(),
+        "pinning the ranks' shared memory");
 
   choose_route();
-  exchange_->set_patience(team.timeout());
+  exchange_->set_patience(tp_group.timeout());
   std::string choice = std::string("all-reduce through ") + (through_host_ ? "host" : "peer") + " memory, ";
   choice += describe_algorithms() + nccl_outcome_.choice + choose_overlap();
   if (topology_.shares_gpus) {
@@ -57,9 +58,10 @@ Collectives::Collectives(Device& device) : device_(device), topology_(find_topol
   });
 }
 
-void Collectives::reduce_norm(const ReduceNormParams& params, int rows) {
-  if (!nccl_ || static_cast<size_t>(rows) * params.width < nccl_values_) return exchange_->reduce_norm(params, rows);
-  nccl_->reduce_norm(params, rows);
+void Collectives::all_reduce_rms_norm(const AllReduceParams& params, int rows) {
+  if (!nccl_ || static_cast<size_t>(rows) * params.width < nccl_values_)
+    return exchange_->all_reduce_rms_norm(params, rows);
+  nccl_->all_reduce_rms_norm(params, rows);
   require_sound_nccl();
 }
 
@@ -74,7 +76,7 @@ void Collectives::choose_route() {
     exchange_.reset();
   }
   through_host_ = true;
-  std::optional<Verdict> verdict = adopt(open_host_inboxes(device_.team()));
+  std::optional<Verdict> verdict = try_buffers(open_host_recv_buffers(device_.tp_group()));
   if (!verdict) verdict = tune();
   if (!verdict) return;
   throw std::runtime_error("the GPUs cannot exchange data through host memory: " + verdict->reason + ". " +
@@ -91,9 +93,9 @@ std::optional<Verdict> Collectives::tune() {
 
 // On some PCIe switches, writes to several peers at once fall to a tenth of the link's speed.
 std::string Collectives::leave_slow_peers() {
-  std::unique_ptr<Inboxes> inboxes = open_host_inboxes(device_.team());
-  if (agree(device_.team(), topology_.ordinals, inboxes->fault())) return "";
-  std::unique_ptr<Exchange> host = exchange_over(std::move(inboxes));
+  std::unique_ptr<RecvBuffers> recv_buffers = open_host_recv_buffers(device_.tp_group());
+  if (agree(device_.tp_group(), topology_.ordinals, recv_buffers->fault())) return "";
+  std::unique_ptr<Exchange> host = exchange_over(std::move(recv_buffers));
   const std::optional<double> lead = time_clear_lead(device_, *host, *exchange_);
   if (!lead || test_exchange(device_, topology_, *host)) return "";
   exchange_ = std::move(host);
@@ -103,13 +105,13 @@ std::string Collectives::leave_slow_peers() {
          "and link power saving (boot with pcie_aspm=off).";
 }
 
-std::unique_ptr<Exchange> Collectives::exchange_over(std::unique_ptr<Inboxes> inboxes) {
-  return std::make_unique<Exchange>(device_, topology_, std::move(inboxes), team_header_->on_device());
+std::unique_ptr<Exchange> Collectives::exchange_over(std::unique_ptr<RecvBuffers> recv_buffers) {
+  return std::make_unique<Exchange>(device_, topology_, std::move(recv_buffers), tp_group_header_->on_device());
 }
 
-std::optional<Verdict> Collectives::adopt(std::unique_ptr<Inboxes> inboxes) {
-  if (auto verdict = agree(device_.team(), topology_.ordinals, inboxes->fault())) return verdict;
-  std::unique_ptr<Exchange> exchange = exchange_over(std::move(inboxes));
+std::optional<Verdict> Collectives::try_buffers(std::unique_ptr<RecvBuffers> recv_buffers) {
+  if (auto verdict = agree(device_.tp_group(), topology_.ordinals, recv_buffers->fault())) return verdict;
+  std::unique_ptr<Exchange> exchange = exchange_over(std::move(recv_buffers));
   if (auto verdict = test_exchange(device_, topology_, *exchange)) return verdict;
   exchange_ = std::move(exchange);
   return std::nullopt;
@@ -117,7 +119,8 @@ std::optional<Verdict> Collectives::adopt(std::unique_ptr<Inboxes> inboxes) {
 
 std::optional<Verdict> Collectives::try_peer_memory() {
   try {
-    if (auto verdict = adopt(open_peer_inboxes(device_, topology_.ordinals, topology_.one_context))) return verdict;
+    if (auto verdict = try_buffers(open_peer_recv_buffers(device_, topology_.ordinals, topology_.one_context)))
+      return verdict;
     if (device_.options().all_reduce != AllReduce::kPeer && !topology_.shares_gpus)
       peer_objection_ = leave_slow_peers();
     return tune();
@@ -131,19 +134,19 @@ std::optional<Verdict> Collectives::try_peer_memory() {
 
 void Collectives::choose_algorithms() {
   const AllReduce wanted = device_.options().all_reduce;
-  const int ranks = device_.team().size();
-  if (wanted == AllReduce::kPush || wanted == AllReduce::kTwoShot) {
-    exchange_->push_up_to(wanted == AllReduce::kPush ? Exchange::kAlways : 0);
+  const int ranks = device_.tp_group().size();
+  if (wanted == AllReduce::kOneShot || wanted == AllReduce::kTwoShot) {
+    exchange_->one_shot_up_to(wanted == AllReduce::kOneShot ? Exchange::kAlways : 0);
   } else if (ranks == 2 || topology_.shares_gpus) {
     // Between two ranks the push sends no more bytes, and under the host's order it saves a barrier.
-    exchange_->push_up_to(kPushSlots / ranks);
+    exchange_->one_shot_up_to(kOneShotSlots / ranks);
   } else {
-    exchange_->push_up_to(time_push_limit(device_, *exchange_));
+    exchange_->one_shot_up_to(time_one_shot_limit(device_, *exchange_));
   }
 }
 
 std::string Collectives::describe_algorithms() const {
-  const int spans = exchange_->push_spans();
+  const int spans = exchange_->one_shot_spans();
   if (spans == 0 || spans == Exchange::kAlways) return std::string(spans == 0 ? "two-shot" : "push") + " at every size";
   return "push up to " + std::to_string(spans * kPacketBytes / 1024) + " KiB and two-shot above";
 }
@@ -161,8 +164,8 @@ Collectives::NcclOutcome Collectives::choose_nccl() {
   nccl_ = std::make_unique<Nccl>(device_, *exchange_, *options.nccl_library);
   const std::string name = nccl_->name();
   const bool installed =
-      *options.nccl_library != Nccl::kSoname || std::ranges::max(device_.team().exchange(nccl_->was_found()));
-  std::string failure = adopt_nccl();
+      *options.nccl_library != Nccl::kSoname || std::ranges::max(device_.tp_group().exchange(nccl_->was_found()));
+  std::string failure = try_nccl();
   if (forced) {
     if (!failure.empty()) throw std::runtime_error("--all-reduce nccl fails. " + name + " cannot be used: " + failure);
     return {", but sums by " + name + " at every size", ""};
@@ -174,7 +177,7 @@ Collectives::NcclOutcome Collectives::choose_nccl() {
   }
   if (failure.empty() && lead) {
     nccl_values_ = *lead;
-    nccl_->set_patience(device_.team().timeout());
+    nccl_->set_patience(device_.tp_group().timeout());
     return {", and " + name + " from " + std::to_string(*lead * kPacketBytes / kSpanColumns / 1024) + " KiB", ""};
   }
   nccl_.reset();
@@ -183,10 +186,10 @@ Collectives::NcclOutcome Collectives::choose_nccl() {
 }
 
 // Gives the reason if NCCL must not be used.
-std::string Collectives::adopt_nccl() {
+std::string Collectives::try_nccl() {
   // Someone who asks for it would rather wait for a slow start than go without.
   const bool forced = device_.options().all_reduce == AllReduce::kNccl;
-  nccl_->set_patience(forced ? device_.team().timeout() / 2 : trial::deadline(device_.team()));
+  nccl_->set_patience(forced ? device_.tp_group().timeout() / 2 : trial::deadline(device_.tp_group()));
   if (std::string failure = nccl_->agree_on_failure(); !failure.empty()) return failure;
   nccl_->connect(!through_host_);
   if (std::string failure = nccl_->agree_on_failure(); !failure.empty()) return failure;
@@ -211,8 +214,8 @@ void Collectives::require_no_silence() const {
   const auto name = [&](int rank) {
     return "rank " + std::to_string(rank) + " (GPU " + std::to_string(topology_.ordinals[rank]) + ")";
   };
-  throw std::runtime_error(name(device_.team().rank()) + " heard nothing from " + name(*silent) + " for " +
-                           std::to_string(device_.team().timeout().count()) + " ms");
+  throw std::runtime_error(name(device_.tp_group().rank()) + " heard nothing from " + name(*silent) + " for " +
+                           std::to_string(device_.tp_group().timeout().count()) + " ms");
 }
 
 }  // namespace octavo::cuda

@@ -12,19 +12,19 @@ class Collectives {
 
   Exchange& exchange() { return *exchange_; }
 
-  void reduce_norm(const ReduceNormParams& params, int rows);
+  void all_reduce_rms_norm(const AllReduceParams& params, int rows);
 
   // `data` is one run for each rank, in rank order. Each rank has filled its own, and receives the others. Both the
   // address and the size are multiples of 16. It queues launches as an operation does.
-  void all_gather(void* data, size_t run_bytes) { exchange_->all_gather(data, run_bytes); }
+  void all_gather(void* data, size_t rank_bytes) { exchange_->all_gather(data, rank_bytes); }
 
  private:
   void choose_route();
   std::optional<Verdict> try_peer_memory();
   // Gives what the user should know of peer memory, if it is left.
   std::string leave_slow_peers();
-  std::unique_ptr<Exchange> exchange_over(std::unique_ptr<Inboxes> inboxes);
-  std::optional<Verdict> adopt(std::unique_ptr<Inboxes> inboxes);
+  std::unique_ptr<Exchange> exchange_over(std::unique_ptr<RecvBuffers> recv_buffers);
+  std::optional<Verdict> try_buffers(std::unique_ptr<RecvBuffers> recv_buffers);
   std::optional<Verdict> tune();
   void choose_algorithms();
   std::string describe_algorithms() const;
@@ -33,14 +33,14 @@ class Collectives {
     std::string choice, objection;
   };
   NcclOutcome choose_nccl();
-  std::string adopt_nccl();
+  std::string try_nccl();
   std::string choose_overlap();
   void require_no_silence() const;
   void require_sound_nccl() const;
 
   Device& device_;
   Topology topology_;
-  std::optional<PinnedRange> team_header_;
+  std::optional<PinnedRange> tp_group_header_;
   std::unique_ptr<Exchange> exchange_;
   bool through_host_ = false;
   std::string peer_objection_;

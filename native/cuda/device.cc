@@ -18,10 +18,10 @@ GpuInfo describe_usable_gpu(int ordinal) {
   return info;
 }
 
-Target agree_on_target(Team& team, Target target) {
+Target agree_on_target(ProcessGroup& tp_group, Target target) {
   for (int* field : {&target.architecture, &target.multiprocessors, &target.multiprocessor_shared_bytes,
                      &target.block_shared_bytes, &target.l2_bytes}) {
-    *field = std::ranges::min(team.exchange(*field));
+    *field = std::ranges::min(tp_group.exchange(*field));
   }
   return target;
 }
@@ -40,11 +40,11 @@ Kernel bind_rows(const Op& op, RowKernel<Op> kernel) {
 
 }  // namespace
 
-Device::Device(std::shared_ptr<Team> team, const GpuOptions& options)
-    : team_(std::move(team)),
+Device::Device(std::shared_ptr<ProcessGroup> tp_group, const GpuOptions& options)
+    : tp_group_(std::move(tp_group)),
       options_(options),
       info_(describe_usable_gpu(options.ordinal)),
-      target_(agree_on_target(*team_, info_.target)),
+      target_(agree_on_target(*tp_group_, info_.target)),
       context_(options.ordinal, target_.architecture),
       steps_(context_, options.graphs) {}
 
@@ -109,7 +109,7 @@ void Device::commit_scratch() {
 
 GraphReport Device::capture_graphs(std::span<const Program* const> programs) {
   graphs_hold_scratch_ = true;
-  return steps_.capture_graphs(*team_, programs);
+  return steps_.capture_graphs(*tp_group_, programs);
 }
 
 void Device::run(const Program& program, const Extent& extent) {

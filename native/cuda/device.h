@@ -8,7 +8,7 @@
 namespace octavo::cuda {
 
 // A grid's y and z end at 65,535, and kernels index within a launch in 32 bits. Scratch memory is bounded by this too.
-constexpr int kMostLaunchRows = 16384;
+constexpr int kMaxLaunchRows = 16384;
 
 // The launcher of an operation that works row by row. It may be given part of a step: then the buffers of the operation
 // that it is passed start at that part's first row.
@@ -17,10 +17,10 @@ using RowKernel = std::function<void(const Op&, const Extent&)>;
 
 class Device final : public Backend {
  public:
-  Device(std::shared_ptr<Team> team, const GpuOptions& options);
+  Device(std::shared_ptr<ProcessGroup> tp_group, const GpuOptions& options);
   ~Device() override;
 
-  Team& team() const { return *team_; }
+  ProcessGroup& tp_group() const { return *tp_group_; }
   Context& context() { return context_; }
   int ordinal() const { return options_.ordinal; }
   const Target& target() const { return target_; }
@@ -62,7 +62,7 @@ class Device final : public Backend {
   void fill(const Matrix& matrix, const MatrixPiece& piece) override;
   Kernel prepare(const Operation& operation, std::span<const Operation> following) override;
   void commit_scratch() override;
-  int most_launch_rows() const override { return kMostLaunchRows; }
+  int max_launch_rows() const override { return kMaxLaunchRows; }
   GraphReport capture_graphs(std::span<const Program* const> programs) override;
   void run(const Program& program, const Extent& extent) override;
   double time(const Program& program, const Extent& extent, const Buffer& sweep) override;
@@ -74,7 +74,7 @@ class Device final : public Backend {
   void enter() const override { context_.make_current(); }
 
  private:
-  std::shared_ptr<Team> team_;
+  std::shared_ptr<ProcessGroup> tp_group_;
   GpuOptions options_;
   GpuInfo info_;
   Target target_;

@@ -57,10 +57,10 @@ double measure_copy_bandwidth(int ordinal, size_t bytes) {
   return best;
 }
 
-std::unique_ptr<Backend> open_gpu(std::shared_ptr<Team> team, const GpuOptions& options) {
-  auto device = std::make_unique<Device>(std::move(team), options);
+std::unique_ptr<Backend> open_gpu(std::shared_ptr<ProcessGroup> tp_group, const GpuOptions& options) {
+  auto device = std::make_unique<Device>(std::move(tp_group), options);
   // A machine whose GPUs cannot exchange data should say so before anything is loaded.
-  if (device->team().size() > 1) device->shared<Collectives>();
+  if (device->tp_group().size() > 1) device->shared<Collectives>();
   return device;
 }
 

@@ -5,8 +5,8 @@
 #include <optional>
 
 #include "native/cuda/target.h"
+#include "native/distributed/process_group.h"
 #include "native/program/backend.h"
-#include "native/team/team.h"
 
 namespace octavo::cuda {
 
@@ -18,7 +18,7 @@ struct GpuInfo {
 };
 
 // How ranks exchange data: src/addon/types.ts says what each means.
-enum class AllReduce { kAuto, kPeer, kHost, kPush, kTwoShot, kNccl };
+enum class AllReduce { kAuto, kPeer, kHost, kOneShot, kTwoShot, kNccl };
 
 struct GpuOptions {
   int ordinal;
@@ -35,6 +35,6 @@ struct GpuOptions {
 GpuInfo describe_gpu(int ordinal);
 std::vector<GpuInfo> list_gpus();
 double measure_copy_bandwidth(int ordinal, size_t bytes);
-std::unique_ptr<Backend> open_gpu(std::shared_ptr<Team> team, const GpuOptions& options);
+std::unique_ptr<Backend> open_gpu(std::shared_ptr<ProcessGroup> tp_group, const GpuOptions& options);
 
 }  // namespace octavo::cuda

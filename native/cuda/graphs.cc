@@ -8,16 +8,16 @@ namespace {
 
 // A step that stops before its sampler is queued while another runs, so past this size its launches are hidden, and
 // graphs would only take memory from the cache.
-constexpr int kMostSplitGraphRows = 32;
+constexpr int kMaxSplitGraphRows = 32;
 
-int most_rows(const Program& program) {
-  return std::min({kMostDecodingRows, program.capacity.rows, program.capacity.outputs});
+int max_rows(const Program& program) {
+  return std::min({kMaxDecodingRows, program.capacity.rows, program.capacity.outputs});
 }
 
 // Every size up to 8, where each row's experts show in the time; then four sizes to each doubling.
 int padded_rows(const Program& program, int rows) {
   const int grain = std::max(1u, std::bit_floor(static_cast<unsigned>(rows)) / 4);
-  return std::min((rows + grain - 1) / grain * grain, most_rows(program));
+  return std::min((rows + grain - 1) / grain * grain, max_rows(program));
 }
 
 }  // namespace
@@ -41,15 +41,15 @@ CUresult capture_graph(Context& context, const std::function<void()>& launch, Gr
   return calls.cuGraphUpload(executable, context.stream());
 }
 
-GraphReport DecodeGraphs::capture(Team& team, std::span<const Program* const> programs) {
+GraphReport DecodeGraphs::capture(ProcessGroup& tp_group, std::span<const Program* const> programs) {
   clear();
   // The smallest steps first, as they gain most from a graph.
   std::vector<Key> keys;
-  for (int rows = 1; rows <= kMostDecodingRows; rows++) {
+  for (int rows = 1; rows <= kMaxDecodingRows; rows++) {
     for (const Program* program : programs) {
       if (padded_rows(*program, rows) != rows) continue;
       keys.emplace_back(rows, Part::kWhole, program);
-      if (rows <= kMostSplitGraphRows)
+      if (rows <= kMaxSplitGraphRows)
         keys.insert(keys.end(), {{rows, Part::kForward, program}, {rows, Part::kSampler, program}});
       if (!program->draft_entries.empty()) keys.emplace_back(rows, Part::kDraftPass, program);
     }
@@ -59,7 +59,7 @@ GraphReport DecodeGraphs::capture(Team& team, std::span<const Program* const> pr
     Graph graph;
     const CUresult own = capture_graph(context_, [&] { launch_kernels(key); }, graph);
     // NCCL needs a call to be in a graph on every rank or on none.
-    if (const auto result = static_cast<CUresult>(std::ranges::max(team.exchange(own)))) {
+    if (const auto result = static_cast<CUresult>(std::ranges::max(tp_group.exchange(own)))) {
       report.failure = name_of(result);
       break;
     }

@@ -8,8 +8,8 @@
 #include <tuple>
 
 #include "native/cuda/context.h"
+#include "native/distributed/process_group.h"
 #include "native/program/backend.h"
-#include "native/team/team.h"
 
 namespace octavo::cuda {
 
@@ -26,7 +26,7 @@ class DecodeGraphs {
   explicit DecodeGraphs(Context& context) : context_(context) {}
 
   // See Backend::capture_graphs.
-  GraphReport capture(Team& team, std::span<const Program* const> programs);
+  GraphReport capture(ProcessGroup& tp_group, std::span<const Program* const> programs);
   void clear() { graphs_.clear(); }
   // A part that has no graph is launched kernel by kernel, with the same padding. So are all, if `eager`.
   void launch(const Program& program, const StepHeader& header, Program::Part part, bool eager) const;

@@ -41,7 +41,7 @@ void Overlap::launch(const Program& program, const Extent& extent, Program::Part
 void Overlap::halve(const Extent& extent) {
   // At the end of a tile of rows, so that the halves have no more tiles than the whole.
   const int middle = extent.rows / 2;
-  const int first = extent.rows > kTileTokens ? divide_up(middle, kTileTokens) * kTileTokens : middle;
+  const int first = extent.rows > kGemmTokens ? divide_up(middle, kGemmTokens) * kGemmTokens : middle;
   for (Half& half : halves_) {
     half.extent = extent;
     half.extent.outputs = 0;

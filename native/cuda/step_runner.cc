@@ -25,9 +25,9 @@ StepRunner::StepRunner(Context& context, bool graphs)
   for (Flight& flight : flights_) flight.done = context.create_event();
 }
 
-GraphReport StepRunner::capture_graphs(Team& team, std::span<const Program* const> programs) {
+GraphReport StepRunner::capture_graphs(ProcessGroup& tp_group, std::span<const Program* const> programs) {
   for (const Program* program : programs) reserve_flights(*program);
-  return use_graphs_ ? graphs_.capture(team, programs) : GraphReport{};
+  return use_graphs_ ? graphs_.capture(tp_group, programs) : GraphReport{};
 }
 
 void StepRunner::reserve(Staging& staging, size_t words) {
@@ -115,7 +115,7 @@ double StepRunner::time(const Program& program, const Extent& extent, const Buff
 
 void StepRunner::launch(const Program& program, const StepHeader& header, Program::Part part) {
   // A longer step takes long enough to hide its launches.
-  const bool decoding = header.output_count == header.row_count && header.row_count <= kMostDecodingRows;
+  const bool decoding = header.output_count == header.row_count && header.row_count <= kMaxDecodingRows;
   if (!decoding && header.row_count >= overlap_rows_) return overlap_.launch(program, exact_extent(header), part);
   if (!use_graphs_ || !decoding) return program.launch(exact_extent(header), part);
   graphs_.launch(program, header, part, profiler_.is_on);

@@ -12,7 +12,7 @@ class StepRunner {
  public:
   StepRunner(Context& context, bool graphs);
 
-  GraphReport capture_graphs(Team& team, std::span<const Program* const> programs);
+  GraphReport capture_graphs(ProcessGroup& tp_group, std::span<const Program* const> programs);
   void submit(const Program& program, std::span<const int32_t> step, bool profiled, Program::Part part);
   void resume(const Program& program, std::span<const int32_t> step);
   Profiler& profiler() { return profiler_; }

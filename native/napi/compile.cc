@@ -37,8 +37,8 @@ std::vector<Program::Entry> prepare_all(Backend& backend, const Listing& listing
   for (size_t i = 0; i < all.size(); i++) {
     const std::string& name = listing.names[i];
     naming_errors(name, [&] {
-      entries.push_back({name, scope_of(all[i]), backend.prepare(all[i], all.subspan(i + 1)),
-                         backend.most_launch_rows(), &backend.profiler()});
+      entries.push_back({name, scope_of(all[i]), backend.prepare(all[i], all.subspan(i + 1)), backend.max_launch_rows(),
+                         &backend.profiler()});
     });
   }
   return entries;

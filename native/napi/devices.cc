@@ -28,9 +28,9 @@ cpu::Isa choose_isa(const Fields& options) {
 }
 
 std::unique_ptr<Backend> open_backend(const Fields& options) {
-  auto team = options.has("team") ? unwrap_team(options.child("team")) : Team::alone();
+  auto tp_group = options.has("tpGroup") ? unwrap_process_group(options.child("tpGroup")) : ProcessGroup::alone();
   if (!options.choice<bool>("kind", {"cpu", "cuda"})) {
-    return std::make_unique<cpu::Device>(team, options.integer("threads", 1, 1024), choose_isa(options),
+    return std::make_unique<cpu::Device>(tp_group, options.integer("threads", 1, 1024), choose_isa(options),
                                          options.choice<cpu::Operands>("operands", {"float32", "int16", "int8"}));
   }
 #ifdef OCTAVO_HAS_CUDA
@@ -41,7 +41,7 @@ std::unique_ptr<Backend> open_backend(const Fields& options) {
   if (options.has("overlapRows")) gpu.overlap_rows = options.integer("overlapRows", 2);
   if (options.has("prefetchBytes")) gpu.prefetch_bytes = options.integer("prefetchBytes");
   if (options.has("ncclLibrary")) gpu.nccl_library = options.text("ncclLibrary");
-  return cuda::open_gpu(team, gpu);
+  return cuda::open_gpu(tp_group, gpu);
 #else
   refuse_cuda();
 #endif

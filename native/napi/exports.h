@@ -3,8 +3,8 @@
 
 #include <memory>
 
+#include "native/distributed/process_group.h"
 #include "native/napi/fields.h"
-#include "native/team/team.h"
 
 namespace octavo::napi {
 
@@ -12,8 +12,8 @@ void export_devices(Napi::Object exports);
 void export_formats(Napi::Object exports);
 void export_sharing(Napi::Object exports);
 
-// The team behind an object that joinTeam gave.
-std::shared_ptr<Team> unwrap_team(const Fields& team);
+// The team behind an object that joinProcessGroup gave.
+std::shared_ptr<ProcessGroup> unwrap_process_group(const Fields& tp_group);
 
 template <typename Function>
 void export_function(Napi::Object exports, const char* name, Function function) {

@@ -10,7 +10,7 @@ namespace octavo::napi {
 namespace {
 
 using Call = const Napi::CallbackInfo&;
-using TeamHandle = Napi::External<std::shared_ptr<Team>>;
+using ProcessGroupHandle = Napi::External<std::shared_ptr<ProcessGroup>>;
 
 Word& word_at(Call call) {
   const auto words = to_span<Word>(call[0], napi_int32_array, "words");
@@ -35,15 +35,16 @@ Napi::Value wait_while(Call call) {
   return Napi::Boolean::New(call.Env(), spin_while(word, value) || sleep_while(word, value, timeout));
 }
 
-Napi::Value join_team(Call call) {
+Napi::Value join_process_group(Call call) {
   const Fields options(call[0], "options");
-  const auto team = std::make_shared<Team>(options.integer("fd"), options.integer("rank"), options.integer("size"),
-                                           std::chrono::milliseconds(options.integer("timeoutMs", 1)));
+  const auto tp_group =
+      std::make_shared<ProcessGroup>(options.integer("fd"), options.integer("rank"), options.integer("size"),
+                                     std::chrono::milliseconds(options.integer("timeoutMs", 1)));
   Napi::Object object = Napi::Object::New(call.Env());
-  object.Set("handle", TeamHandle::New(call.Env(), new std::shared_ptr(team),
-                                       [](Napi::Env, std::shared_ptr<Team>* held) { delete held; }));
-  export_function(object, "exchange", [team](Call call) {
-    return to_array(call.Env(), team->exchange(call[0].As<Napi::Number>()), [](double value) { return value; });
+  object.Set("handle", ProcessGroupHandle::New(call.Env(), new std::shared_ptr(tp_group),
+                                               [](Napi::Env, std::shared_ptr<ProcessGroup>* held) { delete held; }));
+  export_function(object, "exchange", [tp_group](Call call) {
+    return to_array(call.Env(), tp_group->exchange(call[0].As<Napi::Number>()), [](double value) { return value; });
   });
   return object;
 }
@@ -62,9 +63,9 @@ void bind_to_cpus(Call call) {
 
 }  // namespace
 
-std::shared_ptr<Team> unwrap_team(const Fields& team) {
-  if (!team.value("handle").IsExternal()) throw std::runtime_error("team should come from joinTeam");
-  return *team.value("handle").As<TeamHandle>().Data();
+std::shared_ptr<ProcessGroup> unwrap_process_group(const Fields& tp_group) {
+  if (!tp_group.value("handle").IsExternal()) throw std::runtime_error("tpGroup should come from joinProcessGroup");
+  return *tp_group.value("handle").As<ProcessGroupHandle>().Data();
 }
 
 void export_sharing(Napi::Object exports) {
@@ -74,11 +75,12 @@ void export_sharing(Napi::Object exports) {
   export_function(exports, "mapRegion", map_region);
   export_function(exports, "waitWhile", wait_while);
   export_function(exports, "wake", [](Call call) { wake_all(word_at(call)); });
-  export_function(exports, "teamBytes", [](Call call) {
-    return Napi::Number::New(call.Env(), Team::region_bytes(to_integer(call[0], "size", 1, Team::kMaxSize)));
+  export_function(exports, "processGroupBytes", [](Call call) {
+    return Napi::Number::New(call.Env(),
+                             ProcessGroup::region_bytes(to_integer(call[0], "size", 1, ProcessGroup::kMaxSize)));
   });
-  export_function(exports, "joinTeam", join_team);
-  export_function(exports, "abortTeam", [](Call call) { Team::abort(to_integer(call[0], "fd")); });
+  export_function(exports, "joinProcessGroup", join_process_group);
+  export_function(exports, "abortProcessGroup", [](Call call) { ProcessGroup::abort(to_integer(call[0], "fd")); });
   export_function(exports, "bindToCpus", bind_to_cpus);
   export_function(exports, "dieWithParent", [](Call) { prctl(PR_SET_PDEATHSIG, SIGKILL); });
 }

@@ -17,7 +17,7 @@ inline PageTable page_table_of(const Paging& paging) {
           std::countr_zero(static_cast<unsigned>(paging.page_size))};
 }
 
-inline EarlierDraws earlier_draws_of(const BeginStep& op) {
+inline EarlierSamples earlier_samples_of(const BeginStep& op) {
   return {op.last_sampled.as<int32_t>(), op.carried ? op.carried->as<Carried>() : nullptr};
 }
 
@@ -26,8 +26,8 @@ inline int context_of(const Paging& paging) { return paging.page_table.width * p
 
 // Whether a step holds a prompt's chunk that is worth more launches and an exchange. In decode every row has an output.
 inline bool is_prefill(const Extent& extent) {
-  constexpr int kLeastChunkRows = 16;
-  return extent.rows > kMostDecodingRows || (extent.rows >= kLeastChunkRows && extent.outputs < extent.rows);
+  constexpr int kMinChunkRows = 16;
+  return extent.rows > kMaxDecodingRows || (extent.rows >= kMinChunkRows && extent.outputs < extent.rows);
 }
 
 }  // namespace octavo

@@ -24,7 +24,7 @@ struct Program {
     Scope scope;
     Kernel kernel;
     // Under kRows, a longer step is run in slices of this many.
-    int most_rows;
+    int max_rows;
     Profiler* profiler;
 
     // Names the operation in any error.
@@ -94,7 +94,7 @@ class Backend {
   virtual void commit_scratch() = 0;
 
   // The most rows that an operation which works row by row may be given at once.
-  virtual int most_launch_rows() const { return INT_MAX; }
+  virtual int max_launch_rows() const { return INT_MAX; }
   // Captures the graphs of these programs' decoding steps, in place of any earlier ones. Every rank calls it together.
   virtual GraphReport capture_graphs(std::span<const Program* const>) { return {}; }
 

@@ -25,7 +25,7 @@ void check_drafts(const Program& program, const StepHeader& header) {
   require_within("drafts", header.draft_count, (program.step->width - header.words) / kAppendedWords);
   if ((header.draft_count > 0) != (header.draft_passes > 0)) throw std::runtime_error("drafts and passes go together");
   if (header.draft_count == 0) return;
-  require_within("draft passes", header.draft_passes, kMostDrafts);
+  require_within("draft passes", header.draft_passes, kMaxDrafts);
   if (!program.makes_drafts()) throw std::runtime_error("the step asks for drafts, and the program makes none");
   require_within("drafted tokens", int64_t{header.draft_count} * header.draft_passes,
                  header.drafted_at < 0 ? 0 : header.result_words - header.drafted_at);
@@ -38,7 +38,7 @@ void check_carried_rows(const Program& program, const StepHeader& header) {
   for (const StepRow& row : std::span(step_part<StepRow>(&header, header.rows_at), header.row_count)) {
     if (row.token > kCarried) continue;
     if (!program.makes_drafts()) throw std::runtime_error("a row is carried over, and the program carries none");
-    require_within("carried drafts", int64_t{kCarried} - row.token, kMostDrafts);
+    require_within("carried drafts", int64_t{kCarried} - row.token, kMaxDrafts);
   }
 }
 

@@ -12,21 +12,21 @@ inline Drafter drafter_of(const DraftState& state) {
           .table = page_table_of(state.paging),
           .token_cache = state.token_cache.as<int32_t>(),
           .results = state.results.as<int32_t>(),
-          .draw_rows = state.draw_rows.as<Row>(),
+          .sample_rows = state.sample_rows.as<Row>(),
           .sources = state.sources.as<int32_t>(),
           .carried = state.carried.as<Carried>()};
 }
 
 inline Lookup problem_of(const LookUpDrafts& op) {
-  return {.draws = {op.step.as<StepHeader>(), op.paging.rows.as<Row>(), op.results.as<int32_t>()},
+  return {.samples = {op.step.as<StepHeader>(), op.paging.rows.as<Row>(), op.results.as<int32_t>()},
           .table = page_table_of(op.paging),
           .token_cache = op.token_cache.as<int32_t>(),
           .carried = op.carried.as<Carried>(),
-          .least_match = op.least_match,
-          .most_match = op.most_match};
+          .min_ngram = op.min_ngram,
+          .max_ngram = op.max_ngram};
 }
 
-inline JoinProblem problem_of(const JoinStates& op) {
+inline MtpConcatProblem problem_of(const MtpConcat& op) {
   return {.rows = op.rows.as<Row>(),
           .sources = op.sources ? op.sources->as<int32_t>() : nullptr,
           .embedding = {op.embedding.as<float>(), op.embedding_weight.as<float>()},

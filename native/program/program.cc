@@ -8,11 +8,11 @@ namespace octavo {
 namespace {
 
 void launch_in_slices(const Program::Entry& entry, const Extent& extent) {
-  if (entry.scope != Scope::kRows || extent.rows <= entry.most_rows) return entry.kernel(extent);
+  if (entry.scope != Scope::kRows || extent.rows <= entry.max_rows) return entry.kernel(extent);
   Extent slice = extent;
   slice.outputs = 0;
-  for (const int end = extent.first_row + extent.rows; slice.first_row < end; slice.first_row += entry.most_rows) {
-    slice.rows = std::min(entry.most_rows, end - slice.first_row);
+  for (const int end = extent.first_row + extent.rows; slice.first_row < end; slice.first_row += entry.max_rows) {
+    slice.rows = std::min(entry.max_rows, end - slice.first_row);
     entry.kernel(slice);
   }
 }

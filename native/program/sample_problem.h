@@ -5,13 +5,13 @@
 
 #include "generated/ops.h"
 #include "kernels/sampler/problem.h"
-#include "native/team/team.h"
+#include "native/distributed/process_group.h"
 
 namespace octavo {
 
-inline sampler::Problem problem_of(const Sample& op, const Team& team) {
-  if (op.first_token.size() != team.size() + 1u ||
-      op.logits.width != op.first_token[team.rank() + 1] - op.first_token[team.rank()]) {
+inline sampler::Problem problem_of(const Sample& op, const ProcessGroup& tp_group) {
+  if (op.first_token.size() != tp_group.size() + 1u ||
+      op.logits.width != op.first_token[tp_group.rank() + 1] - op.first_token[tp_group.rank()]) {
     throw std::runtime_error("firstToken should give each rank a run as wide as its logits");
   }
   return {
@@ -24,11 +24,11 @@ inline sampler::Problem problem_of(const Sample& op, const Team& team) {
       .results = op.results.as<int32_t>(),
       .pages_per_sequence = op.paging.page_table.width,
       .page_shift = std::countr_zero(static_cast<unsigned>(op.paging.page_size)),
-      .first_token = op.first_token.at(team.rank()),
+      .first_token = op.first_token.at(tp_group.rank()),
       .tokens = op.logits.width,
-      .vocabulary = op.first_token.at(team.size()),
-      .rank = team.rank(),
-      .ranks = team.size(),
+      .vocabulary = op.first_token.at(tp_group.size()),
+      .rank = tp_group.rank(),
+      .ranks = tp_group.size(),
       .report_processed = op.mode == LogprobsMode::kProcessedLogprobs || op.mode == LogprobsMode::kProcessedLogits,
       .report_logprobs = op.mode == LogprobsMode::kRawLogprobs || op.mode == LogprobsMode::kProcessedLogprobs,
   };

@@ -1,6 +1,6 @@
 // The types of the operations that schema/operations.ts declares.
 import type { Infer } from './schema/fields.js';
-import type { draftState, gatedUnits, headGroups, OPERATIONS, paging, pairing } from './schema/operations.js';
+import type { draftState, gatedUnits, headGroups, OPERATIONS, paging, ropeStyle } from './schema/operations.js';
 
 type Schemas = typeof OPERATIONS;
 
@@ -18,24 +18,24 @@ export type NamedOperation = Operation & {
 };
 
 export type Paging = Infer<typeof paging>;
-export type Pairing = Infer<typeof pairing>;
+export type RopeStyle = Infer<typeof ropeStyle>;
 export type HeadGroups = Infer<typeof headGroups>;
 export type GatedUnits = Infer<typeof gatedUnits>;
 export type DraftState = Infer<typeof draftState>;
-export type Projection = OperationOf<'project'>['parts'][number];
+export type Projection = OperationOf<'matmul'>['parts'][number];
 export type LogprobsMode = Sample['mode'];
-export type MatchLengths = Pick<OperationOf<'look_up_drafts'>, 'leastMatch' | 'mostMatch'>;
+export type MatchLengths = Pick<OperationOf<'look_up_drafts'>, 'minNgram' | 'maxNgram'>;
 
 export type BeginStep = OperationOf<'begin_step'>;
 export type Embed = OperationOf<'embed'>;
-export type StoreKeys = OperationOf<'store_keys'>;
-export type SelectKeys = OperationOf<'select_keys'>;
-export type Attend = OperationOf<'attend'>;
-export type StoreGrouped = OperationOf<'store_grouped'>;
-export type AttendGrouped = OperationOf<'attend_grouped'>;
+export type MlaStoreKv = OperationOf<'mla_store_kv'>;
+export type IndexerTopK = OperationOf<'indexer_top_k'>;
+export type MlaAttention = OperationOf<'mla_attention'>;
+export type GqaStoreKv = OperationOf<'gqa_store_kv'>;
+export type GqaAttention = OperationOf<'gqa_attention'>;
 export type Route = OperationOf<'route'>;
-export type FeedForward = OperationOf<'feed_forward'>;
+export type FusedMoe = OperationOf<'fused_moe'>;
 export type Sample = OperationOf<'sample'>;
 
 /** Only a program that drafts has these. */
-export type DraftOperation = OperationOf<'accept_drafts' | 'next_draft' | 'look_up_drafts' | 'join_states'>;
+export type DraftOperation = OperationOf<'accept_drafts' | 'next_draft' | 'look_up_drafts' | 'mtp_concat'>;

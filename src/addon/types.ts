@@ -136,8 +136,8 @@ export interface Device {
 export type CpuIsa = 'portable' | 'avx2' | 'avx512' | 'avx512vnni';
 
 /** The ranks that run one model. Each opens its device with the same region and size. */
-export interface TeamOptions {
-  /** From `createRegion(teamBytes(size))`. */
+export interface ProcessGroupOptions {
+  /** From `createRegion(processGroupBytes(size))`. */
   readonly fd: number;
   readonly rank: number;
   readonly size: number;
@@ -145,7 +145,7 @@ export interface TeamOptions {
   readonly timeoutMs: number;
 }
 
-export interface Team {
+export interface ProcessGroup {
   /** Waits for every rank, and gives each the values of all, in rank order. */
   exchange(value: number): number[];
 }
@@ -160,7 +160,7 @@ export type AllReduceChoice = (typeof ALL_REDUCE_CHOICES)[number];
 /** What a CPU rounds activations to, with a scale for each 32, where they meet quantized weights. */
 export type CpuOperands = 'float32' | 'int16' | 'int8';
 
-export type DeviceOptions = { readonly team?: Team | undefined } & (
+export type DeviceOptions = { readonly tpGroup?: ProcessGroup | undefined } & (
   | {
       readonly kind: 'cpu';
       readonly threads: number;
@@ -218,10 +218,10 @@ export interface Addon {
   /** Wakes every waiter on `words[index]`, in any process. */
   wake(words: Int32Array, index: number): void;
 
-  teamBytes(size: number): number;
-  joinTeam(options: TeamOptions): Team;
+  processGroupBytes(size: number): number;
+  joinProcessGroup(options: ProcessGroupOptions): ProcessGroup;
   /** Makes every rank's waits, present and future, throw. */
-  abortTeam(fd: number): void;
+  abortProcessGroup(fd: number): void;
   /** Confines every thread of this process to these processors. */
   bindToCpus(cpus: Int32Array): void;
   /** Has the kernel kill this process when the thread that started it ends. */

@@ -1,7 +1,7 @@
 import type { Static, TSchema } from 'typebox/type';
 import type { Vocabulary } from '../text/vocabulary.js';
 import type { Failure } from './errors.js';
-import type { Job, Run } from './generation/job.js';
+import type { Completion, Job } from './generation/job.js';
 import { jsonPieces } from './json-pieces.js';
 import type { ServingSettings } from './settings.js';
 import type { ModelSizes, TextContext } from './text-context.js';
@@ -12,7 +12,7 @@ export interface Exchange extends ModelSizes {
   readonly vocabulary: Vocabulary;
   readonly requestId: string;
   /** Queues the job, which is cancelled if the client leaves. A reply that `isKept` is held whole until its end. */
-  start(job: Job, isKept: boolean): Run;
+  start(job: Job, isKept: boolean): Completion;
 }
 
 /** Text that is made only as fast as the client reads it. */

@@ -22,7 +22,7 @@ export const LIMITS = {
   stopCharacters: 1024,
   stopTokens: 1024,
   badWords: 1024,
-  probeTokens: 128,
+  logprobTokenIds: 128,
   grammarCharacters: 1 << 20,
   /** Positions times alternatives, over all of a request's prompts. */
   promptLogprobs: 1 << 22,

@@ -36,8 +36,8 @@ export class Metrics {
     return scrape(this.registry, { model_name: this.options.modelName, engine: '0' }, FORMER_NAMES);
   }
 
-  loaded({ pageSize, cachePages, rankMemory, mostDrafts = 0 }: EngineInfo): void {
-    for (let position = 0; position < mostDrafts; position++) this.series.acceptedAt.inc({ position }, 0);
+  loaded({ pageSize, cachePages, rankMemory, maxDrafts = 0 }: EngineInfo): void {
+    for (let position = 0; position < maxDrafts; position++) this.series.acceptedAt.inc({ position }, 0);
     this.describeCache(pageSize, cachePages);
     for (const [rank, memory] of rankMemory.entries()) {
       for (const kind of MEMORY_KINDS) this.series.memory.set({ rank, kind }, memory[kind]);

@@ -33,14 +33,14 @@ async function exporterFor(endpoint: string, environment: NodeJS.ProcessEnv): Pr
   return new OTLPTraceExporter({ url, timeoutMillis: EXPORT_MS });
 }
 
-function generationAttributes({ run, arrivedAt, endedAt }: RequestRecord, model: string): Attributes {
-  const request = run?.job.requests[0];
-  if (!run || !request) return {};
-  const { usage, stats } = run;
+function generationAttributes({ completion, arrivedAt, endedAt }: RequestRecord, model: string): Attributes {
+  const request = completion?.job.requests[0];
+  if (!completion || !request) return {};
+  const { usage, stats } = completion;
   const seconds = (from: number | undefined, to: number | undefined): number | undefined => from && to && to - from;
   return {
     'gen_ai.response.model': model,
-    'gen_ai.response.finish_reasons': [...run.finishReasons],
+    'gen_ai.response.finish_reasons': [...completion.finishReasons],
     'gen_ai.request.n': request.n,
     'gen_ai.request.max_tokens': request.maxTokens,
     'gen_ai.request.temperature': request.sampling.temperature,
@@ -70,7 +70,7 @@ export async function startTracing(endpoint: string, model: string, logger: Logg
   const [tracer, propagator] = [provider.getTracer('octavo', VERSION), new W3CTraceContextPropagator()];
   return {
     trace(record) {
-      const { id, method, route, status, outcome, reason, run } = record;
+      const { id, method, route, status, outcome, reason, completion } = record;
       const attributes = {
         'gen_ai.request.id': id,
         'http.request.method': method,
@@ -82,7 +82,7 @@ export async function startTracing(endpoint: string, model: string, logger: Logg
       };
       const endTime = Date.now();
       const span = tracer.startSpan(
-        run ? 'llm_request' : `${method} ${route ?? ''}`.trim(),
+        completion ? 'llm_request' : `${method} ${route ?? ''}`.trim(),
         { kind: SpanKind.SERVER, attributes, startTime: endTime - 1000 * (record.endedAt - record.arrivedAt) },
         propagator.extract(ROOT_CONTEXT, record.headers, defaultTextMapGetter),
       );

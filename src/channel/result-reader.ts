@@ -44,8 +44,8 @@ export class ResultReader {
     return this.asked(output, StepOutput.topCount);
   }
 
-  probeCount(output: number): number {
-    return this.asked(output, StepOutput.probeCount);
+  logprobTokenCount(output: number): number {
+    return this.asked(output, StepOutput.logprobTokenCount);
   }
 
   /** An output's entries are its best tokens, in any order, and then its probes. */

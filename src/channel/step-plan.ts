@@ -1,6 +1,6 @@
 // A step as the scheduler plans it, as vLLM's `SchedulerOutput`, and its encoding.
 import { StepHeader, StepOutput } from './layout.js';
-import { type OutputSettings, plainOutput, type Seed, type StepWriter } from './step-writer.js';
+import { defaultOutput, type OutputSettings, type Seed, type StepWriter } from './step-writer.js';
 
 /** One sequence's rows in a step. Its outputs are its prompt logprobs, then its sample, then one for each draft. */
 export interface SequencePlan {
@@ -62,7 +62,7 @@ function encodeSequence(plan: SequencePlan, writer: StepWriter): void {
   for (let at = 0; at < tokens.length; at++)
     writer.addRow(tokens[at] as number, position + at, tableRow, tokenAfter(plan, at));
   if (promptLogprobs) {
-    const output = { ...plainOutput(), topCount: promptLogprobs.topCount };
+    const output = { ...defaultOutput(), topCount: promptLogprobs.topCount };
     for (let at = promptLogprobs.position - position, left = promptLogprobs.count; left > 0; at++, left--) {
       output.target = tokenAfter(plan, at);
       writer.addOutput(firstRow + at, output);

@@ -49,18 +49,18 @@ export interface OutputSettings {
   repetitionPenalty: number;
   /** From `encodeMask`. */
   mask: Int32Array | undefined;
-  /** From `encodeEdits`. */
-  edits: Int32Array | undefined;
+  /** From `encodeLogitBias`. */
+  logitBias: Int32Array | undefined;
   /** From `encodeBans`. */
   bans: Bans | undefined;
-  probes: Int32Array | undefined;
+  logprobTokens: Int32Array | undefined;
   topCount: number;
 }
 
 export type Seed = Pick<OutputSettings, 'seedLow' | 'seedHigh'>;
 
 /** A greedy draw with nothing to report. */
-export function plainOutput(): OutputSettings {
+export function defaultOutput(): OutputSettings {
   return {
     target: SAMPLE,
     promptLength: 0,
@@ -74,9 +74,9 @@ export function plainOutput(): OutputSettings {
     frequencyPenalty: 0,
     repetitionPenalty: 1,
     mask: undefined,
-    edits: undefined,
+    logitBias: undefined,
     bans: undefined,
-    probes: undefined,
+    logprobTokens: undefined,
     topCount: 0,
   };
 }
@@ -87,11 +87,11 @@ export function encodeMask(allowed: Iterable<number>, vocabularySize: number): I
   return mask;
 }
 
-export function encodeEdits(edits: ReadonlyMap<number, number>): Int32Array {
-  const words = new Int32Array(edits.size * TokenValue.size);
+export function encodeLogitBias(logitBias: ReadonlyMap<number, number>): Int32Array {
+  const words = new Int32Array(logitBias.size * TokenValue.size);
   const floats = asFloats(words);
   let at = 0;
-  for (const [token, value] of edits) {
+  for (const [token, value] of logitBias) {
     words[at + TokenValue.token] = token;
     floats[at + TokenValue.value] = value;
     at += TokenValue.size;
@@ -116,13 +116,16 @@ export function encodeBans(rules: readonly BanRule[]): Bans | undefined {
 }
 
 /** `laterMaskWords` is the size of a mask that `encodeMasks` may put in place of the output's own. */
-export function stepWordsFor({ mask, edits, bans, probes }: OutputSettings, laterMaskWords: number = 0): number {
-  const lists = (edits?.length ?? 0) + (bans?.words.length ?? 0) + (probes?.length ?? 0);
+export function stepWordsFor(
+  { mask, logitBias, bans, logprobTokens }: OutputSettings,
+  laterMaskWords: number = 0,
+): number {
+  const lists = (logitBias?.length ?? 0) + (bans?.words.length ?? 0) + (logprobTokens?.length ?? 0);
   return StepOutput.size + (laterMaskWords || (mask?.length ?? 0)) + lists;
 }
 
 export function resultWordsFor(output: OutputSettings): number {
-  return OutputResult.size + CHECKSUM_WORDS + (output.topCount + (output.probes?.length ?? 0)) * TokenValue.size;
+  return OutputResult.size + CHECKSUM_WORDS + (output.topCount + (output.logprobTokens?.length ?? 0)) * TokenValue.size;
 }
 
 /** Gathers one step after another, in any order of rows, pages and outputs, without allocating. */
@@ -197,12 +200,12 @@ export class StepWriter {
     floats[at + StepOutput.frequencyPenalty] = output.frequencyPenalty;
     floats[at + StepOutput.repetitionPenalty] = output.repetitionPenalty;
     words[at + StepOutput.maskAt] = output.mask && laterMaskWords === 0 ? this.addList(output.mask) : NO_MASK;
-    words[at + StepOutput.editCount] = output.edits ? output.edits.length / TokenValue.size : 0;
-    words[at + StepOutput.editsAt] = output.edits ? this.addList(output.edits) : 0;
+    words[at + StepOutput.logitBiasCount] = output.logitBias ? output.logitBias.length / TokenValue.size : 0;
+    words[at + StepOutput.logitBiasAt] = output.logitBias ? this.addList(output.logitBias) : 0;
     words[at + StepOutput.banCount] = output.bans ? output.bans.count : 0;
     words[at + StepOutput.bansAt] = output.bans ? this.addList(output.bans.words) : 0;
-    words[at + StepOutput.probeCount] = output.probes ? output.probes.length : 0;
-    words[at + StepOutput.probesAt] = output.probes ? this.addList(output.probes) : 0;
+    words[at + StepOutput.logprobTokenCount] = output.logprobTokens ? output.logprobTokens.length : 0;
+    words[at + StepOutput.logprobTokensAt] = output.logprobTokens ? this.addList(output.logprobTokens) : 0;
     words[at + StepOutput.topCount] = output.topCount;
     words[at + StepOutput.reportAt] = this.reportWords;
     this.reportWords += resultWords - OutputResult.size - CHECKSUM_WORDS;

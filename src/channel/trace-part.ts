@@ -15,7 +15,7 @@ export interface Slice {
 export const INCOMPLETE = '.incomplete';
 
 /** A viewer needs a track's id to differ from those of every part. */
-const MOST_TRACKS = 100;
+const MAX_TRACKS = 100;
 
 export const traceClock = (): number => Number(process.hrtime.bigint()) / 1000;
 
@@ -33,7 +33,7 @@ export class TracePart {
   /** Each event follows a comma. A write that fails must not end the process, so the server reports it. */
   append(slices: readonly Slice[]): void {
     const pid = this.id;
-    const tidOf = (track: string): number => pid * MOST_TRACKS + this.tracks.indexOf(track);
+    const tidOf = (track: string): number => pid * MAX_TRACKS + this.tracks.indexOf(track);
     const names = [
       { ph: 'M', name: 'process_name', pid, args: { name: this.title } },
       ...this.tracks.map((name) => ({ ph: 'M', name: 'thread_name', pid, tid: tidOf(name), args: { name } })),

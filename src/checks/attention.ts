@@ -1,7 +1,7 @@
 // Softmax attention, for the checks of MLA and GQA.
 import type { CheckContext } from './context.js';
 import { softmax, sum } from './formulas.js';
-import { HALF, product } from './tolerance.js';
+import { dotProduct, HALF } from './tolerance.js';
 import type { Expected } from './types.js';
 
 /** Heads are sampled so that a row's reference reads about this many keys. */
@@ -18,7 +18,7 @@ export function attention(
   for (const head of context.setup.sample(queries.length, Math.ceil(KEYS_READ / slots.length))) {
     // The keys are exact as they are read, so each query value's own rounding is all that counts.
     const keys = slots.map((slot) => cached(head, slot, 'key'));
-    const scores = keys.map((key) => product(queries[head] as Float32Array, key, key));
+    const scores = keys.map((key) => dotProduct(queries[head] as Float32Array, key, key));
     const [output, squares] = [new Float64Array(width), new Float64Array(width)];
     let doubts = 1;
     for (const [index, share] of softmax(scores.map(({ value }) => scale * value)).entries()) {

@@ -1,5 +1,5 @@
 // The model's small formulas, as they are written on paper.
-import type { Pairing } from '../addon/ops.js';
+import type { RopeStyle } from '../addon/ops.js';
 
 export const indices = (count: number): number[] => [...Array(count).keys()];
 export const sum = (values: Iterable<number>): number => [...values].reduce((total, value) => total + value, 0);
@@ -26,12 +26,12 @@ export function rmsNorm(values: Float32Array, weight: Float32Array, epsilon: num
   return values.map((value, i) => (value / size) * (weight[i] as number));
 }
 
-/** `rotation` holds each pair's cosine and sine. The values past those pairs stay as they are. */
-export function rope(values: Float32Array, rotation: Float32Array, pairing: Pairing): Float32Array {
+/** `cosSin` holds each pair's cosine and sine. The values past those pairs stay as they are. */
+export function rope(values: Float32Array, cosSin: Float32Array, ropeStyle: RopeStyle): Float32Array {
   const result = values.slice();
-  for (let pair = 0, pairs = rotation.length / 2; pair < pairs; pair++) {
-    const [i, j] = pairing === 'adjacent' ? [2 * pair, 2 * pair + 1] : [pair, pair + pairs];
-    const [cos, sin] = [rotation[2 * pair] as number, rotation[2 * pair + 1] as number];
+  for (let pair = 0, pairs = cosSin.length / 2; pair < pairs; pair++) {
+    const [i, j] = ropeStyle === 'interleaved' ? [2 * pair, 2 * pair + 1] : [pair, pair + pairs];
+    const [cos, sin] = [cosSin[2 * pair] as number, cosSin[2 * pair + 1] as number];
     result[i] = (values[i] as number) * cos - (values[j] as number) * sin;
     result[j] = (values[i] as number) * sin + (values[j] as number) * cos;
   }

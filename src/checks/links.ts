@@ -1,5 +1,5 @@
 // Whether each rank's data reaches this one. Every rank calls it together.
-import type { Device, TeamOptions } from '../addon/types.js';
+import type { Device, ProcessGroupOptions } from '../addon/types.js';
 
 /** In an all-reduce, rank r fills only the r-th run of this many columns, so a wrong sum shows whose data was lost. */
 const RUN = 32;
@@ -8,7 +8,7 @@ const RUN = 32;
 const ROUNDS: readonly number[] = [1, 1, 17, 1];
 
 /** The ranks whose data arrives stale or wrong. */
-export function findBrokenLinks(device: Device, { rank, size }: Pick<TeamOptions, 'rank' | 'size'>): number[] {
+export function findBrokenLinks(device: Device, { rank, size }: Pick<ProcessGroupOptions, 'rank' | 'size'>): number[] {
   const shape = { rows: Math.max(...ROUNDS), width: size * RUN };
   const partial = device.createBuffer({ ...shape, format: 'f32' });
   const residual = device.createBuffer({ ...shape, format: 'f32' });
@@ -16,7 +16,7 @@ export function findBrokenLinks(device: Device, { rank, size }: Pick<TeamOptions
   const weight = device.createBuffer({ ...shape, format: 'f32', rows: 1 });
   const program = device.compile([
     {
-      kind: 'reduce_norm',
+      kind: 'all_reduce_rms_norm',
       name: 'the test of links',
       partial,
       residual,

@@ -4,7 +4,7 @@ import type { DeviceBuffer, Matrix } from '../addon/types.js';
 import { TENSOR_TYPES, type TensorType, tensorTypeNamed } from '../gguf/tensor-types.js';
 import type { CheckContext } from './context.js';
 import { splitRows } from './formulas.js';
-import { blockSizes, type Estimate, product } from './tolerance.js';
+import { blockSizes, dotProduct, type Estimate } from './tolerance.js';
 import type { Expected, Output } from './types.js';
 
 /** A matrix's columns are a multiple of this. */
@@ -28,7 +28,12 @@ export function someColumns({ setup }: CheckContext, width: number, estimate: (c
 }
 
 /** Each group of the weight has its own run of the input and of the output. */
-export function matmul(context: CheckContext, input: DeviceBuffer, part: Projection, precise?: boolean): Output {
+export function referenceMatmul(
+  context: CheckContext,
+  input: DeviceBuffer,
+  part: Projection,
+  precise?: boolean,
+): Output {
   const { weight, output } = part;
   const expected = (row: number): Expected => {
     const values = context.floats(input, row);
@@ -37,7 +42,7 @@ export function matmul(context: CheckContext, input: DeviceBuffer, part: Project
     return someColumns(context, output.width, (column) => {
       const group = Math.floor(column / weight.rows);
       const [weights] = context.setup.matrixRows(weight, group, column % weight.rows, 1);
-      return product(weights as Float32Array, inputs[group] as Float32Array, sizes[group] as Float32Array);
+      return dotProduct(weights as Float32Array, inputs[group] as Float32Array, sizes[group] as Float32Array);
     });
   };
   return { what: 'the output of the matmul', buffer: output, weight, expected };

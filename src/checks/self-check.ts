@@ -1,7 +1,7 @@
 // The check that every start makes before a weight is read: a device that computes wrongly must not serve.
 import { loadAddon } from '../addon/load.js';
 import type { Operation } from '../addon/ops.js';
-import type { Device, DeviceOptions, TeamOptions } from '../addon/types.js';
+import type { Device, DeviceOptions, ProcessGroupOptions } from '../addon/types.js';
 import { asFloats } from '../channel/layout.js';
 import { UserError } from '../errors.js';
 import { readRows, type Values } from './context.js';
@@ -12,7 +12,7 @@ import { CHECKS } from './table.js';
 import type { OpCheck, SmokeCase } from './types.js';
 
 interface Settings {
-  readonly team: Pick<TeamOptions, 'rank' | 'size'>;
+  readonly tpGroup: Pick<ProcessGroupOptions, 'rank' | 'size'>;
   readonly device: DeviceOptions;
 }
 
@@ -34,7 +34,7 @@ const TOLERANCE = 0.02;
 const FP8_STEP = 1 / 16;
 
 /** The bits of the least normal float32. In a step's results, what lies below is an integer. */
-const LEAST_FLOAT_BITS = 1 << 23;
+const MIN_FLOAT_BITS = 1 << 23;
 
 /** Each of an operation's kernels, with the fewest rows that reach it. */
 export function stepsFor({ long }: SmokeCase, onGpu: boolean): [name: string, StepShape][] {
@@ -54,7 +54,7 @@ function firstDifference(actual: Values, expected: Values, step: number): number
   if (actual instanceof Int32Array && expected instanceof Int32Array) {
     const [floats, expectedFloats] = [asFloats(actual), asFloats(expected)];
     const isCloseFloat = (i: number): boolean =>
-      Math.abs(expected[i] as number) >= LEAST_FLOAT_BITS &&
+      Math.abs(expected[i] as number) >= MIN_FLOAT_BITS &&
       Math.abs((floats[i] as number) - (expectedFloats[i] as number)) <= TOLERANCE;
     return actual.findIndex((word, i) => word !== expected[i] && !isCloseFloat(i));
   }
@@ -97,15 +97,15 @@ export function smokeCasesOf(operations: readonly Operation[]): Map<string, Smok
 
 /** Says which kernel is wrong, if one is. It goes on to the end, since the other ranks wait in the collectives. */
 export function findBrokenKernel(device: Device, settings: Settings, ops: readonly Operation[]): string | undefined {
-  const { team, device: options } = settings;
+  const { tpGroup, device: options } = settings;
   const operands = options.kind === 'cpu' ? options.operands : 'float32';
   const reference = loadAddon().openDevice({ kind: 'cpu', threads: 1, operands, isa: 'portable' });
   let verdict: string | undefined;
   try {
     for (const [name, smokeCase] of smokeCasesOf(ops)) {
       for (const [step, shape] of stepsFor(smokeCase, options.kind === 'cuda')) {
-        const expected = runCase(name, smokeCase, new SmokeData(reference, shape, team.size));
-        const actual = runCase(name, smokeCase, new SmokeData(device, shape, team.size, team.rank));
+        const expected = runCase(name, smokeCase, new SmokeData(reference, shape, tpGroup.size));
+        const actual = runCase(name, smokeCase, new SmokeData(device, shape, tpGroup.size, tpGroup.rank));
         for (const [row, { values, isFp8 }] of actual.entries()) {
           const due = expected[row]?.values as Values;
           const column = firstDifference(values, due, isFp8 ? FP8_STEP : 0);
@@ -122,7 +122,7 @@ export function findBrokenKernel(device: Device, settings: Settings, ops: readon
 }
 
 export function requireSoundDevice(device: Device, settings: Settings, operations: readonly Operation[]): void {
-  const unheard = findBrokenLinks(device, settings.team);
+  const unheard = findBrokenLinks(device, settings.tpGroup);
   const fault =
     unheard.length > 0
       ? `it receives stale or wrong data from rank ${unheard.join(', ')}`
@@ -130,6 +130,6 @@ export function requireSoundDevice(device: Device, settings: Settings, operation
   if (!fault) return;
   const place = settings.device.kind === 'cuda' ? `GPU ${settings.device.ordinal}` : device.describe();
   throw new UserError(
-    `rank ${settings.team.rank} on ${place} fails its self-check: ${fault}; run "octavo doctor" with the same flags`,
+    `rank ${settings.tpGroup.rank} on ${place} fails its self-check: ${fault}; run "octavo doctor" with the same flags`,
   );
 }

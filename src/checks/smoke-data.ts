@@ -2,7 +2,7 @@
 import type { DraftState, Paging } from '../addon/ops.js';
 import { type BufferFormat, type Device, type DeviceBuffer, FP8_BLOCK, type Matrix } from '../addon/types.js';
 import { Carried } from '../channel/layout.js';
-import { encodeBans, encodeEdits, plainOutput, StepWriter } from '../channel/step-writer.js';
+import { defaultOutput, encodeBans, encodeLogitBias, StepWriter } from '../channel/step-writer.js';
 import { tameBlocks } from '../gguf/block-exponents.js';
 import { bytesOf, type TensorType } from '../gguf/tensor-types.js';
 import type { Row, Values } from './context.js';
@@ -67,7 +67,7 @@ export class SmokeData {
       if (name === 'step') return this.step();
       if (!Object.hasOwn(value as object, 'format')) return this.like(value as object, {}, width, name);
       const { format, width: own } = value as DeviceBuffer;
-      if (name === 'rotation') return this.rotation(own);
+      if (name === 'cosSin') return this.cosSin(own);
       if (name === 'cache' || name === 'tokenCache') return this.output(format, own, this.slots);
       if (name === 'output') return this.output(format, width ?? own);
       const isVector = /weight$|bias|norms|frequencies/i.test(path + name);
@@ -143,7 +143,7 @@ export class SmokeData {
   }
 
   /** Multiples of a right angle, which keep whole numbers whole. */
-  rotation(width: number): DeviceBuffer {
+  cosSin(width: number): DeviceBuffer {
     const angles = indices((this.shape.rows * width) / 2).map(() => (this.noise.below(4) * Math.PI) / 2);
     const values = angles.flatMap((angle) => [Math.cos(angle), Math.sin(angle)]).map(Math.round);
     return this.holding('f32', width, Float32Array.from(values));
@@ -155,9 +155,9 @@ export class SmokeData {
     const writer = new StepWriter({ rows, outputs: OUTPUTS, stepWords: STEP_WORDS, resultWords: STEP_WORDS });
     for (const { token, position, sequence } of this.rows) writer.addRow(token, position, sequence, token + 1);
     writer.addPage(0, 0, this.pages[0] as number);
-    const edits = encodeEdits(new Map([5, 6].map((token) => [token, 100 - 10 * token])));
-    writer.addOutput(0, { ...plainOutput(), topCount: 1, edits, bans: encodeBans([{ token: 5, phrase: [] }]) });
-    writer.addOutput(rows - 1, { ...plainOutput(), temperature: 0.8, topK: 8, presencePenalty: 1, seedLow: 1 });
+    const logitBias = encodeLogitBias(new Map([5, 6].map((token) => [token, 100 - 10 * token])));
+    writer.addOutput(0, { ...defaultOutput(), topCount: 1, logitBias, bans: encodeBans([{ token: 5, phrase: [] }]) });
+    writer.addOutput(rows - 1, { ...defaultOutput(), temperature: 0.8, topK: 8, presencePenalty: 1, seedLow: 1 });
     if (draftPasses > 0) writer.addDraft(0, draftPasses, false);
     const words = new Int32Array(STEP_WORDS);
     writer.finish(words);
@@ -172,7 +172,7 @@ export class SmokeData {
       paging: { ...paging, rows: this.compared(paging.rows) },
       tokenCache: this.output('i32', 1, this.slots),
       results: this.compared(this.ints(STEP_WORDS, indices(STEP_WORDS))),
-      drawRows: this.output('i32', 4),
+      sampleRows: this.output('i32', 4),
       sources: this.output('i32', 1),
       carried: this.output('i32', Carried.size, paging.pageTable.rows),
     };

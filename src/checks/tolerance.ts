@@ -29,7 +29,7 @@ const BLOCK = 32;
 const FP8 = { unit: 2 ** -5, floor: 1 / 992 };
 
 /** The factor for a product with weights. Exact CPU modes are held to what `--dtype float16` promises. */
-export function productFactor(device: DeviceOptions): number {
+export function matmulFactor(device: DeviceOptions): number {
   return device.kind === 'cpu' && device.operands === 'int8' ? INT8 : HALF_WEIGHTS;
 }
 
@@ -63,7 +63,7 @@ export interface Estimate {
 }
 
 /** `sizes` holds the spread of each input: its `blockSizes`, or more if it has errors of its own. */
-export function product(weights: Float32Array, inputs: Float32Array, sizes: Float32Array): Estimate {
+export function dotProduct(weights: Float32Array, inputs: Float32Array, sizes: Float32Array): Estimate {
   let value = 0;
   let squares = 0;
   for (let i = 0; i < weights.length; i++) {

@@ -21,8 +21,8 @@ import {
 } from './findings.js';
 import { checkLinks, describeHost } from './host.js';
 import { judgeOutput } from './output.js';
-import { PlainFile } from './plain/file.js';
-import { PlainModel } from './plain/model.js';
+import { ReferenceFile } from './reference/file.js';
+import { ReferenceModel } from './reference/model.js';
 import { RankError, RemoteRanks } from './remote-ranks.js';
 import { Script } from './steps.js';
 import { rankFault, Trace } from './trace.js';
@@ -49,7 +49,7 @@ function faultOf(stage: StageName, error: unknown): Finding {
 
 /** Each stage leaves here what the next ones need. */
 class Examination {
-  private readonly file = new PlainFile();
+  private readonly file = new ReferenceFile();
   private opened: Model | UserError;
   private remote: RemoteRanks | undefined;
   private sentence: readonly number[] = [];
@@ -97,7 +97,7 @@ class Examination {
     operations: async () => {
       const { model, ranks } = this;
       const script = new Script(this.sentence, ranks.plan.limits, this.cachePages, model.topK);
-      const trace = new Trace(ranks, new PlainModel(model, this.file), script, this.progress);
+      const trace = new Trace(ranks, new ReferenceModel(model, this.file), script, this.progress);
       this.results = trace.results;
       return trace.run();
     },

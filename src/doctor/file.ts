@@ -14,12 +14,12 @@ const ASCII = String.fromCharCode(...Array.from({ length: 95 }, (_, index) => 32
 const ROUND_TRIPS: readonly string[] = [SENTENCE, ASCII, "  it's 12345.67\t\r\n\n naïve Привет 你好，世界 🙂 "];
 
 /** Enough for the prefill kernels and for a loss that means something. */
-const MOST_TOKENS = 40;
+const MAX_TOKENS = 40;
 
 /** GLM's template opens every prompt with these, in place of a BOS. */
 const GLM_OPENING: readonly string[] = ['[gMASK]', '<sop>'];
 
-const MOST_WARNINGS = 5;
+const MAX_WARNINGS = 5;
 
 /** Checks the tokenizer, and gives the tokens of the sentence that the later stages run. */
 export async function tokenizeSentence({ file, config }: Model): Promise<number[]> {
@@ -33,7 +33,7 @@ export async function tokenizeSentence({ file, config }: Model): Promise<number[
     if (back !== text) throw new UserError(`the tokenizer turns ${JSON.stringify(text)} into ${JSON.stringify(back)}`);
   }
   const opening = addBos ? [bos as number] : GLM_OPENING.flatMap((token) => tokenizer.idOf(token) ?? []);
-  return [...opening, ...(await tokenizer.encode(SENTENCE))].slice(0, MOST_TOKENS);
+  return [...opening, ...(await tokenizer.encode(SENTENCE))].slice(0, MAX_TOKENS);
 }
 
 export async function checkFile({ file, config }: Model, progress: (message: string) => void): Promise<Outcome> {
@@ -45,8 +45,8 @@ export async function checkFile({ file, config }: Model, progress: (message: str
     facts: [
       `${config.architecture}: ${file.tensors.size} tensors, ${total} in ${parts}; the tokenizer gives its text back`,
       ...config.notices,
-      ...(warnings.length > MOST_WARNINGS ? [`${warnings.length} tensors have dead rows; the first are listed`] : []),
+      ...(warnings.length > MAX_WARNINGS ? [`${warnings.length} tensors have dead rows; the first are listed`] : []),
     ],
-    findings: [...warnings.slice(0, MOST_WARNINGS), ...findings.filter(isFault)],
+    findings: [...warnings.slice(0, MAX_WARNINGS), ...findings.filter(isFault)],
   };
 }

@@ -6,14 +6,14 @@ import type { TensorInfo } from '../gguf/header.js';
 import type { ModelFile } from '../gguf/model-file.js';
 import { isServed } from '../gguf/tensor-types.js';
 import { type Finding, isFault, layerOf } from './findings.js';
-import { locate, rowBytesOf, rowsOf } from './plain/file.js';
+import { locate, rowBytesOf, rowsOf } from './reference/file.js';
 
 const CHUNK_BYTES = 8 << 20;
 const READS_AHEAD = 4;
 
 /** A shorter run of zeros is not looked for, so one byte in this many is enough to look at. */
-const LEAST_STRETCH = 4096;
-const ZEROS = Buffer.alloc(LEAST_STRETCH);
+const MIN_STRETCH = 4096;
+const ZEROS = Buffer.alloc(MIN_STRETCH);
 
 /** The rows beside a dead one may begin or end with a few bytes of zero. */
 const ROW_EDGE_BYTES = 16;
@@ -28,16 +28,16 @@ class ZeroRuns {
   add(chunk: Buffer): void {
     const last = chunk.length - 1;
     // The ends too, since a run may go on in another chunk.
-    for (let probe = 0; probe <= last; probe = probe === last ? chunk.length : Math.min(last, probe + LEAST_STRETCH)) {
+    for (let probe = 0; probe <= last; probe = probe === last ? chunk.length : Math.min(last, probe + MIN_STRETCH)) {
       if (chunk[probe] !== 0) continue;
       let [first, end] = [probe, probe];
       while (chunk[first - 1] === 0) first--;
-      while (ZEROS.equals(chunk.subarray(end, end + LEAST_STRETCH))) end += LEAST_STRETCH;
+      while (ZEROS.equals(chunk.subarray(end, end + MIN_STRETCH))) end += MIN_STRETCH;
       while (chunk[end] === 0) end++;
       const previous = this.runs.at(-1);
       if (previous?.end === this.passed + first) previous.end = this.passed + end;
       else {
-        if (previous && previous.end - previous.first < LEAST_STRETCH) this.runs.pop();
+        if (previous && previous.end - previous.first < MIN_STRETCH) this.runs.pop();
         this.runs.push({ first: this.passed + first, end: this.passed + end });
       }
       probe = end - 1;
@@ -49,7 +49,7 @@ class ZeroRuns {
 function judgeZeros(tensor: TensorInfo, { runs }: ZeroRuns): Finding | undefined {
   const place = { tensor: tensor.name, layer: layerOf(tensor.name) };
   const rowBytes = rowBytesOf(tensor);
-  const stretches = runs.filter(({ first, end }) => end - first >= Math.min(LEAST_STRETCH, tensor.bytes));
+  const stretches = runs.filter(({ first, end }) => end - first >= Math.min(MIN_STRETCH, tensor.bytes));
   if (tensor.name.endsWith('.bias')) return undefined;
   // Padding tokens and pruned units leave whole rows of zeros. A download stops wherever it happens to be.
   const isWholeRows = ({ first, end }: (typeof runs)[number]): boolean =>

@@ -1,7 +1,7 @@
 // The steps that the doctor runs: one sequence, through each kind of kernel that serving uses.
 import type { Extent } from '../addon/types.js';
 import { SAMPLE } from '../channel/layout.js';
-import { plainOutput, StepWriter } from '../channel/step-writer.js';
+import { defaultOutput, StepWriter } from '../channel/step-writer.js';
 import type { StepLimits } from '../model/limits.js';
 
 /** Enough rows for the prefill kernels, which start at 16. */
@@ -71,14 +71,14 @@ export class Script {
     for (let page = 0; page * limits.pageSize < this.slots; page++)
       writer.addPage(0, page, this.slotOf(page * limits.pageSize) / limits.pageSize);
     for (const { row, target } of outputs)
-      writer.addOutput(row, { ...plainOutput(), target, topCount: REPORTED_TOKENS });
+      writer.addOutput(row, { ...defaultOutput(), target, topCount: REPORTED_TOKENS });
     const words = new Int32Array(limits.stepWords);
     return words.slice(0, writer.finish(words));
   }
 
   /** All tokens but the last as prefill, and that one as decoding. */
   private stepsOver(tokens: readonly number[], start: number, sparse: boolean): TestStep[] {
-    const { rows, outputs: mostOutputs } = this.limits;
+    const { rows, outputs: maxOutputs } = this.limits;
     const last = tokens.length - 1;
     const step = (kind: string, first: number, end: number, outputs: TestStep['outputs']): TestStep => ({
       name: sparse ? `sparse ${kind}` : kind,
@@ -92,7 +92,7 @@ export class Script {
       const end = Math.min(last, first + rows);
       const scored = tokens.slice(first + 1, end + 1).map((target, row) => ({ row, target }));
       // A step with an output for every row would be taken for decoding.
-      const count = Math.min(sparse ? 1 : mostOutputs, Math.max(1, scored.length - 1));
+      const count = Math.min(sparse ? 1 : maxOutputs, Math.max(1, scored.length - 1));
       steps.push(step('prefill', first, end, scored.slice(-count)));
     }
     return [...steps, step('decode', last, last + 1, [{ row: 0, target: SAMPLE }])];

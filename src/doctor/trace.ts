@@ -6,7 +6,7 @@ import { describeCloseness } from '../checks/tolerance.js';
 import { adviceOnRanks, type Finding, layerOf, type Outcome } from './findings.js';
 import { ProgramError, type RankProgram, type Share } from './operations/placement.js';
 import { type RankVerdict, StepChecker } from './operations/step-checker.js';
-import type { PlainModel } from './plain/model.js';
+import type { ReferenceModel } from './reference/model.js';
 import { RankError, type RemoteRanks } from './remote-ranks.js';
 import { extentOf, type Script, type TestStep } from './steps.js';
 
@@ -54,7 +54,7 @@ export class Trace {
 
   constructor(
     private readonly remote: RemoteRanks,
-    private readonly model: PlainModel,
+    private readonly model: ReferenceModel,
     private readonly script: Script,
     private readonly progress: (message: string) => void,
   ) {}

@@ -170,7 +170,7 @@ class RunningEngine implements Engine {
       maxNumSeqs: limits.sequences,
       pageSize: limits.pageSize,
       cachePages,
-      mostDrafts: plan.scheduling.speculation?.mostDrafts,
+      maxDrafts: plan.scheduling.speculation?.maxDrafts,
       rankMemory: summaries.map(({ memory }) => memory),
     };
     if (this.ending) return;

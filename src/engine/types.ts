@@ -3,9 +3,9 @@ import type { RankMemory } from '../worker/rank-types.js';
 
 export interface ProfileSettings {
   readonly folder: string;
-  /** A profile skips this many steps, and ends by itself after `mostSteps` more. */
+  /** A profile skips this many steps, and ends by itself after `maxSteps` more. */
   readonly delaySteps: number;
-  readonly mostSteps: number;
+  readonly maxSteps: number;
   readonly gzip: boolean;
 }
 
@@ -30,7 +30,7 @@ export interface EngineInfo {
   readonly pageSize: number;
   readonly cachePages: number;
   /** The most drafts that a step checks for a sequence. */
-  readonly mostDrafts?: number | undefined;
+  readonly maxDrafts?: number | undefined;
   /** Device memory that each rank holds. */
   readonly rankMemory: readonly RankMemory[];
 }
@@ -67,7 +67,7 @@ export interface GenerationRequest {
   /** How many alternatives to report with each generated token; absent reports no logprobs. */
   readonly logprobs?: number | undefined;
   /** Tokens to report at each generated position, whatever their rank. */
-  readonly probeTokens?: readonly number[] | undefined;
+  readonly logprobTokenIds?: readonly number[] | undefined;
   /** As `logprobs`, for each prompt token after the first. */
   readonly promptLogprobs?: number | undefined;
   /** Lower runs sooner. */
@@ -77,18 +77,18 @@ export interface GenerationRequest {
   readonly constraint?: unknown;
 }
 
-export interface ScoredToken {
+export interface Logprob {
   readonly token: number;
   /** May be -Infinity. */
   readonly logprob: number;
 }
 
-export interface TokenScores extends ScoredToken {
+export interface TokenLogprobs extends Logprob {
   /** 1 for the best token. It is 0 for a generated token with no alternatives or probes to report. */
   readonly rank: number;
   /** Best first. */
-  readonly top: readonly ScoredToken[];
-  readonly probes: readonly ScoredToken[];
+  readonly top: readonly Logprob[];
+  readonly logprobTokens: readonly Logprob[];
 }
 
 export type FinishReason = 'stop' | 'length' | 'abort';
@@ -100,7 +100,7 @@ export interface PromptEvent {
   readonly index: number;
   readonly cachedTokens: number;
   /** For prompt tokens 1 and on, if asked for. */
-  readonly scores?: Iterable<TokenScores> | undefined;
+  readonly logprobs?: Iterable<TokenLogprobs> | undefined;
 }
 
 /** What one sample gained: a step's tokens, or those of several steps if the reader lags. */
@@ -109,7 +109,7 @@ export interface TokensEvent {
   /** Counted through all of the generation's requests. */
   readonly sample: number;
   readonly tokens: readonly number[];
-  readonly scores?: readonly TokenScores[] | undefined;
+  readonly logprobs?: readonly TokenLogprobs[] | undefined;
   /** Set on a sample's last event. */
   readonly finish?: 'stop' | 'length' | undefined;
 }

@@ -53,7 +53,7 @@ export class Builder {
   linear(name: string, input: ActivationSpec, all: readonly Unbound<Projection>[], precise: boolean = false): void {
     const parts = all.filter(({ weight }) => this.holds(weight));
     const over = input.rows === 'outputs' ? 'outputs' : 'rows';
-    if (parts.length > 0) this.emit(name, { kind: 'project', over, input, parts, precise });
+    if (parts.length > 0) this.emit(name, { kind: 'matmul', over, input, parts, precise });
   }
 
   private bind(value: unknown): unknown {

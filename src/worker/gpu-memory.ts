@@ -1,5 +1,5 @@
 // What a GPU really has free, which only a rank that has opened it can know. Every rank calls these together.
-import type { Device, Team } from '../addon/types.js';
+import type { Device, ProcessGroup } from '../addon/types.js';
 import { UserError } from '../errors.js';
 import { GIB, inUnits, MIB } from '../units.js';
 import type { RankSettings } from './rank-types.js';
@@ -13,10 +13,10 @@ export class GpuMemory {
 
   constructor(
     private readonly device: Device,
-    private readonly team: Team,
+    private readonly tpGroup: ProcessGroup,
     private readonly ordinal: number,
   ) {
-    this.sharers = team.exchange(ordinal).filter((other) => other === ordinal).length;
+    this.sharers = tpGroup.exchange(ordinal).filter((other) => other === ordinal).length;
   }
 
   /** Call before allocating: a failed allocation would say far less. */
@@ -52,14 +52,14 @@ export class GpuMemory {
           'see --max-model-len, --gpu-memory-utilization and --kv-cache-memory-bytes',
       );
     }
-    return Math.min(...this.team.exchange('pages' in cache ? cache.pages : Math.min(fitting, cache.maxPages)));
+    return Math.min(...this.tpGroup.exchange('pages' in cache ? cache.pages : Math.min(fitting, cache.maxPages)));
   }
 
   /** Between barriers, so that ranks which share a GPU do not allocate while another looks. */
   private measure(): { free: number; total: number } {
-    this.team.exchange(0);
+    this.tpGroup.exchange(0);
     const memory = this.device.memory();
-    this.team.exchange(0);
+    this.tpGroup.exchange(0);
     return memory;
   }
 }

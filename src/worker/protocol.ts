@@ -2,7 +2,7 @@
 import type { RankSettings, RankSummary } from './rank-types.js';
 
 /** The descriptors that a worker inherits. */
-export const WorkerFd = { team: 3, ring: 4, status: 5 } as const;
+export const WorkerFd = { tpGroup: 3, ring: 4, status: 5 } as const;
 
 /** A worker's one argument, as JSON. */
 export interface WorkerLaunch {

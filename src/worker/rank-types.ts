@@ -1,15 +1,15 @@
 // The boundary between a worker's life as a process and the model that it runs.
 import type { LogprobsMode, MatchLengths } from '../addon/ops.js';
-import type { CacheFormat, Device, DeviceOptions, OperationTime, TeamOptions } from '../addon/types.js';
+import type { CacheFormat, Device, DeviceOptions, OperationTime, ProcessGroupOptions } from '../addon/types.js';
 import type { StepLimits } from '../model/limits.js';
 
 /** A fixed number of pages, or what is left of this share of the GPU's memory. */
 export type CacheSize = { readonly pages: number } | { readonly utilization: number; readonly maxPages: number };
 
-/** Plain JSON, the same for every rank but for `team.rank`, the GPU and `cpus`. */
+/** Plain JSON, the same for every rank but for `tpGroup.rank`, the GPU and `cpus`. */
 export interface RankSettings {
   readonly modelPath: string;
-  readonly team: TeamOptions;
+  readonly tpGroup: ProcessGroupOptions;
   readonly device: DeviceOptions;
   /** The processors of the GPU's NUMA node, where the machine has others too. */
   readonly cpus?: readonly number[] | undefined;

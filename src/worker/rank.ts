@@ -1,7 +1,7 @@
 // Turns a model file into one rank's programs. Everything that can be refused is refused before a weight is read.
 import { loadAddon } from '../addon/load.js';
 import type { NamedOperation } from '../addon/ops.js';
-import type { Device, GraphReport, Program, Team } from '../addon/types.js';
+import type { Device, GraphReport, ProcessGroup, Program } from '../addon/types.js';
 import { StepHeader } from '../channel/layout.js';
 import { requireSoundDevice } from '../checks/self-check.js';
 import { messageOf, UserError } from '../errors.js';
@@ -16,7 +16,7 @@ import { RankTensors } from './rank-tensors.js';
 import type { Rank, RankLoader, RankSettings } from './rank-types.js';
 
 export interface RankDevice {
-  readonly team: Team;
+  readonly tpGroup: ProcessGroup;
   readonly device: Device;
 }
 
@@ -71,9 +71,9 @@ function graphWarning({ wanted, captured, failure }: GraphReport): string | unde
 
 export function openRankDevice(settings: RankSettings): RankDevice {
   const addon = loadAddon();
-  const team = addon.joinTeam(settings.team);
+  const tpGroup = addon.joinProcessGroup(settings.tpGroup);
   try {
-    return { team, device: addon.openDevice({ ...settings.device, team }) };
+    return { tpGroup, device: addon.openDevice({ ...settings.device, tpGroup }) };
   } catch (error) {
     // What keeps a device from opening, such as a broken link between GPUs, is a fault of the machine.
     throw new UserError(messageOf(error));
@@ -83,18 +83,19 @@ export function openRankDevice(settings: RankSettings): RankDevice {
 /** `beforeWeights` is given the operations once they have compiled, and may throw. */
 export function loadShard(
   settings: RankSettings,
-  { team, device }: RankDevice,
+  { tpGroup, device }: RankDevice,
   progress: (loadedBytes: number) => void,
   beforeWeights?: (operations: readonly NamedOperation[]) => void,
 ): Shard {
   const { limits, cache } = settings;
   const opened = openModel(settings.modelPath, settings.cacheFormat);
   const model = settings.draftBlock ? withMtp(opened) : opened;
-  const plan = planShard(model, { rank: settings.team.rank, ranks: settings.team.size });
+  const plan = planShard(model, { rank: settings.tpGroup.rank, ranks: settings.tpGroup.size });
   const bytes = { weights: shardBytes(plan), activations: bufferBytes(fixedBuffers(model, plan, limits)) };
   const pageBytes = bufferBytes(pagedBuffers(model, plan, limits.pageSize));
 
-  const gpuMemory = settings.device.kind === 'cuda' ? new GpuMemory(device, team, settings.device.ordinal) : undefined;
+  const gpuMemory =
+    settings.device.kind === 'cuda' ? new GpuMemory(device, tpGroup, settings.device.ordinal) : undefined;
   gpuMemory?.require(bytes.weights + bytes.activations);
   const tensors = new RankTensors(device, model, plan, limits);
   const compileWithCache = (pages: number): Passes => {
@@ -124,7 +125,7 @@ export function loadShard(
       progress(loaded);
     }
     // Ranks cut the same pages of a tensor. In step, the disk is read once even if the file is larger than memory.
-    team.exchange(0);
+    tpGroup.exchange(0);
   }
 
   const rank: Rank = {

@@ -19,7 +19,7 @@ export function joinServer(): RankSettings {
   if (process.ppid !== serverPid) process.exit(1);
   // Before anything is allocated, since a page lies on the node that first writes it.
   if (settings.cpus) loadAddon().bindToCpus(Int32Array.from(settings.cpus));
-  process.title = `octavo rank ${settings.team.rank}`;
+  process.title = `octavo rank ${settings.tpGroup.rank}`;
   // The server decides what an interrupt means for the requests in flight.
   process.on('SIGINT', () => {});
   return settings;
@@ -46,11 +46,11 @@ function slicesOf(step: number, times: readonly OperationTime[]): Slice[] {
   return [{ name: `step ${step}`, track: TRACKS[0], start, end }, ...operations];
 }
 
-function runSteps(rank: Rank, { team, device, limits, traceFolder = '' }: RankSettings): void {
-  const ring = new Ring(WorkerFd.ring, { ...limits, ranks: team.size });
+function runSteps(rank: Rank, { tpGroup, device, limits, traceFolder = '' }: RankSettings): void {
+  const ring = new Ring(WorkerFd.ring, { ...limits, ranks: tpGroup.size });
   // A CPU computes on this thread, where queueing the next step would only hold back this one's results.
-  const channel = new RankEnd(ring, team.rank, device.kind === 'cuda' ? STEPS_IN_FLIGHT : 1, rank.isIdle);
-  const trace = new TracePart(traceFolder, 2 + team.rank, `rank ${team.rank}`, TRACKS);
+  const channel = new RankEnd(ring, tpGroup.rank, device.kind === 'cuda' ? STEPS_IN_FLIGHT : 1, rank.isIdle);
+  const trace = new TracePart(traceFolder, 2 + tpGroup.rank, `rank ${tpGroup.rank}`, TRACKS);
   let queued = 0;
   let startedAt = 0;
   for (let duty = channel.nextDuty(); duty !== 'stop'; duty = channel.nextDuty()) {

@@ -17,7 +17,7 @@ describe.each([
 test('a device refuses what would run past its buffers', () => {
   using(openCpu(), (device) => {
     const rows = (format: 'f32' | 'operand', width: number) => device.createBuffer({ format, rows: 2, width });
-    const norm = { name: 'blk.0.norm', kind: 'reduce_norm', accumulate: false, epsilon: 1e-5 } as const;
+    const norm = { name: 'blk.0.norm', kind: 'all_reduce_rms_norm', accumulate: false, epsilon: 1e-5 } as const;
     const buffers = { residual: rows('f32', 64), weight: rows('f32', 64), output: rows('operand', 64) };
     expect(() => device.write(buffers.residual, new Float32Array(64), 2)).toThrow('whole rows within');
     expect(() => device.compile([{ ...norm, ...buffers, partial: rows('f32', 32) }])).toThrow(
@@ -48,12 +48,12 @@ test('two mappings of a region are the same memory, and a wait on it has a deadl
 });
 
 test('a rank waits for the others only until its deadline, or an abort', () => {
-  const fd = addon.createRegion(addon.teamBytes(3));
-  const team = addon.joinTeam({ fd, rank: 1, size: 3, timeoutMs: 5 });
-  expect(() => team.exchange(0)).toThrow('rank 1 waited 5 ms');
-  addon.abortTeam(fd);
+  const fd = addon.createRegion(addon.processGroupBytes(3));
+  const tpGroup = addon.joinProcessGroup({ fd, rank: 1, size: 3, timeoutMs: 5 });
+  expect(() => tpGroup.exchange(0)).toThrow('rank 1 waited 5 ms');
+  addon.abortProcessGroup(fd);
   closeSync(fd);
-  expect(() => team.exchange(0)).toThrow('told to stop');
+  expect(() => tpGroup.exchange(0)).toThrow('told to stop');
 });
 
 test('float16 rounding is to nearest even, and refuses what does not fit', () => {

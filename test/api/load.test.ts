@@ -37,15 +37,21 @@ test('the pieces of any JSON value join to what JSON.stringify gives', () => {
 });
 
 test('a list of logprobs gives back what it was given, up to when it was asked', () => {
-  const scores = (token: number) => {
+  const logprobs = (token: number) => {
     const top = Array.from({ length: token % 4 }, (_, at) => ({ token: 2_097_119 - at, logprob: -at - 0.25 }));
-    return { token, logprob: -0.5, rank: 150_000, top, probes: [{ token: 3, logprob: Number.NEGATIVE_INFINITY }] };
+    return {
+      token,
+      logprob: -0.5,
+      rank: 150_000,
+      top,
+      logprobTokens: [{ token: 3, logprob: Number.NEGATIVE_INFINITY }],
+    };
   };
   const [list, more] = [new LogprobList(), new LogprobList()];
-  for (let token = 0; token < 50; token++) (token < 20 ? list : more).push(scores(token));
+  for (let token = 0; token < 50; token++) (token < 20 ? list : more).push(logprobs(token));
   const early = list[Symbol.iterator]();
   list.append(more);
-  expect([...list]).toEqual(Array.from({ length: 50 }, (_, token) => scores(token)));
+  expect([...list]).toEqual(Array.from({ length: 50 }, (_, token) => logprobs(token)));
   expect([...early]).toHaveLength(20);
 });
 

@@ -7,7 +7,7 @@ import type {
   GenerationRequest,
   GenerationStats,
   PromptEvent,
-  TokenScores,
+  TokenLogprobs,
   TokensEvent,
 } from '../../src/engine/types.js';
 
@@ -28,10 +28,15 @@ export interface ScriptedGeneration {
 }
 
 /** The token is the best, at -0.5, and each id after it is one lower. */
-function scoresOf(token: number, count: number, { probeTokens = [] }: GenerationRequest, size: number): TokenScores {
+function logprobsOf(
+  token: number,
+  count: number,
+  { logprobTokenIds = [] }: GenerationRequest,
+  size: number,
+): TokenLogprobs {
   const top = Array.from({ length: count }, (_, at) => ({ token: (token + at) % size, logprob: -0.5 - at }));
-  const probes = probeTokens.map((probe) => ({ token: probe, logprob: Number.NEGATIVE_INFINITY }));
-  return { token, logprob: -0.5, rank: 1, top, probes };
+  const logprobTokens = logprobTokenIds.map((probe) => ({ token: probe, logprob: Number.NEGATIVE_INFINITY }));
+  return { token, logprob: -0.5, rank: 1, top, logprobTokens };
 }
 
 /** An engine that writes what the test tells it to. */
@@ -105,16 +110,16 @@ export class ScriptedEngine implements Engine {
   ): AsyncGenerator<PromptEvent | TokensEvent> {
     const { request } = record;
     const { steps = [1], beforeStep = () => nextTurn() } = script;
-    const score = (tokens: readonly number[], count: number | undefined): TokenScores[] | undefined =>
+    const score = (tokens: readonly number[], count: number | undefined): TokenLogprobs[] | undefined =>
       count === undefined
         ? undefined
-        : tokens.map((token) => scoresOf(token, count, request, this.info.vocabularySize));
+        : tokens.map((token) => logprobsOf(token, count, request, this.info.vocabularySize));
     for (let written = 0, finish: TokensEvent['finish']; !finish && record.stopped.length < request.n; record.steps++) {
       await beforeStep(record.steps);
       if (record.cancelled) return;
       if (record.steps === 0) {
-        const scores = score(request.prompt.slice(1), request.promptLogprobs);
-        yield { type: 'prompt', index, cachedTokens: this.cachedTokens, scores };
+        const logprobs = score(request.prompt.slice(1), request.promptLogprobs);
+        yield { type: 'prompt', index, cachedTokens: this.cachedTokens, logprobs };
       }
       const tokens: number[] = [];
       while (!finish && tokens.length < (steps[record.steps] ?? steps.at(-1) ?? 1) && written < request.maxTokens) {
@@ -128,7 +133,7 @@ export class ScriptedEngine implements Engine {
           type: 'tokens',
           sample: index * request.n + sample,
           tokens,
-          scores: score(tokens, request.logprobs),
+          logprobs: score(tokens, request.logprobs),
           finish,
         };
       }

@@ -7,12 +7,10 @@ import { FULL, NO_COUNTERS } from '../support/kernels.js';
 
 test.skipIf(NO_COUNTERS)("the check at start runs every form of a GPU's products", async () => {
   const { kernels } = await countWork(async () => (await observedEngine({ device: 'cuda' })).engine.close());
-  const streamed = ['project_streamed', 'route_few', 'gate_up_streamed', 'down_streamed'];
-  const tiled = ['project_tiled', 'route_batch', 'gate_up_tiled', 'down_tiled'];
-  const pastDecodingRows = ['route_logits', 'route_choose', 'group_choices', 'sum_experts'];
-  expect(kernels.map(({ kernel }) => kernel)).toEqual(
-    expect.arrayContaining([...streamed, ...tiled, ...pastDecodingRows]),
-  );
+  const gemv = ['matmul_gemv', 'route_gemv', 'gate_up_gemv', 'down_gemv'];
+  const gemm = ['matmul_gemm', 'route_batch', 'gate_up_gemm', 'down_gemm'];
+  const pastDecodingRows = ['route_logits', 'route_top_k', 'moe_sort', 'moe_combine'];
+  expect(kernels.map(({ kernel }) => kernel)).toEqual(expect.arrayContaining([...gemv, ...gemm, ...pastDecodingRows]));
 });
 
 // Heads and cache formats choose among attention's kernels, and ranks among the collectives.

@@ -6,13 +6,13 @@ const setLaunchOnly = (on) => {
   process.env.OCTAVO_EMULATOR_LAUNCH_ONLY = on ? '1' : '';
 };
 
-wrapOpenDevice((open, { kind, team }) => {
+wrapOpenDevice((open, { kind, tpGroup }) => {
   if (kind !== 'cuda') return open();
   // Ranks that are threads share the switch.
-  team?.exchange(0);
+  tpGroup?.exchange(0);
   setLaunchOnly(false);
   const device = open();
-  team?.exchange(0);
+  tpGroup?.exchange(0);
   if (!workerSettings) setLaunchOnly(true);
   return {
     ...device,

@@ -42,7 +42,7 @@ describe('an engine of two ranks', () => {
 
   test('generates, and reports each token and step once', async () => {
     const { samples } = await collect(engine.generate(requestFor([5, 6, 7], { n: 2, maxTokens: 9, stopTokens: [6] })));
-    expect(samples).toEqual(Array(2).fill({ tokens: [2, 3, 4, 5, 6], scores: [], finish: 'stop' }));
+    expect(samples).toEqual(Array(2).fill({ tokens: [2, 3, 4, 5, 6], logprobs: [], finish: 'stop' }));
     await becomesIdle();
     const { reports } = observer;
     expect([observer.total('promptTokens'), observer.total('generatedTokens')]).toEqual([3, 10]);
@@ -75,12 +75,12 @@ describe('an engine of two ranks', () => {
 
   test('answers a request for no tokens', async () => {
     const scored = await collect(engine.generate(requestFor([4, 5, 6], { maxTokens: 0, promptLogprobs: 2 })));
-    expect(scored.promptScores).toMatchObject([5, 6].map((token) => ({ token, top: [{}, {}] })));
+    expect(scored.promptLogprobs).toMatchObject([5, 6].map((token) => ({ token, top: [{}, {}] })));
     const bare = await collect(engine.generate(requestFor([4], { maxTokens: 0, promptLogprobs: 2 })));
     expect(bare).toEqual({
       cachedTokens: 0,
-      promptScores: [],
-      samples: [{ tokens: [], scores: [], finish: 'length' }],
+      promptLogprobs: [],
+      samples: [{ tokens: [], logprobs: [], finish: 'length' }],
     });
   });
 

@@ -16,7 +16,7 @@ import {
   StepPage,
   StepRow,
 } from '../../src/channel/layout.js';
-import { lookUpPlainly } from '../kernels/drafts/plain-lookup.js';
+import { referenceLookup } from '../kernels/drafts/reference-lookup.js';
 
 export const VOCABULARY = 48;
 
@@ -138,7 +138,7 @@ export class FakeModel {
     const tokens = Array.from({ length: carried.position }, (_, at) => this.tokens[this.slot(sequence, at)] as number);
     const draftedAt = (pass: number): number => word(StepHeader.draftedAt) + pass * word(StepHeader.draftCount) + draft;
     if (this.lookup) {
-      const found = lookUpPlainly([...tokens, ...carried.tokens], word(StepHeader.draftPasses), this.lookup);
+      const found = referenceLookup([...tokens, ...carried.tokens], word(StepHeader.draftPasses), this.lookup);
       for (const [pass, token] of found.entries()) results[draftedAt(pass)] = token;
       carried.tokens.push(...found.filter((token) => token >= 0));
       return;
@@ -161,13 +161,14 @@ export class FakeModel {
     const field = (name: keyof typeof StepOutput): number => step[at + StepOutput[name]] as number;
     const row = rows[field('row')] as FakeRow;
     const context = this.fold(this.prefixes, row);
-    const edits = Array.from({ length: field('editCount') }, (_, edit) => field('editsAt') + 2 * edit);
-    if (new Set(edits.map((edit) => step[edit])).size < edits.length) throw new Error('two edits name one token');
+    const logitBias = Array.from({ length: field('logitBiasCount') }, (_, edit) => field('logitBiasAt') + 2 * edit);
+    if (new Set(logitBias.map((edit) => step[edit])).size < logitBias.length)
+      throw new Error('two edits name one token');
     const banned = this.bannedBy(step.subarray(field('bansAt')), field('banCount'), row, field('promptLength'));
     const allows = (token: number): boolean =>
       !banned.has(token) &&
       (field('maskAt') === NO_MASK || (((step[field('maskAt') + (token >> 5)] as number) >> token) & 1) === 1) &&
-      !edits.some((edit) => step[edit] === token && asFloats(step)[edit + 1] === Number.NEGATIVE_INFINITY);
+      !logitBias.some((edit) => step[edit] === token && asFloats(step)[edit + 1] === Number.NEGATIVE_INFINITY);
     const seed = field('temperature') === 0 ? 0 : field('seedLow') ^ field('seedHigh');
     const token = field('target') === SAMPLE ? drawFrom(context, seed, allows) : field('target');
     if (field('target') === SAMPLE) this.lastSampled[row.sequence] = token ?? 0;

@@ -4,7 +4,7 @@ import { readFileSync } from 'node:fs';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { type EngineArgs, engineConfig } from '../../src/engine/config/config.js';
 import { startEngine } from '../../src/engine/start.js';
-import type { Engine, GenerationRequest, TokenScores } from '../../src/engine/types.js';
+import type { Engine, GenerationRequest, TokenLogprobs } from '../../src/engine/types.js';
 import { packagePath } from '../../src/package-root.js';
 import { modelPath } from '../support/conformance/synth-model.js';
 import { type Collected, collect, GREEDY, requestFor } from '../support/engine/requests.js';
@@ -82,12 +82,15 @@ test('preemption and the prefix cache change no token and no logprob, past the r
 
   expect(observer.total('preemptions')).toBeGreaterThan(0);
   expect(actual.map(({ cachedTokens }) => cachedTokens)).toEqual([0, 48, 0]);
-  const scoresOf = (all: Collected[]): TokenScores[] =>
-    all.flatMap(({ promptScores = [], samples }) => [...promptScores, ...samples.flatMap(({ scores }) => scores)]);
-  const [want, got] = [scoresOf(expected), scoresOf(actual)];
+  const logprobsOf = (all: Collected[]): TokenLogprobs[] =>
+    all.flatMap(({ promptLogprobs = [], samples }) => [
+      ...promptLogprobs,
+      ...samples.flatMap(({ logprobs }) => logprobs),
+    ]);
+  const [want, got] = [logprobsOf(expected), logprobsOf(actual)];
   expect(want).toHaveLength(40 + 2 * 36 + 59 + 24);
   expect(got.map(({ token }) => token)).toEqual(want.map(({ token }) => token));
   // A kernel may sum in another order for another batch, and the cache rounds the result to float16.
-  const errors = got.map(({ logprob }, at) => Math.abs(logprob - (want[at] as TokenScores).logprob));
+  const errors = got.map(({ logprob }, at) => Math.abs(logprob - (want[at] as TokenLogprobs).logprob));
   expect(Math.max(...errors)).toBeLessThan(0.002);
 });

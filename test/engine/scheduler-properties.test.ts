@@ -180,7 +180,7 @@ async function runScenario(seed: number, method?: 'mtp' | 'ngram'): Promise<Simu
   const length = 16 + 8 * random.below(6);
   const sequences = 1 + random.below(8);
   const rows = sequences + random.below(40);
-  const leastPages = Math.ceil(length / pageSize);
+  const minPages = Math.ceil(length / pageSize);
   const sparePages = random.below((random.below(2) ? length : 6 * length) / pageSize);
   const simulation = new Simulation({
     pageSize,
@@ -188,7 +188,7 @@ async function runScenario(seed: number, method?: 'mtp' | 'ngram'): Promise<Simu
     sequences,
     rows,
     outputs: Math.min(rows, sequences + random.below(8)),
-    cachePages: leastPages + sparePages,
+    cachePages: minPages + sparePages,
     enablePrefixCaching: random.below(5) > 0,
     schedulingPolicy: random.below(3) ? 'priority' : 'fcfs',
     prefillShare: 1 + random.below(rows),
@@ -198,10 +198,10 @@ async function runScenario(seed: number, method?: 'mtp' | 'ngram'): Promise<Simu
       method &&
       speculationFor({
         method,
-        mostDrafts: 1 + random.below(5),
+        maxDrafts: 1 + random.below(5),
         adaptive: seed % 3 === 0,
-        leastMatch: 1 + (seed % 4 === 1 ? seed % 3 : 0),
-        mostSequences: 2 + (seed % 8),
+        minNgram: 1 + (seed % 4 === 1 ? seed % 3 : 0),
+        maxSequences: 2 + (seed % 8),
         device: seed % 5 === 0 ? 'cpu' : 'cuda',
       }),
   });
@@ -228,7 +228,7 @@ async function runScenario(seed: number, method?: 'mtp' | 'ngram'): Promise<Simu
     else if (dice < 85) simulation.complete();
     else if (dice < 93) await releaseConstraints();
     else if (dice < 94 && random.below(3) === 0) scheduler.cache.forgetPrefixes();
-    else if (dice < 94 && seed % 2 === 1) simulation.restart(leastPages + random.below(sparePages + 1));
+    else if (dice < 94 && seed % 2 === 1) simulation.restart(minPages + random.below(sparePages + 1));
     else if (!some) continue;
     else if (dice < 95) {
       scheduler.cancel(some.outcome.id);
@@ -248,7 +248,7 @@ async function runScenario(seed: number, method?: 'mtp' | 'ngram'): Promise<Simu
   } while (deferred.length > 0);
 
   expect(scheduler.openRequests).toBe(0);
-  expect(scheduler.roster.activeRequests).toBe(0);
+  expect(scheduler.queues.activeRequests).toBe(0);
   expect(scheduler.cache.available).toBe(scheduler.cache.pool.size);
   cases.forEach(check);
   return simulation;

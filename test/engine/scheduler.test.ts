@@ -38,7 +38,7 @@ describe('steps', () => {
   });
 
   describe('with drafts from the block', () => {
-    const speculation = speculationFor({ mostDrafts: 3, adaptive: false });
+    const speculation = speculationFor({ maxDrafts: 3, adaptive: false });
 
     test('the next names the drafts that this one will leave on the device', () => {
       const simulation = new Simulation({ speculation });
@@ -74,13 +74,13 @@ describe('steps', () => {
   });
 
   describe('with drafts from the lookup', () => {
-    const settings = { method: 'ngram', mostDrafts: 3, adaptive: false, mostMatch: 6 } as const;
-    const lookingUp = (leastMatch: number, device: 'cpu' | 'cuda' = 'cuda'): Simulation =>
-      new Simulation({ speculation: speculationFor({ ...settings, leastMatch, device }) });
+    const settings = { method: 'ngram', maxDrafts: 3, adaptive: false, maxNgram: 6 } as const;
+    const lookingUp = (minNgram: number, device: 'cpu' | 'cuda' = 'cuda'): Simulation =>
+      new Simulation({ speculation: speculationFor({ ...settings, minNgram, device }) });
     const request = requestFor(text(9, 1), { maxTokens: 600, sampling: { ...GREEDY, allowedTokens: [3, 20] } });
 
-    test.each([1, 2, 4, 6])('none waits, and waiting would save none, with matches of %i', (leastMatch) => {
-      const [ahead, waiting] = [lookingUp(leastMatch), lookingUp(leastMatch)];
+    test.each([1, 2, 4, 6])('none waits, and waiting would save none, with matches of %i', (minNgram) => {
+      const [ahead, waiting] = [lookingUp(minNgram), lookingUp(minNgram)];
       const [outcome, expected] = [ahead.add(request), waiting.add(request)];
       for (let step = 0; step < 300; step++) {
         ahead.advance();

@@ -69,7 +69,7 @@ export class Simulation {
   }
 
   plan(): boolean {
-    const running = this.scheduler.roster.running.items;
+    const running = this.scheduler.queues.running.items;
     const heldBefore = new Map(running.map((sequence) => [sequence, [...sequence.pages]]));
     this.sendMasks(false);
     const plan = this.scheduler.schedule();
@@ -136,7 +136,7 @@ export class Simulation {
 
   /** A page may be adopted in the step that fills it, and no row may touch it after that. */
   private checkNoSharedWrites(rows: readonly FakeRow[], heldBefore: ReadonlyMap<Sequence, number[]>): void {
-    const running = this.scheduler.roster.running.items;
+    const running = this.scheduler.queues.running.items;
     for (const { sequence: tableRow, position } of rows) {
       const writer = running.find((sequence) => sequence.tableRow === tableRow);
       const index = Math.floor(position / this.settings.limits.pageSize);
@@ -151,7 +151,7 @@ export class Simulation {
   /** The draft block's keys are made from them. */
   private checkNextTokens(step: Int32Array, rows: readonly FakeRow[]): void {
     for (const [row, { sequence: tableRow, position }] of rows.entries()) {
-      const sequence = this.scheduler.roster.running.items.find((each) => each.tableRow === tableRow);
+      const sequence = this.scheduler.queues.running.items.find((each) => each.tableRow === tableRow);
       const next = step[(step[StepHeader.rowsAt] as number) + row * StepRow.size + StepRow.next];
       if (sequence && position + 1 < sequence.tokenCount && next !== sequence.tokens[position + 1])
         throw new Error('a row names the wrong next token');
@@ -159,16 +159,16 @@ export class Simulation {
   }
 
   private checkHolders(): void {
-    const { cache, roster } = this.scheduler;
+    const { cache, queues } = this.scheduler;
     const holders = new Int32Array(cache.pool.size);
-    let promised = 0;
-    for (const sequence of roster.running.items) {
-      promised += sequence.promisedPages;
+    let reserved = 0;
+    for (const sequence of queues.running.items) {
+      reserved += sequence.reservedPages;
       for (const page of sequence.pages) holders[page] = (holders[page] as number) + 1;
     }
     if (holders.some((count, page) => count !== cache.pool.holdersOf(page))) throw new Error('a page has leaked');
     const idle = holders.filter((count) => count === 0).length;
-    if (idle !== cache.pool.idleCount || idle - promised !== cache.available || cache.available < 0)
+    if (idle !== cache.pool.idleCount || idle - reserved !== cache.available || cache.available < 0)
       throw new Error('the count of available pages is wrong');
   }
 
@@ -185,7 +185,7 @@ export class Simulation {
     };
     return {
       started: () => {},
-      promptScore: (id, results, output) => {
+      promptLogprob: (id, results, output) => {
         if (outcomeOf(id).cachedTokens !== undefined) throw new Error('a score came after the prompt was read');
         outcomeOf(id).promptLogprobs.push(results.logprob(output));
       },

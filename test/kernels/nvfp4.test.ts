@@ -4,8 +4,8 @@ import type { Device } from '../../src/addon/types.js';
 import { sumOf } from '../../src/bench/sum.js';
 import { bankConflictRatio, countWork } from '../support/emulator/counters.js';
 import { addon, NO_COUNTERS, NO_CUDA, openCpu, randomMatrix, using, worstError } from '../support/kernels.js';
-import { cannotRun, ISAS } from './cpu-products/reference.js';
-import { expectTwins, gpu, projection, solve } from './cuda-products/problems.js';
+import { cannotRun, ISAS } from './cpu-matmul/reference.js';
+import { expectTwins, gpu, projection, solve } from './cuda-matmul/problems.js';
 
 /** One-hot inputs, `atOnce` at a time, read each weight back. Every row mixes large scales with small ones. */
 function expectExactWeights(device: Device, atOnce: number): void {

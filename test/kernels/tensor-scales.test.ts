@@ -15,16 +15,16 @@ import {
   using,
   worstError,
 } from '../support/kernels.js';
-import { FLOAT32_ERROR } from './cpu-products/reference.js';
+import { FLOAT32_ERROR } from './cpu-matmul/reference.js';
 import {
-  feedForward,
+  fusedMoe,
   gpu,
   type HostUnits,
-  PRODUCT_ERROR,
+  MATMUL_ERROR,
   type Problem,
   projection,
   solve,
-} from './cuda-products/problems.js';
+} from './cuda-matmul/problems.js';
 
 type Hold = (matrix: HostMatrix) => HostMatrix;
 
@@ -67,7 +67,7 @@ const DEVICES = [
     limit: FLOAT32_ERROR,
     on: <T>(work: (device: Device) => T) => using(openCpu(), work),
   },
-  { name: 'a GPU', skip: NO_CUDA, limit: PRODUCT_ERROR, on: <T>(work: (device: Device) => T) => work(gpu()) },
+  { name: 'a GPU', skip: NO_CUDA, limit: MATMUL_ERROR, on: <T>(work: (device: Device) => T) => work(gpu()) },
 ];
 
 for (const { name, skip, limit, on } of DEVICES) {
@@ -100,7 +100,7 @@ for (const { name, skip, limit, on } of DEVICES) {
         expectAsMultipliedOut((hold) => {
           const held = (groups: number) => units(type, groups, size).map(hold) as unknown as HostUnits;
           const routed = { units: held(5), firstUnit: [0, 1, 1, 4, 5], used: 2 };
-          return feedForward(
+          return fusedMoe(
             kind === 'an MLP' ? { dense: held(1) } : kind === 'experts' ? { routed } : { routed, dense: held(1) },
             rows,
           );

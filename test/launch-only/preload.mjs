@@ -5,7 +5,7 @@ import { workerSettings, wrapDevices } from '../support/wrap-devices.mjs';
 
 if (workerSettings) {
   // One rank's counts are enough, and eight would fill gigabytes.
-  if (workerSettings.team.rank > 0) delete process.env.OCTAVO_EMULATOR_COUNTERS;
+  if (workerSettings.tpGroup.rank > 0) delete process.env.OCTAVO_EMULATOR_COUNTERS;
   wrapDevices((device) => ({
     load: (matrix, source) => source instanceof Uint8Array && device.load(matrix, source),
     collect(results) {

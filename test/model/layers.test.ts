@@ -16,7 +16,7 @@ function hybrid(heads: number): Model {
   const { file, config, options } = openEdited('glm5-small');
   const [first] = config.layers as [LayerSpec];
   const sizes = { heads, kvHeads: 2, headDim: 64, scale: 1 / 8 };
-  const attention = { kind: 'gqa', ...sizes, pairing: 'halves', qkNorm: false, qkvBias: false } as const;
+  const attention = { kind: 'gqa', ...sizes, ropeStyle: 'neox', qkNorm: false, qkvBias: false } as const;
   const layers = [first, { attention, ffn: first.ffn }];
   const tensors = new Map();
   const model = buildModel({ ...file, tensors }, { ...config, layers, mtpLayers: [] }, options);

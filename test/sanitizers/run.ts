@@ -22,7 +22,7 @@ const SANITIZERS: Readonly<Record<string, Sanitizer>> = {
   thread: {
     flags: '-fsanitize=thread',
     runtime: 'libtsan.so',
-    tests: ['test/addon', 'test/kernels/cpu-products/feed-forward', 'test/kernels/attention', 'test/sanitizers'],
+    tests: ['test/addon', 'test/kernels/cpu-matmul/fused-moe', 'test/kernels/attention', 'test/sanitizers'],
   },
 };
 

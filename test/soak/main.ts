@@ -4,11 +4,11 @@ import { MIB } from '../../src/units.js';
 import { soak } from './soak.js';
 
 /** The requests that are open differ from one sample to the next, so flat means a peak within this factor. */
-const MOST_GROWTH = 1.1;
+const MAX_GROWTH = 1.1;
 
 /** The promises of docs/api.md, for the demo model. */
-const MOST_WAIT_MS = 1000;
-const MOST_GROWTH_MIB = 1024;
+const MAX_WAIT_MS = 1000;
+const MAX_GROWTH_MIB = 1024;
 
 const DEFAULTS = { requests: 10_000, connections: 256, kills: 20, heavy: 3, tp: 2, seed: 1, seconds: 1800 };
 
@@ -38,7 +38,7 @@ for (const kind of ['heap', 'resident'] as const) {
   if (quarter === 0) continue;
   const growth = Math.max(...sizes.slice(-quarter)) / Math.max(...sizes.slice(quarter, 2 * quarter));
   console.log(`its peak in the last quarter against the second: ${growth.toFixed(3)}`);
-  if (!(growth <= MOST_GROWTH)) problems.push(`the server's ${kind} memory grew`);
+  if (!(growth <= MAX_GROWTH)) problems.push(`the server's ${kind} memory grew`);
 }
 if (settings.heavy > 0) {
   const beside = { requests: 0, connections: 8, kills: 0, ranks: 1, samplesMemory: false, heavyRounds: settings.heavy };
@@ -51,8 +51,8 @@ if (settings.heavy > 0) {
   console.log(`beside heavy clients: ${heavy.outcomes.right} right replies, a stream paused ${pause} ms at most,`);
   console.log(`/health took ${wait} ms at most, and memory grew by ${growth} MiB`);
   problems.push(...heavy.faults);
-  if (Math.max(pause, wait) > MOST_WAIT_MS) problems.push(`a bystander waited over ${MOST_WAIT_MS} ms`);
-  if (growth > MOST_GROWTH_MIB) problems.push(`memory grew past the budget of ${MOST_GROWTH_MIB} MiB`);
+  if (Math.max(pause, wait) > MAX_WAIT_MS) problems.push(`a bystander waited over ${MAX_WAIT_MS} ms`);
+  if (growth > MAX_GROWTH_MIB) problems.push(`memory grew past the budget of ${MAX_GROWTH_MIB} MiB`);
 }
 console.log({
   ...outcomes,

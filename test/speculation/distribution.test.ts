@@ -33,9 +33,9 @@ type Tamper = (step: Int32Array, results: Int32Array) => void;
 let rank: Rank;
 beforeAll(() => {
   const addon = loadAddon();
-  const team = { fd: addon.createRegion(addon.teamBytes(1)), rank: 0, size: 1, timeoutMs: 10_000 };
+  const tpGroup = { fd: addon.createRegion(addon.processGroupBytes(1)), rank: 0, size: 1, timeoutMs: 10_000 };
   const device = { kind: 'cpu', threads: 1, operands: 'float32' } as const;
-  const settings = { modelPath: DEMO, team, device, limits: LIMITS, cache: { pages: PAGES }, minPages: 1 };
+  const settings = { modelPath: DEMO, tpGroup, device, limits: LIMITS, cache: { pages: PAGES }, minPages: 1 };
   rank = loadRank({ ...settings, logprobsMode: 'processed_logprobs', draftBlock: true }, () => {});
 });
 
@@ -52,10 +52,10 @@ function run(request: GenerationRequest, sink: Partial<SchedulerSink>, tamper?: 
         schedulingPolicy: 'fcfs',
       },
       ...{ prefillShare: LIMITS.rows, patienceSteps: 1000, maxOvertakes: 0, seed: 1n },
-      speculation: speculationFor({ mostDrafts: 1, adaptive: false }),
+      speculation: speculationFor({ maxDrafts: 1, adaptive: false }),
     },
     {
-      ...{ started: ignore, promptScore: ignore, promptRead: ignore, token: ignore, empty: ignore, drafts: ignore },
+      ...{ started: ignore, promptLogprob: ignore, promptRead: ignore, token: ignore, empty: ignore, drafts: ignore },
       failed: (_, error) => expect.fail(String(error)),
       ...sink,
     },
@@ -75,7 +75,7 @@ function run(request: GenerationRequest, sink: Partial<SchedulerSink>, tamper?: 
 /** Of each allowed token. A request for one token has no drafts. */
 function chancesAfter(prompt: readonly number[]): number[] {
   let chances: number[] = [];
-  run(requestFor(prompt, { maxTokens: 1, sampling: SAMPLING, probeTokens: ALLOWED }), {
+  run(requestFor(prompt, { maxTokens: 1, sampling: SAMPLING, logprobTokenIds: ALLOWED }), {
     token: (_request, _sample, _finish, results, output) => {
       chances = ALLOWED.map((_, probe) => Math.exp(results.entryValue(output, probe)));
     },

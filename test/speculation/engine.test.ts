@@ -2,7 +2,7 @@
 
 import { describe, expect, test } from 'vitest';
 import type { EngineArgs } from '../../src/engine/config/config.js';
-import type { GenerationRequest, TokenScores } from '../../src/engine/types.js';
+import type { GenerationRequest, TokenLogprobs } from '../../src/engine/types.js';
 import { modelPath } from '../support/conformance/synth-model.js';
 import { countWork } from '../support/emulator/counters.js';
 import { collect, GREEDY, requestFor } from '../support/engine/requests.js';
@@ -29,8 +29,10 @@ async function expectSameOutput(
   const actual = await samplesOf(drafting, requests);
   expect(plain.drafts).toEqual([]);
   expect(actual.map(({ tokens }) => tokens)).toEqual(expected.map(({ tokens }) => tokens));
-  const logprobs = (samples: { scores: TokenScores[] }[]): number[] =>
-    samples.flatMap(({ scores }) => scores.flatMap(({ logprob, top }) => [logprob, ...top.map((its) => its.logprob)]));
+  const logprobs = (samples: { logprobs: TokenLogprobs[] }[]): number[] =>
+    samples.flatMap(({ logprobs }) =>
+      logprobs.flatMap(({ logprob, top }) => [logprob, ...top.map((its) => its.logprob)]),
+    );
   const due = logprobs(expected);
   const gaps = logprobs(actual).map((value, at) => Math.abs(value - (due[at] as number)));
   expect(gaps).toHaveLength(due.length);

@@ -108,7 +108,7 @@ describe('the number of drafts', () => {
   });
 
   test('is fixed on request, but for the room and the limit on the batch', () => {
-    const policy = new DraftPolicy(speculationFor({ adaptive: false, mostDrafts: 3, mostSequences: 8 }));
+    const policy = new DraftPolicy(speculationFor({ adaptive: false, maxDrafts: 3, maxSequences: 8 }));
     expect([depthAfter(0, 8, policy), policy.depth(8, 2), policy.depth(9, 16)]).toEqual([3, 2, 0]);
   });
 });

@@ -11,7 +11,7 @@ import type {
   Extent,
   Matrix,
   MatrixShape,
-  Team,
+  ProcessGroup,
 } from '../../src/addon/types.js';
 import { randomBlocks } from '../../src/gguf/random-blocks.js';
 import { tensorTypeNamed } from '../../src/gguf/tensor-types.js';
@@ -27,7 +27,9 @@ export const NO_CUDA = !addon.hasCuda;
 /** Only the virtual GPU counts work. */
 export const NO_COUNTERS = NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real';
 
-export function openCpu(options: { isa?: CpuIsa; operands?: CpuOperands; threads?: number; team?: Team } = {}): Device {
+export function openCpu(
+  options: { isa?: CpuIsa; operands?: CpuOperands; threads?: number; tpGroup?: ProcessGroup } = {},
+): Device {
   return addon.openDevice({ kind: 'cpu', threads: 1, operands: 'float32', ...options });
 }
 

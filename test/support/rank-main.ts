@@ -11,7 +11,9 @@ async function perform({ module, name, input, fd, rank, size, timeoutMs }: RankJ
     if (!parentPort) addon.dieWithParent();
     const run = ((await import(module)) as Record<string, RankFunction | undefined>)[name];
     if (!run) throw new Error(`${module} exports no ${name}`);
-    return { value: await run({ team: addon.joinTeam({ fd, rank, size, timeoutMs }), rank, size, fd }, input) };
+    return {
+      value: await run({ tpGroup: addon.joinProcessGroup({ fd, rank, size, timeoutMs }), rank, size, fd }, input),
+    };
   } catch (error) {
     return { error: error instanceof Error ? (error.stack ?? error.message) : String(error) };
   }

@@ -4,10 +4,10 @@ import { closeSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { SHARE_ENV, Worker } from 'node:worker_threads';
 import { loadAddon } from '../../src/addon/load.js';
-import type { Team } from '../../src/addon/types.js';
+import type { ProcessGroup } from '../../src/addon/types.js';
 
 export interface RankContext {
-  readonly team: Team;
+  readonly tpGroup: ProcessGroup;
   readonly rank: number;
   readonly size: number;
   /** The team's region. */
@@ -35,7 +35,7 @@ export interface RankJob {
 
 export type RankReply = { readonly value: unknown } | { readonly error: string };
 
-const TEAM_FD = 4;
+const TP_GROUP_FD = 4;
 
 function replyOf(runner: ChildProcess | Worker, end: 'close' | 'exit', rank: number): Promise<RankReply> {
   return new Promise((resolve) => {
@@ -57,7 +57,7 @@ function inProcess(job: RankJob, env: RankOptions['env']): Promise<RankReply> {
     serialization: 'advanced',
     stdio: ['ignore', 'inherit', 'inherit', 'ipc', job.fd],
   });
-  child.send({ ...job, fd: TEAM_FD } satisfies RankJob);
+  child.send({ ...job, fd: TP_GROUP_FD } satisfies RankJob);
   return replyOf(child, 'close', job.rank);
 }
 
@@ -80,14 +80,14 @@ export async function runRanks<Result>(
   { timeoutMs = 600_000, env, threads }: RankOptions = {},
 ): Promise<Result[]> {
   const addon = loadAddon();
-  const fd = addon.createRegion(addon.teamBytes(size));
+  const fd = addon.createRegion(addon.processGroupBytes(size));
   let failure: string | undefined;
   const runRank = async (rank: number): Promise<RankReply> => {
     const job: RankJob = { module: String(module), name, input, fd, rank, size, timeoutMs };
     const reply = await (threads ? inThread(job) : inProcess(job, env));
     if ('error' in reply) {
       failure ??= `rank ${rank}: ${reply.error}`;
-      addon.abortTeam(fd);
+      addon.abortProcessGroup(fd);
     }
     return reply;
   };

@@ -1,10 +1,10 @@
 // Steps and their results as plain objects.
 import { StepHeader, StepPage, StepRow } from '../../src/channel/layout.js';
 import { ResultReader } from '../../src/channel/result-reader.js';
-import { type OutputSettings, plainOutput, StepWriter, stepWordsFor } from '../../src/channel/step-writer.js';
+import { defaultOutput, type OutputSettings, StepWriter, stepWordsFor } from '../../src/channel/step-writer.js';
 
 export { LAST_SAMPLED, OutputStatus, resultWordsOf, SAMPLE } from '../../src/channel/layout.js';
-export { encodeBans, encodeEdits, encodeMask } from '../../src/channel/step-writer.js';
+export { encodeBans, encodeLogitBias, encodeMask } from '../../src/channel/step-writer.js';
 
 export interface StepDescription {
   readonly rows: readonly { readonly token: number; readonly position: number; readonly sequence: number }[];
@@ -25,11 +25,11 @@ export interface DecodedOutput {
   readonly status: number;
   /** Best first, ties to the lowest id. */
   readonly top: readonly Entry[];
-  readonly probes: readonly Entry[];
+  readonly logprobTokens: readonly Entry[];
 }
 
 export function encodeStep({ rows, pages = [], outputs = [] }: StepDescription): Int32Array {
-  const filled = outputs.map((output) => ({ ...plainOutput(), ...output }));
+  const filled = outputs.map((output) => ({ ...defaultOutput(), ...output }));
   const stepWords = filled.reduce(
     (words, output) => words + stepWordsFor(output),
     StepHeader.size + rows.length * StepRow.size + pages.length * StepPage.size,
@@ -47,7 +47,7 @@ export function decodeResults(step: Int32Array, results: Int32Array): DecodedOut
   const reader = new ResultReader(step, results);
   return Array.from({ length: reader.outputCount }, (_, output) => {
     const topCount = reader.topCount(output);
-    const entries = Array.from({ length: topCount + reader.probeCount(output) }, (_, entry) => ({
+    const entries = Array.from({ length: topCount + reader.logprobTokenCount(output) }, (_, entry) => ({
       token: reader.entryToken(output, entry),
       value: reader.entryValue(output, entry),
     }));
@@ -57,7 +57,7 @@ export function decodeResults(step: Int32Array, results: Int32Array): DecodedOut
       rank: reader.rank(output),
       status: reader.status(output),
       top: entries.slice(0, topCount).sort((a, b) => b.value - a.value || a.token - b.token),
-      probes: entries.slice(topCount),
+      logprobTokens: entries.slice(topCount),
     };
   });
 }

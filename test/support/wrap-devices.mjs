@@ -16,8 +16,8 @@ export function wrapOpenDevice(wrap) {
 
 /** `wrap(device)` gives the methods to replace. The twin of the check at start has no team, and is left alone. */
 export function wrapDevices(wrap) {
-  wrapOpenDevice((open, { team }) => {
+  wrapOpenDevice((open, { tpGroup }) => {
     const device = open();
-    return team ? { ...device, ...wrap(device) } : device;
+    return tpGroup ? { ...device, ...wrap(device) } : device;
   });
 }

@@ -1,7 +1,7 @@
 // What happens to activations between matmuls: SwiGLU, and laying them out in runs of 32, quantized or not.
 // Each is a pass over data that is in the cache, and costs a few percent of the matmul that follows.
 #include "kernels/cpu/isa/words.h"
-#include "kernels/cpu/multiply.h"
+#include "kernels/cpu/matmul.h"
 
 namespace octavo::cpu::OCTAVO_ISA {
 namespace {
@@ -77,7 +77,7 @@ void make_float_runs(const float* values, int count, void* runs) {
   }
 }
 
-void apply_gate(float* gate, const float* up, int count) {
+void swiglu(float* gate, const float* up, int count) {
   for (int i = 0; i < count; i += kLanes) {
     const Floats value = load(gate + i);
     store(gate + i, value / (1.0f + exp(-value)) * load(up + i));

@@ -2,14 +2,14 @@
 #pragma once
 
 #include "kernels/cpu/isa/grid_decoders.h"
-#include "kernels/cpu/multiply.h"
+#include "kernels/cpu/matmul.h"
 
 namespace octavo::cpu::OCTAVO_ISA {
 
 constexpr int kStrips = panel_strips(kLanes);
 
 // For each input, a vector for each strip.
-using Sums = Floats[Product::kMaxInputs][kStrips];
+using Sums = Floats[MatmulArgs::kMaxInputs][kStrips];
 
 template <TensorType kType>
 constexpr int kBlockRuns = is_quantized(kType) ? type_info(kType).block_size / kRun : 1;

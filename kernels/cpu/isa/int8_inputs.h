@@ -9,11 +9,11 @@ namespace octavo::cpu::OCTAVO_ISA {
 template <bool kVnni>
 struct Int8Inputs {
   template <TensorType kType>
-  OCTAVO_INLINE static void add(const uint8_t* block, size_t run, size_t first_run, const Product& product,
+  OCTAVO_INLINE static void add(const uint8_t* block, size_t run, size_t first_run, const MatmulArgs& args,
                                 Sums& sums) {
     const DecodedPanel<kType> panel(block, run);
-    for (int i = 0, count = product.count; i < count; i++) {
-      add_input(panel.strips, static_cast<const Int8Run*>(product.inputs[i])[first_run + run], sums[i]);
+    for (int i = 0, count = args.count; i < count; i++) {
+      add_input(panel.strips, static_cast<const Int8Run*>(args.inputs[i])[first_run + run], sums[i]);
     }
   }
 

@@ -146,22 +146,22 @@ OCTAVO_INLINE void add_tile(const Steps& steps, const Dot& dot, size_t run, cons
 }
 
 template <typename Dot>
-[[gnu::noinline]] void add_tiles(const StoredSteps<Dot>& steps, const Dot& dot, size_t run, const Product& product,
+[[gnu::noinline]] void add_tiles(const StoredSteps<Dot>& steps, const Dot& dot, size_t run, const MatmulArgs& args,
                                  Sums& sums) {
   int i = 0;
-  for (; i + 8 <= product.count; i += 8) add_tile<8, 4>(steps, dot, run, product.inputs + i, sums + i);
-  for (; i + 4 <= product.count; i += 4) add_tile<4, 4>(steps, dot, run, product.inputs + i, sums + i);
-  for (; i + 2 <= product.count; i += 2) add_tile<2, 4>(steps, dot, run, product.inputs + i, sums + i);
-  if (i < product.count) add_tile<1, 4>(steps, dot, run, product.inputs + i, sums + i);
+  for (; i + 8 <= args.count; i += 8) add_tile<8, 4>(steps, dot, run, args.inputs + i, sums + i);
+  for (; i + 4 <= args.count; i += 4) add_tile<4, 4>(steps, dot, run, args.inputs + i, sums + i);
+  for (; i + 2 <= args.count; i += 2) add_tile<2, 4>(steps, dot, run, args.inputs + i, sums + i);
+  if (i < args.count) add_tile<1, 4>(steps, dot, run, args.inputs + i, sums + i);
 }
 
 template <typename Steps>
 struct WideInputs {
   template <TensorType>
-  OCTAVO_INLINE static void add(const uint8_t* block, size_t run, size_t first_run, const Product& product,
+  OCTAVO_INLINE static void add(const uint8_t* block, size_t run, size_t first_run, const MatmulArgs& args,
                                 Sums& sums) {
     const Steps steps(block, run);
-    add_tiles(StoredSteps<typename Steps::Dot>(steps), steps.dot(), first_run + run, product, sums);
+    add_tiles(StoredSteps<typename Steps::Dot>(steps), steps.dot(), first_run + run, args, sums);
   }
 
   template <TensorType, int kCount>

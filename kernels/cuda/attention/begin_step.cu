@@ -48,7 +48,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) begin_step(const BeginSte
   const int index = (blockIdx.x - 1) * kThreads + threadIdx.x, row = index / p.pairs;
   if (row >= p.launched_rows) return;
   const int position = row < p.step->row_count ? max(row_of(p, row).position, 0) : 0;
-  reinterpret_cast<float2*>(p.rotation)[index] = cos_and_sin(__fmul_rn(position, p.frequencies[index % p.pairs]));
+  reinterpret_cast<float2*>(p.cos_sin)[index] = cos_and_sin(__fmul_rn(position, p.frequencies[index % p.pairs]));
 }
 
 }  // namespace octavo::cuda

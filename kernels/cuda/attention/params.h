@@ -6,7 +6,7 @@
 
 namespace octavo::cuda {
 
-constexpr int kLatent = 512, kRotary = 64, kKeyWidth = kLatent + kRotary, kIndexWidth = 128;
+constexpr int kKvLoraRank = 512, kQkRopeDim = 64, kKeyWidth = kKvLoraRank + kQkRopeDim, kIndexWidth = 128;
 
 // The keys in one mma. A page holds whole tiles.
 constexpr int kTileKeys = 16;
@@ -19,18 +19,18 @@ struct BeginStepParams {
   const StepHeader* step;
   Row* rows;
   PageTable table;
-  EarlierDraws earlier;
+  EarlierSamples earlier;
   int32_t* token_cache;
   const float* frequencies;
-  float* rotation;
+  float* cos_sin;
   int launched_rows, pairs;
 };
 
-struct StoreKeysParams {
+struct MlaStoreParams {
   static constexpr int kThreads = 128;
 
   const Row* rows;
-  const float* rotation;
+  const float* cos_sin;
   float epsilon;
 
   const float *input, *weight;
@@ -44,16 +44,16 @@ struct StoreKeysParams {
   const float *index_input, *index_weight, *index_bias;
   uint8_t* index_cache;  // null without an indexer
   float index_epsilon;
-  bool index_by_halves, index_fp8;
+  bool index_is_neox, index_fp8;
 };
 
-// A block serves a *unit*: `unit_heads` heads of `unit_rows` rows, its *columns*, over all or a *part* of their keys.
-struct AttendParams {
-  static constexpr int kWarps = 4, kThreads = 32 * kWarps, kMostGroups = 3;
+// A block serves a *unit*: `item_heads` heads of `item_rows` rows, its *columns*, over all or a *part* of their keys.
+struct MlaParams {
+  static constexpr int kWarps = 4, kThreads = 32 * kWarps, kMaxGroups = 3;
   // 16 bytes of padding put the eight rows of an ldmatrix in different banks.
   static constexpr int kKeyStride = 2 * kKeyWidth + 16;
   // No part is cut shorter than the first, and keys are cut for their length alone only past the second.
-  static constexpr int kLeastPartKeys = 64, kLongPartKeys = 4096;
+  static constexpr int kMinSplitKeys = 64, kLongSplitKeys = 4096;
 
   // An FP8 key's scales are those 16 bytes.
   static constexpr int key_stride(bool fp8) { return fp8 ? Fp8Layout{kKeyWidth}.row_bytes() : kKeyStride; }
@@ -64,7 +64,7 @@ struct AttendParams {
 
   const Row* rows;
   PageTable table;
-  const float *rotation, *latent_queries, *rotary_queries;
+  const float *cos_sin, *q_absorbed, *q_rope;
   const uint8_t* cache;
   const int32_t* selection;
   uint8_t* output;
@@ -73,37 +73,37 @@ struct AttendParams {
   int top_k;  // INT_MAX without a selection
 
   // A *band* is the neighbouring dense rows of one sequence that follow a multiple of `band_rows`. A launch with that
-  // many `unit_rows` serves the bands, and one with 1 serves the other rows. 1 means that there are no bands.
-  int band_rows, unit_rows, unit_heads;
+  // many `item_rows` serves the bands, and one with 1 serves the other rows. 1 means that there are no bands.
+  int band_rows, item_rows, item_heads;
 
-  // The first `cut_units` along x get `most_parts` blocks each, and use `least_parts` of them or more.
-  int cut_units, least_parts, most_parts;
+  // The first `split_items` along x get `max_splits` blocks each, and use `min_splits` of them or more.
+  int split_items, min_splits, max_splits;
   uint16_t* partial_outputs;  // [cut unit, part, column, latent]
   float* partial_log_sums;    // [cut unit, warp, column, part]
   uint32_t* arrivals;         // [cut unit, warp], zero between launches
 };
 
 // A slice of rows for the indexer: its row i is the step's row `first_row + i * row_stride`.
-struct SelectParams {
-  static constexpr int kScoreWarps = 4, kScoreThreads = 32 * kScoreWarps, kMostGroups = 8;
-  static constexpr int kLeastBlockKeys = 128;
-  static constexpr unsigned kLeastTopThreads = 256, kMostTopThreads = 1024;
+struct IndexerParams {
+  static constexpr int kScoreWarps = 4, kScoreThreads = 32 * kScoreWarps, kMaxGroups = 8;
+  static constexpr int kMinBlockKeys = 128;
+  static constexpr unsigned kMinTopThreads = 256, kMaxTopThreads = 1024;
   // Scores are also kept as the maxima of runs of this many.
-  static constexpr int kRunKeys = 8;
+  static constexpr int kChunkKeys = 8;
 
   // A row's scratch: `stride` scores, then their runs' maxima, then the runs that are chosen.
-  static constexpr size_t row_words(size_t stride) { return stride + 2 * (stride / kRunKeys); }
+  static constexpr size_t row_words(size_t stride) { return stride + 2 * (stride / kChunkKeys); }
 
   // Whether it pays to choose among runs first.
-  constexpr bool by_runs(int keys) const { return keys / (2 * kRunKeys) > top_k; }
+  constexpr bool by_chunks(int keys) const { return keys / (2 * kChunkKeys) > top_k; }
   constexpr uint32_t* scores_of(int slice_row) const { return scratch + slice_row * row_words(stride); }
 
   const Row* rows;
   PageTable table;
-  const float *rotation, *queries, *head_weights;
+  const float *cos_sin, *queries, *head_weights;
   const uint8_t* cache;
   int heads, top_k;
-  bool by_halves;
+  bool is_neox;
 
   int first_row, row_stride, slice_rows;
   // Whether a block's warps share one row, or take one each.
@@ -120,7 +120,7 @@ struct CollectSelectionsParams {
   const Row* rows;
   const int32_t* gathered;
   int32_t* selection;
-  size_t run_words;
+  size_t rank_words;
   int ranks, top_k;
 };
 

@@ -17,10 +17,10 @@ OCTAVO_DEVICE void load_floats(float (&values)[kCount], const float* from) {
   }
 }
 
-// RoPE on one pair. `rotation` is its cos and sin.
-OCTAVO_DEVICE void turn(float& x, float& y, float2 rotation) {
-  const float turned_x = x * rotation.x - y * rotation.y;
-  y = x * rotation.y + y * rotation.x;
+// RoPE on one pair. `cos_sin` is its cos and sin.
+OCTAVO_DEVICE void apply_rope(float& x, float& y, float2 cos_sin) {
+  const float turned_x = x * cos_sin.x - y * cos_sin.y;
+  y = x * cos_sin.y + y * cos_sin.x;
   x = turned_x;
 }
 

@@ -2,34 +2,34 @@
 //
 // Runs are cut into letters, which the blocks take in turn; a thread moves 16 bytes at a time. The blocks together
 // keep over 1 MB in flight, so the link bounds the speed.
-#include "kernels/cuda/collectives/courier.cuh"
+#include "kernels/cuda/collectives/signal_buffers.cuh"
 
 namespace octavo::cuda {
 
 extern "C" __global__ void __launch_bounds__(kGatherThreads) all_gather(const __grid_constant__ AllGatherParams p) {
   const Links& links = p.links;
-  Courier courier(links);
+  SignalBuffers signals(links);
   const auto peer = [&](int turn) { return links.rank + turn - (links.rank + turn < links.ranks ? 0 : links.ranks); };
-  for (int letter = p.first_letter + blockIdx.x; letter < p.end_letter; letter += gridDim.x) {
-    const size_t start = size_t(letter) * links.letter_bytes;
-    const int vectors = min(p.run_bytes - start, size_t(links.letter_bytes)) / sizeof(uint4);
-    const auto piece = [&](int rank) { return reinterpret_cast<uint4*>(p.data + rank * p.run_bytes + start); };
+  for (int message = p.first_message + blockIdx.x; message < p.end_message; message += gridDim.x) {
+    const size_t start = size_t(message) * links.message_bytes;
+    const int vectors = min(p.rank_bytes - start, size_t(links.message_bytes)) / sizeof(uint4);
+    const auto piece = [&](int rank) { return reinterpret_cast<uint4*>(p.data + rank * p.rank_bytes + start); };
     if (p.stages & kSend) {
-      for (int i = threadIdx.x; courier.alive() && i < vectors; i += kGatherThreads) {
+      for (int i = threadIdx.x; signals.alive() && i < vectors; i += kGatherThreads) {
         const uint4 words = piece(links.rank)[i];
-        for (int turn = 1; turn < links.ranks; turn++) store_relaxed(courier.to(peer(turn)) + i, words);
+        for (int turn = 1; turn < links.ranks; turn++) store_relaxed(signals.to(peer(turn)) + i, words);
       }
-      courier.post();
+      signals.post();
     }
     if (p.stages & kReceive) {
       // Later kernels may index with the data, so a failure leaves zeros.
-      const bool arrived = courier.await();
+      const bool arrived = signals.await();
       for (int i = threadIdx.x; i < vectors; i += kGatherThreads) {
         for (int turn = 1; turn < links.ranks; turn++) {
-          piece(peer(turn))[i] = arrived ? load_relaxed(courier.from(peer(turn)) + i) : uint4{};
+          piece(peer(turn))[i] = arrived ? load_relaxed(signals.from(peer(turn)) + i) : uint4{};
         }
       }
-      courier.next();
+      signals.next();
     }
   }
 }

@@ -29,7 +29,7 @@ class LaneBins {
   uint64_t* totals_;
 };
 
-// Two bins to a word. kMostSampledTokens keeps a lane's count within its 16 bits.
+// Two bins to a word. kMaxSampledTokens keeps a lane's count within its 16 bits.
 class CountHistogram : LaneBins {
  public:
   static_assert(1 << sampler::kCountBits == 2 * kWords);

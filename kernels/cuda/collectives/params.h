@@ -15,31 +15,32 @@ constexpr int kMaxRanks = 16;
 constexpr int kSpanColumns = 512;
 constexpr size_t kPacketBytes = 2 * kSpanColumns;
 constexpr int kReduceMaxWarps = 16;
-constexpr int kPushSlots = 1024;  // channels x ranks
+constexpr int kOneShotSlots = 1024;  // channels x ranks
 constexpr int kTwoShotChannels = 1024;
 
 constexpr int spans_of(int width) { return (width + kSpanColumns - 1) / kSpanColumns; }
 
-// Any other data travels as letters (courier.cuh), on a channel for each block. A tray holds a letter from each rank.
-constexpr int kLetterChannels = 48;
-constexpr size_t kTrayBytes = 32 << 10;
+// Any other data travels as letters (signal_buffers.cuh), on a channel for each block. A tray holds a letter from each
+// rank.
+constexpr int kMessageChannels = 48;
+constexpr size_t kMessageSlotsBytes = 32 << 10;
 constexpr size_t kFlagBytes = 128;
 
-constexpr int letter_bytes_for(int ranks) { return static_cast<int>(kTrayBytes) / ranks / 512 * 512; }
+constexpr int message_bytes_for(int ranks) { return static_cast<int>(kMessageSlotsBytes) / ranks / 512 * 512; }
 
 // An inbox. No two protocols share a byte, or one's leftovers would read as the other's fresh data.
-constexpr size_t kPushAt = 0;                                                         // packet[2][channel][source]
-constexpr size_t kTermsAt = kPushAt + 2 * kPushSlots * kPacketBytes;                  // packet[channel / ranks][source]
+constexpr size_t kOneShotAt = 0;                                                      // packet[2][channel][source]
+constexpr size_t kTermsAt = kOneShotAt + 2 * kOneShotSlots * kPacketBytes;            // packet[channel / ranks][source]
 constexpr size_t kSumsAt = kTermsAt + (kTwoShotChannels + kMaxRanks) * kPacketBytes;  // packet[channel]
-constexpr size_t kTraysAt = kSumsAt + kTwoShotChannels * kPacketBytes;                // tray[channel][2]
-constexpr size_t kFlagsAt = kTraysAt + kLetterChannels * 2 * kTrayBytes;              // flag[channel][source]
-constexpr size_t kInboxBytes = kFlagsAt + kLetterChannels * kMaxRanks * kFlagBytes;
+constexpr size_t kMessageSlotsAt = kSumsAt + kTwoShotChannels * kPacketBytes;         // tray[channel][2]
+constexpr size_t kFlagsAt = kMessageSlotsAt + kMessageChannels * 2 * kMessageSlotsBytes;  // flag[channel][source]
+constexpr size_t kRecvBufferBytes = kFlagsAt + kMessageChannels * kMaxRanks * kFlagBytes;
 
 // How often each channel has been used. It lies in device memory, since a graph freezes its kernels' arguments.
-struct Ledger {
-  uint32_t pushes[kPushSlots];  // [channel][destination]
+struct ChannelCounters {
+  uint32_t one_shots[kOneShotSlots];  // [channel][destination]
   uint32_t two_shots[kTwoShotChannels];
-  uint32_t letters[kLetterChannels];
+  uint32_t messages[kMessageChannels];
   uint32_t broken;  // once a wait has failed, nothing more is sent or waited for
 };
 
@@ -48,12 +49,12 @@ constexpr int32_t kNoFailure = 0;
 constexpr int32_t kAborted = -1;
 
 struct Links {
-  uint8_t* inboxes[kMaxRanks];
-  Ledger* ledger;
+  uint8_t* recv_buffers[kMaxRanks];
+  ChannelCounters* counters;
   const uint32_t* abort_word;  // in host memory, as is `failure`
   int32_t* failure;
   uint64_t patience_ns;
-  int rank, ranks, letter_bytes;
+  int rank, ranks, message_bytes;
 };
 
 // A launch runs all of a collective's stages, unless the host orders the ranks: then it runs one, and never waits.
@@ -61,16 +62,16 @@ enum Stage : int { kSend = 1, kSum = 2, kReceive = 4, kAllStages = 7 };
 
 // What an all-reduce prefetches while it waits (prefetch.cuh).
 struct NextWeights {
-  static constexpr int kMostRanges = 8;
+  static constexpr int kMaxRanges = 8;
 
   struct {
     const uint8_t* data;
     uint32_t bytes;
-  } ranges[kMostRanges];
+  } ranges[kMaxRanges];
   int count;
 };
 
-struct ReduceNormParams {
+struct AllReduceParams {
   Links links;
   const float* partial;  // or null
   float* residual;
@@ -89,13 +90,13 @@ constexpr int kGatherThreads = 256;
 struct AllGatherParams {
   Links links;
   uint8_t* data;
-  size_t run_bytes;
-  int first_letter, end_letter, stages;
+  size_t rank_bytes;
+  int first_message, end_message, stages;
 };
 
 constexpr int kSampleMaxThreads = 1024;
 // Each of a warp's 32 lanes counts its share of them in 16 bits.
-constexpr int kMostSampledTokens = 32 * UINT16_MAX;
+constexpr int kMaxSampledTokens = 32 * UINT16_MAX;
 
 struct SampleParams {
   Links links;

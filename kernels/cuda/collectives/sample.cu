@@ -4,8 +4,8 @@
 // ranks; then it takes its next output. Only integers are added atomically. A round costs a pass over the rank's
 // logits, from L1 after the first, and one hop between the GPUs.
 #include "kernels/cuda/block.cuh"
-#include "kernels/cuda/collectives/courier.cuh"
 #include "kernels/cuda/collectives/histograms.cuh"
+#include "kernels/cuda/collectives/signal_buffers.cuh"
 #include "kernels/sampler/sampler.h"
 
 namespace octavo::cuda {
@@ -13,7 +13,7 @@ namespace {
 
 using sampler::kMessageWords;
 
-static_assert(kMessageWords * sizeof(uint64_t) <= letter_bytes_for(kMaxRanks));
+static_assert(kMessageWords * sizeof(uint64_t) <= message_bytes_for(kMaxRanks));
 static_assert(kMaxRanks * sampler::kSummaryWords <= kMessageWords && sampler::kSummaryWords % 2 == 0);
 
 // The sampler's Group.
@@ -59,31 +59,31 @@ struct Block : WholeBlock {
 
 OCTAVO_DEVICE uint64_t joined(uint32_t low, uint32_t high) { return uint64_t{high} << 32 | low; }
 
-OCTAVO_DEVICE void send(const Courier& courier, int ranks, const uint64_t* message, int words) {
+OCTAVO_DEVICE void send(const SignalBuffers& signals, int ranks, const uint64_t* message, int words) {
   const int pairs = (words + 1) / 2;
   for (int i = threadIdx.x; i < pairs * ranks; i += blockDim.x) {
     const int pair = i % pairs;
     uint4 both = reinterpret_cast<const uint4*>(message)[pair];
     if (2 * pair + 1 == words) both.z = both.w = 0;
-    store_relaxed(courier.to(i / pairs) + pair, both);
+    store_relaxed(signals.to(i / pairs) + pair, both);
   }
-  courier.post();
+  signals.post();
 }
 
 // Sets the ranks' messages side by side, or adds them up.
-OCTAVO_DEVICE bool receive(Courier& courier, int ranks, uint64_t* combined, int words, bool gathers) {
-  if (!courier.await()) return false;
+OCTAVO_DEVICE bool receive(SignalBuffers& signals, int ranks, uint64_t* combined, int words, bool gathers) {
+  if (!signals.await()) return false;
   const int pairs = (words + 1) / 2;
   for (int i = threadIdx.x; i < (gathers ? pairs * ranks : pairs); i += blockDim.x) {
     uint64_t first = 0, second = 0;
     for (int rank = i / pairs; rank < (gathers ? i / pairs + 1 : ranks); rank++) {
-      const uint4 loaded = load_relaxed(courier.from(rank) + i % pairs);
+      const uint4 loaded = load_relaxed(signals.from(rank) + i % pairs);
       first += joined(loaded.x, loaded.y);
       second += joined(loaded.z, loaded.w);
     }
     reinterpret_cast<ulonglong2*>(combined)[i] = {first, second};
   }
-  courier.next();
+  signals.next();
   __syncthreads();
   return true;
 }
@@ -97,10 +97,10 @@ extern "C" __global__ void __launch_bounds__(kSampleMaxThreads, 1) sample(const 
   const int ranks = p.links.ranks;
   const size_t room_at = size_t(blockIdx.x) * p.problem.tokens;
   const int end_output = min(p.end_output, sampler::Plan::header(p.problem).output_count);
-  Courier courier(p.links);
+  SignalBuffers signals(p.links);
 
   if (p.paused && !p.resumes && threadIdx.x == 0) p.paused[blockIdx.x].round = sampler::Round::kDone;
-  for (int output = p.first_output + blockIdx.x; output < end_output && courier.alive(); output += gridDim.x) {
+  for (int output = p.first_output + blockIdx.x; output < end_output && signals.alive(); output += gridDim.x) {
     __syncthreads();
     if (threadIdx.x == 0) progress = p.resumes ? p.paused[blockIdx.x] : sampler::Plan::start();
     __syncthreads();
@@ -108,10 +108,10 @@ extern "C" __global__ void __launch_bounds__(kSampleMaxThreads, 1) sample(const 
     for (bool sent = p.resumes; progress.round != sampler::Round::kDone; sent = false) {
       if (!sent) {
         sampler.contribute(message);
-        if (ranks > 1) send(courier, ranks, message, sampler.message_words());
+        if (ranks > 1) send(signals, ranks, message, sampler.message_words());
         if (p.paused) break;
       }
-      if (ranks > 1 && !receive(courier, ranks, message, sampler.message_words(), progress.gathers())) break;
+      if (ranks > 1 && !receive(signals, ranks, message, sampler.message_words(), progress.gathers())) break;
       sampler.absorb(message);
     }
     if (p.paused && threadIdx.x == 0) p.paused[blockIdx.x] = progress;

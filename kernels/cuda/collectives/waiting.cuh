@@ -45,7 +45,7 @@ OCTAVO_DEVICE uint64_t nanoseconds_now() {
 }
 
 OCTAVO_DEVICE bool is_broken(const Links& links) {
-  return __any_sync(kAllLanes, *static_cast<const volatile uint32_t*>(&links.ledger->broken));
+  return __any_sync(kAllLanes, *static_cast<const volatile uint32_t*>(&links.counters->broken));
 }
 
 OCTAVO_DEVICE bool gives_up(const Links& links, uint64_t waited_ns, uint64_t patience_ns, unsigned silent_ranks) {
@@ -55,7 +55,7 @@ OCTAVO_DEVICE bool gives_up(const Links& links, uint64_t waited_ns, uint64_t pat
   if (__all_sync(kAllLanes, waited_ns < kOrdinaryWaitNs)) return false;
   const bool aborted = __any_sync(kAllLanes, *static_cast<const volatile uint32_t*>(links.abort_word));
   if (!aborted && __all_sync(kAllLanes, waited_ns < patience_ns)) return false;
-  if (threadIdx.x % kWarpSize == 0 && atomicExch(&links.ledger->broken, 1) == 0) {
+  if (threadIdx.x % kWarpSize == 0 && atomicExch(&links.counters->broken, 1) == 0) {
     *static_cast<volatile int32_t*>(links.failure) = aborted ? kAborted : __ffs(silent_ranks);
   }
   return true;

@@ -1,6 +1,6 @@
 // accept_drafts and next_draft run kernels/drafts.h in one block, with a thread for each row or draft.
 //
-// join_states: output[row] = this rank's columns of [rms(embedding[row]) * weight | rms(hidden[source]) * weight].
+// mtp_concat: output[row] = this rank's columns of [rms(embedding[row]) * weight | rms(hidden[source]) * weight].
 // A block takes a row: it sums both halves' squares, and then writes its columns. Latency bounds all three in decode.
 #include "kernels/cuda/drafts/params.h"
 #include "kernels/cuda/operand.cuh"
@@ -28,10 +28,10 @@ extern "C" __global__ void __launch_bounds__(kDraftThreads) accept_drafts(const 
 }
 
 extern "C" __global__ void __launch_bounds__(kDraftThreads) next_draft(const NextDraftParams p) {
-  p.drafter.advance(WholeBlock{}, p.drawn);
+  p.drafter.advance(WholeBlock{}, p.sampled);
 }
 
-extern "C" __global__ void __launch_bounds__(kDraftThreads) join_states(const JoinProblem p) {
+extern "C" __global__ void __launch_bounds__(kDraftThreads) mtp_concat(const MtpConcatProblem p) {
   __shared__ float2 warp_squares[kWarps];
   const int row = blockIdx.x, first = 4 * threadIdx.x;
   uint8_t* output = p.output + size_t(row) * operand_row_size(p.width);

@@ -10,7 +10,7 @@ constexpr int kLookupThreads = 1024;
 
 struct NextDraftParams {
   Drafter drafter;
-  const OutputResult* drawn;
+  const OutputResult* sampled;
 };
 
 }  // namespace octavo::cuda

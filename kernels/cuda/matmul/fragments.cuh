@@ -75,7 +75,7 @@ OCTAVO_DEVICE bool needs_rescale(float2 first, float2 second = {}) {
 // The whole warp calls.
 template <int kRuns>
 OCTAVO_DEVICE float rescale_runs(InputRun (&runs)[kRuns]) {
-  float largest = kLeastScale;
+  float largest = kMinScale;
 #pragma unroll
   for (const InputRun& run : runs) largest = fmaxf(largest, fmaxf(run.scales.x, run.scales.y));
   const uint32_t common = __float_as_uint(warp_max<4>(largest));
@@ -127,7 +127,7 @@ OCTAVO_DEVICE void store_sums(const Rows& output, int first_row, int tokens, int
   }
 }
 
-OCTAVO_DEVICE int part_of(const ProjectParams& params, int work) {
+OCTAVO_DEVICE int part_of(const MatmulParams& params, int work) {
   return (work >= params.first_work[1]) + (work >= params.first_work[2]) + (work >= params.first_work[3]);
 }
 

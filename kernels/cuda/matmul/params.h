@@ -8,38 +8,38 @@
 namespace octavo::cuda {
 
 // The columns of one mma's B: the most rows that the GEMV takes.
-constexpr int kFewRows = 8;
-constexpr int kMaxProductWarps = 8;
+constexpr int kMaxGemvRows = 8;
+constexpr int kMaxMatmulWarps = 8;
 
 // The GEMV's shared memory, for each warp: two stages, each a tile and its strip's exponents.
-constexpr int streamed_stage_bytes(const PackedMatrix& matrix) { return matrix.tile_bytes() + kStripRows; }
+constexpr int gemv_stage_bytes(const PackedMatrix& matrix) { return matrix.tile_bytes() + kStripRows; }
 constexpr int kWarpSumsBytes = 32 * 4 * 4;
-constexpr int streamed_warp_bytes(int stage_bytes) { return 2 * stage_bytes + kWarpSumsBytes; }
+constexpr int gemv_warp_bytes(int stage_bytes) { return 2 * stage_bytes + kWarpSumsBytes; }
 
 // The GEMM's: the rows' addresses, two stages of a slab's inputs, and a slab of two strips for each warp.
-constexpr int kTileTokens = 64;
-constexpr int kTokenGroups = kTileTokens / kFewRows;
-constexpr int kGroupValueBytes = kFewRows * kSlabRuns * kRunWeights * 2;
+constexpr int kGemmTokens = 64;
+constexpr int kTokenGroups = kGemmTokens / kMaxGemvRows;
+constexpr int kGroupValueBytes = kMaxGemvRows * kSlabRuns * kRunWeights * 2;
 constexpr int kGroupBytes = kGroupValueBytes + 32 * 8;
-constexpr int kTokenAddressBytes = kTileTokens * 8;
-constexpr int tiled_input_bytes(int rows) {
-  return kTokenAddressBytes + 2 * kGroupBytes * (rows < kTileTokens ? divide_up(rows, kFewRows) : kTokenGroups);
+constexpr int kTokenAddressBytes = kGemmTokens * 8;
+constexpr int gemm_input_bytes(int rows) {
+  return kTokenAddressBytes + 2 * kGroupBytes * (rows < kGemmTokens ? divide_up(rows, kMaxGemvRows) : kTokenGroups);
 }
-constexpr int tiled_stage_bytes(const PackedMatrix& matrix) {
+constexpr int gemm_stage_bytes(const PackedMatrix& matrix) {
   return matrix.slab_bytes() + matrix.header_bytes + kStripRows;
 }
 
 // The split-K workspace of one GEMV job, where its two blocks add up: each one's sums of one or two strips, four for
 // each lane.
-struct alignas(128) Meeting {
+struct alignas(128) SplitKWorkspace {
   float sums[2][2][32 * 4];
   uint32_t arrivals;  // zero between launches
 };
 
 // The GEMV's split-K. Block j has job j. The `count` jobs from `first` on each have a second block, past all those.
-struct Halving {
+struct SplitK {
   uint32_t jobs, first, count;
-  Meeting* meetings;  // [the grid's height, count]
+  SplitKWorkspace* workspaces;  // [the grid's height, count]
 };
 
 // A buffer of operands or of float32.
@@ -59,31 +59,31 @@ struct EmbedParams {
   Rows output;
 };
 
-constexpr int kMaxProjectParts = 4;
+constexpr int kMaxMatmulParts = 4;
 
 // With several heads, there is one part, with a group for each.
-struct ProjectParams {
+struct MatmulParams {
   struct Part {
     PackedMatrix weight;
     Rows output;
   };
 
   Rows input;
-  Part parts[kMaxProjectParts];
+  Part parts[kMaxMatmulParts];
   // Where each part's work starts, in strips or in pairs of them. Parts that are absent start at the end.
-  int32_t first_work[kMaxProjectParts + 1];
+  int32_t first_work[kMaxMatmulParts + 1];
   int32_t rows;
   int32_t stage_bytes;
-  Halving halving;
+  SplitK split_k;
   // The GEMM's split-K. The last warp to finish a pair of strips then adds up the splits.
   int32_t splits;
-  float* split_sums;   // [heads, row tiles, pairs, splits, kSplitSumFloats]
-  uint32_t* arrivals;  // [heads, row tiles, pairs], zero between launches
+  float* split_k_partials;  // [heads, row tiles, pairs, splits, kSplitKPartialFloats]
+  uint32_t* arrivals;       // [heads, row tiles, pairs], zero between launches
 };
 
-constexpr int kSplitSumFloats = kTileTokens * 2 * kStripRows;
+constexpr int kSplitKPartialFloats = kGemmTokens * 2 * kStripRows;
 
-struct NarrowRowsParams {
+struct CastToOperandParams {
   Rows floats, operands;
 };
 
@@ -100,7 +100,7 @@ struct RouteTile {
 
 // A batch's tile has a warp for each row, to choose with.
 constexpr RouteTile kBatchRouteTile = {16, 256, 4, 2}, kPromptRouteTile = {64, 64, 8, 4};
-// Of route_few: the float4 that a thread loads at once.
+// Of route_gemv: the float4 that a thread loads at once.
 constexpr int kRouteLoads = 6;
 
 struct RouteParams {
@@ -113,7 +113,7 @@ struct RouteParams {
   int32_t* chosen;
   float* weights;
   int32_t rows, hidden, experts, used, groups, groups_used, splits;
-  int32_t choosers;  // of route_batch: the warps that have shared memory to choose with
+  int32_t top_k_warps;  // of route_batch: the warps that have shared memory to choose with
   float scale;
   bool softmax, normalize;
 
@@ -129,7 +129,7 @@ struct alignas(16) DownTile {
   uint32_t first_run, runs;
 };
 
-// Up to kTileTokens of the rows that chose one expert. Each has a slot: a row of the routed buffers.
+// Up to kGemmTokens of the rows that chose one expert. Each has a slot: a row of the routed buffers.
 struct alignas(16) ExpertBatch {
   int32_t first_unit, units, first_slot, slots;
 };
@@ -137,11 +137,11 @@ struct alignas(16) ExpertBatch {
 // In a block's shared memory while it looks for its batch. A count for each expert follows.
 struct BatchSearch {
   int32_t expert, first_slot, skipped;
-  int32_t rows[kTileTokens];
-  int32_t row_choices[kMostDecodingRows];
+  int32_t rows[kGemmTokens];
+  int32_t row_choices[kMaxDecodingRows];
 };
 
-struct FeedForwardParams {
+struct MoeParams {
   enum Kind { kDense, kRouted };
   enum Role { kGate, kUp, kDown };
 
@@ -151,7 +151,7 @@ struct FeedForwardParams {
   const int32_t* chosen;
   const float* weights;
   int32_t rows, experts, used;
-  int32_t most_units;  // of one expert
+  int32_t max_units;  // of one expert
   int32_t stage_bytes;
 
   // silu(gate) * up. The GEMV keeps everything in the first: the dense unit, then each choice's units.
@@ -162,20 +162,21 @@ struct FeedForwardParams {
   // The GEMV's work: the dense unit's tiles, which a block's first warps take, then the routed ones.
   DownTile* down_tiles;
   int32_t dense_warps;
-  Halving halving;  // of gate and up
+  SplitK split_k;  // of gate and up
 
-  // The grouped GEMM's. It makes `slice.width` output columns at a time, and `slice` holds them for each slot.
+  // The grouped GEMM's. It makes `expert_outputs.width` output columns at a time, and `expert_outputs` holds them for
+  // each slot.
   ExpertBatch* batches;
   int32_t* slot_rows;
   int32_t* choice_slots;  // -1 where this rank has no part of the expert
-  Rows slice;
-  int32_t slice_start;
+  Rows expert_outputs;
+  int32_t first_column;
   int32_t dense_batches;
-  int32_t tally_shift;  // group_choices keeps this power of two of counters for an expert: 32, if they fit
+  int32_t counter_shift;  // moe_sort keeps this power of two of counters for an expert: 32, if they fit
   // Where the GEMMs sort the choices and add the experts up themselves: a count for each of the down grid's columns.
   uint32_t* arrivals;
 
-  constexpr int grouping_bytes() const { return (experts + (experts << tally_shift)) * sizeof(int32_t); }
+  constexpr int grouping_bytes() const { return (experts + (experts << counter_shift)) * sizeof(int32_t); }
 
   // What is left of `down`'s tensor scale, for a strip of gate and up. It multiplies `up`, since one sum of the down
   // matmul may run over several experts.
@@ -188,7 +189,7 @@ struct FeedForwardParams {
   constexpr unsigned hidden_column(int choice, int unit) const {
     const int dense = operand_spans(matrices[kDense][kGate].rows),
               routed = operand_spans(matrices[kRouted][kGate].rows);
-    return (dense + (choice * most_units + unit) * routed) * kOperandSpan;
+    return (dense + (choice * max_units + unit) * routed) * kOperandSpan;
   }
 };
 

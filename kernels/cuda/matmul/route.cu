@@ -1,13 +1,13 @@
 // The MoE router, all in float32: logits = weight input, then each row's top-k experts by gate(logits) + bias.
 //
-//   route_few      1 to 8 rows in one launch. A block takes an expert, and the last block to finish chooses for
+//   route_gemv      1 to 8 rows in one launch. A block takes an expert, and the last block to finish chooses for
 //                  every row. Memory bandwidth bounds it.
 //   route_batch    up to 256 rows in one launch. A block makes 16 rows x 256 experts over its split of K,
 //                  from two stages of shared memory, and the last block to finish those rows chooses for them. The
 //                  L2 cache's bandwidth bounds it.
 //   route_logits   more rows: the same with 64 rows x 64 experts, and no choosing. The float32 rate bounds it.
-//   route_choose   a warp adds up a row's splits and chooses.
-#include "kernels/cuda/matmul/arrival.cuh"
+//   route_top_k   a warp adds up a row's splits and chooses.
+#include "kernels/cuda/matmul/last_block.cuh"
 #include "kernels/cuda/matmul/params.h"
 #include "kernels/cuda/ptx.cuh"
 #include "kernels/score_order.h"
@@ -232,8 +232,8 @@ class RouterGemm {
 
 }  // namespace
 
-extern "C" __global__ void __launch_bounds__(kFewRows* kWarpSize) route_few(const RouteParams params) {
-  __shared__ float warp_sums[kFewRows][kFewRows];
+extern "C" __global__ void __launch_bounds__(kMaxGemvRows* kWarpSize) route_gemv(const RouteParams params) {
+  __shared__ float warp_sums[kMaxGemvRows][kMaxGemvRows];
   const int lane = threadIdx.x % kWarpSize, warp = threadIdx.x / kWarpSize, warps = blockDim.x / kWarpSize;
   const int quads = params.hidden / 4;
   const float4* expert = reinterpret_cast<const float4*>(params.weight) + size_t{blockIdx.x} * quads;
@@ -259,7 +259,7 @@ extern "C" __global__ void __launch_bounds__(kFewRows* kWarpSize) route_few(cons
       if (lane == row) mine += sum;
     }
   }
-  if (lane < kFewRows) warp_sums[warp][lane] = mine;
+  if (lane < kMaxGemvRows) warp_sums[warp][lane] = mine;
   __syncthreads();
   if (int(threadIdx.x) < params.rows) {
     for (int other = 1; other < warps; ++other) mine += warp_sums[other][lane];
@@ -273,8 +273,8 @@ extern "C" __global__ void __launch_bounds__(kBatchRouteTile.threads(), 1) route
   RouterGemm<kBatchRouteTile>::run(params);
   if (!is_last_block(params.arrivals + blockIdx.y, gridDim.x * gridDim.z)) return;
   const int warp = threadIdx.x / kWarpSize, first = blockIdx.y * kBatchRouteTile.rows;
-  const int end = warp < params.choosers ? min(first + kBatchRouteTile.rows, params.rows) : 0;
-  for (int row = first + warp; row < end; row += params.choosers) TopK(params, shared_words).choose<8>(row);
+  const int end = warp < params.top_k_warps ? min(first + kBatchRouteTile.rows, params.rows) : 0;
+  for (int row = first + warp; row < end; row += params.top_k_warps) TopK(params, shared_words).choose<8>(row);
 }
 
 extern "C" __global__ void __launch_bounds__(kPromptRouteTile.threads(), 2) route_logits(const RouteParams params) {
@@ -282,7 +282,7 @@ extern "C" __global__ void __launch_bounds__(kPromptRouteTile.threads(), 2) rout
 }
 
 // Grid: rows, one for each warp.
-extern "C" __global__ void route_choose(const RouteParams params) {
+extern "C" __global__ void route_top_k(const RouteParams params) {
   const int row = (blockIdx.x * blockDim.x + threadIdx.x) / kWarpSize;
   if (row < params.rows) TopK(params, shared_words).choose<4>(row);
 }

@@ -27,31 +27,31 @@ constexpr size_t in_lines(size_t floats) { return (floats + 15) / 16 * 16; }
 // With fewer rows than this, each row's keys are cut into parts so that every thread has work.
 inline int enough_tasks(int threads) { return threads == 1 ? 1 : 2 * threads; }
 
-inline int key_parts(int rows, int keys, int threads) {
-  constexpr int kLeastKeys = 64;
-  return std::clamp(keys / kLeastKeys, 1, divide_up(enough_tasks(threads), rows));
+inline int kv_splits(int rows, int keys, int threads) {
+  constexpr int kMinKeys = 64;
+  return std::clamp(keys / kMinKeys, 1, divide_up(enough_tasks(threads), rows));
 }
 
 // Calls attend(unit, part, parts, thread, result) for each part of each unit's keys, and then merge(unit, first result,
 // parts). Results are numbered below twice enough_tasks.
-template <typename AttendPart, typename Merge>
-void run_in_parts(ThreadPool& pool, int units, int keys, const AttendPart& attend, const Merge& merge) {
-  const int parts = key_parts(units, keys, pool.size());
-  if (parts == 1) {
+template <typename AttendSplit, typename Merge>
+void run_split_kv(ThreadPool& pool, int items, int keys, const AttendSplit& attend, const Merge& merge) {
+  const int splits = kv_splits(items, keys, pool.size());
+  if (splits == 1) {
     // A prompt's last rows take longest, so they go first.
-    pool.run(units, [&](int task, int thread) {
-      attend(units - 1 - task, 0, 1, thread, thread);
-      merge(units - 1 - task, thread, 1);
+    pool.run(items, [&](int task, int thread) {
+      attend(items - 1 - task, 0, 1, thread, thread);
+      merge(items - 1 - task, thread, 1);
     });
     return;
   }
-  pool.run(units * parts, [&](int task, int thread) { attend(task / parts, task % parts, parts, thread, task); });
-  pool.run(units, [&](int unit, int) { merge(unit, unit * parts, parts); });
+  pool.run(items * splits, [&](int task, int thread) { attend(task / splits, task % splits, splits, thread, task); });
+  pool.run(items, [&](int item, int) { merge(item, item * splits, splits); });
 }
 
-// Where a part of `keys` keys starts, on the edge of a tile; part `parts` starts at their end.
-inline int part_start(int keys, int part, int parts) {
-  return std::min<int64_t>(keys, int64_t{divide_up(keys, kTileKeys)} * part / parts * kTileKeys);
+// Where a part of `keys` keys starts, on the edge of a tile; part `splits` starts at their end.
+inline int split_start(int keys, int split, int splits) {
+  return std::min<int64_t>(keys, int64_t{divide_up(keys, kTileKeys)} * split / splits * kTileKeys);
 }
 
 }  // namespace octavo::cpu

@@ -28,7 +28,7 @@ void lay_out_rows(const BeginStep& op, int launched_rows) {
   for (int index = 0; index < std::min(step->row_count, launched_rows); index++) {
     const StepRow& given = step_part<StepRow>(step, step->rows_at)[index];
     require_below("sequence", given.sequence, sequences);
-    const auto [token, position, sequence, next] = earlier_draws_of(op).resolve(given);
+    const auto [token, position, sequence, next] = earlier_samples_of(op).resolve(given);
     if (given.token <= kCarried && position < 0) {
       rows[index] = padding_row(sequence);
       continue;
@@ -39,13 +39,13 @@ void lay_out_rows(const BeginStep& op, int launched_rows) {
   }
 }
 
-void fill_rotation(const BeginStep& op, int row) {
+void fill_cos_sin(const BeginStep& op, int row) {
   const float position = std::max(op.paging.rows.as<Row>()[row].position, 0);
-  float* rotation = op.rotation.row<float>(row);
+  float* cos_sin = op.cos_sin.row<float>(row);
   for (int pair = 0; pair < op.frequencies.width; pair++) {
     const float angle = position * op.frequencies.as<float>()[pair];
-    rotation[2 * pair] = std::cos(angle);
-    rotation[2 * pair + 1] = std::sin(angle);
+    cos_sin[2 * pair] = std::cos(angle);
+    cos_sin[2 * pair + 1] = std::sin(angle);
   }
 }
 
@@ -56,7 +56,7 @@ Kernel prepare(Device& device, const BeginStep& op) {
     lay_out_rows(op, extent.rows);
     device.pool().run(divide_up(extent.rows, kRowsPerTask), [&](int task, int) {
       const int end = std::min(extent.rows, (task + 1) * kRowsPerTask);
-      for (int row = task * kRowsPerTask; row < end; row++) fill_rotation(op, row);
+      for (int row = task * kRowsPerTask; row < end; row++) fill_cos_sin(op, row);
     });
   };
 }

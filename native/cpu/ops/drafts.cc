@@ -21,8 +21,8 @@ Kernel prepare(Device&, const AcceptDrafts& op) {
 }
 
 Kernel prepare(Device&, const NextDraft& op) {
-  return [drafter = drafter_of(op), drawn = op.drawn.as<const OutputResult>()](const Extent&) {
-    drafter.advance(OneThread{}, drawn);
+  return [drafter = drafter_of(op), sampled = op.sampled.as<const OutputResult>()](const Extent&) {
+    drafter.advance(OneThread{}, sampled);
   };
 }
 
@@ -32,8 +32,8 @@ Kernel prepare(Device& device, const LookUpDrafts& op) {
   };
 }
 
-Kernel prepare(Device& device, const JoinStates& op) {
-  const JoinProblem p = problem_of(op);
+Kernel prepare(Device& device, const MtpConcat& op) {
+  const MtpConcatProblem p = problem_of(op);
   device.reserve_scratch(size_t{2} * p.hidden_width * sizeof(float) * device.pool().size());
   const auto normalize = OCTAVO_FOR_ISA(device.isa(), normalize_row);
   return [&device, p, normalize, output = op.output](const Extent& extent) {

@@ -1,6 +1,6 @@
 #include "kernels/cpu/router.h"
 #include "native/cpu/ops.h"
-#include "native/cpu/ops/products.h"
+#include "native/cpu/ops/matmul_plan.h"
 
 namespace octavo::cpu {
 namespace {

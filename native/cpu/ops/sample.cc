@@ -109,7 +109,7 @@ Kernel prepare(Device&, const PickOutputs& op) {
 }
 
 Kernel prepare(Device& device, const Sample& op) {
-  const sampler::Problem problem = problem_of(op, device.team());
+  const sampler::Problem problem = problem_of(op, device.tp_group());
   device.reserve_scratch(std::min(kWave, op.logits.rows) * workspace_bytes(problem));
   return [&device, &collectives = device.shared<Collectives>(), problem](const Extent& extent) {
     const int outputs = std::min(extent.outputs, sampler::Plan::header(problem).output_count);

@@ -1,7 +1,7 @@
 // Puts weights into panels, and reads single rows back out of them.
 #include "kernels/quant/dequantize.h"
 #include "native/cpu/ops.h"
-#include "native/cpu/ops/products.h"
+#include "native/cpu/ops/matmul_plan.h"
 
 namespace octavo::cpu {
 
@@ -12,7 +12,7 @@ size_t packed_bytes(const Device& device, const Matrix& matrix) {
 
 void repack(Device& device, const Matrix& matrix, const MatrixPiece& piece) {
   if (piece.rows == 0) return;
-  const PackedMatrix packed(device, matrix, RunFormat::of(device));
+  const PackedMatrix packed(device, matrix, ActivationFormat::of(device));
   if (piece.first_row == 0) std::ranges::copy(piece.scales, packed.scales());
   const PanelLayout& layout = packed.layout();
   const int first_group = piece.first_row / matrix.rows, first_row = piece.first_row % matrix.rows;
@@ -26,7 +26,7 @@ void repack(Device& device, const Matrix& matrix, const MatrixPiece& piece) {
 }
 
 Kernel prepare(Device& device, const Embed& op) {
-  const PackedMatrix table(device, op.table, RunFormat::of(device));
+  const PackedMatrix table(device, op.table, ActivationFormat::of(device));
   device.reserve_scratch(device.pool().size() * table.layout().row_bytes());
   return [&device, op, table](const Extent& extent) {
     device.pool().run(extent.rows, [&](int index, int thread) {

@@ -22,41 +22,41 @@ int reducing_threads(int width) {
 }  // namespace
 
 // Looking a kernel up loads it, which must not happen while another rank's kernel waits for this one.
-Exchange::Exchange(Device& device, const Topology& topology, std::unique_ptr<Inboxes> inboxes,
+Exchange::Exchange(Device& device, const Topology& topology, std::unique_ptr<RecvBuffers> recv_buffers,
                    const uint8_t* abort_word)
     : device_(device),
       context_(device.context()),
-      inboxes_(std::move(inboxes)),
-      alone_(context_.function("reduce_norm_alone")),
-      push_(context_.function("reduce_norm_push")),
-      two_shot_(context_.function("reduce_norm_two_shot")),
+      recv_buffers_(std::move(recv_buffers)),
+      alone_(context_.function("all_reduce_one_rank")),
+      one_shot_(context_.function("all_reduce_one_shot")),
+      two_shot_(context_.function("all_reduce_two_shot")),
       all_gather_(context_.function("all_gather")),
       sample_(context_.function("sample")),
       resident_blocks_(topology.multiprocessors),
       host_ordered_(topology.shares_gpus) {
-  links_.rank = device.team().rank();
-  links_.ranks = device.team().size();
-  if (!inboxes_) return;
-  for (int rank = 0; rank < links_.ranks; rank++) links_.inboxes[rank] = inboxes_->of(rank);
-  links_.ledger = static_cast<Ledger*>(context_.allocate(sizeof(Ledger)));
+  links_.rank = device.tp_group().rank();
+  links_.ranks = device.tp_group().size();
+  if (!recv_buffers_) return;
+  for (int rank = 0; rank < links_.ranks; rank++) links_.recv_buffers[rank] = recv_buffers_->of(rank);
+  links_.counters = static_cast<ChannelCounters*>(context_.allocate(sizeof(ChannelCounters)));
   links_.abort_word = reinterpret_cast<const uint32_t*>(abort_word);
   links_.failure = static_cast<int32_t*>(context_.allocate_pinned(sizeof(int32_t)));
-  links_.letter_bytes = letter_bytes_for(links_.ranks);
-  set_patience(device.team().timeout());
+  links_.message_bytes = message_bytes_for(links_.ranks);
+  set_patience(device.tp_group().timeout());
 }
 
 // The inboxes are unmapped next, so no kernel may still be running.
 Exchange::~Exchange() { context_.drain(); }
 
-int Exchange::push_capacity(int width) const {
-  return std::min(kPushSlots / spans_of(width), reducing_blocks()) / links_.ranks;
+int Exchange::one_shot_capacity(int width) const {
+  return std::min(kOneShotSlots / spans_of(width), reducing_blocks()) / links_.ranks;
 }
 
-int Exchange::letter_blocks() const { return std::min(kLetterChannels, resident_blocks_); }
+int Exchange::message_blocks() const { return std::min(kMessageChannels, resident_blocks_); }
 
 void Exchange::meet() {
   context_.synchronize();
-  device_.team().barrier();
+  device_.tp_group().barrier();
 }
 
 template <typename Params>
@@ -72,44 +72,44 @@ void Exchange::launch_stages(const Function& function, Grid grid, int threads, P
   }
 }
 
-void Exchange::finish_norm(const ReduceNormParams& params, int rows) {
+void Exchange::finish_norm(const AllReduceParams& params, int rows) {
   context_.launch(alone_, rows, reducing_threads(params.width), 0, params);
 }
 
-void Exchange::reduce_norm(ReduceNormParams params, int rows) {
+void Exchange::all_reduce_rms_norm(AllReduceParams params, int rows) {
   if (links_.ranks == 1) return finish_norm(params, rows);
 
   const int spans = spans_of(params.width), threads = reducing_threads(params.width);
-  const bool fits = rows * spans <= push_spans_ && rows <= push_capacity(params.width);
-  const int push_rows = fits || push_spans_ == kAlways ? push_capacity(params.width) : 0;
-  const int blocks = push_rows > 0 ? push_rows : std::min(kTwoShotChannels / spans, reducing_blocks());
+  const bool fits = rows * spans <= one_shot_spans_ && rows <= one_shot_capacity(params.width);
+  const int one_shot_rows = fits || one_shot_spans_ == kAlways ? one_shot_capacity(params.width) : 0;
+  const int blocks = one_shot_rows > 0 ? one_shot_rows : std::min(kTwoShotChannels / spans, reducing_blocks());
   // Only a two-shot that runs all its stages can take several rows through one channel.
-  const int batch = push_rows > 0 || host_ordered_ ? blocks : rows;
+  const int batch = one_shot_rows > 0 || host_ordered_ ? blocks : rows;
   // A prefill's products are not bound by reading their weights.
-  const bool prefetches = params.next.count > 0 && rows <= kMostDecodingRows && !host_ordered_ && !context_.is_aside();
+  const bool prefetches = params.next.count > 0 && rows <= kMaxDecodingRows && !host_ordered_ && !context_.is_aside();
   for (params.first_row = 0; params.first_row < rows; params.first_row += batch) {
     params.end_row = std::min(params.first_row + batch, rows);
     const int count = std::min(blocks, params.end_row - params.first_row);
     const int spare = prefetches && params.first_row == 0 ? divide_up(kPrefetchBlocks, count) : 0;
-    if (push_rows > 0) {
-      launch_stages(push_, Grid(count, links_.ranks + spare), threads, params, {kSend, kReceive});
+    if (one_shot_rows > 0) {
+      launch_stages(one_shot_, Grid(count, links_.ranks + spare), threads, params, {kSend, kReceive});
     } else {
       launch_stages(two_shot_, Grid(count, 1 + spare), threads, params, {kSend, kSum, kReceive});
     }
   }
 }
 
-void Exchange::all_gather(void* data, size_t run_bytes) {
+void Exchange::all_gather(void* data, size_t rank_bytes) {
   if (links_.ranks == 1) return;
-  if (address(data) % 16 != 0 || run_bytes % 16 != 0) throw std::runtime_error("gathered runs must align to 16 bytes");
+  if (address(data) % 16 != 0 || rank_bytes % 16 != 0) throw std::runtime_error("gathered runs must align to 16 bytes");
   AllGatherParams params{};
   params.data = static_cast<uint8_t*>(data);
-  params.run_bytes = run_bytes;
-  const int letters = divide_up(run_bytes, links_.letter_bytes);
-  const int batch = host_ordered_ ? letter_blocks() : letters;
-  for (; params.first_letter < letters; params.first_letter += batch) {
-    params.end_letter = std::min(params.first_letter + batch, letters);
-    const int blocks = std::min(letter_blocks(), params.end_letter - params.first_letter);
+  params.rank_bytes = rank_bytes;
+  const int messages = divide_up(rank_bytes, links_.message_bytes);
+  const int batch = host_ordered_ ? message_blocks() : messages;
+  for (; params.first_message < messages; params.first_message += batch) {
+    params.end_message = std::min(params.first_message + batch, messages);
+    const int blocks = std::min(message_blocks(), params.end_message - params.first_message);
     launch_stages(all_gather_, blocks, kGatherThreads, params, {kSend, kReceive});
   }
 }
@@ -120,10 +120,10 @@ void Exchange::sample(SampleParams params, int outputs) {
   const int threads = std::min(warps * kWarpThreads, kSampleMaxThreads);
   params.links = links_;
   if (!host_ordered_) params.paused = nullptr;
-  const int batch = host_ordered_ ? letter_blocks() : outputs;
+  const int batch = host_ordered_ ? message_blocks() : outputs;
   for (params.first_output = 0; params.first_output < outputs; params.first_output += batch) {
     params.end_output = std::min(params.first_output + batch, outputs);
-    const int blocks = std::min(letter_blocks(), params.end_output - params.first_output);
+    const int blocks = std::min(message_blocks(), params.end_output - params.first_output);
     params.resumes = false;
     context_.launch(sample_, blocks, threads, 0, params);
     for (params.resumes = true; host_ordered_ && any_paused(params.paused, blocks);) {
@@ -134,7 +134,7 @@ void Exchange::sample(SampleParams params, int outputs) {
 }
 
 bool Exchange::any_paused(const sampler::Progress* paused, int blocks) {
-  sampler::Progress progress[kLetterChannels];
+  sampler::Progress progress[kMessageChannels];
   device_.download(progress, paused, blocks * sizeof *progress);
   const auto unfinished = [](const sampler::Progress& its) { return its.round != sampler::Round::kDone; };
   return !silent_rank() && std::any_of(progress, progress + blocks, unfinished);

@@ -1,7 +1,7 @@
 // Launches the collective kernels over one set of inboxes.
 #pragma once
 
-#include "native/cuda/collectives/inboxes.h"
+#include "native/cuda/collectives/recv_buffers.h"
 
 namespace octavo::cuda {
 
@@ -19,7 +19,8 @@ struct Topology {
 class Exchange {
  public:
   // A team of one has no inboxes and no abort word.
-  Exchange(Device& device, const Topology& topology, std::unique_ptr<Inboxes> inboxes, const uint8_t* abort_word);
+  Exchange(Device& device, const Topology& topology, std::unique_ptr<RecvBuffers> recv_buffers,
+           const uint8_t* abort_word);
   ~Exchange();
 
   // Whether the host waits for all ranks between a collective's stages, so that no kernel has to.
@@ -27,24 +28,24 @@ class Exchange {
   void set_patience(std::chrono::nanoseconds patience) { links_.patience_ns = patience.count(); }
   // Messages of up to this many spans are pushed if one launch can take them. kAlways allows several launches.
   static constexpr int kAlways = INT_MAX;
-  void push_up_to(int spans) { push_spans_ = spans; }
-  int push_spans() const { return push_spans_; }
+  void one_shot_up_to(int spans) { one_shot_spans_ = spans; }
+  int one_shot_spans() const { return one_shot_spans_; }
 
   // An all-reduce in the side stream leaves the other multiprocessors to the main one. At GLM-5's width, these blocks
   // keep 384 KiB in flight.
   static constexpr int kBlocksAside = 32;
   // Whether an all-reduce in the side stream and a gather in the main one can both be resident, as they must.
-  bool has_room_aside() const { return resident_blocks_ >= kBlocksAside + kLetterChannels; }
+  bool has_room_aside() const { return resident_blocks_ >= kBlocksAside + kMessageChannels; }
   // The most rows of that width that one launch can push; perhaps none.
-  int push_capacity(int width) const;
+  int one_shot_capacity(int width) const;
   // The most blocks that trade letters at a time, and so the most outputs that are sampled at a time.
-  int letter_blocks() const;
+  int message_blocks() const;
 
   // These fill in the links and each launch's part of the work.
-  void reduce_norm(ReduceNormParams params, int rows);
-  void all_gather(void* data, size_t run_bytes);
+  void all_reduce_rms_norm(AllReduceParams params, int rows);
+  void all_gather(void* data, size_t rank_bytes);
   // Sums nothing: `params.partial` already holds the sum over ranks.
-  void finish_norm(const ReduceNormParams& params, int rows);
+  void finish_norm(const AllReduceParams& params, int rows);
   // `params.paused` must have room, and is used only if the host orders the ranks.
   void sample(SampleParams params, int outputs);
 
@@ -61,12 +62,12 @@ class Exchange {
 
   Device& device_;
   Context& context_;
-  std::unique_ptr<Inboxes> inboxes_;
-  Function alone_, push_, two_shot_, all_gather_, sample_;
+  std::unique_ptr<RecvBuffers> recv_buffers_;
+  Function alone_, one_shot_, two_shot_, all_gather_, sample_;
   Links links_{};
   int resident_blocks_;
   bool host_ordered_;
-  int push_spans_ = 0;
+  int one_shot_spans_ = 0;
 };
 
 }  // namespace octavo::cuda

@@ -35,10 +35,11 @@ Verdict explain(const Fault& fault, const std::string& gpu, const std::string& p
 
 }  // namespace
 
-std::optional<Verdict> agree(Team& team, const std::vector<int>& ordinals, const Fault& fault) {
-  const std::vector<double> codes = team.exchange(fault.kind | fault.peer << 8 | static_cast<int>(fault.result) << 16);
+std::optional<Verdict> agree(ProcessGroup& tp_group, const std::vector<int>& ordinals, const Fault& fault) {
+  const std::vector<double> codes =
+      tp_group.exchange(fault.kind | fault.peer << 8 | static_cast<int>(fault.result) << 16);
   const auto gpu = [&](int rank) { return "GPU " + std::to_string(ordinals[rank]); };
-  for (int rank = 0; rank < team.size(); rank++) {
+  for (int rank = 0; rank < tp_group.size(); rank++) {
     const int code = static_cast<int>(codes[rank]);
     const Fault its{static_cast<Fault::Kind>(code & 255), code >> 8 & 255, static_cast<CUresult>(code >> 16)};
     if (its) return explain(its, gpu(rank), gpu(its.peer));

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "native/cuda/driver.h"
-#include "native/team/team.h"
+#include "native/distributed/process_group.h"
 
 namespace octavo::cuda {
 
@@ -38,6 +38,6 @@ struct Verdict {
 };
 
 // Waits for every rank, and gives all of them the lowest rank's fault. `ordinals` names each rank's GPU.
-std::optional<Verdict> agree(Team& team, const std::vector<int>& ordinals, const Fault& fault);
+std::optional<Verdict> agree(ProcessGroup& tp_group, const std::vector<int>& ordinals, const Fault& fault);
 
 }  // namespace octavo::cuda

@@ -17,20 +17,20 @@ constexpr size_t kSumsBytes = 32 << 20;
 static_assert(kSumsBytes >= kTwoShotChannels * kSpanColumns * sizeof(float));
 
 // The mailboxes may be in use as inboxes, so these few bytes go by the team's exchanges.
-std::string broadcast(Team& team, int from, std::string bytes) {
-  const size_t size = team.exchange(bytes.size())[from];
+std::string broadcast(ProcessGroup& tp_group, int from, std::string bytes) {
+  const size_t size = tp_group.exchange(bytes.size())[from];
   bytes.resize((size + 3) / 4 * 4);
   for (size_t at = 0; at < size; at += 4) {
     uint32_t word;
     std::memcpy(&word, &bytes[at], 4);
-    word = team.exchange(word)[from];
+    word = tp_group.exchange(word)[from];
     std::memcpy(&bytes[at], &word, 4);
   }
   return bytes.substr(0, size);
 }
 
 // The same buffers, from that row on.
-ReduceNormParams from_row(ReduceNormParams params, size_t row) {
+AllReduceParams from_row(AllReduceParams params, size_t row) {
   const size_t values = row * params.width;
   if (params.partial) params.partial += values;
   if (params.exact_output) params.exact_output += values;
@@ -42,7 +42,7 @@ ReduceNormParams from_row(ReduceNormParams params, size_t row) {
 }  // namespace
 
 Nccl::Nccl(Device& device, Exchange& exchange, const std::string& library)
-    : device_(device), exchange_(exchange), patience_(device.team().timeout()) {
+    : device_(device), exchange_(exchange), patience_(device.tp_group().timeout()) {
   if (!open(library)) return;
   calls_.ncclGetVersion(&version_);
   if (version_ < nccl::kOldestVersion) fail("it is older than 2.17");
@@ -95,10 +95,10 @@ void Nccl::fail(const std::string& reason) {
 }
 
 std::string Nccl::agree_on_failure() {
-  Team& team = device_.team();
-  const std::vector<double> failed = team.exchange(!failure_.empty());
+  ProcessGroup& tp_group = device_.tp_group();
+  const std::vector<double> failed = tp_group.exchange(!failure_.empty());
   const size_t first = std::ranges::find(failed, 1) - failed.begin();
-  return first == failed.size() ? "" : broadcast(team, first, failure_);
+  return first == failed.size() ? "" : broadcast(tp_group, first, failure_);
 }
 
 void Nccl::connect(bool use_peer_memory) {
@@ -108,23 +108,24 @@ void Nccl::connect(bool use_peer_memory) {
   if (!use_peer_memory) setenv("NCCL_P2P_DISABLE", "1", false);
   sums_ = static_cast<float*>(device_.allocate(kSumsBytes));
 
-  Team& team = device_.team();
+  ProcessGroup& tp_group = device_.tp_group();
   nccl::UniqueId id{};
-  if (team.rank() == 0) settle(calls_.ncclGetUniqueId(&id), "ncclGetUniqueId");
+  if (tp_group.rank() == 0) settle(calls_.ncclGetUniqueId(&id), "ncclGetUniqueId");
   if (!agree_on_failure().empty()) return;
-  broadcast(team, 0, {id.bytes, sizeof id.bytes}).copy(id.bytes, sizeof id.bytes);
-  nccl::Config config{.blocking = 0, .most_blocks = Exchange::kBlocksAside};
-  settle(calls_.ncclCommInitRankConfig(&comm_, team.size(), id, team.rank(), &config), "ncclCommInitRankConfig");
+  broadcast(tp_group, 0, {id.bytes, sizeof id.bytes}).copy(id.bytes, sizeof id.bytes);
+  nccl::Config config{.blocking = 0, .max_blocks = Exchange::kBlocksAside};
+  settle(calls_.ncclCommInitRankConfig(&comm_, tp_group.size(), id, tp_group.rank(), &config),
+         "ncclCommInitRankConfig");
 }
 
-void Nccl::reduce_norm(const ReduceNormParams& params, int rows) {
+void Nccl::all_reduce_rms_norm(const AllReduceParams& params, int rows) {
   const CUstream stream = device_.context().stream();
   CUstreamCaptureStatus capture;
   OCTAVO_CUDA(cuStreamIsCapturing, stream, &capture);
   in_graphs_ |= capture != CU_STREAM_CAPTURE_STATUS_NONE;
   const int slice_rows = kSumsBytes / sizeof(float) / params.width;
   for (int first = 0; first < rows && is_open(); first += slice_rows) {
-    ReduceNormParams slice = from_row(params, first);
+    AllReduceParams slice = from_row(params, first);
     const int count = std::min(slice_rows, rows - first);
     const size_t values = static_cast<size_t>(count) * params.width;
     if (!slice.partial) OCTAVO_CUDA(cuMemsetD8Async, address(sums_), 0, values * sizeof(float), stream);
@@ -163,7 +164,7 @@ void Nccl::await(const char* what, const std::function<bool()>& is_done) {
   const auto start = steady_clock::now();
   while (is_open() && !is_done()) {
     const auto waited = steady_clock::now() - start;
-    if (device_.team().abort_word()) fail("the ranks were told to stop");
+    if (device_.tp_group().abort_word()) fail("the ranks were told to stop");
     if (waited > patience_) {
       fail(std::string(what) + " did not end in " + std::to_string(duration_cast<milliseconds>(patience_).count()) +
            " ms");

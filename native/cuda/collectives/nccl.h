@@ -1,4 +1,4 @@
-// reduce_norm with NCCL doing the sum. It is opened at run time, and never blocks past a deadline that we set.
+// all_reduce_rms_norm with NCCL doing the sum. It is opened at run time, and never blocks past a deadline that we set.
 #pragma once
 
 #include <chrono>
@@ -31,7 +31,7 @@ class Nccl {
   void set_patience(std::chrono::nanoseconds patience) { patience_ = patience; }
   // Every rank calls it, once they have agreed that none has failed.
   void connect(bool use_peer_memory);
-  void reduce_norm(const ReduceNormParams& params, int rows);
+  void all_reduce_rms_norm(const AllReduceParams& params, int rows);
   // Until the stream is idle.
   void wait();
   // Picks up a failure that NCCL's own threads have met.

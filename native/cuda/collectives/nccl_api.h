@@ -26,8 +26,8 @@ struct Config {
   unsigned version = kOldestVersion;
   int blocking = INT_MIN;
   int cluster_size = INT_MIN;
-  int least_blocks = INT_MIN;
-  int most_blocks = INT_MIN;
+  int min_blocks = INT_MIN;
+  int max_blocks = INT_MIN;
   const char* network = nullptr;
 };
 

@@ -38,17 +38,17 @@ double checksum(const std::vector<float>& values) {
 }  // namespace
 
 std::string test_nccl(Device& device, Nccl& nccl) {
-  Team& team = device.team();
+  ProcessGroup& tp_group = device.tp_group();
   for (int rows : kRowCounts) {
     Reduction reduction(device, rows);
-    reduction.partial.fill([&](size_t i) { return term(rows, team.rank(), i); });
-    team.barrier();
-    nccl.reduce_norm(reduction.params, rows);
+    reduction.partial.fill([&](size_t i) { return term(rows, tp_group.rank(), i); });
+    tp_group.barrier();
+    nccl.all_reduce_rms_norm(reduction.params, rows);
     nccl.wait();
     const std::vector<float> sums = reduction.residual.read();
-    if (!are_right(sums, rows, team.size())) nccl.fail("it gave wrong sums");
+    if (!are_right(sums, rows, tp_group.size())) nccl.fail("it gave wrong sums");
     if (std::string failure = nccl.agree_on_failure(); !failure.empty()) return failure;
-    const auto [least, most] = std::ranges::minmax(team.exchange(checksum(sums)));
+    const auto [least, most] = std::ranges::minmax(tp_group.exchange(checksum(sums)));
     if (least != most) return "its sums differ from rank to rank";
   }
   return "";
@@ -58,10 +58,11 @@ std::optional<size_t> time_nccl_lead(Device& device, Nccl& nccl, Exchange& excha
   const Reduction reduction(device, kRowCounts[0]);
   std::optional<size_t> from;
   for (int rows : kRowCounts) {
-    const double its =
-        time_launches(device.team(), [&] { nccl.reduce_norm(reduction.params, rows); }, [&] { nccl.wait(); });
+    const double its = time_launches(
+        device.tp_group(), [&] { nccl.all_reduce_rms_norm(reduction.params, rows); }, [&] { nccl.wait(); });
     const double ours = time_launches(
-        device.team(), [&] { exchange.reduce_norm(reduction.params, rows); }, [&] { device.context().synchronize(); });
+        device.tp_group(), [&] { exchange.all_reduce_rms_norm(reduction.params, rows); },
+        [&] { device.context().synchronize(); });
     if (ours < kClearLead * its) break;
     from = static_cast<size_t>(rows) * kWidth;
   }

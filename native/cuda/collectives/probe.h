@@ -20,6 +20,6 @@ std::optional<Verdict> agree_on_silence(Device& device, const Topology& topology
 std::optional<double> time_clear_lead(Device& device, Exchange& challenger, Exchange& holder);
 
 // The most spans at which the push is no slower than the two-shot.
-int time_push_limit(Device& device, Exchange& exchange);
+int time_one_shot_limit(Device& device, Exchange& exchange);
 
 }  // namespace octavo::cuda

@@ -71,16 +71,16 @@ struct Reduction {
 
   Temporary<float> partial, residual, weight;
   Temporary<uint8_t> output;
-  ReduceNormParams params{};
+  AllReduceParams params{};
 };
 
 // The longest that a trial may wait.
-std::chrono::nanoseconds deadline(const Team& team);
+std::chrono::nanoseconds deadline(const ProcessGroup& tp_group);
 
 // Seeded bits that any rank can work out for any other.
 uint64_t pattern(int round, int rank, size_t index);
 
 // The slowest rank's seconds for one `launch`, in the best of a few batches. `wait` ends a batch.
-double time_launches(Team& team, const std::function<void()>& launch, const std::function<void()>& wait);
+double time_launches(ProcessGroup& tp_group, const std::function<void()>& launch, const std::function<void()>& wait);
 
 }  // namespace octavo::cuda::trial

@@ -9,10 +9,10 @@ Kernel prepare(Device& device, const BeginStep& op) {
     const BeginStepParams params{.step = op.step.as<StepHeader>(),
                                  .rows = op.paging.rows.as<Row>(),
                                  .table = page_table_of(op.paging),
-                                 .earlier = earlier_draws_of(op),
+                                 .earlier = earlier_samples_of(op),
                                  .token_cache = op.token_cache.as<int32_t>(),
                                  .frequencies = op.frequencies.as<float>(),
-                                 .rotation = op.rotation.as<float>(),
+                                 .cos_sin = op.cos_sin.as<float>(),
                                  .launched_rows = extent.rows,
                                  .pairs = op.frequencies.width};
     const int blocks = 1 + divide_up(extent.rows * params.pairs, BeginStepParams::kThreads);

@@ -19,7 +19,7 @@ Kernel prepare(Device& device, const AcceptDrafts& op) {
 }
 
 Kernel prepare(Device& device, const NextDraft& op) {
-  const NextDraftParams params{drafter_of(op), op.drawn.as<OutputResult>()};
+  const NextDraftParams params{drafter_of(op), op.sampled.as<OutputResult>()};
   return in_one_block(device.context(), "next_draft", params);
 }
 
@@ -28,8 +28,8 @@ Kernel prepare(Device& device, const LookUpDrafts& op) {
              const Extent& extent) { context.launch(function, extent.outputs, kLookupThreads, 0, lookup); };
 }
 
-Kernel prepare(Device& device, const JoinStates& op) {
-  return [&context = device.context(), function = device.context().function("join_states"), params = problem_of(op)](
+Kernel prepare(Device& device, const MtpConcat& op) {
+  return [&context = device.context(), function = device.context().function("mtp_concat"), params = problem_of(op)](
              const Extent& extent) { context.launch(function, extent.rows, kDraftThreads, 0, params); };
 }
 

@@ -1,16 +1,16 @@
 #include <stdexcept>
 
-#include "native/cuda/ops/product_plan.h"
+#include "native/cuda/ops/matmul_plan.h"
 
 namespace octavo::cuda {
 namespace {
 
-using namespace products;
+using namespace matmul;
 
 Grid logits_grid(const Target& target, Form form, const RouteParams& params) {
   const RouteTile tile = form == Form::kFusedGemm ? kBatchRouteTile : kPromptRouteTile;
   const int across = divide_up(params.experts, tile.experts), down = divide_up(params.rows, tile.rows);
-  return Grid(across, down, column_splits(target, across * down, divide_up(params.hidden, RouteTile::kColumns)));
+  return Grid(across, down, k_splits(target, across * down, divide_up(params.hidden, RouteTile::kColumns)));
 }
 
 RouteParams params_of(const Route& op, uint32_t* arrivals) {
@@ -29,7 +29,7 @@ RouteParams params_of(const Route& op, uint32_t* arrivals) {
           .groups = op.groups,
           .groups_used = op.groups_used,
           .splits = 0,
-          .choosers = 0,
+          .top_k_warps = 0,
           .scale = op.scale,
           .softmax = op.gate == RouterGate::kSoftmax,
           .normalize = op.normalize};
@@ -51,7 +51,7 @@ RowKernel<Route> prepare(Device& device, const Route& op) {
   const RouteParams fixed = params_of(op, arrivals);
   const int warp_bytes = fixed.choice_words() * sizeof(uint32_t);
   if (fixed.hidden % 4 != 0) throw std::runtime_error("on a GPU, the router's width must be a multiple of 4");
-  if (kFewRows * warp_bytes > choices[1].plan.shared_bytes) {
+  if (kMaxGemvRows * warp_bytes > choices[1].plan.shared_bytes) {
     throw std::runtime_error("this GPU's shared memory is too small to route among " + std::to_string(fixed.experts) +
                              " experts");
   }
@@ -66,13 +66,13 @@ RowKernel<Route> prepare(Device& device, const Route& op) {
     RouteParams params = plan(target, form, params_of(op, arrivals), extent.rows, layout);
     Context& context = device.context();
     if (form == Form::kGemv) {
-      const int warps = std::min(divide_up(params.hidden, 4 * kRouteLoads * kLanes), kFewRows);
+      const int warps = std::min(divide_up(params.hidden, 4 * kRouteLoads * kLanes), kMaxGemvRows);
       return context.launch(choice.kernels[0], params.experts, warps * kLanes, warps * warp_bytes, params);
     }
     const Grid grid = logits_grid(target, form, params);
     if (form == Form::kFusedGemm) {
-      params.choosers = std::min(kBatchRouteTile.rows, choice.plan.shared_bytes / warp_bytes);
-      const int bytes = std::max(kBatchRouteTile.shared_bytes(), params.choosers * warp_bytes);
+      params.top_k_warps = std::min(kBatchRouteTile.rows, choice.plan.shared_bytes / warp_bytes);
+      const int bytes = std::max(kBatchRouteTile.shared_bytes(), params.top_k_warps * warp_bytes);
       return context.launch(choice.kernels[0], grid, kBatchRouteTile.threads(), bytes, params);
     }
     constexpr int kWarps = 4;

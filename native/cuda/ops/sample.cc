@@ -14,11 +14,11 @@ Kernel prepare(Device& device, const PickOutputs& op) {
 
 Kernel prepare(Device& device, const Sample& op) {
   Exchange& exchange = device.shared<Collectives>().exchange();
-  const sampler::Problem problem = problem_of(op, device.team());
-  if (problem.vocabulary > kMostSampledTokens) {
-    throw std::runtime_error("a GPU samples from at most " + std::to_string(kMostSampledTokens) + " tokens");
+  const sampler::Problem problem = problem_of(op, device.tp_group());
+  if (problem.vocabulary > kMaxSampledTokens) {
+    throw std::runtime_error("a GPU samples from at most " + std::to_string(kMaxSampledTokens) + " tokens");
   }
-  const size_t blocks = std::min(exchange.letter_blocks(), op.logits.rows);
+  const size_t blocks = std::min(exchange.message_blocks(), op.logits.rows);
   device.reserve_scratch(blocks * (sizeof(sampler::Progress) + problem.tokens * (sizeof(float) + sizeof(int32_t))));
   return [&device, &exchange, problem, blocks](const Extent& extent) {
     SampleParams params{};

@@ -13,7 +13,7 @@ namespace {
 
 // Below this, a thread costs more to start than it saves.
 constexpr size_t kBytesPerThread = 512 << 10;
-constexpr unsigned kMostThreads = 8;
+constexpr unsigned kMaxThreads = 8;
 
 size_t strip_count(const Matrix& matrix) { return size_t(matrix.groups) * divide_up(matrix.rows, kStripRows); }
 
@@ -24,7 +24,7 @@ class Uploads {
  public:
   explicit Uploads(Device& device)
       : context_(device.context()),
-        threads_(std::clamp(std::thread::hardware_concurrency() / device.team().size(), 1u, kMostThreads)) {
+        threads_(std::clamp(std::thread::hardware_concurrency() / device.tp_group().size(), 1u, kMaxThreads)) {
     for (Stage& stage : stages_) stage.sent = context_.create_event();
   }
 

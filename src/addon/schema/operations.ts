@@ -20,7 +20,7 @@ import { Carried, OutputResult, Row } from './step.js';
 
 const KEY_FORMATS = ['f16', 'fp8', 'i16'] as const;
 const MATMUL_OUTPUT_FORMATS = ['f32', 'operand'] as const;
-const MOST_HEADS = 4096;
+const MAX_HEADS = 4096;
 
 /** One row of words each: see step.ts. */
 const step = buffer('i32');
@@ -34,10 +34,10 @@ const carried = buffer('i32', Carried.size).require(
   'carried.rows == paging.page_table.rows',
   'carried should have a row for each sequence',
 );
-const rotation = perRow('f32');
+const cosSin = perRow('f32');
 
 /** RoPE rotates (2i, 2i + 1), or (i, i + rotary / 2). */
-export const pairing = oneOf('Pairing', ['adjacent', 'halves']);
+export const ropeStyle = oneOf('RopeStyle', ['interleaved', 'neox']);
 
 /** Where the rows' tokens lie in the paged caches. */
 export const paging = struct(
@@ -57,10 +57,10 @@ export const paging = struct(
 export const headGroups = struct(
   {
     /** Of a query, a key and a value. */
-    width: integer(1, MOST_HEADS).require('queries.width % width == 0', 'queries should be whole heads'),
-    groupSize: integer(1, MOST_HEADS),
+    width: integer(1, MAX_HEADS).require('queries.width % width == 0', 'queries should be whole heads'),
+    groupSize: integer(1, MAX_HEADS),
     /** Which of the model's query heads is the rank's first. */
-    first: integer(0, MOST_HEADS),
+    first: integer(0, MAX_HEADS),
     count: derived('queries.width / width'),
   },
   { name: 'HeadGroups', header: 'kernels/head_groups.h' },
@@ -89,7 +89,7 @@ export const draftState = struct(
     tokenCache,
     results,
     /** The rows as `sample` should see them, which is one position on. */
-    drawRows: rows,
+    sampleRows: rows,
     /** Where each row's hidden state lies. */
     sources: perRow('i32', 1),
     carried,
@@ -109,7 +109,7 @@ export const OPERATIONS = {
     /** In radians a position. */
     frequencies: buffer('f32'),
     /** Receives cos and sin, in turn, of the float32 product position x frequency. */
-    rotation: perRow('f32', '2 * frequencies.width'),
+    cosSin: perRow('f32', '2 * frequencies.width'),
   }),
 
   /** output[r] = table[token - firstToken], or zeros where another rank holds the token or the row is padding. */
@@ -121,7 +121,7 @@ export const OPERATIONS = {
   }),
 
   /** residual (+)= the sum of every rank's partial, in rank order; output = rms(residual) * weight. A collective. */
-  reduce_norm: operation('all_reduce', {
+  all_reduce_rms_norm: operation('all_reduce', {
     output: perRow('operand'),
     /** The same values unrounded, for the router. */
     exactOutput: perRow('f32', 'output.width').optional(),
@@ -135,7 +135,7 @@ export const OPERATIONS = {
   }),
 
   /** output = weight input, for weights of any types that read one input. */
-  project: operation(
+  matmul: operation(
     { field: 'over' },
     {
       over: oneOf('Over', ['rows', 'outputs']),
@@ -157,19 +157,19 @@ export const OPERATIONS = {
   ),
 
   /** output[r, head] = weight[head] input[r, head], with one group of the weight for each head. It is always precise. */
-  project_heads: operation('rows', {
+  batched_matmul: operation('rows', {
     weight: matrix.prefetched(),
     input: perRow('operand', 'weight.groups * weight.cols'),
     output: perRow(MATMUL_OUTPUT_FORMATS, 'weight.groups * weight.rows'),
   }),
 
   /** Everything between a layer's first projections and its second: the norms, RoPE on keys, and the cache writes. */
-  store_keys: operation('rows', {
+  mla_store_kv: operation('rows', {
     rows,
-    rotation,
+    cosSin,
     epsilon: float,
     weight: buffer('f32'),
-    input: perRow('f32', 'weight.width + rotation.width'),
+    input: perRow('f32', 'weight.width + cos_sin.width'),
     /** cache[slot] = [rms(latent) * weight | rope(rotary), adjacent pairs]. */
     cache: buffer(KEY_FORMATS, 'input.width'),
     /** output = rms(input) * weight. */
@@ -181,12 +181,12 @@ export const OPERATIONS = {
     /** cache[slot] = layer_norm(input, epsilon 1e-6) * weight + bias, with RoPE on its first values. */
     index: struct({
       input: perRow('f32').require(
-        'input.width >= rotation.width',
+        'input.width >= cos_sin.width',
         'an index key should be at least as wide as the rotation',
       ),
       weight: buffer('f32', 'input.width'),
       bias: buffer('f32', 'input.width'),
-      pairing,
+      ropeStyle,
       cache: buffer(KEY_FORMATS, 'input.width'),
     }).optional(),
   }),
@@ -196,46 +196,43 @@ export const OPERATIONS = {
    * score(t) = sum over heads j of headWeights[j] * relu(rope(queries[j]) . cache[t]), ties to the lower position, in
    * order of position. Other rows' selections are unspecified. A collective: ranks may share out the rows.
    */
-  select_keys: operation('rows', {
+  indexer_top_k: operation('rows', {
     paging,
-    rotation,
-    pairing,
+    cosSin,
+    ropeStyle,
     headWeights: perRow('f32'),
     cache: buffer(KEY_FORMATS),
     queries: perRow('f32', 'head_weights.width * cache.width'),
     selection: perRow('i32'),
   }),
 
-  /** Absorbed MLA: output[head] = sum over t of softmax(scale * [latentQueries | rope(rotaryQueries)] . cache[t]) latent[t]. */
-  attend: operation('rows', {
+  /** Absorbed MLA: output[head] = sum over t of softmax(scale * [qAbsorbed | rope(qRope)] . cache[t]) latent[t]. */
+  mla_attention: operation('rows', {
     paging,
-    rotation,
-    cache: buffer(KEY_FORMATS).require('cache.width > rotation.width', 'cache should be wider than the rotation'),
+    cosSin,
+    cache: buffer(KEY_FORMATS).require('cache.width > cos_sin.width', 'cache should be wider than the rotation'),
     /** Before RoPE, in adjacent pairs. */
-    rotaryQueries: perRow('f32').require(
-      'rotary_queries.width % rotation.width == 0',
-      'rotaryQueries should be whole heads',
-    ),
-    heads: derived('rotary_queries.width / rotation.width'),
-    latent: derived('cache.width - rotation.width'),
-    latentQueries: perRow('f32', 'heads * latent'),
+    qRope: perRow('f32').require('q_rope.width % cos_sin.width == 0', 'qRope should be whole heads'),
+    heads: derived('q_rope.width / cos_sin.width'),
+    kvLoraRank: derived('cache.width - cos_sin.width'),
+    qAbsorbed: perRow('f32', 'heads * kv_lora_rank'),
     /** Used by rows that see more tokens than it is wide. The others attend to every position up to their own. */
     selection: perRow('i32').optional(),
     scale: float,
     /** Zeros for padding. */
-    output: perRow('operand', 'heads * latent'),
+    output: perRow('operand', 'heads * kv_lora_rank'),
   }),
 
   /** Adds the biases, normalises each query head and key head, applies RoPE to their first values, and fills the cache. */
-  store_grouped: operation('rows', {
+  gqa_store_kv: operation('rows', {
     rows,
     queries: perRow('f32'),
     heads: headGroups,
-    rotation: rotation.require(
-      'rotation.width <= heads.width && rotation.width % 8 == 0',
+    cosSin: cosSin.require(
+      'cos_sin.width <= heads.width && cos_sin.width % 8 == 0',
       'the rotation should be a multiple of 8, and no wider than a head',
     ),
-    pairing,
+    ropeStyle,
     keys: perRow('f32', 'heads.key_count() * heads.width'),
     values: perRow('f32', 'keys.width'),
     /** Each is for all of the model's heads. */
@@ -260,7 +257,7 @@ export const OPERATIONS = {
   }),
 
   /** GQA: output[head] = sum over positions t up to the row's own of softmax(scale * queries[head] . key[t]) value[t]. */
-  attend_grouped: operation('rows', {
+  gqa_attention: operation('rows', {
     paging,
     queries: perRow('f32'),
     heads: headGroups,
@@ -295,7 +292,7 @@ export const OPERATIONS = {
   }),
 
   /** MLP or MoE: output = dense(input) + sum over a row's experts of weight * (this rank's units of that expert). */
-  feed_forward: operation('rows', {
+  fused_moe: operation('rows', {
     input: perRow('operand'),
     output: perRow('f32', 'input.width'),
     /** What every row uses: this rank's slice of a dense layer or of the shared expert. */
@@ -348,8 +345,8 @@ export const OPERATIONS = {
   /** Gives every row the token that follows it. Then sets up the first draft pass, on each sequence's last accepted row. */
   accept_drafts: operation('step', {}, draftState),
 
-  /** Copies `drawn`, the results of a pass's `sample`, to the step's results, and sets up the next pass on them. */
-  next_draft: operation('step', { drawn: perOutput('i32', OutputResult.size) }, draftState),
+  /** Copies `sampled`, the results of a pass's `sample`, to the step's results, and sets up the next pass on them. */
+  next_draft: operation('step', { sampled: perOutput('i32', OutputResult.size) }, draftState),
 
   /** Finds each sequence's last accepted token, and makes the step's drafts from its own tokens: see kernels/lookup.h. */
   look_up_drafts: operation('outputs', {
@@ -359,12 +356,12 @@ export const OPERATIONS = {
     results,
     carried,
     /** How many of a sequence's last tokens must have come before, and how many are compared. */
-    leastMatch: integer(1),
-    mostMatch: integer('least_match'),
+    minNgram: integer(1),
+    maxNgram: integer('min_ngram'),
   }),
 
   /** output = the columns from `firstColumn` of [rms(embedding) * its weight | rms(hidden) * its weight]; zeros for padding. */
-  join_states: operation('step', {
+  mtp_concat: operation('step', {
     rows,
     /** The row of `hidden` that each row reads; its own by default. */
     sources: perRow('i32', 1).optional(),

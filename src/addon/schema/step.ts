@@ -69,18 +69,18 @@ export const StepOutput = wordStruct({
   repetitionPenalty: 'f32',
   /** `NO_MASK`, or one bit a token (id & 31 of word id >> 5), set where the token is allowed. */
   maskAt: 'i32',
-  editCount: 'i32',
-  /** TokenValue[editCount] with distinct tokens, added to the logits; -infinity bans. */
-  editsAt: 'i32',
+  logitBiasCount: 'i32',
+  /** TokenValue[logitBiasCount] with distinct tokens, added to the logits; -infinity bans. */
+  logitBiasAt: 'i32',
   banCount: 'i32',
   /** Ban[banCount], and then their phrases. */
   bansAt: 'i32',
-  probeCount: 'i32',
-  /** i32[probeCount]: tokens to report whatever their rank. */
-  probesAt: 'i32',
+  logprobTokenCount: 'i32',
+  /** i32[logprobTokenCount]: tokens to report whatever their rank. */
+  logprobTokensAt: 'i32',
   /** How many of the best tokens to report, ties to the lowest id; at most the vocabulary. */
   topCount: 'i32',
-  /** In the results: TokenValue[topCount] in any order, then TokenValue[probeCount]. */
+  /** In the results: TokenValue[topCount] in any order, then TokenValue[logprobTokenCount]. */
   reportAt: 'i32',
 });
 
@@ -96,7 +96,7 @@ export const Ban = wordStruct({ token: 'i32', until: 'i32', phraseLength: 'i32',
  */
 export const StepDraft = wordStruct({ firstOutput: 'i32', masked: 'i32' });
 
-export const MOST_DRAFTS = 16;
+export const MAX_DRAFTS = 16;
 
 /** What a `StepDraft` takes of a step's buffer, with the row and the output that the device writes after the step. */
 export const DRAFT_WORDS = StepDraft.size + StepRow.size + StepOutput.size;
@@ -115,7 +115,7 @@ export const Row = wordStruct({
  * What a step that drafts leaves on the device for a sequence's next rows, so that the host need not wait to learn it:
  * from `position` on, the token sampled at the last accepted row, then the new drafts.
  */
-export const Carried = wordStruct({ position: 'i32', count: 'i32', tokens: { length: 1 + MOST_DRAFTS } });
+export const Carried = wordStruct({ position: 'i32', count: 'i32', tokens: { length: 1 + MAX_DRAFTS } });
 
 export const TokenValue = wordStruct({ token: 'i32', value: 'f32' });
 

@@ -8,7 +8,7 @@ import type { Failure } from '../errors.js';
 import { type Block, Blocks } from '../generation/blocks.js';
 import { packReasoning } from '../generation/carried-reasoning.js';
 import { buildChatJob, renderChat } from '../generation/chat-job.js';
-import type { Ending, Job, Run, Update, Usage } from '../generation/job.js';
+import type { Completion, Ending, Job, Update, Usage } from '../generation/job.js';
 import { encodeText } from '../generation/prompt.js';
 import { CountBody, chatInputOf, chatPromptOf, MessagesBody } from './request.js';
 
@@ -68,7 +68,7 @@ function deltaOf({ kind }: Block, text: string): object {
   return kind === 'content' ? { type: 'text_delta', text } : { type: 'thinking_delta', thinking: text };
 }
 
-async function* events(run: Run, head: object, hidesThinking: boolean): AsyncGenerator<string> {
+async function* events(completion: Completion, head: object, hidesThinking: boolean): AsyncGenerator<string> {
   const pending: string[] = [];
   const emit = (type: string, fields: object): void => void pending.push(namedEvent(type, fields));
   const blocks = new Blocks({
@@ -89,13 +89,13 @@ async function* events(run: Run, head: object, hidesThinking: boolean): AsyncGen
       emit('content_block_stop', { index });
     },
   });
-  const message = { ...head, content: [], stop_reason: null, stop_sequence: null, usage: usageOf(run.usage) };
+  const message = { ...head, content: [], stop_reason: null, stop_sequence: null, usage: usageOf(completion.usage) };
   yield namedEvent('message_start', { message });
-  for await (const { parts, ending } of run) {
+  for await (const { parts, ending } of completion) {
     blocks.add(parts);
     if (ending) {
       blocks.end(false);
-      emit('message_delta', { delta: stopOf(ending), usage: usageOf(run.usage) });
+      emit('message_delta', { delta: stopOf(ending), usage: usageOf(completion.usage) });
       emit('message_stop', {});
     }
     yield pending.splice(0).join('');
@@ -103,7 +103,7 @@ async function* events(run: Run, head: object, hidesThinking: boolean): AsyncGen
 }
 
 async function respond({ job, stream, hidesThinking }: Plan, exchange: Exchange): Promise<Answer> {
-  const run = exchange.start(job, true);
+  const completion = exchange.start(job, true);
   const head = {
     id: `msg_${exchange.requestId}`,
     type: 'message',
@@ -111,14 +111,14 @@ async function respond({ job, stream, hidesThinking }: Plan, exchange: Exchange)
     model: exchange.settings.modelNames[0],
   };
   if (stream) {
-    await run.accepted();
+    await completion.accepted();
     return {
-      events: events(run, head, hidesThinking),
+      events: events(completion, head, hidesThinking),
       failure: (failure) => namedEvent('error', errorBody(failure)),
       heartbeat: () => namedEvent('ping', {}),
     };
   }
-  const [{ parts, ending }] = (await run.collect()) as [Update];
+  const [{ parts, ending }] = (await completion.collect()) as [Update];
   const blocks = new Blocks();
   blocks.add(parts);
   blocks.end(false);
@@ -126,7 +126,7 @@ async function respond({ job, stream, hidesThinking }: Plan, exchange: Exchange)
   const content = blocks.all
     .filter(({ call, text, state }) => !call || (state === 'whole' && isObject(tryParseJson(text))))
     .map((block) => contentBlock(block, hidesThinking));
-  return { json: writeJson({ ...head, content, ...stopOf(ending as Ending), usage: usageOf(run.usage) }) };
+  return { json: writeJson({ ...head, content, ...stopOf(ending as Ending), usage: usageOf(completion.usage) }) };
 }
 
 export const messages: Endpoint<typeof MessagesBody, Plan> = {

@@ -65,10 +65,10 @@ function stopStringsOf({ stop = [] }: GenerationFields): string[] {
 
 export async function buildJob(input: JobInput, context: TextContext): Promise<Job> {
   const { prompts, fields, promptLogprobs } = input;
-  const { n = 1, stop_token_ids: stopIds = [], logprob_token_ids: probes = [] } = fields;
+  const { n = 1, stop_token_ids: stopIds = [], logprob_token_ids: logprobTokens = [] } = fields;
   requireWithin(prompts.length * n, LIMITS.choices, 'choices over all prompts', 'n');
   requireTokens(stopIds, context, 'stop_token_ids');
-  requireTokens(probes, context, 'logprob_token_ids');
+  requireTokens(logprobTokens, context, 'logprob_token_ids');
   if (promptLogprobs !== undefined) {
     const positions = prompts.reduce((sum, { length }) => sum + length, 0);
     requireWithin(n * positions * (promptLogprobs + 1), LIMITS.promptLogprobs, 'entries', 'prompt_logprobs');
@@ -78,8 +78,8 @@ export async function buildJob(input: JobInput, context: TextContext): Promise<J
     n,
     stopTokens: [...new Set([...modelStops, ...stopIds])],
     sampling: { ...(await samplingOf(fields, context)), seed: input.seed },
-    logprobs: input.logprobs ?? (probes.length > 0 ? 0 : undefined),
-    probeTokens: probes.length > 0 ? probes : undefined,
+    logprobs: input.logprobs ?? (logprobTokens.length > 0 ? 0 : undefined),
+    logprobTokenIds: logprobTokens.length > 0 ? logprobTokens : undefined,
     promptLogprobs,
     priority: fields.priority,
     cacheSalt: fields.cache_salt,

@@ -1,5 +1,5 @@
 import { LogprobList } from '../../engine/requests/logprob-list.js';
-import type { GenerationRequest, TokenScores, TokensEvent } from '../../engine/types.js';
+import type { GenerationRequest, TokenLogprobs, TokensEvent } from '../../engine/types.js';
 import { Detokenizer } from '../../text/detokenizer.js';
 import { TOOL_MARKERS } from '../../text/parsers/formats.js';
 import { appendPart, ReplyParser } from '../../text/parsers/reply-parser.js';
@@ -9,7 +9,7 @@ import type { Vocabulary } from '../../text/vocabulary.js';
 import type { Job, PromptInfo, Update, Usage } from './job.js';
 
 export function emptyUpdate(choice: number, prompt?: PromptInfo): Update {
-  return { choice, prompt, tokens: [], scores: new LogprobList(), parts: [], contentScores: new LogprobList() };
+  return { choice, prompt, tokens: [], logprobs: new LogprobList(), parts: [], contentLogprobs: new LogprobList() };
 }
 
 /** One sample's way from tokens to parts. It takes a token at a time, so that how steps group them cannot matter. */
@@ -22,7 +22,7 @@ export class Choice {
   /** The length of an end token that the request asks to see, which is no part of the answer. */
   private shownEnd = 0;
   /** Of the tokens that have given no part yet. */
-  private heldScores: LogprobList | undefined;
+  private heldLogprobs: LogprobList | undefined;
   private pending: Update;
   private reasoningTokens = 0;
   private calls = 0;
@@ -51,9 +51,9 @@ export class Choice {
   }
 
   /** Gives an update unless the job's interval asks for more tokens first. */
-  advance({ tokens, scores, finish }: TokensEvent): Update | undefined {
+  advance({ tokens, logprobs, finish }: TokensEvent): Update | undefined {
     for (const [at, token] of tokens.entries()) {
-      this.take(token, scores?.[at], finish === 'stop' && at === tokens.length - 1);
+      this.take(token, logprobs?.[at], finish === 'stop' && at === tokens.length - 1);
       if (this.stops.matched !== undefined) break;
     }
     if (finish || this.stops.matched !== undefined) this.end(finish === 'stop' ? tokens.at(-1) : undefined);
@@ -63,22 +63,22 @@ export class Choice {
     return update;
   }
 
-  private take(token: number, scores: TokenScores | undefined, isStop: boolean): void {
+  private take(token: number, logprobs: TokenLogprobs | undefined, isStop: boolean): void {
     const { job, parser, pending } = this;
     pending.tokens.push(token);
-    if (scores) pending.scores.push(scores);
+    if (logprobs) pending.logprobs.push(logprobs);
     this.usage.outputTokens++;
     const isShown =
       (!isStop || job.keepStop) && (job.showControlTokens || this.vocabulary.isShown(token, this.markers));
     const text = isShown ? this.detokenizer.push(token) : '';
     if (isStop && this.isEnd(token)) this.shownEnd = text.length;
-    if (scores && isShown && job.scoresContent) {
-      this.heldScores ??= new LogprobList();
-      this.heldScores.push(scores);
+    if (logprobs && isShown && job.hasContentLogprobs) {
+      this.heldLogprobs ??= new LogprobList();
+      this.heldLogprobs.push(logprobs);
     }
     const wasReasoning = parser.reasoning.isOpen;
     this.record(parser.push(text));
-    if (wasReasoning || parser.reasoning.isOpen) this.heldScores = undefined;
+    if (wasReasoning || parser.reasoning.isOpen) this.heldLogprobs = undefined;
   }
 
   private isEnd(stop: string | number | undefined): boolean {
@@ -91,9 +91,9 @@ export class Choice {
       if (part.type === 'callEnd') this.endedCalls++;
       appendPart(this.pending.parts, part);
     }
-    if (this.heldScores && parts.some(({ type }) => type === 'content'))
-      this.pending.contentScores.append(this.heldScores);
-    if (parts.length > 0) this.heldScores = undefined;
+    if (this.heldLogprobs && parts.some(({ type }) => type === 'content'))
+      this.pending.contentLogprobs.append(this.heldLogprobs);
+    if (parts.length > 0) this.heldLogprobs = undefined;
     const { tokens } = this.parser.reasoning;
     this.usage.reasoningTokens += tokens - this.reasoningTokens;
     this.reasoningTokens = tokens;

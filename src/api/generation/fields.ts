@@ -41,7 +41,7 @@ export const GenerationFields = Type.Object({
   max_tokens: integer({ minimum: 0 }),
   n: integer({ minimum: 1, maximum: LIMITS.samples }),
   prompt_logprobs: integer({ minimum: -1 }),
-  logprob_token_ids: Type.Optional(tokenIds({ maxItems: LIMITS.probeTokens })),
+  logprob_token_ids: Type.Optional(tokenIds({ maxItems: LIMITS.logprobTokenIds })),
   add_special_tokens: flag(),
 });
 

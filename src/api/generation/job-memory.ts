@@ -15,8 +15,8 @@ const positionBytes = (alternatives: number | undefined): number =>
   alternatives === undefined ? 0 : LOGPROB_BYTES * (alternatives + 3);
 
 export function logprobBytesPerToken({ requests }: Job): number {
-  const { logprobs, probeTokens = [] } = requests[0] as GenerationRequest;
-  return positionBytes(logprobs === undefined ? undefined : logprobs + probeTokens.length);
+  const { logprobs, logprobTokenIds = [] } = requests[0] as GenerationRequest;
+  return positionBytes(logprobs === undefined ? undefined : logprobs + logprobTokenIds.length);
 }
 
 /** What a job holds before its first token. */
@@ -31,7 +31,7 @@ export function startingBytes({ requests }: Job): number {
 }
 
 /** What a reply that is held whole is sure to take. */
-export function leastReplyBytes(job: Job): number {
+export function minReplyBytes(job: Job): number {
   const tokens = job.requests.reduce(
     (sum, { n, stopTokens, minTokens, maxTokens }) =>
       sum + n * (stopTokens.length + job.stopStrings.length > 0 ? minTokens : maxTokens),

@@ -1,6 +1,6 @@
 // The one generation interface: each protocol turns its request into a job, and the job's updates into its reply.
 import type { LogprobList } from '../../engine/requests/logprob-list.js';
-import type { GenerationRequest, GenerationStats, TokenScores } from '../../engine/types.js';
+import type { GenerationRequest, GenerationStats, TokenLogprobs } from '../../engine/types.js';
 import type { Grammar } from '../../text/grammar/grammar.js';
 import type { ReplyShape } from '../../text/parsers/shape.js';
 import type { Part } from '../../text/parsers/types.js';
@@ -25,8 +25,8 @@ export interface Job {
   readonly shape: ReplyShape;
   readonly hasGrammar: boolean;
   readonly schemas?: ReplySchemas | undefined;
-  /** Whether updates have `contentScores`. */
-  readonly scoresContent?: boolean;
+  /** Whether updates have `contentLogprobs`. */
+  readonly hasContentLogprobs?: boolean;
   /** Tokens to an update; the first and the last go out at once. */
   readonly interval: number;
 }
@@ -46,7 +46,7 @@ export interface PromptInfo {
   readonly index: number;
   readonly tokens: readonly number[];
   /** For tokens 1 and on. */
-  readonly scores?: Iterable<TokenScores> | undefined;
+  readonly logprobs?: Iterable<TokenLogprobs> | undefined;
 }
 
 /** What one choice gained. */
@@ -55,10 +55,10 @@ export interface Update {
   /** On a choice's first update. */
   readonly prompt?: PromptInfo | undefined;
   readonly tokens: number[];
-  readonly scores: LogprobList;
+  readonly logprobs: LogprobList;
   readonly parts: Part[];
   /** Of the tokens that spell the content among the parts. Text that was held back brings its scores late. */
-  readonly contentScores: LogprobList;
+  readonly contentLogprobs: LogprobList;
   /** On its last. */
   ending?: Ending | undefined;
 }
@@ -70,7 +70,7 @@ export interface Usage {
   reasoningTokens: number;
 }
 
-export interface Run extends AsyncIterable<Update> {
+export interface Completion extends AsyncIterable<Update> {
   /** Up to the last update that was read. */
   readonly usage: Readonly<Usage>;
   readonly stats: Readonly<GenerationStats>;

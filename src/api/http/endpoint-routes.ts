@@ -2,9 +2,9 @@ import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import type { Answer, Endpoint } from '../endpoint.js';
 import { ENDPOINTS } from '../endpoints.js';
 import { type Failure, failureOf, openAiError } from '../errors.js';
+import { EngineCompletion } from '../generation/completion.js';
 import type { Job } from '../generation/job.js';
 import { newChecker } from '../generation/reply-check.js';
-import { EngineRun } from '../generation/run.js';
 import type { PreparePool } from '../prepare/pool.js';
 import { sendEvents, sendJson } from './reply-writer.js';
 import { loadedEngine, type Service } from './service.js';
@@ -48,12 +48,12 @@ export function addEndpointRoutes(app: FastifyInstance, service: Service, pool: 
     const plan = await pool.prepare(endpoint, body, sizes, open.signal);
     if (typeof plan === 'string') open.charge(2 * plan.length, true);
     open.signal.throwIfAborted();
-    const start = (job: Job, isKept: boolean): EngineRun => {
+    const start = (job: Job, isKept: boolean): EngineCompletion => {
       if (service.http.enableLogRequests) request.log.info(summaryOf(job), 'generating');
-      const run = new EngineRun(engine, vocabulary, checker, job, isKept, open);
-      open.run = run;
+      const completion = new EngineCompletion(engine, vocabulary, checker, job, isKept, open);
+      open.completion = completion;
       open.lease.hasStarted = true;
-      return run;
+      return completion;
     };
     return endpoint.respond(plan, { ...sizes, settings, vocabulary, requestId: request.id, start });
   }

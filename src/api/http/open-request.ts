@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import type { Socket } from 'node:net';
 import type { FastifyInstance, FastifyReply } from 'fastify';
 import { ApiError, type Failure } from '../errors.js';
-import type { Run } from '../generation/job.js';
+import type { Completion } from '../generation/job.js';
 import { LIMITS } from '../limits.js';
 import type { Lease, MemoryBudget } from '../memory-budget.js';
 
@@ -21,7 +21,7 @@ export class OpenRequest {
   readonly ended: Promise<void>;
   readonly lease: Lease;
   failure: Failure | undefined;
-  run: Run | undefined;
+  completion: Completion | undefined;
   private readonly work = new AbortController();
   private resolveEnded = (): void => {};
 

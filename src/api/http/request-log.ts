@@ -1,7 +1,7 @@
 // What an operator is told of each request. It holds no prompt, output, key or query.
 import type { FastifyReply } from 'fastify';
 import type { Failure } from '../errors.js';
-import type { Run } from '../generation/job.js';
+import type { Completion } from '../generation/job.js';
 import { OPEN_ROUTES } from './auth.js';
 
 /** A request that has ended. Times are seconds of `process.uptime`. */
@@ -17,7 +17,7 @@ export interface RequestRecord {
   /** A failure's, even if a stream had begun with 200. Absent if the client left. */
   readonly status: number | undefined;
   readonly reason: string | undefined;
-  readonly run: Run | undefined;
+  readonly completion: Completion | undefined;
 }
 
 /** A client's text comes into its errors only in quotes or after a colon. */
@@ -28,28 +28,28 @@ function reasonOf({ status, message }: Failure): string {
 
 function recordOf({ request, raw }: FastifyReply): RequestRecord {
   const { id, method, headers, routeOptions, open } = request;
-  const { arrivedAt, failure, run } = open;
+  const { arrivedAt, failure, completion } = open;
   const status = failure?.status ?? (raw.writableEnded ? raw.statusCode : undefined);
   const outcome = status === undefined ? 'client left' : status < 400 ? 'ok' : status < 500 ? 'refused' : 'failed';
   const [reason, endedAt] = [failure && reasonOf(failure), process.uptime()];
-  return { id, method, route: routeOptions.url, headers, arrivedAt, endedAt, outcome, status, reason, run };
+  return { id, method, route: routeOptions.url, headers, arrivedAt, endedAt, outcome, status, reason, completion };
 }
 
-function fieldsOf({ arrivedAt, endedAt, outcome, reason, run }: RequestRecord): object {
+function fieldsOf({ arrivedAt, endedAt, outcome, reason, completion }: RequestRecord): object {
   const ms = (from: number, to: number | undefined): number | undefined => to && Math.round(1000 * (to - from));
   return {
     ms: ms(arrivedAt, endedAt),
     outcome,
     reason,
-    ...(run && {
-      finishReason: [...run.finishReasons].join() || undefined,
-      promptTokens: run.usage.promptTokens,
-      cachedTokens: run.usage.cachedTokens,
-      outputTokens: run.usage.outputTokens,
-      queueMs: ms(run.stats.arrivedAt, run.stats.startedAt ?? endedAt),
-      firstTokenMs: ms(arrivedAt, run.stats.firstTokenAt),
-      preemptions: run.stats.preemptions || undefined,
-      acceptedDrafts: run.stats.acceptedDrafts || undefined,
+    ...(completion && {
+      finishReason: [...completion.finishReasons].join() || undefined,
+      promptTokens: completion.usage.promptTokens,
+      cachedTokens: completion.usage.cachedTokens,
+      outputTokens: completion.usage.outputTokens,
+      queueMs: ms(completion.stats.arrivedAt, completion.stats.startedAt ?? endedAt),
+      firstTokenMs: ms(arrivedAt, completion.stats.firstTokenAt),
+      preemptions: completion.stats.preemptions || undefined,
+      acceptedDrafts: completion.stats.acceptedDrafts || undefined,
     }),
   };
 }

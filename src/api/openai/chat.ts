@@ -196,10 +196,10 @@ class ChatWriter {
     };
   }
 
-  private tailOf({ tokens, scores, ending }: Update): object {
+  private tailOf({ tokens, logprobs, ending }: Update): object {
     const { job, options, namedTool } = this.plan;
     return {
-      logprobs: job.requests[0]?.logprobs === undefined ? null : { content: this.logprobs.chat(scores) },
+      logprobs: job.requests[0]?.logprobs === undefined ? null : { content: this.logprobs.chat(logprobs) },
       finish_reason: ending?.calledTools && !namedTool ? 'tool_calls' : (ending?.reason ?? null),
       stop_reason: ending?.stop,
       token_ids: options.tokenIds ? tokens : undefined,
@@ -209,14 +209,19 @@ class ChatWriter {
 
 async function respond(plan: Plan, exchange: Exchange): Promise<Answer> {
   const { job, options } = plan;
-  const run = exchange.start(job, !options.stream);
+  const completion = exchange.start(job, !options.stream);
   const head = replyHead('chatcmpl', options.stream ? 'chat.completion.chunk' : 'chat.completion', options, exchange);
   const writer = new ChatWriter(plan, exchange);
-  if (options.stream) return chunkStream(run, head, plan, exchange, (update) => writer.chunks(update));
-  const updates = await run.collect();
+  if (options.stream) return chunkStream(completion, head, plan, exchange, (update) => writer.chunks(update));
+  const updates = await completion.collect();
   const choices = lazily(updates, (update) => writer.whole(update));
   return {
-    json: jsonPieces({ ...head, choices, ...replyTail(run, exchange), ...writer.promptFields(updates[0]?.prompt) }),
+    json: jsonPieces({
+      ...head,
+      choices,
+      ...replyTail(completion, exchange),
+      ...writer.promptFields(updates[0]?.prompt),
+    }),
   };
 }
 

@@ -4,7 +4,7 @@ import { dataEvent, type EventStream, type Exchange, eventPieces, nowInSeconds, 
 import { badRequest, openAiError } from '../errors.js';
 import { logprobCount } from '../generation/build-job.js';
 import { GenerationFields } from '../generation/fields.js';
-import type { Job, Run, Update } from '../generation/job.js';
+import type { Completion, Job, Update } from '../generation/job.js';
 import { flag, refuseUnsupported, text, unsupported } from '../schema.js';
 import type { TextContext } from '../text-context.js';
 import { requestMetrics } from './request-metrics.js';
@@ -59,7 +59,7 @@ export function replyOptionsOf(body: CommonBody, context: TextContext): ReplyOpt
   };
 }
 
-function usageOf({ usage, job }: Run, { settings }: Exchange): object {
+function usageOf({ usage, job }: Completion, { settings }: Exchange): object {
   const thinks = job.shape.thinking !== 'closed';
   return {
     prompt_tokens: usage.promptTokens,
@@ -71,9 +71,9 @@ function usageOf({ usage, job }: Run, { settings }: Exchange): object {
 }
 
 /** The fields that close a reply. */
-export const replyTail = (run: Run, exchange: Exchange): object => ({
-  usage: usageOf(run, exchange),
-  metrics: requestMetrics(run, exchange),
+export const replyTail = (completion: Completion, exchange: Exchange): object => ({
+  usage: usageOf(completion, exchange),
+  metrics: requestMetrics(completion, exchange),
 });
 
 /** The fields that every chunk of a reply repeats. */
@@ -86,14 +86,14 @@ const DONE = 'data: [DONE]\n\n';
 
 /** `chunksOf` gives the chunks of one update, less their head and usage. Each has `choices`. */
 export async function chunkStream(
-  run: Run,
+  completion: Completion,
   head: object,
   { job, options }: { readonly job: Job; readonly options: ReplyOptions },
   exchange: Exchange,
   chunksOf: (update: Update) => object[],
 ): Promise<EventStream> {
-  await run.accepted();
-  const usage = (): object | undefined => (options.usage === 'continuous' ? usageOf(run, exchange) : undefined);
+  await completion.accepted();
+  const usage = (): object | undefined => (options.usage === 'continuous' ? usageOf(completion, exchange) : undefined);
   const hasLogprobs = job.requests[0]?.logprobs !== undefined || options.promptLogprobs !== undefined;
   // The head is most of a chunk, so it is written once.
   const opening = `data: ${JSON.stringify(head).slice(0, -1)},`;
@@ -107,8 +107,9 @@ export async function chunkStream(
     return text;
   }
   async function* events(): AsyncGenerator<Pieces> {
-    for await (const update of run) yield (hasLogprobs ? piecesOf : textOf)(chunksOf(update));
-    yield (options.usage === 'none' ? '' : dataEvent({ ...head, choices: [], ...replyTail(run, exchange) })) + DONE;
+    for await (const update of completion) yield (hasLogprobs ? piecesOf : textOf)(chunksOf(update));
+    yield (options.usage === 'none' ? '' : dataEvent({ ...head, choices: [], ...replyTail(completion, exchange) })) +
+      DONE;
   }
   return { events: events(), failure: (failure) => dataEvent(openAiError(failure)) + DONE };
 }

@@ -93,7 +93,7 @@ function choiceOf(update: Update, { job, options, echoes }: Plan, writer: Logpro
   return {
     index: choice,
     text: (echoed ? echoes[echoed.index] : '') + textOf(update.parts, 'content'),
-    logprobs: count === undefined ? null : writer.completion(choice, echoed, update.scores, count),
+    logprobs: count === undefined ? null : writer.completion(choice, echoed, update.logprobs, count),
     finish_reason: ending?.reason ?? null,
     stop_reason: ending?.stop ?? null,
     token_ids: tokenIds ? update.tokens : undefined,
@@ -103,13 +103,14 @@ function choiceOf(update: Update, { job, options, echoes }: Plan, writer: Logpro
 }
 
 async function respond(plan: Plan, exchange: Exchange): Promise<Answer> {
-  const run = exchange.start(plan.job, !plan.options.stream);
+  const completion = exchange.start(plan.job, !plan.options.stream);
   const head = replyHead('cmpl', 'text_completion', plan.options, exchange);
   const writer = new LogprobWriter(exchange.vocabulary, plan.options.returnTokensAsTokenIds);
   const toChoice = (update: Update): object => choiceOf(update, plan, writer);
-  if (plan.options.stream) return chunkStream(run, head, plan, exchange, (update) => [{ choices: [toChoice(update)] }]);
-  const choices = lazily(await run.collect(), toChoice);
-  return { json: jsonPieces({ ...head, choices, ...replyTail(run, exchange) }) };
+  if (plan.options.stream)
+    return chunkStream(completion, head, plan, exchange, (update) => [{ choices: [toChoice(update)] }]);
+  const choices = lazily(await completion.collect(), toChoice);
+  return { json: jsonPieces({ ...head, choices, ...replyTail(completion, exchange) }) };
 }
 
 export const completions: Endpoint<typeof Body, Plan> = {

@@ -1,4 +1,4 @@
-import type { ScoredToken, TokenScores } from '../../engine/types.js';
+import type { Logprob, TokenLogprobs } from '../../engine/types.js';
 import type { Vocabulary } from '../../text/vocabulary.js';
 import type { PromptInfo } from '../generation/job.js';
 import { lazily, rawJson } from '../json-pieces.js';
@@ -19,19 +19,21 @@ export class LogprobWriter {
   ) {}
 
   /** `echoed` comes first, with null for its first token. At most `count` alternatives are listed. */
-  completion(choice: number, echoed: PromptInfo | undefined, output: Iterable<TokenScores>, count: number): object {
-    function* positions(): Generator<TokenScores | number> {
+  completion(choice: number, echoed: PromptInfo | undefined, output: Iterable<TokenLogprobs>, count: number): object {
+    function* positions(): Generator<TokenLogprobs | number> {
       if (echoed) yield echoed.tokens[0] as number;
-      yield* echoed?.scores ?? [];
+      yield* echoed?.logprobs ?? [];
       yield* output;
     }
-    const textAt = (at: TokenScores | number): string => this.textOf(typeof at === 'number' ? at : at.token);
-    const scored = (value: (scores: TokenScores) => unknown): Iterable<unknown> =>
+    const textAt = (at: TokenLogprobs | number): string => this.textOf(typeof at === 'number' ? at : at.token);
+    const scored = (value: (logprobs: TokenLogprobs) => unknown): Iterable<unknown> =>
       lazily(positions(), (at) => rawJson(typeof at === 'number' ? null : value(at)));
     return {
       tokens: lazily(positions(), (at) => rawJson(textAt(at))),
       token_logprobs: scored(({ logprob }) => floored(logprob)),
-      top_logprobs: scored((scores) => this.byText([...scores.top.slice(0, count), scores, ...scores.probes])),
+      top_logprobs: scored((logprobs) =>
+        this.byText([...logprobs.top.slice(0, count), logprobs, ...logprobs.logprobTokens]),
+      ),
       text_offset: lazily(positions(), (at) => {
         const offset = this.offsets.get(choice) ?? 0;
         this.offsets.set(choice, offset + [...textAt(at)].length);
@@ -40,26 +42,26 @@ export class LogprobWriter {
     };
   }
 
-  chat(output: Iterable<TokenScores>): Iterable<unknown> {
-    const entry = ({ token, logprob }: ScoredToken): object => ({
+  chat(output: Iterable<TokenLogprobs>): Iterable<unknown> {
+    const entry = ({ token, logprob }: Logprob): object => ({
       token: this.textOf(token),
       logprob: floored(logprob),
       bytes: [...this.vocabulary.bytesOf(token)],
     });
-    return lazily(output, (scores) => {
-      const others = scores.probes.filter((probe) => !scores.top.some(({ token }) => token === probe.token));
-      return rawJson({ ...entry(scores), top_logprobs: [...scores.top, ...others].map(entry) });
+    return lazily(output, (logprobs) => {
+      const others = logprobs.logprobTokens.filter((probe) => !logprobs.top.some(({ token }) => token === probe.token));
+      return rawJson({ ...entry(logprobs), top_logprobs: [...logprobs.top, ...others].map(entry) });
     });
   }
 
   /** For each prompt token but the first, it and the `count` best, by id. */
-  *prompt({ scores = [] }: PromptInfo, count: number): Generator<unknown> {
-    const entry = ({ token, logprob }: ScoredToken, rank: number): [number, object] => [
+  *prompt({ logprobs = [] }: PromptInfo, count: number): Generator<unknown> {
+    const entry = ({ token, logprob }: Logprob, rank: number): [number, object] => [
       token,
       { logprob: floored(logprob), rank, decoded_token: this.textOf(token) },
     ];
     yield null;
-    for (const own of scores) {
+    for (const own of logprobs) {
       const best = own.top.slice(0, count).map((top, at) => entry(top, at + 1));
       yield rawJson(Object.fromEntries([...best, entry(own, own.rank)]));
     }
@@ -73,7 +75,7 @@ export class LogprobWriter {
   }
 
   /** Where two tokens share a text the larger value stays, so that the largest in the map is still the best token's. */
-  private byText(entries: readonly ScoredToken[]): Record<string, number> {
+  private byText(entries: readonly Logprob[]): Record<string, number> {
     // No prototype, since `__proto__` may be a token.
     const map: Record<string, number> = Object.create(null);
     for (const { token, logprob } of entries) {

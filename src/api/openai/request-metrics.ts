@@ -1,8 +1,8 @@
 import type { Exchange } from '../endpoint.js';
-import type { Run } from '../generation/job.js';
+import type { Completion } from '../generation/job.js';
 
 /** vLLM's `metrics` field, under --enable-per-request-metrics. Several sequences have no one timing, and get null. */
-export function requestMetrics({ job, stats, usage }: Run, { settings }: Exchange): object | null | undefined {
+export function requestMetrics({ job, stats, usage }: Completion, { settings }: Exchange): object | null | undefined {
   if (!settings.enablePerRequestMetrics) return undefined;
   if (job.requests.length > 1 || job.requests[0]?.n !== 1) return null;
   const ms = (from: number | undefined, to: number | undefined): number | null =>

@@ -1,7 +1,7 @@
 import { type Answer, type Endpoint, type Exchange, nowInSeconds, type Pieces } from '../endpoint.js';
 import { ApiError, type Failure, OVERFLOW_PARAM, openAiError } from '../errors.js';
 import { buildChatJob } from '../generation/chat-job.js';
-import type { Job, Run } from '../generation/job.js';
+import type { Completion, Job } from '../generation/job.js';
 import { jsonPieces, RawJson } from '../json-pieces.js';
 import { LogprobWriter } from '../openai/logprobs.js';
 import { requestMetrics } from '../openai/request-metrics.js';
@@ -24,7 +24,7 @@ async function prepare(body: ResponsesBody, context: TextContext): Promise<Plan>
   const { stream = false, tools = [] } = body;
   const input = chatInputOf(body, context);
   const work = await buildChatJob(input, context).then(
-    ({ job }) => ({ job: { ...job, scoresContent: true } }),
+    ({ job }) => ({ job: { ...job, hasContentLogprobs: true } }),
     (error: unknown) => {
       if (!(error instanceof ApiError && error.failure.param === OVERFLOW_PARAM)) throw error;
       const advice = body.truncation === 'auto' ? '; truncation is not supported, so shorten the input' : '';
@@ -53,12 +53,17 @@ async function prepare(body: ResponsesBody, context: TextContext): Promise<Plan>
   return { work, stream, origins: input.origins, packsReasoning, repeated };
 }
 
-async function* events(writer: ResponseWriter, run: Run | Failure, exchange: Exchange): AsyncGenerator<Pieces> {
+async function* events(
+  writer: ResponseWriter,
+  completion: Completion | Failure,
+  exchange: Exchange,
+): AsyncGenerator<Pieces> {
   yield writer.announce('created');
   yield writer.announce('in_progress');
-  if ('status' in run) yield writer.fail(run);
+  if ('status' in completion) yield writer.fail(completion);
   else
-    for await (const update of run) yield writer.add(update, run.usage, update.ending && requestMetrics(run, exchange));
+    for await (const update of completion)
+      yield writer.add(update, completion.usage, update.ending && requestMetrics(completion, exchange));
 }
 
 async function respond({ work, stream, origins, packsReasoning, repeated }: Plan, exchange: Exchange): Promise<Answer> {
@@ -75,15 +80,16 @@ async function respond({ work, stream, origins, packsReasoning, repeated }: Plan
     packsReasoning,
     new LogprobWriter(exchange.vocabulary, exchange.settings.returnTokensAsTokenIds),
   );
-  const streamOf = (run: Run | Failure): Answer => ({
-    events: events(writer, run, exchange),
+  const streamOf = (completion: Completion | Failure): Answer => ({
+    events: events(writer, completion, exchange),
     failure: (failure) => writer.fail(failure),
     heartbeat: () => writer.announce('in_progress'),
   });
   if ('overflow' in work) return streamOf(work.overflow);
-  const run = exchange.start(work.job, true);
-  if (stream) return run.accepted().then(() => streamOf(run));
-  for await (const update of run) writer.add(update, run.usage, update.ending && requestMetrics(run, exchange));
+  const completion = exchange.start(work.job, true);
+  if (stream) return completion.accepted().then(() => streamOf(completion));
+  for await (const update of completion)
+    writer.add(update, completion.usage, update.ending && requestMetrics(completion, exchange));
   return { json: jsonPieces(writer.response) };
 }
 

@@ -67,8 +67,8 @@ export class ResponseWriter implements BlockListener {
     return this.flush();
   }
 
-  add({ parts, contentScores, ending }: Update, usage: Readonly<Usage>, metrics?: object | null): Pieces {
-    this.newLogprobs = contentScores;
+  add({ parts, contentLogprobs, ending }: Update, usage: Readonly<Usage>, metrics?: object | null): Pieces {
+    this.newLogprobs = contentLogprobs;
     this.blocks.add(parts);
     if (!ending) return this.flush();
     const cut = ending.reason === 'length';

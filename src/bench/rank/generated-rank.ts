@@ -3,7 +3,7 @@ import type { NamedOperation } from '../../addon/ops.js';
 import type { Device, DeviceBuffer, Extent, Matrix, Program } from '../../addon/types.js';
 import { OutputStatus } from '../../channel/layout.js';
 import { ResultReader } from '../../channel/result-reader.js';
-import { plainOutput, StepWriter } from '../../channel/step-writer.js';
+import { defaultOutput, StepWriter } from '../../channel/step-writer.js';
 import { Noise } from '../../checks/noise.js';
 import { stepLimits } from '../../engine/planning/step-limits.js';
 import { UserError } from '../../errors.js';
@@ -141,7 +141,7 @@ export class GeneratedRank {
       for (let position = context - rows / sequences; position < context; position++) {
         writer.addRow(this.noise.below(this.tokens), position, sequence);
       }
-      writer.addOutput(writer.rowCount - 1, { ...plainOutput(), temperature: 1, topP: 0.95 });
+      writer.addOutput(writer.rowCount - 1, { ...defaultOutput(), temperature: 1, topP: 0.95 });
     }
     const words = new Int32Array(this.limits.stepWords);
     return words.slice(0, writer.finish(words));

@@ -34,7 +34,7 @@ export interface RankReport extends Pick<RankWorkload, 'size' | 'ranks' | 'layer
   readonly kernels: KernelFigure[];
 }
 
-const MOST_STEPS = 200;
+const MAX_STEPS = 200;
 const SWEEP_ROW_WORDS = 1024;
 
 export const isEmulated = (deviceName: string): boolean => deviceName.includes('(emulated)');
@@ -58,7 +58,7 @@ function copyBandwidth(device: Device, sweep: DeviceBuffer, settings: RankBenchS
 
 function timeStep(rank: GeneratedRank, step: StepCase, { rounds, roundSeconds }: RankWorkload): StepFigure {
   const extent = rank.enter(step);
-  const count = Math.min(MOST_STEPS, Math.ceil(roundSeconds / rank.timeSteps(step, 1)));
+  const count = Math.min(MAX_STEPS, Math.ceil(roundSeconds / rank.timeSteps(step, 1)));
   const seconds = medianOf(rounds, () => rank.timeSteps(step, count));
   // Only the last layer's choice of experts and keys can be read back, so it stands for every layer's.
   const groups = [...alikeOperations(rank.device, rank.passFor(step).operations, extent).values()];

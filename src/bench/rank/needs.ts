@@ -28,13 +28,13 @@ function used(matrix: MatrixShape, groups: number = matrix.groups): UsedMatrix {
 export function matricesOf(device: Device, operation: NamedOperation, { rows }: Extent): UsedMatrix[] {
   const ofUnits = ({ gate, up, down }: GatedUnits, units: number): UsedMatrix[] =>
     [gate, up, down].map((matrix) => used(matrix, units));
-  if (operation.kind === 'project') return operation.parts.map(({ weight }) => used(weight));
-  if (operation.kind === 'project_heads') return [used(operation.weight)];
+  if (operation.kind === 'matmul') return operation.parts.map(({ weight }) => used(weight));
+  if (operation.kind === 'batched_matmul') return [used(operation.weight)];
   if (operation.kind === 'route')
     return [
       used({ type: tensorTypeNamed('F32').id, groups: 1, rows: operation.weight.rows, cols: operation.weight.width }),
     ];
-  if (operation.kind !== 'feed_forward') return [];
+  if (operation.kind !== 'fused_moe') return [];
   const { dense, routed } = operation;
   if (!routed) return dense ? ofUnits(dense, 1) : [];
   const chosen = distinct(device, routed.experts, rows);
@@ -45,8 +45,8 @@ export function matricesOf(device: Device, operation: NamedOperation, { rows }: 
 /** The weights and the cached keys, each once. Activations are left out, since they can stay in the device's cache. */
 export function leastBytesOf(device: Device, operation: NamedOperation, extent: Extent): number {
   const cached = extent.outputs * extent.longest;
-  if (operation.kind === 'select_keys') return bufferBytes([{ ...operation.cache, rows: cached }]);
-  if (operation.kind !== 'attend') return sumOf(matricesOf(device, operation, extent), ({ bytes }) => bytes);
+  if (operation.kind === 'indexer_top_k') return bufferBytes([{ ...operation.cache, rows: cached }]);
+  if (operation.kind !== 'mla_attention') return sumOf(matricesOf(device, operation, extent), ({ bytes }) => bytes);
   const selected = operation.selection ? distinct(device, operation.selection, extent.rows).length : cached;
   return bufferBytes([{ ...operation.cache, rows: Math.min(selected, cached) }]);
 }

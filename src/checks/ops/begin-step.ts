@@ -10,13 +10,13 @@ export const beginStep: OpCheck<'begin_step'> = {
           paging: { ...data.paging(), rows: data.output('i32', 4) },
           lastSampled: data.zeros('i32', 2, 1),
           carried: undefined,
-          rotation: data.output('f32', op.rotation.width),
+          cosSin: data.output('f32', op.cosSin.width),
         }),
     },
   ],
 
   // For a step that gives its rows' tokens and pages.
-  reference({ step, paging: { rows, pageSize }, frequencies, rotation }, context) {
+  reference({ step, paging: { rows, pageSize }, frequencies, cosSin }, context) {
     const words = context.ints(step);
     const list = (at: number, count: number, size: number): Int32Array[] =>
       splitRows(words.subarray(words[at]).subarray(0, (words[count] as number) * size), size);
@@ -33,7 +33,7 @@ export const beginStep: OpCheck<'begin_step'> = {
     };
     return [
       { what: 'the token, position, sequence and slot', buffer: rows, everyRow: true, expected: laidOut },
-      { what: 'the rotation', buffer: rotation, everyRow: true, expected: cosAndSin },
+      { what: 'the rotation', buffer: cosSin, everyRow: true, expected: cosAndSin },
     ];
   },
 };

@@ -1,6 +1,6 @@
 import type { Route } from '../../addon/ops.js';
 import { indices, largest, sigmoid, softmax, sum, topK } from '../formulas.js';
-import { blockSizes, product, SINGLE } from '../tolerance.js';
+import { blockSizes, dotProduct, SINGLE } from '../tolerance.js';
 import type { Expected, OpCheck, SmokeCase } from '../types.js';
 
 const EXPERTS = 16;
@@ -56,7 +56,9 @@ export const route: OpCheck<'route'> = {
   reference(op, context) {
     const gated = (row: number): { odds: number[]; error: number } => {
       const [input, sizes] = [context.floats(op.input, row), blockSizes(context.floats(op.input, row))];
-      const logits = indices(op.weight.rows).map((expert) => product(context.floats(op.weight, expert), input, sizes));
+      const logits = indices(op.weight.rows).map((expert) =>
+        dotProduct(context.floats(op.weight, expert), input, sizes),
+      );
       const values = logits.map(({ value }) => value);
       // Under either gate, a probability moves by at most twice its own size times the largest error of a logit.
       const error = SINGLE * (1 + 2 * largest(logits.map(({ spread }) => spread)));

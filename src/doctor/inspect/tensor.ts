@@ -6,10 +6,10 @@ import { isServed } from '../../gguf/tensor-types.js';
 import { planShards } from '../../model/memory.js';
 import type { Model } from '../../model/model.js';
 import type { WeightShare } from '../../model/shard-plan.js';
-import { colsOf, locate, PlainFile, rowsOf } from '../plain/file.js';
+import { colsOf, locate, ReferenceFile, rowsOf } from '../reference/file.js';
 
 /** A larger tensor's statistics come from rows spread evenly over it. */
-const MOST_VALUES = 1 << 24;
+const MAX_VALUES = 1 << 24;
 
 export interface Statistics {
   readonly rowsRead: number;
@@ -48,8 +48,8 @@ export interface TensorReport extends Omit<TensorInfo, 'type' | 'scale'> {
 
 function statisticsOf(tensor: TensorInfo): Statistics {
   const [rows, cols] = [rowsOf(tensor), colsOf(tensor)];
-  const rowsRead = Math.min(rows, Math.ceil(MOST_VALUES / cols));
-  const file = new PlainFile();
+  const rowsRead = Math.min(rows, Math.ceil(MAX_VALUES / cols));
+  const file = new ReferenceFile();
   const totals = {
     least: Number.POSITIVE_INFINITY,
     greatest: Number.NEGATIVE_INFINITY,

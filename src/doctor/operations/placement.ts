@@ -1,13 +1,13 @@
 // Where each rank's weights should lie in the file's. The ranks' parts are put end to end in rank order, and together
 // they must be the whole. So a mistake in the shard plan is not made twice.
-import type { FeedForward, NamedOperation, StoreGrouped } from '../../addon/ops.js';
+import type { FusedMoe, GqaStoreKv, NamedOperation } from '../../addon/ops.js';
 import type { Matrix } from '../../addon/types.js';
 import { indices, sum } from '../../checks/formulas.js';
 import { planShard } from '../../model/shard-plan.js';
 import { tensorOf } from '../../model/tensor-table.js';
 import { layerOf } from '../findings.js';
-import { locate } from '../plain/file.js';
-import type { PlainModel } from '../plain/model.js';
+import { locate } from '../reference/file.js';
+import type { ReferenceModel } from '../reference/model.js';
 
 export interface RankProgram {
   readonly operations: readonly NamedOperation[];
@@ -55,14 +55,13 @@ export class Placer {
   private readonly plans: ReturnType<typeof planShard>[] = [];
 
   constructor(
-    private readonly model: PlainModel,
+    private readonly model: ReferenceModel,
     private readonly programs: readonly RankProgram[],
   ) {}
 
   place(shares: readonly Share[]): Placement[] {
     const first = (shares[0] as Share).op;
-    if (first.kind === 'feed_forward')
-      return this.placeMlps(shares as readonly Share<FeedForward>[], layerOf(first.name));
+    if (first.kind === 'fused_moe') return this.placeMlps(shares as readonly Share<FusedMoe>[], layerOf(first.name));
     const held = shares.flatMap(({ rank, op }) => matricesOf(op).map((matrix) => this.held(rank, matrix)));
     return [...new Set(held.map(({ name }) => name))].flatMap((name) => this.endToEnd(name, held));
   }
@@ -95,14 +94,14 @@ export class Placer {
     const [, at] = /^(blk\.\d+\.)attn_[kv]$/.exec(name) ?? [];
     if (!at) return undefined;
     const store = this.programs.flatMap(({ operations }) => operations).find((op) => op.name === `${at}store_grouped`);
-    const { width, groupSize } = (store as StoreGrouped).heads;
+    const { width, groupSize } = (store as GqaStoreKv).heads;
     return this.endToEnd(`${at}attn_q`, held).map(
       ({ corners }) => Math.floor((corners[0]?.[0] ?? 0) / width / groupSize) * width,
     );
   }
 
   /** MLPs are not cut in rank order, so the plan says where a slice starts. Each expert's slices must still be all of it. */
-  private placeMlps(shares: readonly Share<FeedForward>[], layer: number | undefined): Placement[] {
+  private placeMlps(shares: readonly Share<FusedMoe>[], layer: number | undefined): Placement[] {
     const { model } = this.model;
     return ['', '_shexp', '_exps'].flatMap((suffix) => {
       const nameOf = (part: string): string => `blk.${layer}.ffn_${part}${suffix}`;

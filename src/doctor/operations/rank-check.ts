@@ -9,7 +9,7 @@ import { CHECKS } from '../../checks/table.js';
 import { describeMiss, excess, storageErrors } from '../../checks/tolerance.js';
 import type { OpCheck, Output } from '../../checks/types.js';
 import type { Finding } from '../findings.js';
-import type { PlainModel } from '../plain/model.js';
+import type { ReferenceModel } from '../reference/model.js';
 import type { Placement } from './placement.js';
 
 export interface CheckTask {
@@ -75,7 +75,7 @@ function judge(context: CheckContext, output: Output, rowCount: number, verdict:
 /** `names` has the weight that each float32 buffer holds, by the buffer's id. */
 export function checkOnRank(
   device: Device,
-  model: PlainModel,
+  model: ReferenceModel,
   names: ReadonlyMap<number, string>,
   task: CheckTask,
   run: () => void,

@@ -1,14 +1,14 @@
 // Has the ranks run one step's operations one at a time, each against its reference, and compares the ranks.
-import type { AttendGrouped, Embed, HeadGroups, NamedOperation, StoreGrouped } from '../../addon/ops.js';
+import type { Embed, GqaAttention, GqaStoreKv, HeadGroups, NamedOperation } from '../../addon/ops.js';
 import type { DeviceOptions } from '../../addon/types.js';
 import { sum } from '../../checks/formulas.js';
 import type { Noise } from '../../checks/noise.js';
 import { CHECKS } from '../../checks/table.js';
-import { productFactor } from '../../checks/tolerance.js';
+import { matmulFactor } from '../../checks/tolerance.js';
 import type { OpCheck } from '../../checks/types.js';
 import type { LayerSpec } from '../../model/layers/decoder.js';
 import { layerOf } from '../findings.js';
-import type { PlainModel } from '../plain/model.js';
+import type { ReferenceModel } from '../reference/model.js';
 import type { RemoteRanks } from '../remote-ranks.js';
 import { extentOf, type TestStep } from '../steps.js';
 import { Placer, ProgramError, type RankProgram, type Share } from './placement.js';
@@ -23,7 +23,7 @@ const SAMPLED_ROWS = 3;
 const CHEAP_PRODUCTS = 20e6;
 
 function productsOfRow({ op }: Share): number {
-  if (op.kind !== 'feed_forward') return 0;
+  if (op.kind !== 'fused_moe') return 0;
   const { dense, routed } = op;
   const groups = routed ? (routed.experts.width * routed.gate.groups) / (routed.firstUnit.length - 1) : 0;
   return 2 * op.input.width * ((dense?.gate.rows ?? 0) + groups * (routed?.gate.rows ?? 0));
@@ -51,7 +51,7 @@ export class StepChecker {
 
   constructor(
     private readonly remote: RemoteRanks,
-    private readonly model: PlainModel,
+    private readonly model: ReferenceModel,
     private readonly step: TestStep,
     programs: readonly RankProgram[],
     private readonly noise: Noise,
@@ -73,7 +73,7 @@ export class StepChecker {
       const buffer = check.gathers?.(op);
       return buffer ? remote.call(rank, 'readRows', buffer, rows) : [];
     });
-    const factor = productFactor(remote.plan.devices[0] as DeviceOptions);
+    const factor = matmulFactor(remote.plan.devices[0] as DeviceOptions);
     const common = { extent, rowCount, rows, factor, gathered: await Promise.all(inputs) };
     const verdicts = await Promise.all(
       shares.map(async ({ rank, index, op }, at) => {
@@ -90,26 +90,26 @@ export class StepChecker {
   private restate(op: NamedOperation, before: readonly Share[]): NamedOperation {
     const { architecture, epsilon, layers } = this.model.config;
     const { attention, ffn } = layers[layerOf(op.name) ?? 0] as LayerSpec;
-    const indexerPairing = architecture === 'deepseek32' ? 'halves' : 'adjacent';
+    const indexerRopeStyle = architecture === 'deepseek32' ? 'neox' : 'interleaved';
     const total = (sizeOf: (other: never) => number): number => sum(before.map((share) => sizeOf(share.op as never)));
-    const headsOf = ({ heads }: StoreGrouped | AttendGrouped): HeadGroups => ({
+    const headsOf = ({ heads }: GqaStoreKv | GqaAttention): HeadGroups => ({
       ...heads,
-      first: total(({ queries }: AttendGrouped) => queries.width) / heads.width,
+      first: total(({ queries }: GqaAttention) => queries.width) / heads.width,
     });
     switch (op.kind) {
       case 'embed':
         return { ...op, firstToken: total(({ table }: Embed) => table.rows) };
-      case 'reduce_norm':
+      case 'all_reduce_rms_norm':
         return { ...op, epsilon };
-      case 'store_keys':
-        return { ...op, epsilon, index: op.index && { ...op.index, pairing: indexerPairing } };
-      case 'select_keys':
-        return { ...op, pairing: indexerPairing };
-      case 'attend':
+      case 'mla_store_kv':
+        return { ...op, epsilon, index: op.index && { ...op.index, ropeStyle: indexerRopeStyle } };
+      case 'indexer_top_k':
+        return { ...op, ropeStyle: indexerRopeStyle };
+      case 'mla_attention':
         return { ...op, scale: attention.scale };
-      case 'store_grouped':
-        return { ...op, heads: headsOf(op), pairing: architecture === 'llama' ? 'adjacent' : 'halves' };
-      case 'attend_grouped':
+      case 'gqa_store_kv':
+        return { ...op, heads: headsOf(op), ropeStyle: architecture === 'llama' ? 'interleaved' : 'neox' };
+      case 'gqa_attention':
         return { ...op, heads: headsOf(op), scale: attention.scale };
       case 'route':
         return { ...op, ...ffn, kind: op.kind };
@@ -121,8 +121,8 @@ export class StepChecker {
   /** An operation that is missing has no check of its own to fail. */
   private requireSelection(op: NamedOperation): void {
     const [{ config, topK = Infinity }, layer = 0] = [this.model.model, layerOf(op.name)];
-    if (op.kind === 'select_keys') this.selectedBy = layer;
-    if (op.kind !== 'attend' || extentOf(this.step).longest <= topK) return;
+    if (op.kind === 'indexer_top_k') this.selectedBy = layer;
+    if (op.kind !== 'mla_attention' || extentOf(this.step).longest <= topK) return;
     const due = config.layers.slice(0, layer + 1).findLastIndex(({ indexer }) => indexer?.selection === 'own');
     if (op.selection?.width === topK && this.selectedBy === due) return;
     const why = `past ${topK} tokens, attention without it is another model`;

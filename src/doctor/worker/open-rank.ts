@@ -11,14 +11,14 @@ import type { RankSettings, RankSummary } from '../../worker/rank-types.js';
 import { progressReporter } from '../../worker/run.js';
 import type { RankProgram } from '../operations/placement.js';
 import { type CheckTask, checkOnRank, type Verdict } from '../operations/rank-check.js';
-import { PlainFile } from '../plain/file.js';
-import { PlainModel } from '../plain/model.js';
+import { ReferenceFile } from '../reference/file.js';
+import { ReferenceModel } from '../reference/model.js';
 import { readBackWeights, type WeightsReport } from './read-back.js';
 
 export class OpenRank {
   private opened: RankDevice | undefined;
   private loaded: Shard | undefined;
-  private readonly file = new PlainFile();
+  private readonly file = new ReferenceFile();
   private readonly alone = new Map<NamedOperation, Program>();
 
   constructor(private readonly settings: RankSettings) {}
@@ -26,7 +26,7 @@ export class OpenRank {
   /** Opens the device, and gives the ranks whose data does not arrive here. */
   open(): { description: string; unheard: number[] } {
     this.opened = openRankDevice(this.settings);
-    const unheard = findBrokenLinks(this.opened.device, this.settings.team);
+    const unheard = findBrokenLinks(this.opened.device, this.settings.tpGroup);
     return { description: this.opened.device.describe(), unheard };
   }
 
@@ -70,7 +70,9 @@ export class OpenRank {
     this.alone.set(operation, program);
     const floats = [...plan.weights].filter(([, { form }]) => form === 'floats');
     const names = new Map(floats.map(([name]) => [tensors.buffer(name).id, name]));
-    return checkOnRank(device, new PlainModel(model, this.file), names, task, () => device.run(program, task.extent));
+    return checkOnRank(device, new ReferenceModel(model, this.file), names, task, () =>
+      device.run(program, task.extent),
+    );
   }
 
   /** As the server runs it. */

@@ -3,11 +3,11 @@
 import type { Device, FileSpan, Matrix } from '../../addon/types.js';
 import { splitRows } from '../../checks/formulas.js';
 import { Noise } from '../../checks/noise.js';
-import { blockSizes, describeMiss, excess, product, productFactor } from '../../checks/tolerance.js';
+import { blockSizes, describeMiss, dotProduct, excess, matmulFactor } from '../../checks/tolerance.js';
 import type { WeightShare } from '../../model/shard-plan.js';
 import type { Shard } from '../../worker/rank.js';
 import type { RankSettings } from '../../worker/rank-types.js';
-import { locate, PlainFile } from '../plain/file.js';
+import { locate, ReferenceFile } from '../reference/file.js';
 
 /** For a weight, but at least two in every head or slice of an expert. */
 const SAMPLED_ROWS = 64;
@@ -37,7 +37,7 @@ interface Reading {
 }
 
 class ReadBack {
-  readonly file = new PlainFile();
+  readonly file = new ReferenceFile();
   private readonly noise: Noise;
   private readonly factor: number;
 
@@ -46,8 +46,8 @@ class ReadBack {
     private readonly shard: Shard,
     settings: RankSettings,
   ) {
-    this.noise = new Noise(settings.team.rank);
-    this.factor = productFactor(settings.device);
+    this.noise = new Noise(settings.tpGroup.rank);
+    this.factor = matmulFactor(settings.device);
   }
 
   read(name: string, share: WeightShare): Reading[] {
@@ -79,7 +79,7 @@ class ReadBack {
         const { offset, values } = corner
           ? { offset: corner.offset, values: Float32Array.from(columns, (each) => each.values[row] as number) }
           : this.fileRow(share, group * rows + row);
-        const { value, spread } = product(values, input, sizes);
+        const { value, spread } = dotProduct(values, input, sizes);
         return {
           offset,
           actual: outputs[group * rows + row] as number,
@@ -96,7 +96,7 @@ class ReadBack {
     const output = device.createBuffer({ format: 'f32', rows: 1, width: weight.groups * weight.rows });
     const [inputs, outputs] = [this.noise.floats(input.width), new Float32Array(output.width)];
     device.write(input, inputs);
-    device.run(device.compile([{ kind: 'project_heads', name, input, weight, output }]), {
+    device.run(device.compile([{ kind: 'batched_matmul', name, input, weight, output }]), {
       rows: 1,
       outputs: 0,
       longest: 0,

@@ -25,7 +25,7 @@ export function readProfilerConfig(config: JsonObject): ProfileSettings | undefi
   return {
     folder: expandHome(folder),
     delaySteps: keys.wholeNumber('delay_iterations', 0, 2 ** 30) ?? 0,
-    mostSteps: keys.wholeNumber('max_iterations', 0, 2 ** 30) || DEFAULT_STEPS,
+    maxSteps: keys.wholeNumber('max_iterations', 0, 2 ** 30) || DEFAULT_STEPS,
     gzip,
   };
 }

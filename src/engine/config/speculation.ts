@@ -1,5 +1,5 @@
 // `--speculative-config`, in vLLM's words.
-import { MOST_DRAFTS } from '../../channel/layout.js';
+import { MAX_DRAFTS } from '../../channel/layout.js';
 import { JsonConfig } from '../../flags/json-config.js';
 import type { JsonObject } from '../../flags/kinds.js';
 
@@ -14,7 +14,7 @@ export interface SpeculativeConfig {
   readonly promptLookupMax?: number | undefined;
 }
 
-const MOST_MATCH = 64;
+const MAX_NGRAM = 64;
 
 const KEYS = [
   'method',
@@ -38,12 +38,12 @@ function methodOf(keys: JsonConfig, { method, model }: JsonObject): SpeculativeC
 export function readSpeculativeConfig(config: JsonObject): SpeculativeConfig {
   const keys = new JsonConfig('speculative-config', config);
   keys.requireKnownKeys(KEYS);
-  const promptLookupMin = keys.wholeNumber('prompt_lookup_min', 1, MOST_MATCH);
+  const promptLookupMin = keys.wholeNumber('prompt_lookup_min', 1, MAX_NGRAM);
   return {
     method: methodOf(keys, config),
-    numSpeculativeTokens: keys.wholeNumber('num_speculative_tokens', 0, MOST_DRAFTS),
+    numSpeculativeTokens: keys.wholeNumber('num_speculative_tokens', 0, MAX_DRAFTS),
     disableByBatchSize: keys.wholeNumber('disable_by_batch_size', 1, 4096),
     promptLookupMin,
-    promptLookupMax: keys.wholeNumber('prompt_lookup_max', promptLookupMin ?? 1, MOST_MATCH),
+    promptLookupMax: keys.wholeNumber('prompt_lookup_max', promptLookupMin ?? 1, MAX_NGRAM),
   };
 }

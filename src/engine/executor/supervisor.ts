@@ -37,7 +37,7 @@ interface WorkerProcess {
 export class Supervisor {
   readonly ringFd: number;
   readonly ring: Ring;
-  private readonly teamFd: number;
+  private readonly tpGroupFd: number;
   private readonly workers: WorkerProcess[] = [];
   private stopping = false;
 
@@ -47,7 +47,7 @@ export class Supervisor {
   ) {
     const addon = loadAddon();
     const shape = { ...plan.limits, ranks: plan.devices.length };
-    this.teamFd = addon.createRegion(addon.teamBytes(shape.ranks));
+    this.tpGroupFd = addon.createRegion(addon.processGroupBytes(shape.ranks));
     this.ringFd = createRing(shape);
     this.ring = new Ring(this.ringFd, shape);
   }
@@ -59,8 +59,13 @@ export class Supervisor {
     const shared = { modelPath, limits, cache, cacheFormat, minPages, logprobsMode, draftBlock, lookup };
     for (const [rank, device] of plan.devices.entries()) {
       // The server's watchdog keeps a step's own deadline.
-      const team = { fd: WorkerFd.team, rank, size: plan.devices.length, timeoutMs: plan.loadTimeoutSeconds * 1000 };
-      const settings = { ...shared, team, device, cpus: plan.cpus[rank], traceFolder: plan.profile?.partsFolder };
+      const tpGroup = {
+        fd: WorkerFd.tpGroup,
+        rank,
+        size: plan.devices.length,
+        timeoutMs: plan.loadTimeoutSeconds * 1000,
+      };
+      const settings = { ...shared, tpGroup, device, cpus: plan.cpus[rank], traceFolder: plan.profile?.partsFolder };
       this.workers.push(this.spawn(rank, { serverPid: process.pid, settings }));
     }
   }
@@ -80,7 +85,7 @@ export class Supervisor {
   async stop(gracefully: boolean, ringReleased?: Promise<void>): Promise<void> {
     this.stopping = true;
     this.ring.close();
-    loadAddon().abortTeam(this.teamFd);
+    loadAddon().abortProcessGroup(this.tpGroupFd);
     const kill = (): void => {
       for (const { child } of this.workers) if (child.pid !== undefined) child.kill('SIGKILL');
     };
@@ -92,13 +97,13 @@ export class Supervisor {
       child.stdio?.at(WorkerFd.status)?.destroy();
     }
     await ringReleased;
-    closeSync(this.teamFd);
+    closeSync(this.tpGroupFd);
     closeSync(this.ringFd);
   }
 
   private spawn(rank: number, launch: WorkerLaunch): WorkerProcess {
     const stdio: (number | 'ignore' | 'pipe' | 'ipc')[] = ['ignore', 2, 2];
-    stdio[WorkerFd.team] = this.teamFd;
+    stdio[WorkerFd.tpGroup] = this.tpGroupFd;
     stdio[WorkerFd.ring] = this.ringFd;
     stdio[WorkerFd.status] = 'pipe';
     if (this.events.message) stdio.push('ipc');

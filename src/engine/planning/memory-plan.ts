@@ -25,7 +25,7 @@ export interface CachePlan {
   readonly cache: CacheSize;
   readonly minPages: number;
   /** The cache will have no more pages than this. On a GPU it may have fewer, as only the rank knows what is free. */
-  readonly mostPages: number;
+  readonly maxPages: number;
 }
 
 /** Allowed for a worker's Node runtime and scratch space. */
@@ -35,7 +35,7 @@ const WORKER_BYTES = 96 * MIB;
 const HOST_CACHE_SHARE = 0.5;
 
 /** Kernels number the cache's slots in 32 bits. */
-const MOST_SLOTS = 2 ** 30;
+const MAX_SLOTS = 2 ** 30;
 
 /** What each rank has left for its cache, and the means to say so. */
 interface Room {
@@ -62,7 +62,7 @@ export function planCache(
 ): CachePlan {
   const { pageSize, length } = limits;
   const pageBytes = pageSize * model.cacheBytesPerToken;
-  const maxPages = Math.min(limits.sequences * Math.ceil(length / pageSize), MOST_SLOTS / pageSize);
+  const maxPages = Math.min(limits.sequences * Math.ceil(length / pageSize), MAX_SLOTS / pageSize);
   const minPages = config.model.maxModelLen === 'auto' ? 1 : Math.ceil(length / pageSize);
   const activations = model.activationBytes(config.parallel.tensorParallelSize, limits);
   const graphs = gpus.length > 0 && !config.model.enforceEager ? model.graphBytes(limits) : 0;
@@ -86,7 +86,7 @@ export function planCache(
         `a cache of ${pages * pageSize} tokens does not fit: ${room.describe(pages * pageBytes)}; ` +
           `at most ${fitting * pageSize} tokens do`,
       );
-    return { cache: { pages }, minPages, mostPages: pages };
+    return { cache: { pages }, minPages, maxPages: pages };
   }
 
   if (fitting < minPages)
@@ -94,9 +94,9 @@ export function planCache(
       `a --max-model-len of ${length} does not fit: ${room.describe(minPages * pageBytes)}; ` +
         `lower it to ${fitting * pageSize} or less`,
     );
-  if (gpus.length > 0) return { cache: { utilization, maxPages }, minPages, mostPages: Math.min(fitting, maxPages) };
+  if (gpus.length > 0) return { cache: { utilization, maxPages }, minPages, maxPages: Math.min(fitting, maxPages) };
   const pages = Math.min(maxPages, Math.max(minPages, Math.floor(fitting * HOST_CACHE_SHARE)));
-  return { cache: { pages }, minPages, mostPages: pages };
+  return { cache: { pages }, minPages, maxPages: pages };
 }
 
 function roomOnGpus(needs: readonly number[], gpus: readonly ChosenGpu[], utilization: number): Room {

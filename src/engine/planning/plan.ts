@@ -44,7 +44,7 @@ export interface EnginePlan {
 }
 
 /** A load may go this long without progress, however short a step's deadline is. */
-const LEAST_LOAD_SECONDS = 600;
+const MIN_LOAD_SECONDS = 600;
 
 /** The most prompt rows in a step that also carries a running stream, unless the step's size is given. */
 const PREFILL_SHARE: Readonly<Record<DeviceClass, number>> = { cpu: 128, gpu: 2048, largeGpu: 2048 };
@@ -73,8 +73,8 @@ export function planEngine(config: EngineConfig, model: ModelFootprint, host: Ho
     );
 
   const wantedLength = maxModelLen === 'auto' ? (model.defaultLength ?? contextLength) : maxModelLen;
-  const { cache, minPages, mostPages } = planCache(config, model, limitsFor(wantedLength), gpus, host.availableMemory);
-  const limits = limitsFor(Math.min(wantedLength, mostPages * pageSize));
+  const { cache, minPages, maxPages } = planCache(config, model, limitsFor(wantedLength), gpus, host.availableMemory);
+  const limits = limitsFor(Math.min(wantedLength, maxPages * pageSize));
   const { stepTimeout, profilerConfig } = config.executor;
   return {
     config,
@@ -90,9 +90,7 @@ export function planEngine(config: EngineConfig, model: ModelFootprint, host: Ho
     minPages,
     draftBlock: speculation?.method === 'mtp',
     lookup:
-      speculation?.method === 'ngram'
-        ? { leastMatch: speculation.leastMatch, mostMatch: speculation.mostMatch }
-        : undefined,
+      speculation?.method === 'ngram' ? { minNgram: speculation.minNgram, maxNgram: speculation.maxNgram } : undefined,
     scheduling: {
       speculation: speculation && { ...speculation, device },
       enablePrefixCaching: config.cache.enablePrefixCaching,
@@ -102,7 +100,7 @@ export function planEngine(config: EngineConfig, model: ModelFootprint, host: Ho
       maxOvertakes: 32,
       seed: seed ?? randomBytes(8).readBigUInt64LE(),
     },
-    loadTimeoutSeconds: Math.max(LEAST_LOAD_SECONDS, stepTimeout),
+    loadTimeoutSeconds: Math.max(MIN_LOAD_SECONDS, stepTimeout),
     profile: profilerConfig && {
       ...profilerConfig,
       partsFolder: resolve(profilerConfig.folder, `.octavo-${randomUUID()}`),

@@ -1,5 +1,5 @@
 import { UserError } from '../../errors.js';
-import { MOST_BANNED_TOKENS } from '../planning/step-limits.js';
+import { MAX_BANNED_TOKENS } from '../planning/step-limits.js';
 import type { EngineInfo, GenerationRequest } from '../types.js';
 
 /** Refuses what would take a device out of bounds or never end, and so harm other requests. Lists in `checked` are skipped. */
@@ -8,7 +8,7 @@ export function checkRequest(
   { vocabularySize, maxModelLen }: EngineInfo,
   checked: Set<object>,
 ): void {
-  const { prompt, maxTokens, sampling, probeTokens = [] } = request;
+  const { prompt, maxTokens, sampling, logprobTokenIds = [] } = request;
   if (prompt.length === 0) throw new UserError('the prompt is empty');
   checkCount('n', request.n, 1);
   checkCount('the number of tokens to generate', maxTokens, 0);
@@ -20,12 +20,12 @@ export function checkRequest(
     throw new UserError(
       `the prompt's ${prompt.length} tokens and ${maxTokens} more exceed the model length of ${maxModelLen}`,
     );
-  if (probeTokens.length > vocabularySize)
-    throw new UserError(`${probeTokens.length} tokens to report are more than the vocabulary has`);
+  if (logprobTokenIds.length > vocabularySize)
+    throw new UserError(`${logprobTokenIds.length} tokens to report are more than the vocabulary has`);
   const earlyStops = request.minTokens > 0 ? request.stopTokens.length : 0;
   const banned = (sampling.bannedSequences ?? []).reduce((count, tokens) => count + tokens.length, earlyStops);
-  if (banned > MOST_BANNED_TOKENS)
-    throw new UserError(`bad_words and min_tokens ban ${banned} tokens in all, and the limit is ${MOST_BANNED_TOKENS}`);
+  if (banned > MAX_BANNED_TOKENS)
+    throw new UserError(`bad_words and min_tokens ban ${banned} tokens in all, and the limit is ${MAX_BANNED_TOKENS}`);
 
   const checkTokens = <List extends object>(
     list: List | undefined,
@@ -37,7 +37,8 @@ export function checkRequest(
       if (!Number.isInteger(token) || token < 0 || token >= vocabularySize)
         throw new UserError(`token id ${token} is outside the vocabulary of ${vocabularySize}`);
   };
-  for (const list of [prompt, probeTokens, request.stopTokens, sampling.allowedTokens]) checkTokens(list, (ids) => ids);
+  for (const list of [prompt, logprobTokenIds, request.stopTokens, sampling.allowedTokens])
+    checkTokens(list, (ids) => ids);
   checkTokens(sampling.logitBias, (bias) => bias.keys());
   checkTokens(sampling.bannedSequences, (sequences) => sequences.flat());
 }

@@ -5,7 +5,7 @@ import type {
   GenerationRequest,
   GenerationStats,
   PromptEvent,
-  TokenScores,
+  TokenLogprobs,
   TokensEvent,
 } from '../types.js';
 import { LogprobList } from './logprob-list.js';
@@ -17,7 +17,7 @@ type GenerationEvent = PromptEvent | TokensEvent;
 
 interface GrowingEvent extends TokensEvent {
   readonly tokens: number[];
-  readonly scores: TokenScores[] | undefined;
+  readonly logprobs: TokenLogprobs[] | undefined;
   finish: 'stop' | 'length' | undefined;
 }
 
@@ -43,7 +43,7 @@ export interface OpenPrompt {
   readonly generation: OpenGeneration;
   readonly samples: Sample[];
   openSamples: number;
-  scores: LogprobList | undefined;
+  logprobs: LogprobList | undefined;
   startedAt?: number;
   firstTokenAt?: number;
 }
@@ -77,8 +77,8 @@ export class OpenGeneration implements Generation, AsyncIterator<GenerationEvent
     private readonly host: GenerationHost,
   ) {
     this.prompts = requests.map((request, index) => {
-      const scores = request.promptLogprobs === undefined ? undefined : new LogprobList();
-      const prompt: OpenPrompt = { index, request, generation: this, samples: [], openSamples: request.n, scores };
+      const logprobs = request.promptLogprobs === undefined ? undefined : new LogprobList();
+      const prompt: OpenPrompt = { index, request, generation: this, samples: [], openSamples: request.n, logprobs };
       while (prompt.samples.length < request.n) {
         const sample = { index: this.samples.length, prompt, reason: undefined, tokens: 0, lastTokenAt: 0 };
         prompt.samples.push(sample);
@@ -138,24 +138,24 @@ export class OpenGeneration implements Generation, AsyncIterator<GenerationEvent
   }
 
   promptRead(prompt: OpenPrompt, cachedTokens: number): void {
-    this.queue.push({ type: 'prompt', index: prompt.index, cachedTokens, scores: prompt.scores });
-    prompt.scores = undefined;
+    this.queue.push({ type: 'prompt', index: prompt.index, cachedTokens, logprobs: prompt.logprobs });
+    prompt.logprobs = undefined;
   }
 
   /** Returns the time since the sample's last token, if it had one. */
   addToken(
     prompt: OpenPrompt,
     index: number,
-    scores: TokenScores,
+    logprobs: TokenLogprobs,
     finish: TokensEvent['finish'],
     now: number,
   ): number | undefined {
     const sample = prompt.samples[index] as Sample;
     if (sample.reason) return undefined;
     const event = this.unreadEvent(sample);
-    event.tokens.push(scores.token);
-    event.scores?.push(scores);
-    this.unreadValues += 1 + scores.top.length + scores.probes.length;
+    event.tokens.push(logprobs.token);
+    event.logprobs?.push(logprobs);
+    this.unreadValues += 1 + logprobs.top.length + logprobs.logprobTokens.length;
     const gap = sample.tokens++ > 0 ? now - sample.lastTokenAt : undefined;
     sample.lastTokenAt = now;
     prompt.firstTokenAt ??= now;
@@ -188,9 +188,9 @@ export class OpenGeneration implements Generation, AsyncIterator<GenerationEvent
 
   private unreadEvent(sample: Sample): GrowingEvent {
     if (!sample.unread) {
-      const { logprobs, probeTokens } = sample.prompt.request;
-      const scores = logprobs !== undefined || probeTokens?.length ? [] : undefined;
-      sample.unread = { type: 'tokens', sample: sample.index, tokens: [], scores, finish: undefined };
+      const { logprobs: topCount, logprobTokenIds } = sample.prompt.request;
+      const logprobs = topCount !== undefined || logprobTokenIds?.length ? [] : undefined;
+      sample.unread = { type: 'tokens', sample: sample.index, tokens: [], logprobs, finish: undefined };
       this.queue.push(sample.unread);
     }
     return sample.unread;
@@ -217,7 +217,7 @@ export class OpenGeneration implements Generation, AsyncIterator<GenerationEvent
   private markRead(event: TokensEvent): void {
     (this.samples[event.sample] as Sample).unread = undefined;
     this.unreadValues -= event.tokens.length;
-    for (const { top, probes } of event.scores ?? []) this.unreadValues -= top.length + probes.length;
+    for (const { top, logprobTokens } of event.logprobs ?? []) this.unreadValues -= top.length + logprobTokens.length;
     this.staleValues = Math.min(this.staleValues, this.unreadValues);
   }
 

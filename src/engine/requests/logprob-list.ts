@@ -1,4 +1,4 @@
-import type { ScoredToken, TokenScores } from '../types.js';
+import type { Logprob, TokenLogprobs } from '../types.js';
 
 /** What a token or an alternative takes in a list, with its share of the room that is left to grow. */
 export const LOGPROB_BYTES = 12;
@@ -6,15 +6,15 @@ export const LOGPROB_BYTES = 12;
 const EMPTY = new Float32Array(0);
 
 /** Holds many positions' logprobs in an eighth of the memory of objects. Token ids are exact in a float. */
-export class LogprobList implements Iterable<TokenScores> {
+export class LogprobList implements Iterable<TokenLogprobs> {
   private values = EMPTY;
   private size = 0;
 
-  push({ token, logprob, rank, top, probes }: TokenScores): void {
-    const values = this.reserve(5 + 2 * (top.length + probes.length));
-    values.set([token, logprob, rank, top.length, probes.length], this.size);
+  push({ token, logprob, rank, top, logprobTokens }: TokenLogprobs): void {
+    const values = this.reserve(5 + 2 * (top.length + logprobTokens.length));
+    values.set([token, logprob, rank, top.length, logprobTokens.length], this.size);
     this.size += 5;
-    for (const entries of [top, probes]) {
+    for (const entries of [top, logprobTokens]) {
       for (const entry of entries) {
         values[this.size++] = entry.token;
         values[this.size++] = entry.logprob;
@@ -29,7 +29,7 @@ export class LogprobList implements Iterable<TokenScores> {
   }
 
   /** Goes over what the list holds now, however it grows meanwhile. */
-  [Symbol.iterator](): IterableIterator<TokenScores> {
+  [Symbol.iterator](): IterableIterator<TokenLogprobs> {
     return read(this.values, this.size);
   }
 
@@ -43,16 +43,16 @@ export class LogprobList implements Iterable<TokenScores> {
   }
 }
 
-function* read(values: Float32Array, size: number): Generator<TokenScores> {
+function* read(values: Float32Array, size: number): Generator<TokenLogprobs> {
   let at = 0;
   const next = (): number => values[at++] as number;
-  const entries = (count: number): ScoredToken[] => {
-    const list: ScoredToken[] = [];
+  const entries = (count: number): Logprob[] => {
+    const list: Logprob[] = [];
     while (list.length < count) list.push({ token: next(), logprob: next() });
     return list;
   };
   while (at < size) {
-    const [token, logprob, rank, topCount, probeCount] = [next(), next(), next(), next(), next()];
-    yield { token, logprob, rank, top: entries(topCount), probes: entries(probeCount) };
+    const [token, logprob, rank, topCount, logprobTokenCount] = [next(), next(), next(), next(), next()];
+    yield { token, logprob, rank, top: entries(topCount), logprobTokens: entries(logprobTokenCount) };
   }
 }

@@ -119,11 +119,11 @@ export class RequestTable {
       } else if (kind === RecordKind.token) {
         const sample = batch.next();
         const finish = FINISHES[batch.next()];
-        const scores = batch.scores();
+        const logprobs = batch.logprobs();
         if (!prompt) continue;
         const { generation } = prompt;
         if (prompt.firstTokenAt === undefined) firstTokenSeconds.push(now - generation.stats.arrivedAt);
-        const gap = generation.addToken(prompt, sample, scores, finish, now);
+        const gap = generation.addToken(prompt, sample, logprobs, finish, now);
         if (gap !== undefined && (prompt !== lastPrompt || sample !== lastSample)) interTokenSeconds.push(gap);
         lastPrompt = prompt;
         lastSample = sample;
@@ -171,9 +171,9 @@ function takeRecord(kind: number, batch: BatchReader, prompt: OpenPrompt | undef
     prompt?.generation.start(prompt, now);
   } else if (kind === RecordKind.preempted) {
     if (prompt) prompt.generation.stats.preemptions++;
-  } else if (kind === RecordKind.promptScore) {
-    const scores = batch.scores();
-    prompt?.scores?.push(scores);
+  } else if (kind === RecordKind.promptLogprob) {
+    const logprobs = batch.logprobs();
+    prompt?.logprobs?.push(logprobs);
   } else if (kind === RecordKind.promptRead) {
     const cachedTokens = batch.next();
     prompt?.generation.promptRead(prompt, cachedTokens);

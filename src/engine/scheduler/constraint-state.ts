@@ -31,7 +31,7 @@ export class ConstraintState {
     return this.missedStep;
   }
 
-  get mostDrafts(): number {
+  get maxDrafts(): number {
     return this.verifiable ?? Number.POSITIVE_INFINITY;
   }
 

@@ -53,18 +53,18 @@ export class PagePool {
     this.holders[page] = holders;
     if (holders > 0) return;
     this.idle++;
-    if (this.index.has(page)) this.yieldToTwin(page);
+    if (this.index.has(page)) this.yieldToDuplicate(page);
     this.linkAfter(page, this.index.has(page) ? (this.previous[this.sentinel] as number) : this.sentinel);
   }
 
   /** One copy of a content is enough. The twin counts as used now, so that it outlasts the pages that follow it. */
-  private yieldToTwin(page: number): void {
-    const twin = this.index.twinOf(page);
-    if (twin === NO_PAGE) return;
+  private yieldToDuplicate(page: number): void {
+    const duplicate = this.index.duplicateOf(page);
+    if (duplicate === NO_PAGE) return;
     this.index.remove(page);
-    if (this.holdersOf(twin) > 0) return;
-    this.unlink(twin);
-    this.linkAfter(twin, this.previous[this.sentinel] as number);
+    if (this.holdersOf(duplicate) > 0) return;
+    this.unlink(duplicate);
+    this.linkAfter(duplicate, this.previous[this.sentinel] as number);
   }
 
   private unlink(page: number): void {

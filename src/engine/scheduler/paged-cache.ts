@@ -17,7 +17,7 @@ export class PagedCache {
   private readonly pageSize: number;
   private readonly sharing: boolean;
   /** Idle pages promised to admitted prompts. They are taken late, so that what they hold stays usable until then. */
-  private promised = 0;
+  private reserved = 0;
 
   constructor({ cachePages, limits, enablePrefixCaching, seed }: SchedulerSettings) {
     this.pageSize = limits.pageSize;
@@ -28,7 +28,7 @@ export class PagedCache {
 
   /** Pages that are neither held nor promised. */
   get available(): number {
-    return this.pool.idleCount - this.promised;
+    return this.pool.idleCount - this.reserved;
   }
 
   pagesFor(tokens: number): number {
@@ -40,14 +40,14 @@ export class PagedCache {
     const pages = this.pagesFor(sequence.wanted);
     const shortfall = pages + spare - this.available;
     if (shortfall > 0 && this.heldMatches(sequence) < shortfall) return false;
-    sequence.promisedPages = pages;
-    this.promised += pages;
-    this.adopt(sequence);
+    sequence.reservedPages = pages;
+    this.reserved += pages;
+    this.matchPrefix(sequence);
     return true;
   }
 
   /** Moves a sequence past the listed pages that hold its next tokens. Returns whether there were any. */
-  adopt(sequence: Sequence): boolean {
+  matchPrefix(sequence: Sequence): boolean {
     if (!this.sharing) return false;
     const { pages } = sequence;
     const first = sequence.listedPages;
@@ -58,7 +58,7 @@ export class PagedCache {
       sequence.prefix = this.index.nameOf(page);
       this.pool.hold(page);
       if (at < pages.length) this.pool.release(pages[at] as number);
-      else this.redeem(sequence);
+      else this.useReservation(sequence);
       pages[at] = page;
       sequence.listedPages++;
     }
@@ -71,7 +71,7 @@ export class PagedCache {
   /** Gives a sequence pages for `tokens` tokens. False means that too few are available. */
   extend(sequence: Sequence, tokens: number): boolean {
     while (sequence.pages.length * this.pageSize < tokens) {
-      if (sequence.promisedPages > 0) this.redeem(sequence);
+      if (sequence.reservedPages > 0) this.useReservation(sequence);
       else if (this.available === 0) return false;
       sequence.pages.push(this.pool.take());
     }
@@ -86,7 +86,7 @@ export class PagedCache {
   }
 
   /** Lists the pages that are now full of tokens that are both known and computed. */
-  share(sequence: Sequence, computedTokens: number = sequence.computedTokens): void {
+  cacheFullPages(sequence: Sequence, computedTokens: number = sequence.computedTokens): void {
     if (!this.sharing) return;
     const filled = Math.min(computedTokens, sequence.tokenCount);
     while ((sequence.listedPages + 1) * this.pageSize <= filled) {
@@ -96,17 +96,17 @@ export class PagedCache {
   }
 
   /** Keeps later requests from what a sequence computed or read. */
-  distrust(sequence: Sequence): void {
-    this.share(sequence);
+  invalidate(sequence: Sequence): void {
+    this.cacheFullPages(sequence);
     for (const page of sequence.pages) this.index.remove(page);
   }
 
   release(sequence: Sequence): void {
-    this.share(sequence);
+    this.cacheFullPages(sequence);
     // Last page first: it is evicted first, and a prefix stays useful without its tail.
     for (let page = sequence.pages.pop(); page !== undefined; page = sequence.pages.pop()) this.pool.release(page);
-    this.promised -= sequence.promisedPages;
-    sequence.promisedPages = 0;
+    this.reserved -= sequence.reservedPages;
+    sequence.reservedPages = 0;
     sequence.listedPages = 0;
     sequence.mappedPages = 0;
     sequence.prefix = EMPTY_PREFIX;
@@ -142,9 +142,9 @@ export class PagedCache {
     return Math.floor(sequence.firstOutputPosition / this.pageSize);
   }
 
-  private redeem(sequence: Sequence): void {
-    sequence.promisedPages--;
-    this.promised--;
+  private useReservation(sequence: Sequence): void {
+    sequence.reservedPages--;
+    this.reserved--;
   }
 
   private keyOf(sequence: Sequence, at: number, parent: PrefixName): PageKey {

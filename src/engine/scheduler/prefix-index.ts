@@ -57,8 +57,8 @@ export class PrefixIndex {
   /** Lists a page. If one with the same content is listed, both bear its name, so that later pages follow either. */
   add(page: number, key: PageKey): PrefixName {
     const bucket = this.bucketFor(key);
-    const twin = this.findIn(bucket, key);
-    this.names[page] = twin === NO_PAGE ? ++this.lastName : this.nameOf(twin);
+    const duplicate = this.findIn(bucket, key);
+    this.names[page] = duplicate === NO_PAGE ? ++this.lastName : this.nameOf(duplicate);
     this.parents[page] = key.parent;
     this.tokens.set(key.tokens.subarray(key.start, key.start + this.pageSize), page * this.pageSize);
     if (key.parent === EMPTY_PREFIX && key.salt !== undefined) this.salts.set(page, key.salt);
@@ -69,7 +69,7 @@ export class PrefixIndex {
   }
 
   /** Another page with the same content as a listed one. */
-  twinOf(page: number): number {
+  duplicateOf(page: number): number {
     let other = this.buckets[this.bucketOf[page] as number] as number;
     while (other !== NO_PAGE && (other === page || this.names[other] !== this.names[page]))
       other = this.nextInBucket[other] as number;

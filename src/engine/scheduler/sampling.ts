@@ -2,11 +2,11 @@
 import {
   type BanRule,
   type Bans,
+  defaultOutput,
   encodeBans,
-  encodeEdits,
+  encodeLogitBias,
   encodeMask,
   type OutputSettings,
-  plainOutput,
   type Seed,
 } from '../../channel/step-writer.js';
 import type { ScheduledRequest } from './types.js';
@@ -44,7 +44,7 @@ const banRules = (sequences: readonly TokenList[] = []): BanRule[] =>
 
 const setOf = onceForEach((tokens: TokenList) => new Set(tokens));
 const allowedMaskOf = onceForEach<TokenList, Int32Array>(encodeMask);
-const editsOf = onceForEach(encodeEdits);
+const logitBiasOf = onceForEach(encodeLogitBias);
 const bansOf = onceForEach((sequences: readonly TokenList[]) => encodeBans(banRules(sequences)));
 
 /** What is the same in all of a request's outputs is encoded once. */
@@ -62,8 +62,8 @@ export class RequestSampling {
   ) {
     const { sampling } = spec;
     this.stopTokens = setOf(spec.stopTokens, vocabularySize);
-    this.promptSettings = { ...plainOutput(), topCount: Math.min(spec.promptLogprobs ?? 0, vocabularySize) };
-    this.settings = Object.assign(plainOutput(), {
+    this.promptSettings = { ...defaultOutput(), topCount: Math.min(spec.promptLogprobs ?? 0, vocabularySize) };
+    this.settings = Object.assign(defaultOutput(), {
       promptLength: spec.prompt.length,
       temperature: sampling.temperature,
       topP: sampling.topP,
@@ -74,8 +74,8 @@ export class RequestSampling {
       repetitionPenalty: sampling.repetitionPenalty,
       mask: sampling.allowedTokens && allowedMaskOf(sampling.allowedTokens, vocabularySize),
       bans: sampling.bannedSequences && bansOf(sampling.bannedSequences, vocabularySize),
-      edits: sampling.logitBias?.size ? editsOf(sampling.logitBias, vocabularySize) : undefined,
-      probes: spec.probeTokens?.length ? Int32Array.from(spec.probeTokens) : undefined,
+      logitBias: sampling.logitBias?.size ? logitBiasOf(sampling.logitBias, vocabularySize) : undefined,
+      logprobTokens: spec.logprobTokenIds?.length ? Int32Array.from(spec.logprobTokenIds) : undefined,
       topCount: Math.min(spec.logprobs ?? 0, vocabularySize),
     });
   }

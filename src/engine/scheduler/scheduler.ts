@@ -5,13 +5,13 @@ import { outputsOf, type SequencePlan, type StepMask, type StepPlan } from '../.
 import { UserError } from '../../errors.js';
 import type { Constraint } from '../types.js';
 import { ConstraintState } from './constraint-state.js';
+import { CrashIsolation } from './crash-isolation.js';
 import { PagedCache } from './paged-cache.js';
-import { Roster } from './roster.js';
+import { RequestQueues } from './request-queues.js';
 import { splitSeed } from './sampling.js';
 import { Request, Sequence } from './sequence.js';
 import { Speculator, type TakeToken } from './speculator.js';
 import { type PlannedStep, StepPlanner } from './step-planner.js';
-import { Suspects } from './suspects.js';
 import type { Finish, ScheduledRequest, SchedulerCounters, SchedulerSettings, SchedulerSink } from './types.js';
 
 function needsMask(sequence: Sequence, part: SequencePlan): boolean {
@@ -37,7 +37,7 @@ export class Scheduler {
     prefixHits: 0,
   };
   readonly cache: PagedCache;
-  readonly roster: Roster;
+  readonly queues: RequestQueues;
   private readonly planner: StepPlanner;
   private readonly speculator: Speculator | undefined;
   private readonly requests = new Map<number, Request>();
@@ -45,7 +45,7 @@ export class Scheduler {
   private readonly inFlight: PlannedStep[] = [];
   private unmasked: PlannedStep | undefined;
   private readonly spareMasks: Int32Array[] = [];
-  private readonly suspects = new Suspects();
+  private readonly isolation = new CrashIsolation();
   private arrivals = 0;
 
   /** `wake` is called when a constraint has done its work or failed, so that there may be more to do. */
@@ -55,9 +55,9 @@ export class Scheduler {
     private readonly wake: () => void,
   ) {
     this.cache = new PagedCache(settings);
-    this.roster = new Roster(settings, this.cache);
+    this.queues = new RequestQueues(settings, this.cache);
     this.speculator = settings.speculation && new Speculator(settings, settings.speculation, this.cache, sink);
-    this.planner = new StepPlanner(settings, this.roster, this.cache, this.counters, this.speculator, {
+    this.planner = new StepPlanner(settings, this.queues, this.cache, this.counters, this.speculator, {
       started: (request) => {
         request.started = true;
         sink.started(request.id);
@@ -82,7 +82,7 @@ export class Scheduler {
       request.sequences.push(new Sequence(request, sample, priority, this.arrivals++, seed, state));
     }
     this.requests.set(id, request);
-    if (spec.maxTokens === 0 && request.scoresWanted === 0) this.endWithoutTokens(request);
+    if (spec.maxTokens === 0 && request.promptLogprobsWanted === 0) this.endWithoutTokens(request);
     else this.enqueueHeld(request);
   }
 
@@ -119,13 +119,13 @@ export class Scheduler {
     const running = requests.filter(({ sequences }) =>
       sequences.some((each) => each.active || each.outputPlaceholders > 0),
     );
-    const culprit = this.inFlight.length > 0 ? this.suspects.accuse(running) : undefined;
+    const culprit = this.inFlight.length > 0 ? this.isolation.recordCrash(running) : undefined;
     this.inFlight.length = 0;
     this.unmasked = undefined;
-    for (const sequence of [...this.roster.running.items]) this.roster.preempt(sequence);
+    for (const sequence of [...this.queues.running.items]) this.queues.preempt(sequence);
     this.cache.forgetPrefixes();
     for (const request of requests) {
-      request.scoresPlanned = request.scoresDone;
+      request.promptLogprobsPlanned = request.promptLogprobsDone;
       for (const sequence of request.sequences) sequence.forgetSteps();
       this.enqueueHeld(request);
     }
@@ -149,19 +149,19 @@ export class Scheduler {
 
   /** Whether any sequence could go on without the constraints that are busy. */
   get hasOtherWork(): boolean {
-    const { running, waiting } = this.roster;
+    const { running, waiting } = this.queues;
     return waiting.size > 0 || running.items.some(({ constraint }) => !constraint?.isBusy);
   }
 
   /** The next step. Undefined means that there is none until a result, a mask or a request comes. */
   schedule(): StepPlan | undefined {
     if (this.unmasked) return undefined;
-    if (this.suspects.review(this.inFlight.length)) this.holdAllButAllowed();
+    if (this.isolation.review(this.inFlight.length)) this.holdAllButAllowed();
     const step = this.inFlight.length < STEPS_IN_FLIGHT ? this.planner.plan() : undefined;
     if (!step) return undefined;
     this.inFlight.push(step);
     if (step.plan.sequences.some(({ maskWords }) => maskWords > 0)) this.unmasked = step;
-    this.roster.age();
+    this.queues.age();
     this.speculator?.stepPlanned();
     return step.plan;
   }
@@ -182,7 +182,7 @@ export class Scheduler {
       if (lacksMask(sequence, part)) {
         sequence.discardSample();
         sequence.constraint?.missStep();
-        this.roster.reconsider();
+        this.queues.reconsider();
       } else if (needsMask(sequence, part)) {
         const first = end - 1 - part.drafts.length;
         const spare = (): Int32Array => (spareMasks[spared++] ??= new Int32Array(part.maskWords));
@@ -204,7 +204,8 @@ export class Scheduler {
     for (let at = 0; at < sequences.length; at++) {
       const sequence = sequences[at] as Sequence;
       const part = plan.sequences[at] as SequencePlan;
-      for (let left = part.promptLogprobs?.count ?? 0; left > 0; left--) this.takeScore(sequence, results, output++);
+      for (let left = part.promptLogprobs?.count ?? 0; left > 0; left--)
+        this.takePromptLogprob(sequence, results, output++);
       if (!part.sampling) continue;
       if (sequence.retire(part)) {
         if (this.speculator) this.speculator.takeTokens(sequence, part, results, output, draftSlot, this.takeToken);
@@ -223,11 +224,12 @@ export class Scheduler {
     return new ConstraintState(constraint, request.sampling.settings.mask, { ready: this.wake, failed });
   }
 
-  private takeScore(sequence: Sequence, results: ResultReader, output: number): void {
+  private takePromptLogprob(sequence: Sequence, results: ResultReader, output: number): void {
     const { request } = sequence;
     if (request.openSamples === 0 || !this.isSound(sequence, results.status(output))) return;
-    this.sink.promptScore(request.id, results, output);
-    if (++request.scoresDone === request.scoresWanted && request.spec.maxTokens === 0) this.endWithoutTokens(request);
+    this.sink.promptLogprob(request.id, results, output);
+    if (++request.promptLogprobsDone === request.promptLogprobsWanted && request.spec.maxTokens === 0)
+      this.endWithoutTokens(request);
   }
 
   private readonly takeToken: TakeToken = (sequence, results, output) => {
@@ -249,7 +251,7 @@ export class Scheduler {
     this.counters.generatedTokens++;
     this.sink.token(request.id, sequence.sample, finish, results, output);
     if (finish) this.end(sequence);
-    else if (sequence.state === 'waiting') this.roster.reconsider();
+    else if (sequence.state === 'waiting') this.queues.reconsider();
     return !finish;
   };
 
@@ -259,7 +261,7 @@ export class Scheduler {
       this.fail(sequence.request, new UserError("the request's constraints and bans leave no token to generate"));
     } else {
       this.counters.nonFiniteOutputs++;
-      this.cache.distrust(sequence);
+      this.cache.invalidate(sequence);
       this.fail(sequence.request, new Error('the model gave logits that are not finite for this request'));
     }
     return false;
@@ -270,7 +272,7 @@ export class Scheduler {
     request.promptRead = true;
     this.counters.promptTokens += length - request.reached;
     request.reached = length;
-    if (this.settings.enablePrefixCaching && request.scoresWanted === 0) {
+    if (this.settings.enablePrefixCaching && request.promptLogprobsWanted === 0) {
       this.counters.prefixQueries += length;
       this.counters.prefixHits += request.cachedTokens;
     }
@@ -286,22 +288,22 @@ export class Scheduler {
   }
 
   private hold({ sequences }: Request): void {
-    for (const sequence of sequences) if (sequence.state !== 'ended') this.roster.withdraw(sequence, 'held');
+    for (const sequence of sequences) if (sequence.state !== 'ended') this.queues.withdraw(sequence, 'held');
   }
 
   private holdAllButAllowed(): void {
     for (const request of this.requests.values()) {
-      if (this.suspects.allows(request)) this.enqueueHeld(request);
+      if (this.isolation.allows(request)) this.enqueueHeld(request);
       else this.hold(request);
     }
   }
 
   /** One sample reads the prompt. The others join the queue when they can share its pages. */
   private enqueueHeld(request: Request): void {
-    if (request.paused || !this.suspects.allows(request)) return;
+    if (request.paused || !this.isolation.allows(request)) return;
     for (const sequence of request.sequences) {
       if (sequence.state === 'ended') continue;
-      if (sequence.state === 'held') this.roster.enqueue(sequence);
+      if (sequence.state === 'held') this.queues.enqueue(sequence);
       if (request.reached < request.spec.prompt.length) return;
     }
   }
@@ -313,7 +315,7 @@ export class Scheduler {
 
   private end(sequence: Sequence): void {
     if (sequence.state === 'ended') return;
-    this.roster.withdraw(sequence, 'ended');
+    this.queues.withdraw(sequence, 'ended');
     if (--sequence.request.openSamples === 0) this.requests.delete(sequence.request.id);
     sequence.constraint?.dispose();
   }

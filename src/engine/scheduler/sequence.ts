@@ -11,9 +11,9 @@ export class Request {
   readonly sequences: Sequence[] = [];
   readonly sampling: RequestSampling;
   /** How many prompt tokens after the first need scores; how many of those are planned, and how many are back. */
-  readonly scoresWanted: number;
-  scoresPlanned = 0;
-  scoresDone = 0;
+  readonly promptLogprobsWanted: number;
+  promptLogprobsPlanned = 0;
+  promptLogprobsDone = 0;
   /** How far into the prompt any sample has got. Until that is the end, only one sample runs. */
   reached = 0;
   cachedTokens = 0;
@@ -30,7 +30,7 @@ export class Request {
     vocabularySize: number,
   ) {
     this.sampling = new RequestSampling(spec, vocabularySize);
-    this.scoresWanted = spec.promptLogprobs === undefined ? 0 : spec.prompt.length - 1;
+    this.promptLogprobsWanted = spec.promptLogprobs === undefined ? 0 : spec.prompt.length - 1;
     this.openSamples = spec.n;
   }
 }
@@ -67,7 +67,7 @@ export class Sequence implements Ranked {
   /** How many of `pages` the prefix index has been given, and the name of that prefix. */
   listedPages = 0;
   prefix = EMPTY_PREFIX;
-  promisedPages = 0;
+  reservedPages = 0;
 
   // The speculator writes these.
   /** The drafts that came with the last results. A step that was planned before then takes them from the device. */
@@ -131,8 +131,8 @@ export class Sequence implements Ranked {
 
   /** The first position whose distribution is wanted, and so the first that the cache cannot stand in for. */
   get firstOutputPosition(): number {
-    const { scoresPlanned, scoresWanted } = this.request;
-    return scoresPlanned < scoresWanted ? scoresPlanned : this.tokenCount - 1;
+    const { promptLogprobsPlanned, promptLogprobsWanted } = this.request;
+    return promptLogprobsPlanned < promptLogprobsWanted ? promptLogprobsPlanned : this.tokenCount - 1;
   }
 
   /** The cache has given it pages up to here, or has taken them all. */

@@ -25,7 +25,7 @@ export interface SampleCost {
 /** The most drafts that the sequence's next step can have to verify. */
 export function draftsToVerify({ oldestPlan, drafts, nextLookupFails, constraint }: Sequence): number {
   if (oldestPlan) return nextLookupFails ? 0 : oldestPlan.newDrafts;
-  return Math.min(drafts.length, constraint?.mostDrafts ?? drafts.length);
+  return Math.min(drafts.length, constraint?.maxDrafts ?? drafts.length);
 }
 
 /** Hands an output's token to its sequence, and says whether the sequence goes on. */
@@ -110,7 +110,7 @@ export class Speculator {
     const { drafts, constraint } = sequence;
     const verified = Math.min(plan.drafts.length, drafts.length);
     // Those that a constraint forbids say nothing of how well drafts are made.
-    const counted = sequence.state === 'ended' ? 0 : Math.min(verified, constraint?.mostDrafts ?? verified);
+    const counted = sequence.state === 'ended' ? 0 : Math.min(verified, constraint?.maxDrafts ?? verified);
 
     let accepted = 0;
     let goesOn = true;
@@ -128,7 +128,7 @@ export class Speculator {
     if (counted > 0) this.sink.drafts(sequence.request.id, counted, accepted);
 
     const lead = goesOn && plan.newDrafts > 0 ? results.drafted(slot, 0) : undefined;
-    sequence.nextLookupFails = lead !== undefined && lead < 0 && shortMatchOf(lead) + 1 < this.speculation.leastMatch;
+    sequence.nextLookupFails = lead !== undefined && lead < 0 && shortMatchOf(lead) + 1 < this.speculation.minNgram;
     const found: number[] = [];
     while (lead !== undefined && lead >= 0 && found.length < plan.newDrafts)
       found.push(results.drafted(slot, found.length));

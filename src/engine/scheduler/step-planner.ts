@@ -2,7 +2,7 @@ import { CARRIED, LAST_SAMPLED, maskWords, StepPage, StepRow } from '../../chann
 import type { SequencePlan, StepPlan } from '../../channel/step-plan.js';
 import { resultWordsFor, stepWordsFor } from '../../channel/step-writer.js';
 import type { PagedCache } from './paged-cache.js';
-import type { Roster } from './roster.js';
+import type { RequestQueues } from './request-queues.js';
 import type { Request, Sequence } from './sequence.js';
 import { draftsToVerify, NO_DRAFT_WORK, type SampleCost, type Speculator } from './speculator.js';
 import { StepBudget } from './step-budget.js';
@@ -48,7 +48,7 @@ export class StepPlanner {
 
   constructor(
     private readonly settings: SchedulerSettings,
-    private readonly roster: Roster,
+    private readonly queues: RequestQueues,
     private readonly cache: PagedCache,
     private readonly counters: SchedulerCounters,
     private readonly speculator: Speculator | undefined,
@@ -61,11 +61,11 @@ export class StepPlanner {
   plan(): PlannedStep | undefined {
     const { speculator } = this;
     // Running ahead would leave such a sequence out of every other step, which costs it far more than a wait costs all.
-    if (speculator && this.roster.running.items.some((sequence) => speculator.awaitsLookup(sequence))) return undefined;
+    if (speculator && this.queues.running.items.some((sequence) => speculator.awaitsLookup(sequence))) return undefined;
     for (const sequence of this.crowdedOut.keys()) if (sequence.state !== 'running') this.crowdedOut.delete(sequence);
-    this.speculator?.beginStep(this.roster.running.size);
+    this.speculator?.beginStep(this.queues.running.size);
     this.planStreams();
-    this.roster.admit();
+    this.queues.admit();
     this.planPrompts();
     const { parts, sequences, budget } = this;
     if (parts.length === 0) return undefined;
@@ -80,7 +80,7 @@ export class StepPlanner {
   }
 
   private planStreams(): void {
-    const running = this.roster.running.items;
+    const running = this.queues.running.items;
     for (let at = 0; at < running.length; at++) {
       const sequence = running[at] as Sequence;
       if (canRun(sequence) && this.isStream(sequence) && this.makeRoom(sequence)) this.addRows(sequence, 1);
@@ -90,15 +90,15 @@ export class StepPlanner {
   /** Preempts from the back, where no sequence has rows in this step yet. False if that reached the sequence itself. */
   private makeRoom(sequence: Sequence): boolean {
     while (!this.cache.extend(sequence, sequence.wanted)) {
-      const victim = this.roster.running.items.at(-1) as Sequence;
+      const victim = this.queues.running.items.at(-1) as Sequence;
       // One with no rows left needs nothing more than the results in flight.
-      if (rowsLeft(victim) === 0) this.roster.withdraw(victim, 'held');
+      if (rowsLeft(victim) === 0) this.queues.withdraw(victim, 'held');
       else {
         if (victim.active) {
           this.counters.preemptions++;
           this.events.preempted(victim.request);
         }
-        this.roster.preempt(victim);
+        this.queues.preempt(victim);
       }
       if (victim === sequence) return false;
     }
@@ -108,7 +108,7 @@ export class StepPlanner {
   /** The first prompt in rank gets at least half of the rows, so it cannot starve; shorter ones may take the rest. */
   private planPrompts(): void {
     const { prompts, settings } = this;
-    for (const sequence of this.roster.running.items)
+    for (const sequence of this.queues.running.items)
       if (canRun(sequence) && !this.isStream(sequence)) prompts.push(sequence);
     const first = prompts.shift();
     if (!first) return;
@@ -132,7 +132,7 @@ export class StepPlanner {
 
   /** Skips what the cache holds, which includes what others have computed since the sequence was admitted. */
   private catchUp(sequence: Sequence): void {
-    if (this.cache.adopt(sequence)) this.roster.reconsider();
+    if (this.cache.matchPrefix(sequence)) this.queues.reconsider();
     this.recordProgress(sequence, true);
   }
 
@@ -140,11 +140,11 @@ export class StepPlanner {
     const added = this.addRows(sequence, Math.min(rows, rowsLeft(sequence)));
     if (added === 0) return 0;
     const { request } = sequence;
-    if (!sequence.active) this.roster.activate(sequence);
+    if (!sequence.active) this.queues.activate(sequence);
     if (!request.started) this.events.started(request);
-    if (this.isStream(sequence)) this.roster.stopAgeing(sequence);
+    if (this.isStream(sequence)) this.queues.stopAgeing(sequence);
     this.recordProgress(sequence, false);
-    this.roster.reconsider();
+    this.queues.reconsider();
     return added;
   }
 
@@ -170,7 +170,7 @@ export class StepPlanner {
 
     let end = start + rows;
     const { promptSettings } = request.sampling;
-    let logprobs = Math.max(0, Math.min(end, request.scoresWanted) - request.scoresPlanned);
+    let logprobs = Math.max(0, Math.min(end, request.promptLogprobsWanted) - request.promptLogprobsPlanned);
     let stepWords = 0;
     let resultWords = 0;
     if (logprobs > 0) {
@@ -178,7 +178,7 @@ export class StepPlanner {
       const room = Math.floor(Math.min(freeOutputs, freeStepWords / stepEach, budget.freeResultWords / resultEach));
       if (room < logprobs) {
         logprobs = room;
-        end = request.scoresPlanned + room;
+        end = request.promptLogprobsPlanned + room;
       }
       stepWords = logprobs * stepEach;
       resultWords = logprobs * resultEach;
@@ -217,7 +217,7 @@ export class StepPlanner {
       nextToken: end < sequence.tokenCount ? (sequence.tokens[end] as number) : 0,
       promptLogprobs:
         logprobs > 0
-          ? { position: request.scoresPlanned, count: logprobs, topCount: promptSettings.topCount }
+          ? { position: request.promptLogprobsPlanned, count: logprobs, topCount: promptSettings.topCount }
           : undefined,
       sampling: samples ? sampling : undefined,
       seed: sequence.seed,
@@ -225,10 +225,10 @@ export class StepPlanner {
       drafts,
       newDrafts,
     };
-    request.scoresPlanned += logprobs;
+    request.promptLogprobsPlanned += logprobs;
     sequence.schedule(part);
     // A masked sample may be discarded. Its row then runs again, which it must not do in a shared page.
-    cache.share(sequence, part.maskWords > 0 ? end - 1 : end);
+    cache.cacheFullPages(sequence, part.maskWords > 0 ? end - 1 : end);
     this.parts.push(part);
     this.sequences.push(sequence);
     return end - start;

@@ -32,7 +32,7 @@ export interface SchedulerSink {
   /** The request has been given its first rows. */
   started(request: number): void;
   /** The scores of the next prompt token. */
-  promptScore(request: number, results: ResultReader, output: number): void;
+  promptLogprob(request: number, results: ResultReader, output: number): void;
   promptRead(request: number, cachedTokens: number): void;
   token(request: number, sample: number, finish: Finish, results: ResultReader, output: number): void;
   /** The sample ended without a token, as none was asked for. */

@@ -7,7 +7,7 @@ import type { EngineConfig } from '../config/config.js';
 import type { Notify } from '../types.js';
 import type { SpeculationChoice } from './types.js';
 
-const MOST_ADAPTIVE_DRAFTS = 5;
+const MAX_ADAPTIVE_DRAFTS = 5;
 const USUAL_MATCH = 5;
 
 export interface ServedModel {
@@ -35,17 +35,17 @@ export function chooseSpeculation(plain: Model, { scheduler, parallel }: EngineC
   if (method === 'none' || drafts === 0) return { model: plain };
   const model = method === 'mtp' ? withUsableBlock(plain, asked !== undefined, notify) : plain;
   if (!model) return { model: plain };
-  const count = drafts ?? `as many as pay, up to ${MOST_ADAPTIVE_DRAFTS}`;
+  const count = drafts ?? `as many as pay, up to ${MAX_ADAPTIVE_DRAFTS}`;
   notify('info', `speculating with ${method}; drafts a step: ${count}`);
   return {
     model,
     speculation: {
       method,
-      mostDrafts: drafts ?? MOST_ADAPTIVE_DRAFTS,
+      maxDrafts: drafts ?? MAX_ADAPTIVE_DRAFTS,
       adaptive: drafts === undefined,
-      mostSequences: asked?.disableByBatchSize ?? Number.MAX_SAFE_INTEGER,
-      leastMatch: promptLookupMin ?? promptLookupMax ?? USUAL_MATCH,
-      mostMatch: promptLookupMax ?? promptLookupMin ?? USUAL_MATCH,
+      maxSequences: asked?.disableByBatchSize ?? Number.MAX_SAFE_INTEGER,
+      minNgram: promptLookupMin ?? promptLookupMax ?? USUAL_MATCH,
+      maxNgram: promptLookupMax ?? promptLookupMin ?? USUAL_MATCH,
       bytes: stepBytes(model, planShard(model, { rank: 0, ranks: parallel.tensorParallelSize })),
     },
   };

@@ -20,7 +20,7 @@ const PRIOR_WEIGHT = 2;
 const MEMORY = 0.99;
 
 /** A further draft must gain this much, as the costs are rough. */
-const LEAST_GAIN = 1.02;
+const MIN_GAIN = 1.02;
 
 export class DraftPolicy {
   /** By place, among drafts whose predecessors were accepted. */
@@ -28,8 +28,8 @@ export class DraftPolicy {
   private readonly accepted: Float64Array;
 
   constructor(private readonly settings: SpeculationSettings) {
-    this.tried = new Float64Array(settings.mostDrafts);
-    this.accepted = new Float64Array(settings.mostDrafts);
+    this.tried = new Float64Array(settings.maxDrafts);
+    this.accepted = new Float64Array(settings.maxDrafts);
   }
 
   observe(place: number, accepted: boolean): void {
@@ -47,8 +47,8 @@ export class DraftPolicy {
 
   /** Drafts for each of `sequences` sequences, where there is room for `most`. */
   depth(sequences: number, most: number): number {
-    const { mostDrafts, mostSequences, adaptive, bytes } = this.settings;
-    const limit = sequences > mostSequences ? 0 : Math.min(most, mostDrafts);
+    const { maxDrafts, maxSequences, adaptive, bytes } = this.settings;
+    const limit = sequences > maxSequences ? 0 : Math.min(most, maxDrafts);
     if (!adaptive) return limit;
     const draftCost = this.costOf(bytes.draft, sequences);
     const stepCost = (depth: number): number =>
@@ -64,7 +64,7 @@ export class DraftPolicy {
       reach *= rate;
       tokens += reach;
       const speed = tokens / stepCost(place + 1);
-      if (speed < bestSpeed * LEAST_GAIN) continue;
+      if (speed < bestSpeed * MIN_GAIN) continue;
       best = place + 1;
       bestSpeed = speed;
     }

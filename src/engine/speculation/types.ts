@@ -2,12 +2,12 @@ import type { StepBytes } from '../../model/memory.js';
 
 export interface SpeculationSettings {
   readonly method: 'mtp' | 'ngram';
-  readonly mostDrafts: number;
-  /** False drafts `mostDrafts` wherever the step has room. */
+  readonly maxDrafts: number;
+  /** False drafts `maxDrafts` wherever the step has room. */
   readonly adaptive: boolean;
-  readonly mostSequences: number;
-  readonly leastMatch: number;
-  readonly mostMatch: number;
+  readonly maxSequences: number;
+  readonly minNgram: number;
+  readonly maxNgram: number;
   readonly bytes: StepBytes;
   readonly device: 'cpu' | 'cuda';
 }

@@ -1,7 +1,7 @@
-import type { ScoredToken, TokenScores } from '../types.js';
+import type { Logprob, TokenLogprobs } from '../types.js';
 import { BatchHeader } from './protocol.js';
 
-const NONE: readonly ScoredToken[] = [];
+const NONE: readonly Logprob[] = [];
 
 /** Walks the records of a batch. */
 export class BatchReader {
@@ -21,21 +21,27 @@ export class BatchReader {
     return this.values[this.at++] as number;
   }
 
-  scores(): TokenScores {
+  logprobs(): TokenLogprobs {
     const token = this.next();
     const logprob = this.next();
     const rank = this.next();
     const topCount = this.next();
-    const probeCount = this.next();
+    const logprobTokenCount = this.next();
     const top = topCount === 0 ? NONE : this.entries(topCount).sort(bestFirst);
-    return { token, logprob, rank, top, probes: probeCount === 0 ? NONE : this.entries(probeCount) };
+    return {
+      token,
+      logprob,
+      rank,
+      top,
+      logprobTokens: logprobTokenCount === 0 ? NONE : this.entries(logprobTokenCount),
+    };
   }
 
-  private entries(count: number): ScoredToken[] {
+  private entries(count: number): Logprob[] {
     return Array.from({ length: count }, () => ({ token: this.next(), logprob: this.next() }));
   }
 }
 
-function bestFirst(a: ScoredToken, b: ScoredToken): number {
+function bestFirst(a: Logprob, b: Logprob): number {
   return a.logprob === b.logprob ? a.token - b.token : b.logprob - a.logprob;
 }

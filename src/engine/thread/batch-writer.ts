@@ -23,9 +23,9 @@ export class BatchWriter implements SchedulerSink {
     this.open(RecordKind.started, request);
   }
 
-  promptScore(request: number, results: ResultReader, output: number): void {
-    this.open(RecordKind.promptScore, request);
-    this.pushScores(results.target(output), results, output);
+  promptLogprob(request: number, results: ResultReader, output: number): void {
+    this.open(RecordKind.promptLogprob, request);
+    this.pushLogprobs(results.target(output), results, output);
   }
 
   promptRead(request: number, cachedTokens: number): void {
@@ -37,7 +37,7 @@ export class BatchWriter implements SchedulerSink {
     this.open(RecordKind.token, request);
     this.push(sample);
     this.push(FINISHES.indexOf(finish));
-    this.pushScores(results.token(output), results, output);
+    this.pushLogprobs(results.token(output), results, output);
   }
 
   empty(request: number, sample: number): void {
@@ -67,15 +67,15 @@ export class BatchWriter implements SchedulerSink {
     this.push(firstField);
   }
 
-  private pushScores(token: number, results: ResultReader, output: number): void {
+  private pushLogprobs(token: number, results: ResultReader, output: number): void {
     const topCount = results.topCount(output);
-    const probeCount = results.probeCount(output);
+    const logprobTokenCount = results.logprobTokenCount(output);
     this.push(token);
     this.push(results.logprob(output));
     this.push(results.rank(output));
     this.push(topCount);
-    this.push(probeCount);
-    for (let entry = 0; entry < topCount + probeCount; entry++) {
+    this.push(logprobTokenCount);
+    for (let entry = 0; entry < topCount + logprobTokenCount; entry++) {
       this.push(results.entryToken(output, entry));
       this.push(results.entryValue(output, entry));
     }

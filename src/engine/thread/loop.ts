@@ -119,7 +119,7 @@ export class SchedulerLoop {
     }
     if (scheduler.awaitsMasks) this.sendMasks(channel);
     for (let start = now(), plan = scheduler.schedule(); plan; start = now(), plan = scheduler.schedule()) {
-      const { running, waiting } = scheduler.roster;
+      const { running, waiting } = scheduler.queues;
       const masks = scheduler.masksAreReady ? scheduler.takeMasks() : undefined;
       const sizes = { tokens: plan.rows, outputs: plan.outputs, running: running.size, waiting: waiting.size };
       channel.publish(plan, masks, tracer?.planned(start, sizes));
@@ -240,14 +240,14 @@ export class SchedulerLoop {
   }
 
   private sendBatch(): void {
-    const { counters, roster, cache, openRequests } = this.scheduler;
+    const { counters, queues, cache, openRequests } = this.scheduler;
     const batch = this.batch.take();
     batch[BatchHeader.time] = process.uptime();
     batch[BatchHeader.stepsInFlight] = this.channel?.inFlight ?? 0;
-    batch[BatchHeader.runningRequests] = roster.activeRequests;
-    batch[BatchHeader.waitingRequests] = openRequests - roster.activeRequests + this.preparing.size;
-    batch[BatchHeader.admittedSequences] = roster.running.size;
-    batch[BatchHeader.waitingSequences] = roster.waiting.size;
+    batch[BatchHeader.runningRequests] = queues.activeRequests;
+    batch[BatchHeader.waitingRequests] = openRequests - queues.activeRequests + this.preparing.size;
+    batch[BatchHeader.admittedSequences] = queues.running.size;
+    batch[BatchHeader.waitingSequences] = queues.waiting.size;
     batch[BatchHeader.cacheUsage] = 1 - cache.pool.idleCount / cache.pool.size;
     batch[BatchHeader.promptTokens] = counters.promptTokens;
     batch[BatchHeader.generatedTokens] = counters.generatedTokens;

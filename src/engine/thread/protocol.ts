@@ -56,7 +56,7 @@ export const RecordKind = {
   /** Request. */
   started: 1,
   /** Request, scores. */
-  promptScore: 2,
+  promptLogprob: 2,
   /** Request, cached tokens. */
   promptRead: 3,
   /** Request, sample, finish, scores. */

@@ -14,10 +14,10 @@ export class StepTracer {
   /** For each step in flight, oldest first: its slices so far, if it is recorded. */
   private readonly inFlight: (readonly Slice[] | undefined)[];
 
-  constructor({ partsFolder, delaySteps, mostSteps }: ProfilePlan, stepsInFlight: number) {
+  constructor({ partsFolder, delaySteps, maxSteps }: ProfilePlan, stepsInFlight: number) {
     this.part = new TracePart(partsFolder, 1, 'scheduler', ['scheduler', ...STEP_TRACKS]);
     this.stepsToSkip = delaySteps;
-    this.stepsLeft = mostSteps;
+    this.stepsLeft = maxSteps;
     this.inFlight = Array.from({ length: stepsInFlight }, () => undefined);
   }
 

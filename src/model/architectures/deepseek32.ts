@@ -5,7 +5,7 @@ import { type Architecture, readIndexers, readMla, readMoeFfns } from './hparams
 export const deepseek32: Architecture = (stated) => {
   const source = completeKeys(stated);
   const [attention, ropeFrequencies] = readMla(source);
-  const indexerOf = readIndexers(source, 'halves');
+  const indexerOf = readIndexers(source, 'neox');
   const layers = readMoeFfns(source).map((ffn, layer) => ({ attention, indexer: indexerOf(layer), ffn }));
   return { layers, ropeFrequencies };
 };

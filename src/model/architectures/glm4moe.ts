@@ -2,7 +2,7 @@
 import { type Architecture, readGqa, readMoeFfns } from './hparams.js';
 
 export const glm4moe: Architecture = (source) => {
-  const [attention, ropeFrequencies] = readGqa(source, 'halves');
+  const [attention, ropeFrequencies] = readGqa(source, 'neox');
   return {
     layers: readMoeFfns(source).map((ffn) => ({ attention, ffn, ffnNorm: 'post_attention_norm' })),
     ropeFrequencies,

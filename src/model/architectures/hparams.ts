@@ -1,5 +1,5 @@
 // Reads the specs of layers from the metadata keys that architectures share.
-import type { Pairing } from '../../addon/ops.js';
+import type { RopeStyle } from '../../addon/ops.js';
 import { UserError } from '../../errors.js';
 import type { Metadata } from '../../gguf/metadata.js';
 import type { ModelFile } from '../../gguf/model-file.js';
@@ -57,7 +57,7 @@ export function readMla({ keys }: ModelSource): [MlaSpec, ropeFrequencies: Float
 
 export function readGqa(
   { keys, file }: ModelSource,
-  pairing: Pairing,
+  ropeStyle: RopeStyle,
   qkNorm: boolean = file.tensors.has('blk.0.attn_q_norm.weight'),
 ): [GqaSpec, ropeFrequencies: Float32Array] {
   const heads = size(keys, 'attention.head_count', { most: 1024 });
@@ -75,13 +75,13 @@ export function readGqa(
   const { frequencies, scoreGain } = slowedByFile(readRope(keys, ropeDim, YARN_LOG_MULTIPLIER), file);
   const qkvBias = file.tensors.has('blk.0.attn_q.bias') || file.tensors.has('blk.0.attn_qkv.bias');
   const scale = scoreGain / Math.sqrt(headDim);
-  return [{ kind: 'gqa', heads, kvHeads, headDim, pairing, scale, qkNorm, qkvBias }, frequencies];
+  return [{ kind: 'gqa', heads, kvHeads, headDim, ropeStyle, scale, qkNorm, qkvBias }, frequencies];
 }
 
 /** Gives a layer's indexer. `usuallySelects` stands in for `attention.indexer.types`. */
 export function readIndexers(
   { keys, file, trunk }: ModelSource,
-  pairing: Pairing,
+  ropeStyle: RopeStyle,
   usuallySelects: (layer: number) => boolean = () => true,
 ): (layer: number) => IndexerSpec {
   // The indexer's queries come from the query LoRA, so it has to be there.
@@ -100,7 +100,7 @@ export function readIndexers(
     // The trunk's selections are those of other rows, so an MTP layer cannot share them.
     return file.tensors.has(`blk.${layer}.indexer.attn_k.weight`) && selects?.[layer] !== false ? 'own' : 'none';
   };
-  return (layer) => ({ heads, headDim, topK, pairing, selection: selectionOf(layer) });
+  return (layer) => ({ heads, headDim, topK, ropeStyle, selection: selectionOf(layer) });
 }
 
 function readMoe({ keys, file }: ModelSource, normalizes: boolean): MoeSpec {

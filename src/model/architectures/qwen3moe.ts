@@ -2,6 +2,6 @@
 import { type Architecture, readGqa, readMoeFfns } from './hparams.js';
 
 export const qwen3moe: Architecture = (source) => {
-  const [attention, ropeFrequencies] = readGqa(source, 'halves', true);
+  const [attention, ropeFrequencies] = readGqa(source, 'neox', true);
   return { layers: readMoeFfns(source, true).map((ffn) => ({ attention, ffn })), ropeFrequencies };
 };

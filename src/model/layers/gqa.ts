@@ -1,5 +1,5 @@
 // Grouped-query attention. A rank holds and caches only the KV heads that its query heads read.
-import type { HeadGroups, Pairing } from '../../addon/ops.js';
+import type { HeadGroups, RopeStyle } from '../../addon/ops.js';
 import { UserError } from '../../errors.js';
 import type { Builder } from '../builder.js';
 import { ROPE_DIVISORS } from '../rope.js';
@@ -23,7 +23,7 @@ export interface GqaSpec {
   readonly heads: number;
   readonly kvHeads: number;
   readonly headDim: number;
-  readonly pairing: Pairing;
+  readonly ropeStyle: RopeStyle;
   /** Of the scores, before the softmax. */
   readonly scale: number;
   /** An RMS norm on each query head and key head, before RoPE. */
@@ -37,8 +37,8 @@ interface QkvProjection {
   readonly output: ActivationSpec;
 }
 
-export function gqa({ heads, kvHeads, headDim, pairing, scale, ...spec }: GqaSpec, context: BlockContext): Attention {
-  const { at, hiddenSize, epsilon, normed, partial, rotation } = context;
+export function gqa({ heads, kvHeads, headDim, ropeStyle, scale, ...spec }: GqaSpec, context: BlockContext): Attention {
+  const { at, hiddenSize, epsilon, normed, partial, cosSin } = context;
   if (context.cacheFormat === 'fp8')
     throw new UserError('--kv-cache-dtype fp8 is not supported with grouped-query attention: leave the flag out');
   const axis: Axis = { name: 'heads', size: heads };
@@ -78,8 +78,8 @@ export function gqa({ heads, kvHeads, headDim, pairing, scale, ...spec }: GqaSpe
     if (!b.holds(wo)) return;
     const parts = [q, k, v].map(({ weight, output }) => ({ weight, output }));
     b.linear(`${at}project_keys`, normed, parts);
-    const inputs = { rows, rotation, pairing, heads: headsOf(b), queries: q.output, keys: k.output, values: v.output };
-    b.emit(`${at}store_grouped`, { kind: 'store_grouped', ...inputs, biases, norms, output: queries, cache: kv });
+    const inputs = { rows, cosSin, ropeStyle, heads: headsOf(b), queries: q.output, keys: k.output, values: v.output };
+    b.emit(`${at}store_grouped`, { kind: 'gqa_store_kv', ...inputs, biases, norms, output: queries, cache: kv });
   };
   return {
     weights: [
@@ -100,7 +100,7 @@ export function gqa({ heads, kvHeads, headDim, pairing, scale, ...spec }: GqaSpe
       if (!b.holds(wo)) return undefined;
       emitCacheWrite(b);
       const inputs = { paging: pagingOf(b), heads: headsOf(b), queries, cache: kv };
-      b.emit(`${at}attend_grouped`, { kind: 'attend_grouped', ...inputs, scale, output: values });
+      b.emit(`${at}attend_grouped`, { kind: 'gqa_attention', ...inputs, scale, output: values });
       b.linear(wo.name, values, [{ weight: wo, output: partial }]);
       return partial;
     },

@@ -1,5 +1,5 @@
 // The indexer of DeepSeek Sparse Attention, which selects the top-k cached tokens that MLA attends to.
-import type { Pairing, Projection, StoreKeys } from '../../addon/ops.js';
+import type { MlaStoreKv, Projection, RopeStyle } from '../../addon/ops.js';
 import type { Builder, Unbound } from '../builder.js';
 import { type ActivationSpec, activation, cache, floats, matrix } from '../specs.js';
 import { type BlockContext, type Layer, notServed } from './layer.js';
@@ -9,7 +9,7 @@ export interface IndexerSpec {
   readonly heads: number;
   readonly headDim: number;
   readonly topK: number;
-  readonly pairing: Pairing;
+  readonly ropeStyle: RopeStyle;
   /** `shared` reuses the last selection that a layer made. Under `none` the layer attends to every token. */
   readonly selection: 'own' | 'shared' | 'none';
 }
@@ -20,14 +20,14 @@ export interface Indexer extends Layer {
   keyProjections(sparse: boolean): Unbound<Projection>[];
   /** Of the query LoRA. */
   queryProjections(sparse: boolean): Unbound<Projection>[];
-  readonly store?: Unbound<StoreKeys['index']>;
+  readonly store?: Unbound<MlaStoreKv['index']>;
   /** Gives the selection to attend to, if there is one. */
   emit(b: Builder): ActivationSpec | undefined;
 }
 
 export function indexer(spec: IndexerSpec, qLoraRank: number, context: BlockContext): Indexer {
-  const { heads, headDim, topK, pairing } = spec;
-  const { at, hiddenSize, rotation } = context;
+  const { heads, headDim, topK, ropeStyle } = spec;
+  const { at, hiddenSize, cosSin } = context;
   const wq = matrix(`${at}indexer.attn_q_b`, [heads * headDim, qLoraRank]);
   const wk = matrix(`${at}indexer.attn_k`, [headDim, hiddenSize]);
   const kNorm = floats(`${at}indexer.k_norm`, [headDim]);
@@ -60,11 +60,11 @@ export function indexer(spec: IndexerSpec, qLoraRank: number, context: BlockCont
       ...(sparse ? [{ weight: weightsProj, output: headWeights }] : []),
     ],
     queryProjections: (sparse) => (sparse ? [{ weight: wq, output: queries }] : []),
-    store: { input: key, weight: kNorm, bias: kBias, pairing, cache: keys },
+    store: { input: key, weight: kNorm, bias: kBias, ropeStyle, cache: keys },
     emit(b) {
       if (!b.settings.sparse) return undefined;
-      const inputs = { paging: pagingOf(b), rotation, pairing, queries, headWeights, cache: keys };
-      b.emit(`${at}select_keys`, { kind: 'select_keys', ...inputs, selection });
+      const inputs = { paging: pagingOf(b), cosSin, ropeStyle, queries, headWeights, cache: keys };
+      b.emit(`${at}select_keys`, { kind: 'indexer_top_k', ...inputs, selection });
       return selection;
     },
   };

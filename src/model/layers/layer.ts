@@ -37,7 +37,7 @@ export interface HiddenStates {
   /** Unrounded. A layer that reads it declares it. */
   readonly normedExact: ActivationSpec;
   /** RoPE's cosines and sines. */
-  readonly rotation: ActivationSpec;
+  readonly cosSin: ActivationSpec;
 }
 
 export interface LayerContext extends HiddenStates {

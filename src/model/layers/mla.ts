@@ -1,5 +1,5 @@
 // Multi-head latent attention, absorbed: queries go into the latent, attend to its cache, and come out as values.
-import type { Projection, StoreKeys } from '../../addon/ops.js';
+import type { MlaStoreKv, Projection } from '../../addon/ops.js';
 import { FP8_BLOCK } from '../../addon/types.js';
 import { UserError } from '../../errors.js';
 import type { Builder, Unbound } from '../builder.js';
@@ -47,7 +47,7 @@ function upProjections(spec: MlaSpec, at: string, split: Split): [MatrixSpec, Ma
 
 export function mla(spec: MlaSpec, indexerSpec: IndexerSpec | undefined, context: BlockContext): Attention {
   const { heads, qLoraRank, kvLoraRank, qkNopeDim, qkRopeDim, vHeadDim, scale } = spec;
-  const { at, hiddenSize, epsilon, cacheFormat, normed, partial, rotation } = context;
+  const { at, hiddenSize, epsilon, cacheFormat, normed, partial, cosSin } = context;
   if (cacheFormat === 'fp8') requireFp8Widths(spec);
   const axis = { name: 'heads', size: heads };
   const qShape = [heads * (qkNopeDim + qkRopeDim), qLoraRank ?? hiddenSize];
@@ -75,9 +75,9 @@ export function mla(spec: MlaSpec, indexerSpec: IndexerSpec | undefined, context
   const latents = cache(`${at}latents`, cacheFormat, kvLoraRank + qkRopeDim, { allowsInt16: true });
   const index = indexerSpec && indexer(indexerSpec, qLoraRank ?? hiddenSize, context);
 
-  const storeKeys = (b: Builder, query?: Unbound<StoreKeys['query']>): void => {
+  const mlaStoreKv = (b: Builder, query?: Unbound<MlaStoreKv['query']>): void => {
     const key = { input: kvLora, weight: kvNorm, cache: latents };
-    b.emit(`${at}store_keys`, { kind: 'store_keys', rows, rotation, epsilon, ...key, query, index: index?.store });
+    b.emit(`${at}store_keys`, { kind: 'mla_store_kv', rows, cosSin, epsilon, ...key, query, index: index?.store });
   };
   const keys = (sparse: boolean): Unbound<Projection>[] => [
     { weight: wkvA, output: kvLora },
@@ -97,7 +97,7 @@ export function mla(spec: MlaSpec, indexerSpec: IndexerSpec | undefined, context
     topK: indexerSpec?.topK,
     emitCacheWrite(b) {
       b.linear(`${at}project_keys`, normed, keys(false));
-      storeKeys(b);
+      mlaStoreKv(b);
     },
     emit(b) {
       const { sparse } = b.settings;
@@ -109,16 +109,16 @@ export function mla(spec: MlaSpec, indexerSpec: IndexerSpec | undefined, context
       // Precise, since an error in a key stays in the cache, and can change which keys every later token selects.
       const first = qLoraRank ? [{ weight: wqA, output: qLora }] : queries;
       b.linear(`${at}project_keys`, normed, [...first, ...keys(sparse)], true);
-      storeKeys(b, qLoraRank ? { input: qLora, weight: qNorm, output: qLoraNormed } : undefined);
+      mlaStoreKv(b, qLoraRank ? { input: qLora, weight: qNorm, output: qLoraNormed } : undefined);
       if (qLoraRank) b.linear(`${at}project_queries`, qLoraNormed, queries);
       // A rank with no heads still takes its part in selecting keys.
       const selection = index?.emit(b);
       if (!b.holds(wo)) return undefined;
 
-      b.emit(wkB.name, { kind: 'project_heads', input: qNope, weight: wkB, output: qAbsorbed });
-      const inputs = { paging: pagingOf(b), rotation, latentQueries: qAbsorbed, rotaryQueries: qRope, cache: latents };
-      b.emit(`${at}attend`, { kind: 'attend', ...inputs, selection, scale, output: attended });
-      b.emit(wvB.name, { kind: 'project_heads', input: attended, weight: wvB, output: values });
+      b.emit(wkB.name, { kind: 'batched_matmul', input: qNope, weight: wkB, output: qAbsorbed });
+      const inputs = { paging: pagingOf(b), cosSin, qAbsorbed, qRope, cache: latents };
+      b.emit(`${at}attend`, { kind: 'mla_attention', ...inputs, selection, scale, output: attended });
+      b.emit(wvB.name, { kind: 'batched_matmul', input: attended, weight: wvB, output: values });
       b.linear(wo.name, values, [{ weight: wo, output: partial }]);
       return partial;
     },

@@ -26,7 +26,7 @@ export function mlp({ intermediateSize }: MlpSpec, context: BlockContext): FeedF
     needsExactInput: false,
     emit(b) {
       if (!b.holds(dense.down)) return undefined;
-      b.emit(`${at}feed_forward`, { kind: 'feed_forward', input: normed, dense, output: partial });
+      b.emit(`${at}feed_forward`, { kind: 'fused_moe', input: normed, dense, output: partial });
       return partial;
     },
   };

@@ -48,7 +48,7 @@ export function moe(spec: MoeSpec, context: BlockContext): FeedForward {
       const router = { weight, bias, gate, groups, groupsUsed, normalize, scale };
       if (firstUnit) b.emit(`${at}route`, { kind: 'route', rows, input: normedExact, ...router, ...chosen });
       const routed = firstUnit && { ...experts, firstUnit, ...chosen };
-      b.emit(`${at}feed_forward`, { kind: 'feed_forward', input: normed, dense, routed, output: partial });
+      b.emit(`${at}feed_forward`, { kind: 'fused_moe', input: normed, dense, routed, output: partial });
       return partial;
     },
   };

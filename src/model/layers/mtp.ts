@@ -33,9 +33,9 @@ export function mtp(layer: DecoderLayer, trunk: ModelEnds, context: BlockContext
   const ehProj = matrix(`${at}nextn.eh_proj`, [hiddenSize, axis.size], { by: 'inputs', axis });
 
   const joined = activation('mtpInput', 'operand', 1, { axis });
-  const drawRows = activation('draftRows', 'i32', Row.size);
+  const sampleRows = activation('draftRows', 'i32', Row.size);
   const sources = activation('draftSources', 'i32', 1);
-  const drawn = activation('draftResults', 'i32', OutputResult.size, { rows: 'outputs' });
+  const sampled = activation('draftResults', 'i32', OutputResult.size, { rows: 'outputs' });
   // A draft row holds the next position's token, which must not land among those that penalties count.
   const draftTokens = cache('draft_tokens', 'i32', 1);
 
@@ -45,15 +45,15 @@ export function mtp(layer: DecoderLayer, trunk: ModelEnds, context: BlockContext
     const inputs = { embedding: residual, embeddingWeight: enorm.weight, hidden: normedExact, hiddenWeight: hnorm };
     const part = { firstColumn: rangeOf(b.plan, axis).first, output: joined };
     if (b.holds(ehProj))
-      b.emit(`${at}join_states`, { kind: 'join_states', rows, sources: from, ...inputs, epsilon, ...part });
+      b.emit(`${at}join_states`, { kind: 'mtp_concat', rows, sources: from, ...inputs, epsilon, ...part });
     b.linear(ehProj.name, joined, [{ weight: ehProj, output: partial }]);
     layer.attentionNorm.emit(b, b.holds(ehProj) ? partial : undefined, { first: true });
   };
-  const own = { weights: [ehProj, hnorm], activations: [normedExact, joined, drawRows, sources, drawn] };
+  const own = { weights: [ehProj, hnorm], activations: [normedExact, joined, sampleRows, sources, sampled] };
   return {
     ...combine(layer, own, { cache: [draftTokens] }, enorm, headNorm, table, head),
     emit(b) {
-      const state = { step, paging: pagingOf(b), tokenCache, results, drawRows, sources, carried };
+      const state = { step, paging: pagingOf(b), tokenCache, results, sampleRows, sources, carried };
       // Every row of a step needs the layer's keys, but only a drafting row needs the rest of it.
       b.emit('accept_drafts', { kind: 'accept_drafts', ...state });
       emitInputs(b);
@@ -64,8 +64,8 @@ export function mtp(layer: DecoderLayer, trunk: ModelEnds, context: BlockContext
       emitInputs(draft, sources);
       layer.ffnNorm.emit(draft, layer.attention.emit(draft), { exact: layer.ffn.needsExactInput });
       headNorm.emit(draft, layer.ffn.emit(draft), { exact: true });
-      head.emit(draft, { paging: { ...state.paging, rows: drawRows }, mode: 'raw_logits', results: drawn });
-      draft.emit('next_draft', { kind: 'next_draft', ...state, drawn });
+      head.emit(draft, { paging: { ...state.paging, rows: sampleRows }, mode: 'raw_logits', results: sampled });
+      draft.emit('next_draft', { kind: 'next_draft', ...state, sampled });
     },
   };
 }

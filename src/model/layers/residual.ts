@@ -9,7 +9,7 @@ export function hiddenStates(hiddenSize: number, ropeDim: number): HiddenStates 
     residual: activation('residual', 'f32', hiddenSize),
     normed: activation('normed', 'operand', hiddenSize),
     normedExact: activation('normedExact', 'f32', hiddenSize),
-    rotation: activation('rotation', 'f32', ropeDim),
+    cosSin: activation('cosSin', 'f32', ropeDim),
   };
 }
 
@@ -28,7 +28,7 @@ export function residualNorm(name: string, context: LayerContext): ResidualNorm 
     activations: [context.partial, residual, normed],
     emit(b, partial, { first, exact }) {
       const outputs = { output: normed, exactOutput: exact ? normedExact : undefined };
-      b.emit(name, { kind: 'reduce_norm', partial, residual, accumulate: !first, weight, epsilon, ...outputs });
+      b.emit(name, { kind: 'all_reduce_rms_norm', partial, residual, accumulate: !first, weight, epsilon, ...outputs });
     },
   };
 }

@@ -22,19 +22,19 @@ export interface StepInputs extends Layer {
   emit(b: Builder, tokens?: CacheSpec): void;
 }
 
-export function stepInputs({ rotation }: LayerContext, ropeFrequencies: Float32Array): StepInputs {
+export function stepInputs({ cosSin }: LayerContext, ropeFrequencies: Float32Array): StepInputs {
   const frequencies = activation('frequencies', 'f32', ropeFrequencies.length, { rows: 1, constant: ropeFrequencies });
   return {
-    activations: [step, results, rows, pageTable, lastSampled, frequencies, rotation],
+    activations: [step, results, rows, pageTable, lastSampled, frequencies, cosSin],
     cache: [tokenCache, carried],
     emit(b, tokens = tokenCache) {
       const state = { step, lastSampled, carried, tokenCache: tokens };
-      b.emit('begin_step', { kind: 'begin_step', paging: pagingOf(b), ...state, frequencies, rotation });
+      b.emit('begin_step', { kind: 'begin_step', paging: pagingOf(b), ...state, frequencies, cosSin });
     },
   };
 }
 
-export function emitPromptLookup(b: Builder, { leastMatch, mostMatch }: MatchLengths): void {
+export function emitPromptLookup(b: Builder, { minNgram, maxNgram }: MatchLengths): void {
   const state = { step, tokenCache, results, carried };
-  b.emit('look_up_drafts', { kind: 'look_up_drafts', paging: pagingOf(b), ...state, leastMatch, mostMatch });
+  b.emit('look_up_drafts', { kind: 'look_up_drafts', paging: pagingOf(b), ...state, minNgram, maxNgram });
 }

@@ -1,4 +1,4 @@
-// Each `route` and `select_keys` of the trunk still runs, but into buffers of its own. The operations after it read the
+// Each `route` and `indexer_top_k` of the trunk still runs, but into buffers of its own. The operations after it read the
 // reference's choices instead, and ours are compared with those once the step has ended.
 import { readRows } from './steps.mjs';
 
@@ -128,13 +128,13 @@ export class ForcedChoices {
     const rewired = operations.map((operation, index) => {
       if (index > trunkEnd) return operation;
       const { kind, name, routed, selection } = operation;
-      if (kind === 'attend') return { ...operation, selection: replaced(selection) };
+      if (kind === 'mla_attention') return { ...operation, selection: replaced(selection) };
       if (routed)
         return {
           ...operation,
           routed: { ...routed, experts: replaced(routed.experts), weights: replaced(routed.weights) },
         };
-      const Kind = { route: Router, select_keys: Indexer }[kind];
+      const Kind = { route: Router, indexer_top_k: Indexer }[kind];
       if (!Kind) return operation;
       if (!this.#choosers.has(name)) this.#choosers.set(name, new Kind(this.device, operation));
       const chooser = this.#choosers.get(name);

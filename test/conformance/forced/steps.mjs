@@ -69,8 +69,8 @@ export function forceTokens(step, rows) {
     const at = outputAt(step, output);
     const { follows, tokens, position } = rows[step[at + StepOutput.row]];
     if (step[at + StepOutput.target] !== SAMPLE || !follows || position + 1 === tokens.length) continue;
-    forced[at + StepOutput.editCount] = 1;
-    forced[at + StepOutput.editsAt] = end;
+    forced[at + StepOutput.logitBiasCount] = 1;
+    forced[at + StepOutput.logitBiasAt] = end;
     forced[end + TokenValue.token] = tokens[position + 1];
     asFloats(forced)[end + TokenValue.value] = WINNING_BIAS;
     end += TokenValue.size;

@@ -41,7 +41,7 @@ function valuesOf(device, buffer) {
 function staleWhere(isChosen) {
   const last = new Map();
   return inRun((device, { kind, name, partial }, run) => {
-    if (kind !== 'reduce_norm' || !partial) return run();
+    if (kind !== 'all_reduce_rms_norm' || !partial) return run();
     const fresh = valuesOf(device, partial);
     if (isChosen(name) && last.has(partial.id)) device.write(partial, last.get(partial.id));
     last.set(partial.id, fresh);
@@ -111,41 +111,43 @@ export const FAULTS = {
   },
   'a wrong Q5_K mask in the decoding kernel': {
     rank: 1,
-    ptx: { entry: 'project_streamed', from: String(0x0f0f0f0f), to: String(0x0f0f0f07) },
+    ptx: { entry: 'matmul_gemv', from: String(0x0f0f0f0f), to: String(0x0f0f0f07) },
   },
   'a wrong Q5_K mask in the prefill kernel': {
     rank: 1,
-    ptx: { entry: 'down_tiled', from: String(0x0f0f0f0f), to: String(0x0f0f0f07) },
+    ptx: { entry: 'down_gemm', from: String(0x0f0f0f0f), to: String(0x0f0f0f07) },
   },
   'a wrong softmax in the attention kernel': {
     rank: 1,
-    ptx: { entry: 'attend_', from: 'ex2.approx.ftz.f32', to: 'cos.approx.ftz.f32' },
+    ptx: { entry: 'mla_attention_', from: 'ex2.approx.ftz.f32', to: 'cos.approx.ftz.f32' },
   },
   'a split-KV merge that never has a last block': {
     rank: 1,
-    ptx: { entry: 'attend_', from: 'atom.global.inc.u32', to: 'atom.global.and.b32' },
+    ptx: { entry: 'mla_attention_', from: 'atom.global.inc.u32', to: 'atom.global.and.b32' },
   },
   'the indexer turned off': {
     module: ['model/forward.js', 'forward'],
     wrap: (real, model, plan, tensors, settings) => real(model, plan, tensors, { ...settings, sparse: false }),
   },
-  'the selection ignored': { device: inCompile((op) => (op.kind === 'attend' ? { ...op, selection: undefined } : op)) },
+  'the selection ignored': {
+    device: inCompile((op) => (op.kind === 'mla_attention' ? { ...op, selection: undefined } : op)),
+  },
   "the other pairing for the indexer's keys": {
     module: ['model/config.js', 'readConfig'],
     wrap(real, file) {
       const config = real(file);
-      const layers = config.layers.map((layer) => ({ ...layer, indexer: { ...layer.indexer, pairing: 'halves' } }));
+      const layers = config.layers.map((layer) => ({ ...layer, indexer: { ...layer.indexer, ropeStyle: 'neox' } }));
       return { ...config, layers };
     },
   },
   "the other pairing for the indexer's queries": {
-    device: inCompile((op) => (op.kind === 'select_keys' ? { ...op, pairing: 'halves' } : op)),
+    device: inCompile((op) => (op.kind === 'indexer_top_k' ? { ...op, ropeStyle: 'neox' } : op)),
   },
   'the routing bias left out': { device: inCompile((op) => (op.kind === 'route' ? { ...op, bias: undefined } : op)) },
   'the residual in float16': {
     device: inRun((device, { kind, residual }, run) => {
       run();
-      if (kind !== 'reduce_norm') return;
+      if (kind !== 'all_reduce_rms_norm') return;
       const narrow = (value) => (Math.abs(value) > FLOAT16_MAX ? value * Number.POSITIVE_INFINITY : value);
       device.write(residual, valuesOf(device, residual).map(narrow));
     }),

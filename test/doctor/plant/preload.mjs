@@ -38,4 +38,4 @@ function plant({ rank: onlyRank, ptx, device, module, wrap }, rank) {
   }
 }
 
-if (workerSettings) plant(FAULTS[process.env.OCTAVO_TEST_PLANT], workerSettings.team.rank);
+if (workerSettings) plant(FAULTS[process.env.OCTAVO_TEST_PLANT], workerSettings.tpGroup.rank);

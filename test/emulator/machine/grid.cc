@@ -21,7 +21,7 @@ struct Resident {
   Block block{};
   SharedWatch watch;
   Dim3 shape{0, 0, 0};  // what the warps' thread values were made for
-  std::unique_ptr<Slot[]> shared{new Slot[kMostSharedPerSm / sizeof(Slot)]};
+  std::unique_ptr<Slot[]> shared{new Slot[kMaxSharedPerSm / sizeof(Slot)]};
 };
 
 // Registers and local memory, handed out newest first: warps that run one after another share one warm frame.

@@ -10,7 +10,7 @@ namespace emulator {
 
 constexpr u32 kMaxThreadsPerBlock = 1024;
 constexpr u32 kRegistersPerSm = 65536;
-constexpr u32 kMostSharedPerSm = 228 << 10;
+constexpr u32 kMaxSharedPerSm = 228 << 10;
 constexpr u32 kSharedWithoutOptIn = 49152;
 constexpr u32 kSharedReserved = 1024;
 constexpr u32 kMaxParameterBytes = 32764;

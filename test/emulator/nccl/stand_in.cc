@@ -21,8 +21,8 @@ namespace {
 using namespace std::chrono_literals;
 
 enum Result { kSuccess, kCudaError, kSystemError, kInternalError, kBadArgument, kBadUsage, kRemoteError, kInProgress };
-constexpr int kFloat32 = 7, kSum = 0, kMostRanks = 16;
-constexpr size_t kMostValues = 8 << 20;
+constexpr int kFloat32 = 7, kSum = 0, kMaxRanks = 16;
+constexpr size_t kMaxValues = 8 << 20;
 // More than a probe makes.
 constexpr size_t kCallsBeforeDeath = 6;
 
@@ -40,7 +40,7 @@ struct ConfigHead {
 // In memory that all ranks map.
 struct Board {
   std::atomic<uint64_t> arrivals;
-  float terms[kMostRanks][kMostValues];
+  float terms[kMaxRanks][kMaxValues];
 };
 
 bool has_fault(const char* name) {
@@ -164,7 +164,7 @@ int ncclCommInitRankConfig(void** handle, int ranks, PassedId passed, int rank, 
     close(descriptor);
     if (board == MAP_FAILED) return kSystemError;
     comm->board = static_cast<Board*>(board);
-    if (cuMemHostAlloc(reinterpret_cast<void**>(&comm->values), kMostValues * sizeof(float), 0)) return kCudaError;
+    if (cuMemHostAlloc(reinterpret_cast<void**>(&comm->values), kMaxValues * sizeof(float), 0)) return kCudaError;
     comm->meet();
     return kSuccess;
   });
@@ -188,7 +188,7 @@ int ncclCommAbort(void* handle) {
 int ncclAllReduce(const void* from, void* to, size_t count, int type, int operation, void* handle, CUstream stream) {
   Comm& comm = *static_cast<Comm*>(handle);
   if (comm.state != kSuccess || comm.aborted) return kBadUsage;
-  if (type != kFloat32 || operation != kSum || count > kMostValues || !from || !to) return kBadArgument;
+  if (type != kFloat32 || operation != kSum || count > kMaxValues || !from || !to) return kBadArgument;
   Comm::Call& call = comm.calls.emplace_back(Comm::Call{&comm, count});
   return comm.in_background([=, &comm, &call] {
     if (!note_capture(comm, stream)) return kCudaError;

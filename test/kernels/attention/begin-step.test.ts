@@ -18,7 +18,7 @@ function place(device: Device): BeginStep {
     lastSampled: filled(device, 'i32', 3, Int32Array.of(500, 501, 502)),
     tokenCache: ints(PAGES * PAGE, 1),
     frequencies: filled(device, 'f32', 32, FREQUENCIES),
-    rotation: device.createBuffer({ format: 'f32', rows: ROWS, width: 64 }),
+    cosSin: device.createBuffer({ format: 'f32', rows: ROWS, width: 64 }),
   };
 }
 
@@ -78,7 +78,7 @@ describe.each(BACKENDS.slice(-2))('begin_step on $name', ({ open }) => {
         [71, 64, 2, 192],
         [72, 65, 2, 193],
       ]);
-      expect(readFloats(device, operation.rotation, 3)[2 * 64]).toBeCloseTo(Math.cos(65), 6);
+      expect(readFloats(device, operation.cosSin, 3)[2 * 64]).toBeCloseTo(Math.cos(65), 6);
     }));
 
   test('makes padding of the rows for drafts that were not found', () =>
@@ -106,7 +106,7 @@ describe.each(BACKENDS.slice(-2))('begin_step on $name', ({ open }) => {
       expect(begin(device, operation, { rows, pages })).toEqual(
         rows.map((_, row) => [row, start + row, 1, 20 * PAGE + row]),
       );
-      const errors = readFloats(device, operation.rotation, rows.length).map((value, i) => {
+      const errors = readFloats(device, operation.cosSin, rows.length).map((value, i) => {
         const angle = Math.fround((start + (i >> 6)) * (FREQUENCIES[(i % 64) >> 1] as number));
         return Math.abs(value - (i % 2 ? Math.sin(angle) : Math.cos(angle)));
       });

@@ -1,10 +1,10 @@
 // The FP8 cache on every back end, against plain arithmetic. counts.test.ts holds what its kernels read.
 import { describe, expect, test } from 'vitest';
 import type { Device } from '../../../src/addon/types.js';
-import { type AttendCase, AttendProblem } from '../../support/attention/attend-problem.js';
-import { roundedToFp8 } from '../../support/attention/plain-fp8.js';
+import { type IndexerCase, IndexerProblem } from '../../support/attention/indexer-problem.js';
+import { type MlaCase, MlaProblem } from '../../support/attention/mla-problem.js';
+import { roundedToFp8 } from '../../support/attention/reference-fp8.js';
 import { decoding, part, Scene } from '../../support/attention/scene.js';
-import { type SelectCase, SelectProblem } from '../../support/attention/select-problem.js';
 import { filled, readFloats, runOperations, using, worstError } from '../../support/kernels.js';
 import { Random } from '../../support/random.js';
 import { BACKENDS } from './devices.js';
@@ -34,16 +34,16 @@ const EDGE_BLOCKS: Float32Array[] = [
   new Float32Array(128),
 ];
 
-/** What `store_keys` caches of a key whose latent is `latent`: the input is all ones, so the weight passes through. */
+/** What `mla_store_kv` caches of a key whose latent is `latent`: the input is all ones, so the weight passes through. */
 function stored(device: Device, latent: Float32Array): Float32Array {
   const scene = new Scene({ runs: decoding(21) });
-  const { paging, rotation } = scene.place(device);
+  const { paging, cosSin } = scene.place(device);
   const cache = device.createBuffer({ format: 'fp8', rows: scene.slots, width: 576 });
   const [input, weight] = [
     filled(device, 'f32', 576, new Float32Array(576).fill(1)),
     filled(device, 'f32', 512, latent),
   ];
-  const operation = { kind: 'store_keys', rows: paging.rows, rotation, epsilon: 0, input, weight, cache } as const;
+  const operation = { kind: 'mla_store_kv', rows: paging.rows, cosSin, epsilon: 0, input, weight, cache } as const;
   runOperations(device, [operation], scene.extent);
   return part(readFloats(device, cache), scene.slot(0, 21), 576).subarray(0, 512);
 }
@@ -71,7 +71,7 @@ describe.each(BACKENDS)('an FP8 cache on $name', ({ open, narrows }) => {
       ).toBe(0);
     }));
 
-  test('store_keys rounds to the nearest code, ties to even, at any size', () =>
+  test('mla_store_kv rounds to the nearest code, ties to even, at any size', () =>
     using(open(), (device) => {
       for (let first = 0; first < EDGE_BLOCKS.length; first += 4) {
         const latent = new Float32Array(512);
@@ -80,19 +80,22 @@ describe.each(BACKENDS)('an FP8 cache on $name', ({ open, narrows }) => {
       }
     }));
 
-  test.each([Number.NaN, Number.NEGATIVE_INFINITY, 3e38])('store_keys makes NaN of a block that holds %d', (value) => {
-    const latent = new Float32Array(512).fill(1).fill(value, 300, 301);
-    const expected = new Float32Array(512).fill(1).fill(Number.NaN, 256, 384);
-    expect([...using(open(), (device) => stored(device, latent))]).toEqual([...expected]);
-  });
+  test.each([Number.NaN, Number.NEGATIVE_INFINITY, 3e38])(
+    'mla_store_kv makes NaN of a block that holds %d',
+    (value) => {
+      const latent = new Float32Array(512).fill(1).fill(value, 300, 301);
+      const expected = new Float32Array(512).fill(1).fill(Number.NaN, 256, 384);
+      expect([...using(open(), (device) => stored(device, latent))]).toEqual([...expected]);
+    },
+  );
 
   // The keys are exact in FP8, so these are the limits of the float16 cache's tests.
   const limit = narrows ? 16 * 2 ** -11 : 5e-5;
-  const expectPlain = (problem: AttendProblem): void => {
+  const expectPlain = (problem: MlaProblem): void => {
     const actual = using(open(), (device) => problem.run(device));
-    expect(worstError(actual, problem.expected(), problem.latent)).toBeLessThan(limit);
+    expect(worstError(actual, problem.expected(), problem.kvLoraRank)).toBeLessThan(limit);
   };
-  const attending: Record<string, AttendCase> = {
+  const attending: Record<string, MlaCase> = {
     'one key': { runs: decoding(0), heads: 1 },
     'a selection cut into parts': { runs: decoding(400, 76), heads: 8, topK: 333, pageSize: 64, padding: 1 },
     'a prompt that crosses top-k': {
@@ -106,13 +109,13 @@ describe.each(BACKENDS)('an FP8 cache on $name', ({ open, narrows }) => {
     '16 heads': { runs: decoding(63, 17), heads: 16 },
     'blocks that differ in size by 2^16': { runs: decoding(63, 150), heads: 3, octaves: 16, sharpness: 8 },
   };
-  test.each(Object.entries(attending))('attend matches float64: %s', (_, shape) =>
-    expectPlain(new AttendProblem({ ...shape, format: 'fp8' })),
+  test.each(Object.entries(attending))('mla_attention matches float64: %s', (_, shape) =>
+    expectPlain(new MlaProblem({ ...shape, format: 'fp8' })),
   );
 
-  test('attend widens every code, and 65,504 rounded up stays finite', () => {
+  test('mla_attention widens every code, and 65,504 rounded up stays finite', () => {
     for (const gain of [1, 65_504 / 31]) {
-      const problem = new AttendProblem({ runs: decoding(0), heads: 1, format: 'fp8', sharpness: 1e-4 });
+      const problem = new MlaProblem({ runs: decoding(0), heads: 1, format: 'fp8', sharpness: 1e-4 });
       const latent = roundedToFp8([1, -1, -2, 2].flatMap((sign) => CODES.map((code) => (sign * gain * code) / 2)));
       problem.cache.set(latent, problem.scene.slot(0, 0) * 576);
       const output = using(open(), (device) => problem.run(device));
@@ -120,8 +123,8 @@ describe.each(BACKENDS)('an FP8 cache on $name', ({ open, narrows }) => {
     }
   });
 
-  test('attend follows keys that grow 4,096-fold along a row', () => {
-    const problem = new AttendProblem({ runs: decoding(63), heads: 2, format: 'fp8', sharpness: 1e-3 });
+  test('mla_attention follows keys that grow 4,096-fold along a row', () => {
+    const problem = new MlaProblem({ runs: decoding(63), heads: 2, format: 'fp8', sharpness: 1e-3 });
     for (let position = 0; position < 64; position++) {
       const latent = part(problem.cache, problem.scene.slot(0, position), 576).subarray(0, 512);
       latent.set(latent.map((value) => value * 2 ** Math.floor(position / 5)));
@@ -129,21 +132,21 @@ describe.each(BACKENDS)('an FP8 cache on $name', ({ open, narrows }) => {
     expectPlain(problem);
   });
 
-  test('attend gives NaN to just the rows that see a key with NaN', () => {
-    const problem = new AttendProblem({ runs: decoding(40, 200, 40), heads: 2, format: 'fp8' });
+  test('mla_attention gives NaN to just the rows that see a key with NaN', () => {
+    const problem = new MlaProblem({ runs: decoding(40, 200, 40), heads: 2, format: 'fp8' });
     problem.cache[problem.scene.slot(1, 130) * 576 + 200] = Number.NaN;
     const output = using(open(), (device) => problem.run(device));
     const spoiled = [0, 1, 2].map((row) => part(output, row, 1024).filter(Number.isNaN).length);
     expect(spoiled).toEqual([0, 1024, 0]);
   });
 
-  const selecting: Record<string, SelectCase> = {
+  const selecting: Record<string, IndexerCase> = {
     "GLM-5's heads": { runs: decoding(700, 30), heads: 32, topK: 16, padding: 1 },
-    'a prompt whose indexer turns halves': { runs: [[30, 18]], heads: 64, topK: 33, pairing: 'halves' },
+    'a prompt whose indexer turns halves': { runs: [[30, 18]], heads: 64, topK: 33, ropeStyle: 'neox' },
     'few heads and many ties': { runs: decoding(200), heads: 3, topK: 50, distinctKeys: 9 },
   };
-  test.each(Object.entries(selecting))('select_keys keeps the best keys: %s', (_, shape) => {
-    const problem = new SelectProblem({ ...shape, format: 'fp8' });
+  test.each(Object.entries(selecting))('indexer_top_k keeps the best keys: %s', (_, shape) => {
+    const problem = new IndexerProblem({ ...shape, format: 'fp8' });
     for (let slot = 0; slot < problem.scene.slots; slot++)
       part(problem.cache, slot, 128).set(part(problem.cache, slot, 128).map((value) => value * 2 ** (slot % 3)));
     expect(using(open(), (device) => problem.run(device))).toEqual(problem.expected());

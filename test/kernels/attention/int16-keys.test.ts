@@ -1,7 +1,7 @@
 // The CPU's int16 cache, against plain arithmetic.
 import { describe, expect, test } from 'vitest';
 import type { Device } from '../../../src/addon/types.js';
-import { AttendProblem } from '../../support/attention/attend-problem.js';
+import { MlaProblem } from '../../support/attention/mla-problem.js';
 import { decoding, part, Scene } from '../../support/attention/scene.js';
 import {
   addon,
@@ -47,10 +47,10 @@ describe('int16 keys', () => {
     },
   );
 
-  test('are what store_keys writes', () =>
+  test('are what mla_store_kv writes', () =>
     using(openCpu(), (device) => {
       const scene = new Scene({ runs: decoding(21) });
-      const { paging, rotation } = scene.place(device);
+      const { paging, cosSin } = scene.place(device);
       const cache = device.createBuffer({ format: 'i16', rows: scene.slots, width: 576 });
       const latent = new Random(2).floats(512);
       // The input is all ones, so the weight passes through.
@@ -60,7 +60,7 @@ describe('int16 keys', () => {
       ];
       runOperations(
         device,
-        [{ kind: 'store_keys', rows: paging.rows, rotation, epsilon: 0, input, weight, cache }],
+        [{ kind: 'mla_store_kv', rows: paging.rows, cosSin, epsilon: 0, input, weight, cache }],
         scene.extent,
       );
       expect(part(readFloats(device, cache), scene.slot(0, 21), 576).subarray(0, 512)).toEqual(
@@ -68,14 +68,14 @@ describe('int16 keys', () => {
       );
     }));
 
-  test.each(addon.cpuIsas)('give attend on %s the results of float64', (isa) =>
+  test.each(addon.cpuIsas)('give mla_attention on %s the results of float64', (isa) =>
     using(openCpu({ isa, threads: 2 }), (device) => {
-      const problem = new AttendProblem({ runs: decoding(400, 76), heads: 8, topK: 333, format: 'i16' });
+      const problem = new MlaProblem({ runs: decoding(400, 76), heads: 8, topK: 333, format: 'i16' });
       const sized = problem.cache.map((value, i) => value * 2 ** -((i >> 5) % 5));
       problem.cache.set(sized);
       const actual = problem.run(device);
       problem.cache.set(roundTrip(device, sized));
-      expect(worstError(actual, problem.expected(), problem.latent)).toBeLessThan(5e-5);
+      expect(worstError(actual, problem.expected(), problem.kvLoraRank)).toBeLessThan(5e-5);
     }),
   );
 

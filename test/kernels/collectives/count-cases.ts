@@ -1,9 +1,9 @@
 // Counts one rank's work on the virtual GPU, leaving out the probe's.
 import { countWork, type Work } from '../../support/emulator/counters.js';
 import type { RankContext } from '../../support/ranks.js';
+import { runAllReduce } from './all-reduce-cases.js';
 import { type DeviceChoice, openRank } from './devices.js';
-import type { Request } from './plain-sampler.js';
-import { runReduce } from './reduce-cases.js';
+import type { Request } from './reference-sampler.js';
 import { runSample, unevenShares } from './sample-cases.js';
 
 export type Counted = { readonly choice: DeviceChoice } & (
@@ -16,7 +16,7 @@ export async function countOnRank(context: RankContext, cases: readonly Counted[
   for (const each of cases) {
     const device = openRank(context, each.choice);
     const run = () => {
-      if ('rows' in each) return runReduce(device, context.rank, { ...each, accumulate: true });
+      if ('rows' in each) return runAllReduce(device, context.rank, { ...each, accumulate: true });
       const firstToken = unevenShares(each.request.logits.length, context.size);
       return runSample(device, context.rank, { requests: [each.request], firstToken, mode: 'raw_logprobs' });
     };

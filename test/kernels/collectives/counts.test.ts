@@ -6,7 +6,7 @@ import { Random } from '../../support/random.js';
 import { runRanks } from '../../support/ranks.js';
 import type { Counted } from './count-cases.js';
 import { GPUS } from './devices.js';
-import type { Request } from './plain-sampler.js';
+import type { Request } from './reference-sampler.js';
 import { request } from './sample-cases.js';
 
 const RANKS = 4;

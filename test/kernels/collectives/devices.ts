@@ -19,10 +19,10 @@ export const GPUS: DeviceChoice = { kind: 'cuda' };
 export const CHECKED = { OCTAVO_EMULATOR_CHECKS: 'all' };
 
 /** A rank's device. Where there are fewer GPUs than ranks, the ranks share them. */
-export function openRank({ team, rank }: RankContext, { kind, gpus, ...exchange }: DeviceChoice): Device {
-  if (kind === 'cpu') return openCpu({ team, threads: 1 + (rank % 2) });
+export function openRank({ tpGroup, rank }: RankContext, { kind, gpus, ...exchange }: DeviceChoice): Device {
+  if (kind === 'cpu') return openCpu({ tpGroup, threads: 1 + (rank % 2) });
   const ordinal = rank % Math.min(gpus ?? Infinity, addon.listGpus().length);
-  return openCuda({ team, ordinal, ...exchange });
+  return openCuda({ tpGroup, ordinal, ...exchange });
 }
 
 export type Work<Input, Result> = (device: Device, context: RankContext, input: Input) => Result;

@@ -4,9 +4,9 @@ import { messageOf } from '../../../src/errors.js';
 import { addon, using } from '../../support/kernels.js';
 import { Random } from '../../support/random.js';
 import type { RankContext } from '../../support/ranks.js';
+import { runAllReduce } from './all-reduce-cases.js';
 import { type DeviceChoice, openRank } from './devices.js';
 import { type MarathonOutcome, runMarathon } from './marathon.js';
-import { runReduce } from './reduce-cases.js';
 import { request, runSample, unevenShares } from './sample-cases.js';
 
 interface Run {
@@ -37,7 +37,7 @@ export function start(context: RankContext, choices: readonly DeviceChoice[]): S
 
 export interface Desertion {
   readonly choice: DeviceChoice;
-  readonly operation: 'reduce_norm' | 'sample';
+  readonly operation: 'all_reduce_rms_norm' | 'sample';
   /** Whether the deserter aborts the team, or just stays away. */
   readonly aborts: boolean;
 }
@@ -50,14 +50,14 @@ export function desert(context: RankContext, { choice, operation, aborts }: Dese
     const { rank, size, fd } = context;
     if (rank === DESERTER) {
       Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 300);
-      if (aborts) addon.abortTeam(fd);
+      if (aborts) addon.abortProcessGroup(fd);
       return '';
     }
     try {
       const requests = [request(new Random(1).floats(90))];
       if (operation === 'sample')
         runSample(device, rank, { requests, firstToken: unevenShares(90, size), mode: 'raw_logprobs' });
-      else runReduce(device, rank, { rows: 1, width: 2048, accumulate: true });
+      else runAllReduce(device, rank, { rows: 1, width: 2048, accumulate: true });
       return 'no error';
     } catch (error) {
       return messageOf(error);

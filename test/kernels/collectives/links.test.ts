@@ -79,9 +79,9 @@ describe.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real')('links betwee
   // Long enough for ranks to start on a busy machine. The waits run side by side.
   const timeoutMs = 10_000;
   test.concurrent.each([
-    ['two-shot', 'reduce_norm'],
+    ['two-shot', 'all_reduce_rms_norm'],
     ['auto', 'sample'],
-    ...(FULL ? [['push', 'reduce_norm'] as const] : []),
+    ...(FULL ? [['push', 'all_reduce_rms_norm'] as const] : []),
   ] as const)('a rank that stays away from %s %s is named', async (allReduce, operation) => {
     const desertion: Desertion = { choice: { ...GPUS, allReduce }, operation, aborts: false };
     const errors = await runRanks<string>(RANKS, CASES, 'desert', desertion, { timeoutMs });
@@ -91,7 +91,11 @@ describe.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real')('links betwee
   });
 
   test('an abort ends a wait long before its deadline', async () => {
-    const desertion: Desertion = { choice: { ...GPUS, allReduce: 'push' }, operation: 'reduce_norm', aborts: true };
+    const desertion: Desertion = {
+      choice: { ...GPUS, allReduce: 'push' },
+      operation: 'all_reduce_rms_norm',
+      aborts: true,
+    };
     expect(await runRanks<string>(2, CASES, 'desert', desertion)).toEqual(['the ranks were told to stop', '']);
   });
 });

@@ -1,12 +1,12 @@
 // Many steps of collectives, queued back to back on ranks that fall behind each other at random.
 import type { Operation } from '../../../src/addon/ops.js';
 import type { BufferFormat, Device } from '../../../src/addon/types.js';
-import { plainOutput, resultWordsFor } from '../../../src/channel/step-writer.js';
+import { defaultOutput, resultWordsFor } from '../../../src/channel/step-writer.js';
 import { filled, readFloats } from '../../support/kernels.js';
 import { Random } from '../../support/random.js';
 import type { RankContext } from '../../support/ranks.js';
 import { decodeResults, encodeStep, resultWordsOf } from '../../support/steps.js';
-import { type Request, samplePlainly } from './plain-sampler.js';
+import { type Request, referenceSample } from './reference-sampler.js';
 import { request, unevenShares } from './sample-cases.js';
 
 export interface MarathonOutcome {
@@ -18,15 +18,15 @@ export interface MarathonOutcome {
 const WIDTHS = [32, 1056, 32, 512, 2080, 1056, 96];
 // Sizes that a graph serves with no padding.
 const ROW_COUNTS = [1, 1, 1, 2, 3, 4, 8, 1, 1, 2, 3, 4, 1, 1, 2, 32];
-const MOST_ROWS = Math.max(...ROW_COUNTS);
+const MAX_ROWS = Math.max(...ROW_COUNTS);
 const VOCABULARY = 100;
-const LOGITS = new Random(1).floats(MOST_ROWS * VOCABULARY, 2);
+const LOGITS = new Random(1).floats(MAX_ROWS * VOCABULARY, 2);
 
 export const CALLS_A_STEP = WIDTHS.length + 1;
 
 // Whole numbers, so that every sum is exact and one stale or missing packet shows.
 function partialOf(rank: number, call: number): Float32Array {
-  return new Random(100 * rank + call).floats(MOST_ROWS * (WIDTHS[call] as number), 20).map(Math.round);
+  return new Random(100 * rank + call).floats(MAX_ROWS * (WIDTHS[call] as number), 20).map(Math.round);
 }
 
 const logitsOf = (row: number): Float32Array => LOGITS.subarray(row * VOCABULARY, (row + 1) * VOCABULARY);
@@ -40,39 +40,39 @@ function requestsOf(step: number): Request[] {
 
 export function expectedMarathon(ranks: number, steps: number): MarathonOutcome {
   const requests = Array.from({ length: steps }, (_, step) => requestsOf(step));
-  const uses = Array.from({ length: MOST_ROWS }, (_, row) => requests.filter(({ length }) => length > row).length);
+  const uses = Array.from({ length: MAX_ROWS }, (_, row) => requests.filter(({ length }) => length > row).length);
   const residuals = WIDTHS.map((width, call) => {
     const partials = Array.from({ length: ranks }, (_, rank) => partialOf(rank, call));
-    return Float32Array.from({ length: MOST_ROWS * width }, (_, i) =>
+    return Float32Array.from({ length: MAX_ROWS * width }, (_, i) =>
       partials.reduce((sum, partial) => sum + (partial[i] as number) * (uses[Math.floor(i / width)] as number), 0),
     );
   });
-  return { residuals, tokens: requests.flat().map((each) => samplePlainly(each, 'raw_logprobs').token) };
+  return { residuals, tokens: requests.flat().map((each) => referenceSample(each, 'raw_logprobs').token) };
 }
 
 function compileStep(device: Device, { rank, size }: RankContext) {
   const buffer = (format: BufferFormat, rows: number, width: number) => device.createBuffer({ format, rows, width });
   const shared = {
-    step: buffer('i32', 1, 32 * MOST_ROWS),
-    paging: { rows: buffer('i32', MOST_ROWS, 4), pageTable: buffer('i32', MOST_ROWS, 1), pageSize: 16 },
-    lastSampled: buffer('i32', 1, MOST_ROWS),
-    tokenCache: buffer('i32', 16 * MOST_ROWS, 1),
+    step: buffer('i32', 1, 32 * MAX_ROWS),
+    paging: { rows: buffer('i32', MAX_ROWS, 4), pageTable: buffer('i32', MAX_ROWS, 1), pageSize: 16 },
+    lastSampled: buffer('i32', 1, MAX_ROWS),
+    tokenCache: buffer('i32', 16 * MAX_ROWS, 1),
   };
   const reductions = WIDTHS.map((width, call) => ({
-    kind: 'reduce_norm' as const,
+    kind: 'all_reduce_rms_norm' as const,
     partial: filled(device, 'f32', width, partialOf(rank, call)),
-    residual: buffer('f32', MOST_ROWS, width),
+    residual: buffer('f32', MAX_ROWS, width),
     accumulate: true,
     weight: buffer('f32', 1, width),
     epsilon: 1,
-    output: buffer('operand', MOST_ROWS, width),
+    output: buffer('operand', MAX_ROWS, width),
   }));
   const firstToken = unevenShares(VOCABULARY, size);
   const [first = 0, end = 0] = firstToken.slice(rank);
   const share = LOGITS.filter((_, i) => i % VOCABULARY >= first && i % VOCABULARY < end);
   const logits = filled(device, 'f32', end - first, share);
   const operations: Operation[] = [
-    { kind: 'begin_step', ...shared, frequencies: buffer('f32', 1, 16), rotation: buffer('f32', MOST_ROWS, 32) },
+    { kind: 'begin_step', ...shared, frequencies: buffer('f32', 1, 16), cosSin: buffer('f32', MAX_ROWS, 32) },
     ...reductions,
     {
       kind: 'sample',
@@ -80,7 +80,7 @@ function compileStep(device: Device, { rank, size }: RankContext) {
       logits,
       firstToken,
       mode: 'raw_logprobs',
-      results: buffer('i32', 1, MOST_ROWS * resultWordsFor(plainOutput())),
+      results: buffer('i32', 1, MAX_ROWS * resultWordsFor(defaultOutput())),
     },
   ];
   const program = device.compile(operations.map((operation) => ({ ...operation, name: operation.kind })));

@@ -4,8 +4,8 @@ import { describe, expect, test } from 'vitest';
 import { EMULATOR_FOLDER } from '../../support/emulator/clients.js';
 import { FULL, NO_CUDA, worstError } from '../../support/kernels.js';
 import { runRanks } from '../../support/ranks.js';
+import { type AllReduceCase, reduceAll, referenceAllReduce } from './all-reduce-cases.js';
 import { type DeviceChoice, onEachChoice } from './devices.js';
-import { type ReduceCase, reduceAll, reducePlainly } from './reduce-cases.js';
 import { CASES, startWith } from './start-with.js';
 
 const TRIED: DeviceChoice = { kind: 'cuda', ncclLibrary: join(EMULATOR_FOLDER, 'libnccl-stand-in.so') };
@@ -19,14 +19,14 @@ describe.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real')('NCCL', () =>
   });
 
   test('gives float32 sums with the same bits on every rank, in slices, and for a rank with no share', async () => {
-    const cases: ReduceCase[] = [
+    const cases: AllReduceCase[] = [
       { rows: 3, width: 6144, accumulate: true, idleRank: 1 },
       { rows: FULL ? 1400 : 37, width: 6144, accumulate: false },
     ];
-    const work = [new URL('./reduce-cases.ts', import.meta.url), reduceAll] as const;
+    const work = [new URL('./all-reduce-cases.ts', import.meta.url), reduceAll] as const;
     const [[first = [], ...others] = []] = await onEachChoice(3, [FORCED], work, cases, planted(''));
     for (const [index, each] of cases.entries()) {
-      const { residual, output } = reducePlainly(each, 3);
+      const { residual, output } = referenceAllReduce(each, 3);
       const actual = first[index] as (typeof first)[number];
       expect(worstError(actual.residual, residual, each.width)).toBeLessThan(16 * 2 ** -22);
       expect(worstError(actual.exactOutput, output, each.width)).toBeLessThan(16 * 2 ** -22);
@@ -56,7 +56,7 @@ describe.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real')('NCCL', () =>
   });
 
   test.runIf(FULL).each([
-    [{ OCTAVO_EMULATOR_FAULTS: 'slow-kernel:reduce_norm_two_shot' }, /, and NCCL 2.27.3 from \d+ KiB$/],
+    [{ OCTAVO_EMULATOR_FAULTS: 'slow-kernel:all_reduce_two_shot' }, /, and NCCL 2.27.3 from \d+ KiB$/],
     [{ OCTAVO_EMULATOR_NCCL: 'slow' }, /, which NCCL 2.27.3 does not beat$/],
   ])('is chosen by its speed: %o', async (fault, choice) => {
     const env = { ...planted('').env, ...fault };

@@ -49,10 +49,10 @@ function compileStep(device: Device, rank: number) {
     weights,
   };
   const operations: Operation[] = [
-    { kind: 'begin_step', ...shared, frequencies: buffer('f32', 1, 16), rotation: buffer('f32', ROWS, 32) },
+    { kind: 'begin_step', ...shared, frequencies: buffer('f32', 1, 16), cosSin: buffer('f32', ROWS, 32) },
     route,
     {
-      kind: 'reduce_norm',
+      kind: 'all_reduce_rms_norm',
       partial: random(ROWS, 10 + rank),
       residual: random(ROWS, 4),
       accumulate: true,
@@ -101,7 +101,7 @@ export async function runWithHeadStart(
       device.submit(program, step);
       early = await waitForRouters(routers);
     }
-    context.team.exchange(0);
+    context.tpGroup.exchange(0);
     if (context.rank !== 0) device.submit(program, step);
     device.collect(new Int32Array(16));
   });

@@ -16,8 +16,8 @@ test.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real')(
   async () => {
     const [halved, whole] = [await firstRank(150, 2), await firstRank(151, 1)];
     expect(halved.early).toEqual(['begin_step', ROUTER, ROUTER]);
-    expect(halved.all.filter((name) => name === 'reduce_norm_two_shot')).toHaveLength(2);
-    expect(whole.all).toEqual(['begin_step', ROUTER, 'reduce_norm_two_shot', ROUTER]);
+    expect(halved.all.filter((name) => name === 'all_reduce_two_shot')).toHaveLength(2);
+    expect(whole.all).toEqual(['begin_step', ROUTER, 'all_reduce_two_shot', ROUTER]);
     expect(halved.results).toEqual(whole.results);
   },
 );

@@ -27,7 +27,7 @@ function run(device: Device, rank: number, rows: number): Float32Array {
   const random = (count: number, seed: number) => filled(device, 'f32', WIDTH, new Random(seed).floats(count * WIDTH));
   const output = buffer('operand', WIDTH);
   const reduce: Operation = {
-    kind: 'reduce_norm',
+    kind: 'all_reduce_rms_norm',
     partial: random(rows, rank),
     residual: buffer('f32', WIDTH),
     accumulate: true,
@@ -35,12 +35,12 @@ function run(device: Device, rank: number, rows: number): Float32Array {
     epsilon: 1,
     output,
   };
-  const project = (height: number): Operation => {
+  const matmul = (height: number): Operation => {
     const weight = device.createMatrix({ type: tensorTypeNamed('F16').id, groups: 1, rows: height, cols: WIDTH });
     device.load(weight, new Uint8Array(2 * height * WIDTH));
-    return { kind: 'project', over: 'rows', input: output, parts: [{ weight, output: buffer('f32', height) }] };
+    return { kind: 'matmul', over: 'rows', input: output, parts: [{ weight, output: buffer('f32', height) }] };
   };
-  runOperations(device, [reduce, ...HEIGHTS.first.map(project), reduce, ...HEIGHTS.second.map(project)], { rows });
+  runOperations(device, [reduce, ...HEIGHTS.first.map(matmul), reduce, ...HEIGHTS.second.map(matmul)], { rows });
   return readFloats(device, output);
 }
 
@@ -52,7 +52,7 @@ export async function prefetchOnRank(context: RankContext, cases: readonly Prefe
     const { kernels } = await countWork(() => {
       normed = run(device, context.rank, rows);
     }).finally(() => device.close());
-    outcomes.push({ reductions: kernels.filter(({ kernel }) => kernel.startsWith('reduce_norm')), normed });
+    outcomes.push({ reductions: kernels.filter(({ kernel }) => kernel.startsWith('all_reduce')), normed });
   }
   return outcomes;
 }

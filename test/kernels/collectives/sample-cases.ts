@@ -1,12 +1,12 @@
 // Seeded steps for the sampler, and the code that runs them on one rank.
 import type { LogprobsMode } from '../../../src/addon/ops.js';
 import type { Device } from '../../../src/addon/types.js';
-import { plainOutput } from '../../../src/channel/step-writer.js';
+import { defaultOutput } from '../../../src/channel/step-writer.js';
 import { filled, readInts, runOperations } from '../../support/kernels.js';
 import { Random } from '../../support/random.js';
 import type { RankContext } from '../../support/ranks.js';
-import { encodeBans, encodeEdits, encodeMask, encodeStep, resultWordsOf } from '../../support/steps.js';
-import type { Request } from './plain-sampler.js';
+import { encodeBans, encodeLogitBias, encodeMask, encodeStep, resultWordsOf } from '../../support/steps.js';
+import type { Request } from './reference-sampler.js';
 
 export interface SampleCase {
   readonly requests: readonly Request[];
@@ -26,7 +26,15 @@ export const NEVER_SAMPLED = -7;
 const PAGE_SIZE = 16;
 
 export function request(logits: Float32Array, settings: Partial<Request> = {}): Request {
-  return { ...plainOutput(), edits: undefined, bans: undefined, probes: undefined, logits, history: [0], ...settings };
+  return {
+    ...defaultOutput(),
+    logitBias: undefined,
+    bans: undefined,
+    logprobTokens: undefined,
+    logits,
+    history: [0],
+    ...settings,
+  };
 }
 
 /** Every setting is on in some, and a third have logits that tie in large groups. */
@@ -54,12 +62,12 @@ export function randomRequests(seed: number, count: number, vocabulary: number):
       frequencyPenalty: penalizes ? pick(0, 0.25, -0.125) : 0,
       repetitionPenalty: penalizes ? pick(1, 2, 0.5) : 1,
       allowed: pick(undefined, undefined, undefined, new Set(tokens(3)), new Set(tokens(vocabulary))),
-      edits: pick(
+      logitBias: pick(
         undefined,
         undefined,
         new Map([...tokens(4), ...likely.slice(0, 2)].map((id) => [id, pick(-Infinity, 3)])),
       ),
-      probes: pick(undefined, undefined, tokens(3)),
+      logprobTokens: pick(undefined, undefined, tokens(3)),
       topCount: Math.min(vocabulary, pick(0, 0, 0, 1, 5, 20)),
     });
   });
@@ -106,9 +114,9 @@ export function runSample(
       ...each,
       row: rowOf?.[output] ?? output,
       mask: each.allowed && encodeMask(each.allowed, vocabulary),
-      edits: each.edits && encodeEdits(each.edits),
+      logitBias: each.logitBias && encodeLogitBias(each.logitBias),
       bans: encodeBans(each.bans ?? []),
-      probes: each.probes && Int32Array.from(each.probes),
+      logprobTokens: each.logprobTokens && Int32Array.from(each.logprobTokens),
     })),
   });
   // A launch may cover more outputs than the step has.

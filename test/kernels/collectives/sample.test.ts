@@ -23,7 +23,7 @@ import {
   SAMPLE,
 } from '../../support/steps.js';
 import { CPU, GPUS, onEachChoice } from './devices.js';
-import { processedLogits, type Request, samplePlainly } from './plain-sampler.js';
+import { processedLogits, type Request, referenceSample } from './reference-sampler.js';
 import {
   NEVER_SAMPLED,
   randomRequests,
@@ -39,20 +39,20 @@ const MODES: readonly LogprobsMode[] = ['raw_logprobs', 'raw_logits', 'processed
 const CASES = new URL('./sample-cases.ts', import.meta.url);
 
 function expectPlainResults({ requests, mode, rowOf }: SampleCase, outcome: SampleOutcome): void {
-  const ids = ({ token, rank, status, top, probes }: DecodedOutput) => ({
+  const ids = ({ token, rank, status, top, logprobTokens }: DecodedOutput) => ({
     token,
     rank,
     status,
-    entries: [...top, ...probes].map((entry) => entry.token),
+    entries: [...top, ...logprobTokens].map((entry) => entry.token),
   });
-  const values = ({ logprob, top, probes }: DecodedOutput) => [
+  const values = ({ logprob, top, logprobTokens }: DecodedOutput) => [
     logprob,
-    ...[...top, ...probes].map(({ value }) => value),
+    ...[...top, ...logprobTokens].map(({ value }) => value),
   ];
   const lastSampled = new Int32Array(requests.length).fill(NEVER_SAMPLED);
   for (const [output, actual] of decodeResults(outcome.step, outcome.results).entries()) {
     const asked = requests[output] as Request;
-    const expected = samplePlainly(asked, mode);
+    const expected = referenceSample(asked, mode);
     expect(ids(actual), `output ${output} in ${mode}`).toEqual(ids(expected));
     // A few float32 roundings of a value, and of a sum over the vocabulary.
     const actualValues = values(actual);
@@ -73,7 +73,7 @@ function edgeCases(ranks: number): SampleCase[] {
   const firstToken = unevenShares(vocabulary, ranks);
   const logits = new Random(5).floats(vocabulary, 2);
   const spoiled = (value: number) => logits.map((logit, token) => (token === vocabulary - 1 ? value : logit));
-  const report = { topCount: 2, probes: [7] };
+  const report = { topCount: 2, logprobTokens: [7] };
   // The output, 17 to 19, lies across two pages. Bans name the best token, so each that applies changes the draw.
   const best = logits.indexOf(Math.max(...logits));
   const history = Array.from({ length: 18 }, (_, position) => position + 2);
@@ -86,19 +86,19 @@ function edgeCases(ranks: number): SampleCase[] {
       history: [best, best],
       promptLength: 1,
       frequencyPenalty: -2,
-      edits: new Map([[best, 5]]),
+      logitBias: new Map([[best, 5]]),
       bans: [[], [best]].map((phrase) => ({ token: best, phrase })),
     }),
     request(spoiled(Number.NaN), report),
     request(spoiled(Infinity), { temperature: 1 }),
     request(spoiled(-Infinity), { target: 3 }),
     request(logits, { allowed: new Set(), ...report }),
-    request(logits, { allowed: new Set([4]), edits: new Map([[4, -Infinity]]), temperature: 1, topP: 0.5 }),
+    request(logits, { allowed: new Set([4]), logitBias: new Map([[4, -Infinity]]), temperature: 1, topP: 0.5 }),
     request(logits, { allowed: new Set([vocabulary - 1]), temperature: 1, topK: 9, topP: 0.5, topCount: 4 }),
     request(new Float32Array(vocabulary), { topCount: 7 }),
     request(new Float32Array(vocabulary).fill(-0, 0, 100), { temperature: 1, topK: 3, topCount: 3 }),
     request(spoiled(6e4), { temperature: 0.01, ...report }),
-    request(logits, { topCount: vocabulary, probes: [vocabulary - 1, 0, 0], temperature: 1, topK: 200 }),
+    request(logits, { topCount: vocabulary, logprobTokens: [vocabulary - 1, 0, 0], temperature: 1, topK: 200 }),
   ];
   const oneRow = [1, 2, 3].map((seedLow) => request(logits, { temperature: 2, seedLow }));
   // Draws that top_p cuts once, several times, or so far down that it searches. Many tie, some at zero.

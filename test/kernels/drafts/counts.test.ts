@@ -6,7 +6,7 @@ import { ending, lookUp } from './lookup-problem.js';
 test.skipIf(NO_COUNTERS)('text that nearly matches everywhere costs a few times what other text does', async () => {
   const instructionsFor = async (tokens: number[]): Promise<number> => {
     const { kernels } = await countWork(() =>
-      using(openCuda(), (device) => lookUp(device, [ending(tokens)], { leastMatch: 64, mostMatch: 64 })),
+      using(openCuda(), (device) => lookUp(device, [ending(tokens)], { minNgram: 64, maxNgram: 64 })),
     );
     return kernels.find(({ kernel }) => kernel === 'look_up_drafts')?.threadInstructions as number;
   };

@@ -2,7 +2,7 @@ import type { MatchLengths } from '../../../src/addon/ops.js';
 import type { Device } from '../../../src/addon/types.js';
 import { Carried, OutputResult, resultWordsOf } from '../../../src/channel/layout.js';
 import { ResultReader } from '../../../src/channel/result-reader.js';
-import { plainOutput, StepWriter } from '../../../src/channel/step-writer.js';
+import { defaultOutput, StepWriter } from '../../../src/channel/step-writer.js';
 import { filled, readInts, runOperations } from '../../support/kernels.js';
 import { Random } from '../../support/random.js';
 
@@ -13,7 +13,7 @@ export interface Stream {
   /** Up to and with its first row. */
   readonly tokens: readonly number[];
   /** One for each of its rows. */
-  readonly draws: readonly number[];
+  readonly samples: readonly number[];
   /** In the rows after the first. The rest are padding. */
   readonly checked?: readonly number[];
   readonly wantsNone?: boolean;
@@ -27,18 +27,18 @@ export function lookUp(device: Device, streams: readonly Stream[], lengths: Matc
   const writer = new StepWriter({ rows: 128, outputs: 128, stepWords: WORDS, resultWords: WORDS });
   const results = new Int32Array(WORDS);
   const rows: number[] = [];
-  const slots = streams.map(({ tokens, draws, checked = [], wantsNone }, sequence) => {
+  const slots = streams.map(({ tokens, samples, checked = [], wantsNone }, sequence) => {
     const slotOf = (at: number) => (pages[sequence * pagesEach + Math.floor(at / PAGE)] as number) * PAGE + (at % PAGE);
     const held = [...tokens, ...checked];
-    for (let at = 0; at < pagesEach * PAGE; at++) cache[slotOf(at)] = held[at] ?? (draws.at(-1) as number);
-    for (const [place, drawn] of draws.entries()) {
+    for (let at = 0; at < pagesEach * PAGE; at++) cache[slotOf(at)] = held[at] ?? (samples.at(-1) as number);
+    for (const [place, sampled] of samples.entries()) {
       const position = tokens.length - 1 + place;
       const token = held[position];
       rows.push(...(token === undefined ? [0, -1, sequence, 0] : [token, position, sequence, slotOf(position)]));
-      const output = writer.addOutput(writer.addRow(token ?? 0, position, sequence), plainOutput());
-      results[output * OutputResult.size + OutputResult.token] = drawn;
+      const output = writer.addOutput(writer.addRow(token ?? 0, position, sequence), defaultOutput());
+      results[output * OutputResult.size + OutputResult.token] = sampled;
     }
-    return wantsNone ? undefined : writer.addDraft(draws.length - 1, DRAFTS, false);
+    return wantsNone ? undefined : writer.addDraft(samples.length - 1, DRAFTS, false);
   });
   const step = new Int32Array(WORDS);
   writer.finish(step);
@@ -68,4 +68,7 @@ export function lookUp(device: Device, streams: readonly Stream[], lengths: Matc
   });
 }
 
-export const ending = (tokens: readonly number[]): Stream => ({ tokens: tokens.slice(0, -1), draws: tokens.slice(-1) });
+export const ending = (tokens: readonly number[]): Stream => ({
+  tokens: tokens.slice(0, -1),
+  samples: tokens.slice(-1),
+});

@@ -3,11 +3,11 @@ import { using } from '../../support/kernels.js';
 import { Random } from '../../support/random.js';
 import { BACKENDS } from '../attention/devices.js';
 import { DRAFTS, ending, lookUp, type Stream } from './lookup-problem.js';
-import { lookUpPlainly } from './plain-lookup.js';
+import { referenceLookup } from './reference-lookup.js';
 
 describe.each(BACKENDS.slice(-2))('look_up_drafts on $name', ({ open }) => {
-  const run = (streams: readonly Stream[], leastMatch: number, mostMatch: number) =>
-    using(open(), (device) => lookUp(device, streams, { leastMatch, mostMatch }));
+  const run = (streams: readonly Stream[], minNgram: number, maxNgram: number) =>
+    using(open(), (device) => lookUp(device, streams, { minNgram, maxNgram }));
 
   test('takes the longest match, then the latest, goes round a loop, and says how long a short match was', () => {
     const sequences = [
@@ -29,11 +29,11 @@ describe.each(BACKENDS.slice(-2))('look_up_drafts on $name', ({ open }) => {
   test('starts from the last accepted draw, and never accepts padding', () => {
     const tokens = [1, 2, 3, 4, 0, 6, 1];
     const streams = [
-      { tokens, checked: [2, 3], draws: [2, 3, 4] },
-      { tokens, checked: [2, 9, 4], draws: [2, 3, 4, 5] },
-      { tokens, draws: [0, 0, 0] },
-      { tokens, checked: [2], draws: [2, 3], wantsNone: true },
-      { tokens, draws: [8] },
+      { tokens, checked: [2, 3], samples: [2, 3, 4] },
+      { tokens, checked: [2, 9, 4], samples: [2, 3, 4, 5] },
+      { tokens, samples: [0, 0, 0] },
+      { tokens, checked: [2], samples: [2, 3], wantsNone: true },
+      { tokens, samples: [8] },
     ];
     expect(run(streams, 1, 3).map(({ position, carried }) => [position, carried])).toEqual([
       [9, [4, 0, 6, 1]],
@@ -48,13 +48,13 @@ describe.each(BACKENDS.slice(-2))('look_up_drafts on $name', ({ open }) => {
     [1, 1],
     [5, 5],
     [3, 64],
-  ])('agrees with the plain lookup for matches of %i to %i', (leastMatch, mostMatch) => {
-    const random = new Random(mostMatch);
+  ])('agrees with the plain lookup for matches of %i to %i', (minNgram, maxNgram) => {
+    const random = new Random(maxNgram);
     const sequences = [2, 3, 16, 17, 18, 65, 300, 4097, 9000].flatMap((length) =>
       [2, 6].map((kinds) => Array.from({ length }, () => random.below(kinds))),
     );
-    expect(run(sequences.map(ending), leastMatch, mostMatch).map(({ drafts }) => drafts)).toEqual(
-      sequences.map((tokens) => lookUpPlainly(tokens, DRAFTS, { leastMatch, mostMatch })),
+    expect(run(sequences.map(ending), minNgram, maxNgram).map(({ drafts }) => drafts)).toEqual(
+      sequences.map((tokens) => referenceLookup(tokens, DRAFTS, { minNgram, maxNgram })),
     );
   });
 });

@@ -27,7 +27,7 @@ function compute(device: Device): Float32Array[] {
   const [projected, mixed] = [buffer('f32', WIDTH), buffer('f32', WIDTH)];
   const choices = { experts: buffer('i32', USED), weights: buffer('f32', USED) };
   const operations: Operation[] = [
-    { kind: 'project', over: 'rows', input, parts: [{ weight: matrix('p', 1, WIDTH, WIDTH), output: projected }] },
+    { kind: 'matmul', over: 'rows', input, parts: [{ weight: matrix('p', 1, WIDTH, WIDTH), output: projected }] },
     {
       kind: 'route',
       rows: buffer('i32', 4),
@@ -41,7 +41,7 @@ function compute(device: Device): Float32Array[] {
       ...{ gate: 'sigmoid', groups: 1, groupsUsed: 1, normalize: true, scale: 1, ...choices },
     },
     {
-      kind: 'feed_forward',
+      kind: 'fused_moe',
       input,
       routed: {
         gate: matrix('g', EXPERTS, 256, WIDTH),
@@ -66,9 +66,9 @@ export interface Outputs {
   readonly together: Float32Array[];
 }
 
-export function onOwnCard({ rank, team }: RankContext): Outputs {
+export function onOwnCard({ rank, tpGroup }: RankContext): Outputs {
   return {
     alone: using(openCuda({ ordinal: rank }), compute),
-    together: using(openCuda({ ordinal: rank, team, allReduce: 'host' }), compute),
+    together: using(openCuda({ ordinal: rank, tpGroup, allReduce: 'host' }), compute),
   };
 }

@@ -3,7 +3,7 @@ import type { Paging } from '../../../src/addon/ops.js';
 import type { CacheFormat, Device, DeviceBuffer, Extent } from '../../../src/addon/types.js';
 import { filled } from '../kernels.js';
 import { Random } from '../random.js';
-import { roundedToFp8 } from './plain-fp8.js';
+import { roundedToFp8 } from './reference-fp8.js';
 
 /** `count` rows of one sequence, from position `first` on. */
 export type Run = readonly [first: number, count: number];
@@ -14,7 +14,7 @@ export interface Layout {
   readonly pageSize?: number;
   /** The page table's width in positions, as in a graph; by default just enough. */
   readonly context?: number;
-  readonly rotary?: number;
+  readonly ropeDim?: number;
   readonly format?: CacheFormat;
 }
 
@@ -26,11 +26,11 @@ export interface SceneRow {
 export class Scene {
   readonly random = new Random(7);
   readonly rows: SceneRow[];
-  readonly rotary: number;
+  readonly ropeDim: number;
   readonly slots: number;
   readonly extent: Extent;
   /** cos and sin in turn, for each row. */
-  readonly rotation: Float32Array;
+  readonly cosSin: Float32Array;
   private readonly pageSize: number;
   private readonly lengths: number[];
   private readonly tableWidth: number;
@@ -38,8 +38,8 @@ export class Scene {
   private readonly table: Int32Array;
 
   /** Quarter turns keep small integers exact. */
-  constructor({ runs, padding = 0, pageSize = 16, context, rotary = 64 }: Layout, quarterTurns = false) {
-    this.rotary = rotary;
+  constructor({ runs, padding = 0, pageSize = 16, context, ropeDim = 64 }: Layout, quarterTurns = false) {
+    this.ropeDim = ropeDim;
     this.pageSize = pageSize;
     this.lengths = runs.map(([first, count]) => first + count);
     this.rows = runs.flatMap(([first, count], sequence) =>
@@ -58,11 +58,11 @@ export class Scene {
     for (const [page, entry] of this.random.shuffled(entries).entries()) this.table[entry] = page + 1;
     this.slots = (entries.length + 1) * pageSize;
 
-    this.rotation = new Float32Array(this.rows.length * rotary);
-    for (let i = 0; i < this.rotation.length; i += 2) {
+    this.cosSin = new Float32Array(this.rows.length * ropeDim);
+    for (let i = 0; i < this.cosSin.length; i += 2) {
       const angle = 2 * Math.PI * (quarterTurns ? this.random.below(4) / 4 : this.random.uniform());
       const pair = [Math.cos(angle), Math.sin(angle)];
-      this.rotation.set(quarterTurns ? pair.map(Math.round) : pair, i);
+      this.cosSin.set(quarterTurns ? pair.map(Math.round) : pair, i);
     }
   }
 
@@ -112,7 +112,7 @@ export class Scene {
     return values;
   }
 
-  place(device: Device): { paging: Paging; rotation: DeviceBuffer } {
+  place(device: Device): { paging: Paging; cosSin: DeviceBuffer } {
     const rows = this.rows.flatMap(({ position, sequence }) => [
       0,
       position,
@@ -125,7 +125,7 @@ export class Scene {
         pageTable: filled(device, 'i32', this.tableWidth, this.table),
         pageSize: this.pageSize,
       },
-      rotation: filled(device, 'f32', this.rotary, this.rotation),
+      cosSin: filled(device, 'f32', this.ropeDim, this.cosSin),
     };
   }
 }

@@ -38,7 +38,7 @@ export const sizeIn = ({ metadata }: ModelSpec, key: string): number => Number(m
 
 type Add = (name: string, ...shape: number[]) => void;
 
-function listGroupedAttention(spec: ModelSpec, add: Add): void {
+function listGqa(spec: ModelSpec, add: Add): void {
   const [hidden, heads] = [sizeIn(spec, 'embedding_length'), sizeIn(spec, 'attention.head_count')];
   const width = sizeIn(spec, 'attention.key_length') || hidden / heads;
   add('attn_norm', hidden);
@@ -54,14 +54,14 @@ function listGroupedAttention(spec: ModelSpec, add: Add): void {
 function listAttention(spec: ModelSpec, layer: number, add: Add): void {
   const size = (key: string): number => sizeIn(spec, `attention.${key}`);
   const [hidden, rotary] = [sizeIn(spec, 'embedding_length'), sizeIn(spec, 'rope.dimension_count')];
-  const [heads, queryRank, latent] = [size('head_count'), size('q_lora_rank'), size('kv_lora_rank')];
+  const [heads, qLoraRank, latent] = [size('head_count'), size('q_lora_rank'), size('kv_lora_rank')];
   const key = size('key_length_mla') || size('key_length');
   const value = size('value_length_mla') || size('value_length');
   add('attn_norm', hidden);
-  if (queryRank) {
-    add('attn_q_a', queryRank, hidden);
-    add('attn_q_a_norm', queryRank);
-    add('attn_q_b', heads * key, queryRank);
+  if (qLoraRank) {
+    add('attn_q_a', qLoraRank, hidden);
+    add('attn_q_a_norm', qLoraRank);
+    add('attn_q_b', heads * key, qLoraRank);
   } else add('attn_q', heads * key, hidden);
   add('attn_kv_a_mqa', latent + rotary, hidden);
   add('attn_kv_a_norm', latent);
@@ -74,14 +74,14 @@ function listAttention(spec: ModelSpec, layer: number, add: Add): void {
   const [indexHeads, indexWidth] = [size('indexer.head_count'), size('indexer.key_length')];
   const selects = spec.metadata['attention.indexer.types'] as readonly boolean[] | undefined;
   if (!indexHeads || selects?.[layer] === false) return;
-  add('indexer.attn_q_b', indexHeads * indexWidth, queryRank);
+  add('indexer.attn_q_b', indexHeads * indexWidth, qLoraRank);
   add('indexer.attn_k', indexWidth, hidden);
   add('indexer.k_norm', indexWidth);
   add('indexer.k_norm.bias', indexWidth);
   add('indexer.proj', indexHeads, hidden);
 }
 
-function listFeedForward(spec: ModelSpec, layer: number, add: Add): void {
+function listFfn(spec: ModelSpec, layer: number, add: Add): void {
   const size = (key: string): number => sizeIn(spec, key);
   const [hidden, experts, width] = [size('embedding_length'), size('expert_count'), size('expert_feed_forward_length')];
   const gated = (suffix: string, its: number): void => {
@@ -115,8 +115,8 @@ export function listTensors(spec: ModelSpec): SpecTensor[] {
   for (let layer = 0; layer < blocks; layer++) {
     const addToBlock: Add = (name, ...shape) => add(`blk.${layer}.${name}`, ...shape);
     if (sizeIn(spec, 'attention.kv_lora_rank')) listAttention(spec, layer, addToBlock);
-    else listGroupedAttention(spec, addToBlock);
-    listFeedForward(spec, layer, addToBlock);
+    else listGqa(spec, addToBlock);
+    listFfn(spec, layer, addToBlock);
     if (layer < blocks - sizeIn(spec, 'nextn_predict_layers')) continue;
     addToBlock('nextn.eh_proj', hidden, 2 * hidden);
     for (const name of ['enorm', 'hnorm', 'shared_head_norm']) addToBlock(`nextn.${name}`, hidden);

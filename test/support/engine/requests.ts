@@ -1,5 +1,5 @@
 import type { SpeculationSettings } from '../../../src/engine/speculation/types.js';
-import type { Generation, GenerationRequest, SamplingSettings, TokenScores } from '../../../src/engine/types.js';
+import type { Generation, GenerationRequest, SamplingSettings, TokenLogprobs } from '../../../src/engine/types.js';
 
 export const GREEDY: SamplingSettings = {
   temperature: 0,
@@ -22,13 +22,13 @@ export function counting(promptLength: number, count: number): number[] {
 
 export interface CollectedSample {
   readonly tokens: number[];
-  readonly scores: TokenScores[];
+  readonly logprobs: TokenLogprobs[];
   finish?: string | undefined;
 }
 
 export interface Collected {
   cachedTokens?: number;
-  promptScores?: readonly TokenScores[] | undefined;
+  promptLogprobs?: readonly TokenLogprobs[] | undefined;
   readonly samples: CollectedSample[];
 }
 
@@ -37,14 +37,14 @@ export async function collect(generation: Generation): Promise<Collected> {
   for await (const event of generation) {
     if (event.type === 'prompt') {
       collected.cachedTokens = event.cachedTokens;
-      collected.promptScores = event.scores && [...event.scores];
+      collected.promptLogprobs = event.logprobs && [...event.logprobs];
       continue;
     }
     if (collected.cachedTokens === undefined) throw new Error('tokens came before the prompt was read');
-    const sample = collected.samples[event.sample] ?? { tokens: [], scores: [] };
+    const sample = collected.samples[event.sample] ?? { tokens: [], logprobs: [] };
     collected.samples[event.sample] = sample;
     sample.tokens.push(...event.tokens);
-    sample.scores.push(...(event.scores ?? []));
+    sample.logprobs.push(...(event.logprobs ?? []));
     sample.finish = event.finish;
   }
   return collected;
@@ -57,6 +57,6 @@ export function speculationFor(settings: Partial<SpeculationSettings>): Speculat
     draft: { layers: 1, fixed: 0.15e9, experts: 0.7e9 },
     expertShare: 8 / 256,
   };
-  const usual = { mostDrafts: 5, adaptive: true, mostSequences: 4096, leastMatch: 1, mostMatch: 3 };
+  const usual = { maxDrafts: 5, adaptive: true, maxSequences: 4096, minNgram: 1, maxNgram: 3 };
   return { ...usual, method: 'mtp', device: 'cuda', bytes, ...settings };
 }

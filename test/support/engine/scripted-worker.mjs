@@ -31,15 +31,15 @@ function holdsToken(step, token) {
 
 runWorker((settings, progress) => {
   const { fault, stepMs, loadMs, journal, lockstep, counter, room, fatalToken } = JSON.parse(settings.modelPath);
-  const start = counter ? countStart(`${counter}/${settings.team.rank}`) : 1;
+  const start = counter ? countStart(`${counter}/${settings.tpGroup.rank}`) : 1;
   const isAtFault = (moment) =>
-    fault?.rank === settings.team.rank && fault.at === moment && (fault.starts?.includes(start) ?? true);
-  const team = loadAddon().joinTeam(settings.team);
+    fault?.rank === settings.tpGroup.rank && fault.at === moment && (fault.starts?.includes(start) ?? true);
+  const tpGroup = loadAddon().joinProcessGroup(settings.tpGroup);
   if (process.env.CUDA_MODULE_LOADING !== 'EAGER') throw new Error('kernels would load lazily');
   progress(1);
   if (isAtFault('load')) misbehave(fault.action);
-  if (loadMs && settings.team.rank === 0) sleep(loadMs);
-  team.exchange(0);
+  if (loadMs && settings.tpGroup.rank === 0) sleep(loadMs);
+  tpGroup.exchange(0);
 
   const cachePages = settings.cache.pages ?? Math.min(settings.cache.maxPages, room?.[start - 1] ?? 100);
   if (cachePages < settings.minPages) misbehave('user error');
@@ -74,7 +74,7 @@ runWorker((settings, progress) => {
         misbehave(fault.action);
         results[OutputResult.logprob] ^= 1;
       }
-      if (lockstep) team.exchange(0);
+      if (lockstep) tpGroup.exchange(0);
     },
   };
 });

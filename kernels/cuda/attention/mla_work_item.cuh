@@ -1,0 +1,200 @@
+// Which rows, heads and keys a block of `mla_attention` serves, and how its results leave it. params.h names the terms.
+#pragma once
+
+#include <cfloat>
+
+#include "kernels/cuda/attention/params.h"
+#include "kernels/cuda/attention/softmax.cuh"
+#include "kernels/cuda/operand.cuh"
+
+namespace octavo::cuda {
+
+constexpr int kWarpLatent = kKvLoraRank / MlaParams::kWarps, kWarpRope = kQkRopeDim / MlaParams::kWarps;
+// On the way out, each half of a warp takes a column, and a lane takes this many of its values.
+constexpr int kLaneValues = 8, kColumnLanes = kWarpLatent / kLaneValues;
+
+// The rows in the band that starts at `first`, if one does. A decoding row, alone in its sequence, starts none.
+OCTAVO_DEVICE int band_length(const MlaParams& p, int first) {
+  const int offset = static_cast<int>(threadIdx.x % kWarpSize) - 1, index = first + offset;
+  const Row leader = p.rows[first];
+  bool follows = false;
+  if (index >= 0 && index < p.row_count && offset < p.band_rows) {
+    const Row row = p.rows[index];
+    follows = row.sequence == leader.sequence && row.position == leader.position + offset && row.position >= 0 &&
+              row.position < p.top_k;
+  }
+  const unsigned lanes = __ballot_sync(kAllLanes, follows);
+  return lanes & 0b101 ? __ffs(~(lanes >> 1)) - 1 : 0;
+}
+
+struct WorkItem {
+  int first_row, first_head;
+  int columns;  // column c is row c / item_heads and head c % item_heads, which may be past the last head
+  int sequence;
+  const int32_t* slots;  // null for dense rows
+  int first_row_keys;    // each later row sees one more; 0 for padding
+  int split_item, split, splits;
+  int first_key, end_key;
+
+  // False if this block has nothing to do.
+  OCTAVO_DEVICE bool find(const MlaParams& p) {
+    const int split_blocks = p.split_items * p.max_splits;
+    const bool is_split = static_cast<int>(blockIdx.x) < split_blocks;
+    // A prompt's last rows take longest, so they go first.
+    const int item = is_split ? blockIdx.x / p.max_splits : p.split_items + gridDim.x - 1 - blockIdx.x;
+    split = is_split ? blockIdx.x - item * p.max_splits : 0;
+    first_row = item * p.item_rows;
+    const Row row = p.rows[first_row];
+    if (split > 0 && split * MlaParams::kMinSplitKeys >= row.position + p.item_rows) return false;
+
+    int rows = 1;
+    if (p.band_rows > 1) {
+      const int offset = first_row % p.band_rows, length = band_length(p, first_row - offset);
+      if ((offset < length) != (p.item_rows > 1)) return false;
+      if (p.item_rows > 1) rows = length;
+    }
+    columns = rows * p.item_heads;
+    first_head = blockIdx.y * p.item_heads;
+    sequence = row.sequence;
+    const bool sparse = row.position >= p.top_k;
+    slots = sparse ? p.selection + static_cast<size_t>(first_row) * p.top_k : nullptr;
+    first_row_keys = sparse ? p.top_k : row.position + 1;
+    split_item = item * gridDim.y + blockIdx.y;
+    splits = 1, first_key = 0, end_key = first_row_keys + rows - 1;
+    if (is_split && end_key > MlaParams::kMinSplitKeys) {
+      const int wanted = min(max(p.min_splits, divide_up(end_key, MlaParams::kLongSplitKeys)), p.max_splits);
+      const int split_keys = max(divide_up(end_key, wanted * kTileKeys) * kTileKeys, MlaParams::kMinSplitKeys);
+      splits = divide_up(end_key, split_keys);
+      first_key = split * split_keys;
+      end_key = min(end_key, first_key + split_keys);
+    }
+    return split < splits;
+  }
+
+  // The row and head of a column. False if it has none.
+  OCTAVO_DEVICE bool locate(const MlaParams& p, int column, size_t& row, int& head) const {
+    const int offset = column / p.item_heads;
+    row = first_row + offset;
+    head = first_head + column - offset * p.item_heads;
+    return column < columns && head < p.heads;
+  }
+};
+
+// A warp's share of the results: its kWarpLatent values of each column. Warps finish apart from each other.
+class ItemOutput {
+ public:
+  // Means travel as float16 at half their size, so that rounding cannot take one past the largest value.
+  static constexpr float kNarrowing = 0.5f;
+
+  OCTAVO_DEVICE ItemOutput(const MlaParams& p, const WorkItem& item)
+      : p_(p),
+        item_(item),
+        warp_(threadIdx.x / kWarpSize),
+        lane_(threadIdx.x % kColumnLanes),
+        half_(threadIdx.x % kWarpSize / kColumnLanes),
+        capacity_(p.item_rows * p.item_heads) {}
+
+  OCTAVO_DEVICE void store_zeros() const {
+    for (int column = half_; column < item_.columns; column += 2) store(column, {});
+  }
+
+  OCTAVO_DEVICE void store_log_sum(int column, float log_sum) const {
+    if (item_.splits > 1 && column < item_.columns) log_sums(column)[item_.split] = log_sum;
+  }
+
+  // `means` is this warp's values of each column in shared memory, kKeyStride apart.
+  OCTAVO_DEVICE void finish(const uint8_t* means) const {
+    for (int column = half_; column < item_.columns; column += 2) {
+      const uint4 halves = reinterpret_cast<const uint4*>(means + column * MlaParams::kKeyStride)[lane_];
+      if (item_.splits > 1) {
+        *partial(item_.split, column) = halves;
+      } else {
+        float values[kLaneValues] = {};
+        add_scaled(values, halves, 1 / kNarrowing);
+        store(column, values);
+      }
+    }
+    if (item_.splits > 1 && arrives_last()) {
+      for (int column = 0; column < item_.columns; column += 2) merge(column + half_);
+    }
+  }
+
+ private:
+  OCTAVO_DEVICE static void add_scaled(float (&sums)[kLaneValues], uint4 halves, float weight) {
+    const Half2 pairs[] = {halves.x, halves.y, halves.z, halves.w};
+#pragma unroll
+    for (int i = 0; i < kLaneValues / 2; i++) {
+      sums[2 * i] += weight * low_half(pairs[i]);
+      sums[2 * i + 1] += weight * high_half(pairs[i]);
+    }
+  }
+
+  OCTAVO_DEVICE int first_value() const { return warp_ * kWarpLatent + lane_ * kLaneValues; }
+
+  OCTAVO_DEVICE uint4* partial(int split, int column) const {
+    const size_t index = (item_.split_item * p_.max_splits + split) * capacity_ + column;
+    return reinterpret_cast<uint4*>(p_.partial_outputs + index * kKvLoraRank + first_value());
+  }
+
+  OCTAVO_DEVICE float* log_sums(int column) const {
+    return p_.partial_log_sums + ((item_.split_item * MlaParams::kWarps + warp_) * capacity_ + column) * p_.max_splits;
+  }
+
+  OCTAVO_DEVICE void store(int column, const float (&values)[kLaneValues]) const {
+    size_t row;
+    int head;
+    if (!item_.locate(p_, column, row, head)) return;
+    const int width = p_.heads * kKvLoraRank;
+    store_operand(p_.output + row * operand_row_size(width), width, head * kKvLoraRank + first_value(), values);
+  }
+
+  // The count wraps to zero for the next launch.
+  OCTAVO_DEVICE bool arrives_last() const {
+    const unsigned last = item_.splits - 1;
+    unsigned earlier = 0;
+    __threadfence();
+    __syncwarp();
+    if (threadIdx.x % kWarpSize == 0) {
+      earlier = atomicInc(p_.arrivals + item_.split_item * MlaParams::kWarps + warp_, last);
+    }
+    if (__shfl_sync(kAllLanes, earlier, 0) != last) return false;
+    __threadfence();
+    __syncwarp();
+    return true;
+  }
+
+  // Weighs the parts' means by their log-sum-exps, in the order of the parts whichever arrived last.
+  OCTAVO_DEVICE void merge(int wanted_column) const {
+    const int column = min(wanted_column, item_.columns - 1);
+    float sums[kLaneValues] = {}, maximum = -FLT_MAX, total = 0;
+    for (int first = 0; first < item_.splits; first += kColumnLanes) {
+      const int count = item_.splits - first;
+      const float log_sum = lane_ < count ? __ldcg(log_sums(column) + first + lane_) : minus_infinity();
+      uint4 means[kColumnLanes];
+#pragma unroll
+      for (int i = 0; i < kColumnLanes; i++) {
+        if (i < count) means[i] = __ldcg(partial(first + i, column));
+      }
+      const float new_maximum = fmaxf(maximum, warp_max<kColumnLanes>(log_sum));
+      const float decay = fast_exp2(maximum - new_maximum), weight = fast_exp2(log_sum - new_maximum);
+      maximum = new_maximum;
+      total = total * decay + warp_sum<kColumnLanes>(weight);
+#pragma unroll
+      for (float& sum : sums) sum *= decay;
+#pragma unroll
+      for (int i = 0; i < kColumnLanes; i++) {
+        if (i < count) add_scaled(sums, means[i], __shfl_sync(kAllLanes, weight, i, kColumnLanes));
+      }
+    }
+    const float inverse = __fdividef(1 / kNarrowing, total);
+#pragma unroll
+    for (float& sum : sums) sum *= inverse;
+    store(wanted_column, sums);
+  }
+
+  const MlaParams& p_;
+  const WorkItem& item_;
+  int warp_, lane_, half_, capacity_;
+};
+
+}  // namespace octavo::cuda

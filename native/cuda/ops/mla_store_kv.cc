@@ -1,0 +1,44 @@
+#include "native/cuda/ops/attention_widths.h"
+
+namespace octavo::cuda {
+namespace {
+
+MlaStoreParams params_of(const MlaStoreKv& op) {
+  MlaStoreParams params{};
+  params.rows = op.rows.as<Row>();
+  params.cos_sin = op.cos_sin.as<float>();
+  params.epsilon = op.epsilon;
+  params.input = op.input.as<float>();
+  params.weight = op.weight.as<float>();
+  params.cache = op.cache.as<uint8_t>();
+  params.fp8 = is_fp8(op.cache);
+  if (op.query) {
+    params.query_input = op.query->input.as<float>();
+    params.query_weight = op.query->weight.as<float>();
+    params.query_output = op.query->output.as<uint8_t>();
+    params.query_width = op.query->input.width;
+  }
+  if (op.index) {
+    params.index_input = op.index->input.as<float>();
+    params.index_weight = op.index->weight.as<float>();
+    params.index_bias = op.index->bias.as<float>();
+    params.index_cache = op.index->cache.as<uint8_t>();
+    params.index_fp8 = is_fp8(op.index->cache);
+    params.index_epsilon = kIndexNormEpsilon;
+    params.index_is_neox = op.index->rope_style == RopeStyle::kNeox;
+  }
+  return params;
+}
+
+}  // namespace
+
+RowKernel<MlaStoreKv> prepare(Device& device, const MlaStoreKv& op) {
+  require_width("the latent", op.weight.width, kKvLoraRank);
+  require_width("the rotary part", op.cos_sin.width, kQkRopeDim);
+  if (op.index) require_width("an index key", op.index->cache.width, kIndexWidth);
+  return [&device, function = device.context().function("mla_store_kv")](const MlaStoreKv& op, const Extent& extent) {
+    device.context().launch(function, Grid(extent.rows, op.query ? 2 : 1), MlaStoreParams::kThreads, 0, params_of(op));
+  };
+}
+
+}  // namespace octavo::cuda
