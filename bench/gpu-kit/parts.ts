@@ -25,7 +25,7 @@ const gpusOf = (report: Report): GpuInfo[] => resultOf(report, 'host', 'gpus') ?
 export const onEmulator = (report: Report): boolean => resultOf(report, 'host', 'emulated') === true;
 
 function job(name: string, ...args: string[]): Job {
-  const env = { OCTAVO_TEST_GPU: 'real', OCTAVO_TEST_FULL: '' };
+  const env = { OCTAVO_TEST_GPU: 'real', OCTAVO_TEST_FULL: '', NO_COLOR: '1' };
   return { name, command: [process.execPath, '--import', 'tsx', 'bench/gpu-kit/job.ts', ...args], env };
 }
 

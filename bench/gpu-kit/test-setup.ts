@@ -4,7 +4,10 @@ import { loadAddon } from '../../src/addon/load.js';
 import { emit, REHEARSING } from './report.js';
 
 loadAddon().dieWithParent();
-if (REHEARSING) chai.Assertion.prototype.assert = (): void => undefined;
+
+// No kernel runs in a rehearsal, so no matcher judges.
+const matchers = Object.getOwnPropertyNames(chai.Assertion.prototype).filter((name) => /^to[A-Z]/.test(name));
+for (const name of REHEARSING ? matchers : []) Reflect.set(chai.Assertion.prototype, name, () => undefined);
 
 let started = 0;
 
