@@ -64,7 +64,8 @@ async function maskLine(name: string, cases: readonly Case[], matchers: Matchers
         const started = now();
         matchers.advance(0, steps);
         const mask = matchers.mask(0) as Int32Array;
-        times.push(now() - started);
+        // The first mask includes compiling, which the other table times.
+        if (steps.length > 0) times.push(now() - started);
         if (!hasBit(mask, token)) break;
         steps = [token];
       }
