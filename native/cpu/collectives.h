@@ -10,7 +10,8 @@ class Collectives {
   // Half a mailbox: a rank fills one half while the others may still read the last message from the other.
   static constexpr size_t kMessageBytes = ProcessGroup::kMailboxBytes / 2;
 
-  explicit Collectives(Device& device);
+  // A slow rank may still be reading the last message of an earlier device in this process group.
+  explicit Collectives(Device& device) : tp_group_(device.tp_group()) { tp_group_.barrier(); }
 
   // Where this rank writes its next message.
   template <typename T>
@@ -19,7 +20,10 @@ class Collectives {
   }
 
   // Waits until every rank has written its message.
-  void publish();
+  void publish() {
+    tp_group_.barrier();
+    published_++;
+  }
 
   // A rank's latest message, valid until the next publish.
   template <typename T>
@@ -27,12 +31,8 @@ class Collectives {
     return reinterpret_cast<const T*>(tp_group_.mailbox(rank) + (published_ + 1) % 2 * kMessageBytes);
   }
 
-  // `data` is one run for each rank, in rank order. Each rank has filled its own, and receives the others.
-  void all_gather(void* data, size_t rank_bytes);
-
  private:
   ProcessGroup& tp_group_;
-  ThreadPool& pool_;
   size_t published_ = 0;
 };
 

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <stdexcept>
 
-#include "native/cpu/ops.h"
+#include "generated/cpu_ops.h"
 
 namespace octavo::cpu {
 
@@ -84,22 +84,8 @@ void Device::unpack_operand(const void* row, int width, float* values) const {
   std::memcpy(values, row, operand_row_bytes(width));
 }
 
-size_t Device::matrix_bytes(const Matrix& matrix) const { return packed_bytes(*this, matrix); }
-
-void Device::fill(const Matrix& matrix, const MatrixPiece& piece) { repack(*this, matrix, piece); }
-
 Kernel Device::prepare(const Operation& operation, std::span<const Operation>) {
   return std::visit([this](const auto& op) { return cpu::prepare(*this, op); }, operation);
-}
-
-void Device::reserve_scratch(size_t bytes) { wanted_scratch_bytes_ = std::max(wanted_scratch_bytes_, bytes); }
-
-void Device::commit_scratch() {
-  if (wanted_scratch_bytes_ <= scratch_bytes_) return;
-  void* larger = allocate(wanted_scratch_bytes_);
-  if (scratch_) release(scratch_);
-  scratch_ = static_cast<uint8_t*>(larger);
-  scratch_bytes_ = wanted_scratch_bytes_;
 }
 
 void Device::run(const Program& program, const Extent& extent) { program.launch(extent); }

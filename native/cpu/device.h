@@ -25,11 +25,6 @@ class Device final : public Backend {
   Isa isa() const { return isa_; }
   Operands operands() const { return operands_; }
 
-  // Scratch memory is shared by all operations, and holds nothing from one to the next. Ask while preparing, and
-  // fetch it while running.
-  void reserve_scratch(size_t bytes);
-  uint8_t* scratch() const { return scratch_; }
-
   // This device's one T, built from the device on first use.
   template <typename T>
   T& shared() {
@@ -50,7 +45,6 @@ class Device final : public Backend {
   size_t matrix_bytes(const Matrix& matrix) const override;
   void fill(const Matrix& matrix, const MatrixPiece& piece) override;
   Kernel prepare(const Operation& operation, std::span<const Operation> following) override;
-  void commit_scratch() override;
   void run(const Program& program, const Extent& extent) override;
   double time(const Program& program, const Extent& extent, const Buffer& sweep) override;
   Profiler& profiler() override { return profiler_; }
@@ -79,8 +73,6 @@ class Device final : public Backend {
   Isa isa_;
   Operands operands_;
   std::unordered_map<void*, size_t> allocations_;
-  uint8_t* scratch_ = nullptr;
-  size_t scratch_bytes_ = 0, wanted_scratch_bytes_ = 0;
   std::deque<QueuedStep> queue_;
   ClockProfiler profiler_;
   SharedObjects shared_;

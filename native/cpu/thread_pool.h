@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstddef>
+#include <algorithm>
 #include <thread>
 #include <vector>
 
@@ -21,6 +21,14 @@ class ThreadPool {
   void run(int tasks, const Body& body) {
     dispatch(tasks, &body,
              [](const void* context, int task, int thread) { (*static_cast<const Body*>(context))(task, thread); });
+  }
+
+  // The same for each index below `count`, with `grain` consecutive ones to a task.
+  template <typename Body>
+  void for_each(int count, int grain, const Body& body) {
+    run((count + grain - 1) / grain, [&](int task, int thread) {
+      for (int index = task * grain; index < std::min(count, (task + 1) * grain); index++) body(index, thread);
+    });
   }
 
  private:

@@ -14,10 +14,6 @@ class Collectives {
 
   void all_reduce_rms_norm(const AllReduceParams& params, int rows);
 
-  // `data` is one run for each rank, in rank order. Each rank has filled its own, and receives the others. Both the
-  // address and the size are multiples of 16. It queues launches as an operation does.
-  void all_gather(void* data, size_t rank_bytes) { exchange_->all_gather(data, rank_bytes); }
-
  private:
   void choose_route();
   std::optional<Verdict> try_peer_memory();

@@ -1,6 +1,7 @@
 #include "native/cuda/context.h"
 
 #include <cstring>
+#include <utility>
 
 namespace octavo::cuda {
 
@@ -61,10 +62,13 @@ void* Context::allocate_pinned(size_t bytes) {
   return std::memset(data, 0, bytes);
 }
 
-void Context::release_pinned(void* data) {
+void Context::reserve(PinnedBuffer& buffer, size_t bytes) {
+  if (bytes <= buffer.bytes) return;
+  void* old = std::exchange(buffer, {allocate_pinned(bytes), bytes}).data;
+  if (!old) return;
   synchronize();
-  pinned_.erase(data);
-  OCTAVO_CUDA(cuMemFreeHost, data);
+  pinned_.erase(old);
+  OCTAVO_CUDA(cuMemFreeHost, old);
 }
 
 CUevent Context::create_event(CUevent_flags flags) {

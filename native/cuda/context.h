@@ -16,6 +16,11 @@ struct Grid {
   Grid(size_t x, size_t y = 1, size_t z = 1) : x(x), y(y), z(z) {}
 };
 
+struct PinnedBuffer {
+  void* data = nullptr;
+  size_t bytes = 0;
+};
+
 class Context {
  public:
   // It loads the kernels that were built for `architecture`.
@@ -58,7 +63,8 @@ class Context {
   void release(void* data);
   // Zeroed host memory that the GPU reaches at the same address.
   void* allocate_pinned(size_t bytes);
-  void release_pinned(void* data);
+  // Replaces a buffer that is smaller than `bytes`, and drops its contents.
+  void reserve(PinnedBuffer& buffer, size_t bytes);
 
   CUevent create_event(CUevent_flags flags = CU_EVENT_DISABLE_TIMING);
   void synchronize();

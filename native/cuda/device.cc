@@ -4,7 +4,7 @@
 #include <stdexcept>
 #include <utility>
 
-#include "native/cuda/ops.h"
+#include "generated/cuda_ops.h"
 
 namespace octavo::cuda {
 namespace {
@@ -55,17 +55,11 @@ Device::~Device() {
   steps_.forget_graphs();
 }
 
-std::string Device::describe() const { return description_; }
-
 MemoryInfo Device::memory() const {
   MemoryInfo memory;
   OCTAVO_CUDA(cuMemGetInfo, &memory.free, &memory.total);
   return memory;
 }
-
-void* Device::allocate(size_t bytes) { return context_.allocate(bytes); }
-
-void Device::release(void* data) { context_.release(data); }
 
 void Device::upload(void* to, const void* from, size_t bytes) {
   OCTAVO_CUDA(cuMemcpyHtoDAsync, address(to), from, bytes, context_.stream());
@@ -81,30 +75,9 @@ void Device::copy(void* to, const void* from, size_t bytes) {
   OCTAVO_CUDA(cuMemcpyDtoDAsync, address(to), address(from), bytes, context_.stream());
 }
 
-size_t Device::operand_row_bytes(int width) const { return operand_bytes(width); }
-
-void Device::pack_operand(const float* values, int width, void* row) const { narrow_operand(values, width, row); }
-
-void Device::unpack_operand(const void* row, int width, float* values) const { widen_operand(row, width, values); }
-
-size_t Device::matrix_bytes(const Matrix& matrix) const { return packed_bytes(matrix); }
-
-void Device::fill(const Matrix& matrix, const MatrixPiece& piece) { repack(*this, matrix, piece); }
-
 Kernel Device::prepare(const Operation& operation, std::span<const Operation> following) {
   following_ = following;
   return std::visit([this](const auto& op) { return bind_rows(op, cuda::prepare(*this, op)); }, operation);
-}
-
-void Device::reserve_scratch(size_t bytes) { wanted_scratch_bytes_ = std::max(wanted_scratch_bytes_, bytes); }
-
-void Device::commit_scratch() {
-  if (wanted_scratch_bytes_ <= scratch_bytes_) return;
-  void* larger = allocate(wanted_scratch_bytes_);
-  // Graphs go on using the address that they were captured with.
-  if (scratch_ && !std::exchange(graphs_hold_scratch_, false)) release(scratch_);
-  scratch_ = static_cast<uint8_t*>(larger);
-  scratch_bytes_ = wanted_scratch_bytes_;
 }
 
 GraphReport Device::capture_graphs(std::span<const Program* const> programs) {

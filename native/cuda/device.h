@@ -34,11 +34,6 @@ class Device final : public Backend {
   void forgo_graphs() { steps_.forgo_graphs(); }
   void overlap_from(int rows) { steps_.overlap_from(rows); }
 
-  // Scratch memory is shared by all operations, and holds nothing from one to the next. Ask while preparing, and
-  // fetch it while launching.
-  void reserve_scratch(size_t bytes);
-  uint8_t* scratch() const { return scratch_; }
-
   // This device's one T, built from the device on first use.
   template <typename T>
   T& shared() {
@@ -48,10 +43,10 @@ class Device final : public Backend {
   // `check` runs after each wait for a program, and throws if a kernel has reported a fault, such as a silent peer.
   void after_each_run(std::function<void()> check) { checks_.push_back(std::move(check)); }
 
-  std::string describe() const override;
+  std::string describe() const override { return description_; }
   MemoryInfo memory() const override;
-  void* allocate(size_t bytes) override;
-  void release(void* data) override;
+  void* allocate(size_t bytes) override { return context_.allocate(bytes); }
+  void release(void* data) override { context_.release(data); }
   void upload(void* to, const void* from, size_t bytes) override;
   void download(void* to, const void* from, size_t bytes) override;
   void copy(void* to, const void* from, size_t bytes) override;
@@ -61,7 +56,6 @@ class Device final : public Backend {
   size_t matrix_bytes(const Matrix& matrix) const override;
   void fill(const Matrix& matrix, const MatrixPiece& piece) override;
   Kernel prepare(const Operation& operation, std::span<const Operation> following) override;
-  void commit_scratch() override;
   int max_launch_rows() const override { return kMaxLaunchRows; }
   GraphReport capture_graphs(std::span<const Program* const> programs) override;
   void run(const Program& program, const Extent& extent) override;
@@ -82,9 +76,6 @@ class Device final : public Backend {
   Context context_;
   StepRunner steps_;
   std::span<const Operation> following_;
-  uint8_t* scratch_ = nullptr;
-  size_t scratch_bytes_ = 0, wanted_scratch_bytes_ = 0;
-  bool graphs_hold_scratch_ = false;
   std::vector<std::function<void()>> checks_;
   SharedObjects shared_;
 };

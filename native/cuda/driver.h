@@ -42,7 +42,6 @@ namespace octavo::cuda {
   X(cuModuleUnload)                \
   X(cuModuleGetFunction)           \
   X(cuFuncSetAttribute)            \
-  X(cuOccupancyMaxActiveBlocksPerMultiprocessor) \
   X(cuLaunchKernel)                \
   X(cuStreamCreate)                \
   X(cuStreamCreateWithPriority)    \

@@ -30,17 +30,10 @@ GraphReport StepRunner::capture_graphs(ProcessGroup& tp_group, std::span<const P
   return use_graphs_ ? graphs_.capture(tp_group, programs) : GraphReport{};
 }
 
-void StepRunner::reserve(Staging& staging, size_t words) {
-  if (words <= staging.capacity) return;
-  void* larger = context_.allocate_pinned(words * sizeof(int32_t));
-  if (staging.words) context_.release_pinned(staging.words);
-  staging = {static_cast<int32_t*>(larger), words};
-}
-
 void StepRunner::reserve(Flight& flight, const Program& program) {
-  reserve(flight.step, program.step->width);
-  reserve(flight.masked, program.step->width);
-  reserve(flight.results, program.results->width);
+  context_.reserve(flight.step, program.step->width * sizeof(int32_t));
+  context_.reserve(flight.masked, program.step->width * sizeof(int32_t));
+  context_.reserve(flight.results, program.results->width * sizeof(int32_t));
 }
 
 // Pinning memory can wait for the GPU, so it is done for every flight before the first is in the air.
@@ -66,7 +59,7 @@ void StepRunner::resume(const Program& program, std::span<const int32_t> step) {
 void StepRunner::enqueue(const Program& program, std::span<const int32_t> step, Program::Part part, Flight& flight) {
   const bool resumes = part == Program::Part::kSampler;
   const CUstream stream = context_.stream();
-  int32_t* staged = (resumes ? flight.masked : flight.step).words;
+  auto* staged = static_cast<int32_t*>((resumes ? flight.masked : flight.step).data);
   std::ranges::copy(step, staged);
   OCTAVO_CUDA(cuMemcpyHtoDAsync, address(program.step->data), staged, step.size_bytes(), stream);
   if (flight.profiled && !resumes) profiler_.begin_step();
@@ -75,7 +68,7 @@ void StepRunner::enqueue(const Program& program, std::span<const int32_t> step, 
   profiler_.is_on = false;
   if (part == Program::Part::kForward) return;
   if (flight.result_words > 0) {
-    OCTAVO_CUDA(cuMemcpyDtoHAsync, flight.results.words, address(program.results->data),
+    OCTAVO_CUDA(cuMemcpyDtoHAsync, flight.results.data, address(program.results->data),
                 flight.result_words * sizeof(int32_t), stream);
   }
   OCTAVO_CUDA(cuEventRecord, flight.done, stream);
@@ -86,7 +79,7 @@ std::span<const int32_t> StepRunner::collect() {
   OCTAVO_CUDA(cuEventSynchronize, flight.done);
   profiler_.times.clear();
   if (flight.profiled) profiler_.collect_step();
-  return {flight.results.words, flight.result_words};
+  return {static_cast<const int32_t*>(flight.results.data), flight.result_words};
 }
 
 double StepRunner::time(const Program& program, const Extent& extent, const Buffer& sweep) {

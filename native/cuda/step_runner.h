@@ -25,19 +25,14 @@ class StepRunner {
   void overlap_from(int rows) { overlap_rows_ = rows; }
 
  private:
-  struct Staging {
-    int32_t* words = nullptr;
-    size_t capacity = 0;
-  };
   struct Flight {
     // `masked` is the step again, as `resume` has it. The first copy may not have been read by then.
-    Staging step, masked, results;
+    PinnedBuffer step, masked, results;
     size_t result_words = 0;
     CUevent done = nullptr;
     bool profiled = false;
   };
 
-  void reserve(Staging& staging, size_t words);
   void reserve(Flight& flight, const Program& program);
   void reserve_flights(const Program& program);
   void enqueue(const Program& program, std::span<const int32_t> step, Program::Part part, Flight& flight);

@@ -1,6 +1,5 @@
-#include "native/napi/compile.h"
-
 #include "generated/read_operation.h"
+#include "native/napi/exports.h"
 
 namespace octavo::napi {
 namespace {
@@ -15,15 +14,6 @@ void note(const Op& op, Program& program) {
   if constexpr (std::is_same_v<Op, BeginStep>) program.step = program.step.value_or(op.step);
   if constexpr (std::is_same_v<Op, Sample>) program.results = program.results.value_or(op.results);
   program.looks_up |= std::is_same_v<Op, LookUpDrafts>;
-}
-
-template <typename Work>
-void naming_errors(const std::string& name, const Work& work) {
-  try {
-    work();
-  } catch (const std::exception& error) {
-    throw std::runtime_error(name + ": " + error.what());
-  }
 }
 
 struct Listing {
@@ -47,12 +37,10 @@ std::vector<Program::Entry> prepare_all(Backend& backend, const Listing& listing
 }  // namespace
 
 Program compile(Backend& backend, const Resources& resources, const Napi::Value& operations) {
-  require(operations.IsArray(), "operations should be an array");
-  const Napi::Array list = operations.As<Napi::Array>();
   Program program;
   Listing main, drafting;
-  for (uint32_t i = 0; i < list.Length(); i++) {
-    const OperationReader in(Fields(list.Get(i), "an operation"), resources, program.capacity);
+  for (const Napi::Value& item : to_items(operations, "operations")) {
+    const OperationReader in(Fields(item, "an operation"), resources, program.capacity);
     const std::string name = in.text("name");
     naming_errors(name, [&] {
       Listing& listing = in.has("drafting") && in.flag("drafting") ? drafting : main;

@@ -1,19 +1,14 @@
-#include "native/napi/device_object.h"
-
 #include <algorithm>
 #include <cstring>
 
 #include "kernels/fp8.h"
 #include "kernels/int16_keys.h"
 #include "native/load/transfer.h"
-#include "native/napi/compile.h"
 #include "native/napi/exports.h"
 #include "native/program/check_step.h"
 
 namespace octavo::napi {
 namespace {
-
-using Call = const Napi::CallbackInfo&;
 
 Napi::Object copy_fields(Napi::Env env, const Fields& from, std::initializer_list<const char*> keys) {
   Napi::Object copy = Napi::Object::New(env);
@@ -79,23 +74,19 @@ class OpenDevice {
                                    matrix);
   }
 
-  Napi::Value release(Call call) {
+  void release(Call call) {
     backend_->release(resources_.buffers.get(call[0], "buffer").data);
     resources_.buffers.remove(call[0]);
-    return {};
   }
 
-  Napi::Value write(Call call) { return transfer(call, write_rows); }
-  Napi::Value read(Call call) { return transfer(call, read_rows); }
+  void write(Call call) { transfer(call, write_rows); }
+  void read(Call call) { transfer(call, read_rows); }
 
-  Napi::Value load(Call call) {
+  void load(Call call) {
     const Matrix& matrix = resources_.matrices.get(call[0], "matrix");
     std::span<const float> scales;
     if (!call[2].IsUndefined()) scales = to_span<const float>(call[2], napi_float32_array, "scales");
-    if (call[1].IsTypedArray()) {
-      load_matrix(*backend_, matrix, to_bytes(call[1], napi_uint8_array, "source"), scales);
-      return {};
-    }
+    if (call[1].IsTypedArray()) return load_matrix(*backend_, matrix, to_bytes(call[1], napi_uint8_array, "source"), scales);
     const Fields source(call[1], "source");
     std::vector<FileSpan> spans;
     for (const Fields& span : source.children("spans")) {
@@ -103,7 +94,6 @@ class OpenDevice {
     }
     SpanReader reader(source.text("path"), std::move(spans));
     load_matrix(*backend_, matrix, reader, scales, staging_);
-    return {};
   }
 
   Napi::Value compile(Call call) {
@@ -111,11 +101,9 @@ class OpenDevice {
   }
 
   Napi::Value capture_graphs(Call call) {
-    if (!call[0].IsArray()) throw std::runtime_error("programs should be an array");
-    const Napi::Array list = call[0].As<Napi::Array>();
     std::vector<const Program*> programs;
-    for (uint32_t i = 0; i < list.Length(); i++) {
-      programs.push_back(&resources_.programs.get(list.Get(i), "a program"));
+    for (const Napi::Value& item : to_items(call[0], "programs")) {
+      programs.push_back(&resources_.programs.get(item, "a program"));
       check_runs_steps(*programs.back());
     }
     const GraphReport report = backend_->capture_graphs(programs);
@@ -126,18 +114,16 @@ class OpenDevice {
     return result;
   }
 
-  Napi::Value copy(Call call) {
+  void copy(Call call) {
     const auto [to, to_size] = memory_of(call[0]);
     const auto [from, from_size] = memory_of(call[1]);
     if (to == from || to_size != from_size) throw std::runtime_error("a copy needs two things of one size");
     backend_->copy(to, from, to_size);
-    return {};
   }
 
-  Napi::Value run(Call call) {
+  void run(Call call) {
     const Program& program = resources_.programs.get(call[0], "program");
     backend_->run(program, extent_for(program, call[1]));
-    return {};
   }
 
   Napi::Value time(Call call) {
@@ -146,7 +132,7 @@ class OpenDevice {
     return Napi::Number::New(call.Env(), backend_->time(program, extent_for(program, call[1]), sweep));
   }
 
-  Napi::Value submit(Call call) {
+  void submit(Call call) {
     const Program& program = resources_.programs.get(call[0], "program");
     const auto step = to_span<const int32_t>(call[1], napi_int32_array, "step");
     check_step(program, step);
@@ -157,10 +143,9 @@ class OpenDevice {
     backend_->submit(program, step.first(header_of(step).words), call[2].ToBoolean(), part);
     in_flight_++;
     if (pauses) paused_ = {&program, header_of(step)};
-    return {};
   }
 
-  Napi::Value resume(Call call) {
+  void resume(Call call) {
     if (!paused_) throw std::runtime_error("no step awaits resume");
     const auto [program, header] = *paused_;
     const auto step = to_span<const int32_t>(call[0], napi_int32_array, "step");
@@ -169,12 +154,11 @@ class OpenDevice {
       throw std::runtime_error("this is not the step that awaits resume");
     paused_.reset();
     backend_->resume(*program, step.first(header.words));
-    return {};
   }
 
   Napi::Value is_idle(Call call) { return Napi::Boolean::New(call.Env(), backend_->is_idle()); }
 
-  Napi::Value collect(Call call) {
+  void collect(Call call) {
     const auto to = to_span<int32_t>(call[0], napi_int32_array, "results");
     if (in_flight_ == 0) throw std::runtime_error("no step awaits collect");
     if (in_flight_ == 1 && paused_) throw std::runtime_error("the step awaits resume");
@@ -182,7 +166,6 @@ class OpenDevice {
     const std::span<const int32_t> results = backend_->collect();
     if (results.size() > to.size()) throw std::runtime_error("results is too short for the step's results");
     std::ranges::copy(results, to.begin());
-    return {};
   }
 
   Napi::Value operation_times(Call call) {
@@ -215,7 +198,7 @@ class OpenDevice {
   }
 
   template <typename Copy>
-  Napi::Value transfer(Call call, Copy copy) {
+  void transfer(Call call, Copy copy) {
     const Buffer& buffer = resources_.buffers.get(call[0], "buffer");
     const auto type = buffer.format == Format::kI32 ? napi_int32_array : napi_float32_array;
     const auto values = to_span<uint32_t>(call[1], type, "values");
@@ -225,7 +208,6 @@ class OpenDevice {
       throw std::runtime_error("values should be whole rows within the buffer");
     }
     if (rows > 0) copy(*backend_, buffer, first_row, rows, values.data());
-    return {};
   }
 
   std::unique_ptr<Backend> backend_;
@@ -242,7 +224,7 @@ class OpenDevice {
 Napi::Object wrap_device(Napi::Env env, std::unique_ptr<Backend> backend) {
   const auto device = std::make_shared<std::optional<OpenDevice>>(std::in_place, std::move(backend));
   Napi::Object object = Napi::Object::New(env);
-  const auto define = [&](const char* name, Napi::Value (OpenDevice::*method)(Call)) {
+  const auto define = [&](const char* name, auto method) {
     object.Set(name, Napi::Function::New(env, [device, method](Call call) {
                  if (!*device) throw std::runtime_error("the device is closed");
                  (*device)->enter();

@@ -1,6 +1,5 @@
 #include "native/cpu/device.h"
 #include "native/cuda/gpus.h"
-#include "native/napi/device_object.h"
 #include "native/napi/exports.h"
 
 namespace octavo::napi {
@@ -47,7 +46,7 @@ std::unique_ptr<Backend> open_backend(const Fields& options) {
 #endif
 }
 
-Napi::Value measure_copy_bandwidth([[maybe_unused]] const Napi::CallbackInfo& call) {
+Napi::Value measure_copy_bandwidth([[maybe_unused]] Call call) {
 #ifdef OCTAVO_HAS_CUDA
   const int ordinal = call[0].As<Napi::Number>().Int32Value();
   return Napi::Number::New(call.Env(), cuda::measure_copy_bandwidth(ordinal, call[1].As<Napi::Number>().Uint32Value()));
@@ -56,7 +55,7 @@ Napi::Value measure_copy_bandwidth([[maybe_unused]] const Napi::CallbackInfo& ca
 #endif
 }
 
-Napi::Value list_gpus([[maybe_unused]] const Napi::CallbackInfo& call) {
+Napi::Value list_gpus([[maybe_unused]] Call call) {
 #ifdef OCTAVO_HAS_CUDA
   return to_array(call.Env(), cuda::list_gpus(), [&](const cuda::GpuInfo& gpu) {
     Napi::Object object = Napi::Object::New(call.Env());
@@ -79,7 +78,7 @@ void export_devices(Napi::Object exports) {
   exports.Set("cpuIsas", to_array(exports.Env(), cpu::supported_isas(), cpu::isa_name));
   export_function(exports, "listGpus", list_gpus);
   export_function(exports, "measureCopyBandwidth", measure_copy_bandwidth);
-  export_function(exports, "openDevice", [](const Napi::CallbackInfo& call) {
+  export_function(exports, "openDevice", [](Call call) {
     return wrap_device(call.Env(), open_backend(Fields(call[0], "options")));
   });
 }

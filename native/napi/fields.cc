@@ -29,6 +29,14 @@ std::span<uint8_t> to_bytes(const Napi::Value& value, napi_typedarray_type type,
   return {static_cast<uint8_t*>(data), value.As<Napi::TypedArray>().ByteLength()};
 }
 
+std::vector<Napi::Value> to_items(const Napi::Value& value, const char* what) {
+  expect(value.IsArray(), what, "an array");
+  const Napi::Array array = value.As<Napi::Array>();
+  std::vector<Napi::Value> items;
+  for (uint32_t i = 0; i < array.Length(); i++) items.push_back(array.Get(i));
+  return items;
+}
+
 Fields::Fields(const Napi::Value& value, const std::string& what) {
   expect(value.IsObject(), what, "an object");
   object_ = value.As<Napi::Object>();
@@ -59,23 +67,15 @@ std::string Fields::text(const char* key) const {
 
 Fields Fields::child(const char* key) const { return {value(key), key}; }
 
-std::vector<Napi::Value> Fields::items(const char* key) const {
-  expect(value(key).IsArray(), key, "an array");
-  const Napi::Array array = value(key).As<Napi::Array>();
-  std::vector<Napi::Value> values;
-  for (uint32_t i = 0; i < array.Length(); i++) values.push_back(array.Get(i));
-  return values;
-}
-
 std::vector<Fields> Fields::children(const char* key) const {
   std::vector<Fields> fields;
-  for (const Napi::Value& item : items(key)) fields.emplace_back(item, key);
+  for (const Napi::Value& item : to_items(value(key), key)) fields.emplace_back(item, key);
   return fields;
 }
 
 std::vector<int32_t> Fields::integers(const char* key) const {
   std::vector<int32_t> numbers;
-  for (const Napi::Value& item : items(key)) numbers.push_back(to_integer(item, key));
+  for (const Napi::Value& item : to_items(value(key), key)) numbers.push_back(to_integer(item, key));
   return numbers;
 }
 

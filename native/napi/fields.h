@@ -11,11 +11,15 @@
 
 namespace octavo::napi {
 
+using Call = const Napi::CallbackInfo&;
+
 // A whole number from `least` to `most`.
 int64_t to_integer(const Napi::Value& value, const std::string& what, int64_t least = 0, int64_t most = INT_MAX);
 
 // The contents of a typed array of that type.
 std::span<uint8_t> to_bytes(const Napi::Value& value, napi_typedarray_type type, const char* what);
+
+std::vector<Napi::Value> to_items(const Napi::Value& value, const char* what);
 
 template <typename T>
 std::span<T> to_span(const Napi::Value& value, napi_typedarray_type type, const char* what) {
@@ -46,7 +50,6 @@ class Fields {
 
  private:
   int index_among(const char* key, std::initializer_list<const char*> names) const;
-  std::vector<Napi::Value> items(const char* key) const;
 
   Napi::Object object_;
 };

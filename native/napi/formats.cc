@@ -7,7 +7,7 @@
 namespace octavo::napi {
 namespace {
 
-Napi::Value dequantize_blocks(const Napi::CallbackInfo& call) {
+Napi::Value dequantize_blocks(Call call) {
   const TypeInfo* type = find_type(to_integer(call[0], "type"));
   if (!type) throw std::runtime_error("that tensor type is not served");
   const auto blocks = to_bytes(call[1], napi_uint8_array, "blocks");
@@ -17,7 +17,7 @@ Napi::Value dequantize_blocks(const Napi::CallbackInfo& call) {
   return values;
 }
 
-Napi::Value to_halves(const Napi::CallbackInfo& call) {
+Napi::Value to_halves(Call call) {
   const auto values = to_span<const float>(call[0], napi_float32_array, "values");
   auto bytes = Napi::Uint8Array::New(call.Env(), 2 * values.size());
   auto* halves = reinterpret_cast<uint16_t*>(bytes.Data());

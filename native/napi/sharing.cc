@@ -9,7 +9,6 @@
 namespace octavo::napi {
 namespace {
 
-using Call = const Napi::CallbackInfo&;
 using ProcessGroupHandle = Napi::External<std::shared_ptr<ProcessGroup>>;
 
 Word& word_at(Call call) {

@@ -1,9 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <climits>
 #include <functional>
 #include <span>
+#include <stdexcept>
 #include <string>
+#include <utility>
 
 #include "generated/ops.h"
 #include "kernels/step.h"
@@ -14,6 +17,15 @@ namespace octavo {
 // An operation bound to its buffers. On a GPU it only queues launches, so that it can be captured into a graph.
 // It is never called with no rows.
 using Kernel = std::function<void(const Extent&)>;
+
+// Puts an operation's name before any error that `work` throws.
+void naming_errors(const std::string& name, const auto& work) {
+  try {
+    work();
+  } catch (const std::exception& error) {
+    throw std::runtime_error(name + ": " + error.what());
+  }
+}
 
 struct Program {
   // A step may stop before its sampler, until its masks are made. The last two are followed by the draft passes.
@@ -90,8 +102,19 @@ class Backend {
 
   // `following` are the program's later operations, which a back end may get ready for.
   virtual Kernel prepare(const Operation& operation, std::span<const Operation> following) = 0;
-  // Allocates the scratch memory that the operations prepared so far have asked for.
-  virtual void commit_scratch() = 0;
+
+  // Scratch memory is shared by all operations, and holds nothing from one to the next. Reserve it while preparing,
+  // and fetch it while launching.
+  void reserve_scratch(size_t bytes) { wanted_scratch_bytes_ = std::max(wanted_scratch_bytes_, bytes); }
+  uint8_t* scratch() const { return scratch_; }
+  // Allocates what the operations prepared so far have reserved.
+  void commit_scratch() {
+    if (wanted_scratch_bytes_ <= scratch_bytes_) return;
+    void* larger = allocate(wanted_scratch_bytes_);
+    if (scratch_ && !std::exchange(graphs_hold_scratch_, false)) release(scratch_);
+    scratch_ = static_cast<uint8_t*>(larger);
+    scratch_bytes_ = wanted_scratch_bytes_;
+  }
 
   // The most rows that an operation which works row by row may be given at once.
   virtual int max_launch_rows() const { return INT_MAX; }
@@ -112,6 +135,14 @@ class Backend {
   virtual std::span<const int32_t> collect() = 0;
 
   static constexpr size_t kStepsInFlight = 2;
+
+ protected:
+  // Graphs go on using the address that they were captured with.
+  bool graphs_hold_scratch_ = false;
+
+ private:
+  uint8_t* scratch_ = nullptr;
+  size_t scratch_bytes_ = 0, wanted_scratch_bytes_ = 0;
 };
 
 inline const StepHeader& header_of(std::span<const int32_t> step) {

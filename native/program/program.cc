@@ -1,10 +1,6 @@
-#include <algorithm>
-#include <stdexcept>
-
 #include "native/program/backend.h"
 
 namespace octavo {
-
 namespace {
 
 void launch_in_slices(const Program::Entry& entry, const Extent& extent) {
@@ -22,13 +18,11 @@ void launch_in_slices(const Program::Entry& entry, const Extent& extent) {
 void Program::Entry::launch(Extent extent) const {
   if (scope == Scope::kOutputs) extent.rows = extent.outputs;
   if (extent.rows == 0) return;
-  try {
+  naming_errors(name, [&] {
     if (profiler->is_on) profiler->begin(name);
     launch_in_slices(*this, extent);
     if (profiler->is_on) profiler->end();
-  } catch (const std::exception& error) {
-    throw std::runtime_error(name + ": " + error.what());
-  }
+  });
 }
 
 std::span<const Program::Entry> Program::entries_of(Part part) const {

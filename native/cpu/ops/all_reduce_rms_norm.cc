@@ -5,7 +5,7 @@
 
 #include "kernels/cpu/reductions.h"
 #include "native/cpu/collectives.h"
-#include "native/cpu/ops.h"
+#include "generated/cpu_ops.h"
 
 namespace octavo::cpu {
 namespace {

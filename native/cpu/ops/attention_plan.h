@@ -6,7 +6,7 @@
 #include <string>
 
 #include "kernels/cpu/attention.h"
-#include "native/cpu/ops.h"
+#include "generated/cpu_ops.h"
 #include "native/program/attention.h"
 
 namespace octavo::cpu {
@@ -32,22 +32,57 @@ inline int kv_splits(int rows, int keys, int threads) {
   return std::clamp(keys / kMinKeys, 1, divide_up(enough_tasks(threads), rows));
 }
 
-// Calls attend(unit, part, parts, thread, result) for each part of each unit's keys, and then merge(unit, first result,
-// parts). Results are numbered below twice enough_tasks.
-template <typename AttendSplit, typename Merge>
-void run_split_kv(ThreadPool& pool, int items, int keys, const AttendSplit& attend, const Merge& merge) {
-  const int splits = kv_splits(items, keys, pool.size());
-  if (splits == 1) {
-    // A prompt's last rows take longest, so they go first.
-    pool.run(items, [&](int task, int thread) {
-      attend(items - 1 - task, 0, 1, thread, thread);
-      merge(items - 1 - task, thread, 1);
-    });
-    return;
+// Split-KV attention over work items of up to `heads` heads, whose outputs are `width` wide. Scratch memory holds each
+// thread's workspace, and then the partial results.
+class SplitKv {
+ public:
+  SplitKv(Device& device, int heads, int key_width, int width)
+      : device_(device),
+        heads_(heads),
+        width_(width),
+        thread_floats_(heads * key_width + tile_workspace(heads, key_width)),
+        partial_floats_(in_lines(heads * (width + 2))) {
+    const int threads = device.pool().size();
+    // Rounding the splits up can nearly double the tasks.
+    device.reserve_scratch((threads * thread_floats_ + 2 * enough_tasks(threads) * partial_floats_) * sizeof(float));
   }
-  pool.run(items * splits, [&](int task, int thread) { attend(task / splits, task % splits, splits, thread, task); });
-  pool.run(items, [&](int item, int) { merge(item, item * splits, splits); });
-}
+
+  // Calls attend(item, split, splits, workspace, result) for each split of each item's keys, and then
+  // finish(item, first result, splits).
+  void run(int items, int keys, const auto& attend, const auto& finish) const {
+    ThreadPool& pool = device_.pool();
+    const int splits = kv_splits(items, keys, pool.size());
+    if (splits == 1) {
+      // A prompt's last rows take longest, so they go first.
+      return pool.run(items, [&](int task, int thread) {
+        attend(items - 1 - task, 0, 1, workspace(thread), partial(thread));
+        finish(items - 1 - task, partial(thread), 1);
+      });
+    }
+    pool.run(items * splits, [&](int task, int thread) {
+      attend(task / splits, task % splits, splits, workspace(thread), partial(task));
+    });
+    pool.run(items, [&](int item, int) { finish(item, partial(item * splits), splits); });
+  }
+
+  // Padding gets zeros.
+  void merge(const Row& row, const PartialAttention& first, int splits, int heads, float* output) const {
+    if (row.position < 0) return void(std::fill_n(output, heads * width_, 0.0f));
+    OCTAVO_FOR_ISA(device_.isa(), merge_attention)(first, splits, partial_floats_, heads, width_, output);
+  }
+
+ private:
+  float* workspace(int thread) const { return reinterpret_cast<float*>(device_.scratch()) + thread * thread_floats_; }
+
+  PartialAttention partial(int index) const {
+    float* sums = workspace(device_.pool().size()) + index * partial_floats_;
+    return {sums, sums + heads_ * width_, sums + heads_ * (width_ + 1)};
+  }
+
+  Device& device_;
+  int heads_, width_;
+  size_t thread_floats_, partial_floats_;
+};
 
 // Where a part of `keys` keys starts, on the edge of a tile; part `splits` starts at their end.
 inline int split_start(int keys, int split, int splits) {

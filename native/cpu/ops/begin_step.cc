@@ -54,10 +54,7 @@ void fill_cos_sin(const BeginStep& op, int row) {
 Kernel prepare(Device& device, const BeginStep& op) {
   return [&device, op](const Extent& extent) {
     lay_out_rows(op, extent.rows);
-    device.pool().run(divide_up(extent.rows, kRowsPerTask), [&](int task, int) {
-      const int end = std::min(extent.rows, (task + 1) * kRowsPerTask);
-      for (int row = task * kRowsPerTask; row < end; row++) fill_cos_sin(op, row);
-    });
+    device.pool().for_each(extent.rows, kRowsPerTask, [&](int row, int) { fill_cos_sin(op, row); });
   };
 }
 

@@ -3,7 +3,7 @@
 // the second, a task is a slice of the output, to which it adds every job in order: no two threads touch one sum.
 #include <stdexcept>
 
-#include "native/cpu/ops.h"
+#include "generated/cpu_ops.h"
 #include "native/cpu/ops/matmul_plan.h"
 
 namespace octavo::cpu {

@@ -10,22 +10,16 @@ class GqaKernel {
       : device_(device),
         op_(op),
         width_(op.heads.width),
-        most_heads_(std::min(op.heads.group_size, op.heads.count)),
-        thread_floats_(most_heads_ * width_ + tile_workspace(most_heads_, width_)),
-        partial_floats_(in_lines(most_heads_ * (width_ + 2))) {
-    const int threads = device.pool().size();
-    // Rounding the parts up can nearly double the tasks.
-    device.reserve_scratch((threads * thread_floats_ + 2 * enough_tasks(threads) * partial_floats_) * sizeof(float));
-  }
+        max_heads_(std::min(op.heads.group_size, op.heads.count)),
+        split_kv_(device, max_heads_, width_, width_) {}
 
   void operator()(const Extent& extent) const {
-    const int items = extent.rows * op_.heads.key_count();
-    run_split_kv(
-        device_.pool(), items, extent.longest,
-        [&](int item, int split, int splits, int thread, int result) {
-          attend_split(locate(item), split, splits, thread, partial(result));
-        },
-        [&](int item, int first, int splits) { merge(locate(item), partial(first), splits); });
+    const auto attend = [&](int item, auto... rest) { attend_split(locate(item), rest...); };
+    const auto merge = [&](int index, const PartialAttention& first, int splits) {
+      const WorkItem item = locate(index);
+      split_kv_.merge(item.row, first, splits, item.heads, op_.output.row<float>(item.index) + item.first_head * width_);
+    };
+    split_kv_.run(extent.rows * op_.heads.key_count(), extent.longest, attend, merge);
   }
 
  private:
@@ -41,17 +35,9 @@ class GqaKernel {
             op_.paging.rows.as<Row>()[index]};
   }
 
-  float* workspace(int thread) const { return reinterpret_cast<float*>(device_.scratch()) + thread * thread_floats_; }
-
-  PartialAttention partial(int index) const {
-    float* sums = workspace(device_.pool().size()) + index * partial_floats_;
-    return {sums, sums + most_heads_ * width_, sums + most_heads_ * (width_ + 1)};
-  }
-
-  void attend_split(const WorkItem& item, int split, int splits, int thread, const PartialAttention& result) const {
+  void attend_split(const WorkItem& item, int split, int splits, float* queries, const PartialAttention& result) const {
     const int count = item.row.position + 1;
     if (count == 0) return;
-    float* queries = workspace(thread);
     const float* unscaled = op_.queries.row<float>(item.index) + item.first_head * width_;
     std::transform(unscaled, unscaled + item.heads * width_, queries, [&](float value) { return value * op_.scale; });
     const KeyList keys{.cache = op_.cache.as<uint16_t>() + 2 * item.key_head * width_,
@@ -63,22 +49,13 @@ class GqaKernel {
                        .values_at = width_};
     const auto attend = OCTAVO_FOR_ISA(device_.isa(), attend_keys);
     attend(queries, item.heads, width_, keys, split_start(count, split, splits), split_start(count, split + 1, splits),
-           queries + most_heads_ * width_, result);
-  }
-
-  void merge(const WorkItem& item, const PartialAttention& first, int splits) const {
-    float* output = op_.output.row<float>(item.index) + item.first_head * width_;
-    if (item.row.position < 0) {
-      std::fill_n(output, item.heads * width_, 0.0f);
-    } else {
-      OCTAVO_FOR_ISA(device_.isa(), merge_attention)(first, splits, partial_floats_, item.heads, width_, output);
-    }
+           queries + max_heads_ * width_, result);
   }
 
   Device& device_;
   GqaAttention op_;
-  int width_, most_heads_;
-  size_t thread_floats_, partial_floats_;
+  int width_, max_heads_;
+  SplitKv split_kv_;
 };
 
 }  // namespace

@@ -49,10 +49,8 @@ Kernel prepare(Device& device, const GqaStoreKv& op) {
   device.reserve_scratch(device.pool().size() * pair_floats * sizeof(float));
 
   return [&device, op, pair_floats](const Extent& extent) {
-    device.pool().run(divide_up(extent.rows, kRowsPerTask), [&](int task, int thread) {
-      float* pair = reinterpret_cast<float*>(device.scratch()) + thread * pair_floats;
-      const int end = std::min(extent.rows, (task + 1) * kRowsPerTask);
-      for (int row = task * kRowsPerTask; row < end; row++) store_row(op, device.isa(), row, pair);
+    device.pool().for_each(extent.rows, kRowsPerTask, [&](int row, int thread) {
+      store_row(op, device.isa(), row, reinterpret_cast<float*>(device.scratch()) + thread * pair_floats);
     });
   };
 }

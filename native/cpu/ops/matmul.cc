@@ -1,5 +1,5 @@
 // A task is a slice of one weight's rows, times all the step's rows.
-#include "native/cpu/ops.h"
+#include "generated/cpu_ops.h"
 #include "native/cpu/ops/matmul_plan.h"
 
 namespace octavo::cpu {
@@ -16,7 +16,7 @@ struct SlicedPart {
 Kernel prepare(Device& device, const Matmul& op) {
   const ActivationFormat format = ActivationFormat::of(device, op.precise.value_or(false));
   size_t total_bytes = 0;
-  for (const Matmul::Part& part : op.parts) total_bytes += packed_bytes(device, part.weight);
+  for (const Matmul::Part& part : op.parts) total_bytes += device.matrix_bytes(part.weight);
   std::vector<SlicedPart> parts;
   int tasks = 0;
   bool needs_runs = false;

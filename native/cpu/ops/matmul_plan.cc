@@ -29,10 +29,8 @@ ActivationFormat ActivationFormat::of(const Device& device, bool precise) {
 
 Rows runs_in_scratch(Device& device, const ActivationFormat& format, Rows input, int count, int width) {
   const Rows runs{device.scratch(), format.bytes(width)};
-  const Slices slices{count, std::max(1, kValuesPerTask / width)};
-  device.pool().run(slices.count(), [&](int task, int) {
-    for (int row = slices[task].first; row < slices[task].end; row++) format.make(input.floats(row), width, runs[row]);
-  });
+  const int grain = std::max(1, kValuesPerTask / width);
+  device.pool().for_each(count, grain, [&](int row, int) { format.make(input.floats(row), width, runs[row]); });
   return runs;
 }
 

@@ -53,10 +53,8 @@ Kernel prepare(Device& device, const MlaStoreKv& op) {
   device.reserve_scratch(device.pool().size() * key_floats * sizeof(float));
 
   return [&device, op, key_floats](const Extent& extent) {
-    device.pool().run(divide_up(extent.rows, kRowsPerTask), [&](int task, int thread) {
-      float* key = reinterpret_cast<float*>(device.scratch()) + thread * key_floats;
-      const int end = std::min(extent.rows, (task + 1) * kRowsPerTask);
-      for (int row = task * kRowsPerTask; row < end; row++) store_row(op, device.isa(), row, key);
+    device.pool().for_each(extent.rows, kRowsPerTask, [&](int row, int thread) {
+      store_row(op, device.isa(), row, reinterpret_cast<float*>(device.scratch()) + thread * key_floats);
     });
   };
 }

@@ -5,7 +5,7 @@
 #include "kernels/cpu/reductions.h"
 #include "kernels/sampler/sampler.h"
 #include "native/cpu/collectives.h"
-#include "native/cpu/ops.h"
+#include "generated/cpu_ops.h"
 #include "native/program/sample_problem.h"
 
 namespace octavo::cpu {

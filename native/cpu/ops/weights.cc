@@ -1,23 +1,23 @@
 // Puts weights into panels, and reads single rows back out of them.
 #include "kernels/quant/dequantize.h"
-#include "native/cpu/ops.h"
+#include "generated/cpu_ops.h"
 #include "native/cpu/ops/matmul_plan.h"
 
 namespace octavo::cpu {
 
-size_t packed_bytes(const Device& device, const Matrix& matrix) {
+size_t Device::matrix_bytes(const Matrix& matrix) const {
   return matrix.groups *
-         (PanelLayout(device.isa(), matrix.type, matrix.cols).bytes(matrix.rows) + matrix.scaled * sizeof(float));
+         (PanelLayout(isa_, matrix.type, matrix.cols).bytes(matrix.rows) + matrix.scaled * sizeof(float));
 }
 
-void repack(Device& device, const Matrix& matrix, const MatrixPiece& piece) {
+void Device::fill(const Matrix& matrix, const MatrixPiece& piece) {
   if (piece.rows == 0) return;
-  const PackedMatrix packed(device, matrix, ActivationFormat::of(device));
+  const PackedMatrix packed(*this, matrix, ActivationFormat::of(*this));
   if (piece.first_row == 0) std::ranges::copy(piece.scales, packed.scales());
   const PanelLayout& layout = packed.layout();
   const int first_group = piece.first_row / matrix.rows, first_row = piece.first_row % matrix.rows;
   const Slices panels{static_cast<int>(std::min<size_t>(piece.rows, matrix.rows)), layout.rows()};
-  device.pool().run(piece.rows / panels.total * panels.count(), [&](int task, int) {
+  pool_.run(piece.rows / panels.total * panels.count(), [&](int task, int) {
     const size_t group = task / panels.count();
     const Range rows = panels[task % panels.count()];
     layout.pack(piece.blocks + (group * matrix.rows + rows.first) * layout.row_bytes(), rows.size(),

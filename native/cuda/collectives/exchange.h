@@ -43,6 +43,8 @@ class Exchange {
 
   // These fill in the links and each launch's part of the work.
   void all_reduce_rms_norm(AllReduceParams params, int rows);
+  // `data` is one shard for each rank, in rank order. Each rank has filled its own, and receives the others. Both the
+  // address and the size are multiples of 16.
   void all_gather(void* data, size_t rank_bytes);
   // Sums nothing: `params.partial` already holds the sum over ranks.
   void finish_norm(const AllReduceParams& params, int rows);

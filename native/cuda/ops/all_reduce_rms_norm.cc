@@ -2,24 +2,24 @@
 #include <stdexcept>
 
 #include "native/cuda/collectives.h"
-#include "native/cuda/ops.h"
+#include "generated/cuda_ops.h"
 
 namespace octavo::cuda {
 namespace {
 
-size_t bytes_of(const Matrix& matrix) { return packed_bytes(matrix); }
-size_t bytes_of(const Buffer& buffer) { return buffer.rows * buffer.row_bytes; }
+size_t bytes_of(const Device& device, const Matrix& matrix) { return device.matrix_bytes(matrix); }
+size_t bytes_of(const Device&, const Buffer& buffer) { return buffer.rows * buffer.row_bytes; }
 
 // The first `budget` bytes of the weights that the operations before the next all-reduce are sure to read.
-NextWeights next_weights(std::span<const Operation> following, size_t budget) {
+NextWeights next_weights(const Device& device, size_t budget) {
   NextWeights next{};
   const auto add = [&](const auto& weight) {
-    const size_t bytes = std::min(bytes_of(weight), budget);
+    const size_t bytes = std::min(bytes_of(device, weight), budget);
     if (bytes == 0 || next.count == NextWeights::kMaxRanges) return;
     next.ranges[next.count++] = {static_cast<const uint8_t*>(weight.data), static_cast<uint32_t>(bytes)};
     budget -= bytes;
   };
-  for (const Operation& operation : following) {
+  for (const Operation& operation : device.following()) {
     if (scope_of(operation) == Scope::kAllReduce) break;
     std::visit([&](const auto& op) { op.for_each_prefetched(add); }, operation);
   }
@@ -32,7 +32,7 @@ RowKernel<AllReduceRmsNorm> prepare(Device& device, const AllReduceRmsNorm& op) 
   if (spans_of(op.residual.width) > kTwoShotChannels) throw std::runtime_error("a row outgrows the ranks' inboxes");
   // The weights must outlast, in the cache, whatever else is read before their turn.
   const size_t budget = std::min<size_t>(device.options().prefetch_bytes, device.target().l2_bytes / 4);
-  return [&collectives = device.shared<Collectives>(), next = next_weights(device.following(), budget)](
+  return [&collectives = device.shared<Collectives>(), next = next_weights(device, budget)](
              const AllReduceRmsNorm& op, const Extent& extent) {
     AllReduceParams params{};
     params.partial = op.partial ? op.partial->as<float>() : nullptr;

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "kernels/cuda/attention/params.h"
-#include "native/cuda/ops.h"
+#include "generated/cuda_ops.h"
 #include "native/program/attention.h"
 
 namespace octavo::cuda {

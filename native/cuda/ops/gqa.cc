@@ -5,7 +5,7 @@
 
 #include "kernels/cuda/gqa/params.h"
 #include "native/cuda/kernel_table.h"
-#include "native/cuda/ops.h"
+#include "generated/cuda_ops.h"
 #include "native/program/attention.h"
 
 namespace octavo::cuda {

@@ -63,7 +63,7 @@ class Selector {
     int32_t* gathered = reinterpret_cast<int32_t*>(device_.scratch()) + score_words_;
     const size_t words_per_rank = rank_words(extent.rows);
     select(p, extent, rank, ranks_, gathered + rank * words_per_rank);
-    collectives_.all_gather(gathered, words_per_rank * sizeof(int32_t));
+    collectives_.exchange().all_gather(gathered, words_per_rank * sizeof(int32_t));
     device_.context().launch(collect_, extent.rows, CollectSelectionsParams::kThreads, 0,
                              CollectSelectionsParams{p.rows, gathered, p.selection, words_per_rank, ranks_, p.top_k});
   }

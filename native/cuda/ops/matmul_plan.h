@@ -6,12 +6,14 @@
 #include "kernels/cuda/matmul/params.h"
 #include "kernels/cuda/operand.h"
 #include "native/cuda/kernel_table.h"
-#include "native/cuda/ops.h"
-#include "native/cuda/ops/weights.h"
+#include "generated/cuda_ops.h"
 
 namespace octavo::cuda::matmul {
 
 constexpr int kLanes = 32;
+
+// A matrix as the kernels see it.
+PackedMatrix packed(const Matrix& matrix);
 
 inline Rows rows_of(const Buffer& buffer) {
   return {buffer.as<uint8_t>(), static_cast<uint32_t>(buffer.row_bytes), buffer.width,

@@ -5,14 +5,14 @@
 #include <cstring>
 
 #include "kernels/quant/half.h"
-#include "native/cuda/ops.h"
+#include "native/cuda/device.h"
 
 namespace octavo::cuda {
 
-size_t operand_bytes(int width) { return operand_row_size(width); }
+size_t Device::operand_row_bytes(int width) const { return operand_row_size(width); }
 
-void narrow_operand(const float* values, int width, void* row) {
-  std::memset(row, 0, operand_bytes(width));
+void Device::pack_operand(const float* values, int width, void* row) const {
+  std::memset(row, 0, operand_row_size(width));
   auto* halves = static_cast<uint16_t*>(row);
   auto* scales = reinterpret_cast<float*>(static_cast<uint8_t*>(row) + operand_scales_offset(width));
   for (int first = 0; first < width; first += kOperandBlock) {
@@ -25,7 +25,7 @@ void narrow_operand(const float* values, int width, void* row) {
   }
 }
 
-void widen_operand(const void* row, int width, float* values) {
+void Device::unpack_operand(const void* row, int width, float* values) const {
   const auto* halves = static_cast<const uint16_t*>(row);
   const auto* scales = reinterpret_cast<const float*>(static_cast<const uint8_t*>(row) + operand_scales_offset(width));
   for (int i = 0; i < width; ++i) values[i] = half_to_float(halves[operand_value_index(i)]) * scales[i / kOperandBlock];

@@ -1,12 +1,10 @@
 // Loading weights: the host repacks a piece into one pinned buffer while the pieces before it are on their way.
-#include "native/cuda/ops/weights.h"
-
 #include <algorithm>
 #include <bit>
 #include <cmath>
 #include <thread>
 
-#include "native/cuda/ops.h"
+#include "native/cuda/ops/matmul_plan.h"
 
 namespace octavo::cuda {
 namespace {
@@ -29,48 +27,39 @@ class Uploads {
   }
 
   void send(const Matrix& matrix, const MatrixPiece& piece) {
-    const PackedMatrix layout = packed(matrix);
+    const PackedMatrix layout = matmul::packed(matrix);
     const size_t rows = matrix.rows, group_rows = std::min(rows, piece.rows);
     const size_t group_strips = divide_up(group_rows, kStripRows), strips = piece.rows / group_rows * group_strips;
     const size_t tile_bytes = strips * layout.strip_bytes, exponent_bytes = strips * kStripRows;
-    const Stage& stage = next_stage(tile_bytes + exponent_bytes);
+    Stage& stage = stages_[pieces_++ % std::size(stages_)];
+    if (stage.buffer.data) OCTAVO_CUDA(cuEventSynchronize, stage.sent);
+    context_.reserve(stage.buffer, std::bit_ceil(tile_bytes + exponent_bytes));
+    auto* staged = static_cast<uint8_t*>(stage.buffer.data);
 
-    share_out(strips, tile_bytes, [&](size_t strip) {
+    parallel_for(strips, tile_bytes, [&](size_t strip) {
       const size_t in_group = strip % group_strips * kStripRows, row = strip / group_strips * group_rows + in_group;
       const int exponent = matrix.scaled ? exponent_of(piece.scales[(piece.first_row + row) / rows]) : 0;
       pack_strip(layout, piece.blocks + row * matrix.file_row_bytes(),
                  std::min<size_t>(kStripRows, group_rows - in_group), exponent,
-                 stage.bytes + strip * layout.strip_bytes, stage.bytes + tile_bytes + strip * kStripRows);
+                 staged + strip * layout.strip_bytes, staged + tile_bytes + strip * kStripRows);
     });
 
     const unsigned first = piece.first_row / rows * layout.strips + piece.first_row % rows / kStripRows;
     const CUstream stream = context_.stream();
-    OCTAVO_CUDA(cuMemcpyHtoDAsync, address(layout.strip_tiles(first)), stage.bytes, tile_bytes, stream);
-    OCTAVO_CUDA(cuMemcpyHtoDAsync, address(layout.strip_exponents(first)), stage.bytes + tile_bytes, exponent_bytes,
+    OCTAVO_CUDA(cuMemcpyHtoDAsync, address(layout.strip_tiles(first)), staged, tile_bytes, stream);
+    OCTAVO_CUDA(cuMemcpyHtoDAsync, address(layout.strip_exponents(first)), staged + tile_bytes, exponent_bytes,
                 stream);
     OCTAVO_CUDA(cuEventRecord, stage.sent, stream);
   }
 
  private:
   struct Stage {
-    uint8_t* bytes = nullptr;
-    size_t capacity = 0;
+    PinnedBuffer buffer;
     CUevent sent = nullptr;
   };
 
-  const Stage& next_stage(size_t bytes) {
-    Stage& stage = stages_[pieces_++ % std::size(stages_)];
-    if (stage.bytes) OCTAVO_CUDA(cuEventSynchronize, stage.sent);
-    if (bytes <= stage.capacity) return stage;
-    void* larger = context_.allocate_pinned(std::bit_ceil(bytes));
-    if (stage.bytes) context_.release_pinned(stage.bytes);
-    stage.bytes = static_cast<uint8_t*>(larger);
-    stage.capacity = std::bit_ceil(bytes);
-    return stage;
-  }
-
   template <typename Pack>
-  void share_out(size_t strips, size_t bytes, const Pack& pack) const {
+  void parallel_for(size_t strips, size_t bytes, const Pack& pack) const {
     const size_t shares = std::clamp<size_t>(bytes / kBytesPerThread, 1, threads_);
     const auto pack_share = [&](size_t share) {
       for (size_t strip = strips * share / shares; strip < strips * (share + 1) / shares; ++strip) pack(strip);
@@ -88,7 +77,7 @@ class Uploads {
 
 }  // namespace
 
-PackedMatrix packed(const Matrix& matrix) {
+PackedMatrix matmul::packed(const Matrix& matrix) {
   const RunLayout layout = layout_of(matrix.type);
   const size_t strip_bytes = kStripRows * matrix.file_row_bytes();
   const auto* tiles = static_cast<const uint8_t*>(matrix.data);
@@ -106,17 +95,17 @@ PackedMatrix packed(const Matrix& matrix) {
           .strip_bytes = static_cast<int32_t>(strip_bytes)};
 }
 
-size_t packed_bytes(const Matrix& matrix) {
+size_t Device::matrix_bytes(const Matrix& matrix) const {
   return strip_count(matrix) * kStripRows * (matrix.file_row_bytes() + 1) +
          matrix.scaled * matrix.groups * sizeof(float);
 }
 
-void repack(Device& device, const Matrix& matrix, const MatrixPiece& piece) {
-  device.shared<Uploads>().send(matrix, piece);
+void Device::fill(const Matrix& matrix, const MatrixPiece& piece) {
+  shared<Uploads>().send(matrix, piece);
   if (!matrix.scaled || piece.first_row > 0) return;
   std::vector<float> mantissas;
   for (const float scale : piece.scales) mantissas.push_back(std::ldexp(scale, -exponent_of(scale)));
-  device.upload(const_cast<float*>(packed(matrix).mantissas), mantissas.data(), piece.scales.size_bytes());
+  upload(const_cast<float*>(matmul::packed(matrix).mantissas), mantissas.data(), piece.scales.size_bytes());
 }
 
 }  // namespace octavo::cuda

@@ -18,6 +18,9 @@ const block = (head: string, lines: readonly string[], end: string = '}'): strin
   ...indent(lines),
   end,
 ];
+const enumClass = (head: string, names: readonly string[]): string[] =>
+  block(`enum class ${head}`, [names.join(', ')], '};');
+const enumerator = (name: string): string => `k${pascalCase(name)}`;
 const fieldsOf = ({ base, fields }: StructType): Fields => ({
   ...(base && fieldsOf(base.type as StructType)),
   ...fields,
@@ -29,18 +32,13 @@ function stepLayout(): string[] {
       return `${{ i32: 'int32_t', u32: 'uint32_t', f32: 'float' }[type]} ${snakeCase(key)};`;
     return 'enum' in type ? `${type.enum} ${snakeCase(key)};` : `int32_t ${snakeCase(key)}[${type.length}];`;
   };
+  const assign = ([key, value]: [string, unknown]): string => `${enumerator(key)} = ${value}`;
   const all = Object.entries(step);
   const enums = all.filter(([, value]) => wordEnums.has(value));
   return [
-    ...enums.flatMap(([name, values]) =>
-      block(
-        `enum class ${name} : int32_t`,
-        Object.entries(values).map(([key, value]) => `k${pascalCase(key)} = ${value},`),
-        '};',
-      ),
-    ),
+    ...enums.flatMap(([name, values]) => enumClass(`${name} : int32_t`, Object.entries(values).map(assign))),
     ...all.flatMap(([name, value]) => {
-      if (typeof value === 'number') return `constexpr int32_t k${pascalCase(name)} = ${value};`;
+      if (typeof value === 'number') return `constexpr int32_t ${assign([name, value])};`;
       const fields = wordStructs.get(value);
       return fields ? block(`struct ${name}`, Object.entries(fields).map(declare), '};') : [];
     }),
@@ -73,15 +71,7 @@ function structs(): { includes: Set<string>; lines: string[] } {
     if (type.is === 'optional') return `std::optional<${typeOf(type.of, key, nested)}>`;
     if (type.is === 'list') return `std::vector<${typeOf(type.of, key.replace(/s$/, ''), nested)}>`;
     const name = type.name ?? pascalCase(key);
-    if (type.is === 'enum')
-      shared.set(
-        name,
-        block(
-          `enum class ${name}`,
-          type.values.map((value) => `k${pascalCase(value)},`),
-          '};',
-        ),
-      );
+    if (type.is === 'enum') shared.set(name, enumClass(name, type.values.map(enumerator)));
     else if (!type.name) nested.push(...declare(name, type));
     else if (type.header) includes.add(type.header);
     else shared.set(name, declare(name, type));
@@ -99,7 +89,7 @@ function structs(): { includes: Set<string>; lines: string[] } {
   const declarations = operations.flatMap(([kind, { scope, struct }]) => {
     const scopeValue =
       typeof scope === 'string'
-        ? `Scope::k${pascalCase(scope)}`
+        ? `Scope::${enumerator(scope)}`
         : `${scope.field} == Over::kOutputs ? Scope::kOutputs : Scope::kRows`;
     const skips = forEachTensor(struct, '(*this)', ({ type }, path) =>
       type.is === 'value' && type.read === 'batched' ? [`if (!(${type.args.at(-1)})) ${path}.skip_rows(count);`] : [],

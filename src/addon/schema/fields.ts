@@ -1,6 +1,6 @@
 // The vocabulary of operations.ts. A width, a bound or a condition is a C++ expression, in which the fields declared
 // before it, in the same struct or an enclosing one, go by their C++ names: `2 * frequencies.width`.
-import type { BufferFormat, DeviceBuffer, Matrix } from '../types.js';
+import type { BufferFormat, DeviceBuffer, Matrix } from '../tensors.js';
 
 type Expression = string | number;
 export type Fields = Readonly<Record<string, Field<unknown>>>;
