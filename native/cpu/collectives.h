@@ -1,4 +1,4 @@
-// The exchange between CPU ranks, through the team's mailboxes. Every rank makes the same calls in the same order.
+// Collectives between CPU ranks, through their mailboxes. Every rank makes the same calls in the same order.
 #pragma once
 
 #include "native/cpu/device.h"

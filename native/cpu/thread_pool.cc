@@ -14,19 +14,19 @@ void ThreadPool::Signal::notify() {
 }
 
 ThreadPool::ThreadPool(int size) {
-  for (int thread = 1; thread < size; thread++) helpers_.emplace_back([this, thread] { serve(thread); });
+  for (int thread = 1; thread < size; thread++) workers_.emplace_back([this, thread] { serve(thread); });
 }
 
 ThreadPool::~ThreadPool() {
   stopping_ = true;
   job_.word++;
   job_.notify();
-  for (std::thread& helper : helpers_) helper.join();
+  for (std::thread& worker : workers_) worker.join();
 }
 
-// Waits for tasks and not for threads, so a helper that is off its core holds nobody up.
+// Waits for tasks and not for threads, so a worker that is off its core holds nobody up.
 void ThreadPool::dispatch(int tasks, const void* context, Call call) {
-  if (helpers_.empty() || tasks <= 1) {
+  if (workers_.empty() || tasks <= 1) {
     for (int task = 0; task < tasks; task++) call(context, task, 0);
     return;
   }

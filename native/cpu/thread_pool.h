@@ -14,7 +14,7 @@ class ThreadPool {
   explicit ThreadPool(int size);
   ~ThreadPool();
 
-  int size() const { return static_cast<int>(helpers_.size()) + 1; }
+  int size() const { return static_cast<int>(workers_.size()) + 1; }
 
   // Calls `body(task, thread)` for each task below `tasks`, handed out in order, and waits. `body` must not throw.
   template <typename Body>
@@ -47,7 +47,7 @@ class ThreadPool {
   void take_tasks(int thread);
   void serve(int thread);
 
-  std::vector<std::thread> helpers_;
+  std::vector<std::thread> workers_;
   const void* context_ = nullptr;
   Call call_ = nullptr;
   int tasks_ = 0;

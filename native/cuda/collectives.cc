@@ -38,23 +38,23 @@ Collectives::Collectives(Device& device) : device_(device), topology_(find_topol
   check(tp_group_header_.emplace(&tp_group.abort_word(), ProcessGroup::kHeaderBytes).result(),
         "pinning the ranks' shared memory");
 
-  choose_route();
-  exchange_->set_patience(tp_group.timeout());
+  choose_transport();
+  exchange_->set_timeout(tp_group.timeout());
   std::string choice = std::string("all-reduce through ") + (through_host_ ? "host" : "peer") + " memory, ";
   choice += describe_algorithms() + nccl_outcome_.choice + choose_overlap();
   if (topology_.shares_gpus) {
-    device.forgo_graphs();
+    device.disable_graphs();
     choice += ", ordered by the host and without graphs since ranks share a GPU";
   }
-  if (!peer_objection_.empty() || !nccl_outcome_.objection.empty()) choice += ".";
-  for (const std::string& objection : {peer_objection_, nccl_outcome_.objection}) {
-    if (!objection.empty()) choice += " " + objection;
+  if (!peer_warning_.empty() || !nccl_outcome_.warning.empty()) choice += ".";
+  for (const std::string& warning : {peer_warning_, nccl_outcome_.warning}) {
+    if (!warning.empty()) choice += " " + warning;
   }
   device.add_to_description(choice);
   device.after_each_run([this] {
     if (nccl_) nccl_->poll();
-    require_sound_nccl();
-    require_no_silence();
+    require_nccl_ok();
+    require_no_timeout();
   });
 }
 
@@ -62,41 +62,41 @@ void Collectives::all_reduce_rms_norm(const AllReduceParams& params, int rows) {
   if (!nccl_ || static_cast<size_t>(rows) * params.width < nccl_values_)
     return exchange_->all_reduce_rms_norm(params, rows);
   nccl_->all_reduce_rms_norm(params, rows);
-  require_sound_nccl();
+  require_nccl_ok();
 }
 
-void Collectives::choose_route() {
+void Collectives::choose_transport() {
   const AllReduce wanted = device_.options().all_reduce;
   if (wanted != AllReduce::kHost) {
-    const std::optional<Verdict> verdict = try_peer_memory();
-    if (!verdict) return;
-    peer_objection_ = "Peer memory cannot be used: " + verdict->reason + ". " + verdict->remedy;
-    if (wanted == AllReduce::kPeer) throw std::runtime_error("--all-reduce peer fails. " + peer_objection_);
+    const std::optional<Diagnosis> diagnosis = try_peer_memory();
+    if (!diagnosis) return;
+    peer_warning_ = "Peer memory cannot be used: " + diagnosis->reason + ". " + diagnosis->remedy;
+    if (wanted == AllReduce::kPeer) throw std::runtime_error("--all-reduce peer fails. " + peer_warning_);
     nccl_.reset();
     exchange_.reset();
   }
   through_host_ = true;
-  std::optional<Verdict> verdict = try_buffers(open_host_recv_buffers(device_.tp_group()));
-  if (!verdict) verdict = tune();
-  if (!verdict) return;
-  throw std::runtime_error("the GPUs cannot exchange data through host memory: " + verdict->reason + ". " +
-                           peer_objection_);
+  std::optional<Diagnosis> diagnosis = try_buffers(open_host_recv_buffers(device_.tp_group()));
+  if (!diagnosis) diagnosis = tune();
+  if (!diagnosis) return;
+  throw std::runtime_error("the GPUs cannot exchange data through host memory: " + diagnosis->reason + ". " +
+                           peer_warning_);
 }
 
 // Everything here runs under the probe's short deadline.
-std::optional<Verdict> Collectives::tune() {
+std::optional<Diagnosis> Collectives::tune() {
   choose_algorithms();
-  if (auto verdict = test_under_load(device_, topology_, *exchange_)) return verdict;
+  if (auto diagnosis = test_under_load(device_, topology_, *exchange_)) return diagnosis;
   nccl_outcome_ = choose_nccl();
-  return agree_on_silence(device_, topology_, *exchange_);
+  return agree_on_timeout(device_, topology_, *exchange_);
 }
 
 // On some PCIe switches, writes to several peers at once fall to a tenth of the link's speed.
-std::string Collectives::leave_slow_peers() {
+std::string Collectives::prefer_host_if_faster() {
   std::unique_ptr<RecvBuffers> recv_buffers = open_host_recv_buffers(device_.tp_group());
   if (agree(device_.tp_group(), topology_.ordinals, recv_buffers->fault())) return "";
   std::unique_ptr<Exchange> host = exchange_over(std::move(recv_buffers));
-  const std::optional<double> lead = time_clear_lead(device_, *host, *exchange_);
+  const std::optional<double> lead = measure_speedup(device_, *host, *exchange_);
   if (!lead || test_exchange(device_, topology_, *host)) return "";
   exchange_ = std::move(host);
   through_host_ = true;
@@ -109,20 +109,20 @@ std::unique_ptr<Exchange> Collectives::exchange_over(std::unique_ptr<RecvBuffers
   return std::make_unique<Exchange>(device_, topology_, std::move(recv_buffers), tp_group_header_->on_device());
 }
 
-std::optional<Verdict> Collectives::try_buffers(std::unique_ptr<RecvBuffers> recv_buffers) {
-  if (auto verdict = agree(device_.tp_group(), topology_.ordinals, recv_buffers->fault())) return verdict;
+std::optional<Diagnosis> Collectives::try_buffers(std::unique_ptr<RecvBuffers> recv_buffers) {
+  if (auto diagnosis = agree(device_.tp_group(), topology_.ordinals, recv_buffers->fault())) return diagnosis;
   std::unique_ptr<Exchange> exchange = exchange_over(std::move(recv_buffers));
-  if (auto verdict = test_exchange(device_, topology_, *exchange)) return verdict;
+  if (auto diagnosis = test_exchange(device_, topology_, *exchange)) return diagnosis;
   exchange_ = std::move(exchange);
   return std::nullopt;
 }
 
-std::optional<Verdict> Collectives::try_peer_memory() {
+std::optional<Diagnosis> Collectives::try_peer_memory() {
   try {
-    if (auto verdict = try_buffers(open_peer_recv_buffers(device_, topology_.ordinals, topology_.one_context)))
-      return verdict;
+    if (auto diagnosis = try_buffers(open_peer_recv_buffers(device_, topology_.ordinals, topology_.one_context)))
+      return diagnosis;
     if (device_.options().all_reduce != AllReduce::kPeer && !topology_.shares_gpus)
-      peer_objection_ = leave_slow_peers();
+      peer_warning_ = prefer_host_if_faster();
     return tune();
   } catch (const std::runtime_error& error) {
     // A write that faults takes the whole context with it, and then there is nothing to fall back on.
@@ -138,7 +138,7 @@ void Collectives::choose_algorithms() {
   if (wanted == AllReduce::kOneShot || wanted == AllReduce::kTwoShot) {
     exchange_->one_shot_up_to(wanted == AllReduce::kOneShot ? Exchange::kAlways : 0);
   } else if (ranks == 2 || topology_.shares_gpus) {
-    // Between two ranks the push sends no more bytes, and under the host's order it saves a barrier.
+    // Between two ranks one-shot sends no more bytes, and when the host orders the stages it saves a barrier.
     exchange_->one_shot_up_to(kOneShotSlots / ranks);
   } else {
     exchange_->one_shot_up_to(time_one_shot_limit(device_, *exchange_));
@@ -172,12 +172,12 @@ Collectives::NcclOutcome Collectives::choose_nccl() {
   }
   std::optional<size_t> lead;
   if (failure.empty()) {
-    lead = time_nccl_lead(device_, *nccl_, *exchange_);
+    lead = measure_nccl_threshold(device_, *nccl_, *exchange_);
     failure = nccl_->agree_on_failure();
   }
   if (failure.empty() && lead) {
     nccl_values_ = *lead;
-    nccl_->set_patience(device_.tp_group().timeout());
+    nccl_->set_timeout(device_.tp_group().timeout());
     return {", and " + name + " from " + std::to_string(*lead * kPacketBytes / kSpanColumns / 1024) + " KiB", ""};
   }
   nccl_.reset();
@@ -189,7 +189,7 @@ Collectives::NcclOutcome Collectives::choose_nccl() {
 std::string Collectives::try_nccl() {
   // Someone who asks for it would rather wait for a slow start than go without.
   const bool forced = device_.options().all_reduce == AllReduce::kNccl;
-  nccl_->set_patience(forced ? device_.tp_group().timeout() / 2 : trial::deadline(device_.tp_group()));
+  nccl_->set_timeout(forced ? device_.tp_group().timeout() / 2 : trial::deadline(device_.tp_group()));
   if (std::string failure = nccl_->agree_on_failure(); !failure.empty()) return failure;
   nccl_->connect(!through_host_);
   if (std::string failure = nccl_->agree_on_failure(); !failure.empty()) return failure;
@@ -199,22 +199,22 @@ std::string Collectives::try_nccl() {
 std::string Collectives::choose_overlap() {
   const std::optional<int> rows = device_.options().overlap_rows;
   if (!rows || topology_.shares_gpus) return "";
-  if (!exchange_->has_room_aside()) return ", with too few multiprocessors to overlap it with compute";
+  if (!exchange_->has_room_for_overlap()) return ", with too few multiprocessors to overlap it with compute";
   device_.overlap_from(*rows);
   return ", overlapped with compute from " + std::to_string(*rows) + " rows";
 }
 
-void Collectives::require_sound_nccl() const {
+void Collectives::require_nccl_ok() const {
   if (nccl_ && !nccl_->failure().empty()) throw std::runtime_error(nccl_->name() + ": " + nccl_->failure());
 }
 
-void Collectives::require_no_silence() const {
-  const std::optional<int> silent = exchange_->silent_rank();
-  if (!silent) return;
+void Collectives::require_no_timeout() const {
+  const std::optional<int> peer = exchange_->timed_out_peer();
+  if (!peer) return;
   const auto name = [&](int rank) {
     return "rank " + std::to_string(rank) + " (GPU " + std::to_string(topology_.ordinals[rank]) + ")";
   };
-  throw std::runtime_error(name(device_.tp_group().rank()) + " heard nothing from " + name(*silent) + " for " +
+  throw std::runtime_error(name(device_.tp_group().rank()) + " heard nothing from " + name(*peer) + " for " +
                            std::to_string(device_.tp_group().timeout().count()) + " ms");
 }
 

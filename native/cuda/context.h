@@ -32,15 +32,15 @@ class Context {
   void make_current() const;
   CUdevice handle() const { return modules_->device(); }
   CUcontext primary() const { return modules_->context(); }
-  // Where work goes: the main stream, unless an Aside is alive.
-  CUstream stream() const { return aside_ ? side_stream_ : stream_; }
-  bool is_aside() const { return aside_; }
+  // Where work goes: the main stream, unless a SideStreamGuard is alive.
+  CUstream stream() const { return on_side_stream_ ? side_stream_ : stream_; }
+  bool on_side_stream() const { return on_side_stream_; }
 
   // Sends work to the side stream, whose blocks start ahead of the main stream's. Its owner orders the two by events.
-  class Aside {
+  class SideStreamGuard {
    public:
-    explicit Aside(Context& context) : context_(context) { context_.aside_ = true; }
-    ~Aside() { context_.aside_ = false; }
+    explicit SideStreamGuard(Context& context) : context_(context) { context_.on_side_stream_ = true; }
+    ~SideStreamGuard() { context_.on_side_stream_ = false; }
 
    private:
     Context& context_;
@@ -77,7 +77,7 @@ class Context {
 
   std::shared_ptr<Modules> modules_;
   CUstream stream_ = nullptr, side_stream_ = nullptr;
-  bool aside_ = false;
+  bool on_side_stream_ = false;
   std::unordered_set<void*> allocations_, pinned_;
   std::vector<CUevent> events_;
 };

@@ -52,7 +52,7 @@ Device::Device(std::shared_ptr<ProcessGroup> tp_group, const GpuOptions& options
 // here.
 Device::~Device() {
   driver().cuCtxSetCurrent(context_.primary());
-  steps_.forget_graphs();
+  steps_.clear_graphs();
 }
 
 MemoryInfo Device::memory() const {

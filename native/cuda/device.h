@@ -31,7 +31,7 @@ class Device final : public Backend {
 
   void add_to_description(const std::string& clause) { description_ += "; " + clause; }
   // For operations that wait on the host between their launches.
-  void forgo_graphs() { steps_.forgo_graphs(); }
+  void disable_graphs() { steps_.disable_graphs(); }
   void overlap_from(int rows) { steps_.overlap_from(rows); }
 
   // This device's one T, built from the device on first use.
@@ -40,7 +40,7 @@ class Device final : public Backend {
     return shared_.get<T>(*this);
   }
 
-  // `check` runs after each wait for a program, and throws if a kernel has reported a fault, such as a silent peer.
+  // `check` runs after each wait for a program, and throws if a kernel has reported a fault, such as a peer's timeout.
   void after_each_run(std::function<void()> check) { checks_.push_back(std::move(check)); }
 
   std::string describe() const override { return description_; }

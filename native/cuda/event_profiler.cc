@@ -28,7 +28,7 @@ void EventProfiler::begin_step() {
 }
 
 void EventProfiler::begin(const std::string& name) {
-  steps_.back().spans.push_back({&name, record(), nullptr, context_.is_aside()});
+  steps_.back().spans.push_back({&name, record(), nullptr, context_.on_side_stream()});
 }
 
 void EventProfiler::end() { steps_.back().spans.back().end = record(); }

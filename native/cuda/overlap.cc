@@ -30,7 +30,7 @@ void Overlap::launch(const Program& program, const Extent& extent, Program::Part
     for (Half& half : halves_) {
       await(half);
       std::for_each(entry, next, [&](const Program::Entry& its) { its.launch(half.extent); });
-      if (reduces) reduce_aside(*next, half);
+      if (reduces) reduce_on_side_stream(*next, half);
     }
     entry = next + reduces;
   }
@@ -50,9 +50,9 @@ void Overlap::halve(const Extent& extent) {
   halves_[1].extent.rows -= first;
 }
 
-void Overlap::reduce_aside(const Program::Entry& entry, Half& half) {
+void Overlap::reduce_on_side_stream(const Program::Entry& entry, Half& half) {
   OCTAVO_CUDA(cuEventRecord, half.computed, context_.stream());
-  const Context::Aside aside(context_);
+  const Context::SideStreamGuard guard(context_);
   OCTAVO_CUDA(cuStreamWaitEvent, context_.stream(), half.computed, 0);
   entry.launch(half.extent);
   OCTAVO_CUDA(cuEventRecord, half.reduced, context_.stream());

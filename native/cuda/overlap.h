@@ -3,7 +3,7 @@
 //   main stream   attention A | attention B | experts A   | experts B   | attention A
 //   side stream               | reduce A    | reduce B    | reduce A    | reduce B
 //
-// Only all-reduces go aside. They use no scratch memory, and the halves share no row of any buffer.
+// Only all-reduces use the side stream. They use no scratch memory, and the halves share no row of any buffer.
 #pragma once
 
 #include "native/cuda/context.h"
@@ -26,7 +26,7 @@ class Overlap {
   };
 
   void halve(const Extent& extent);
-  void reduce_aside(const Program::Entry& entry, Half& half);
+  void reduce_on_side_stream(const Program::Entry& entry, Half& half);
   void await(Half& half);
 
   Context& context_;

@@ -22,64 +22,64 @@ Extent exact_extent(const StepHeader& header) {
 
 StepRunner::StepRunner(Context& context, bool graphs)
     : context_(context), use_graphs_(graphs), overlap_(context), graphs_(context), profiler_(context) {
-  for (Flight& flight : flights_) flight.done = context.create_event();
+  for (StepSlot& slot : slots_) slot.done = context.create_event();
 }
 
 GraphReport StepRunner::capture_graphs(ProcessGroup& tp_group, std::span<const Program* const> programs) {
-  for (const Program* program : programs) reserve_flights(*program);
+  for (const Program* program : programs) reserve_slots(*program);
   return use_graphs_ ? graphs_.capture(tp_group, programs) : GraphReport{};
 }
 
-void StepRunner::reserve(Flight& flight, const Program& program) {
-  context_.reserve(flight.step, program.step->width * sizeof(int32_t));
-  context_.reserve(flight.masked, program.step->width * sizeof(int32_t));
-  context_.reserve(flight.results, program.results->width * sizeof(int32_t));
+void StepRunner::reserve(StepSlot& slot, const Program& program) {
+  context_.reserve(slot.step, program.step->width * sizeof(int32_t));
+  context_.reserve(slot.masked, program.step->width * sizeof(int32_t));
+  context_.reserve(slot.results, program.results->width * sizeof(int32_t));
 }
 
-// Pinning memory can wait for the GPU, so it is done for every flight before the first is in the air.
-void StepRunner::reserve_flights(const Program& program) {
+// Pinning memory can wait for the GPU, so it is done for every slot while no step is in flight.
+void StepRunner::reserve_slots(const Program& program) {
   if (submitted_ != collected_) return;
-  for (Flight& flight : flights_) reserve(flight, program);
+  for (StepSlot& slot : slots_) reserve(slot, program);
 }
 
 void StepRunner::submit(const Program& program, std::span<const int32_t> step, bool profiled, Program::Part part) {
-  reserve_flights(program);
-  Flight& flight = flights_[submitted_ % std::size(flights_)];
-  reserve(flight, program);
-  flight.profiled = profiled;
-  flight.result_words = header_of(step).result_words;
-  enqueue(program, step, part, flight);
+  reserve_slots(program);
+  StepSlot& slot = slots_[submitted_ % std::size(slots_)];
+  reserve(slot, program);
+  slot.profiled = profiled;
+  slot.result_words = header_of(step).result_words;
+  enqueue(program, step, part, slot);
   submitted_++;
 }
 
 void StepRunner::resume(const Program& program, std::span<const int32_t> step) {
-  enqueue(program, step, Program::Part::kSampler, flights_[(submitted_ - 1) % std::size(flights_)]);
+  enqueue(program, step, Program::Part::kSampler, slots_[(submitted_ - 1) % std::size(slots_)]);
 }
 
-void StepRunner::enqueue(const Program& program, std::span<const int32_t> step, Program::Part part, Flight& flight) {
+void StepRunner::enqueue(const Program& program, std::span<const int32_t> step, Program::Part part, StepSlot& slot) {
   const bool resumes = part == Program::Part::kSampler;
   const CUstream stream = context_.stream();
-  auto* staged = static_cast<int32_t*>((resumes ? flight.masked : flight.step).data);
+  auto* staged = static_cast<int32_t*>((resumes ? slot.masked : slot.step).data);
   std::ranges::copy(step, staged);
   OCTAVO_CUDA(cuMemcpyHtoDAsync, address(program.step->data), staged, step.size_bytes(), stream);
-  if (flight.profiled && !resumes) profiler_.begin_step();
-  profiler_.is_on = flight.profiled;
+  if (slot.profiled && !resumes) profiler_.begin_step();
+  profiler_.is_on = slot.profiled;
   launch(program, header_of(step), part);
   profiler_.is_on = false;
   if (part == Program::Part::kForward) return;
-  if (flight.result_words > 0) {
-    OCTAVO_CUDA(cuMemcpyDtoHAsync, flight.results.data, address(program.results->data),
-                flight.result_words * sizeof(int32_t), stream);
+  if (slot.result_words > 0) {
+    OCTAVO_CUDA(cuMemcpyDtoHAsync, slot.results.data, address(program.results->data),
+                slot.result_words * sizeof(int32_t), stream);
   }
-  OCTAVO_CUDA(cuEventRecord, flight.done, stream);
+  OCTAVO_CUDA(cuEventRecord, slot.done, stream);
 }
 
 std::span<const int32_t> StepRunner::collect() {
-  const Flight& flight = flights_[collected_++ % std::size(flights_)];
-  OCTAVO_CUDA(cuEventSynchronize, flight.done);
+  const StepSlot& slot = slots_[collected_++ % std::size(slots_)];
+  OCTAVO_CUDA(cuEventSynchronize, slot.done);
   profiler_.times.clear();
-  if (flight.profiled) profiler_.collect_step();
-  return {static_cast<const int32_t*>(flight.results.data), flight.result_words};
+  if (slot.profiled) profiler_.collect_step();
+  return {static_cast<const int32_t*>(slot.results.data), slot.result_words};
 }
 
 double StepRunner::time(const Program& program, const Extent& extent, const Buffer& sweep) {

@@ -19,13 +19,13 @@ class StepRunner {
   std::span<const int32_t> collect();
   // See Backend::time.
   double time(const Program& program, const Extent& extent, const Buffer& sweep);
-  void forget_graphs() { graphs_.clear(); }
-  void forgo_graphs() { use_graphs_ = false; }
+  void clear_graphs() { graphs_.clear(); }
+  void disable_graphs() { use_graphs_ = false; }
   // Steps of this many rows or more run in halves, unless they only decode.
   void overlap_from(int rows) { overlap_rows_ = rows; }
 
  private:
-  struct Flight {
+  struct StepSlot {
     // `masked` is the step again, as `resume` has it. The first copy may not have been read by then.
     PinnedBuffer step, masked, results;
     size_t result_words = 0;
@@ -33,9 +33,9 @@ class StepRunner {
     bool profiled = false;
   };
 
-  void reserve(Flight& flight, const Program& program);
-  void reserve_flights(const Program& program);
-  void enqueue(const Program& program, std::span<const int32_t> step, Program::Part part, Flight& flight);
+  void reserve(StepSlot& slot, const Program& program);
+  void reserve_slots(const Program& program);
+  void enqueue(const Program& program, std::span<const int32_t> step, Program::Part part, StepSlot& slot);
   void launch(const Program& program, const StepHeader& header, Program::Part part);
 
   Context& context_;
@@ -44,7 +44,7 @@ class StepRunner {
   int overlap_rows_ = INT_MAX;
   DecodeGraphs graphs_;
   EventProfiler profiler_;
-  Flight flights_[Backend::kStepsInFlight];
+  StepSlot slots_[Backend::kStepsInFlight];
   CUevent started_ = nullptr, ended_ = nullptr;
   size_t submitted_ = 0, collected_ = 0;
 };

@@ -12,7 +12,7 @@ struct ProcessGroup::Header {
   alignas(128) Word arrived;
   alignas(128) Word generation;
   alignas(128) Word sleepers;
-  // Two sets in turn, since a rank may enter the next exchange while another still reads this one.
+  // Double-buffered, since a rank may enter the next exchange while another still reads this one.
   alignas(128) double values[2][kMaxSize];
 };
 

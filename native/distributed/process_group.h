@@ -16,7 +16,7 @@ class ProcessGroup {
   static constexpr size_t kHeaderBytes = 64 << 10;
 
   static size_t region_bytes(int size) { return kHeaderBytes + size * kMailboxBytes; }
-  // Makes every wait of the team in this region throw, now and later.
+  // Makes every wait of the process group in this region throw, now and later.
   static void abort(int fd);
   static std::shared_ptr<ProcessGroup> alone();
 
@@ -34,7 +34,7 @@ class ProcessGroup {
   // kMailboxBytes that belong to the back end's collectives, zero at first and aligned to a page.
   uint8_t* mailbox(int rank) const { return mapping_.data() + kHeaderBytes + rank * kMailboxBytes; }
 
-  // Not zero once the team is aborted. It is the first word of kHeaderBytes that start on a page, which a GPU may map.
+  // Not zero after an abort. It is the first word of kHeaderBytes that start on a page, which a GPU may map.
   Word& abort_word() const;
 
  private:

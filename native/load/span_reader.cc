@@ -11,8 +11,8 @@
 namespace octavo {
 namespace {
 
-// A cut along a matrix's input leaves runs as short as one block, far too many for a system call each.
-constexpr size_t kShortRun = 16 << 10;
+// Sharding a matrix along its input leaves ranges as short as one block, far too many for a system call each.
+constexpr size_t kShortRangeBytes = 16 << 10;
 constexpr size_t kWindowBytes = 32 << 20;
 constexpr int kPopulateRead = 22;  // MADV_POPULATE_READ, which older headers lack
 
@@ -41,12 +41,12 @@ void SpanReader::read(uint8_t* to, size_t bytes) {
     const FileSpan& span = spans_.at(span_);
     const size_t index = done_in_span_ / span.run, within = done_in_span_ % span.run;
     const size_t offset = span.offset + index * span.stride + within;
-    const size_t runs =
+    const size_t ranges =
         std::min({bytes / span.run, span.count - index, kWindowBytes / std::max<size_t>(span.stride, 1)});
     size_t taken;
-    if (within == 0 && runs > 1 && span.run < kShortRun) {
-      taken = runs * span.run;
-      gather(to, {offset, span.run, span.stride, runs});
+    if (within == 0 && ranges > 1 && span.run < kShortRangeBytes) {
+      taken = ranges * span.run;
+      gather(to, {offset, span.run, span.stride, ranges});
     } else {
       taken = std::min(bytes, span.run - within);
       read_range(to, offset, taken);
@@ -67,12 +67,12 @@ void SpanReader::read_range(uint8_t* to, size_t offset, size_t bytes) const {
   }
 }
 
-void SpanReader::gather(uint8_t* to, const FileSpan& runs) const {
-  const size_t lead = runs.offset % sysconf(_SC_PAGESIZE);
-  const size_t length = lead + (runs.count - 1) * runs.stride + runs.run;
-  // The rest of a mapping's last page reads as zeros, so a cut there would pass unseen.
-  if (static_cast<size_t>(lseek(fd_, 0, SEEK_END)) < runs.offset - lead + length) fail(EFAULT);
-  void* window = mmap(nullptr, length, PROT_READ, MAP_SHARED, fd_, runs.offset - lead);
+void SpanReader::gather(uint8_t* to, const FileSpan& ranges) const {
+  const size_t lead = ranges.offset % sysconf(_SC_PAGESIZE);
+  const size_t length = lead + (ranges.count - 1) * ranges.stride + ranges.run;
+  // The rest of a mapping's last page reads as zeros, so truncation there would pass unseen.
+  if (static_cast<size_t>(lseek(fd_, 0, SEEK_END)) < ranges.offset - lead + length) fail(EFAULT);
+  void* window = mmap(nullptr, length, PROT_READ, MAP_SHARED, fd_, ranges.offset - lead);
   if (window == MAP_FAILED) fail(errno);
   // One fault for the whole window, and an error in place of SIGBUS. Kernels before 5.14 answer EINVAL.
   if (madvise(window, length, kPopulateRead) != 0 && errno == EFAULT) {
@@ -80,7 +80,7 @@ void SpanReader::gather(uint8_t* to, const FileSpan& runs) const {
     fail(EIO);
   }
   const uint8_t* from = static_cast<const uint8_t*>(window) + lead;
-  for (size_t i = 0; i < runs.count; i++) std::memcpy(to + i * runs.run, from + i * runs.stride, runs.run);
+  for (size_t i = 0; i < ranges.count; i++) std::memcpy(to + i * ranges.run, from + i * ranges.stride, ranges.run);
   munmap(window, length);
 }
 

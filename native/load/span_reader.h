@@ -7,7 +7,7 @@
 
 namespace octavo {
 
-// `count` runs of `run` bytes, `stride` apart, from `offset`.
+// `count` ranges of `run` bytes, `stride` apart, from `offset`.
 struct FileSpan {
   size_t offset, run, stride, count;
 };
@@ -25,7 +25,7 @@ class SpanReader {
 
  private:
   void read_range(uint8_t* to, size_t offset, size_t bytes) const;
-  void gather(uint8_t* to, const FileSpan& runs) const;
+  void gather(uint8_t* to, const FileSpan& ranges) const;
   [[noreturn]] void fail(int cause) const;
 
   std::string path_;

@@ -12,11 +12,11 @@ void expect(bool holds, const std::string& what, const char* kind) {
 
 }  // namespace
 
-int64_t to_integer(const Napi::Value& value, const std::string& what, int64_t least, int64_t most) {
+int64_t to_integer(const Napi::Value& value, const std::string& what, int64_t min, int64_t max) {
   const double number = value.IsNumber() ? value.As<Napi::Number>().DoubleValue() : NAN;
-  if (number >= least && number <= most && number == std::floor(number)) return static_cast<int64_t>(number);
-  throw std::runtime_error(what + " should be a whole number from " + std::to_string(least) + " to " +
-                           std::to_string(most) + ", not " + value.ToString().Utf8Value());
+  if (number >= min && number <= max && number == std::floor(number)) return static_cast<int64_t>(number);
+  throw std::runtime_error(what + " should be a whole number from " + std::to_string(min) + " to " +
+                           std::to_string(max) + ", not " + value.ToString().Utf8Value());
 }
 
 std::span<uint8_t> to_bytes(const Napi::Value& value, napi_typedarray_type type, const char* what) {
@@ -46,7 +46,7 @@ bool Fields::has(const char* key) const { return !value(key).IsUndefined(); }
 
 Napi::Value Fields::value(const char* key) const { return object_.Get(key); }
 
-int Fields::integer(const char* key, int least, int most) const { return to_integer(value(key), key, least, most); }
+int Fields::integer(const char* key, int min, int max) const { return to_integer(value(key), key, min, max); }
 
 size_t Fields::size(const char* key) const { return to_integer(value(key), key, 0, int64_t{1} << 53); }
 

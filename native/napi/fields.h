@@ -13,8 +13,8 @@ namespace octavo::napi {
 
 using Call = const Napi::CallbackInfo&;
 
-// A whole number from `least` to `most`.
-int64_t to_integer(const Napi::Value& value, const std::string& what, int64_t least = 0, int64_t most = INT_MAX);
+// A whole number from `min` to `max`.
+int64_t to_integer(const Napi::Value& value, const std::string& what, int64_t min = 0, int64_t max = INT_MAX);
 
 // The contents of a typed array of that type.
 std::span<uint8_t> to_bytes(const Napi::Value& value, napi_typedarray_type type, const char* what);
@@ -33,7 +33,7 @@ class Fields {
 
   bool has(const char* key) const;
   Napi::Value value(const char* key) const;
-  int integer(const char* key, int least = 0, int most = INT_MAX) const;
+  int integer(const char* key, int min = 0, int max = INT_MAX) const;
   size_t size(const char* key) const;
   float real(const char* key) const;
   bool flag(const char* key) const;

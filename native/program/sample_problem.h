@@ -12,7 +12,7 @@ namespace octavo {
 inline sampler::Problem problem_of(const Sample& op, const ProcessGroup& tp_group) {
   if (op.first_token.size() != tp_group.size() + 1u ||
       op.logits.width != op.first_token[tp_group.rank() + 1] - op.first_token[tp_group.rank()]) {
-    throw std::runtime_error("firstToken should give each rank a run as wide as its logits");
+    throw std::runtime_error("firstToken should give each rank a range as wide as its logits");
   }
   return {
       .step = op.step.as<int32_t>(),

@@ -9,7 +9,7 @@
 
 namespace octavo {
 
-// An operand is an input to products: plain float32 on the CPU, scaled float16 on a GPU. kI16 is for
+// An operand is an input to matmuls: plain float32 on the CPU, scaled float16 on a GPU. kI16 is for
 // the CPU's keys (kernels/int16_keys.h).
 enum class Format { kF32, kI32, kF16, kOperand, kFp8, kI16 };
 
@@ -56,7 +56,7 @@ struct Matrix {
   size_t file_row_bytes() const { return type_info(type).bytes(cols); }
 };
 
-// Some of a matrix's rows in GGUF's layout, counted through all groups: either whole groups, or a run within one group
+// Some of a matrix's rows in GGUF's layout, counted through all groups: whole groups, or a range within one group
 // that starts at a multiple of kPieceRows and is a multiple of it long unless it ends the group.
 struct MatrixPiece {
   static constexpr int kPieceRows = 256;
@@ -79,7 +79,7 @@ enum class Scope {
   kAllReduce,
 };
 
-// How much of the buffers a run covers. On a GPU these are upper bounds, frozen into a graph that serves many steps.
+// How much of the buffers a launch covers. On a GPU these are upper bounds, frozen into a graph that serves many steps.
 struct Extent {
   int rows;
   int outputs;

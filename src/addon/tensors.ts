@@ -5,7 +5,7 @@ export type CacheFormat = 'f16' | 'fp8';
 export const FP8_BLOCK = 128;
 
 /**
- * An `operand` is an input to products, in whatever layout the back end wants. `i16` (kernels/int16_keys.h) holds latent
+ * An `operand` is an input to matmuls, in whatever layout the back end wants. `i16` (kernels/int16_keys.h) holds latent
  * or index keys more exactly than `f16`, in as many bytes. The width of either is a multiple of 32.
  */
 export type BufferFormat = 'f32' | 'i32' | CacheFormat | 'i16' | 'operand';

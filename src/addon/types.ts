@@ -4,7 +4,7 @@ import type { BufferShape, DeviceBuffer, Matrix, MatrixShape } from './tensors.j
 
 export * from './tensors.js';
 
-/** `count` runs of `run` bytes, `stride` apart, from `offset` in a file. */
+/** `count` ranges of `run` bytes, `stride` apart, from `offset` in a file. */
 export interface FileSpan {
   readonly offset: number;
   readonly run: number;
@@ -18,7 +18,7 @@ export interface FileSource {
   readonly spans: readonly FileSpan[];
 }
 
-/** How much of the buffers a run covers. */
+/** How much of the buffers a launch covers. */
 export interface Extent {
   readonly rows: number;
   readonly outputs: number;
@@ -118,7 +118,8 @@ export interface ProcessGroup {
 
 /**
  * How GPUs exchange data. `auto` takes peer memory unless it is broken or slow, else host memory, and times the two
- * algorithms and NCCL by size. `peer` and `host` fix the memory, and `push`, `two-shot` and `nccl` the algorithm.
+ * algorithms and NCCL by size. `peer` and `host` fix the memory, and `push` (one-shot), `two-shot` and `nccl` the
+ * algorithm.
  */
 export const ALL_REDUCE_CHOICES = ['auto', 'peer', 'host', 'push', 'two-shot', 'nccl'] as const;
 export type AllReduceChoice = (typeof ALL_REDUCE_CHOICES)[number];
@@ -139,7 +140,7 @@ export type DeviceOptions = { readonly tpGroup?: ProcessGroup | undefined } & (
       readonly ordinal: number;
       /** Whether small steps are captured and replayed as graphs. */
       readonly graphs: boolean;
-      /** The same on every rank. Opening a team's GPUs tests their links, so its ranks open them together. */
+      /** The same on every rank. Opening the GPUs tests their links, so the ranks open them together. */
       readonly allReduce?: AllReduceChoice | undefined;
       /** NCCL's soname or file. Without one it is not tried. */
       readonly ncclLibrary?: string | undefined;

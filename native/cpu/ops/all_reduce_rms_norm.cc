@@ -1,5 +1,5 @@
-// Rows go through the mailboxes in batches. In a small batch every rank adds up every row. In a large one each adds up
-// its share and publishes the sums, which costs a barrier and saves most of the reading. Both give the same bits.
+// Rows go through the mailboxes in batches. A small batch is one-shot: every rank sums every row. A large one is
+// two-shot: each publishes the sums of its share, which costs a barrier and saves most reads. Both give the same bits.
 #include <cstring>
 #include <stdexcept>
 
@@ -10,13 +10,13 @@
 namespace octavo::cpu {
 namespace {
 
-constexpr size_t kSharedSumsFromBytes = 128 << 10;
+constexpr size_t kMinTwoShotBytes = 128 << 10;
 
 class AllReduceKernel {
  public:
   AllReduceKernel(Device& device, const AllReduceRmsNorm& op)
       : device_(device), collectives_(device.shared<Collectives>()), op_(op), width_(op.residual.width) {
-    if (op.residual.row_bytes > Collectives::kMessageBytes) throw std::runtime_error("a row outgrows the mailbox");
+    if (op.residual.row_bytes > Collectives::kMessageBytes) throw std::runtime_error("a row is too large for the mailbox");
   }
 
   void operator()(const Extent& extent) const {
@@ -34,7 +34,7 @@ class AllReduceKernel {
       });
     }
     publish_partials(first, rows);
-    if (ranks > 2 && rows * op_.residual.row_bytes >= kSharedSumsFromBytes) {
+    if (ranks > 2 && rows * op_.residual.row_bytes >= kMinTwoShotBytes) {
       publish_sums(rows);
       device_.pool().run(rows, [&](int row, int) {
         const float* sum = collectives_.message<float>(row % ranks) + row / ranks * width_;
@@ -57,12 +57,12 @@ class AllReduceKernel {
     collectives_.publish();
   }
 
-  // Rows are dealt to the ranks in turn.
+  // Rows are partitioned among the ranks round-robin.
   void publish_sums(int rows) const {
     const int rank = device_.tp_group().rank(), ranks = device_.tp_group().size();
-    device_.pool().run((rows + ranks - 1 - rank) / ranks, [&](int turn, int) {
-      float* sum = collectives_.outbox<float>() + turn * width_;
-      OCTAVO_FOR_ISA(device_.isa(), add_rows)(sum, nullptr, partials(turn * ranks + rank).rows, ranks, width_);
+    device_.pool().run((rows + ranks - 1 - rank) / ranks, [&](int index, int) {
+      float* sum = collectives_.outbox<float>() + index * width_;
+      OCTAVO_FOR_ISA(device_.isa(), add_rows)(sum, nullptr, partials(index * ranks + rank).rows, ranks, width_);
     });
     collectives_.publish();
   }

@@ -1,4 +1,4 @@
-// How the CPU's attention operations share out their work.
+// How the CPU's attention operations divide their work.
 #pragma once
 
 #include <algorithm>
@@ -22,9 +22,9 @@ inline KeyFormat key_format(const Buffer& cache) {
 }
 
 // Rounded up to whole cache lines, so that no two threads write to one.
-constexpr size_t in_lines(size_t floats) { return (floats + 15) / 16 * 16; }
+constexpr size_t round_to_cache_lines(size_t floats) { return (floats + 15) / 16 * 16; }
 
-// With fewer rows than this, each row's keys are cut into parts so that every thread has work.
+// With fewer rows than this, each row's keys are split so that every thread has work.
 inline int enough_tasks(int threads) { return threads == 1 ? 1 : 2 * threads; }
 
 inline int kv_splits(int rows, int keys, int threads) {
@@ -41,7 +41,7 @@ class SplitKv {
         heads_(heads),
         width_(width),
         thread_floats_(heads * key_width + tile_workspace(heads, key_width)),
-        partial_floats_(in_lines(heads * (width + 2))) {
+        partial_floats_(round_to_cache_lines(heads * (width + 2))) {
     const int threads = device.pool().size();
     // Rounding the splits up can nearly double the tasks.
     device.reserve_scratch((threads * thread_floats_ + 2 * enough_tasks(threads) * partial_floats_) * sizeof(float));
@@ -84,7 +84,7 @@ class SplitKv {
   size_t thread_floats_, partial_floats_;
 };
 
-// Where a part of `keys` keys starts, on the edge of a tile; part `splits` starts at their end.
+// Where a split of `keys` keys starts, on the edge of a tile; split `splits` starts at their end.
 inline int split_start(int keys, int split, int splits) {
   return std::min<int64_t>(keys, int64_t{divide_up(keys, kTileKeys)} * split / splits * kTileKeys);
 }

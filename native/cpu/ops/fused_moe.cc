@@ -32,7 +32,7 @@ struct Job {
   int first_task;
 };
 
-// Working lists, which a device's feed-forward operations share. They get their size while preparing.
+// Working lists, which a device's fused_moe operations share. They get their size while preparing.
 struct Lists {
   explicit Lists(Device&) : every_row(kRowsAtOnce), ones(kRowsAtOnce, 1.0f) {
     for (int row = 0; row < kRowsAtOnce; row++) every_row[row] = row;
@@ -152,13 +152,13 @@ class MoeKernel {
   void activate_slice(const Job& job, Range slice, Range batch, Rows floats, Rows runs) const {
     using Values = float[MatmulArgs::kMaxInputs][kMaxTaskWidth];
     alignas(64) Values gate, up;
-    const auto project = [&](const PackedMatrix& weight, Values& outputs) {
+    const auto multiply = [&](const PackedMatrix& weight, Values& outputs) {
       const Rows input = weight.takes_runs() ? runs : floats;
       weight.multiply(job.unit, slice, batch.size(),
                       [&](int i) { return Binding{input[job.rows[batch.first + i]], outputs[i]}; });
     };
-    project(job.units->gate, gate);
-    project(job.units->up, up);
+    multiply(job.units->gate, gate);
+    multiply(job.units->up, up);
     for (int i = 0; i < batch.size(); i++) {
       OCTAVO_FOR_ISA(device_.isa(), swiglu)(gate[i], up[i], slice.size());
       if (job.units->down.takes_runs()) {

@@ -1,4 +1,4 @@
-// A unit is one row with the query heads of one key head. A task is a unit or, where those are few, a part of its keys.
+// A work item is one row with the query heads of one KV head. A task is an item or, if those are few, a KV split.
 #include "native/cpu/ops/attention_plan.h"
 
 namespace octavo::cpu {

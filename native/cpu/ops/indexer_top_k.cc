@@ -1,14 +1,14 @@
 // A task scores one row and selects from it, so scratch holds a context's scores for each thread and not for each row.
-// Where rows are few, their scans are cut into parts first. In prefill the rows are dealt out among the ranks.
+// Where rows are few, their keys are split among tasks. In prefill the rows are partitioned among the ranks.
 #include "native/cpu/collectives.h"
 #include "native/cpu/ops/attention_plan.h"
 
 namespace octavo::cpu {
 namespace {
 
-class Selector {
+class IndexerKernel {
  public:
-  Selector(Device& device, const IndexerTopK& op)
+  IndexerKernel(Device& device, const IndexerTopK& op)
       : device_(device),
         collectives_(device.shared<Collectives>()),
         op_(op),
@@ -37,7 +37,7 @@ class Selector {
   float* workspace(int thread) const { return reinterpret_cast<float*>(device_.scratch()) + thread * thread_floats_; }
   float* scores(size_t index) const { return workspace(device_.pool().size()) + index * context_; }
 
-  // Dealing the rows in turn evens out their lengths.
+  // Round-robin evens out the ranks' work.
   void select_together(std::span<const int> rows, int longest) {
     const size_t rank = device_.tp_group().rank(), ranks = device_.tp_group().size(), width = op_.selection.width;
     own_.clear();
@@ -105,7 +105,7 @@ class Selector {
 
 Kernel prepare(Device& device, const IndexerTopK& op) {
   require_whole_vectors("an index key", op.cache.width);
-  return Selector(device, op);
+  return IndexerKernel(device, op);
 }
 
 }  // namespace octavo::cpu

@@ -1,4 +1,4 @@
-// What the operations on weights share: a matrix bound to its kernel, its inputs, and the cutting of work into tasks.
+// What the operations on weights share: a matrix bound to its kernel, its inputs, and the division of work into tasks.
 #pragma once
 
 #include <algorithm>
@@ -46,7 +46,7 @@ struct ActivationFormat {
   void (*make)(const float* values, int count, void* runs);
 
   static ActivationFormat of(Isa isa, Operands operands);
-  // A precise product never takes fewer than 16 bits.
+  // A precise matmul never takes fewer than 16 bits.
   static ActivationFormat of(const Device& device, bool precise = false);
   size_t bytes(int width) const { return width / kRun * run_bytes; }
 };
@@ -54,7 +54,7 @@ struct ActivationFormat {
 // Turns `count` rows into runs at the start of the scratch memory, on the pool if there are many.
 Rows runs_in_scratch(Device& device, const ActivationFormat& format, Rows input, int count, int width);
 
-// Where one input of a product comes from, and where the result for the first weight row of the range goes.
+// Where one input of a matmul comes from, and where the result for the first weight row of the range goes.
 struct Binding {
   const void* input;
   float* output;

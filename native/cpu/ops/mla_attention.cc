@@ -1,4 +1,4 @@
-// A task is one row with all its heads or, where rows are few, a part of one row's keys.
+// A task is one row with all its heads or, where rows are few, one KV split of a row.
 #include "native/cpu/ops/attention_plan.h"
 
 namespace octavo::cpu {

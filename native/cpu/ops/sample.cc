@@ -26,7 +26,7 @@ class Histogram {
 };
 
 // The sampler's Group, of one thread.
-struct Alone {
+struct OneThreadGroup {
   Isa isa;
 
   int thread() const { return 0; }
@@ -48,7 +48,7 @@ struct Alone {
 size_t workspace_bytes(const sampler::Problem& problem) { return problem.tokens * (sizeof(float) + sizeof(int32_t)); }
 
 void sample_wave(Device& device, Collectives& collectives, const sampler::Problem& problem, int first, int outputs) {
-  const Alone group{device.isa()};
+  const OneThreadGroup group{device.isa()};
   sampler::Progress progress[kWave];
   const auto sampler_for = [&](int slot) {
     float* values = reinterpret_cast<float*>(device.scratch() + slot * workspace_bytes(problem));

@@ -27,7 +27,7 @@ Exchange::Exchange(Device& device, const Topology& topology, std::unique_ptr<Rec
     : device_(device),
       context_(device.context()),
       recv_buffers_(std::move(recv_buffers)),
-      alone_(context_.function("all_reduce_one_rank")),
+      one_rank_(context_.function("all_reduce_one_rank")),
       one_shot_(context_.function("all_reduce_one_shot")),
       two_shot_(context_.function("all_reduce_two_shot")),
       all_gather_(context_.function("all_gather")),
@@ -42,10 +42,10 @@ Exchange::Exchange(Device& device, const Topology& topology, std::unique_ptr<Rec
   links_.abort_word = reinterpret_cast<const uint32_t*>(abort_word);
   links_.failure = static_cast<int32_t*>(context_.allocate_pinned(sizeof(int32_t)));
   links_.message_bytes = message_bytes_for(links_.ranks);
-  set_patience(device.tp_group().timeout());
+  set_timeout(device.tp_group().timeout());
 }
 
-// The inboxes are unmapped next, so no kernel may still be running.
+// The receive buffers are unmapped next, so no kernel may still be running.
 Exchange::~Exchange() { context_.drain(); }
 
 int Exchange::one_shot_capacity(int width) const {
@@ -54,7 +54,7 @@ int Exchange::one_shot_capacity(int width) const {
 
 int Exchange::message_blocks() const { return std::min(kMessageChannels, resident_blocks_); }
 
-void Exchange::meet() {
+void Exchange::host_barrier() {
   context_.synchronize();
   device_.tp_group().barrier();
 }
@@ -66,14 +66,14 @@ void Exchange::launch_stages(const Function& function, Grid grid, int threads, P
   params.stages = kAllStages;
   if (!host_ordered_) return context_.launch(function, grid, threads, 0, params);
   for (int stage : stages) {
-    if (stage != kSend) meet();
+    if (stage != kSend) host_barrier();
     params.stages = stage;
     context_.launch(function, grid, threads, 0, params);
   }
 }
 
 void Exchange::finish_norm(const AllReduceParams& params, int rows) {
-  context_.launch(alone_, rows, reducing_threads(params.width), 0, params);
+  context_.launch(one_rank_, rows, reducing_threads(params.width), 0, params);
 }
 
 void Exchange::all_reduce_rms_norm(AllReduceParams params, int rows) {
@@ -85,8 +85,8 @@ void Exchange::all_reduce_rms_norm(AllReduceParams params, int rows) {
   const int blocks = one_shot_rows > 0 ? one_shot_rows : std::min(kTwoShotChannels / spans, reducing_blocks());
   // Only a two-shot that runs all its stages can take several rows through one channel.
   const int batch = one_shot_rows > 0 || host_ordered_ ? blocks : rows;
-  // A prefill's products are not bound by reading their weights.
-  const bool prefetches = params.next.count > 0 && rows <= kMaxDecodingRows && !host_ordered_ && !context_.is_aside();
+  // A prefill's matmuls are not bound by reading their weights.
+  const bool prefetches = params.next.count > 0 && rows <= kMaxDecodingRows && !host_ordered_ && !context_.on_side_stream();
   for (params.first_row = 0; params.first_row < rows; params.first_row += batch) {
     params.end_row = std::min(params.first_row + batch, rows);
     const int count = std::min(blocks, params.end_row - params.first_row);
@@ -101,7 +101,7 @@ void Exchange::all_reduce_rms_norm(AllReduceParams params, int rows) {
 
 void Exchange::all_gather(void* data, size_t rank_bytes) {
   if (links_.ranks == 1) return;
-  if (address(data) % 16 != 0 || rank_bytes % 16 != 0) throw std::runtime_error("gathered runs must align to 16 bytes");
+  if (address(data) % 16 != 0 || rank_bytes % 16 != 0) throw std::runtime_error("gathered shards must align to 16 bytes");
   AllGatherParams params{};
   params.data = static_cast<uint8_t*>(data);
   params.rank_bytes = rank_bytes;
@@ -127,7 +127,7 @@ void Exchange::sample(SampleParams params, int outputs) {
     params.resumes = false;
     context_.launch(sample_, blocks, threads, 0, params);
     for (params.resumes = true; host_ordered_ && any_paused(params.paused, blocks);) {
-      meet();
+      host_barrier();
       context_.launch(sample_, blocks, threads, 0, params);
     }
   }
@@ -137,10 +137,10 @@ bool Exchange::any_paused(const sampler::Progress* paused, int blocks) {
   sampler::Progress progress[kMessageChannels];
   device_.download(progress, paused, blocks * sizeof *progress);
   const auto unfinished = [](const sampler::Progress& its) { return its.round != sampler::Round::kDone; };
-  return !silent_rank() && std::any_of(progress, progress + blocks, unfinished);
+  return !timed_out_peer() && std::any_of(progress, progress + blocks, unfinished);
 }
 
-std::optional<int> Exchange::silent_rank() const {
+std::optional<int> Exchange::timed_out_peer() const {
   const int32_t failure = links_.failure ? *static_cast<volatile int32_t*>(links_.failure) : kNoFailure;
   if (failure == kAborted) throw std::runtime_error("the ranks were told to stop");
   return failure == kNoFailure ? std::nullopt : std::optional(failure - 1);

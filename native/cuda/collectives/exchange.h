@@ -1,4 +1,4 @@
-// Launches the collective kernels over one set of inboxes.
+// Launches the collective kernels over one set of receive buffers.
 #pragma once
 
 #include "native/cuda/collectives/recv_buffers.h"
@@ -10,7 +10,7 @@ struct Topology {
   std::vector<int> ordinals;
   // The fewest that any rank has to itself. A launch of no more blocks than this is resident all at once.
   int multiprocessors;
-  // Processes take turns on a GPU, so a kernel that waited for another rank's would waste its whole turn.
+  // Processes are time-sliced on a GPU, so a kernel that waited for another rank's would waste its whole slice.
   bool shares_gpus;
   // The ranks are threads of one process on one GPU, where their streams do run side by side.
   bool one_context;
@@ -18,27 +18,27 @@ struct Topology {
 
 class Exchange {
  public:
-  // A team of one has no inboxes and no abort word.
+  // A process group of one has no receive buffers and no abort word.
   Exchange(Device& device, const Topology& topology, std::unique_ptr<RecvBuffers> recv_buffers,
            const uint8_t* abort_word);
   ~Exchange();
 
   // Whether the host waits for all ranks between a collective's stages, so that no kernel has to.
   void order_on_host(bool ordered) { host_ordered_ = ordered; }
-  void set_patience(std::chrono::nanoseconds patience) { links_.patience_ns = patience.count(); }
-  // Messages of up to this many spans are pushed if one launch can take them. kAlways allows several launches.
+  void set_timeout(std::chrono::nanoseconds timeout) { links_.patience_ns = timeout.count(); }
+  // Messages of up to this many spans go one-shot if one launch can take them. kAlways allows several launches.
   static constexpr int kAlways = INT_MAX;
   void one_shot_up_to(int spans) { one_shot_spans_ = spans; }
   int one_shot_spans() const { return one_shot_spans_; }
 
   // An all-reduce in the side stream leaves the other multiprocessors to the main one. At GLM-5's width, these blocks
   // keep 384 KiB in flight.
-  static constexpr int kBlocksAside = 32;
+  static constexpr int kSideStreamBlocks = 32;
   // Whether an all-reduce in the side stream and a gather in the main one can both be resident, as they must.
-  bool has_room_aside() const { return resident_blocks_ >= kBlocksAside + kMessageChannels; }
-  // The most rows of that width that one launch can push; perhaps none.
+  bool has_room_for_overlap() const { return resident_blocks_ >= kSideStreamBlocks + kMessageChannels; }
+  // The most rows of that width that one one-shot launch can take; perhaps none.
   int one_shot_capacity(int width) const;
-  // The most blocks that trade letters at a time, and so the most outputs that are sampled at a time.
+  // The most blocks that exchange messages at a time, and so the most outputs that are sampled at a time.
   int message_blocks() const;
 
   // These fill in the links and each launch's part of the work.
@@ -51,21 +51,21 @@ class Exchange {
   // `params.paused` must have room, and is used only if the host orders the ranks.
   void sample(SampleParams params, int outputs);
 
-  // Once the GPU has been waited for: the rank that a kernel gave up on, if any. Throws if the team was aborted.
-  std::optional<int> silent_rank() const;
+  // After a wait for the GPU: the rank that a kernel gave up on, if any. Throws if the process group was aborted.
+  std::optional<int> timed_out_peer() const;
 
  private:
-  int reducing_blocks() const { return context_.is_aside() ? kBlocksAside : resident_blocks_; }
+  int reducing_blocks() const { return context_.on_side_stream() ? kSideStreamBlocks : resident_blocks_; }
   template <typename Params>
   void launch_stages(const Function& function, Grid grid, int threads, Params params,
                      std::initializer_list<int> stages);
-  void meet();
+  void host_barrier();
   bool any_paused(const sampler::Progress* paused, int blocks);
 
   Device& device_;
   Context& context_;
   std::unique_ptr<RecvBuffers> recv_buffers_;
-  Function alone_, one_shot_, two_shot_, all_gather_, sample_;
+  Function one_rank_, one_shot_, two_shot_, all_gather_, sample_;
   Links links_{};
   int resident_blocks_;
   bool host_ordered_;

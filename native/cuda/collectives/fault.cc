@@ -11,7 +11,7 @@ constexpr char kDeliveryRemedy[] =
     "The usual causes are an IOMMU that translates (boot with iommu=off), ACS redirect on PCIe switch and root ports "
     "(clear it), and HMM (load nvidia_uvm with uvm_disable_hmm=1).";
 
-Verdict explain(const Fault& fault, const std::string& gpu, const std::string& peer) {
+Diagnosis explain(const Fault& fault, const std::string& gpu, const std::string& peer) {
   const std::string cause = std::string(" (") + name_of(fault.result) + ")";
   switch (fault.kind) {
     case Fault::kNoAccess:
@@ -22,9 +22,9 @@ Verdict explain(const Fault& fault, const std::string& gpu, const std::string& p
       return {gpu + " cannot map the memory of " + peer + cause, kMappingRemedy};
     case Fault::kNotPinned:
       return {"the driver cannot pin shared memory for " + gpu + cause, ""};
-    case Fault::kSilent:
+    case Fault::kTimeout:
       return {"what " + peer + " wrote never reached " + gpu, kDeliveryRemedy};
-    case Fault::kSilentUnderLoad:
+    case Fault::kTimeoutUnderLoad:
       return {"under sustained traffic, " + gpu + " stopped hearing from " + peer, kDeliveryRemedy};
     case Fault::kWrongData:
       return {"what " + peer + " wrote reached " + gpu + " as other bytes", kDeliveryRemedy};
@@ -35,7 +35,8 @@ Verdict explain(const Fault& fault, const std::string& gpu, const std::string& p
 
 }  // namespace
 
-std::optional<Verdict> agree(ProcessGroup& tp_group, const std::vector<int>& ordinals, const Fault& fault) {
+std::optional<Diagnosis> agree(ProcessGroup& tp_group, const std::vector<int>& ordinals, const Fault& fault) {
+  // The kind is in bits 0 to 7, the peer in 8 to 15, and the result above them.
   const std::vector<double> codes =
       tp_group.exchange(fault.kind | fault.peer << 8 | static_cast<int>(fault.result) << 16);
   const auto gpu = [&](int rank) { return "GPU " + std::to_string(ordinals[rank]); };

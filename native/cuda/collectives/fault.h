@@ -18,8 +18,8 @@ struct Fault {
     kNotExported,
     kNotMapped,
     kNotPinned,
-    kSilent,
-    kSilentUnderLoad,
+    kTimeout,
+    kTimeoutUnderLoad,
     kWrongData,
     kWrongSums
   };
@@ -31,13 +31,13 @@ struct Fault {
   explicit operator bool() const { return kind != kNone; }
 };
 
-struct Verdict {
+struct Diagnosis {
   std::string reason;
   // What the operator can try, if it was peer memory that failed.
   std::string remedy;
 };
 
 // Waits for every rank, and gives all of them the lowest rank's fault. `ordinals` names each rank's GPU.
-std::optional<Verdict> agree(ProcessGroup& tp_group, const std::vector<int>& ordinals, const Fault& fault);
+std::optional<Diagnosis> agree(ProcessGroup& tp_group, const std::vector<int>& ordinals, const Fault& fault);
 
 }  // namespace octavo::cuda

@@ -16,7 +16,7 @@ namespace {
 constexpr size_t kSumsBytes = 32 << 20;
 static_assert(kSumsBytes >= kTwoShotChannels * kSpanColumns * sizeof(float));
 
-// The mailboxes may be in use as inboxes, so these few bytes go by the team's exchanges.
+// The mailboxes may be in use as receive buffers, so these few bytes go by the process group's exchanges.
 std::string broadcast(ProcessGroup& tp_group, int from, std::string bytes) {
   const size_t size = tp_group.exchange(bytes.size())[from];
   bytes.resize((size + 3) / 4 * 4);
@@ -42,7 +42,7 @@ AllReduceParams from_row(AllReduceParams params, size_t row) {
 }  // namespace
 
 Nccl::Nccl(Device& device, Exchange& exchange, const std::string& library)
-    : device_(device), exchange_(exchange), patience_(device.tp_group().timeout()) {
+    : device_(device), exchange_(exchange), timeout_(device.tp_group().timeout()) {
   if (!open(library)) return;
   calls_.ncclGetVersion(&version_);
   if (version_ < nccl::kOldestVersion) fail("it is older than 2.17");
@@ -113,7 +113,7 @@ void Nccl::connect(bool use_peer_memory) {
   if (tp_group.rank() == 0) settle(calls_.ncclGetUniqueId(&id), "ncclGetUniqueId");
   if (!agree_on_failure().empty()) return;
   broadcast(tp_group, 0, {id.bytes, sizeof id.bytes}).copy(id.bytes, sizeof id.bytes);
-  nccl::Config config{.blocking = 0, .max_blocks = Exchange::kBlocksAside};
+  nccl::Config config{.blocking = 0, .max_blocks = Exchange::kSideStreamBlocks};
   settle(calls_.ncclCommInitRankConfig(&comm_, tp_group.size(), id, tp_group.rank(), &config),
          "ncclCommInitRankConfig");
 }
@@ -165,8 +165,8 @@ void Nccl::await(const char* what, const std::function<bool()>& is_done) {
   while (is_open() && !is_done()) {
     const auto waited = steady_clock::now() - start;
     if (device_.tp_group().abort_word()) fail("the ranks were told to stop");
-    if (waited > patience_) {
-      fail(std::string(what) + " did not end in " + std::to_string(duration_cast<milliseconds>(patience_).count()) +
+    if (waited > timeout_) {
+      fail(std::string(what) + " did not end in " + std::to_string(duration_cast<milliseconds>(timeout_).count()) +
            " ms");
     }
     // Short waits are being timed, or hold up a step.

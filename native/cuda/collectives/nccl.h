@@ -28,7 +28,7 @@ class Nccl {
   // Waits for every rank, and gives all of them the lowest rank's failure, or none.
   std::string agree_on_failure();
 
-  void set_patience(std::chrono::nanoseconds patience) { patience_ = patience; }
+  void set_timeout(std::chrono::nanoseconds timeout) { timeout_ = timeout; }
   // Every rank calls it, once they have agreed that none has failed.
   void connect(bool use_peer_memory);
   void all_reduce_rms_norm(const AllReduceParams& params, int rows);
@@ -52,7 +52,7 @@ class Nccl {
   bool found_ = false, in_graphs_ = false;
   int version_ = 0;
   float* sums_ = nullptr;
-  std::chrono::nanoseconds patience_;
+  std::chrono::nanoseconds timeout_;
   std::string failure_;
 };
 

@@ -13,7 +13,7 @@ using namespace trial;
 
 // NCCL changes its algorithm and protocol with the size.
 constexpr int kRowCounts[] = {512, 64, 8, 1};
-constexpr double kClearLead = 1.1;
+constexpr double kMinSpeedup = 1.1;
 
 // From -1 to 1 with a full mantissa, so that the order of a sum shows in its last bits.
 float term(int round, int rank, size_t index) { return std::ldexp(pattern(round, rank, index) % (1 << 25), -24) - 1; }
@@ -54,7 +54,7 @@ std::string test_nccl(Device& device, Nccl& nccl) {
   return "";
 }
 
-std::optional<size_t> time_nccl_lead(Device& device, Nccl& nccl, Exchange& exchange) {
+std::optional<size_t> measure_nccl_threshold(Device& device, Nccl& nccl, Exchange& exchange) {
   const Reduction reduction(device, kRowCounts[0]);
   std::optional<size_t> from;
   for (int rows : kRowCounts) {
@@ -63,7 +63,7 @@ std::optional<size_t> time_nccl_lead(Device& device, Nccl& nccl, Exchange& excha
     const double ours = time_launches(
         device.tp_group(), [&] { exchange.all_reduce_rms_norm(reduction.params, rows); },
         [&] { device.context().synchronize(); });
-    if (ours < kClearLead * its) break;
+    if (ours < kMinSpeedup * its) break;
     from = static_cast<size_t>(rows) * kWidth;
   }
   return from;

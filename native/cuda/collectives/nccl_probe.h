@@ -1,4 +1,4 @@
-// Trying NCCL on the machine at hand. All ranks get the same answers.
+// Start-up tests and timings of NCCL. All ranks get the same answers.
 #pragma once
 
 #include "native/cuda/collectives/nccl.h"
@@ -10,6 +10,6 @@ namespace octavo::cuda {
 std::string test_nccl(Device& device, Nccl& nccl);
 
 // The fewest values from which it is clearly faster than `exchange` at every size tried, if any. It may fail meanwhile.
-std::optional<size_t> time_nccl_lead(Device& device, Nccl& nccl, Exchange& exchange);
+std::optional<size_t> measure_nccl_threshold(Device& device, Nccl& nccl, Exchange& exchange);
 
 }  // namespace octavo::cuda

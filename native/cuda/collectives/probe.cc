@@ -19,15 +19,15 @@ float whole_term(int round, int rank, size_t i) { return static_cast<float>(patt
 
 Fault try_gather(Device& device, Exchange& exchange, int round) {
   ProcessGroup& tp_group = device.tp_group();
-  const size_t run = 2 * message_bytes_for(tp_group.size()) / sizeof(uint64_t);
-  const auto gathered = [&](size_t i) { return pattern(round, i / run, i % run); };
-  Temporary<uint64_t> data(device, tp_group.size() * run);
-  data.fill([&](size_t i) { return i / run == static_cast<size_t>(tp_group.rank()) ? gathered(i) : 0; });
+  const size_t shard = 2 * message_bytes_for(tp_group.size()) / sizeof(uint64_t);
+  const auto gathered = [&](size_t i) { return pattern(round, i / shard, i % shard); };
+  Temporary<uint64_t> data(device, tp_group.size() * shard);
+  data.fill([&](size_t i) { return i / shard == static_cast<size_t>(tp_group.rank()) ? gathered(i) : 0; });
   tp_group.barrier();
-  exchange.all_gather(data.data(), run * sizeof(uint64_t));
+  exchange.all_gather(data.data(), shard * sizeof(uint64_t));
   const std::optional<size_t> wrong = data.mismatch(gathered);
-  if (const std::optional<int> silent = exchange.silent_rank()) return {Fault::kSilent, *silent};
-  return wrong ? Fault{Fault::kWrongData, static_cast<int>(*wrong / run)} : Fault{};
+  if (const std::optional<int> peer = exchange.timed_out_peer()) return {Fault::kTimeout, *peer};
+  return wrong ? Fault{Fault::kWrongData, static_cast<int>(*wrong / shard)} : Fault{};
 }
 
 Fault try_sums(Device& device, Exchange& exchange, int round) {
@@ -43,7 +43,7 @@ Fault try_sums(Device& device, Exchange& exchange, int round) {
     for (int rank = 0; rank < tp_group.size(); rank++) sum += whole_term(round, rank, i);
     return sum;
   });
-  if (const std::optional<int> silent = exchange.silent_rank()) return {Fault::kSilent, *silent};
+  if (const std::optional<int> peer = exchange.timed_out_peer()) return {Fault::kTimeout, *peer};
   return wrong ? Fault{Fault::kWrongSums} : Fault{};
 }
 
@@ -72,7 +72,7 @@ Fault try_sustained_sums(Device& device, Exchange& exchange) {
     device.context().synchronize();
     seconds = std::ranges::max(tp_group.exchange(std::chrono::duration<double>(Clock::now() - start).count()));
   }
-  if (const std::optional<int> silent = exchange.silent_rank()) return {Fault::kSilentUnderLoad, *silent};
+  if (const std::optional<int> peer = exchange.timed_out_peer()) return {Fault::kTimeoutUnderLoad, *peer};
   const bool wrong = reduction.residual.mismatch([&](size_t i) { return calls * sums[i % kPeriod]; }).has_value();
   return wrong ? Fault{Fault::kWrongSums} : Fault{};
 }
@@ -86,54 +86,54 @@ double time_reduction(Device& device, Exchange& exchange, const Reduction& reduc
 
 }  // namespace
 
-std::optional<Verdict> test_exchange(Device& device, const Topology& topology, Exchange& exchange) {
+std::optional<Diagnosis> test_exchange(Device& device, const Topology& topology, Exchange& exchange) {
   ProcessGroup& tp_group = device.tp_group();
   int round = 0;
   const auto repeat = [&](const auto& attempt) {
-    std::optional<Verdict> verdict;
-    for (int i = 0; i < kRounds && !verdict; i++) {
-      verdict = agree(tp_group, topology.ordinals, attempt(device, exchange, round++));
+    std::optional<Diagnosis> diagnosis;
+    for (int i = 0; i < kRounds && !diagnosis; i++) {
+      diagnosis = agree(tp_group, topology.ordinals, attempt(device, exchange, round++));
     }
-    return verdict;
+    return diagnosis;
   };
 
   // Once every sender's kernel has ended its data must be there. So a dead link shows at once, and a slow rank is
   // never taken for one.
   exchange.order_on_host(true);
-  exchange.set_patience(100ms);
-  if (auto verdict = repeat(try_gather)) return verdict;
+  exchange.set_timeout(100ms);
+  if (auto diagnosis = repeat(try_gather)) return diagnosis;
 
   // Then as in a step, where data must arrive while kernels run.
   exchange.order_on_host(topology.shares_gpus);
-  exchange.set_patience(deadline(tp_group));
-  if (auto verdict = repeat(try_gather)) return verdict;
+  exchange.set_timeout(deadline(tp_group));
+  if (auto diagnosis = repeat(try_gather)) return diagnosis;
   for (int one_shot_spans : {Exchange::kAlways, 0}) {
     exchange.one_shot_up_to(one_shot_spans);
-    if (auto verdict = repeat(try_sums)) return verdict;
+    if (auto diagnosis = repeat(try_sums)) return diagnosis;
   }
   return std::nullopt;
 }
 
-std::optional<Verdict> test_under_load(Device& device, const Topology& topology, Exchange& exchange) {
+std::optional<Diagnosis> test_under_load(Device& device, const Topology& topology, Exchange& exchange) {
   return agree(device.tp_group(), topology.ordinals, try_sustained_sums(device, exchange));
 }
 
-std::optional<Verdict> agree_on_silence(Device& device, const Topology& topology, const Exchange& exchange) {
-  const std::optional<int> silent = exchange.silent_rank();
-  return agree(device.tp_group(), topology.ordinals, silent ? Fault{Fault::kSilentUnderLoad, *silent} : Fault{});
+std::optional<Diagnosis> agree_on_timeout(Device& device, const Topology& topology, const Exchange& exchange) {
+  const std::optional<int> peer = exchange.timed_out_peer();
+  return agree(device.tp_group(), topology.ordinals, peer ? Fault{Fault::kTimeoutUnderLoad, *peer} : Fault{});
 }
 
-std::optional<double> time_clear_lead(Device& device, Exchange& challenger, Exchange& holder) {
+std::optional<double> measure_speedup(Device& device, Exchange& candidate, Exchange& current) {
   constexpr int kRows = 16, kTrials = 4;
   const Reduction reduction(device, kRows);
-  challenger.set_patience(deadline(device.tp_group()));
-  double challenger_worst = 0, holder_best = INFINITY;
+  candidate.set_timeout(deadline(device.tp_group()));
+  double candidate_worst = 0, current_best = INFINITY;
   for (int trial = 0; trial < kTrials; trial++) {
-    challenger_worst = std::max(challenger_worst, time_reduction(device, challenger, reduction, kRows, 0));
-    holder_best = std::min(holder_best, time_reduction(device, holder, reduction, kRows, 0));
-    if (holder_best < 2 * challenger_worst) return std::nullopt;
+    candidate_worst = std::max(candidate_worst, time_reduction(device, candidate, reduction, kRows, 0));
+    current_best = std::min(current_best, time_reduction(device, current, reduction, kRows, 0));
+    if (current_best < 2 * candidate_worst) return std::nullopt;
   }
-  return holder_best / challenger_worst;
+  return current_best / candidate_worst;
 }
 
 int time_one_shot_limit(Device& device, Exchange& exchange) {

@@ -30,7 +30,7 @@ class PeerRecvBuffers final : public RecvBuffers {
     }
   }
 
-  // An owner must not free memory that a peer still maps, and a peer may be slow or dead. So this rank's own inbox is
+  // An owner must not free memory that a peer still maps, and a peer may be slow or dead. So this rank's own buffer is
   // left for the driver to free with the context.
   ~PeerRecvBuffers() override {
     for (int peer = 0; peer < kMaxRanks; peer++) {
@@ -89,7 +89,7 @@ class SameContextRecvBuffers final : public RecvBuffers {
 class HostRecvBuffers final : public RecvBuffers {
  public:
   explicit HostRecvBuffers(ProcessGroup& tp_group) {
-    // The first write to a page places it, so an inbox lies near its reader's process.
+    // The first write to a page places it, so a receive buffer lies near its reader's process.
     std::memset(tp_group.mailbox(tp_group.rank()), 0, ProcessGroup::kMailboxBytes);
     tp_group.barrier();
     const PinnedRange& pinned = pinned_.emplace(tp_group.mailbox(0), tp_group.size() * ProcessGroup::kMailboxBytes);

@@ -7,7 +7,7 @@
 
 namespace octavo::cuda {
 
-// Memory of the team's region, pinned so that this GPU can reach it.
+// Memory of the process group's region, pinned so that this GPU can reach it.
 class PinnedRange {
  public:
   PinnedRange(void* host, size_t bytes);
@@ -40,7 +40,7 @@ class RecvBuffers {
 // In each rank's GPU, mapped into the other processes by CUDA IPC unless all ranks have one context.
 std::unique_ptr<RecvBuffers> open_peer_recv_buffers(Device& device, const std::vector<int>& ordinals, bool one_context);
 
-// In the team's mailboxes.
+// In the process group's mailboxes.
 std::unique_ptr<RecvBuffers> open_host_recv_buffers(ProcessGroup& tp_group);
 
 }  // namespace octavo::cuda

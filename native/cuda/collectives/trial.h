@@ -1,4 +1,4 @@
-// What the probes share: trial data, a deadline and a stopwatch.
+// What the probes share: trial data, a deadline and a timer.
 #pragma once
 
 #include <chrono>

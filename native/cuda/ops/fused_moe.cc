@@ -1,5 +1,4 @@
-// fused_moe on a GPU. Which experts the rows chose is known only there, so grids cover the most that they could
-// need.
+// fused_moe on a GPU. Which experts the rows chose is known only there, so grids cover the most they could need.
 #include <map>
 #include <stdexcept>
 
@@ -13,7 +12,7 @@ using enum MoeParams::Kind;
 using enum MoeParams::Role;
 
 // The experts' results wait for their sum in slices that take three quarters of the L2 cache, within these bounds. The
-// least holds a whole decoding step of GLM-5's.
+// minimum holds a whole decoding step of GLM-5's.
 constexpr int kMinSliceBytes = 48 << 20, kMaxSliceBytes = 96 << 20;
 constexpr int kSliceGrain = 2 * kStripRows * kMaxMatmulWarps;
 
@@ -150,11 +149,11 @@ class MoeKernel {
     const auto strips = [&](int units) { return matrix(kDense, kGate).strips + units * matrix(kRouted, kGate).strips; };
     const int tiles = divide_up(params.input.width, kTileRuns * kRunWeights), listers = params.used > 0;
     const unsigned likely = strips(likely_units), jobs = strips(params.rows * params.used * params.max_units);
-    const unsigned halved = std::min(likely, jobs_to_split(target_, listers + likely, tiles));
-    params.split_k = {jobs, 0, halved, workspaces_};
+    const unsigned split = std::min(likely, jobs_to_split(target_, listers + likely, tiles));
+    params.split_k = {jobs, 0, split, workspaces_};
     params.stage_bytes = std::max(stage_bytes(gemv_stage_bytes, kGate), stage_bytes(gemv_stage_bytes, kUp));
-    launch(choices_[params.rows].kernels[0], listers + jobs + halved,
-           gemv_shape(target_, likely + halved, tiles, params.stage_bytes, 2), params);
+    launch(choices_[params.rows].kernels[0], listers + jobs + split,
+           gemv_shape(target_, likely + split, tiles, params.stage_bytes, 2), params);
   }
 
   void launch_dense_down(const MoeParams& params) const {

@@ -13,11 +13,11 @@ namespace {
 
 using Params = GqaParams;
 
-// One thread merges all parts of its values, so more would cost more than they save.
+// One thread merges all splits of its values, so more would cost more than they save.
 constexpr int kMaxSplits = 128;
-// A row's keys are cut for their length alone past this many, so that it does not keep short rows waiting.
+// A row's keys are split for their length alone past this many, so that it does not keep short rows waiting.
 constexpr int kLongSplitKeys = 4096;
-// Decoding rows lead a step, and only they need their keys cut when a chunk follows them.
+// Decoding rows lead a step, and only they need their keys split when a chunk follows them.
 constexpr int kMaxSplitRows = 256;
 // The columns of partial results that scratch holds, at up to 516 bytes each.
 constexpr int kPartialColumns = 65536;

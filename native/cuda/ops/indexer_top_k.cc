@@ -1,5 +1,5 @@
 // Plans the indexer's launches: indexer_scores.cu and top_k_per_row.cu, once for each slice of rows that scratch can
-// hold. In prefill the rows are dealt out among the ranks in turn, which evens out their lengths.
+// hold. In prefill the rows are partitioned among the ranks round-robin, which evens out their work.
 #include <algorithm>
 
 #include "native/cuda/collectives.h"
@@ -9,7 +9,7 @@
 namespace octavo::cuda {
 namespace {
 
-// A prefill's scores should about fit the L2 cache. The most holds those of 132 rows at GLM-5's full context.
+// A prefill's scores should about fit the L2 cache. The maximum holds those of 132 rows at GLM-5's full context.
 constexpr int kMinScoreBytes = 48 << 20, kMaxScoreBytes = 128 << 20;
 // A decoding batch is planned for the full context, and seldom fills it. This holds 256 rows of GLM-5's in one slice.
 constexpr size_t kDecodingScoreWords = 64 << 20;
@@ -22,15 +22,15 @@ constexpr int kKeysWorthSharing = 4;
 
 int stride_for(int longest) { return divide_up(longest, 256) * 256; }
 
-class Selector {
+class IndexerKernel {
  public:
-  Selector(Device& device, const IndexerTopK& op)
+  IndexerKernel(Device& device, const IndexerTopK& op)
       : device_(device),
         collectives_(device.shared<Collectives>()),
         ranks_(device.tp_group().size()),
         context_(context_of(op.paging)),
         score_(KernelChoices(device, is_fp8(op.cache) ? "indexer_top_k fp8" : "indexer_top_k")[op.head_weights.width]),
-        choose_(device.context().function("top_k_per_row")),
+        top_k_(device.context().function("top_k_per_row")),
         collect_(device.context().function("collect_selections")) {
     base_.heads = op.head_weights.width;
     base_.top_k = op.selection.width;
@@ -75,7 +75,7 @@ class Selector {
 
   bool worth_sharing(int keys) const { return ranks_ > 1 && keys > int64_t{kKeysWorthSharing} * base_.top_k; }
 
-  // One rank's selections, in whole units of 16 bytes.
+  // One rank's selections, rounded up to 16 bytes.
   size_t rank_words(int rows) const { return (static_cast<size_t>(divide_up(rows, ranks_)) * base_.top_k + 3) / 4 * 4; }
 
   // Rows `first`, `first + stride` and so on, into consecutive rows of `selection`.
@@ -94,7 +94,7 @@ class Selector {
       // Decoding rows lead the step. One long one must not give every later slice a grid of idle blocks.
       const int keys = done == 0 || p.warps_share_row ? longest : std::clamp(extent.mean_length, 1, longest);
       device_.context().launch(score_.kernels[0], scoring_grid(p, keys), IndexerParams::kScoreThreads, 0, p);
-      device_.context().launch(choose_, p.slice_rows, choosing_threads(p, longest), 0, p);
+      device_.context().launch(top_k_, p.slice_rows, top_k_threads(p, longest), 0, p);
     }
   }
 
@@ -110,7 +110,7 @@ class Selector {
   }
 
   // About 16 scores a thread, of the most that a row's last round can read.
-  static unsigned choosing_threads(const IndexerParams& p, int longest) {
+  static unsigned top_k_threads(const IndexerParams& p, int longest) {
     const int scores = p.by_chunks(longest) ? std::max(longest / IndexerParams::kChunkKeys, 16 * p.top_k) : longest;
     return std::clamp(std::bit_ceil(static_cast<unsigned>(scores / 16)), IndexerParams::kMinTopThreads,
                       IndexerParams::kMaxTopThreads);
@@ -120,7 +120,7 @@ class Selector {
   Collectives& collectives_;
   int ranks_, context_;
   KernelChoice score_;
-  Function choose_, collect_;
+  Function top_k_, collect_;
   IndexerParams base_{};
   size_t score_words_;
 };
@@ -129,13 +129,13 @@ class Selector {
 
 RowKernel<IndexerTopK> prepare(Device& device, const IndexerTopK& op) {
   require_width("an index key", op.cache.width, kIndexWidth);
-  require_width("the rotary part", op.cos_sin.width, kQkRopeDim);
+  require_width("the RoPE part", op.cos_sin.width, kQkRopeDim);
   constexpr int kMaxHeads = IndexerParams::kMaxGroups * kGroupColumns;
   if (op.head_weights.width > kMaxHeads) {
     throw std::runtime_error("the indexer has " + std::to_string(op.head_weights.width) +
                              " heads, but the CUDA kernels serve at most " + std::to_string(kMaxHeads));
   }
-  return Selector(device, op);
+  return IndexerKernel(device, op);
 }
 
 }  // namespace octavo::cuda

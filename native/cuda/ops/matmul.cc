@@ -1,4 +1,4 @@
-// embed, project and batched_matmul on a GPU.
+// embed, matmul and batched_matmul on a GPU.
 #include <array>
 
 #include "native/cuda/ops/matmul_plan.h"
@@ -36,9 +36,9 @@ class MatmulKernel {
     context.launch(choices_[rows].kernels[0], grid, block.threads(), block.shared_bytes, launch.params);
     if (!straddles()) return;
 
-    const CastToOperandParams narrowing = {launch.params.parts[0].output, rows_of(parts[0].output)};
+    const CastToOperandParams cast = {launch.params.parts[0].output, rows_of(parts[0].output)};
     constexpr int kThreads = 256;
-    context.launch(cast_to_operand_, Grid(divide_up(narrowing.operands.width, kThreads), rows), kThreads, 0, narrowing);
+    context.launch(cast_to_operand_, Grid(divide_up(cast.operands.width, kThreads), rows), kThreads, 0, cast);
   }
 
  private:
@@ -98,16 +98,16 @@ std::array<Matmul::Part, 1> parts_of(const BatchedMatmul& op) { return {{{.weigh
 
 RowKernel<Matmul> prepare(Device& device, const Matmul& op) {
   if (op.parts.size() > kMaxMatmulParts) {
-    throw std::runtime_error("a GPU projects through at most " + std::to_string(kMaxMatmulParts) + " weights at once");
+    throw std::runtime_error("a GPU multiplies by at most " + std::to_string(kMaxMatmulParts) + " weights at once");
   }
-  return [projection = MatmulKernel(device, op.input, op.parts)](const Matmul& op, const Extent& extent) {
-    projection.launch(op.input, op.parts, extent.rows);
+  return [kernel = MatmulKernel(device, op.input, op.parts)](const Matmul& op, const Extent& extent) {
+    kernel.launch(op.input, op.parts, extent.rows);
   };
 }
 
 RowKernel<BatchedMatmul> prepare(Device& device, const BatchedMatmul& op) {
-  return [projection = MatmulKernel(device, op.input, parts_of(op))](const BatchedMatmul& op, const Extent& extent) {
-    projection.launch(op.input, parts_of(op), extent.rows);
+  return [kernel = MatmulKernel(device, op.input, parts_of(op))](const BatchedMatmul& op, const Extent& extent) {
+    kernel.launch(op.input, parts_of(op), extent.rows);
   };
 }
 

@@ -1,4 +1,4 @@
-// What the products' launch plans share.
+// What the matmul kernels' launch plans share.
 #pragma once
 
 #include <algorithm>
@@ -62,21 +62,21 @@ struct BlockShape {
   int threads() const { return warps * kLanes; }
 };
 
-// For `blocks` blocks of the streamed form that each sum `tiles` tiles, with a multiple of `teams` warps. As many warps
+// For `blocks` GEMV blocks that each sum `tiles` tiles, with a multiple of `warp_groups` warps. As many warps
 // as let every block start at once, so long as each has three tiles over which to spread its fixed costs.
-inline BlockShape gemv_shape(const Target& target, int blocks, int tiles, int stage_bytes, int teams = 1) {
+inline BlockShape gemv_shape(const Target& target, int blocks, int tiles, int stage_bytes, int warp_groups = 1) {
   // 128 registers a thread.
   constexpr int kResidentWarps = 16;
   const int warp_bytes = gemv_warp_bytes(stage_bytes), together = divide_up(blocks, target.multiprocessors);
   const int fitting = (target.multiprocessor_shared_bytes / together - target.reserved_shared_bytes()) / warp_bytes;
-  const int most = std::min({fitting, kResidentWarps / together, kMaxMatmulWarps}) / teams;
-  const int warps = teams * std::max(1, std::min(most, tiles / 3));
+  const int most = std::min({fitting, kResidentWarps / together, kMaxMatmulWarps}) / warp_groups;
+  const int warps = warp_groups * std::max(1, std::min(most, tiles / 3));
   return {warps, warps * warp_bytes};
 }
 
 // Scratch memory would not keep its zeros from one launch to the next. Launches follow one another, so all share these.
 struct Arrivals {
-  // One for each warp of a split-K grid, and enough for a fused fused_moe 32,768 wide.
+  // One for each warp of a split-K grid, and enough for a MoE 32,768 wide that combines in its down GEMM.
   int count;
   uint32_t* counts;
 
@@ -93,8 +93,8 @@ struct SplitKWorkspaces {
   }
 };
 
-// How many of `jobs` jobs of `tiles` tiles get a second block, where the grid repeats them `repeats` times. It is only
-// as many as give each multiprocessor a block: their halves end early, so adding them up delays nothing.
+// How many of `jobs` jobs of `tiles` tiles are split in two along K, where the grid repeats them `repeats` times.
+// Only enough to give each multiprocessor a block: their halves end early, so adding them up delays nothing.
 inline unsigned jobs_to_split(const Target& target, int jobs, int tiles, int repeats = 1) {
   return tiles < 2 ? 0 : std::clamp(divide_up(target.multiprocessors, repeats) - jobs, 0, jobs);
 }
@@ -123,13 +123,13 @@ inline LaunchShape plan_gemv(const Target& target, MatmulParams& params, int par
   }
   const PackedMatrix& weight = params.parts[0].weight;
   const unsigned strips = params.first_work[kMaxMatmulParts],
-                 halved = jobs_to_split(target, strips, weight.row_tiles(), heads);
-  params.split_k = {strips, std::min<unsigned>(params.first_work[heaviest], strips - halved), halved, workspaces};
-  return {Grid(strips + halved, heads),
-          gemv_shape(target, (strips + halved) * heads, weight.row_tiles(), params.stage_bytes)};
+                 split = jobs_to_split(target, strips, weight.row_tiles(), heads);
+  params.split_k = {strips, std::min<unsigned>(params.first_work[heaviest], strips - split), split, workspaces};
+  return {Grid(strips + split, heads),
+          gemv_shape(target, (strips + split) * heads, weight.row_tiles(), params.stage_bytes)};
 }
 
-// For `repeats` times `pairs` pairs of strips in the tiled form. Wide blocks share their inputs among more warps, and
+// For `repeats` times `pairs` pairs of strips in a GEMM. Wide blocks share their inputs among more warps, and
 // narrow ones reach more multiprocessors.
 inline BlockShape gemm_shape(const Target& target, int pairs, int repeats, int rows, int stage_bytes) {
   int warps = kMaxMatmulWarps;
@@ -140,7 +140,7 @@ inline BlockShape gemm_shape(const Target& target, int pairs, int repeats, int r
   return {warps, shared_bytes()};
 }
 
-// Into how many shares to cut `steps` steps along the columns, so that `blocks` blocks fill the GPU.
+// Into how many splits to divide `steps` steps along K, so that `blocks` blocks fill the GPU.
 inline int k_splits(const Target& target, int blocks, int steps) {
   constexpr int kMinSteps = 4;
   return std::max(1, std::min(target.multiprocessors / blocks, steps / kMinSteps));

@@ -9,16 +9,16 @@ namespace octavo::cuda {
 namespace {
 
 constexpr int kMaxColumns = MlaParams::kMaxGroups * kGroupColumns;
-// One warp merges all of a unit's parts, so more would cost more than they save.
+// One warp merges all of a work item's splits, so more would cost more than they save.
 constexpr int kMaxSplits = 64;
-// Decoding rows lead a step, and only they need their keys cut when a chunk follows them.
+// Decoding rows lead a step, and only they need their keys split when a chunk follows them.
 constexpr int kMaxSplitRows = 256;
 // The columns of partial results that scratch holds, at about 1 KiB each.
 constexpr int kPartialColumns = 32768;
-// A row's heads are halved between blocks down to this many, to shorten the merge, while multiprocessors would idle.
+// A row's heads are divided among blocks down to this many, to shorten the merge, while multiprocessors would idle.
 constexpr int kMinItemHeads = 4;
 
-// Launches follow one another, so all layers count in the same words. A cut unit has at least two partial columns.
+// Launches follow one another, so all layers count in the same words. A split item has two or more partial columns.
 struct Arrivals {
   explicit Arrivals(Device& device)
       : counts(static_cast<uint32_t*>(device.allocate(kPartialColumns / 2 * MlaParams::kWarps * sizeof(uint32_t)))) {}
@@ -35,7 +35,7 @@ class MlaKernel {
     base_.top_k = op.selection ? op.selection->width : INT_MAX;
     base_.arrivals = device.shared<Arrivals>().counts;
 
-    // The last band and the last run of heads may be partly empty.
+    // The last band and the last group of heads may be partly empty.
     const int64_t columns = int64_t{op.output.rows + kMaxColumns} * (base_.heads + kMinItemHeads);
     partial_columns_ = std::min<int64_t>(kPartialColumns, columns * splits_for(context_of(op.paging)));
     device.reserve_scratch(partial_columns_ * (kKvLoraRank * sizeof(uint16_t) + MlaParams::kWarps * sizeof(float)));
@@ -76,7 +76,7 @@ class MlaKernel {
     p.item_rows = item_rows;
     p.item_heads = item_heads;
 
-    // Keys are cut to fill the GPU, and so that one long row does not keep a batch of short ones waiting.
+    // Keys are split to fill the GPU, and so that one long row does not keep a batch of short ones waiting.
     p.split_items = std::min(items, kMaxSplitRows);
     const int to_fill =
         choices_[columns].plan.blocks_per_multiprocessor * device_.target().multiprocessors / (items * head_items);
@@ -105,7 +105,7 @@ class MlaKernel {
 
 RowKernel<MlaAttention> prepare(Device& device, const MlaAttention& op) {
   require_width("the latent", op.kv_lora_rank, kKvLoraRank);
-  require_width("the rotary part", op.cos_sin.width, kQkRopeDim);
+  require_width("the RoPE part", op.cos_sin.width, kQkRopeDim);
   return MlaKernel(device, op);
 }
 

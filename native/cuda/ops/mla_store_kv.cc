@@ -34,7 +34,7 @@ MlaStoreParams params_of(const MlaStoreKv& op) {
 
 RowKernel<MlaStoreKv> prepare(Device& device, const MlaStoreKv& op) {
   require_width("the latent", op.weight.width, kKvLoraRank);
-  require_width("the rotary part", op.cos_sin.width, kQkRopeDim);
+  require_width("the RoPE part", op.cos_sin.width, kQkRopeDim);
   if (op.index) require_width("an index key", op.index->cache.width, kIndexWidth);
   return [&device, function = device.context().function("mla_store_kv")](const MlaStoreKv& op, const Extent& extent) {
     device.context().launch(function, Grid(extent.rows, op.query ? 2 : 1), MlaStoreParams::kThreads, 0, params_of(op));

@@ -72,8 +72,8 @@ export const float = value<number>('float', 'real');
 export const matrix = value<Matrix>('Matrix', 'matrix');
 export const integers = value<readonly number[]>('std::vector<int32_t>', 'integers');
 
-export const integer = (least: Expression = 0, most: Expression = 'INT_MAX'): Field<number> =>
-  value('int', 'integer', least, most);
+export const integer = (min: Expression = 0, max: Expression = 'INT_MAX'): Field<number> =>
+  value('int', 'integer', min, max);
 
 /** An integer that only C++ has. */
 export const derived = (expression: string): Field<never> => new Field({ is: 'derived', value: expression });

@@ -36,7 +36,7 @@ const carried = buffer('i32', Carried.size).require(
 );
 const cosSin = perRow('f32');
 
-/** RoPE rotates (2i, 2i + 1), or (i, i + rotary / 2). */
+/** RoPE rotates (2i, 2i + 1), or (i, i + rope_dim / 2). */
 export const ropeStyle = oneOf('RopeStyle', ['interleaved', 'neox']);
 
 /** Where the rows' tokens lie in the paged caches. */
@@ -108,7 +108,7 @@ export const OPERATIONS = {
     tokenCache,
     /** In radians a position. */
     frequencies: buffer('f32'),
-    /** Receives cos and sin, in turn, of the float32 product position x frequency. */
+    /** Receives cos and sin, interleaved, of the float32 product position x frequency. */
     cosSin: perRow('f32', '2 * frequencies.width'),
   }),
 
@@ -170,7 +170,7 @@ export const OPERATIONS = {
     epsilon: float,
     weight: buffer('f32'),
     input: perRow('f32', 'weight.width + cos_sin.width'),
-    /** cache[slot] = [rms(latent) * weight | rope(rotary), adjacent pairs]. */
+    /** cache[slot] = [rms(latent) * weight | rope(the rest), interleaved]. */
     cache: buffer(KEY_FORMATS, 'input.width'),
     /** output = rms(input) * weight. */
     query: struct({
@@ -182,7 +182,7 @@ export const OPERATIONS = {
     index: struct({
       input: perRow('f32').require(
         'input.width >= cos_sin.width',
-        'an index key should be at least as wide as the rotation',
+        'an index key should be at least as wide as cosSin',
       ),
       weight: buffer('f32', 'input.width'),
       bias: buffer('f32', 'input.width'),
@@ -194,7 +194,7 @@ export const OPERATIONS = {
   /**
    * The indexer. A row that sees more tokens than the selection is wide gets the cache slots of those with the best
    * score(t) = sum over heads j of headWeights[j] * relu(rope(queries[j]) . cache[t]), ties to the lower position, in
-   * order of position. Other rows' selections are unspecified. A collective: ranks may share out the rows.
+   * order of position. Other rows' selections are unspecified. A collective: ranks may partition the rows.
    */
   indexer_top_k: operation('rows', {
     paging,
@@ -210,8 +210,8 @@ export const OPERATIONS = {
   mla_attention: operation('rows', {
     paging,
     cosSin,
-    cache: buffer(KEY_FORMATS).require('cache.width > cos_sin.width', 'cache should be wider than the rotation'),
-    /** Before RoPE, in adjacent pairs. */
+    cache: buffer(KEY_FORMATS).require('cache.width > cos_sin.width', 'cache should be wider than cosSin'),
+    /** Before RoPE, interleaved. */
     qRope: perRow('f32').require('q_rope.width % cos_sin.width == 0', 'qRope should be whole heads'),
     heads: derived('q_rope.width / cos_sin.width'),
     kvLoraRank: derived('cache.width - cos_sin.width'),
@@ -230,7 +230,7 @@ export const OPERATIONS = {
     heads: headGroups,
     cosSin: cosSin.require(
       'cos_sin.width <= heads.width && cos_sin.width % 8 == 0',
-      'the rotation should be a multiple of 8, and no wider than a head',
+      'cosSin\'s width should be a multiple of 8, and no wider than a head',
     ),
     ropeStyle,
     keys: perRow('f32', 'heads.key_count() * heads.width'),

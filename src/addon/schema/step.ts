@@ -51,7 +51,7 @@ export const NO_MASK = -1;
 /** A row whose next-token distribution is wanted. Several outputs may name one row. */
 export const StepOutput = wordStruct({
   row: 'i32',
-  /** `SAMPLE`, or a token whose logprob is wanted: then only the probe and top fields apply. */
+  /** `SAMPLE`, or a token whose logprob is wanted: then only `topCount` and the logprob tokens apply. */
   target: 'i32',
   /** Presence and frequency count positions from here on, repetition all. */
   promptLength: 'i32',
@@ -126,7 +126,7 @@ export const OutputResult = wordStruct({
   /** A valid id whatever the status, since the next step may already be queued. */
   token: 'i32',
   logprob: 'f32',
-  /** 1 + the number of tokens with a larger value; 0 for a sample with no top or probe entries. */
+  /** 1 + the number of tokens with a larger value; 0 for a sample with no top or logprob tokens. */
   rank: 'i32',
   status: { enum: 'OutputStatus' },
 });
