@@ -86,7 +86,8 @@ class OpenDevice {
     const Matrix& matrix = resources_.matrices.get(call[0], "matrix");
     std::span<const float> scales;
     if (!call[2].IsUndefined()) scales = to_span<const float>(call[2], napi_float32_array, "scales");
-    if (call[1].IsTypedArray()) return load_matrix(*backend_, matrix, to_bytes(call[1], napi_uint8_array, "source"), scales);
+    if (call[1].IsTypedArray())
+      return load_matrix(*backend_, matrix, to_bytes(call[1], napi_uint8_array, "source"), scales);
     const Fields source(call[1], "source");
     std::vector<FileSpan> spans;
     for (const Fields& span : source.children("spans")) {

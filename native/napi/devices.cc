@@ -78,9 +78,8 @@ void export_devices(Napi::Object exports) {
   exports.Set("cpuIsas", to_array(exports.Env(), cpu::supported_isas(), cpu::isa_name));
   export_function(exports, "listGpus", list_gpus);
   export_function(exports, "measureCopyBandwidth", measure_copy_bandwidth);
-  export_function(exports, "openDevice", [](Call call) {
-    return wrap_device(call.Env(), open_backend(Fields(call[0], "options")));
-  });
+  export_function(exports, "openDevice",
+                  [](Call call) { return wrap_device(call.Env(), open_backend(Fields(call[0], "options"))); });
 }
 
 }  // namespace octavo::napi

@@ -3,9 +3,9 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "generated/cpu_ops.h"
 #include "kernels/cpu/reductions.h"
 #include "native/cpu/collectives.h"
-#include "generated/cpu_ops.h"
 
 namespace octavo::cpu {
 namespace {
@@ -16,7 +16,8 @@ class AllReduceKernel {
  public:
   AllReduceKernel(Device& device, const AllReduceRmsNorm& op)
       : device_(device), collectives_(device.shared<Collectives>()), op_(op), width_(op.residual.width) {
-    if (op.residual.row_bytes > Collectives::kMessageBytes) throw std::runtime_error("a row is too large for the mailbox");
+    if (op.residual.row_bytes > Collectives::kMessageBytes)
+      throw std::runtime_error("a row is too large for the mailbox");
   }
 
   void operator()(const Extent& extent) const {

@@ -5,8 +5,8 @@
 #include <stdexcept>
 #include <string>
 
-#include "kernels/cpu/attention.h"
 #include "generated/cpu_ops.h"
+#include "kernels/cpu/attention.h"
 #include "native/program/attention.h"
 
 namespace octavo::cpu {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "kernels/cpu/reductions.h"
 #include "generated/cpu_ops.h"
+#include "kernels/cpu/reductions.h"
 #include "native/program/draft_problem.h"
 
 namespace octavo::cpu {

@@ -17,7 +17,8 @@ class GqaKernel {
     const auto attend = [&](int item, auto... rest) { attend_split(locate(item), rest...); };
     const auto merge = [&](int index, const PartialAttention& first, int splits) {
       const WorkItem item = locate(index);
-      split_kv_.merge(item.row, first, splits, item.heads, op_.output.row<float>(item.index) + item.first_head * width_);
+      split_kv_.merge(item.row, first, splits, item.heads,
+                      op_.output.row<float>(item.index) + item.first_head * width_);
     };
     split_kv_.run(extent.rows * op_.heads.key_count(), extent.longest, attend, merge);
   }

@@ -1,5 +1,5 @@
-#include "kernels/cpu/router.h"
 #include "generated/cpu_ops.h"
+#include "kernels/cpu/router.h"
 #include "native/cpu/ops/matmul_plan.h"
 
 namespace octavo::cpu {
@@ -33,12 +33,12 @@ Kernel prepare(Device& device, const Route& op) {
     });
     device.pool().for_each(extent.rows, kRowsPerTask, [&](int row, int) {
       int32_t* experts = op.experts.row<int32_t>(row);
-        float* weights = op.weights.row<float>(row);
-        if (op.rows.row<Row>(row)->position >= 0) {
-          choose_experts(rule, logits.floats(row), logits.floats(row) + rule.experts, experts, weights);
-        } else {
-          std::fill_n(experts, rule.used, -1);
-          std::fill_n(weights, rule.used, 0.0f);
+      float* weights = op.weights.row<float>(row);
+      if (op.rows.row<Row>(row)->position >= 0) {
+        choose_experts(rule, logits.floats(row), logits.floats(row) + rule.experts, experts, weights);
+      } else {
+        std::fill_n(experts, rule.used, -1);
+        std::fill_n(weights, rule.used, 0.0f);
       }
     });
   };

@@ -2,10 +2,10 @@
 #include <cstring>
 #include <utility>
 
+#include "generated/cpu_ops.h"
 #include "kernels/cpu/reductions.h"
 #include "kernels/sampler/sampler.h"
 #include "native/cpu/collectives.h"
-#include "generated/cpu_ops.h"
 #include "native/program/sample_problem.h"
 
 namespace octavo::cpu {

@@ -1,6 +1,6 @@
 // Puts weights into panels, and reads single rows back out of them.
-#include "kernels/quant/dequantize.h"
 #include "generated/cpu_ops.h"
+#include "kernels/quant/dequantize.h"
 #include "native/cpu/ops/matmul_plan.h"
 
 namespace octavo::cpu {

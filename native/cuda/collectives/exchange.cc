@@ -86,7 +86,8 @@ void Exchange::all_reduce_rms_norm(AllReduceParams params, int rows) {
   // Only a two-shot that runs all its stages can take several rows through one channel.
   const int batch = one_shot_rows > 0 || host_ordered_ ? blocks : rows;
   // A prefill's matmuls are not bound by reading their weights.
-  const bool prefetches = params.next.count > 0 && rows <= kMaxDecodingRows && !host_ordered_ && !context_.on_side_stream();
+  const bool prefetches =
+      params.next.count > 0 && rows <= kMaxDecodingRows && !host_ordered_ && !context_.on_side_stream();
   for (params.first_row = 0; params.first_row < rows; params.first_row += batch) {
     params.end_row = std::min(params.first_row + batch, rows);
     const int count = std::min(blocks, params.end_row - params.first_row);
@@ -101,7 +102,8 @@ void Exchange::all_reduce_rms_norm(AllReduceParams params, int rows) {
 
 void Exchange::all_gather(void* data, size_t rank_bytes) {
   if (links_.ranks == 1) return;
-  if (address(data) % 16 != 0 || rank_bytes % 16 != 0) throw std::runtime_error("gathered shards must align to 16 bytes");
+  if (address(data) % 16 != 0 || rank_bytes % 16 != 0)
+    throw std::runtime_error("gathered shards must align to 16 bytes");
   AllGatherParams params{};
   params.data = static_cast<uint8_t*>(data);
   params.rank_bytes = rank_bytes;

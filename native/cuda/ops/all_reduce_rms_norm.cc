@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "native/cuda/collectives.h"
 #include "generated/cuda_ops.h"
+#include "native/cuda/collectives.h"
 
 namespace octavo::cuda {
 namespace {
@@ -29,11 +29,12 @@ NextWeights next_weights(const Device& device, size_t budget) {
 }  // namespace
 
 RowKernel<AllReduceRmsNorm> prepare(Device& device, const AllReduceRmsNorm& op) {
-  if (spans_of(op.residual.width) > kTwoShotChannels) throw std::runtime_error("a row is too large for the ranks' receive buffers");
+  if (spans_of(op.residual.width) > kTwoShotChannels)
+    throw std::runtime_error("a row is too large for the ranks' receive buffers");
   // The weights must outlast, in the cache, whatever else is read before they are used.
   const size_t budget = std::min<size_t>(device.options().prefetch_bytes, device.target().l2_bytes / 4);
-  return [&collectives = device.shared<Collectives>(), next = next_weights(device, budget)](
-             const AllReduceRmsNorm& op, const Extent& extent) {
+  return [&collectives = device.shared<Collectives>(), next = next_weights(device, budget)](const AllReduceRmsNorm& op,
+                                                                                            const Extent& extent) {
     AllReduceParams params{};
     params.partial = op.partial ? op.partial->as<float>() : nullptr;
     params.residual = op.residual.as<float>();

@@ -3,8 +3,8 @@
 #include <stdexcept>
 #include <string>
 
-#include "kernels/cuda/attention/params.h"
 #include "generated/cuda_ops.h"
+#include "kernels/cuda/attention/params.h"
 #include "native/program/attention.h"
 
 namespace octavo::cuda {

@@ -1,5 +1,5 @@
-#include "kernels/cuda/attention/params.h"
 #include "generated/cuda_ops.h"
+#include "kernels/cuda/attention/params.h"
 #include "native/program/attention.h"
 
 namespace octavo::cuda {

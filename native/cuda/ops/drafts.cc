@@ -1,5 +1,5 @@
-#include "kernels/cuda/drafts/params.h"
 #include "generated/cuda_ops.h"
+#include "kernels/cuda/drafts/params.h"
 #include "native/program/draft_problem.h"
 
 namespace octavo::cuda {

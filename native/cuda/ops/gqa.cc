@@ -3,9 +3,9 @@
 #include <stdexcept>
 #include <string>
 
+#include "generated/cuda_ops.h"
 #include "kernels/cuda/gqa/params.h"
 #include "native/cuda/kernel_table.h"
-#include "generated/cuda_ops.h"
 #include "native/program/attention.h"
 
 namespace octavo::cuda {

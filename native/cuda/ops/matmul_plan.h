@@ -3,10 +3,10 @@
 
 #include <algorithm>
 
+#include "generated/cuda_ops.h"
 #include "kernels/cuda/matmul/params.h"
 #include "kernels/cuda/operand.h"
 #include "native/cuda/kernel_table.h"
-#include "generated/cuda_ops.h"
 
 namespace octavo::cuda::matmul {
 

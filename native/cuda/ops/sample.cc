@@ -1,5 +1,5 @@
-#include "native/cuda/collectives.h"
 #include "generated/cuda_ops.h"
+#include "native/cuda/collectives.h"
 #include "native/program/sample_problem.h"
 
 namespace octavo::cuda {

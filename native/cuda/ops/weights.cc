@@ -40,15 +40,14 @@ class Uploads {
       const size_t in_group = strip % group_strips * kStripRows, row = strip / group_strips * group_rows + in_group;
       const int exponent = matrix.scaled ? exponent_of(piece.scales[(piece.first_row + row) / rows]) : 0;
       pack_strip(layout, piece.blocks + row * matrix.file_row_bytes(),
-                 std::min<size_t>(kStripRows, group_rows - in_group), exponent,
-                 staged + strip * layout.strip_bytes, staged + tile_bytes + strip * kStripRows);
+                 std::min<size_t>(kStripRows, group_rows - in_group), exponent, staged + strip * layout.strip_bytes,
+                 staged + tile_bytes + strip * kStripRows);
     });
 
     const unsigned first = piece.first_row / rows * layout.strips + piece.first_row % rows / kStripRows;
     const CUstream stream = context_.stream();
     OCTAVO_CUDA(cuMemcpyHtoDAsync, address(layout.strip_tiles(first)), staged, tile_bytes, stream);
-    OCTAVO_CUDA(cuMemcpyHtoDAsync, address(layout.strip_exponents(first)), staged + tile_bytes, exponent_bytes,
-                stream);
+    OCTAVO_CUDA(cuMemcpyHtoDAsync, address(layout.strip_exponents(first)), staged + tile_bytes, exponent_bytes, stream);
     OCTAVO_CUDA(cuEventRecord, stage.sent, stream);
   }
 

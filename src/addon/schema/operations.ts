@@ -180,10 +180,7 @@ export const OPERATIONS = {
     }).optional(),
     /** cache[slot] = layer_norm(input, epsilon 1e-6) * weight + bias, with RoPE on its first values. */
     index: struct({
-      input: perRow('f32').require(
-        'input.width >= cos_sin.width',
-        'an index key should be at least as wide as cosSin',
-      ),
+      input: perRow('f32').require('input.width >= cos_sin.width', 'an index key should be at least as wide as cosSin'),
       weight: buffer('f32', 'input.width'),
       bias: buffer('f32', 'input.width'),
       ropeStyle,
@@ -230,7 +227,7 @@ export const OPERATIONS = {
     heads: headGroups,
     cosSin: cosSin.require(
       'cos_sin.width <= heads.width && cos_sin.width % 8 == 0',
-      'cosSin\'s width should be a multiple of 8, and no wider than a head',
+      "cosSin's width should be a multiple of 8, and no wider than a head",
     ),
     ropeStyle,
     keys: perRow('f32', 'heads.key_count() * heads.width'),
