@@ -37,7 +37,15 @@ test.for(runs)(
     const maxTokens = device === 'cpu' ? 40 : 6;
     const { constrained, free } = await plainly(maxTokens);
     const speculativeConfig = method === 'mtp' ? { method, numSpeculativeTokens: 2 } : { method };
-    const { engine } = await observedEngine({ device, tensorParallelSize: 2, speculativeConfig, constraints });
+    // Prompts are read in chunks beside the first streams, in steps that a GPU runs in halves.
+    const chunked = { maxNumSeqs: 4, maxNumBatchedTokens: 12, dboPrefillTokenThreshold: 2 };
+    const { engine } = await observedEngine({
+      device,
+      tensorParallelSize: 2,
+      speculativeConfig,
+      constraints,
+      ...chunked,
+    });
     const slowMs = device === 'cpu' ? 50 : 2000;
     const descriptions = [{}, { looksAhead: true }, { slowMs, looksAhead: true }, undefined];
     const outputs = await Promise.all(
