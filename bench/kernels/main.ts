@@ -31,7 +31,7 @@ if (!rowCounts.every((rows) => Number.isInteger(rows) && rows > 0 && rows <= CON
 const isShown = ({ name }: NamedOperation): boolean => new RegExp(flags.only ?? '').test(name);
 
 /** The dense layer's attention is the same as the other layer's. */
-const isRepeat = ({ name }: NamedOperation): boolean => /^blk\.0\.(?!attn_norm|fused_moe)/.test(name);
+const isRepeat = ({ name }: NamedOperation): boolean => /^blk\.0\.(?!attn_norm|feed_forward)/.test(name);
 
 async function printOperations(
   share: RankShare,

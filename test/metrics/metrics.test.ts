@@ -55,6 +55,7 @@ test('reports reach the series, their old names, and bounds as vLLM prints them'
     ranks: 2,
     vocabularySize: 9,
     maxModelLen: 9,
+    maxNumSeqs: 4,
     pageSize: 64,
     cachePages: 5,
     rankMemory,

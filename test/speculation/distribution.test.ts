@@ -56,6 +56,7 @@ function run(request: GenerationRequest, sink: Partial<SchedulerSink>, tamper?: 
     },
     {
       ...{ started: ignore, promptLogprob: ignore, promptRead: ignore, token: ignore, empty: ignore, drafts: ignore },
+      preempted: ignore,
       failed: (_, error) => expect.fail(String(error)),
       ...sink,
     },

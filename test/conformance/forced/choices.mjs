@@ -16,7 +16,7 @@ function chosenIn(letters) {
   return chosen;
 }
 
-/** `Chooser.compare` gives a `ChoiceReport` of ../forced-run.ts. */
+/** `Chooser.compare` gives a `ChoiceReport` (test/support/conformance/forced-run.ts). */
 class Chooser {
   constructor(device, name) {
     this.device = device;

@@ -18,7 +18,7 @@ constexpr ours::Config kOurs;
 #define SAME_DEFAULT(our, their) (SAME_PLACE(our, their) && kOurs.our == kTheirs.their)
 static_assert(SAME_PLACE(size, size) && SAME_PLACE(version, version) && SAME_DEFAULT(magic, magic));
 static_assert(SAME_DEFAULT(blocking, blocking) && SAME_DEFAULT(cluster_size, cgaClusterSize));
-static_assert(SAME_DEFAULT(least_blocks, minCTAs) && SAME_DEFAULT(most_blocks, maxCTAs));
+static_assert(SAME_DEFAULT(min_blocks, minCTAs) && SAME_DEFAULT(max_blocks, maxCTAs));
 static_assert(SAME_DEFAULT(network, netName) && sizeof kOurs == offsetof(ncclConfig_t, splitShare));
 
 template <typename A, typename B>
