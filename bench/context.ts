@@ -93,7 +93,7 @@ async function measure(path: string, length: number, maxModelLen: number): Promi
   const layers = model.config.layers.length;
   if (!indexer) throw new Error('the model has no indexer');
   const { prefillSeconds, peakBytes, tokenMs } = await serve(path, model, length, maxModelLen);
-  const row = { runs: decoding(length + DECODED_TOKENS / 2), topK: indexer.topK, pageSize: PAGE_SIZE };
+  const row = { ranges: decoding(length + DECODED_TOKENS / 2), topK: indexer.topK, pageSize: PAGE_SIZE };
   const indexerMs = layers * operationMs(new IndexerProblem({ ...row, heads: indexer.heads, values: 'reals' }));
   const cacheBytes = length * cacheBytesPerToken(model);
   return {

@@ -29,15 +29,15 @@ function plainReadSeconds(): number {
   return (performance.now() - start) / 1000;
 }
 
-async function load(): Promise<{ seconds: number; reads: number; mostPrivate: number }> {
-  let [start, seconds, reads, mostPrivate] = [0, Number.NaN, Number.NaN, 0];
+async function load(): Promise<{ seconds: number; reads: number; maxPrivate: number }> {
+  let [start, seconds, reads, maxPrivate] = [0, Number.NaN, Number.NaN, 0];
   const observer: EngineObserver = {
     notice: () => {},
     report: () => {},
     died: (error) => console.error(error.message),
     loading: (loaded, total) => {
       if (loaded === 0) start = performance.now();
-      else mostPrivate = Math.max(mostPrivate, ...workers().map(privateBytes));
+      else maxPrivate = Math.max(maxPrivate, ...workers().map(privateBytes));
       if (loaded < total || !Number.isNaN(seconds)) return;
       seconds = (performance.now() - start) / 1000;
       reads = sumOf(workers(), storageBytesRead) / fileBytes;
@@ -52,7 +52,7 @@ async function load(): Promise<{ seconds: number; reads: number; mostPrivate: nu
     ...limits,
   } as const;
   await (await startEngine(engineConfig(options), observer)).close();
-  return { seconds, reads, mostPrivate };
+  return { seconds, reads, maxPrivate };
 }
 
 const table: Record<string, number | string>[] = [];
@@ -60,11 +60,11 @@ for (const cache of ['cold', 'warm']) {
   if (cache === 'cold') evict();
   const plain = plainReadSeconds();
   if (cache === 'cold') evict();
-  const { seconds, reads, mostPrivate } = await load();
+  const { seconds, reads, maxPrivate } = await load();
   table.push({
     'page cache': cache,
     'storage reads, over the file': Number(reads.toFixed(2)),
-    'most private MiB of a rank': Math.round(mostPrivate / MIB),
+    'most private MiB of a rank': Math.round(maxPrivate / MIB),
     'seconds to load': Number(seconds.toFixed(1)),
     'seconds to read it': Number(plain.toFixed(1)),
   });

@@ -13,7 +13,7 @@ export const EMULATED = 'This ran on the virtual GPU: its figures are not timing
 const timingsOf = (report: Report): RankReport[] =>
   ['kernels', 'rank-share'].flatMap((part) => resultOf<RankReport>(report, part, 'rank') ?? []);
 
-/** Empty unless PyTorch timed every product of the kernel. */
+/** Empty unless PyTorch timed every matmul of the kernel. */
 function besideTorch(report: Report, kernel: KernelFigure): Line {
   const torch = sumOf(plainWorkIn(kernel), (work) => Number(resultOf(report, 'pytorch', JSON.stringify(work))));
   if (!(torch > 0)) return {};

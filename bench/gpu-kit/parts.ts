@@ -14,7 +14,7 @@ const SANITIZERS = ['racecheck', 'memcheck', 'synccheck'];
 const SHARDED_MODELS = ['glm5-small', 'glm5-tp8', 'glm5-overflow', 'glm5-sparse'];
 const RANKS = 8;
 const ROUTE_ROWS = [1, 2, 4, 8, 16, 32, 64, 256, 1024, 4096];
-/** A push of more takes several launches, and is never chosen. */
+/** A one-shot all-reduce of more takes several launches, and is never chosen. */
 const MAX_ONE_SHOT_ROWS = 64;
 
 /** Steps of an odd size, each run in two halves. */
@@ -47,7 +47,7 @@ function kernelTests(): string[] {
     .sort((a, b) => Number(a.includes('collectives')) - Number(b.includes('collectives')) || a.localeCompare(b));
 }
 
-function twinJobs({ size }: Report): Job[] {
+function kernelTestJobs({ size }: Report): Job[] {
   const quick = kernelTests().map(testJob);
   if (size === 'small')
     return [testJob(FRAGMENTS), ...quick.filter(({ name }) => /begin-step|mla-store-kv/.test(name))];
@@ -148,7 +148,7 @@ export function partsFor(cores: number): Part[] {
   const slotsOf = (each: number, most: number): number => Math.max(1, Math.min(most, Math.floor(cores / each)));
   return [
     { name: 'host', weight: 10, jobs: () => [job('host', 'host')] },
-    { name: 'twins', weight: 55, slots: slotsOf(2, 8), jobs: twinJobs },
+    { name: 'twins', weight: 55, slots: slotsOf(2, 8), jobs: kernelTestJobs },
     { name: 'conformance', weight: 85, slots: slotsOf(4, 4), jobs: conformanceJobs },
     { name: 'race', weight: 30, jobs: ({ size }) => [size === 'small' ? testJob(RACE) : inFull(testJob(RACE))] },
     { name: 'links', weight: 45, slots: slotsOf(8, 3), jobs: linkJobs },

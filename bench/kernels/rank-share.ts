@@ -52,7 +52,7 @@ export class RankShare {
   readonly operations: readonly NamedOperation[];
   private readonly random = new Random(1);
 
-  /** With no `rank` the device is in no team, and works on rank 0's share as if that were all. */
+  /** With no `rank` the device is in no process group, and works on rank 0's share as if that were all. */
   constructor(
     readonly device: Device,
     path: string,

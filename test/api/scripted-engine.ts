@@ -35,7 +35,7 @@ function logprobsOf(
   size: number,
 ): TokenLogprobs {
   const top = Array.from({ length: count }, (_, at) => ({ token: (token + at) % size, logprob: -0.5 - at }));
-  const logprobTokens = logprobTokenIds.map((probe) => ({ token: probe, logprob: Number.NEGATIVE_INFINITY }));
+  const logprobTokens = logprobTokenIds.map((id) => ({ token: id, logprob: Number.NEGATIVE_INFINITY }));
   return { token, logprob: -0.5, rank: 1, top, logprobTokens };
 }
 

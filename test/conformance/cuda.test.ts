@@ -3,21 +3,21 @@ import { FULL, NO_CUDA } from '../support/kernels.js';
 import { ALL_MODELS, each, MATRIX, type Run, testRuns } from './runs.js';
 
 /** Steps of an odd size, each run in two halves. */
-const HALVED = ['--dbo-prefill-token-threshold', '16', '--max-num-batched-tokens', '75'];
+const OVERLAP = ['--dbo-prefill-token-threshold', '16', '--max-num-batched-tokens', '75'];
 
 const QUICK: Run[] = [
   { model: 'glm5-small', ranks: 8, tokens: 48, unforced: true },
-  { model: 'glm52-implied-index', ranks: 2, drafts: true, flags: HALVED },
+  { model: 'glm52-implied-index', ranks: 2, drafts: true, flags: OVERLAP },
 ];
 
 const BEYOND_THE_MATRIX: Run[] = [
   ...each(['glm5-small', 'glm5-tp8', 'glm5-overflow'], [1, 8]).map((run) => ({ ...run, unforced: true })),
   { model: 'glm5-sparse', ranks: 2, flags: ['--enforce-eager', '--max-num-batched-tokens', '37'] },
-  { model: 'glm5-sparse', ranks: 3, flags: HALVED },
-  { model: 'glm45', ranks: 2, flags: HALVED },
-  { model: 'qwen3', ranks: 3, flags: HALVED },
+  { model: 'glm5-sparse', ranks: 3, flags: OVERLAP },
+  { model: 'glm45', ranks: 2, flags: OVERLAP },
+  { model: 'qwen3', ranks: 3, flags: OVERLAP },
   { model: 'glm5-sparse', ranks: 2, drafts: true, flags: ['--block-size', '16', '--num-gpu-blocks-override', '13'] },
-  { model: 'glm5-sparse', ranks: 2, drafts: true, flags: HALVED },
+  { model: 'glm5-sparse', ranks: 2, drafts: true, flags: OVERLAP },
 ];
 
 /** The whole matrix takes hours on the virtual GPU, so `test:full` takes one run of each model, going round the cases. */

@@ -1,11 +1,11 @@
 // Forcing the reference's choices must not hide a fault in our own.
 import { expect, test } from 'vitest';
-import { planted } from '../doctor/patients.js';
+import { planted } from '../doctor/small-models.js';
 import { runForced } from '../support/conformance/forced-run.js';
 
 test.each([
   ['the routing bias never loaded', ['experts']],
-  ["the other pairing for the indexer's keys", ['keys']],
+  ["the other RoPE style for the indexer's keys", ['keys']],
   ['a tensor skipped', ['prefill', 'extend', 'decode', 'experts', 'keys']],
 ])('%s fails the checks of %j', async (fault, checks) => {
   const flags = ['--device', 'cpu', '--dtype', 'float16', '--tp', '2'];

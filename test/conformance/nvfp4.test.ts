@@ -5,7 +5,7 @@ import { openModelFile } from '../../src/gguf/model-file.js';
 import { randomBlocks } from '../../src/gguf/random-blocks.js';
 import { tensorTypeNamed } from '../../src/gguf/tensor-types.js';
 import { openModel } from '../../src/model/model.js';
-import { damage, diagnose, SMALL_STEPS } from '../doctor/patients.js';
+import { damage, diagnose, SMALL_STEPS } from '../doctor/small-models.js';
 import {
   checkLogprobs,
   describeResult,

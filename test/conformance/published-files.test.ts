@@ -9,7 +9,7 @@ import { chooseSpeculation } from '../../src/engine/speculation/choose.js';
 import { openModelFile } from '../../src/gguf/model-file.js';
 import { tensorTypeNamed } from '../../src/gguf/tensor-types.js';
 import { openModel } from '../../src/model/model.js';
-import { diagnose } from '../doctor/patients.js';
+import { diagnose } from '../doctor/small-models.js';
 import { writeEdited } from '../model/edited-model.js';
 import { acceptanceAt, answers, DEMO, END_TOKENS, observedEngine } from '../speculation/demo.js';
 import { checkLogprobs, describeResult, readReference } from '../support/conformance/check-logprobs.js';

@@ -3,7 +3,7 @@ import type { Diagnosis } from '../../src/doctor/findings.js';
 import { ALL_MODELS } from '../conformance/runs.js';
 import { modelPath } from '../support/conformance/synth-model.js';
 import { FULL, NO_CUDA } from '../support/kernels.js';
-import { diagnose, patient } from './patients.js';
+import { diagnose, smallModel } from './small-models.js';
 
 function expectHealthy({ fault, stages }: Diagnosis): void {
   expect(fault).toBeUndefined();
@@ -12,7 +12,7 @@ function expectHealthy({ fault, stages }: Diagnosis): void {
 }
 
 test('no fault at three ranks on the CPU, dense and sparse', async () => {
-  const diagnosis = await diagnose(patient(), ['--device', 'cpu', '--tp', '3']);
+  const diagnosis = await diagnose(smallModel(), ['--device', 'cpu', '--tp', '3']);
   expectHealthy(diagnosis);
   const steps = diagnosis.stages[3]?.facts.map((fact) => fact.split(':')[0]);
   expect(steps?.slice(0, 4)).toEqual(['prefill', 'decode', 'sparse prefill', 'sparse decode']);
@@ -31,7 +31,7 @@ test('no fault in an older file, with ranks that have no head, in short steps an
     '--max-model-len',
     '20',
   ];
-  expectHealthy(await diagnose(patient('deepseek2-lite'), flags));
+  expectHealthy(await diagnose(smallModel('deepseek2-lite'), flags));
 });
 
 test('no fault under grouped-query attention, with ranks that share a key head', async () => {
@@ -39,11 +39,11 @@ test('no fault under grouped-query attention, with ranks that share a key head',
 });
 
 test.skipIf(NO_CUDA)('no fault on CUDA', async () => {
-  expectHealthy(await diagnose(patient(), ['--device', 'cuda', '--tp', '2']));
+  expectHealthy(await diagnose(smallModel(), ['--device', 'cuda', '--tp', '2']));
 });
 
 test.each(NO_CUDA || !FULL ? ['cpu'] : ['cpu', 'cuda'])('no fault with an FP8 cache on %s', async (device) => {
-  expectHealthy(await diagnose(patient(), ['--device', device, '--kv-cache-dtype', 'fp8']));
+  expectHealthy(await diagnose(smallModel(), ['--device', device, '--kv-cache-dtype', 'fp8']));
 });
 
 for (const [index, model] of FULL ? ALL_MODELS.entries() : []) {

@@ -15,7 +15,7 @@ import { readSpec } from '../support/conformance/model-spec.js';
 import { writeModel } from '../support/conformance/synth-model.js';
 import { runCli } from '../support/server.js';
 import { temporaryFolder } from '../support/temporary.js';
-import { damage, HALF_NAN, patient } from './patients.js';
+import { damage, HALF_NAN, smallModel } from './small-models.js';
 
 const options = (tensorParallelSize: number, maxModelLen?: number, gpuMemoryUtilization?: number): EngineConfig =>
   engineConfig({ modelPath: '', device: 'cuda', tensorParallelSize, maxModelLen, gpuMemoryUtilization });
@@ -76,7 +76,7 @@ test.each([
 });
 
 test("a tensor's statistics and its split", () => {
-  const path = patient();
+  const path = smallModel();
   damage(path, 'blk.1.attn_output.weight', 0, HALF_NAN);
   const { statistics, split, shape } = describeTensor(openModel(path), 'blk.1.attn_output', 2);
   expect(shape).toEqual([256, 1024]);

@@ -16,7 +16,7 @@ import { readSpec } from '../support/conformance/model-spec.js';
 import { specMetadata } from '../support/conformance/synth-model.js';
 import { addon } from '../support/kernels.js';
 import { encodeStep, resultWordsOf } from '../support/steps.js';
-import { damage, patient } from './patients.js';
+import { damage, smallModel } from './small-models.js';
 
 describe.each(SERVED_TYPES)('$name', (type) => {
   const decodesFinite = (blocks: Uint8Array): boolean => addon.dequantize(type.id, blocks).every(Number.isFinite);
@@ -42,7 +42,7 @@ describe.each(SERVED_TYPES)('$name', (type) => {
 });
 
 describe('zeros in a file', () => {
-  const scanWith = (tensor: string, at: number, count: number, path = patient()): Promise<Finding[]> => {
+  const scanWith = (tensor: string, at: number, count: number, path = smallModel()): Promise<Finding[]> => {
     damage(path, tensor, at, new Uint8Array(count));
     return scanFile(openModelFile(path), () => {});
   };
@@ -59,7 +59,7 @@ describe('zeros in a file', () => {
   test('and a hole across two reads', async () => {
     const type = tensorTypeNamed('F32');
     const large = { name: 'large', shape: [3000, 1000], type, pieces: () => [Buffer.alloc(12e6, 1)] };
-    const path = patient(undefined, { tensors: () => [large] });
+    const path = smallModel(undefined, { tensors: () => [large] });
     const [finding] = await scanWith('large', 2 ** 23 - 3000, 6000, path);
     expect(finding?.message).toMatch(/^6000 bytes from/);
   });
@@ -74,7 +74,7 @@ describe('zeros in a file', () => {
 
 test('a tokenizer that loses a byte fails the round trip', async () => {
   const tokens = specMetadata(readSpec('glm5-sparse'))['tokenizer.ggml.tokens'] as string[];
-  const path = patient(undefined, { metadata: { 'tokenizer.ggml.tokens': tokens.with('#'.charCodeAt(0), '##') } });
+  const path = smallModel(undefined, { metadata: { 'tokenizer.ggml.tokens': tokens.with('#'.charCodeAt(0), '##') } });
   await expect(tokenizeSentence(openModel(path))).rejects.toThrow(/the tokenizer turns/);
 });
 

@@ -3,7 +3,7 @@ import type { Diagnosis } from '../../src/doctor/findings.js';
 import { tensorTypeNamed } from '../../src/gguf/tensor-types.js';
 import { FULL, NO_CUDA } from '../support/kernels.js';
 import { runCli } from '../support/server.js';
-import { damage, diagnose, HALF_NAN, type PatientEdits, patient, planted, SMALL_STEPS } from './patients.js';
+import { damage, diagnose, HALF_NAN, type SmallModelEdits, smallModel, planted, SMALL_STEPS } from './small-models.js';
 
 type Place = Partial<NonNullable<Diagnosis['fault']>>;
 type Case = readonly [fault: string, place: Place, base?: string];
@@ -29,7 +29,7 @@ const QUICK: readonly Case[] = [
   ['a tensor skipped', inWeights('blk.1.ffn_up_shexp', [1])],
   ['blocks read as floats', inWeights('blk.1.ffn_gate_inp', [0, 1])],
   ['the indexer turned off', inOperation('blk.0.attend', [], { step: 'sparse prefill', message: saying('indexer') })],
-  ["the other pairing for the indexer's keys", inOperation('blk.0.store_keys', [0, 1], { message: saying('indexer') })],
+  ["the other RoPE style for the indexer's keys", inOperation('blk.0.store_keys', [0, 1], { message: saying('indexer') })],
   ['the residual in float16', inOperation('blk.0.attn_norm', [0, 1], { message: saying('Infinity') }), 'glm5-overflow'],
   ['a link that is always stale', { stage: 'host', message: saying('stale or wrong data from rank 1') }],
 ];
@@ -38,7 +38,7 @@ const MORE: readonly Case[] = [
   ["rank 0's experts on every rank", inOperation('blk.1.feed_forward', [1])],
   ['one type decoded wrongly', inWeights('blk.1.ffn_down_shexp', [1])],
   ['the selection ignored', inOperation('blk.0.attend', [0, 1], { step: 'sparse prefill' })],
-  ["the other pairing for the indexer's queries", inOperation('blk.0.select_keys', [0, 1])],
+  ["the other RoPE style for the indexer's queries", inOperation('blk.0.select_keys', [0, 1])],
   ['the routing bias left out', inOperation('blk.1.route', [0, 1])],
   ['a link that is stale once', inOperation('blk.1.ffn_norm', [0, 1], { message: saying('partial sums') })],
 ];
@@ -52,7 +52,7 @@ const IN_PTX: readonly Case[] = [
 function testCases(cases: readonly Case[], flags: readonly string[]): void {
   for (const [fault, place, base] of cases) {
     test(`${fault} is named`, async () => {
-      expect((await diagnose(patient(base), flags, planted(fault))).fault).toMatchObject(place);
+      expect((await diagnose(smallModel(base), flags, planted(fault))).fault).toMatchObject(place);
     });
   }
 }
@@ -65,12 +65,12 @@ describe.skipIf(NO_EMULATOR)('on the virtual GPU', () => {
 
   const stale = { OCTAVO_EMULATOR_FAULTS: 'peer-stale:1-0' };
   test('a stale peer link is a fault if peer memory is demanded', async () => {
-    const { fault } = await diagnose(patient(), [...CUDA, '--all-reduce', 'peer'], stale);
+    const { fault } = await diagnose(smallModel(), [...CUDA, '--all-reduce', 'peer'], stale);
     expect(fault).toMatchObject({ stage: 'host', message: expect.stringMatching(/GPU 1.*GPU 0|GPU 0.*GPU 1/) });
   });
 
   test.runIf(FULL)('and otherwise a warning, with host memory passing in its place', async () => {
-    const { healthy, stages } = await diagnose(patient(), CUDA, stale);
+    const { healthy, stages } = await diagnose(smallModel(), CUDA, stale);
     expect(healthy).toBe(true);
     expect(stages[0]).toMatchObject({
       status: 'warning',
@@ -80,19 +80,19 @@ describe.skipIf(NO_EMULATOR)('on the virtual GPU', () => {
 });
 
 test.runIf(FULL)('a selection that is ignored is named at a top-k of 2,048', async () => {
-  const model = patient('glm5-long', { metadata: { 'glm-dsa.context_length': 8192 } });
+  const model = smallModel('glm5-long', { metadata: { 'glm-dsa.context_length': 8192 } });
   const { fault } = await diagnose(model, CPU, planted('the selection ignored'));
   expect(fault).toMatchObject(inOperation('blk.0.attend', [0, 1], { step: 'sparse prefill' }));
 });
 
 test.runIf(FULL)('a rank that hangs is named with its operation', async () => {
-  const { fault } = await diagnose(patient(), [...CPU, '--step-timeout', '15'], planted('a hang'));
+  const { fault } = await diagnose(smallModel(), [...CPU, '--step-timeout', '15'], planted('a hang'));
   expect(fault).toMatchObject({ stage: 'operations', operation: 'blk.1.attend', rank: 1 });
 });
 
 describe('in the file', () => {
   const extra = { name: 'blk.1.attn_sinks.weight', shape: [4], type: tensorTypeNamed('F32') };
-  const refused: readonly (readonly [string, PatientEdits['tensors']])[] = [
+  const refused: readonly (readonly [string, SmallModelEdits['tensors']])[] = [
     ['blk.1.attn_sinks', (all) => [...all, extra]],
     [
       'blk.0.attn_k_b',
@@ -101,14 +101,14 @@ describe('in the file', () => {
     ['blk.0.indexer.attn_q_b', (all) => all.filter(({ name }) => !name.includes('indexer'))],
   ];
   test.each(refused)('%s being unclaimed, transposed or missing is refused', async (name, tensors) => {
-    expect((await diagnose(patient(undefined, { tensors }), CPU)).fault).toMatchObject({
+    expect((await diagnose(smallModel(undefined, { tensors }), CPU)).fault).toMatchObject({
       stage: 'file',
       message: saying(name),
     });
   });
 
   test('a scale that is not finite is named, in words too, and the later stages are skipped', async () => {
-    const path = patient();
+    const path = smallModel();
     damage(path, 'blk.1.attn_q_a.weight', 7 * 144, HALF_NAN);
     const { code, stdout } = await runCli(['doctor', path, '--device', 'cpu']);
     expect(code).toBe(2);
@@ -122,7 +122,7 @@ describe('in the file', () => {
 describe('the check at start', () => {
   const refusal = async (flags: readonly string[], fault: string): Promise<string> => {
     const { code, stdout, stderr } = await runCli(
-      ['serve', patient(), '--port', '0', ...SMALL_STEPS, ...flags],
+      ['serve', smallModel(), '--port', '0', ...SMALL_STEPS, ...flags],
       planted(fault),
     );
     expect(code).toBe(1);

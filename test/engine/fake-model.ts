@@ -20,7 +20,7 @@ import { referenceLookup } from '../kernels/drafts/reference-lookup.js';
 
 export const VOCABULARY = 48;
 
-/** A context that holds this token gives logits that are not finite. It is never drawn. */
+/** A context that holds this token gives logits that are not finite. It is never sampled. */
 export const POISON = VOCABULARY - 1;
 
 export function mix(hash: number, word: number): number {
@@ -115,14 +115,14 @@ export class FakeModel {
   }
 
   private accept(step: Int32Array, rows: readonly FakeRow[], results: Int32Array): void {
-    const drawing = new Set<number>();
+    const sampling = new Set<number>();
     for (let output = 0; output < (step[StepHeader.outputCount] as number); output++) {
       const at = (step[StepHeader.outputsAt] as number) + output * StepOutput.size;
       if (step[at + StepOutput.target] !== SAMPLE) continue;
       const { token, position, sequence } = rows[step[at + StepOutput.row] as number] as FakeRow;
       const before = this.carried[sequence];
-      if (drawing.has(sequence) && (before?.position !== position || before.tokens[0] !== token)) continue;
-      drawing.add(sequence);
+      if (sampling.has(sequence) && (before?.position !== position || before.tokens[0] !== token)) continue;
+      sampling.add(sequence);
       this.carried[sequence] = { position: position + 1, tokens: [results[output * OutputResult.size] as number] };
     }
   }
@@ -163,7 +163,7 @@ export class FakeModel {
     const context = this.fold(this.prefixes, row);
     const logitBias = Array.from({ length: field('logitBiasCount') }, (_, edit) => field('logitBiasAt') + 2 * edit);
     if (new Set(logitBias.map((edit) => step[edit])).size < logitBias.length)
-      throw new Error('two edits name one token');
+      throw new Error('two logit biases name one token');
     const banned = this.bannedBy(step.subarray(field('bansAt')), field('banCount'), row, field('promptLength'));
     const allows = (token: number): boolean =>
       !banned.has(token) &&

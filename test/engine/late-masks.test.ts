@@ -14,7 +14,7 @@ async function tokensOf(engine: Engine, prompt: number[], fields: Parameters<typ
 }
 
 /** A request for each token, with its mask given beforehand. */
-async function plainly(count: number): Promise<{ constrained: number[]; free: number[] }> {
+async function expectedTokens(count: number): Promise<{ constrained: number[]; free: number[] }> {
   const { engine } = await observedEngine({ speculativeConfig: { method: 'none' } });
   const constrained: number[] = [];
   while (constrained.length < count) {
@@ -35,7 +35,7 @@ test.for(runs)(
   async ({ device, method }, { skip }) => {
     skip(device === 'cuda' && (NO_CUDA || (!FULL && method === 'none')));
     const maxTokens = device === 'cpu' ? 40 : 6;
-    const { constrained, free } = await plainly(maxTokens);
+    const { constrained, free } = await expectedTokens(maxTokens);
     const speculativeConfig = method === 'mtp' ? { method, numSpeculativeTokens: 2 } : { method };
     const { engine } = await observedEngine({ device, tensorParallelSize: 2, speculativeConfig, constraints });
     const slowMs = device === 'cpu' ? 50 : 2000;

@@ -21,7 +21,7 @@ class FakeConstraint implements Constraint {
   constructor(
     private readonly period: number,
     private readonly deferred?: (() => void)[],
-    private readonly foresees: boolean = false,
+    private readonly looksAhead: boolean = false,
   ) {}
 
   get freeTokens(): number {
@@ -48,7 +48,7 @@ class FakeConstraint implements Constraint {
   }
 
   lookAhead(drafts: readonly number[]): Promise<number> | undefined {
-    if (!this.deferred || !this.foresees || this.period > 1) return undefined;
+    if (!this.deferred || !this.looksAhead || this.period > 1) return undefined;
     this.ahead = [];
     for (const token of drafts) {
       const state = this.ahead.at(-1) ?? this.state;

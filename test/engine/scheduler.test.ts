@@ -115,7 +115,7 @@ describe('steps', () => {
     });
   });
 
-  test('a prompt is scored in slices no larger than the limit on outputs', () => {
+  test('prompt logprobs are computed in slices no larger than the limit on outputs', () => {
     const simulation = new Simulation({ outputs: 8 });
     const outcome = simulation.run(requestFor(text(21, 1), { maxTokens: 0, promptLogprobs: 1 }));
     expect(simulation.steps.map((rows) => rows.length)).toEqual([8, 8, 4]);
@@ -259,7 +259,7 @@ describe('the prefix cache', () => {
     expect(simulation.run(requestFor(text(33, 1))).cachedTokens).toBe(32);
   });
 
-  test('it is not read when it is off, after a reset, or for a prompt that is scored', () => {
+  test('it is not read when it is off, after a reset, or when prompt logprobs are wanted', () => {
     const request = requestFor(text(40, 1));
     const off = new Simulation({ enablePrefixCaching: false });
     off.run(request);

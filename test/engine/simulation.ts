@@ -134,7 +134,7 @@ export class Simulation {
     return new FakeModel(cachePages, limits.pageSize, limits.sequences, lookup);
   }
 
-  /** A page may be adopted in the step that fills it, and no row may touch it after that. */
+  /** A page may be matched as a prefix in the step that fills it, and no row may touch it after that. */
   private checkNoSharedWrites(rows: readonly FakeRow[], heldBefore: ReadonlyMap<Sequence, number[]>): void {
     const running = this.scheduler.queues.running.items;
     for (const { sequence: tableRow, position } of rows) {

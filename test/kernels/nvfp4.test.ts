@@ -5,7 +5,7 @@ import { sumOf } from '../../src/bench/sum.js';
 import { bankConflictRatio, countWork } from '../support/emulator/counters.js';
 import { addon, NO_COUNTERS, NO_CUDA, openCpu, randomMatrix, using, worstError } from '../support/kernels.js';
 import { cannotRun, ISAS } from './cpu-matmul/reference.js';
-import { expectTwins, gpu, projection, solve } from './cuda-matmul/problems.js';
+import { expectMatchesCpu, gpu, projection, solve } from './cuda-matmul/problems.js';
 
 /** One-hot inputs, `atOnce` at a time, read each weight back. Every row mixes large scales with small ones. */
 function expectExactWeights(device: Device, atOnce: number): void {
@@ -35,7 +35,7 @@ describe('NVFP4', () => {
     it('is decoded exactly', () => expectExactWeights(gpu(), rows));
 
     it.each([128, 192, 320, 448])('takes %i columns', (cols) => {
-      expectTwins(projection([randomMatrix('NVFP4', { rows: 37, cols }, 'narrow')], rows));
+      expectMatchesCpu(projection([randomMatrix('NVFP4', { rows: 37, cols }, 'narrow')], rows));
     });
 
     it.skipIf(NO_COUNTERS)('takes no more instructions than MXFP4', async () => {

@@ -1,5 +1,5 @@
 // Requests whose right replies are known. Each of the demo's answers wins by a wide margin at every token, so neither
-// rounding nor a mild penalty changes it, and a top_p of 0.5 leaves a draw no other choice.
+// rounding nor a mild penalty changes it, and a top_p of 0.5 leaves the sampler no other choice.
 import type { Random } from '../support/random.js';
 import { DEMO_ANSWERS } from '../support/text/demo.js';
 

@@ -78,7 +78,7 @@ function chancesAfter(prompt: readonly number[]): number[] {
   let chances: number[] = [];
   run(requestFor(prompt, { maxTokens: 1, sampling: SAMPLING, logprobTokenIds: ALLOWED }), {
     token: (_request, _sample, _finish, results, output) => {
-      chances = ALLOWED.map((_, probe) => Math.exp(results.entryValue(output, probe)));
+      chances = ALLOWED.map((_, index) => Math.exp(results.entryValue(output, index)));
     },
   });
   return chances;

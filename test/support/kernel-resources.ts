@@ -32,7 +32,7 @@ export function readResources(architecture: number): Map<string, Resources> {
   return found;
 }
 
-/** The share of an SM120's 48 warps that a kernel fills. Each quarter of an SM deals out registers 256 at a time. */
+/** The share of an SM120's 48 warps that a kernel fills. Each quarter of an SM allocates registers 256 at a time. */
 export function occupancy({ registers }: Resources, threads: number, blocksOtherwise: number): number {
   const warps = Math.ceil(threads / 32);
   const warpsByRegisters = 4 * Math.floor(16_384 / (Math.ceil(registers / 8) * 256));

@@ -1,4 +1,4 @@
-// Runs a function in several real processes, or threads, that form a team.
+// Runs a function in several real processes, or threads, that form a process group.
 import { type ChildProcess, fork } from 'node:child_process';
 import { closeSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
@@ -10,7 +10,7 @@ export interface RankContext {
   readonly tpGroup: ProcessGroup;
   readonly rank: number;
   readonly size: number;
-  /** The team's region. */
+  /** The process group's region. */
   readonly fd: number;
 }
 

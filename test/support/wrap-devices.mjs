@@ -14,7 +14,7 @@ export function wrapOpenDevice(wrap) {
   addon.openDevice = (options) => wrap(() => openDevice(options), options);
 }
 
-/** `wrap(device)` gives the methods to replace. The twin of the check at start has no team, and is left alone. */
+/** `wrap(device)` gives the methods to replace. The start-up check's CPU reference has no group, and stays. */
 export function wrapDevices(wrap) {
   wrapOpenDevice((open, { tpGroup }) => {
     const device = open();

@@ -13,7 +13,7 @@ import {
 
 const ROW_WORDS = 4;
 
-/** Far above any logit. What the server reports comes before such edits. */
+/** Far above any logit. What the server reports comes before such a bias. */
 const WINNING_BIAS = 1e4;
 
 /** By their first tokens, which differ. recipes/choices.py gives the form of `layers`. */
@@ -31,7 +31,7 @@ export function readRows(device, buffer, count, first = 0) {
 }
 
 /**
- * Runs `begin_step` early, which changes nothing, since only the device knows the tokens that earlier steps drew. A row
+ * Runs `begin_step` early, which changes nothing, since only the device knows the tokens that earlier steps sampled. A row
  * `follows` the reference unless it is padding, past the end, or at or after a wrong draft.
  */
 export function placeRows(device, { step: buffer, paging, tokenCache }, beginAlone, step, sequences) {
@@ -60,7 +60,7 @@ export function placeRows(device, { step: buffer, paging, tokenCache }, beginAlo
 
 const outputAt = (step, output) => step[StepHeader.outputsAt] + output * StepOutput.size;
 
-/** The same step, in which each draw gives the reference's next token. */
+/** The same step, in which each sample is the reference's next token. */
 export function forceTokens(step, rows) {
   let end = step[StepHeader.words];
   const forced = new Int32Array(end + step[StepHeader.outputCount] * TokenValue.size);

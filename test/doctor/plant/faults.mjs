@@ -84,8 +84,8 @@ export const FAULTS = {
     module: ['worker/load-weight.js', 'loadWeight'],
     wrap(real, device, tensors, name, share) {
       const { shape } = share;
-      const turned = { ...share, shape: { ...shape, rows: shape.cols, cols: shape.rows } };
-      return real(device, tensors, name, share.form === 'transposed' ? turned : share);
+      const swapped = { ...share, shape: { ...shape, rows: shape.cols, cols: shape.rows } };
+      return real(device, tensors, name, share.form === 'transposed' ? swapped : share);
     },
   },
   'a tensor skipped': { rank: 1, ...inLoading('blk.1.ffn_up_shexp', () => {}) },
@@ -132,7 +132,7 @@ export const FAULTS = {
   'the selection ignored': {
     device: inCompile((op) => (op.kind === 'mla_attention' ? { ...op, selection: undefined } : op)),
   },
-  "the other pairing for the indexer's keys": {
+  "the other RoPE style for the indexer's keys": {
     module: ['model/config.js', 'readConfig'],
     wrap(real, file) {
       const config = real(file);
@@ -140,7 +140,7 @@ export const FAULTS = {
       return { ...config, layers };
     },
   },
-  "the other pairing for the indexer's queries": {
+  "the other RoPE style for the indexer's queries": {
     device: inCompile((op) => (op.kind === 'indexer_top_k' ? { ...op, ropeStyle: 'neox' } : op)),
   },
   'the routing bias left out': { device: inCompile((op) => (op.kind === 'route' ? { ...op, bias: undefined } : op)) },

@@ -1,5 +1,5 @@
 // Functions of three random words, which nvcc compiles for the virtual GPU and the host's compiler for the host. The
-// narrow floats are NVIDIA's own headers on both sides: instructions on one, and their software twins on the other.
+// narrow floats are NVIDIA's own headers on both sides: instructions on one, and their software versions on the other.
 #pragma once
 
 #include <cuda_bf16.h>

@@ -26,19 +26,19 @@ using Sums = Floats[4][2];
 
 [[gnu::always_inline]] inline void accumulate(Sums& sums, const Slice& upper, const Slice& lower, const Slice& b) {
 #if defined(__AVX512F__)
-  // Each quarter of B holds columns 2t and 2t + 1. Turned to [column parity][k][t], it is read four floats at a time.
+  // Each quarter of B holds columns 2t and 2t + 1. As [column parity][k][t], it is read four floats at a time.
   constexpr Indices kFront{0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23};
   constexpr Indices kPairs{0, 1, 16, 17, 2, 3, 18, 19, 4, 5, 20, 21, 6, 7, 22, 23};
-  Floats turned[4];
+  Floats transposed[4];
   for (i32 parity = 0; parity < 2; ++parity) {
     const Floats first = __builtin_shuffle(b.quarters[0], b.quarters[1], kFront + 8 * parity);
     const Floats second = __builtin_shuffle(b.quarters[2], b.quarters[3], kFront + 8 * parity);
-    turned[2 * parity] = __builtin_shuffle(first, second, kPairs);
-    turned[2 * parity + 1] = __builtin_shuffle(first, second, kPairs + 8);
+    transposed[2 * parity] = __builtin_shuffle(first, second, kPairs);
+    transposed[2 * parity + 1] = __builtin_shuffle(first, second, kPairs + 8);
   }
   // Keeps it in memory, whence broadcasts take no shuffle.
-  const __m128* columns = reinterpret_cast<const __m128*>(turned);
-  asm("" : "+r"(columns) : "m"(turned));
+  const __m128* columns = reinterpret_cast<const __m128*>(transposed);
+  asm("" : "+r"(columns) : "m"(transposed));
   constexpr Indices kRows{0, 0, 0, 0, 8, 8, 8, 8, 16, 16, 16, 16, 24, 24, 24, 24};
 #pragma GCC unroll 8
   for (i32 k = 0; k < 8; ++k) {
@@ -53,17 +53,17 @@ using Sums = Floats[4][2];
       sums[row + 1][half] = _mm512_fmadd_ps(rows, odd, sums[row + 1][half]);
     }
   }
-  asm volatile("" : : "m"(turned));
+  asm volatile("" : : "m"(transposed));
 #else
   using Row = float __attribute__((vector_size(32)));
   const float* columns = reinterpret_cast<const float*>(b.quarters);
-  Row turned[8];
+  Row transposed[8];
   for (u32 k = 0; k < 8; ++k)
-    for (u32 n = 0; n < 8; ++n) turned[k][n % 2 * 4 + n / 2] = columns[8 * n + k];
+    for (u32 n = 0; n < 8; ++n) transposed[k][n % 2 * 4 + n / 2] = columns[8 * n + k];
   for (u32 m = 0; m < 16; ++m) {
     const float* a = reinterpret_cast<const float*>((m < 8 ? upper : lower).quarters) + m % 8 * 8;
     Row row{};
-    for (u32 k = 0; k < 8; ++k) row += a[k] * turned[k];
+    for (u32 k = 0; k < 8; ++k) row += a[k] * transposed[k];
     for (u32 parity = 0; parity < 2; ++parity)
       for (u32 t = 0; t < 4; ++t)
         reinterpret_cast<float*>(sums[m / 8 * 2 + parity])[m % 8 * 4 + t] += row[4 * parity + t];

@@ -254,7 +254,7 @@ u32 blocks_per_multiprocessor(const Launch& launch) {
   const Card& card = settings().card(launch.device);
   const u32 warps = (launch.block.volume() + kLanes - 1) / kLanes;
   const u32 shared = round_up(kSharedReserved + kernel.static_shared_bytes + u64(launch.dynamic_shared_bytes), 128);
-  // Each quarter of an SM deals out its registers to warps, 256 at a time.
+  // Each quarter of an SM allocates its registers to warps, 256 at a time.
   const u32 warp_registers = round_up(std::max(kernel.machine_registers, 1u) * kLanes, 256);
   const u32 warps_by_registers = kRegistersPerSm / 4 / warp_registers * 4;
   return std::min(

@@ -58,7 +58,7 @@ struct Comm {
   int rank, ranks;
   Board* board = nullptr;
   float* values = nullptr;
-  uint64_t meetings = 0;
+  uint64_t barriers = 0;
   std::atomic<bool> aborted = false;
   std::atomic<Result> state = kSuccess;
   std::atomic<size_t> sums = 0, calls_in_graphs = 0;
@@ -69,8 +69,8 @@ struct Comm {
 
   void meet() {
     board->arrivals++;
-    meetings++;
-    while (board->arrivals < meetings * ranks && !aborted) std::this_thread::sleep_for(50us);
+    barriers++;
+    while (board->arrivals < barriers * ranks && !aborted) std::this_thread::sleep_for(50us);
   }
 
   void stall(std::chrono::milliseconds time) const {

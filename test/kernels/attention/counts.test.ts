@@ -20,7 +20,7 @@ async function count(problem: { readonly cache: Float32Array; run(device: Device
 
 describe.skipIf(NO_COUNTERS)('mla_attention', () => {
   test('reads the same bytes at 4K and 40K of context, in one launch', async () => {
-    const at = (length: number) => count(new MlaProblem({ ...GRAPH, runs: decoding(length - 1), heads: 8 }));
+    const at = (length: number) => count(new MlaProblem({ ...GRAPH, ranges: decoding(length - 1), heads: 8 }));
     const [short, long] = [await at(4096), await at(40_960)];
     expect(trafficOf(long.kernels).bytesRead).toBe(trafficOf(short.kernels).bytesRead);
     for (const { kernels, cache } of [short, long]) {
@@ -31,8 +31,8 @@ describe.skipIf(NO_COUNTERS)('mla_attention', () => {
   });
 
   test.each([
-    { step: 'decode', shape: { ...GRAPH, runs: decoding(2999) } },
-    { step: 'prefill', shape: { ...SPARSE, runs: [[1000, 16] as const] } },
+    { step: 'decode', shape: { ...GRAPH, ranges: decoding(2999) } },
+    { step: 'prefill', shape: { ...SPARSE, ranges: [[1000, 16] as const] } },
   ])('reads at most 0.6 of the bytes from an FP8 cache in $step', async ({ shape }) => {
     const halves = await count(new MlaProblem({ ...shape, heads: 8 }));
     const { kernels, cache } = await count(new MlaProblem({ ...shape, heads: 8, format: 'fp8' }), FP8_KEY_BYTES / 576);
@@ -42,21 +42,21 @@ describe.skipIf(NO_COUNTERS)('mla_attention', () => {
     expect(bankConflictRatio(kernels)).toBeLessThanOrEqual(1.1);
   });
 
-  test('reads each selected key once for all heads and both products', async () => {
-    const { kernels, cache } = await count(new MlaProblem({ ...SPARSE, runs: [[3000, 16]], heads: 8 }));
+  test('reads each selected key once for all heads and both matmuls', async () => {
+    const { kernels, cache } = await count(new MlaProblem({ ...SPARSE, ranges: [[3000, 16]], heads: 8 }));
     expect(cache.bytesRead).toBe(16 * TOP_K * KEY_BYTES);
     expect(bankConflictRatio(kernels)).toBeLessThanOrEqual(1.1);
   });
 
   test('reads a dense prompt once for every three rows', async () => {
-    const { kernels, cache } = await count(new MlaProblem({ ...SPARSE, runs: [[0, 96]], heads: 8 }));
+    const { kernels, cache } = await count(new MlaProblem({ ...SPARSE, ranges: [[0, 96]], heads: 8 }));
     const keysOfEveryThirdRow = (32 * (3 + 96)) / 2;
     expect(cache.bytesRead).toBe(keysOfEveryThirdRow * KEY_BYTES);
     expect(bankConflictRatio(kernels)).toBeLessThanOrEqual(1.1);
   });
 
   test("has no bank conflicts at DeepSeek's 16 heads either", async () => {
-    const { kernels } = await count(new MlaProblem({ runs: decoding(...new Array<number>(40).fill(300)), heads: 16 }));
+    const { kernels } = await count(new MlaProblem({ ranges: decoding(...new Array<number>(40).fill(300)), heads: 16 }));
     expect(bankConflictRatio(kernels)).toBeLessThanOrEqual(1.1);
   });
 });
@@ -65,7 +65,7 @@ describe.skipIf(NO_COUNTERS)('indexer_top_k', () => {
   test('reads each index key once, in two launches', async () => {
     const keys = 40_960;
     const { kernels, cache } = await count(
-      new IndexerProblem({ ...GRAPH, runs: decoding(keys - 1), heads: 32, values: 'reals' }),
+      new IndexerProblem({ ...GRAPH, ranges: decoding(keys - 1), heads: 32, values: 'reals' }),
     );
     expect(kernels).toHaveLength(2);
     expect(cache).toMatchObject({ bytesRead: keys * INDEX_KEY_BYTES, wideShare: 1, sectorEfficiency: 1 });
@@ -73,20 +73,20 @@ describe.skipIf(NO_COUNTERS)('indexer_top_k', () => {
   });
 
   test("takes two launches for 256 decoding rows, though planned for GLM-5's whole context", async () => {
-    const runs = decoding(...Array(256).fill(20));
-    const { kernels } = await count(new IndexerProblem({ runs, heads: 4, topK: 16, context: 202_752 }));
+    const ranges = decoding(...Array(256).fill(20));
+    const { kernels } = await count(new IndexerProblem({ ranges, heads: 4, topK: 16, context: 202_752 }));
     expect(kernels.map(({ kernel }) => kernel)).toEqual(['indexer_scores_1', 'top_k_per_row']);
   });
 
   test('reads 132 bytes of each FP8 index key', async () => {
     const keys = 4096;
-    const problem = new IndexerProblem({ ...GRAPH, runs: decoding(keys - 1), heads: 32, format: 'fp8' });
+    const problem = new IndexerProblem({ ...GRAPH, ranges: decoding(keys - 1), heads: 32, format: 'fp8' });
     const { cache } = await count(problem, FP8_INDEX_KEY_BYTES / 128);
     expect(cache.distinctBytesRead).toBe(keys * FP8_INDEX_KEY_BYTES);
   });
 
   test('reads no key while the context is within top-k', async () => {
-    const { cache } = await count(new IndexerProblem({ ...GRAPH, runs: decoding(TOP_K - 1), heads: 32 }));
+    const { cache } = await count(new IndexerProblem({ ...GRAPH, ranges: decoding(TOP_K - 1), heads: 32 }));
     expect(cache.bytesRead).toBe(0);
   });
 });

@@ -8,7 +8,7 @@ export interface Backend {
   readonly narrows: boolean;
 }
 
-/** Attention has no code of its own for VNNI. Three threads cut few rows' keys into parts. */
+/** Attention has no code of its own for VNNI. With three threads, few rows take the split-KV path. */
 export const CPUS: Backend[] = addon.cpuIsas
   .filter((isa) => isa !== 'avx512vnni')
   .map((isa) => ({ name: isa, open: () => openCpu({ isa, threads: 3 }), narrows: false }));

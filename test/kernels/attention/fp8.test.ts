@@ -1,4 +1,4 @@
-// The FP8 cache on every back end, against plain arithmetic. counts.test.ts holds what its kernels read.
+// The FP8 cache on every back end, against the reference. counts.test.ts holds what its kernels read.
 import { describe, expect, test } from 'vitest';
 import type { Device } from '../../../src/addon/types.js';
 import { type IndexerCase, IndexerProblem } from '../../support/attention/indexer-problem.js';
@@ -36,7 +36,7 @@ const EDGE_BLOCKS: Float32Array[] = [
 
 /** What `mla_store_kv` caches of a key whose latent is `latent`: the input is all ones, so the weight passes through. */
 function stored(device: Device, latent: Float32Array): Float32Array {
-  const scene = new Scene({ runs: decoding(21) });
+  const scene = new Scene({ ranges: decoding(21) });
   const { paging, cosSin } = scene.place(device);
   const cache = device.createBuffer({ format: 'fp8', rows: scene.slots, width: 576 });
   const [input, weight] = [
@@ -91,31 +91,31 @@ describe.each(BACKENDS)('an FP8 cache on $name', ({ open, narrows }) => {
 
   // The keys are exact in FP8, so these are the limits of the float16 cache's tests.
   const limit = narrows ? 16 * 2 ** -11 : 5e-5;
-  const expectPlain = (problem: MlaProblem): void => {
+  const expectMatchesReference = (problem: MlaProblem): void => {
     const actual = using(open(), (device) => problem.run(device));
     expect(worstError(actual, problem.expected(), problem.kvLoraRank)).toBeLessThan(limit);
   };
   const attending: Record<string, MlaCase> = {
-    'one key': { runs: decoding(0), heads: 1 },
-    'a selection cut into parts': { runs: decoding(400, 76), heads: 8, topK: 333, pageSize: 64, padding: 1 },
+    'one key': { ranges: decoding(0), heads: 1 },
+    'a selection under split-KV': { ranges: decoding(400, 76), heads: 8, topK: 333, pageSize: 64, padding: 1 },
     'a prompt that crosses top-k': {
-      runs: [
+      ranges: [
         [90, 1],
         [55, 20],
       ],
       heads: 8,
       topK: 70,
     },
-    '16 heads': { runs: decoding(63, 17), heads: 16 },
-    'blocks that differ in size by 2^16': { runs: decoding(63, 150), heads: 3, octaves: 16, sharpness: 8 },
+    '16 heads': { ranges: decoding(63, 17), heads: 16 },
+    'blocks that differ in size by 2^16': { ranges: decoding(63, 150), heads: 3, octaves: 16, sharpness: 8 },
   };
   test.each(Object.entries(attending))('mla_attention matches float64: %s', (_, shape) =>
-    expectPlain(new MlaProblem({ ...shape, format: 'fp8' })),
+    expectMatchesReference(new MlaProblem({ ...shape, format: 'fp8' })),
   );
 
   test('mla_attention widens every code, and 65,504 rounded up stays finite', () => {
     for (const gain of [1, 65_504 / 31]) {
-      const problem = new MlaProblem({ runs: decoding(0), heads: 1, format: 'fp8', sharpness: 1e-4 });
+      const problem = new MlaProblem({ ranges: decoding(0), heads: 1, format: 'fp8', sharpness: 1e-4 });
       const latent = roundedToFp8([1, -1, -2, 2].flatMap((sign) => CODES.map((code) => (sign * gain * code) / 2)));
       problem.cache.set(latent, problem.scene.slot(0, 0) * 576);
       const output = using(open(), (device) => problem.run(device));
@@ -124,16 +124,16 @@ describe.each(BACKENDS)('an FP8 cache on $name', ({ open, narrows }) => {
   });
 
   test('mla_attention follows keys that grow 4,096-fold along a row', () => {
-    const problem = new MlaProblem({ runs: decoding(63), heads: 2, format: 'fp8', sharpness: 1e-3 });
+    const problem = new MlaProblem({ ranges: decoding(63), heads: 2, format: 'fp8', sharpness: 1e-3 });
     for (let position = 0; position < 64; position++) {
       const latent = part(problem.cache, problem.scene.slot(0, position), 576).subarray(0, 512);
       latent.set(latent.map((value) => value * 2 ** Math.floor(position / 5)));
     }
-    expectPlain(problem);
+    expectMatchesReference(problem);
   });
 
   test('mla_attention gives NaN to just the rows that see a key with NaN', () => {
-    const problem = new MlaProblem({ runs: decoding(40, 200, 40), heads: 2, format: 'fp8' });
+    const problem = new MlaProblem({ ranges: decoding(40, 200, 40), heads: 2, format: 'fp8' });
     problem.cache[problem.scene.slot(1, 130) * 576 + 200] = Number.NaN;
     const output = using(open(), (device) => problem.run(device));
     const spoiled = [0, 1, 2].map((row) => part(output, row, 1024).filter(Number.isNaN).length);
@@ -141,9 +141,9 @@ describe.each(BACKENDS)('an FP8 cache on $name', ({ open, narrows }) => {
   });
 
   const selecting: Record<string, IndexerCase> = {
-    "GLM-5's heads": { runs: decoding(700, 30), heads: 32, topK: 16, padding: 1 },
-    'a prompt whose indexer turns halves': { runs: [[30, 18]], heads: 64, topK: 33, ropeStyle: 'neox' },
-    'few heads and many ties': { runs: decoding(200), heads: 3, topK: 50, distinctKeys: 9 },
+    "GLM-5's heads": { ranges: decoding(700, 30), heads: 32, topK: 16, padding: 1 },
+    'a prompt whose indexer has NeoX RoPE': { ranges: [[30, 18]], heads: 64, topK: 33, ropeStyle: 'neox' },
+    'few heads and many ties': { ranges: decoding(200), heads: 3, topK: 50, distinctKeys: 9 },
   };
   test.each(Object.entries(selecting))('indexer_top_k keeps the best keys: %s', (_, shape) => {
     const problem = new IndexerProblem({ ...shape, format: 'fp8' });

@@ -8,9 +8,9 @@ import { type GqaCase, GqaProblem } from './gqa-problem.js';
 const PAIR_BYTES = 512;
 
 describe.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real')('gqa_attention', () => {
-  test.each<[string, Partial<GqaCase> & Pick<GqaCase, 'runs'>, number]>([
-    ["a decoding row's keys once for all 12 heads", { runs: decoding(999), context: 131_072 }, 1000],
-    ["a prompt's keys once for every five rows", { runs: [[0, 60]] }, (12 * (5 + 60)) / 2],
+  test.each<[string, Partial<GqaCase> & Pick<GqaCase, 'ranges'>, number]>([
+    ["a decoding row's keys once for all 12 heads", { ranges: decoding(999), context: 131_072 }, 1000],
+    ["a prompt's keys once for every five rows", { ranges: [[0, 60]] }, (12 * (5 + 60)) / 2],
   ])('reads %s', async (_, layout, keys) => {
     const problem = new GqaProblem({ heads: 12, pageSize: 64, ...layout });
     const { kernels } = await countWork(() => using(openCuda(), (device) => problem.run(device)));

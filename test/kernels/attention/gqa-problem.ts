@@ -2,7 +2,7 @@ import type { GqaAttention, HeadGroups } from '../../../src/addon/ops.js';
 import type { Device } from '../../../src/addon/types.js';
 import { type Layout, Scene } from '../../support/attention/scene.js';
 import { filled, readFloats, runOperations } from '../../support/kernels.js';
-import { openPlain } from '../../support/plain-device.js';
+import { openReference } from '../../support/reference-device.js';
 
 export interface GqaCase extends Layout, Partial<HeadGroups> {
   readonly heads: number;
@@ -50,6 +50,6 @@ export class GqaProblem {
   }
 
   expected(): Float32Array {
-    return this.run(openPlain());
+    return this.run(openReference());
   }
 }

@@ -13,7 +13,7 @@ import {
   using,
   worstError,
 } from '../../support/kernels.js';
-import { openPlain } from '../../support/plain-device.js';
+import { openReference } from '../../support/reference-device.js';
 import { BACKENDS, CPUS } from './devices.js';
 import { type GqaCase, GqaProblem, headsOf } from './gqa-problem.js';
 
@@ -26,31 +26,31 @@ const STORED_ERROR = 6 * 2 ** -11;
 
 function expectRight(problem: GqaProblem, backends = BACKENDS): void {
   const expected = problem.expected();
-  const twin = using(openCpu(), (device) => problem.run(device));
-  expect(worstError(twin, expected, problem.width)).toBeLessThan(FLOAT32_ERROR);
+  const onCpu = using(openCpu(), (device) => problem.run(device));
+  expect(worstError(onCpu, expected, problem.width)).toBeLessThan(FLOAT32_ERROR);
   for (const { name, open, narrows } of backends) {
     const actual = using(open(), (device) => problem.run(device));
-    for (const due of [expected, twin])
+    for (const due of [expected, onCpu])
       expect(worstError(actual, due, problem.width), name).toBeLessThan(narrows ? FLOAT16_ERROR : FLOAT32_ERROR);
   }
 }
 
-describe('gqa_attention matches float64 and its twin', () => {
+describe('gqa_attention matches float64 and the CPU', () => {
   const cases: Record<string, GqaCase> = {
-    'one key': { runs: decoding(0), heads: 1 },
-    "GLM-4.5's decode at 8 ranks, as a graph": { runs: decoding(700), heads: 12, pageSize: 64, context: 131_072 },
+    'one key': { ranges: decoding(0), heads: 1 },
+    "GLM-4.5's decode at 8 ranks, as a graph": { ranges: decoding(700), heads: 12, pageSize: 64, context: 131_072 },
     'a batch with padding': {
-      runs: decoding(3, 300, 15, 16, 63, 64, 128),
+      ranges: decoding(3, 300, 15, 16, 63, 64, 128),
       heads: 9,
       groupSize: 3,
       width: 64,
       padding: 1,
     },
-    'heads that start and end inside groups': { runs: decoding(140, 20), heads: 7, groupSize: 4, first: 6 },
-    'a group wider than an mma': { runs: [[0, 17]], heads: 21, groupSize: 20, first: 19, width: 64 },
-    'a key head for each head': { runs: [[0, 70]], heads: 2, groupSize: 1, width: 64 },
+    'heads that start and end inside groups': { ranges: decoding(140, 20), heads: 7, groupSize: 4, first: 6 },
+    'a group wider than an mma': { ranges: [[0, 17]], heads: 21, groupSize: 20, first: 19, width: 64 },
+    'a key head for each head': { ranges: [[0, 70]], heads: 2, groupSize: 1, width: 64 },
     'prompts and decoding rows in one step': {
-      runs: [
+      ranges: [
         [190, 1],
         [120, 19],
         [0, 1],
@@ -60,17 +60,17 @@ describe('gqa_attention matches float64 and its twin', () => {
       heads: 6,
       padding: 2,
     },
-    'a chunk whose early rows see none of the last part': { runs: [[120, 16]], heads: 3, width: 64 },
+    'a chunk whose early rows see none of the last split': { ranges: [[120, 16]], heads: 3, width: 64 },
     'drafts to verify': {
-      runs: [
+      ranges: [
         [126, 3],
         [9, 3],
       ],
       heads: 4,
       width: 64,
     },
-    'more rows than are cut': {
-      runs: [
+    'more rows than split-KV takes': {
+      ranges: [
         [4100, 1],
         [0, 130],
         [0, 130],
@@ -78,12 +78,12 @@ describe('gqa_attention matches float64 and its twin', () => {
       heads: 1,
       width: 64,
     },
-    'queries past float16': { runs: decoding(70), heads: 4, gain: 1e9 },
-    'tiny queries': { runs: decoding(70), heads: 4, gain: 1e-9 },
+    'queries past float16': { ranges: decoding(70), heads: 4, gain: 1e9 },
+    'tiny queries': { ranges: decoding(70), heads: 4, gain: 1e-9 },
     ...(FULL && {
-      "a chunk of GLM-4.5's prefill": { runs: [[900, 300]], heads: 12, pageSize: 64 },
+      "a chunk of GLM-4.5's prefill": { ranges: [[900, 300]], heads: 12, pageSize: 64 },
       "Qwen3's batch": {
-        runs: decoding(9000, ...Array.from({ length: 255 }, (_, row) => row)),
+        ranges: decoding(9000, ...Array.from({ length: 255 }, (_, row) => row)),
         heads: 16,
         groupSize: 8,
       },
@@ -92,7 +92,7 @@ describe('gqa_attention matches float64 and its twin', () => {
   test.each(Object.entries(cases))('%s', (_, shape) => expectRight(new GqaProblem(shape)));
 
   test('scores that climb and fall by hundreds from tile to tile', () => {
-    const problem = new GqaProblem({ runs: [[180, 18]], heads: 2, width: 64 });
+    const problem = new GqaProblem({ ranges: [[180, 18]], heads: 2, width: 64 });
     problem.queries.fill(0);
     for (let column = 0; column < 36; column++) problem.queries[column * 64] = column % 2 ? 64 : -64;
     for (let position = 0; position < 198; position++) problem.cache[problem.scene.slot(0, position) * 128] = position;
@@ -100,10 +100,10 @@ describe('gqa_attention matches float64 and its twin', () => {
   });
 
   test('other widths run on the CPU', () =>
-    expectRight(new GqaProblem({ runs: [[30, 9]], heads: 5, width: 96 }), CPUS));
+    expectRight(new GqaProblem({ ranges: [[30, 9]], heads: 5, width: 96 }), CPUS));
 
   test.skipIf(NO_CUDA)('and are refused on CUDA', () => {
-    const problem = new GqaProblem({ runs: decoding(0), heads: 1, width: 96 });
+    const problem = new GqaProblem({ ranges: decoding(0), heads: 1, width: 96 });
     expect(() => using(openCuda(), (device) => problem.run(device))).toThrow(/a head is 96 wide, but .* 64 or 128/);
   });
 });
@@ -117,7 +117,7 @@ describe.each(BACKENDS)('gqa_store_kv on $name', ({ open }) => {
     ['a narrow head with everything', { width: 64, ropeDim: 32 }, 'interleaved', true, true],
   ])('as in %s', (_, widths, ropeStyle, hasBiases, hasNorms) => {
     const shape: GqaCase = {
-      runs: [
+      ranges: [
         [14, 3],
         [40, 1],
       ],
@@ -165,7 +165,7 @@ describe.each(BACKENDS)('gqa_store_kv on $name', ({ open }) => {
       ] as const;
     };
 
-    const [[queries, cache], [dueQueries, dueCache]] = [using(open(), run), run(openPlain())];
+    const [[queries, cache], [dueQueries, dueCache]] = [using(open(), run), run(openReference())];
     expect(worstError(queries, dueQueries, width)).toBeLessThan(FLOAT32_ERROR);
     expect(worstError(cache, dueCache, 2 * width)).toBeLessThan(STORED_ERROR);
   });

@@ -7,23 +7,23 @@ const GLM5 = { heads: 32, topK: 2048, pageSize: 64 } as const;
 
 describe.skipIf(NO_CUDA)('indexer_top_k on CUDA keeps the keys that the CPU does', () => {
   const cases: Record<string, IndexerCase> = {
-    "GLM-5's decode, as a graph": { ...GLM5, runs: decoding(2047, 2048, 5000), padding: 1, context: 202_752 },
-    "GLM-5's decode at 40,000 keys, chosen by runs": { ...GLM5, runs: decoding(39_999) },
-    "GLM-5's prefill across top-k": { ...GLM5, runs: [[2035, 23]] },
-    'a top-k above 2,048': { runs: decoding(3001, 7000), heads: 4, topK: 3001 },
-    'each length around the change to runs': { runs: [[250, 40]], heads: 4, topK: 16, distinctKeys: 40 },
+    "GLM-5's decode, as a graph": { ...GLM5, ranges: decoding(2047, 2048, 5000), padding: 1, context: 202_752 },
+    "GLM-5's decode at 40,000 keys, chosen by ranges": { ...GLM5, ranges: decoding(39_999) },
+    "GLM-5's prefill across top-k": { ...GLM5, ranges: [[2035, 23]] },
+    'a top-k above 2,048': { ranges: decoding(3001, 7000), heads: 4, topK: 3001 },
+    'each length around the change to ranges': { ranges: [[250, 40]], heads: 4, topK: 16, distinctKeys: 40 },
     'a batch in several slices of a million positions': {
-      runs: decoding(...Array.from({ length: 60 }, (_, row) => 10 + 7 * row)),
+      ranges: decoding(...Array.from({ length: 60 }, (_, row) => 10 + 7 * row)),
       heads: 4,
       topK: 16,
       context: 2 ** 20,
       pageSize: 256,
     },
-    'a prompt in several slices': { runs: [[9, 70]], heads: 4, topK: 16, context: 2 ** 20, pageSize: 256 },
+    'a prompt in several slices': { ranges: [[9, 70]], heads: 4, topK: 16, context: 2 ** 20, pageSize: 256 },
     ...(FULL && {
-      "GLM-5's whole context": { ...GLM5, runs: decoding(202_751) },
-      "GLM-5.2's whole context": { ...GLM5, heads: 4, runs: decoding(2 ** 20 - 1) },
-      "DeepSeek-V3.2's prefill": { ...GLM5, heads: 64, ropeStyle: 'neox', runs: [[4000, 130]] },
+      "GLM-5's whole context": { ...GLM5, ranges: decoding(202_751) },
+      "GLM-5.2's whole context": { ...GLM5, heads: 4, ranges: decoding(2 ** 20 - 1) },
+      "DeepSeek-V3.2's prefill": { ...GLM5, heads: 64, ropeStyle: 'neox', ranges: [[4000, 130]] },
     }),
   };
   test.each(Object.entries(cases))('%s', (_, shape) => {
@@ -37,6 +37,6 @@ test.skipIf(NO_CUDA).each([
   { shape: { heads: 4, width: 96 }, message: /an index key is 96 wide.*need 128/ },
   { shape: { heads: 65 }, message: /65 heads.*at most 64/ },
 ])('indexer_top_k on CUDA refuses $shape by name', ({ shape, message }) => {
-  const problem = new IndexerProblem({ runs: decoding(20), topK: 16, ...shape });
+  const problem = new IndexerProblem({ ranges: decoding(20), topK: 16, ...shape });
   expect(() => using(openCuda(), (device) => problem.run(device))).toThrow(message);
 });

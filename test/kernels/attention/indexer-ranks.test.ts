@@ -7,13 +7,13 @@ import { runRanks } from '../../support/ranks.js';
 import { type IndexerJob, problemOf } from './indexer-rank.js';
 
 const DECODE: IndexerCase = {
-  runs: decoding(...Array.from({ length: 20 }, (_, row) => 300 + row)),
+  ranges: decoding(...Array.from({ length: 20 }, (_, row) => 300 + row)),
   heads: 4,
   topK: 16,
 };
 const PREFILLS: IndexerCase[] = [
   {
-    runs: [
+    ranges: [
       [300, 1],
       [2, 1],
       [100, 37],
@@ -24,20 +24,20 @@ const PREFILLS: IndexerCase[] = [
   },
   // Most ranks find nothing to select.
   {
-    runs: [
+    ranges: [
       [200, 1],
       [0, 16],
     ],
     heads: 4,
     topK: 16,
   },
-  ...(FULL ? [{ runs: [[8200, 35]], heads: 32, topK: 2048, pageSize: 64 } as const] : []),
+  ...(FULL ? [{ ranges: [[8200, 35]], heads: 32, topK: 2048, pageSize: 64 } as const] : []),
 ];
 
 const backends = NO_CUDA ? (['cpu'] as const) : (['cpu', 'cuda'] as const);
-const teams = backends.flatMap((backend) => (FULL ? [2, 3, 8] : [3]).map((size) => ({ backend, size })));
+const groups = backends.flatMap((backend) => (FULL ? [2, 3, 8] : [3]).map((size) => ({ backend, size })));
 
-test.each(teams)('$size $backend ranks share the scoring in prefill, and not in decode', async ({ backend, size }) => {
+test.each(groups)('$size $backend ranks share the scoring in prefill, and not in decode', async ({ backend, size }) => {
   const job: IndexerJob = { backend, shapes: [DECODE, ...PREFILLS] };
   const results = await runRanks<number[][][]>(
     size,

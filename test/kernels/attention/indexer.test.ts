@@ -6,18 +6,18 @@ import { BACKENDS, CPUS } from './devices.js';
 
 describe('indexer_top_k keeps exactly the best, with ties to the lower position', () => {
   const cases: Record<string, IndexerCase> = {
-    'one key too many': { runs: decoding(16), heads: 4, topK: 16 },
-    'top-k 1': { runs: decoding(1, 9, 300), heads: 5, topK: 1 },
-    'one long row': { runs: decoding(2999), heads: 32, topK: 64, pageSize: 64 },
+    'one key too many': { ranges: decoding(16), heads: 4, topK: 16 },
+    'top-k 1': { ranges: decoding(1, 9, 300), heads: 5, topK: 1 },
+    'one long row': { ranges: decoding(2999), heads: 32, topK: 64, pageSize: 64 },
     'a padded batch in a wide page table': {
-      runs: decoding(3, 170, 1029, 64),
+      ranges: decoding(3, 170, 1029, 64),
       heads: 8,
       topK: 64,
       padding: 2,
       context: 202_752,
     },
     'a prompt that crosses top-k among decoding rows': {
-      runs: [
+      ranges: [
         [290, 1],
         [5, 37],
         [0, 3],
@@ -26,13 +26,13 @@ describe('indexer_top_k keeps exactly the best, with ties to the lower position'
       heads: 12,
       topK: 16,
     },
-    'RoPE by halves, 64 heads': { runs: [[100, 3]], heads: 64, topK: 37, ropeStyle: 'neox' },
-    'three distinct keys': { runs: decoding(200, 1500), heads: 4, topK: 50, distinctKeys: 3 },
-    'a cut among the zeros of a negative weight': { runs: decoding(90, 900), heads: 1, topK: 20, weight: -1 },
-    'a cut among negative scores': { runs: decoding(90, 900), heads: 20, topK: 20, weight: -1 },
-    'all scores zero': { runs: decoding(40, 700), heads: 4, topK: 16, weight: -0 },
-    'queries past float16': { runs: decoding(130), heads: 4, topK: 16, gain: 2 ** 40 },
-    'tiny queries': { runs: decoding(130), heads: 4, topK: 16, gain: 2 ** -40 },
+    'NeoX RoPE, 64 heads': { ranges: [[100, 3]], heads: 64, topK: 37, ropeStyle: 'neox' },
+    'three distinct keys': { ranges: decoding(200, 1500), heads: 4, topK: 50, distinctKeys: 3 },
+    'a threshold among the zeros of a negative weight': { ranges: decoding(90, 900), heads: 1, topK: 20, weight: -1 },
+    'a threshold among negative scores': { ranges: decoding(90, 900), heads: 20, topK: 20, weight: -1 },
+    'all scores zero': { ranges: decoding(40, 700), heads: 4, topK: 16, weight: -0 },
+    'queries past float16': { ranges: decoding(130), heads: 4, topK: 16, gain: 2 ** 40 },
+    'tiny queries': { ranges: decoding(130), heads: 4, topK: 16, gain: 2 ** -40 },
   };
   test.each(Object.entries(cases))('%s', (_, shape) => {
     const problem = new IndexerProblem(shape);
@@ -46,14 +46,14 @@ describe('indexer_top_k keeps exactly the best, with ties to the lower position'
   });
 
   test.each(CPUS)('other widths on $name', ({ open }) => {
-    const problem = new IndexerProblem({ runs: [[60, 4]], heads: 3, topK: 9, width: 96, ropeDim: 32 });
+    const problem = new IndexerProblem({ ranges: [[60, 4]], heads: 3, topK: 9, width: 96, ropeDim: 32 });
     expect(using(open(), (device) => problem.run(device))).toEqual(problem.expected());
   });
 });
 
 describe.each(BACKENDS)('indexer_top_k on $name', ({ open, narrows }) => {
   test.each(['interleaved', 'neox'] as const)('drops no key that is better by more than rounding (%s)', (ropeStyle) => {
-    const problem = new IndexerProblem({ runs: [[1200, 2]], heads: 32, topK: 64, values: 'reals', ropeStyle });
+    const problem = new IndexerProblem({ ranges: [[1200, 2]], heads: 32, topK: 64, values: 'reals', ropeStyle });
     // Scores spread over about 50. Rounding a query to float16 moves one by about 2^-12 of that.
     const rounding = narrows ? 0.05 : 1e-4;
     for (const [row, slots] of using(open(), (device) => problem.run(device)).entries()) {
@@ -67,7 +67,7 @@ describe.each(BACKENDS)('indexer_top_k on $name', ({ open, narrows }) => {
   });
 
   test("selects distinct keys of the row's own from scores that are not finite", () => {
-    const problem = new IndexerProblem({ runs: decoding(50, 600, 600), heads: 4, topK: 16 });
+    const problem = new IndexerProblem({ ranges: decoding(50, 600, 600), heads: 4, topK: 16 });
     problem.queries.fill(Number.NaN, 0, 200);
     problem.queries.fill(Infinity, 600, 900);
     problem.queries.fill(3e38, 1100, 1400);

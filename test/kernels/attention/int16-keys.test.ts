@@ -1,4 +1,4 @@
-// The CPU's int16 cache, against plain arithmetic.
+// The CPU's int16 cache, against the reference.
 import { describe, expect, test } from 'vitest';
 import type { Device } from '../../../src/addon/types.js';
 import { MlaProblem } from '../../support/attention/mla-problem.js';
@@ -49,7 +49,7 @@ describe('int16 keys', () => {
 
   test('are what mla_store_kv writes', () =>
     using(openCpu(), (device) => {
-      const scene = new Scene({ runs: decoding(21) });
+      const scene = new Scene({ ranges: decoding(21) });
       const { paging, cosSin } = scene.place(device);
       const cache = device.createBuffer({ format: 'i16', rows: scene.slots, width: 576 });
       const latent = new Random(2).floats(512);
@@ -70,7 +70,7 @@ describe('int16 keys', () => {
 
   test.each(addon.cpuIsas)('give mla_attention on %s the results of float64', (isa) =>
     using(openCpu({ isa, threads: 2 }), (device) => {
-      const problem = new MlaProblem({ runs: decoding(400, 76), heads: 8, topK: 333, format: 'i16' });
+      const problem = new MlaProblem({ ranges: decoding(400, 76), heads: 8, topK: 333, format: 'i16' });
       const sized = problem.cache.map((value, i) => value * 2 ** -((i >> 5) % 5));
       problem.cache.set(sized);
       const actual = problem.run(device);

@@ -5,7 +5,7 @@ import { joined, splitRows } from '../../../src/checks/formulas.js';
 import { roundedToFp8 } from '../../support/attention/reference-fp8.js';
 import { Scene } from '../../support/attention/scene.js';
 import { filled, readFloats, runOperations, using, worstError } from '../../support/kernels.js';
-import { openPlain } from '../../support/plain-device.js';
+import { openReference } from '../../support/reference-device.js';
 import { BACKENDS, type Backend, CPUS } from './devices.js';
 
 const EPSILON = 1e-5;
@@ -35,7 +35,7 @@ function run(device: Device, shape: Case) {
     format = 'f16',
   } = shape;
   const scene = new Scene({
-    runs: [
+    ranges: [
       [14, 9],
       [40, 1],
     ],
@@ -88,7 +88,7 @@ function run(device: Device, shape: Case) {
 }
 
 function check(device: Device, { narrows }: Backend, shape: Case): void {
-  const [actual, expected] = [run(device, shape), run(openPlain(), shape)];
+  const [actual, expected] = [run(device, shape), run(openReference(), shape)];
   for (const [at, { values, width }] of expected.caches.entries()) {
     const stored = shape.format === 'fp8' ? joined(splitRows(values, width).map(roundedToFp8)) : values;
     expect(worstError(actual.caches[at]?.values ?? [], stored, width)).toBeLessThan(FLOAT16_ERROR);
@@ -102,7 +102,7 @@ function check(device: Device, { narrows }: Backend, shape: Case): void {
 describe.each(BACKENDS)('mla_store_kv on $name matches float64', (backend) => {
   const cases: Record<string, Case> = {
     "GLM-5's": { qLoraRank: 2048, indexWidth: 128 },
-    'an indexer that turns halves': { qLoraRank: 1536, indexWidth: 128, ropeStyle: 'neox' },
+    'an indexer with NeoX RoPE': { qLoraRank: 1536, indexWidth: 128, ropeStyle: 'neox' },
     'FP8 caches': { qLoraRank: 256, indexWidth: 128, format: 'fp8' },
     'keys alone': {},
     'a narrow query and no indexer': { qLoraRank: 96 },

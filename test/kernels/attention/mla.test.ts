@@ -9,11 +9,11 @@ const FLOAT32_ERROR = 5e-5;
 
 describe('mla_attention on the CPU matches float64', () => {
   const cases: Record<string, MlaCase> = {
-    'one key': { runs: decoding(0), heads: 1 },
-    'one row cut among threads': { runs: decoding(700), heads: 8 },
-    'short rows beside a long one, and padding': { runs: decoding(3, 400, 16), heads: 7, padding: 1, pageSize: 64 },
+    'one key': { ranges: decoding(0), heads: 1 },
+    'one row split among threads': { ranges: decoding(700), heads: 8 },
+    'short rows beside a long one, and padding': { ranges: decoding(3, 400, 16), heads: 7, padding: 1, pageSize: 64 },
     'a prompt that crosses top-k among decoding rows': {
-      runs: [
+      ranges: [
         [90, 1],
         [5, 20],
         [0, 3],
@@ -21,10 +21,10 @@ describe('mla_attention on the CPU matches float64', () => {
       heads: 3,
       topK: 16,
     },
-    'a selection cut among threads': { runs: decoding(500), heads: 2, topK: 200 },
-    '128 heads': { runs: decoding(20), heads: 128 },
-    'other widths': { runs: [[30, 9]], heads: 5, kvLoraRank: 96, ropeDim: 32, topK: 33 },
-    'queries past float16': { runs: decoding(70), heads: 4, gain: 1e9 },
+    'a selection split among threads': { ranges: decoding(500), heads: 2, topK: 200 },
+    '128 heads': { ranges: decoding(20), heads: 128 },
+    'other widths': { ranges: [[30, 9]], heads: 5, kvLoraRank: 96, ropeDim: 32, topK: 33 },
+    'queries past float16': { ranges: decoding(70), heads: 4, gain: 1e9 },
   };
   test.each(Object.entries(cases))('%s', (_, shape) => {
     const problem = new MlaProblem(shape);
@@ -36,7 +36,7 @@ describe('mla_attention on the CPU matches float64', () => {
   });
 
   test('a width that is no multiple of 32 is refused', () => {
-    const problem = new MlaProblem({ runs: decoding(0), heads: 2, kvLoraRank: 48 });
+    const problem = new MlaProblem({ ranges: decoding(0), heads: 2, kvLoraRank: 48 });
     expect(() => using(openCpu(), (device) => problem.run(device))).toThrow(/the latent is 48 wide/);
   });
 });

@@ -1,9 +1,9 @@
-// Seeded inputs for all_reduce_rms_norm, its plain result, and the code that runs it on one rank.
+// Seeded inputs for all_reduce_rms_norm, its reference result, and the code that runs it on one rank.
 
 import type { Device } from '../../../src/addon/types.js';
 import { indices, splitRows } from '../../../src/checks/formulas.js';
 import { filled, readFloats, runOperations } from '../../support/kernels.js';
-import { openPlain } from '../../support/plain-device.js';
+import { openReference } from '../../support/reference-device.js';
 import { Random } from '../../support/random.js';
 import type { RankContext } from '../../support/ranks.js';
 
@@ -37,7 +37,7 @@ const weightOf = ({ width }: AllReduceCase) => new Random(width).floats(width, 0
 
 export function referenceAllReduce(each: AllReduceCase, ranks: number): AllReduceOutcome {
   const partials = indices(ranks).map((rank) => splitRows(partialOf(each, rank) ?? new Float32Array(), each.width));
-  return runAllReduce(openPlain({ gathered: (row) => partials.flatMap((rows) => rows.slice(row, row + 1)) }), 0, each);
+  return runAllReduce(openReference({ gathered: (row) => partials.flatMap((rows) => rows.slice(row, row + 1)) }), 0, each);
 }
 
 export function runAllReduce(device: Device, rank: number, each: AllReduceCase): AllReduceOutcome {

@@ -25,7 +25,7 @@ const SMALL: readonly AllReduceCase[] = [
   { rows: 2, width: 96, accumulate: false, spread: 1e-20 },
 ];
 
-function expectPlainResults(each: AllReduceCase, ranks: number, kind: 'cpu' | 'cuda', actual: AllReduceOutcome): void {
+function expectMatchesReference(each: AllReduceCase, ranks: number, kind: 'cpu' | 'cuda', actual: AllReduceOutcome): void {
   const expected = referenceAllReduce(each, ranks);
   // Between GPUs each term is rounded to float16, and so is their sum.
   const wire = kind === 'cuda' && ranks > 1 ? 2 * ONE_FLOAT16_ROUNDING : FLOAT32;
@@ -43,13 +43,13 @@ function bitsOf(outcomes: readonly AllReduceOutcome[]): Buffer {
 
 test.each(addon.cpuIsas)('all_reduce_rms_norm on one %s rank', (isa) => {
   using(openCpu({ isa, threads: 2 }), (device) => {
-    for (const each of SMALL) expectPlainResults(each, 1, 'cpu', runAllReduce(device, 0, each));
+    for (const each of SMALL) expectMatchesReference(each, 1, 'cpu', runAllReduce(device, 0, each));
   });
 });
 
 test.skipIf(NO_CUDA)('all_reduce_rms_norm on one GPU', () => {
   using(openCuda(), (device) => {
-    for (const each of SMALL) expectPlainResults(each, 1, 'cuda', runAllReduce(device, 0, each));
+    for (const each of SMALL) expectMatchesReference(each, 1, 'cuda', runAllReduce(device, 0, each));
   });
 });
 
@@ -60,7 +60,7 @@ async function expectOneSum(
 ): Promise<void> {
   const [first = [], ...others] = (await onEachChoice(ranks, choices, [CASES, reduceAll], cases)).flat();
   const { kind } = choices[0] as DeviceChoice;
-  for (const [index, each] of cases.entries()) expectPlainResults(each, ranks, kind, first[index] as AllReduceOutcome);
+  for (const [index, each] of cases.entries()) expectMatchesReference(each, ranks, kind, first[index] as AllReduceOutcome);
   const bits = bitsOf(first);
   expect(others.map((other) => bitsOf(other).equals(bits))).not.toContain(false);
 }

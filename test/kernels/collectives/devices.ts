@@ -8,7 +8,7 @@ export interface DeviceChoice {
   readonly ncclLibrary?: string;
   readonly overlapRows?: number;
   readonly prefetchBytes?: number;
-  /** How many GPUs the ranks are dealt to; all by default. */
+  /** How many GPUs the ranks are spread over; all by default. */
   readonly gpus?: number;
 }
 
@@ -39,7 +39,7 @@ export async function workOnRank(context: RankContext, { module, name, input, ch
   return choices.map((choice) => using(openRank(context, choice), (device) => work(device, context, input)));
 }
 
-/** Runs `work`, which `module` exports, on one team with each choice of devices in turn: results[choice][rank]. */
+/** Runs `work`, which `module` exports, on one group with each choice of devices in turn: results[choice][rank]. */
 export async function onEachChoice<Input, Result>(
   ranks: number,
   choices: readonly DeviceChoice[],

@@ -6,20 +6,20 @@ import { Random } from '../../support/random.js';
 import type { RankContext } from '../../support/ranks.js';
 import { runAllReduce } from './all-reduce-cases.js';
 import { type DeviceChoice, openRank } from './devices.js';
-import { type MarathonOutcome, runMarathon } from './marathon.js';
+import { type StressOutcome, runStress } from './stress.js';
 import { request, runSample, unevenShares } from './sample-cases.js';
 
-interface Run {
+interface Started {
   readonly description: string;
-  readonly outcome: MarathonOutcome;
+  readonly outcome: StressOutcome;
 }
 
-export type Start = Run | { readonly refusal: string };
+export type Start = Started | { readonly refusal: string };
 
 export const STEPS = 5;
 
-export function runDescribedMarathon(device: Device, context: RankContext, steps: number): Run {
-  return { description: device.describe(), outcome: runMarathon(device, context, steps) };
+export function describeAndStress(device: Device, context: RankContext, steps: number): Started {
+  return { description: device.describe(), outcome: runStress(device, context, steps) };
 }
 
 /** Opens each choice of device, and runs some steps on those that open. */
@@ -31,24 +31,24 @@ export function start(context: RankContext, choices: readonly DeviceChoice[]): S
     } catch (error) {
       return { refusal: messageOf(error) };
     }
-    return using(opened, (device) => runDescribedMarathon(device, context, STEPS));
+    return using(opened, (device) => describeAndStress(device, context, STEPS));
   });
 }
 
-export interface Desertion {
+export interface Absence {
   readonly choice: DeviceChoice;
   readonly operation: 'all_reduce_rms_norm' | 'sample';
-  /** Whether the deserter aborts the team, or just stays away. */
+  /** Whether the absent rank aborts the process group, or just stays away. */
   readonly aborts: boolean;
 }
 
-export const DESERTER = 1;
+export const ABSENT_RANK = 1;
 
 /** Every rank but one enters a collective. Gives what each then threw. */
-export function desert(context: RankContext, { choice, operation, aborts }: Desertion): string {
+export function runWithAbsentRank(context: RankContext, { choice, operation, aborts }: Absence): string {
   return using(openRank(context, choice), (device) => {
     const { rank, size, fd } = context;
-    if (rank === DESERTER) {
+    if (rank === ABSENT_RANK) {
       Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 300);
       if (aborts) addon.abortProcessGroup(fd);
       return '';

@@ -2,7 +2,7 @@ import { describe, expect, test } from 'vitest';
 import { FULL, NO_CUDA } from '../../support/kernels.js';
 import { runRanks } from '../../support/ranks.js';
 import { GPUS } from './devices.js';
-import { DESERTER, type Desertion, type Start } from './link-cases.js';
+import { ABSENT_RANK, type Absence, type Start } from './link-cases.js';
 import { CASES, RANKS, startWith } from './start-with.js';
 
 const broken = (faults: string) => ({ env: { OCTAVO_EMULATOR_FAULTS: faults } });
@@ -83,19 +83,19 @@ describe.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real')('links betwee
     ['auto', 'sample'],
     ...(FULL ? [['push', 'all_reduce_rms_norm'] as const] : []),
   ] as const)('a rank that stays away from %s %s is named', async (allReduce, operation) => {
-    const desertion: Desertion = { choice: { ...GPUS, allReduce }, operation, aborts: false };
-    const errors = await runRanks<string>(RANKS, CASES, 'desert', desertion, { timeoutMs });
+    const absence: Absence = { choice: { ...GPUS, allReduce }, operation, aborts: false };
+    const errors = await runRanks<string>(RANKS, CASES, 'runWithAbsentRank', absence, { timeoutMs });
     const error = (rank: number) =>
-      `rank ${rank} (GPU ${rank}) heard nothing from rank ${DESERTER} (GPU ${DESERTER}) for ${timeoutMs} ms`;
+      `rank ${rank} (GPU ${rank}) heard nothing from rank ${ABSENT_RANK} (GPU ${ABSENT_RANK}) for ${timeoutMs} ms`;
     expect(errors).toEqual([error(0), '', error(2)]);
   });
 
   test('an abort ends a wait long before its deadline', async () => {
-    const desertion: Desertion = {
+    const absence: Absence = {
       choice: { ...GPUS, allReduce: 'push' },
       operation: 'all_reduce_rms_norm',
       aborts: true,
     };
-    expect(await runRanks<string>(2, CASES, 'desert', desertion)).toEqual(['the ranks were told to stop', '']);
+    expect(await runRanks<string>(2, CASES, 'runWithAbsentRank', absence)).toEqual(['the ranks were told to stop', '']);
   });
 });

@@ -3,7 +3,7 @@
 import { test } from 'vitest';
 import { FULL, NO_CUDA } from '../../support/kernels.js';
 import { type DeviceChoice, GPUS } from './devices.js';
-import { expectExactMarathon } from './expect-marathon.js';
+import { expectExactUnderStress } from './expect-stress.js';
 
 // Streams that share a hardware queue would wait for each other, and so would a kernel that is loaded lazily.
 process.env.CUDA_DEVICE_MAX_CONNECTIONS = '32';
@@ -16,5 +16,5 @@ const ROUTES = (['push', 'two-shot', 'host'] as const).map(
 const STEPS = process.env.OCTAVO_TEST_GPU === 'real' ? 512 : 24;
 
 test.skipIf(NO_CUDA).each(FULL ? [2, 8, 3, 4] : [3])('%i ranks on streams of one context stay exact', async (ranks) => {
-  await expectExactMarathon(ranks, ROUTES, STEPS, { threads: true, timeoutMs: 120_000 }, /memory, [^,]*$/);
+  await expectExactUnderStress(ranks, ROUTES, STEPS, { threads: true, timeoutMs: 120_000 }, /memory, [^,]*$/);
 });

@@ -14,10 +14,10 @@ async function firstRank(overlapRows: number, routers: number): Promise<HeadStar
 test.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real')(
   "a long step's second half computes while the first waits on the link, with the same results",
   async () => {
-    const [halved, whole] = [await firstRank(150, 2), await firstRank(151, 1)];
-    expect(halved.early).toEqual(['begin_step', ROUTER, ROUTER]);
-    expect(halved.all.filter((name) => name === 'all_reduce_two_shot')).toHaveLength(2);
+    const [overlapped, whole] = [await firstRank(150, 2), await firstRank(151, 1)];
+    expect(overlapped.early).toEqual(['begin_step', ROUTER, ROUTER]);
+    expect(overlapped.all.filter((name) => name === 'all_reduce_two_shot')).toHaveLength(2);
     expect(whole.all).toEqual(['begin_step', ROUTER, 'all_reduce_two_shot', ROUTER]);
-    expect(halved.results).toEqual(whole.results);
+    expect(overlapped.results).toEqual(whole.results);
   },
 );

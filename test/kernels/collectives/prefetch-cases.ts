@@ -1,4 +1,4 @@
-// An all-reduce, the products that follow it, and a second all-reduce with one more.
+// An all-reduce, the matmuls that follow it, and a second all-reduce with one more.
 import type { Operation } from '../../../src/addon/ops.js';
 import type { BufferFormat, Device } from '../../../src/addon/types.js';
 import { tensorTypeNamed } from '../../../src/gguf/tensor-types.js';

@@ -49,7 +49,7 @@ function penalized(request: Request): number[] {
   });
 }
 
-/** The logits that a token is drawn from. */
+/** The logits that a token is sampled from. */
 export function processedLogits(request: Request): number[] {
   let values = penalized(request);
   if (request.temperature === 0 || largest(values) === -Infinity) return values;

@@ -73,13 +73,13 @@ export function randomRequests(seed: number, count: number, vocabulary: number):
   });
 }
 
-/** Uneven runs of at least one token. */
+/** Uneven ranges of at least one token. */
 export function unevenShares(vocabulary: number, ranks: number): number[] {
   const spare = vocabulary - ranks;
   return Array.from({ length: ranks + 1 }, (_, rank) => rank + Math.floor(spare * (rank / ranks) ** 1.3));
 }
 
-// Row i is sequence i. Pages are dealt out of order, and every slot past a history holds token 1.
+// Row i is sequence i. Pages are out of order, and every slot past a history holds token 1.
 function layOutHistories(device: Device, histories: readonly (readonly number[])[]) {
   const pagesEach = Math.ceil(Math.max(...histories.map(({ length }) => length)) / PAGE_SIZE) + 1;
   const pages = new Random(1).shuffled(Array.from({ length: histories.length * pagesEach }, (_, page) => page));

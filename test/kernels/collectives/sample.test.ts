@@ -38,7 +38,7 @@ import {
 const MODES: readonly LogprobsMode[] = ['raw_logprobs', 'raw_logits', 'processed_logprobs', 'processed_logits'];
 const CASES = new URL('./sample-cases.ts', import.meta.url);
 
-function expectPlainResults({ requests, mode, rowOf }: SampleCase, outcome: SampleOutcome): void {
+function expectMatchesReference({ requests, mode, rowOf }: SampleCase, outcome: SampleOutcome): void {
   const ids = ({ token, rank, status, top, logprobTokens }: DecodedOutput) => ({
     token,
     rank,
@@ -74,7 +74,7 @@ function edgeCases(ranks: number): SampleCase[] {
   const logits = new Random(5).floats(vocabulary, 2);
   const spoiled = (value: number) => logits.map((logit, token) => (token === vocabulary - 1 ? value : logit));
   const report = { topCount: 2, logprobTokens: [7] };
-  // The output, 17 to 19, lies across two pages. Bans name the best token, so each that applies changes the draw.
+  // The output, 17 to 19, lies across two pages. Bans name the best token, so each that applies changes the sample.
   const best = logits.indexOf(Math.max(...logits));
   const history = Array.from({ length: 18 }, (_, position) => position + 2);
   const banning = (phrase: number[], until?: number) =>
@@ -101,7 +101,7 @@ function edgeCases(ranks: number): SampleCase[] {
     request(logits, { topCount: vocabulary, logprobTokens: [vocabulary - 1, 0, 0], temperature: 1, topK: 200 }),
   ];
   const oneRow = [1, 2, 3].map((seedLow) => request(logits, { temperature: 2, seedLow }));
-  // Draws that top_p cuts once, several times, or so far down that it searches. Many tie, some at zero.
+  // Rows that top_p cuts once, several times, or so far down that it searches. Many tie, some at zero.
   const tied = logits.map(Math.round);
   const redrawn = [0.5, 0.15, 0.02].flatMap((topP) =>
     [1, 2, 3, 4].map((seedLow) => request(tied, { temperature: 8, topP, minP: seedLow === 4 ? 0.4 : 0, seedLow })),
@@ -159,11 +159,11 @@ for (const kind of ['cpu', 'cuda'] as const) {
   const outputs = kind === 'cpu' ? 70 : FULL ? 30 : 6;
 
   describe.skipIf(kind === 'cuda' && NO_CUDA)(`sample on ${kind}`, () => {
-    test('one rank agrees with the plain sampler', () => {
+    test('one rank agrees with the reference sampler', () => {
       const many = { requests: randomRequests(4, 140, 20), firstToken: [0, 20], mode: 'raw_logprobs' } as const;
       const cases = [...edgeCases(1), ...randomCases(1, outputs), many, ...(FULL ? [glm5Case(1, 3)] : [])];
       using(open(), (device) => {
-        for (const each of cases) expectPlainResults(each, runSample(device, 0, each));
+        for (const each of cases) expectMatchesReference(each, runSample(device, 0, each));
       });
     });
 
@@ -177,7 +177,7 @@ for (const kind of ['cpu', 'cuda'] as const) {
         ];
         const choices = kind === 'cpu' ? [CPU] : [GPUS, ...(ranks <= 3 ? [{ ...GPUS, gpus: 1 }] : [])];
         const [first = [], ...others] = (await onEachChoice(ranks, choices, [CASES, sampleAll], cases)).flat();
-        for (const [index, each] of cases.entries()) expectPlainResults(each, first[index] as SampleOutcome);
+        for (const [index, each] of cases.entries()) expectMatchesReference(each, first[index] as SampleOutcome);
         for (const other of others) expect(other).toEqual(first);
       },
     );
@@ -249,31 +249,31 @@ for (const kind of ['cpu', 'cuda'] as const) {
   });
 }
 
-test.each(addon.cpuIsas)('the %s loops agree with the plain sampler', (isa) => {
+test.each(addon.cpuIsas)('the %s loops agree with the reference sampler', (isa) => {
   using(openCpu({ isa }), (device) => {
-    for (const each of [...edgeCases(1), ...randomCases(1, 8)]) expectPlainResults(each, runSample(device, 0, each));
+    for (const each of [...edgeCases(1), ...randomCases(1, 8)]) expectMatchesReference(each, runSample(device, 0, each));
   });
 });
 
-describe('draws follow the distribution', () => {
+describe('samples follow the distribution', () => {
   const logits = new Random(2).floats(50, 1.5);
-  const draws = FULL ? 60_000 : 6000;
-  const bySeed = (draw: number) => ({ seedLow: draw });
+  const sampleCount = FULL ? 60_000 : 6000;
+  const bySeed = (trial: number) => ({ seedLow: trial });
   test.each([
     ['over seeds', { temperature: 1 }, bySeed],
-    ['over high seed words', { temperature: 2 }, (draw: number) => ({ seedHigh: draw })],
+    ['over high seed words', { temperature: 2 }, (trial: number) => ({ seedHigh: trial })],
     [
       'over positions',
       { temperature: 1 },
-      (draw: number) => ({ seedLow: draw >> 5, history: Array(1 + (draw & 31)).fill(0) }),
+      (trial: number) => ({ seedLow: trial >> 5, history: Array(1 + (trial & 31)).fill(0) }),
     ],
     ['under top_p', { temperature: 0.7, topP: 0.8 }, bySeed],
     ['under top_k and min_p', { temperature: 1.5, topK: 12, minP: 0.1 }, bySeed],
   ])('%s', (_, settings, vary) => {
-    const requests = Array.from({ length: draws }, (_, draw) => request(logits, { ...settings, ...vary(draw) }));
+    const requests = Array.from({ length: sampleCount }, (_, trial) => request(logits, { ...settings, ...vary(trial) }));
     const tokens: number[] = [];
     using(openCpu(), (device) => {
-      for (let first = 0; first < draws; first += 1000) {
+      for (let first = 0; first < sampleCount; first += 1000) {
         const batch = requests.slice(first, first + 1000);
         tokens.push(
           ...runSample(device, 0, { requests: batch, firstToken: [0, 50], mode: 'raw_logprobs' }).lastSampled,

@@ -15,7 +15,7 @@ import {
 import { Random } from '../../support/random.js';
 import { activations, cannotRun, FLOAT32_ERROR, ISAS, OPERANDS, type Operands, openRounding } from './reference.js';
 
-/** Now and then a value between the two products rounds the other way, by a step of 1/127 of its run's largest. */
+/** Now and then a value between the two matmuls rounds the other way, by a step of 1/127 of its run's largest. */
 const INT8_ERROR = 0.02;
 const ERRORS = { float32: FLOAT32_ERROR, int16: (INT8_ERROR * 127) / 32_767, int8: INT8_ERROR };
 const USED = 3;
@@ -104,7 +104,7 @@ const MIXED: Shape = {
 const SHAPES: Record<string, Shape> = {
   'a shared expert beside experts with none, one and several units': MIXED,
   'a dense layer alone': { rows: 37, hidden: 96, dense: { types: ['Q8_0', 'Q4_1', 'F32'], width: 352 } },
-  'more rows than are grouped at once': {
+  'more rows than are sorted at once': {
     rows: 530,
     hidden: 64,
     routed: { types: ['MXFP4', 'Q4_0', 'Q8_0'], width: 96, firstUnit: [0, 2, 3, 3, 4] },

@@ -54,7 +54,7 @@ function matmul(device: Device, weights: readonly HostMatrix[], inputs: Float32A
   });
 }
 
-function expectPlainResults(
+function expectMatchesReference(
   options: Required<Omit<NonNullable<Parameters<typeof openCpu>[0]>, 'tpGroup'>>,
   weights: readonly HostMatrix[],
   inputs: Float32Array,
@@ -65,7 +65,7 @@ function expectPlainResults(
 }
 
 for (const isa of ISAS) {
-  describe.skipIf(cannotRun(isa)).each(OPERANDS)(`products on ${isa} with %s operands`, (operands) => {
+  describe.skipIf(cannotRun(isa)).each(OPERANDS)(`matmuls on ${isa} with %s operands`, (operands) => {
     const options = { isa, operands, threads: 2 };
 
     it.each(TYPES)('multiply by $name', ({ name, blockSize }) => {
@@ -73,7 +73,7 @@ for (const isa of ISAS) {
       const weight = randomMatrix(name, { rows: 37, cols }, name);
       // One row and two have kernels of their own.
       for (const rows of [1, 2, 6, 15])
-        expectPlainResults(options, [weight], activations(new Random(1), rows * cols, operands));
+        expectMatchesReference(options, [weight], activations(new Random(1), rows * cols, operands));
     });
 
     // Bytes of 0xff make every code as large as it gets, which is where sums in 16 bits would overflow.
@@ -90,24 +90,24 @@ for (const isa of ISAS) {
       for (let at = 0; at < weight.blocks.length; at += blockBytes) {
         weight.blocks.fill(fill, at + scaleBytes, at + blockBytes);
       }
-      expectPlainResults(options, [weight], new Float32Array(512).fill(1).fill(-1, 256));
+      expectMatchesReference(options, [weight], new Float32Array(512).fill(1).fill(-1, 256));
     });
 
     it('share one input among weights of different types and heights', () => {
       const weights = Object.entries({ Q4_K: 300, F16: 4, Q6_K: 125, Q8_0: 1 }).map(([name, rows]) =>
         randomMatrix(name, { rows, cols: 256 }, name),
       );
-      expectPlainResults(options, weights, activations(new Random(2), 35 * 256, operands));
+      expectMatchesReference(options, weights, activations(new Random(2), 35 * 256, operands));
     });
 
     it('take more rows than are rounded at once', () => {
       const weight = randomMatrix('Q5_0', { rows: 9, cols: 96 }, 'tall');
-      expectPlainResults(options, [weight], activations(new Random(3), 1030 * 96, operands));
+      expectMatchesReference(options, [weight], activations(new Random(3), 1030 * 96, operands));
     });
 
     it.each(['Q8_0', 'BF16'])('give each head its own group of %s', (name) => {
       const weight = randomMatrix(name, { groups: 3, rows: 21, cols: 64 }, 'heads');
-      expectPlainResults(options, [weight], activations(new Random(4), 34 * 3 * 64, precise(operands)));
+      expectMatchesReference(options, [weight], activations(new Random(4), 34 * 3 * 64, precise(operands)));
     });
 
     it.each([
@@ -138,7 +138,7 @@ for (const isa of ISAS) {
 
     it.skipIf(!FULL).each(TYPES)("multiply by $name at GLM-5's width", ({ name }) => {
       const weight = randomMatrix(name, { rows: 290, cols: 6144 }, name);
-      expectPlainResults(options, [weight], activations(new Random(6), 19 * 6144, operands));
+      expectMatchesReference(options, [weight], activations(new Random(6), 19 * 6144, operands));
     });
   });
 

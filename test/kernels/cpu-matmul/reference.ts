@@ -5,7 +5,7 @@ import { typeOf } from '../../../src/checks/matmul.js';
 import { blockSizes } from '../../../src/checks/tolerance.js';
 import { SERVED_TYPES, type TensorType } from '../../../src/gguf/tensor-types.js';
 import { addon } from '../../support/kernels.js';
-import { openPlain } from '../../support/plain-device.js';
+import { openReference } from '../../support/reference-device.js';
 import type { Random } from '../../support/random.js';
 
 export type Operands = CpuOperands;
@@ -26,7 +26,7 @@ export function cannotRun(isa: CpuIsa): boolean {
 
 /**
  * Runs of 32 values of very different sizes. None lies near the middle of two steps, so float32 and float64 round
- * them alike and a rounded product can be held to float32's error.
+ * them alike and a rounded matmul can be held to float32's error.
  */
 export function activations(random: Random, count: number, operands: Operands = 'int8'): Float32Array {
   const largest = LARGEST_CODE[operands];
@@ -42,7 +42,7 @@ export function activations(random: Random, count: number, operands: Operands = 
 
 /** Rounds as a CPU does. Weights that are not quantized take their activations as they are. */
 export function openRounding(operands: Operands): Device {
-  return openPlain({
+  return openReference({
     round(values, weight, precise) {
       if (operands === 'float32' || typeOf(weight).blockSize === 1) return values;
       const sizes = blockSizes(values);

@@ -1,7 +1,7 @@
 import { describe, expect, it } from 'vitest';
 import type { CpuIsa } from '../../../src/addon/types.js';
 import { openCpu, using, worstError } from '../../support/kernels.js';
-import { openPlain } from '../../support/plain-device.js';
+import { openReference } from '../../support/reference-device.js';
 import { Random } from '../../support/random.js';
 import { type Router, route, routerOf } from '../routers.js';
 import { cannotRun, FLOAT32_ERROR, ISAS } from './reference.js';
@@ -24,7 +24,7 @@ for (const isa of ISAS) {
 
     it('chooses and weighs as the formula does', () => {
       const x = new Random(1).floats(19 * hidden);
-      const expected = route(openPlain(), router, x, 17);
+      const expected = route(openReference(), router, x, 17);
       const { ids, weights } = routeOn(isa, router, x, 17);
       expect(ids).toEqual(expected.ids);
       expect(worstError(weights, expected.weights, used)).toBeLessThan(FLOAT32_ERROR);

@@ -1,4 +1,4 @@
-// The work that the products do at GLM-5's shapes for one of 8 ranks, as the virtual GPU counts it.
+// The work that the matmuls do at GLM-5's shapes for one of 8 ranks, as the virtual GPU counts it.
 import { describe, expect, it } from 'vitest';
 import { sumOf } from '../../../src/bench/sum.js';
 import { bankConflictRatio, countWork, type KernelWork, trafficOf } from '../../support/emulator/counters.js';
@@ -111,7 +111,7 @@ describe.skipIf(NO_CUDA).each(ROWS)('on %i rows', (rows) => {
   });
 });
 
-describe.skipIf(NO_CUDA)('the tiled form', () => {
+describe.skipIf(NO_CUDA)('the GEMM kernels', () => {
   it.each([
     ['Q4_K', projecting('Q4_K', 1, [512], 2048)],
     ['Q8_0', projecting('Q8_0', 2, [256], 192)],

@@ -1,9 +1,9 @@
 import { describe, expect, it } from 'vitest';
 import { FULL, NO_CUDA } from '../../support/kernels.js';
 import { TYPES } from '../cpu-matmul/reference.js';
-import { expectTwins, fusedMoe, gpu, type Layer, MATMUL_ERROR, randomUnits, solve } from './problems.js';
+import { expectMatchesCpu, fusedMoe, gpu, type Layer, MATMUL_ERROR, randomUnits, solve } from './problems.js';
 
-/** Three products, whose errors are independent, and SiLU steepens the gate's. */
+/** Three matmuls, whose errors are independent, and SiLU steepens the gate's. */
 const LAYER_ERROR = 2 * MATMUL_ERROR;
 
 const upTo = (last: number): number[] => [...Array(last + 1).keys()];
@@ -41,25 +41,25 @@ const LAYERS: Record<string, () => Layer> = {
 
 describe.skipIf(NO_CUDA)('fused_moe', () => {
   describe.each([1, 8, 21, 257])('on %i rows', (rows) => {
-    it.each(Object.entries(LAYERS))('computes %s', (_, layer) => expectTwins(fusedMoe(layer(), rows), LAYER_ERROR));
+    it.each(Object.entries(LAYERS))('computes %s', (_, layer) => expectMatchesCpu(fusedMoe(layer(), rows), LAYER_ERROR));
   });
 
-  it.each(TYPES)('takes $name in both forms', ({ name }) => {
-    for (const rows of [2, 9]) expectTwins(fusedMoe(routed(name, upTo(1), 1, 256, 256), rows), LAYER_ERROR);
+  it.each(TYPES)('takes $name in GEMV and GEMM', ({ name }) => {
+    for (const rows of [2, 9]) expectMatchesCpu(fusedMoe(routed(name, upTo(1), 1, 256, 256), rows), LAYER_ERROR);
   });
 
   it.each([200, 256, 300])("cuts an expert's rows into batches, of %i in all", (rows) => {
     const layer = { dense: randomUnits('Q8_0', 1, 32, 64), ...routed('Q4_0', [0, 2, 3, 3, 4], 3, 96, 64) };
-    expectTwins(fusedMoe(layer, rows), LAYER_ERROR);
+    expectMatchesCpu(fusedMoe(layer, rows), LAYER_ERROR);
   });
 
   it.runIf(FULL)("takes more rows than a grid's second dimension holds", () => {
-    expectTwins(fusedMoe(routed('Q8_0', upTo(3), 2, 32, 32), 65_541), LAYER_ERROR);
+    expectMatchesCpu(fusedMoe(routed('Q8_0', upTo(3), 2, 32, 32), 65_541), LAYER_ERROR);
   });
 
-  it('sorts among more experts than there is room for a tally a lane', () => {
+  it('sorts among more experts than there is room for a counter a lane', () => {
     const firstUnit = upTo(2000).map((expert) => Math.floor(expert / 100));
-    expectTwins(fusedMoe(routed('Q8_0', firstUnit, 8, 32, 32), 300), LAYER_ERROR);
+    expectMatchesCpu(fusedMoe(routed('Q8_0', firstUnit, 8, 32, 32), 300), LAYER_ERROR);
   });
 
   it("gives a row the same bits wherever it lands among its expert's rows", () => {
@@ -75,17 +75,17 @@ describe.skipIf(NO_CUDA)('fused_moe', () => {
 
   it.skipIf(!FULL)('takes 8,192 rows, in slices of the output', () => {
     const firstUnit = upTo(384).map((expert) => Math.floor(expert / 16));
-    expectTwins(fusedMoe(routed('Q8_0', firstUnit, 8, 32, 544), 8192), LAYER_ERROR);
+    expectMatchesCpu(fusedMoe(routed('Q8_0', firstUnit, 8, 32, 544), 8192), LAYER_ERROR);
   });
 
   describe.skipIf(!FULL).each([1, 8, 70])("at GLM-5's shapes for one of 8 ranks, with %i rows", (rows) => {
     it('computes 12 of the experts and the shared one', () => {
       const layer = { dense: randomUnits('Q8_0', 1, 256, 6144), ...routed('Q4_K Q4_K Q5_K', upTo(12), 8, 256, 6144) };
-      expectTwins(fusedMoe(layer, rows), LAYER_ERROR);
+      expectMatchesCpu(fusedMoe(layer, rows), LAYER_ERROR);
     });
 
     it('computes a dense layer', () => {
-      expectTwins(fusedMoe({ dense: randomUnits('Q4_K Q4_K Q6_K', 1, 1536, 6144) }, rows), LAYER_ERROR);
+      expectMatchesCpu(fusedMoe({ dense: randomUnits('Q4_K Q4_K Q6_K', 1, 1536, 6144) }, rows), LAYER_ERROR);
     });
   });
 });

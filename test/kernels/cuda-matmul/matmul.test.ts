@@ -14,7 +14,7 @@ import {
   worstError,
 } from '../../support/kernels.js';
 import { TYPES } from '../cpu-matmul/reference.js';
-import { activations, expectTwins, gpu, MATMUL_ERROR, projection, solve } from './problems.js';
+import { activations, expectMatchesCpu, gpu, MATMUL_ERROR, projection, solve } from './problems.js';
 
 const FORMS = [
   { form: 'GEMV', rows: 5 },
@@ -25,9 +25,9 @@ function matrices(cols: number, parts: readonly (readonly [string, number])[]): 
   return parts.map(([name, rows], index) => randomMatrix(name, { rows, cols }, `part ${index}`));
 }
 
-describe.skipIf(NO_CUDA).each(FORMS)('products in the $form form', ({ rows }) => {
+describe.skipIf(NO_CUDA).each(FORMS)('matmuls by $form', ({ rows }) => {
   it.each(TYPES)('multiply by $name', ({ name, blockSize }) => {
-    expectTwins(projection([randomMatrix(name, { rows: 37, cols: blockSize > 32 ? 768 : 736 }, name)], rows));
+    expectMatchesCpu(projection([randomMatrix(name, { rows: 37, cols: blockSize > 32 ? 768 : 736 }, name)], rows));
   });
 
   it.each([32, 64, 128, 160, 192, 352, 1376])('take %i columns', (cols) => {
@@ -37,7 +37,7 @@ describe.skipIf(NO_CUDA).each(FORMS)('products in the $form form', ({ rows }) =>
       ['F32', 48],
       ['Q5_1', 35],
     ] as const;
-    expectTwins(projection(matrices(cols, parts), rows));
+    expectMatchesCpu(projection(matrices(cols, parts), rows));
   });
 
   it.each([
@@ -45,7 +45,7 @@ describe.skipIf(NO_CUDA).each(FORMS)('products in the $form form', ({ rows }) =>
     ['operand', [288, 32, 96, 64]],
   ] as const)('share one input among weights of any type and height, into %s', (format, heights) => {
     const parts = ['Q4_K', 'F16', 'Q6_K', 'Q8_0'].map((name, index) => [name, heights[index] as number] as const);
-    for (const cols of [256, 2048]) expectTwins(projection(matrices(cols, parts), rows, { format }));
+    for (const cols of [256, 2048]) expectMatchesCpu(projection(matrices(cols, parts), rows, { format }));
   });
 
   it.each([
@@ -54,7 +54,7 @@ describe.skipIf(NO_CUDA).each(FORMS)('products in the $form form', ({ rows }) =>
     ['BF16', 21, 96, 'f32'],
     ['Q5_0', 24, 32, 'operand'],
   ] as const)('give each head its own group of %s, %i x %i, into %s', (name, height, cols, format) => {
-    expectTwins(projection([randomMatrix(name, { groups: 4, rows: height, cols }, name)], rows, { format }));
+    expectMatchesCpu(projection([randomMatrix(name, { groups: 4, rows: height, cols }, name)], rows, { format }));
   });
 
   // With 176 strips, 12 get a second block: the heaviest part's, or the last where that has too few.
@@ -67,20 +67,20 @@ describe.skipIf(NO_CUDA).each(FORMS)('products in the $form form', ({ rows }) =>
       [middle, 320],
       [last, 64],
     ]);
-    expectTwins(projection(parts, rows, { format: 'operand' }));
+    expectMatchesCpu(projection(parts, rows, { format: 'operand' }));
   });
 
   // The middle two straddle the ends of the usual scale's range.
   it.each([1e-25, 5e-5, 400, 1e25])('take inputs of size %d, with a block of zeros among them', (size) => {
     const values = activations(rows * 512).map((value, at) => (at % 512 < 16 ? 0 : value * size));
-    expectTwins(projection(matrices(512, [['Q4_K', 64]]), rows, { values, format: 'operand' }));
+    expectMatchesCpu(projection(matrices(512, [['Q4_K', 64]]), rows, { values, format: 'operand' }));
   });
 
   it('keep small inputs that lie beside a huge one which meets a zero weight', () => {
     const weight = randomMatrix('F32', { rows: 32, cols: 256 }, 'zero column');
     for (let row = 0; row < 32; row++) weight.blocks.fill(0, row * 1024, row * 1024 + 4);
     const values = activations(rows * 256).map((value, at) => (at % 256 === 0 ? 1e6 : value));
-    expectTwins(projection([weight], rows, { values }));
+    expectMatchesCpu(projection([weight], rows, { values }));
   });
 
   it.each([
@@ -118,9 +118,9 @@ describe.skipIf(NO_CUDA).each(FORMS)('products in the $form form', ({ rows }) =>
   });
 });
 
-describe.skipIf(NO_CUDA)('products', () => {
+describe.skipIf(NO_CUDA)('matmuls', () => {
   it.each([1, 8, 9, 64, 65, 200])('take %i rows', (rows) => {
-    expectTwins(
+    expectMatchesCpu(
       projection(
         matrices(1024, [
           ['Q4_K', 160],
@@ -133,12 +133,12 @@ describe.skipIf(NO_CUDA)('products', () => {
   });
 
   it('take a matrix that is loaded in several pieces', () => {
-    expectTwins(projection([randomMatrix('F32', { groups: 2, rows: 300, cols: 4096 }, 'pieces')], 1));
+    expectMatchesCpu(projection([randomMatrix('F32', { groups: 2, rows: 300, cols: 4096 }, 'pieces')], 1));
   });
 
   describe.each(FULL ? [1, 8, 130] : [1])("at GLM-5's shapes for one of 8 ranks, with %i rows", (rows) => {
     it('make the latents and the index key', () => {
-      expectTwins(
+      expectMatchesCpu(
         projection(
           matrices(6144, [
             ['Q4_K', 2048],
@@ -157,20 +157,20 @@ describe.skipIf(NO_CUDA)('products', () => {
         ['Q8_0', 512],
         ['Q4_K', 4096],
       ] as const;
-      expectTwins(projection(matrices(2048, parts), rows, { format: 'operand' }));
+      expectMatchesCpu(projection(matrices(2048, parts), rows, { format: 'operand' }));
     });
 
     it.each([
       [512, 192, 'f32'],
       [256, 512, 'operand'],
     ] as const)('map heads by %i x %i', (height, cols, format) => {
-      expectTwins(projection([randomMatrix('Q8_0', { groups: 8, rows: height, cols }, 'heads')], rows, { format }));
+      expectMatchesCpu(projection([randomMatrix('Q8_0', { groups: 8, rows: height, cols }, 'heads')], rows, { format }));
     });
 
-    it.skipIf(!FULL)("make attention's output", () => expectTwins(projection(matrices(2048, [['Q5_K', 6144]]), rows)));
+    it.skipIf(!FULL)("make attention's output", () => expectMatchesCpu(projection(matrices(2048, [['Q5_K', 6144]]), rows)));
 
     it.skipIf(!FULL || rows > 8)('make the logits', () =>
-      expectTwins(projection(matrices(6144, [['Q6_K', 19360]]), rows)),
+      expectMatchesCpu(projection(matrices(6144, [['Q6_K', 19360]]), rows)),
     );
   });
 });
@@ -195,5 +195,5 @@ describe.skipIf(NO_CUDA)('embed', () => {
 
 it.runIf(FULL && !NO_CUDA)("batched_matmul takes more rows than a grid's second dimension holds", () => {
   const weight = randomMatrix('Q8_0', { groups: 2, rows: 16, cols: 32 }, 'heads');
-  expectTwins(projection([weight], 65_541, { format: 'operand' }));
+  expectMatchesCpu(projection([weight], 65_541, { format: 'operand' }));
 });

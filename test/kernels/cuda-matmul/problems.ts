@@ -1,4 +1,4 @@
-// Problems for the products, which run alike on a GPU and on its twin, the CPU.
+// Problems for the matmuls, which run alike on a GPU and on the CPU reference.
 import { afterAll, expect } from 'vitest';
 import type { GatedUnits, Operation } from '../../../src/addon/ops.js';
 import type { Device, DeviceBuffer } from '../../../src/addon/types.js';
@@ -17,7 +17,7 @@ import {
 import { Random } from '../../support/random.js';
 
 /**
- * Of one product, as a share of a row's root mean square. A rounding to float16 errs by about 2e-4. The input has one, a
+ * Of one matmul, as a share of a row's root mean square. A rounding to float16 errs by about 2e-4. The input has one, a
  * weight one, and its scale and offset one each, which count double since codes are not centred: 6.5e-4 together. The
  * worst of many outputs lies 5 deviations out, and an operand's own rounding comes on top.
  */
@@ -155,7 +155,7 @@ export function solve(device: Device, problem: Problem): Float32Array[] {
   });
 }
 
-export function expectTwins(problem: Problem, limit = MATMUL_ERROR): void {
+export function expectMatchesCpu(problem: Problem, limit = MATMUL_ERROR): void {
   const expected = using(openCpu(), (cpu) => solve(cpu, problem));
   for (const [index, actual] of solve(gpu(), problem).entries()) {
     // A few values say too little about their row's size.

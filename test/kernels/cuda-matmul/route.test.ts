@@ -14,7 +14,7 @@ const ROUTERS: Record<string, Router> = {
   '384 experts': routerOf({ experts: 384, used: 8, hidden: 64 }, true),
 };
 
-function expectTwins(router: Router, rows: number): void {
+function expectMatchesCpu(router: Router, rows: number): void {
   const x = new Random(rows).floats(rows * router.hidden);
   const actual = route(gpu(), router, x, 1);
   const expected = using(openCpu(), (cpu) => route(cpu, router, x, 1));
@@ -26,7 +26,7 @@ describe.skipIf(NO_CUDA)('route', () => {
   describe.each(Object.entries(ROUTERS))('%s', (_, router) => {
     const { hidden, used, experts } = router;
 
-    it.each([1, 8, 9, 70, 257])('chooses for %i rows as the CPU does', (rows) => expectTwins(router, rows));
+    it.each([1, 8, 9, 70, 257])('chooses for %i rows as the CPU does', (rows) => expectMatchesCpu(router, rows));
 
     it('gives ties to the lowest ids', () => {
       const { ids } = route(gpu(), { ...router, bias: undefined }, new Float32Array(hidden));
@@ -40,14 +40,14 @@ describe.skipIf(NO_CUDA)('route', () => {
   });
 
   it.each(FULL ? [1, 8, 130, 260] : [1])("chooses at GLM-5's shape for %i rows", (rows) => {
-    expectTwins(routerOf({ experts: 256, used: 8, hidden: 6144 }, true), rows);
+    expectMatchesCpu(routerOf({ experts: 256, used: 8, hidden: 6144 }, true), rows);
   });
 
   it('chooses among more experts than every warp has shared memory for', () => {
-    expectTwins(routerOf({ experts: 1024, used: 4, hidden: 32 }, true), 18);
+    expectMatchesCpu(routerOf({ experts: 1024, used: 4, hidden: 32 }, true), 18);
   });
 
   it("takes rows wider than one block's loads, as DeepSeek-V3's are", () => {
-    expectTwins(routerOf({ experts: 12, hidden: 7168 }, true), 3);
+    expectMatchesCpu(routerOf({ experts: 12, hidden: 7168 }, true), 3);
   });
 });

@@ -19,7 +19,7 @@ export interface Stream {
   readonly wantsNone?: boolean;
 }
 
-/** Pages are dealt out of order, and every slot past a sequence's rows holds the token that it drew last. */
+/** Pages are out of order, and every slot past a sequence's rows holds the token that it sampled last. */
 export function lookUp(device: Device, streams: readonly Stream[], lengths: MatchLengths) {
   const pagesEach = Math.ceil(Math.max(...streams.map(({ tokens }) => tokens.length)) / PAGE) + 1;
   const pages = new Random(1).shuffled([...Array(streams.length * pagesEach).keys()]);

@@ -26,7 +26,7 @@ describe.each(BACKENDS.slice(-2))('look_up_drafts on $name', ({ open }) => {
     ]);
   });
 
-  test('starts from the last accepted draw, and never accepts padding', () => {
+  test('starts from the last accepted sample, and never accepts padding', () => {
     const tokens = [1, 2, 3, 4, 0, 6, 1];
     const streams = [
       { tokens, checked: [2, 3], samples: [2, 3, 4] },
@@ -48,7 +48,7 @@ describe.each(BACKENDS.slice(-2))('look_up_drafts on $name', ({ open }) => {
     [1, 1],
     [5, 5],
     [3, 64],
-  ])('agrees with the plain lookup for matches of %i to %i', (minNgram, maxNgram) => {
+  ])('agrees with the reference lookup for matches of %i to %i', (minNgram, maxNgram) => {
     const random = new Random(maxNgram);
     const sequences = [2, 3, 16, 17, 18, 65, 300, 4097, 9000].flatMap((length) =>
       [2, 6].map((kinds) => Array.from({ length }, () => random.below(kinds))),

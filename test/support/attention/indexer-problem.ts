@@ -2,7 +2,7 @@ import type { IndexerTopK, RopeStyle } from '../../../src/addon/ops.js';
 import type { Device } from '../../../src/addon/types.js';
 import { indexerScores } from '../../../src/checks/ops/indexer-top-k.js';
 import { filled, readInts, runOperations } from '../kernels.js';
-import { openPlain } from '../plain-device.js';
+import { openReference } from '../reference-device.js';
 import { type Layout, Scene } from './scene.js';
 
 export interface IndexerCase extends Layout {
@@ -70,13 +70,13 @@ export class IndexerProblem {
 
   /** Every key that a row sees, in order. */
   scored(row: number): { slot: number; score: number }[] {
-    const device = openPlain();
+    const device = openReference();
     const operation = { ...this.place(device), name: 'indexer_top_k' };
     const keys = indexerScores(operation, device.contextOf(operation, this.scene.rows.length), row);
     return keys.map(({ slot, value }) => ({ slot, score: value }));
   }
 
   expected(): number[][] {
-    return this.run(openPlain());
+    return this.run(openReference());
   }
 }

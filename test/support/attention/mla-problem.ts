@@ -1,7 +1,7 @@
 import type { MlaAttention } from '../../../src/addon/ops.js';
 import type { Device } from '../../../src/addon/types.js';
 import { filled, readFloats, runOperations } from '../kernels.js';
-import { openPlain } from '../plain-device.js';
+import { openReference } from '../reference-device.js';
 import { type Layout, Scene } from './scene.js';
 
 export interface MlaCase extends Layout {
@@ -70,6 +70,6 @@ export class MlaProblem {
   }
 
   expected(): Float32Array {
-    return this.run(openPlain());
+    return this.run(openReference());
   }
 }

@@ -6,10 +6,10 @@ import { Random } from '../random.js';
 import { roundedToFp8 } from './reference-fp8.js';
 
 /** `count` rows of one sequence, from position `first` on. */
-export type Run = readonly [first: number, count: number];
+export type PositionRange = readonly [first: number, count: number];
 
 export interface Layout {
-  readonly runs: readonly Run[];
+  readonly ranges: readonly PositionRange[];
   readonly padding?: number;
   readonly pageSize?: number;
   /** The page table's width in positions, as in a graph; by default just enough. */
@@ -38,20 +38,20 @@ export class Scene {
   private readonly table: Int32Array;
 
   /** Quarter turns keep small integers exact. */
-  constructor({ runs, padding = 0, pageSize = 16, context, ropeDim = 64 }: Layout, quarterTurns = false) {
+  constructor({ ranges, padding = 0, pageSize = 16, context, ropeDim = 64 }: Layout, quarterTurns = false) {
     this.ropeDim = ropeDim;
     this.pageSize = pageSize;
-    this.lengths = runs.map(([first, count]) => first + count);
-    this.rows = runs.flatMap(([first, count], sequence) =>
+    this.lengths = ranges.map(([first, count]) => first + count);
+    this.rows = ranges.flatMap(([first, count], sequence) =>
       Array.from({ length: count }, (_, row) => ({ position: first + row, sequence })),
     );
-    const decoding = this.rows.length === runs.length;
+    const decoding = this.rows.length === ranges.length;
     for (let row = 0; row < padding; row++) this.rows.push({ position: -1, sequence: 0 });
     const longest = context ?? Math.max(...this.lengths);
-    this.extent = { rows: this.rows.length, outputs: decoding ? this.rows.length : runs.length, longest };
+    this.extent = { rows: this.rows.length, outputs: decoding ? this.rows.length : ranges.length, longest };
 
     this.tableWidth = Math.ceil(longest / pageSize);
-    this.table = new Int32Array(runs.length * this.tableWidth);
+    this.table = new Int32Array(ranges.length * this.tableWidth);
     const entries = this.lengths.flatMap((length, sequence) =>
       Array.from({ length: Math.ceil(length / pageSize) }, (_, index) => sequence * this.tableWidth + index),
     );
@@ -135,6 +135,6 @@ export function part(values: Float32Array, index: number, width: number): Float3
 }
 
 /** One decoding row at each of these positions. */
-export function decoding(...positions: number[]): Run[] {
+export function decoding(...positions: number[]): PositionRange[] {
   return positions.map((position) => [position, 1]);
 }

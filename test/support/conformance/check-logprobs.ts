@@ -40,7 +40,7 @@ export interface CheckOptions {
 interface Subject {
   readonly url: string;
   readonly sequence: Sequence;
-  /** The tokens that a forced server draws, whatever it thinks of them. */
+  /** The tokens that a forced server samples, whatever it thinks of them. */
   readonly forcedTokens: readonly number[];
 }
 

@@ -9,7 +9,7 @@ import { decodeResults, encodeStep, resultWordsOf } from '../../support/steps.js
 import { type Request, referenceSample } from './reference-sampler.js';
 import { request, unevenShares } from './sample-cases.js';
 
-export interface MarathonOutcome {
+export interface StressOutcome {
   readonly residuals: Float32Array[];
   readonly tokens: number[];
 }
@@ -38,7 +38,7 @@ function requestsOf(step: number): Request[] {
   );
 }
 
-export function expectedMarathon(ranks: number, steps: number): MarathonOutcome {
+export function expectedStressOutcome(ranks: number, steps: number): StressOutcome {
   const requests = Array.from({ length: steps }, (_, step) => requestsOf(step));
   const uses = Array.from({ length: MAX_ROWS }, (_, row) => requests.filter(({ length }) => length > row).length);
   const residuals = WIDTHS.map((width, call) => {
@@ -88,7 +88,7 @@ function compileStep(device: Device, { rank, size }: RankContext) {
   return { program, residuals: reductions.map(({ residual }) => residual) };
 }
 
-export function runMarathon(device: Device, context: RankContext, steps: number): MarathonOutcome {
+export function runStress(device: Device, context: RankContext, steps: number): StressOutcome {
   const { program, residuals } = compileStep(device, context);
   const skew = new Random(context.rank);
   const never = new Int32Array(new SharedArrayBuffer(4));

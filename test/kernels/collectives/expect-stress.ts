@@ -1,20 +1,20 @@
 import { expect } from 'vitest';
 import type { RankOptions } from '../../support/ranks.js';
 import { type DeviceChoice, onEachChoice } from './devices.js';
-import { runDescribedMarathon } from './link-cases.js';
-import { expectedMarathon } from './marathon.js';
+import { describeAndStress } from './link-cases.js';
+import { expectedStressOutcome } from './stress.js';
 import { CASES } from './start-with.js';
 
 /** `route` is held against each device's description. */
-export async function expectExactMarathon(
+export async function expectExactUnderStress(
   ranks: number,
   choices: readonly DeviceChoice[],
   steps: number,
   options: RankOptions = {},
   route: RegExp = /./,
 ): Promise<void> {
-  const expected = expectedMarathon(ranks, steps);
-  const outcomes = await onEachChoice(ranks, choices, [CASES, runDescribedMarathon], steps, options);
+  const expected = expectedStressOutcome(ranks, steps);
+  const outcomes = await onEachChoice(ranks, choices, [CASES, describeAndStress], steps, options);
   for (const [choice, byRank] of outcomes.entries()) {
     for (const { description, outcome } of byRank) {
       const label = JSON.stringify(choices[choice]);

@@ -1,4 +1,4 @@
-// A device that runs each operation's plain reference (src/checks/ops) in place of a kernel. Its buffers hold float32,
+// A device that runs each operation's reference (src/checks/ops) in place of a kernel. Its buffers hold float32,
 // whatever their format, and its sums are float64.
 import type { NamedOperation } from '../../src/addon/ops.js';
 import type { Device, DeviceBuffer, Extent, Matrix } from '../../src/addon/types.js';
@@ -8,11 +8,11 @@ import { CHECKS } from '../../src/checks/table.js';
 import type { OpCheck } from '../../src/checks/types.js';
 import { addon } from './kernels.js';
 
-export interface PlainDevice extends Device {
+export interface ReferenceDevice extends Device {
   contextOf(op: NamedOperation, rowCount: number): CheckContext;
 }
 
-export function openPlain(setup: Pick<Partial<CheckSetup>, 'round' | 'gathered'> = {}): PlainDevice {
+export function openReference(setup: Pick<Partial<CheckSetup>, 'round' | 'gathered'> = {}): ReferenceDevice {
   const buffers: Values[] = [];
   const matrices: Float32Array[][] = [];
   const programs: (readonly NamedOperation[])[] = [];
@@ -46,7 +46,7 @@ export function openPlain(setup: Pick<Partial<CheckSetup>, 'round' | 'gathered'>
     }
   }
 
-  const parts: Partial<PlainDevice> = {
+  const parts: Partial<ReferenceDevice> = {
     createBuffer(shape) {
       const values = new (shape.format === 'i32' ? Int32Array : Float32Array)(shape.rows * shape.width);
       return { ...shape, id: buffers.push(values) - 1 };
@@ -68,6 +68,6 @@ export function openPlain(setup: Pick<Partial<CheckSetup>, 'round' | 'gathered'>
     close() {},
     contextOf,
   };
-  const device = parts as PlainDevice;
+  const device = parts as ReferenceDevice;
   return device;
 }

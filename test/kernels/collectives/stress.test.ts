@@ -1,8 +1,8 @@
 import { test } from 'vitest';
 import { FULL, NO_CUDA } from '../../support/kernels.js';
 import { CPU, type DeviceChoice, GPUS } from './devices.js';
-import { expectExactMarathon } from './expect-marathon.js';
-import { CALLS_A_STEP } from './marathon.js';
+import { expectExactUnderStress } from './expect-stress.js';
+import { CALLS_A_STEP } from './stress.js';
 
 const STEPS = FULL ? 256 : 24;
 
@@ -12,5 +12,5 @@ test.each([2, 3, 8])(`%i skewed ranks stay exact over ${STEPS * CALLS_A_STEP} ca
     { ...GPUS, allReduce: 'two-shot' },
   ];
   if (ranks === 3) routes.push({ ...GPUS, allReduce: 'host' }, { ...GPUS, gpus: 2 });
-  await expectExactMarathon(ranks, NO_CUDA ? [CPU] : [CPU, ...routes], STEPS);
+  await expectExactUnderStress(ranks, NO_CUDA ? [CPU] : [CPU, ...routes], STEPS);
 });

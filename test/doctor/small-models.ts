@@ -29,13 +29,13 @@ const SMALL: ModelSpec['metadata'] = {
   expert_used_count: 2,
 };
 
-export interface PatientEdits {
+export interface SmallModelEdits {
   readonly metadata?: Readonly<Record<string, Value>>;
   readonly tensors?: (tensors: TensorToWrite[]) => TensorToWrite[];
 }
 
 /** Writes two narrow layers of a conformance model, with gate and up in one tensor and a quantized router. */
-export function patient(base: string = 'glm5-sparse', { metadata, tensors = (all) => all }: PatientEdits = {}): string {
+export function smallModel(base: string = 'glm5-sparse', { metadata, tensors = (all) => all }: SmallModelEdits = {}): string {
   const whole = readSpec(base);
   const spec = { ...whole, metadata: { ...whole.metadata, ...SMALL }, layout: { ...whole.layout, fusedGateUp: true } };
   const type = tensorTypeNamed('Q8_0');
