@@ -3,7 +3,7 @@ import type { Diagnosis } from '../../src/doctor/findings.js';
 import { tensorTypeNamed } from '../../src/gguf/tensor-types.js';
 import { FULL, NO_CUDA } from '../support/kernels.js';
 import { runCli } from '../support/server.js';
-import { damage, diagnose, HALF_NAN, type SmallModelEdits, smallModel, planted, SMALL_STEPS } from './small-models.js';
+import { damage, diagnose, HALF_NAN, planted, SMALL_STEPS, type SmallModelEdits, smallModel } from './small-models.js';
 
 type Place = Partial<NonNullable<Diagnosis['fault']>>;
 type Case = readonly [fault: string, place: Place, base?: string];
@@ -29,7 +29,10 @@ const QUICK: readonly Case[] = [
   ['a tensor skipped', inWeights('blk.1.ffn_up_shexp', [1])],
   ['blocks read as floats', inWeights('blk.1.ffn_gate_inp', [0, 1])],
   ['the indexer turned off', inOperation('blk.0.attend', [], { step: 'sparse prefill', message: saying('indexer') })],
-  ["the other RoPE style for the indexer's keys", inOperation('blk.0.store_keys', [0, 1], { message: saying('indexer') })],
+  [
+    "the other RoPE style for the indexer's keys",
+    inOperation('blk.0.store_keys', [0, 1], { message: saying('indexer') }),
+  ],
   ['the residual in float16', inOperation('blk.0.attn_norm', [0, 1], { message: saying('Infinity') }), 'glm5-overflow'],
   ['a link that is always stale', { stage: 'host', message: saying('stale or wrong data from rank 1') }],
 ];

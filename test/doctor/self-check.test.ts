@@ -5,7 +5,7 @@ import { modelPath } from '../support/conformance/synth-model.js';
 import { countWork } from '../support/emulator/counters.js';
 import { FULL, NO_COUNTERS } from '../support/kernels.js';
 
-test.skipIf(NO_COUNTERS)("the check at start runs every GEMV and GEMM kernel", async () => {
+test.skipIf(NO_COUNTERS)('the check at start runs every GEMV and GEMM kernel', async () => {
   const { kernels } = await countWork(async () => (await observedEngine({ device: 'cuda' })).engine.close());
   const gemv = ['matmul_gemv', 'route_gemv', 'gate_up_gemv', 'down_gemv'];
   const gemm = ['matmul_gemm', 'route_batch', 'gate_up_gemm', 'down_gemm'];

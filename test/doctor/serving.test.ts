@@ -2,7 +2,7 @@
 import { expect, onTestFinished, test } from 'vitest';
 import { NO_CUDA } from '../support/kernels.js';
 import { type RunningServer, startServer } from '../support/server.js';
-import { damage, HALF_NAN, smallModel, planted, SMALL_STEPS } from './small-models.js';
+import { damage, HALF_NAN, planted, SMALL_STEPS, smallModel } from './small-models.js';
 
 async function serving(args: readonly string[], env?: NodeJS.ProcessEnv): Promise<RunningServer> {
   const server = await startServer([...args, ...SMALL_STEPS], env);
@@ -18,7 +18,10 @@ function complete({ url }: RunningServer, prompt: readonly number[]): Promise<Re
 test.each(NO_CUDA ? ['cpu'] : ['cpu', 'cuda'])(
   'ranks whose hidden states differ give an error and no text on %s',
   async (device) => {
-    const server = await serving([smallModel(), '--device', device, '--tp', '2'], planted('a hidden state that drifts'));
+    const server = await serving(
+      [smallModel(), '--device', device, '--tp', '2'],
+      planted('a hidden state that drifts'),
+    );
     expect((await complete(server, [1, 2])).status).toBeGreaterThanOrEqual(500);
     await server.waitFor(/ranks 0 and 1 disagree/);
   },

@@ -35,7 +35,10 @@ export interface SmallModelEdits {
 }
 
 /** Writes two narrow layers of a conformance model, with gate and up in one tensor and a quantized router. */
-export function smallModel(base: string = 'glm5-sparse', { metadata, tensors = (all) => all }: SmallModelEdits = {}): string {
+export function smallModel(
+  base: string = 'glm5-sparse',
+  { metadata, tensors = (all) => all }: SmallModelEdits = {},
+): string {
   const whole = readSpec(base);
   const spec = { ...whole, metadata: { ...whole.metadata, ...SMALL }, layout: { ...whole.layout, fusedGateUp: true } };
   const type = tensorTypeNamed('Q8_0');

@@ -69,7 +69,7 @@ describe.each(['cpu', 'cuda'] as const)('on %s', (device) => {
       tensorParallelSize: brief ? 2 : 3,
       speculativeConfig: mtp(3),
     };
-    // On a GPU, the step's other rows decide how sums are split, and that rounding flips a near-tie in the third prompt.
+    // On a GPU, the step's other rows decide how sums are split, whose rounding flips a near-tie in the third prompt.
     const drafting = await expectSameOutput(requests, { ...options, maxNumSeqs: device === 'cuda' ? 1 : undefined });
     expect(drafting.drafts.filter(({ accepted }) => accepted > 1).length).toBeGreaterThan(brief ? 1 : 10);
   });

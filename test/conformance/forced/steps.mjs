@@ -31,8 +31,8 @@ export function readRows(device, buffer, count, first = 0) {
 }
 
 /**
- * Runs `begin_step` early, which changes nothing, since only the device knows the tokens that earlier steps sampled. A row
- * `follows` the reference unless it is padding, past the end, or at or after a wrong draft.
+ * Runs `begin_step` early, which changes nothing, since only the device knows the tokens that earlier steps sampled.
+ * A row `follows` the reference unless it is padding, past the end, or at or after a wrong draft.
  */
 export function placeRows(device, { step: buffer, paging, tokenCache }, beginAlone, step, sequences) {
   const count = step[StepHeader.rowCount];

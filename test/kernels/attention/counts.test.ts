@@ -56,7 +56,9 @@ describe.skipIf(NO_COUNTERS)('mla_attention', () => {
   });
 
   test("has no bank conflicts at DeepSeek's 16 heads either", async () => {
-    const { kernels } = await count(new MlaProblem({ ranges: decoding(...new Array<number>(40).fill(300)), heads: 16 }));
+    const { kernels } = await count(
+      new MlaProblem({ ranges: decoding(...new Array<number>(40).fill(300)), heads: 16 }),
+    );
     expect(bankConflictRatio(kernels)).toBeLessThanOrEqual(1.1);
   });
 });

@@ -3,9 +3,9 @@
 import type { Device } from '../../../src/addon/types.js';
 import { indices, splitRows } from '../../../src/checks/formulas.js';
 import { filled, readFloats, runOperations } from '../../support/kernels.js';
-import { openReference } from '../../support/reference-device.js';
 import { Random } from '../../support/random.js';
 import type { RankContext } from '../../support/ranks.js';
+import { openReference } from '../../support/reference-device.js';
 
 export interface AllReduceCase {
   readonly rows: number;
@@ -37,7 +37,11 @@ const weightOf = ({ width }: AllReduceCase) => new Random(width).floats(width, 0
 
 export function referenceAllReduce(each: AllReduceCase, ranks: number): AllReduceOutcome {
   const partials = indices(ranks).map((rank) => splitRows(partialOf(each, rank) ?? new Float32Array(), each.width));
-  return runAllReduce(openReference({ gathered: (row) => partials.flatMap((rows) => rows.slice(row, row + 1)) }), 0, each);
+  return runAllReduce(
+    openReference({ gathered: (row) => partials.flatMap((rows) => rows.slice(row, row + 1)) }),
+    0,
+    each,
+  );
 }
 
 export function runAllReduce(device: Device, rank: number, each: AllReduceCase): AllReduceOutcome {

@@ -25,7 +25,12 @@ const SMALL: readonly AllReduceCase[] = [
   { rows: 2, width: 96, accumulate: false, spread: 1e-20 },
 ];
 
-function expectMatchesReference(each: AllReduceCase, ranks: number, kind: 'cpu' | 'cuda', actual: AllReduceOutcome): void {
+function expectMatchesReference(
+  each: AllReduceCase,
+  ranks: number,
+  kind: 'cpu' | 'cuda',
+  actual: AllReduceOutcome,
+): void {
   const expected = referenceAllReduce(each, ranks);
   // Between GPUs each term is rounded to float16, and so is their sum.
   const wire = kind === 'cuda' && ranks > 1 ? 2 * ONE_FLOAT16_ROUNDING : FLOAT32;
@@ -60,7 +65,8 @@ async function expectOneSum(
 ): Promise<void> {
   const [first = [], ...others] = (await onEachChoice(ranks, choices, [CASES, reduceAll], cases)).flat();
   const { kind } = choices[0] as DeviceChoice;
-  for (const [index, each] of cases.entries()) expectMatchesReference(each, ranks, kind, first[index] as AllReduceOutcome);
+  for (const [index, each] of cases.entries())
+    expectMatchesReference(each, ranks, kind, first[index] as AllReduceOutcome);
   const bits = bitsOf(first);
   expect(others.map((other) => bitsOf(other).equals(bits))).not.toContain(false);
 }

@@ -2,8 +2,8 @@ import { expect } from 'vitest';
 import type { RankOptions } from '../../support/ranks.js';
 import { type DeviceChoice, onEachChoice } from './devices.js';
 import { describeAndStress } from './link-cases.js';
-import { expectedStressOutcome } from './stress.js';
 import { CASES } from './start-with.js';
+import { expectedStressOutcome } from './stress.js';
 
 /** `route` is held against each device's description. */
 export async function expectExactUnderStress(

@@ -6,8 +6,8 @@ import { Random } from '../../support/random.js';
 import type { RankContext } from '../../support/ranks.js';
 import { runAllReduce } from './all-reduce-cases.js';
 import { type DeviceChoice, openRank } from './devices.js';
-import { type StressOutcome, runStress } from './stress.js';
 import { request, runSample, unevenShares } from './sample-cases.js';
+import { runStress, type StressOutcome } from './stress.js';
 
 interface Started {
   readonly description: string;

@@ -251,7 +251,8 @@ for (const kind of ['cpu', 'cuda'] as const) {
 
 test.each(addon.cpuIsas)('the %s loops agree with the reference sampler', (isa) => {
   using(openCpu({ isa }), (device) => {
-    for (const each of [...edgeCases(1), ...randomCases(1, 8)]) expectMatchesReference(each, runSample(device, 0, each));
+    for (const each of [...edgeCases(1), ...randomCases(1, 8)])
+      expectMatchesReference(each, runSample(device, 0, each));
   });
 });
 
@@ -270,7 +271,9 @@ describe('samples follow the distribution', () => {
     ['under top_p', { temperature: 0.7, topP: 0.8 }, bySeed],
     ['under top_k and min_p', { temperature: 1.5, topK: 12, minP: 0.1 }, bySeed],
   ])('%s', (_, settings, vary) => {
-    const requests = Array.from({ length: sampleCount }, (_, trial) => request(logits, { ...settings, ...vary(trial) }));
+    const requests = Array.from({ length: sampleCount }, (_, trial) =>
+      request(logits, { ...settings, ...vary(trial) }),
+    );
     const tokens: number[] = [];
     using(openCpu(), (device) => {
       for (let first = 0; first < sampleCount; first += 1000) {

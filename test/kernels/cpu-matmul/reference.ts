@@ -5,8 +5,8 @@ import { typeOf } from '../../../src/checks/matmul.js';
 import { blockSizes } from '../../../src/checks/tolerance.js';
 import { SERVED_TYPES, type TensorType } from '../../../src/gguf/tensor-types.js';
 import { addon } from '../../support/kernels.js';
-import { openReference } from '../../support/reference-device.js';
 import type { Random } from '../../support/random.js';
+import { openReference } from '../../support/reference-device.js';
 
 export type Operands = CpuOperands;
 

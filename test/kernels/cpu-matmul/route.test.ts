@@ -1,8 +1,8 @@
 import { describe, expect, it } from 'vitest';
 import type { CpuIsa } from '../../../src/addon/types.js';
 import { openCpu, using, worstError } from '../../support/kernels.js';
-import { openReference } from '../../support/reference-device.js';
 import { Random } from '../../support/random.js';
+import { openReference } from '../../support/reference-device.js';
 import { type Router, route, routerOf } from '../routers.js';
 import { cannotRun, FLOAT32_ERROR, ISAS } from './reference.js';
 

@@ -41,7 +41,9 @@ const LAYERS: Record<string, () => Layer> = {
 
 describe.skipIf(NO_CUDA)('fused_moe', () => {
   describe.each([1, 8, 21, 257])('on %i rows', (rows) => {
-    it.each(Object.entries(LAYERS))('computes %s', (_, layer) => expectMatchesCpu(fusedMoe(layer(), rows), LAYER_ERROR));
+    it.each(Object.entries(LAYERS))('computes %s', (_, layer) =>
+      expectMatchesCpu(fusedMoe(layer(), rows), LAYER_ERROR),
+    );
   });
 
   it.each(TYPES)('takes $name in GEMV and GEMM', ({ name }) => {

@@ -164,10 +164,14 @@ describe.skipIf(NO_CUDA)('matmuls', () => {
       [512, 192, 'f32'],
       [256, 512, 'operand'],
     ] as const)('map heads by %i x %i', (height, cols, format) => {
-      expectMatchesCpu(projection([randomMatrix('Q8_0', { groups: 8, rows: height, cols }, 'heads')], rows, { format }));
+      expectMatchesCpu(
+        projection([randomMatrix('Q8_0', { groups: 8, rows: height, cols }, 'heads')], rows, { format }),
+      );
     });
 
-    it.skipIf(!FULL)("make attention's output", () => expectMatchesCpu(projection(matrices(2048, [['Q5_K', 6144]]), rows)));
+    it.skipIf(!FULL)("make attention's output", () =>
+      expectMatchesCpu(projection(matrices(2048, [['Q5_K', 6144]]), rows)),
+    );
 
     it.skipIf(!FULL || rows > 8)('make the logits', () =>
       expectMatchesCpu(projection(matrices(6144, [['Q6_K', 19360]]), rows)),
