@@ -38,7 +38,7 @@ describe('steps', () => {
   });
 
   describe('with drafts from the block', () => {
-    const speculation = speculationFor({ mostDrafts: 3, adaptive: false });
+    const speculation = speculationFor({ maxDrafts: 3, adaptive: false });
 
     test('the next names the drafts that this one will leave on the device', () => {
       const simulation = new Simulation({ speculation });
@@ -74,13 +74,13 @@ describe('steps', () => {
   });
 
   describe('with drafts from the lookup', () => {
-    const settings = { method: 'ngram', mostDrafts: 3, adaptive: false, mostMatch: 6 } as const;
-    const lookingUp = (leastMatch: number, device: 'cpu' | 'cuda' = 'cuda'): Simulation =>
-      new Simulation({ speculation: speculationFor({ ...settings, leastMatch, device }) });
+    const settings = { method: 'ngram', maxDrafts: 3, adaptive: false, maxNgram: 6 } as const;
+    const lookingUp = (minNgram: number, device: 'cpu' | 'cuda' = 'cuda'): Simulation =>
+      new Simulation({ speculation: speculationFor({ ...settings, minNgram, device }) });
     const request = requestFor(text(9, 1), { maxTokens: 600, sampling: { ...GREEDY, allowedTokens: [3, 20] } });
 
-    test.each([1, 2, 4, 6])('none waits, and waiting would save none, with matches of %i', (leastMatch) => {
-      const [ahead, waiting] = [lookingUp(leastMatch), lookingUp(leastMatch)];
+    test.each([1, 2, 4, 6])('none waits, and waiting would save none, with matches of %i', (minNgram) => {
+      const [ahead, waiting] = [lookingUp(minNgram), lookingUp(minNgram)];
       const [outcome, expected] = [ahead.add(request), waiting.add(request)];
       for (let step = 0; step < 300; step++) {
         ahead.advance();
@@ -115,7 +115,7 @@ describe('steps', () => {
     });
   });
 
-  test('a prompt is scored in slices no larger than the limit on outputs', () => {
+  test('prompt logprobs are computed in slices no larger than the limit on outputs', () => {
     const simulation = new Simulation({ outputs: 8 });
     const outcome = simulation.run(requestFor(text(21, 1), { maxTokens: 0, promptLogprobs: 1 }));
     expect(simulation.steps.map((rows) => rows.length)).toEqual([8, 8, 4]);
@@ -259,7 +259,7 @@ describe('the prefix cache', () => {
     expect(simulation.run(requestFor(text(33, 1))).cachedTokens).toBe(32);
   });
 
-  test('it is not read when it is off, after a reset, or for a prompt that is scored', () => {
+  test('it is not read when it is off, after a reset, or when prompt logprobs are wanted', () => {
     const request = requestFor(text(40, 1));
     const off = new Simulation({ enablePrefixCaching: false });
     off.run(request);

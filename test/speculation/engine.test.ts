@@ -2,7 +2,7 @@
 
 import { describe, expect, test } from 'vitest';
 import type { EngineArgs } from '../../src/engine/config/config.js';
-import type { GenerationRequest, TokenScores } from '../../src/engine/types.js';
+import type { GenerationRequest, TokenLogprobs } from '../../src/engine/types.js';
 import { modelPath } from '../support/conformance/synth-model.js';
 import { countWork } from '../support/emulator/counters.js';
 import { collect, GREEDY, requestFor } from '../support/engine/requests.js';
@@ -29,8 +29,10 @@ async function expectSameOutput(
   const actual = await samplesOf(drafting, requests);
   expect(plain.drafts).toEqual([]);
   expect(actual.map(({ tokens }) => tokens)).toEqual(expected.map(({ tokens }) => tokens));
-  const logprobs = (samples: { scores: TokenScores[] }[]): number[] =>
-    samples.flatMap(({ scores }) => scores.flatMap(({ logprob, top }) => [logprob, ...top.map((its) => its.logprob)]));
+  const logprobs = (samples: { logprobs: TokenLogprobs[] }[]): number[] =>
+    samples.flatMap(({ logprobs }) =>
+      logprobs.flatMap(({ logprob, top }) => [logprob, ...top.map((its) => its.logprob)]),
+    );
   const due = logprobs(expected);
   const gaps = logprobs(actual).map((value, at) => Math.abs(value - (due[at] as number)));
   expect(gaps).toHaveLength(due.length);
@@ -67,7 +69,7 @@ describe.each(['cpu', 'cuda'] as const)('on %s', (device) => {
       tensorParallelSize: brief ? 2 : 3,
       speculativeConfig: mtp(3),
     };
-    // On a GPU, the step's other rows decide how sums are cut, and that rounding flips a near-tie in the third prompt.
+    // On a GPU, the step's other rows decide how sums are split, whose rounding flips a near-tie in the third prompt.
     const drafting = await expectSameOutput(requests, { ...options, maxNumSeqs: device === 'cuda' ? 1 : undefined });
     expect(drafting.drafts.filter(({ accepted }) => accepted > 1).length).toBeGreaterThan(brief ? 1 : 10);
   });

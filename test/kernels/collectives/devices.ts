@@ -8,7 +8,7 @@ export interface DeviceChoice {
   readonly ncclLibrary?: string;
   readonly overlapRows?: number;
   readonly prefetchBytes?: number;
-  /** How many GPUs the ranks are dealt to; all by default. */
+  /** How many GPUs the ranks are spread over; all by default. */
   readonly gpus?: number;
 }
 
@@ -19,10 +19,10 @@ export const GPUS: DeviceChoice = { kind: 'cuda' };
 export const CHECKED = { OCTAVO_EMULATOR_CHECKS: 'all' };
 
 /** A rank's device. Where there are fewer GPUs than ranks, the ranks share them. */
-export function openRank({ team, rank }: RankContext, { kind, gpus, ...exchange }: DeviceChoice): Device {
-  if (kind === 'cpu') return openCpu({ team, threads: 1 + (rank % 2) });
+export function openRank({ tpGroup, rank }: RankContext, { kind, gpus, ...exchange }: DeviceChoice): Device {
+  if (kind === 'cpu') return openCpu({ tpGroup, threads: 1 + (rank % 2) });
   const ordinal = rank % Math.min(gpus ?? Infinity, addon.listGpus().length);
-  return openCuda({ team, ordinal, ...exchange });
+  return openCuda({ tpGroup, ordinal, ...exchange });
 }
 
 export type Work<Input, Result> = (device: Device, context: RankContext, input: Input) => Result;
@@ -39,7 +39,7 @@ export async function workOnRank(context: RankContext, { module, name, input, ch
   return choices.map((choice) => using(openRank(context, choice), (device) => work(device, context, input)));
 }
 
-/** Runs `work`, which `module` exports, on one team with each choice of devices in turn: results[choice][rank]. */
+/** Runs `work`, which `module` exports, on one group with each choice of devices in turn: results[choice][rank]. */
 export async function onEachChoice<Input, Result>(
   ranks: number,
   choices: readonly DeviceChoice[],
