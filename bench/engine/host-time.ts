@@ -66,8 +66,20 @@ async function throughRingAlone(plan: EnginePlan, streams: number): Promise<numb
   const sequences = Array.from(
     { length: streams },
     (_, tableRow): SequencePlan => ({
-      ...{ request: tableRow, sample: 0, tableRow, firstPage: 0, pages: [], position: 0, tokens: [0], nextToken: 0 },
-      ...{ promptLogprobs: undefined, sampling, seed: sampling, maskWords: 0, drafts: [], newDrafts: 0 },
+      request: tableRow,
+      sample: 0,
+      tableRow,
+      firstPage: 0,
+      pages: [],
+      position: 0,
+      tokens: [0],
+      nextToken: 0,
+      promptLogprobs: undefined,
+      sampling,
+      seed: sampling,
+      maskWords: 0,
+      drafts: [],
+      newDrafts: 0,
     }),
   );
   try {
