@@ -29,7 +29,7 @@ export interface Server {
   close(): Promise<void>;
 }
 
-/** Resolves once the model is loaded and the port answers. Rejects with a `UserError` for what the caller can mend. */
+/** Resolves once the model is loaded and the port answers. Rejects with a `UserError` for what the caller can fix. */
 export async function createServer(options: ServerOptions = {}): Promise<Server> {
   const { model, tensorParallelSize: tp, device, dtype, host, port, flags = [], signal } = options;
   const named = Object.entries({ model, tp, device, dtype, host, port }).filter(([, value]) => value !== undefined);

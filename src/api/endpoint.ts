@@ -1,7 +1,8 @@
 import type { Static, TSchema } from 'typebox/type';
 import type { Vocabulary } from '../text/vocabulary.js';
 import type { Failure } from './errors.js';
-import type { Completion, Job } from './generation/job.js';
+import type { Completion } from './generation/completion.js';
+import type { Job } from './generation/job.js';
 import { jsonPieces } from './json-pieces.js';
 import type { ServingSettings } from './settings.js';
 import type { ModelSizes, TextContext } from './text-context.js';

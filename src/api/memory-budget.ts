@@ -8,7 +8,7 @@ export const PROMPT_TOKEN_BYTES = 16;
 export const STALL_MS = 1000;
 /** New requests stop at this share, so that those which run can grow. */
 const ADMITTED_SHARE = 0.75;
-/** An ordinary request holds less than this share, and is never ended for a newcomer. */
+/** An ordinary request holds less than this share, and is never ended for a new one. */
 const HEAVY_SHARE = 1 / 16;
 
 /** What open requests may hold in all: 256 MiB, and a full context for each sequence that may run. */
@@ -25,7 +25,7 @@ export interface Lease {
   revoke(error: ApiError): void;
 }
 
-/** Counts the bodies, prompts and replies of open requests. Past its limit, the request that is most to blame ends. */
+/** Counts open requests' bodies, prompts and replies. Past its limit, it ends stalled, large, then unstarted ones. */
 export class MemoryBudget {
   private readonly leases = new Set<Lease>();
   private used = 0;
@@ -48,25 +48,22 @@ export class MemoryBudget {
     lease.bytes += bytes;
     this.used += bytes;
     const limit = this.limit();
-    const room = isNew ? ADMITTED_SHARE * limit : limit;
+    const maxBytes = ADMITTED_SHARE * limit;
+    const room = isNew ? maxBytes : limit;
     const refuse = (victim: Lease, status: number, message: string): void => {
       this.close(victim);
       victim.revoke(new ApiError({ status, message }));
     };
-    if (lease.bytes > ADMITTED_SHARE * limit) {
-      const most = Math.floor((ADMITTED_SHARE * limit) / MIB);
-      refuse(
-        lease,
-        400,
-        `the request and its reply pass the limit of ${most} MiB of memory: ask for less, or stream it`,
-      );
+    if (lease.bytes > maxBytes) {
+      const mib = Math.floor(maxBytes / MIB);
+      refuse(lease, 400, `the request and its reply pass the limit of ${mib} MiB of memory: ask for less, or stream it`);
     }
     while (bytes > 0 && this.used > room && this.leases.has(lease)) {
-      const blame = (other: Lease): number =>
+      const order = (other: Lease): number =>
         other.isStalled ? 3 : other.bytes > HEAVY_SHARE * limit ? 2 : Number(!other.hasStarted && other.bytes > 0);
       let victim = lease;
       for (const other of this.leases)
-        if ((blame(other) - blame(victim) || other.bytes - victim.bytes) > 0) victim = other;
+        if ((order(other) - order(victim) || other.bytes - victim.bytes) > 0) victim = other;
       refuse(victim, 429, `open requests have reached the limit of ${Math.floor(limit / MIB)} MiB of memory`);
     }
   }

@@ -56,7 +56,7 @@ export async function buildServer(service: Service): Promise<FastifyInstance> {
     rewriteUrl: (request) => withoutPrefix(request, http.rootPath),
     frameworkErrors: (error, request, reply) => void sendError(error, request, reply),
   });
-  // The pool parses bodies and holds them to the routes' schemas, off the event loop if large.
+  // The pool parses bodies and validates them against the routes' schemas, off the event loop if large.
   app.removeAllContentTypeParsers();
   app.addContentTypeParser('*', readBody);
   app.setValidatorCompiler(() => () => true);

@@ -1,16 +1,10 @@
 import type { Config } from '../flags/flag.js';
 import type { TemplateOptions } from '../text/template/chat-template.js';
 import type { HTTP_FLAGS, REQUEST_FLAGS } from './flags.js';
+import type { GenerationFields, SAMPLING_FIELDS } from './generation/fields.js';
 
 /** Under the names that requests use. */
-export interface SamplingDefaults {
-  readonly temperature?: number;
-  readonly top_p?: number;
-  readonly top_k?: number;
-  readonly min_p?: number;
-  readonly presence_penalty?: number;
-  readonly frequency_penalty?: number;
-  readonly repetition_penalty?: number;
+export interface SamplingDefaults extends Readonly<Pick<GenerationFields, keyof typeof SAMPLING_FIELDS>> {
   /** Caps every request. */
   readonly max_new_tokens?: number;
   /** Caps every request's reasoning; -1 for no cap. */

@@ -12,16 +12,16 @@ import type { Command } from './flags/help.js';
 import { FlagNames } from './flags/names.js';
 import { REPORT_FLAGS } from './flags/serve-flags.js';
 
-function counts(most: number): Kind<number[]> {
+function counts(max: number): Kind<number[]> {
   return {
     shape: 'word',
     placeholder: 'N,N,...',
-    expected: `numbers from 1 to ${most} with commas between them`,
+    expected: `numbers from 1 to ${max} with commas between them`,
     read(raw) {
       const values = String(raw)
         .split(',')
         .map((word) => size().read(word) ?? 0);
-      return values.every((value) => value >= 1 && value <= most) ? values : undefined;
+      return values.every((value) => value >= 1 && value <= max) ? values : undefined;
     },
   };
 }

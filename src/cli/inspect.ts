@@ -21,7 +21,7 @@ const INSPECT_FLAGS = {
 const NO_FIT_STATUS = 2;
 
 /** Of the GPUs that a server would take. */
-function leastMemory({ devices, tensorParallelSize }: EngineConfig['parallel']): number | undefined {
+function minGpuMemory({ devices, tensorParallelSize }: EngineConfig['parallel']): number | undefined {
   try {
     const taken = currentHost()
       .listGpus()
@@ -45,7 +45,7 @@ async function run(args: readonly string[]): Promise<void> {
     const report = describeTensor(model, own.tensor, config.parallel.tensorParallelSize);
     return console.log(own.json ? asJson(report) : formatTensor(report));
   }
-  const { gpuMemory = leastMemory(config.parallel), gpuBandwidth } = resolve(INSPECT_FLAGS, own);
+  const { gpuMemory = minGpuMemory(config.parallel), gpuBandwidth } = resolve(INSPECT_FLAGS, own);
   const card = { memory: gpuMemory, bandwidth: gpuBandwidth };
   const summary = (await import('../doctor/inspect/summary.js')).summarize(model, config, card);
   console.log(own.json ? asJson(summary) : formatSummary(summary));

@@ -1,7 +1,7 @@
 // From MODEL as it was typed to a path. What exists on disk wins over a repository of the same name.
 import { existsSync } from 'node:fs';
 import type { Logger } from 'pino';
-import { cachedModel } from '../hub/cached-model.js';
+import { cachedModel } from '../hub/cache.js';
 import { type HubModel, parseHubModel } from '../hub/model-name.js';
 import { hubSettings } from '../hub/settings.js';
 import { packagePath } from '../package-root.js';

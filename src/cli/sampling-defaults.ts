@@ -45,11 +45,11 @@ function fromFile(given: string): JsonObject {
 
 export function samplingDefaults(flags: ServeArgs, metadata: Metadata): SamplingDefaults {
   const { generationConfig: source, overrideGenerationConfig: override = {} } = resolve(SAMPLING_FLAGS, flags);
-  const stranger = Object.keys(override).find((name) => !NAMES.includes(name));
-  if (stranger !== undefined) {
-    const hint = nearest(stranger, NAMES);
+  const unknownName = Object.keys(override).find((name) => !NAMES.includes(name));
+  if (unknownName !== undefined) {
+    const hint = nearest(unknownName, NAMES);
     const advice = hint ? `did you mean "${hint}"?` : `it takes ${NAMES.join(', ')}`;
-    throw new UserError(`--override-generation-config has the unknown key "${stranger}": ${advice}`);
+    throw new UserError(`--override-generation-config has the unknown key "${unknownName}": ${advice}`);
   }
   const base = source === 'vllm' ? {} : source === 'auto' ? fromModel(metadata) : fromFile(source);
   const entries = Object.entries({ ...base, ...override }).filter(

@@ -55,7 +55,7 @@ function describeChat({ chatTemplate, source }: Preparer, logger: Logger): void 
   if (failure) logger.warn(`on a sample conversation with tools, ${failure}; --chat-template gives another template`);
 }
 
-function demoInvitation(url: string, { apiKey }: HttpSettings): string {
+function demoHint(url: string, { apiKey }: HttpSettings): string {
   const target = url.startsWith('unix:') ? `--unix-socket ${url.slice(5)} http://localhost` : url;
   const key = apiKey ? ' -H "Authorization: Bearer $KEY"' : '';
   const body = '{"prompt": "The capital of France is", "max_tokens": 2, "temperature": 0}';
@@ -96,14 +96,15 @@ export async function serve(
     : undefined;
   const progress = new ByteProgress(logger, 'loading weights');
   let engine: Engine | undefined;
-  let end: (death?: Error) => void = () => {};
+  let end: (engineError?: Error) => void = () => {};
   const ended = new Promise<Error | undefined>((resolve) => {
     end = resolve;
   });
   const drain = new Drain();
   stop.addEventListener('abort', () => {
     const seconds = engine && stop.reason === 'SIGTERM' ? http.shutdownTimeout : 0;
-    if (seconds > 0 && drain.open > 0) logger.info(`draining for up to ${seconds} s; open requests: ${drain.open}`);
+    const { size } = drain.open;
+    if (seconds > 0 && size > 0) logger.info(`draining for up to ${seconds} s; open requests: ${size}`);
     void drain.begin(seconds).then(() => end());
   });
   const observer: EngineObserver = {
@@ -140,9 +141,9 @@ export async function serve(
     metrics.loaded(engine.info);
     logger.info(`ready at ${url}`);
     if (onReady) onReady(url);
-    else if (flags.model === undefined) output.write(demoInvitation(url, http));
-    const death = await ended;
-    if (death) throw new UserError(`the engine has stopped: ${death.message}`);
+    else if (flags.model === undefined) output.write(demoHint(url, http));
+    const engineError = await ended;
+    if (engineError) throw new UserError(`the engine has stopped: ${engineError.message}`);
   } catch (error) {
     // A start that was told to stop has not failed.
     if (!stop.aborted) throw error;

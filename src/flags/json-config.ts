@@ -17,10 +17,10 @@ export class JsonConfig {
     if (unknown) this.refuse(`has no key ${JSON.stringify(unknown)}; it has ${keys.join(', ')}`);
   }
 
-  wholeNumber(key: string, least: number, most: number): number | undefined {
+  wholeNumber(key: string, min: number, max: number): number | undefined {
     const value = this.config[key] ?? undefined;
-    if (value === undefined || (Number.isInteger(value) && Number(value) >= least && Number(value) <= most))
+    if (value === undefined || (Number.isInteger(value) && Number(value) >= min && Number(value) <= max))
       return value as number | undefined;
-    return this.refuse(`needs a whole number from ${least} to ${most} for ${key}, not ${JSON.stringify(value)}`);
+    return this.refuse(`needs a whole number from ${min} to ${max} for ${key}, not ${JSON.stringify(value)}`);
   }
 }

@@ -61,18 +61,18 @@ export const seed: Kind<bigint> = word('N', 'a signed 64-bit integer', (given) =
 );
 
 /** As in vLLM, a small letter is a power of 1000 and a capital one of 1024. GB and GiB mean what they say. */
-function toSize(given: string, most: number = Number.MAX_SAFE_INTEGER): number | undefined {
+function toSize(given: string, max: number = Number.MAX_SAFE_INTEGER): number | undefined {
   const [, digits = '', letter = '', unit = ''] = /^(.*?) ?(?:([kmgt])(i?b?))?$/i.exec(given.trim()) ?? [];
   const binary = unit === '' ? letter === letter.toUpperCase() : /^i/i.test(unit);
   const power = letter === '' ? 0 : 'kmgt'.indexOf(letter.toLowerCase()) + 1;
   const value = toNumber(digits) * (binary ? 1024 : 1000) ** power;
   const whole = letter === '' ? value : Math.round(value);
-  return Number.isInteger(whole) && isWithin(whole, 1, most) ? whole : undefined;
+  return Number.isInteger(whole) && isWithin(whole, 1, max) ? whole : undefined;
 }
 
-export function size(most?: number): Kind<number> {
-  const range = most ? `from 1 to ${most}, such as 2048 or 8K` : 'such as 4096, 25.6k, 128K or 20GiB';
-  return word('SIZE', `a size ${range}`, (given) => toSize(given, most));
+export function size(max?: number): Kind<number> {
+  const range = max ? `from 1 to ${max}, such as 2048 or 8K` : 'such as 4096, 25.6k, 128K or 20GiB';
+  return word('SIZE', `a size ${range}`, (given) => toSize(given, max));
 }
 
 export const sizeOrAuto: Kind<number | 'auto'> = word('SIZE', `auto or -1, or ${size().expected}`, (given) =>

@@ -37,7 +37,7 @@ export class BlobDownload {
     try {
       await this.hashWhatIsThere(handle, signal);
       while (this.done < this.file.size) {
-        await client.persist(
+        await client.retry(
           () => this.fetchRange(client, handle, onProgress),
           () => this.done,
         );

@@ -11,6 +11,8 @@ import {
 } from 'node:fs';
 import { dirname, join, relative } from 'node:path';
 import { UserError } from '../errors.js';
+import { chooseParts, type HubModel } from './model-name.js';
+import type { HubSettings } from './settings.js';
 
 export const COMMIT = /^[0-9a-f]{40}$/;
 
@@ -75,4 +77,17 @@ export class RepositoryCache {
   private refPath(revision: string): string {
     return within(join(this.folder, 'refs'), revision);
   }
+}
+
+/** The path of the model's first part, with no use of the network. */
+export function cachedModel(model: HubModel, settings: HubSettings): string {
+  const { repository, revision } = model;
+  const cache = new RepositoryCache(settings.cache, repository);
+  const snapshot = cache.snapshot(revision);
+  if (!snapshot) {
+    const remedy = settings.offline ? 'unset HF_HUB_OFFLINE to download it' : '"octavo pull" downloads it';
+    throw new UserError(`${repository} is no file or folder, and is not in the cache at ${settings.cache}: ${remedy}`);
+  }
+  const [first] = chooseParts(model, snapshot.files, `the cached copy of ${repository}`);
+  return cache.filePath(snapshot.commit, first as string);
 }

@@ -53,7 +53,7 @@ export class HubClient {
   ) {}
 
   /** Tries again while the hub is unavailable. The count of failures starts afresh whenever `progress` has grown. */
-  async persist<T>(attempt: () => Promise<T>, progress: () => number = () => 0): Promise<T> {
+  async retry<T>(attempt: () => Promise<T>, progress: () => number = () => 0): Promise<T> {
     for (let failures = 1, best = progress(); ; failures++) {
       try {
         return await attempt();

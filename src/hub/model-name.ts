@@ -18,14 +18,14 @@ export function parseHubModel(name: string, revision: string = 'main'): HubModel
   return repository === undefined || /\.gguf$/i.test(repository) ? undefined : { repository, quant, revision };
 }
 
-interface Offer {
+interface Variant {
   /** The path, less its part number and ending. */
   readonly stem: string;
   readonly quant: string;
   readonly parts: readonly string[];
 }
 
-function offersIn(files: readonly string[]): Offer[] {
+function variantsIn(files: readonly string[]): Variant[] {
   const models = files.filter((path) => /\.gguf$/i.test(path) && !/mmproj|imatrix/i.test(path) && !isSideFile(path));
   const firstParts = new Set(models.map((path) => siblingsOf(path)[0] as string));
   return [...firstParts].sort().map((first) => {
@@ -44,25 +44,25 @@ export function draftPartsFor(firstPart: string, files: readonly string[]): stri
 
 /** The parts of the wanted quant, among a repository's files. `where` names that list in an error. */
 export function chooseParts({ quant }: HubModel, files: readonly string[], where: string): readonly string[] {
-  const offers = offersIn(files);
-  if (offers.length === 0) {
+  const variants = variantsIn(files);
+  if (variants.length === 0) {
     const hint = files.some((path) => path.endsWith('.safetensors'))
       ? ', only safetensors: use a GGUF conversion of it, whose name often ends in -GGUF'
       : '';
     throw new UserError(`${where} has no GGUF file${hint}`);
   }
   const wanted = quant?.replace(/\.gguf$/i, '').toLowerCase();
-  const matching = offers.filter(
+  const matching = variants.filter(
     ({ stem, quant: its }) => !wanted || [its, stem].some((name) => name.toLowerCase() === wanted),
   );
-  const [offer, second] = matching;
-  if (!offer || second) {
-    const isShared = (name: string): boolean => offers.filter((other) => other.quant === name).length > 1;
-    const names = (offer ? matching : offers).map((each) => (isShared(each.quant) ? each.stem : each.quant));
-    const trouble = offer ? 'has several models' : `has no quant ${quant}`;
+  const [variant, second] = matching;
+  if (!variant || second) {
+    const isShared = (name: string): boolean => variants.filter((other) => other.quant === name).length > 1;
+    const names = (variant ? matching : variants).map((each) => (isShared(each.quant) ? each.stem : each.quant));
+    const trouble = variant ? 'has several models' : `has no quant ${quant}`;
     throw new UserError(`${where} ${trouble}; put one of these after a colon: ${names.join(', ')}`);
   }
-  const missing = offer.parts.find((part) => !files.includes(part));
+  const missing = variant.parts.find((part) => !files.includes(part));
   if (missing) throw new UserError(`${where} lacks the part ${missing}`);
-  return offer.parts;
+  return variant.parts;
 }

@@ -1,9 +1,9 @@
 import { mkdirSync, statfsSync } from 'node:fs';
+import pLimit from 'p-limit';
 import { messageOf, UserError } from '../errors.js';
 import { inUnits } from '../units.js';
 import { BlobDownload } from './blob-download.js';
-import { RepositoryCache } from './cache.js';
-import { cachedModel } from './cached-model.js';
+import { cachedModel, RepositoryCache } from './cache.js';
 import { HubClient, HubUnavailableError } from './client.js';
 import { chooseParts, draftPartsFor, type HubModel } from './model-name.js';
 import type { HubSettings } from './settings.js';
@@ -26,21 +26,6 @@ function requireRoom(folder: string, bytes: number): void {
   );
 }
 
-/** The first failure stops the rest, and is thrown once every file is closed. */
-async function fetchAll(
-  downloads: readonly BlobDownload[],
-  client: HubClient,
-  stop: AbortController,
-  onProgress: () => void,
-): Promise<void> {
-  const queue = downloads.values();
-  const work = async (): Promise<void> => {
-    for (const download of queue) await download.run(client, stop.signal, onProgress);
-  };
-  await Promise.all(Array.from({ length: FILES_AT_ONCE }, () => work().catch((error: unknown) => stop.abort(error))));
-  stop.signal.throwIfAborted();
-}
-
 async function update(
   model: HubModel,
   cache: RepositoryCache,
@@ -48,12 +33,12 @@ async function update(
   stop: AbortController,
   observer: PullObserver,
 ): Promise<string> {
-  const { commit, files } = await client.persist(() => client.list());
+  const { commit, files } = await client.retry(() => client.list());
   // Nothing is written to a cache that is up to date, as it may be read-only.
-  const bring = async (parts: readonly string[]): Promise<void> => {
+  const fetchParts = async (parts: readonly string[]): Promise<void> => {
     const downloads: BlobDownload[] = [];
     for (const part of parts) {
-      const file = await client.persist(() => client.describe(commit, part));
+      const file = await client.retry(() => client.describe(commit, part));
       if (!cache.holds(commit, part, file.size)) downloads.push(new BlobDownload(file, cache.blobPath(file.checksum)));
     }
     const wanted = downloads.filter((download) => !download.isComplete());
@@ -62,17 +47,23 @@ async function update(
       const done = (): number => sum(downloads.map((download) => download.done));
       mkdirSync(cache.blobs, { recursive: true });
       requireRoom(cache.blobs, total - done());
-      observer.progress(done(), total);
-      await fetchAll(wanted, client, stop, () => observer.progress(done(), total));
+      const report = (): void => observer.progress(done(), total);
+      report();
+      // The first failure stops the rest, and is thrown once every file is closed.
+      await pLimit(FILES_AT_ONCE).map(wanted, async (download) => {
+        if (stop.signal.aborted) return;
+        await download.run(client, stop.signal, report).catch((error: unknown) => stop.abort(error));
+      });
+      stop.signal.throwIfAborted();
     }
     for (const { file } of downloads) cache.link(commit, file.name, file.checksum);
   };
   const parts = chooseParts(model, files, model.repository);
   const [first] = parts as [string];
   const firstPath = cache.filePath(commit, first);
-  await bring(parts);
+  await fetchParts(parts);
   cache.remember(model.revision, commit);
-  await bring(draftPartsFor(first, files)).catch((error: unknown) => {
+  await fetchParts(draftPartsFor(first, files)).catch((error: unknown) => {
     if (!(error instanceof UserError || (error as NodeJS.ErrnoException).syscall)) throw error;
     observer.warn(`the model's MTP file could not be downloaded, so it will not draft: ${messageOf(error)}`);
   });

@@ -8,7 +8,7 @@ class Automaton {
   private readonly failures: Int32Array;
   /** The length of the longest stop string that each state ends with. */
   private readonly matches: Int32Array;
-  /** The other edges, of which each stop string adds one at most. */
+  /** The other edges, by `state * 0x10000 + code unit`. Each stop string adds one at most. */
   private readonly branches = new Map<number, number>();
   /** States are built a level at a time, as output reaches them. */
   private depth = 0;

@@ -83,20 +83,15 @@ export class Tokenizer {
       throw new UserError(`the model's tokenizer is damaged: ${messageOf(error)}`);
     }
     const added = vocabulary.data.tokens.filter((_, id) => vocabulary.isAdded(id));
-    this.margin = added.reduce((most, { length }) => Math.max(most, MARK.length + length), 4);
+    this.margin = added.reduce((max, { length }) => Math.max(max, MARK.length + length), 4);
   }
 
   /** Control tokens in the text become their ids. Adds no BOS. */
-  encode(text: string): Promise<number[]> {
-    return this.encodeMarked(this.controlTokens.mark(text));
+  async encode(text: string): Promise<number[]> {
+    return joined(await this.encodeSlices(this.controlTokens.mark(text)));
   }
 
   /** Only the control tokens that have a mark become their ids. Text that cannot be cut is a `UserError`. */
-  async encodeMarked(text: string): Promise<number[]> {
-    return joined(await this.encodeSlices(text));
-  }
-
-  /** As `encodeMarked`, in parts that take half the memory. */
   async encodeSlices(text: string): Promise<Int32Array[]> {
     const slices: Int32Array[] = [];
     for (let start = 0, size = this.sliceCharacters; start < text.length; ) {

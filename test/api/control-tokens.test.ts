@@ -1,7 +1,7 @@
 // Only the template writes control tokens.
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { Tokenizer } from '../../src/text/tokenizer.js';
+import { joined, Tokenizer } from '../../src/text/tokenizer.js';
 import { Vocabulary, type VocabularyData } from '../../src/text/vocabulary.js';
 import { DEMO_TEMPLATE, DEMO_VOCABULARY } from '../support/text/demo.js';
 import { type Harness, type HarnessOptions, type Json, withHarness } from './harness.js';
@@ -141,7 +141,7 @@ test('a control token that is also a word is not reached by its spelling', async
   const id = DEMO_VOCABULARY.tokens.indexOf('The');
   const tokenizer = new Tokenizer(new Vocabulary({ ...DEMO_VOCABULARY, types: DEMO_VOCABULARY.types.with(id, 3) }));
   expect(await tokenizer.encode('The')).toEqual([id]);
-  const asText = await tokenizer.encodeMarked('The');
+  const asText = joined(await tokenizer.encodeSlices('The'));
   expect([asText.includes(id), tokenizer.vocabulary.decode(asText)]).toEqual([false, 'The']);
 });
 
@@ -166,7 +166,7 @@ test.each([DEMO_VOCABULARY, retyped(4, 3)])(
       const { tokenizer } = server.preparer;
       const tokens = [
         ...(await tokenizer.encode('Not `</think>` yet</think>Use `<tool_call>`')),
-        ...(await tokenizer.encodeMarked(' or <|user|>.')),
+        ...joined(await tokenizer.encodeSlices(' or <|user|>.')),
         ...(await tokenizer.encode(
           '<tool_call>f<arg_key>a</arg_key><arg_value>b</arg_value></tool_call><|observation|>',
         )),

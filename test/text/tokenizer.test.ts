@@ -5,7 +5,7 @@ import { describe, expect, test, vi } from 'vitest';
 import { Metadata, type MetadataValue } from '../../src/gguf/metadata.js';
 import { openModelFile } from '../../src/gguf/model-file.js';
 import { packagePath } from '../../src/package-root.js';
-import { toByteLevel } from '../../src/text/byte-level.js';
+import { toByteLevel } from '../support/text/byte-level.js';
 import { Detokenizer } from '../../src/text/detokenizer.js';
 import { PRE_TOKENIZER_NAMES } from '../../src/text/pre-tokenizers.js';
 import { Tokenizer, tokenizerJson } from '../../src/text/tokenizer.js';

@@ -8,7 +8,8 @@ import type { Failure } from '../errors.js';
 import { type Block, Blocks } from '../generation/blocks.js';
 import { packReasoning } from '../generation/carried-reasoning.js';
 import { buildChatJob, renderChat } from '../generation/chat-job.js';
-import type { Completion, Ending, Job, Update, Usage } from '../generation/job.js';
+import type { Completion } from '../generation/completion.js';
+import type { Ending, Job, Update, Usage } from '../generation/job.js';
 import { encodeText } from '../generation/prompt.js';
 import { CountBody, chatInputOf, chatPromptOf, MessagesBody } from './request.js';
 

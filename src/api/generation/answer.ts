@@ -1,4 +1,4 @@
-// What a chat's answer is held to: token by token by a grammar, and at its end by schemas.
+// Constrains a chat's answer: token by token with a grammar, and at its end with schemas.
 import { ANY_OBJECT, either, type Grammar, type SchemaSource } from '../../text/grammar/grammar.js';
 import { schemaSource } from '../../text/grammar/syntax/schema-source.js';
 import { readSchema } from '../../text/json/dialects.js';
@@ -46,9 +46,9 @@ function callableTools(
 ): readonly ToolDefinition[] {
   const names = typeof toolChoice === 'object' ? [toolChoice.name] : allowedTools;
   const [known, allowed] = [new Set(given.map(({ name }) => name)), new Set(names)];
-  const stranger = names?.find((name) => !known.has(name));
-  if (stranger !== undefined) {
-    throw badRequest(`tool_choice names ${quoted(stranger)}, which is not among the tools`, 'tool_choice');
+  const unknownName = names?.find((name) => !known.has(name));
+  if (unknownName !== undefined) {
+    throw badRequest(`tool_choice names ${quoted(unknownName)}, which is not among the tools`, 'tool_choice');
   }
   const tools = toolChoice === 'none' ? [] : given.filter(({ name }) => !names || allowed.has(name));
   if (toolChoice === 'required' && tools.length === 0) {

@@ -1,6 +1,6 @@
 import type { Part } from '../../text/parsers/types.js';
 
-/** A run of reasoning, a run of content, or one call: the unit of the Messages and Responses protocols. */
+/** A stretch of reasoning or of content, or one call: a content block in Messages, an output item in Responses. */
 export interface Block {
   readonly index: number;
   readonly kind: 'reasoning' | 'content' | 'call';

@@ -1,6 +1,5 @@
-import { merged } from '../../text/json/merge.js';
 import { parseJson } from '../../text/json/parse.js';
-import type { JsonObject } from '../../text/json/spelling.js';
+import { type JsonObject, merged } from '../../text/json/spelling.js';
 import { openersOf, TOOL_FORMATS } from '../../text/parsers/formats.js';
 import type { ChatTemplate, RenderedPrompt } from '../../text/template/chat-template.js';
 import type { Conversation } from '../../text/template/conversation.js';

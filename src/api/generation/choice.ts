@@ -12,7 +12,7 @@ export function emptyUpdate(choice: number, prompt?: PromptInfo): Update {
   return { choice, prompt, tokens: [], logprobs: new LogprobList(), parts: [], contentLogprobs: new LogprobList() };
 }
 
-/** One sample's way from tokens to parts. It takes a token at a time, so that how steps group them cannot matter. */
+/** Turns one sample's tokens into parts. It takes a token at a time, so that how steps group them cannot matter. */
 export class Choice {
   private readonly detokenizer: Detokenizer;
   private readonly stops: StopMatcher;

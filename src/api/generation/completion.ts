@@ -3,7 +3,7 @@ import { COMPILE_SECONDS } from '../../text/grammar/grammar.js';
 import { appendPart } from '../../text/parsers/reply-parser.js';
 import type { Vocabulary } from '../../text/vocabulary.js';
 import { Choice, emptyUpdate } from './choice.js';
-import type { Completion, Ending, Job, Update, Usage } from './job.js';
+import type { Ending, Job, Update, Usage } from './job.js';
 import { logprobBytesPerToken, minReplyBytes, OUTPUT_TOKEN_BYTES, startingBytes } from './job-memory.js';
 import { type Checker, ReplyCheck } from './reply-check.js';
 
@@ -14,15 +14,11 @@ export interface CompletionOwner {
   charge(bytes: number, isNew?: boolean): void;
 }
 
-interface OpenChoice {
-  readonly choice: Choice;
-  readonly check: ReplyCheck | undefined;
-  tokens: number;
-}
-
 /** A job in the engine. Aborting the owner's signal, or leaving the iteration, cancels it. */
-export class EngineCompletion implements Completion {
+export class Completion implements AsyncIterable<Update> {
+  /** Up to the last update that was read. */
   readonly usage: Usage;
+  /** Of the choices that have ended. */
   readonly finishReasons = new Set<Ending['reason']>();
   private readonly generation: Generation;
   private readonly updates: AsyncGenerator<Update>;
@@ -52,6 +48,7 @@ export class EngineCompletion implements Completion {
     return this.generation.stats;
   }
 
+  /** Resolves once the job's grammar, if any, can no longer be refused. Call it before sending a stream's headers. */
   async accepted(): Promise<void> {
     if (!this.job.hasGrammar) return;
     // A grammar is compiled before the first token. A long prefill must not hold the headers back past its deadline.
@@ -78,6 +75,7 @@ export class EngineCompletion implements Completion {
     };
   }
 
+  /** Waits for the end, and gives each choice as one update, in order. */
   async collect(): Promise<Update[]> {
     const choices: Update[] = [];
     for await (const update of this) {
@@ -98,7 +96,7 @@ export class EngineCompletion implements Completion {
   }
 
   private async *read(): AsyncGenerator<Update> {
-    const choices = new Map<number, OpenChoice>();
+    const choices = new Map<number, { readonly choice: Choice; readonly check?: ReplyCheck; tokens: number }>();
     const { job, owner, generation } = this;
     const logprobBytes = logprobBytesPerToken(job);
     try {

@@ -26,7 +26,7 @@ export interface ConstraintInput {
   readonly hasRawReasoning?: boolean | undefined;
 }
 
-/** What the engine must hold the samples of this prompt to, if anything. */
+/** The constraint on this prompt's samples, if there is one. */
 export async function constraintOf(
   { grammar, shape, hasRawReasoning }: ConstraintInput,
   prompt: readonly number[],

@@ -6,19 +6,12 @@ export interface ContentPart {
   readonly refusal?: string | undefined;
 }
 
-const TEXT_TYPES: readonly string[] = [
-  'text',
-  'input_text',
-  'output_text',
-  'reasoning_text',
-  'summary_text',
-  'refusal',
-];
+const TEXT_TYPES = new Set(['text', 'input_text', 'output_text', 'reasoning_text', 'summary_text', 'refusal']);
 
 /** An image, or any other kind of part than text, is refused by name. */
 export function textOfPart(part: string | ContentPart, param: string): string {
   if (typeof part === 'string') return part;
-  if (!TEXT_TYPES.includes(part.type)) {
+  if (!TEXT_TYPES.has(part.type)) {
     throw badRequest(`${param} is of type ${quoted(part.type)}, and this model reads only text`, param);
   }
   const text = part.text ?? part.refusal;
@@ -30,7 +23,7 @@ export const leftOut = (type: string): string => `[The ${type} here was left out
 
 /** The user cannot take back what a tool gave, so a refusal would end the conversation for good. */
 export function textOfResultPart(part: string | ContentPart, param: string): string {
-  if (typeof part === 'string' || TEXT_TYPES.includes(part.type)) return textOfPart(part, param);
+  if (typeof part === 'string' || TEXT_TYPES.has(part.type)) return textOfPart(part, param);
   return leftOut(part.type.replace(/^input_|_url$/g, ''));
 }
 

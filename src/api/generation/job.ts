@@ -1,6 +1,6 @@
 // The one generation interface: each protocol turns its request into a job, and the job's updates into its reply.
 import type { LogprobList } from '../../engine/requests/logprob-list.js';
-import type { GenerationRequest, GenerationStats, TokenLogprobs } from '../../engine/types.js';
+import type { GenerationRequest, TokenLogprobs } from '../../engine/types.js';
 import type { Grammar } from '../../text/grammar/grammar.js';
 import type { ReplyShape } from '../../text/parsers/shape.js';
 import type { Part } from '../../text/parsers/types.js';
@@ -57,7 +57,7 @@ export interface Update {
   readonly tokens: number[];
   readonly logprobs: LogprobList;
   readonly parts: Part[];
-  /** Of the tokens that spell the content among the parts. Text that was held back brings its scores late. */
+  /** Of the tokens that spell the content among the parts. Text that was held back brings its logprobs late. */
   readonly contentLogprobs: LogprobList;
   /** On its last. */
   ending?: Ending | undefined;
@@ -68,19 +68,6 @@ export interface Usage {
   cachedTokens: number;
   outputTokens: number;
   reasoningTokens: number;
-}
-
-export interface Completion extends AsyncIterable<Update> {
-  /** Up to the last update that was read. */
-  readonly usage: Readonly<Usage>;
-  readonly stats: Readonly<GenerationStats>;
-  readonly job: Job;
-  /** Of the choices that have ended. */
-  readonly finishReasons: ReadonlySet<Ending['reason']>;
-  /** Resolves once the job's grammar, if any, can no longer be refused. Call it before sending a stream's headers. */
-  accepted(): Promise<void>;
-  /** Waits for the end, and gives each choice as one update, in order. */
-  collect(): Promise<Update[]>;
 }
 
 export function textOf(parts: readonly Part[], type: 'content' | 'reasoning'): string {

@@ -15,7 +15,7 @@ export function newChecker(): Checker {
   );
 }
 
-/** Holds one choice to its schemas. A client may run a call as soon as it ends, so each is checked then. */
+/** Validates one choice against its schemas. A client may run a call as soon as it ends, so each is checked then. */
 export class ReplyCheck {
   private call: { readonly name: string; json: string } | undefined;
   private hasCalled = false;

@@ -1,11 +1,12 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { FastifyInstance } from 'fastify';
 import { ApiError } from '../errors.js';
 
 /** Lets the open requests end, and refuses new ones. Health and metrics still answer. */
 export class Drain {
   begun = false;
-  open = 0;
-  private emptied: (() => void) | undefined;
+  /** The end of each open request. */
+  readonly open = new Set<Promise<void>>();
 
   attach(app: FastifyInstance): void {
     app.addHook('onRequest', async (request, reply) => {
@@ -14,20 +15,15 @@ export class Drain {
         reply.header('connection', 'close');
         throw new ApiError({ status: 503, message: 'the server is shutting down' });
       }
-      this.open++;
-      void request.open.ended.then(() => {
-        if (--this.open === 0) this.emptied?.();
-      });
+      const { ended } = request.open;
+      this.open.add(ended);
+      void ended.then(() => this.open.delete(ended));
     });
   }
 
   /** Resolves when no request is open, or after `seconds`. */
-  begin(seconds: number): Promise<void> {
+  async begin(seconds: number): Promise<void> {
     this.begun = true;
-    return new Promise((resolve) => {
-      this.emptied = resolve;
-      if (this.open === 0) resolve();
-      else setTimeout(resolve, 1000 * seconds).unref();
-    });
+    await Promise.race([Promise.all(this.open), sleep(1000 * seconds, undefined, { ref: false })]);
   }
 }

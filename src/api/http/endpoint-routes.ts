@@ -2,7 +2,7 @@ import type { FastifyInstance, FastifyReply, FastifyRequest } from 'fastify';
 import type { Answer, Endpoint } from '../endpoint.js';
 import { ENDPOINTS } from '../endpoints.js';
 import { type Failure, failureOf, openAiError } from '../errors.js';
-import { EngineCompletion } from '../generation/completion.js';
+import { Completion } from '../generation/completion.js';
 import type { Job } from '../generation/job.js';
 import { newChecker } from '../generation/reply-check.js';
 import type { PreparePool } from '../prepare/pool.js';
@@ -48,12 +48,11 @@ export function addEndpointRoutes(app: FastifyInstance, service: Service, pool: 
     const plan = await pool.prepare(endpoint, body, sizes, open.signal);
     if (typeof plan === 'string') open.charge(2 * plan.length, true);
     open.signal.throwIfAborted();
-    const start = (job: Job, isKept: boolean): EngineCompletion => {
+    const start = (job: Job, isKept: boolean): Completion => {
       if (service.http.enableLogRequests) request.log.info(summaryOf(job), 'generating');
-      const completion = new EngineCompletion(engine, vocabulary, checker, job, isKept, open);
-      open.completion = completion;
+      open.completion = new Completion(engine, vocabulary, checker, job, isKept, open);
       open.lease.hasStarted = true;
-      return completion;
+      return open.completion;
     };
     return endpoint.respond(plan, { ...sizes, settings, vocabulary, requestId: request.id, start });
   }

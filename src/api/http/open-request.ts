@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import type { Socket } from 'node:net';
 import type { FastifyInstance, FastifyReply } from 'fastify';
 import { ApiError, type Failure } from '../errors.js';
-import type { Completion } from '../generation/job.js';
+import type { Completion } from '../generation/completion.js';
 import { LIMITS } from '../limits.js';
 import type { Lease, MemoryBudget } from '../memory-budget.js';
 
@@ -66,7 +66,7 @@ export function trackRequests(app: FastifyInstance, budget: MemoryBudget, ended:
     idle.add(socket);
     socket.once('close', () => forget(socket));
   });
-  /** A reply that waits behind another on its connection hears nothing of the close by itself. */
+  /** A pipelined reply gets no 'close' event of its own, so it is ended here. */
   function forget(socket: Socket): void {
     for (const open of connections.get(socket) ?? []) open.end();
     connections.delete(socket);

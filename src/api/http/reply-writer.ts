@@ -13,7 +13,7 @@ import { takeTurn } from './turns.js';
 const HEARTBEAT_SECONDS = 10;
 /** Making this much takes about a millisecond. */
 const TURN_CHARACTERS: number = 1 << 16;
-/** What the engine makes for a reader before it pauses the request. */
+/** The output that the engine buffers for a stalled client before it pauses the request. */
 const UNREAD_BYTES: number = 2 * MIB;
 
 class ReplyWriter {

@@ -1,7 +1,7 @@
 // What an operator is told of each request. It holds no prompt, output, key or query.
 import type { FastifyReply } from 'fastify';
 import type { Failure } from '../errors.js';
-import type { Completion } from '../generation/job.js';
+import type { Completion } from '../generation/completion.js';
 import { OPEN_ROUTES } from './auth.js';
 
 /** A request that has ended. Times are seconds of `process.uptime`. */

@@ -2,7 +2,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 
 let turns: Promise<void> = Promise.resolve();
 
-/** Large bodies and replies go on one in each turn of the event loop, so a turn stays short however many there are. */
+/** One large body or reply advances in each turn of the event loop, so a turn stays short however many there are. */
 export function takeTurn(): Promise<void> {
   turns = turns.then(() => nextTurn());
   return turns;

@@ -26,12 +26,12 @@ export class LogprobWriter {
       yield* output;
     }
     const textAt = (at: TokenLogprobs | number): string => this.textOf(typeof at === 'number' ? at : at.token);
-    const scored = (value: (logprobs: TokenLogprobs) => unknown): Iterable<unknown> =>
+    const column = (value: (logprobs: TokenLogprobs) => unknown): Iterable<unknown> =>
       lazily(positions(), (at) => rawJson(typeof at === 'number' ? null : value(at)));
     return {
       tokens: lazily(positions(), (at) => rawJson(textAt(at))),
-      token_logprobs: scored(({ logprob }) => floored(logprob)),
-      top_logprobs: scored((logprobs) =>
+      token_logprobs: column(({ logprob }) => floored(logprob)),
+      top_logprobs: column((logprobs) =>
         this.byText([...logprobs.top.slice(0, count), logprobs, ...logprobs.logprobTokens]),
       ),
       text_offset: lazily(positions(), (at) => {
@@ -49,7 +49,7 @@ export class LogprobWriter {
       bytes: [...this.vocabulary.bytesOf(token)],
     });
     return lazily(output, (logprobs) => {
-      const others = logprobs.logprobTokens.filter((probe) => !logprobs.top.some(({ token }) => token === probe.token));
+      const others = logprobs.logprobTokens.filter((asked) => !logprobs.top.some(({ token }) => token === asked.token));
       return rawJson({ ...entry(logprobs), top_logprobs: [...logprobs.top, ...others].map(entry) });
     });
   }

@@ -1,8 +1,7 @@
 // The conversation of a chat request, which /tokenize takes too.
 
 import * as Type from 'typebox/type';
-import { merged } from '../../text/json/merge.js';
-import type { JsonObject } from '../../text/json/spelling.js';
+import { type JsonObject, merged } from '../../text/json/spelling.js';
 import { writeJson } from '../../text/json/write.js';
 import type { Message } from '../../text/template/conversation.js';
 import { badRequest } from '../errors.js';
@@ -11,12 +10,10 @@ import { textOfPart, textOfResultPart, textsOf } from '../generation/content.js'
 import { LIMITS } from '../limits.js';
 import { anyObject, flag, integer, refuseUnsupported, text, textOr, unsupported } from '../schema.js';
 
-export const EFFORTS = ['none', 'minimal', 'low', 'medium', 'high', 'xhigh', 'max'] as const;
-
-/** What tools have replaced. */
-const OLDER_CALLS = { functions: unsupported(), function_call: unsupported() };
-const refuseOlderCalls = (holder: JsonObject): void =>
-  refuseUnsupported(holder, OLDER_CALLS, ': use tools, tool_choice and tool_calls');
+/** OpenAI's deprecated function calling, which tools have replaced. */
+const LEGACY_FUNCTIONS = { functions: unsupported(), function_call: unsupported() };
+const refuseLegacyFunctions = (holder: JsonObject): void =>
+  refuseUnsupported(holder, LEGACY_FUNCTIONS, ': use tools, tool_choice and tool_calls');
 
 /** As GLM's, DeepSeek's and Anthropic's own services take it. */
 const Thinking = Type.Object({
@@ -32,7 +29,7 @@ const ChatMessage = Type.Object({
   ),
   name: text(),
   refusal: text(),
-  function_call: OLDER_CALLS.function_call,
+  function_call: LEGACY_FUNCTIONS.function_call,
   reasoning: text(),
   reasoning_content: text(),
   tool_call_id: text(),
@@ -67,13 +64,13 @@ export const ConversationFields = Type.Object({
   chat_template_kwargs: Type.Optional(anyObject()),
   add_generation_prompt: flag(),
   continue_final_message: flag(),
-  reasoning_effort: Type.Optional(Type.Enum([...EFFORTS])),
+  reasoning_effort: Type.Optional(Type.Enum(['none', 'minimal', 'low', 'medium', 'high', 'xhigh', 'max'])),
   thinking: Type.Optional(Type.Union([Type.Boolean(), Thinking])),
-  ...OLDER_CALLS,
+  ...LEGACY_FUNCTIONS,
 });
 
 function toMessage(message: Type.Static<typeof ChatMessage>, index: number): Message {
-  refuseOlderCalls(message);
+  refuseLegacyFunctions(message);
   const texts = textsOf(
     message.content,
     `messages[${index}].content`,
@@ -101,7 +98,7 @@ export function thinkingOf({ thinking = {} }: ConversationFields): Type.Static<t
 }
 
 export function chatPromptOf(body: ConversationFields): ChatPrompt {
-  refuseOlderCalls(body);
+  refuseLegacyFunctions(body);
   const thinking = thinkingOf(body);
   const { continue_final_message: continues, add_generation_prompt: replies = !continues, documents } = body;
   if (continues && replies) {

@@ -1,5 +1,5 @@
 import type { Exchange } from '../endpoint.js';
-import type { Completion } from '../generation/job.js';
+import type { Completion } from '../generation/completion.js';
 
 /** vLLM's `metrics` field, under --enable-per-request-metrics. Several sequences have no one timing, and get null. */
 export function requestMetrics({ job, stats, usage }: Completion, { settings }: Exchange): object | null | undefined {

@@ -13,8 +13,8 @@ import type { PrepareResult, PrepareTask } from './thread.js';
 const INLINE_BYTES: number = 8 << 10;
 /** Bodies past this size are prepared one at a time, so that ordinary ones do not queue behind them. */
 const HUGE_BYTES: number = 2 << 20;
-/** A body gives way to smaller ones that come within this long, for each of its bytes. */
-const PATIENCE_MS_PER_BYTE = 0.005;
+/** Smaller bodies overtake a body if they arrive within this long for each of its bytes. */
+const DELAY_MS_PER_BYTE = 0.005;
 const THREAD_HEAP_MB = 384;
 const MAX_THREADS: number = Math.min(4, Math.max(2, usableCores() >> 2));
 
@@ -47,7 +47,7 @@ export class PreparePool {
     const huge = bytes.byteLength > HUGE_BYTES;
     signal.throwIfAborted();
     await new Promise<void>((start, reject) => {
-      const waiter = { huge, dueAt: performance.now() + PATIENCE_MS_PER_BYTE * bytes.byteLength, start };
+      const waiter = { huge, dueAt: performance.now() + DELAY_MS_PER_BYTE * bytes.byteLength, start };
       signal.addEventListener('abort', () => {
         if (!this.waiting.delete(waiter)) return;
         bytes.resize(0);

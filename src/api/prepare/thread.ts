@@ -17,13 +17,11 @@ export type PrepareResult = { readonly plan: unknown } | { readonly failure: Fai
 const port = parentPort as MessagePort;
 const preparer = new Preparer(workerData as PreparerSource);
 
-async function perform({ path, bytes, sizes }: PrepareTask): Promise<PrepareResult> {
-  try {
-    const endpoint = ENDPOINTS.find((candidate) => candidate.path === path) as Endpoint;
-    return { plan: await preparer.prepare(endpoint, bytes, sizes) };
-  } catch (error) {
-    return { failure: failureOf(error) };
-  }
-}
-
-port.on('message', async (task: PrepareTask) => port.postMessage(await perform(task)));
+port.on('message', async ({ path, bytes, sizes }: PrepareTask) => {
+  const endpoint = ENDPOINTS.find((candidate) => candidate.path === path) as Endpoint;
+  const result: PrepareResult = await preparer.prepare(endpoint, bytes, sizes).then(
+    (plan) => ({ plan }),
+    (error: unknown) => ({ failure: failureOf(error) }),
+  );
+  port.postMessage(result);
+});

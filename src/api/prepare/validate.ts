@@ -1,3 +1,4 @@
+import type { TLocalizedValidationError as Fault } from 'typebox/error';
 import { Compile } from 'typebox/schema';
 import type { TSchema } from 'typebox/type';
 import { messageOf } from '../../errors.js';
@@ -9,13 +10,6 @@ interface SchemaNode {
   readonly properties?: Readonly<Record<string, SchemaNode>>;
   readonly items?: SchemaNode;
   readonly anyOf?: readonly SchemaNode[];
-}
-
-interface Fault {
-  readonly keyword: string;
-  readonly instancePath: string;
-  readonly message: string;
-  readonly params: object;
 }
 
 /** Makes null mean absent in the fields that the schema knows. Free-form values, such as tools' schemas, keep theirs. */
@@ -49,8 +43,8 @@ function explain(faults: readonly Fault[]): never {
   const param = steps.map((step, at) => (/^\d+$/.test(step) ? `[${step}]` : at === 0 ? step : `.${step}`)).join('');
   if (missing) throw badRequest(`${param} is required`, param);
   if (fault.keyword !== 'type') throw badRequest(`${param} ${wording(fault)}`, param);
-  const rivals = specific.filter(({ instancePath }) => instancePath === fault.instancePath);
-  const types = new Set(rivals.map(({ params }) => (params as { type: string }).type));
+  const variants = specific.filter(({ instancePath }) => instancePath === fault.instancePath);
+  const types = new Set(variants.map(({ params }) => (params as { type: string }).type));
   throw badRequest(`${param} must be of type ${[...types].join(' or ')}`, param);
 }
 

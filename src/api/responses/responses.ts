@@ -1,7 +1,8 @@
 import { type Answer, type Endpoint, type Exchange, nowInSeconds, type Pieces } from '../endpoint.js';
 import { ApiError, type Failure, OVERFLOW_PARAM, openAiError } from '../errors.js';
 import { buildChatJob } from '../generation/chat-job.js';
-import type { Completion, Job } from '../generation/job.js';
+import type { Completion } from '../generation/completion.js';
+import type { Job, Update } from '../generation/job.js';
 import { jsonPieces, RawJson } from '../json-pieces.js';
 import { LogprobWriter } from '../openai/logprobs.js';
 import { requestMetrics } from '../openai/request-metrics.js';
@@ -53,19 +54,6 @@ async function prepare(body: ResponsesBody, context: TextContext): Promise<Plan>
   return { work, stream, origins: input.origins, packsReasoning, repeated };
 }
 
-async function* events(
-  writer: ResponseWriter,
-  completion: Completion | Failure,
-  exchange: Exchange,
-): AsyncGenerator<Pieces> {
-  yield writer.announce('created');
-  yield writer.announce('in_progress');
-  if ('status' in completion) yield writer.fail(completion);
-  else
-    for await (const update of completion)
-      yield writer.add(update, completion.usage, update.ending && requestMetrics(completion, exchange));
-}
-
 async function respond({ work, stream, origins, packsReasoning, repeated }: Plan, exchange: Exchange): Promise<Answer> {
   const head = {
     id: `resp_${exchange.requestId}`,
@@ -74,22 +62,25 @@ async function respond({ work, stream, origins, packsReasoning, repeated }: Plan
     model: exchange.settings.modelNames[0],
     ...Object.fromEntries(repeated.map(([name, json]) => [name, new RawJson(json)])),
   };
-  const writer = new ResponseWriter(
-    head,
-    origins,
-    packsReasoning,
-    new LogprobWriter(exchange.vocabulary, exchange.settings.returnTokensAsTokenIds),
-  );
+  const logprobs = new LogprobWriter(exchange.vocabulary, exchange.settings.returnTokensAsTokenIds);
+  const writer = new ResponseWriter(head, origins, packsReasoning, logprobs);
+  const add = (update: Update, completion: Completion): Pieces =>
+    writer.add(update, completion.usage, update.ending && requestMetrics(completion, exchange));
+  async function* events(completion: Completion | Failure): AsyncGenerator<Pieces> {
+    yield writer.announce('created');
+    yield writer.announce('in_progress');
+    if ('status' in completion) yield writer.fail(completion);
+    else for await (const update of completion) yield add(update, completion);
+  }
   const streamOf = (completion: Completion | Failure): Answer => ({
-    events: events(writer, completion, exchange),
+    events: events(completion),
     failure: (failure) => writer.fail(failure),
     heartbeat: () => writer.announce('in_progress'),
   });
   if ('overflow' in work) return streamOf(work.overflow);
   const completion = exchange.start(work.job, true);
   if (stream) return completion.accepted().then(() => streamOf(completion));
-  for await (const update of completion)
-    writer.add(update, completion.usage, update.ending && requestMetrics(completion, exchange));
+  for await (const update of completion) add(update, completion);
   return { json: jsonPieces(writer.response) };
 }
 

@@ -79,7 +79,7 @@ export const FOREIGN_FLAGS: Readonly<Record<string, ForeignFlag>> = {
 };
 
 /** Throws for a flag that is refused, and gives a line for each that has no effect. */
-export function judgeForeign(values: ReadonlyMap<string, unknown>): string[] {
+export function checkForeignFlags(values: ReadonlyMap<string, unknown>): string[] {
   return Object.entries(FOREIGN_FLAGS).flatMap(([name, { harmless, help, kind }]) => {
     if (!values.has(name)) return [];
     const value = kind.shape === 'json' ? '' : String(values.get(name));

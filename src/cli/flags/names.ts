@@ -9,7 +9,7 @@ export interface FoundFlag {
   readonly negated: boolean;
 }
 
-/** The candidate that `given` is most likely a slip for. */
+/** The candidate that `given` is most likely a typo of. */
 export function nearest(given: string, candidates: readonly string[]): string | undefined {
   const hasEveryWord = (candidate: string): boolean => given.split('-').every((word) => candidate.includes(word));
   const cost = (candidate: string): number =>

@@ -3,7 +3,7 @@ import { UserError } from '../../errors.js';
 import type { Args, FlagTable } from '../../flags/flag.js';
 import { readCommandLine } from './command-line.js';
 import { readConfigFile } from './config-file.js';
-import { FOREIGN_FLAGS, judgeForeign } from './foreign.js';
+import { FOREIGN_FLAGS, checkForeignFlags } from './foreign.js';
 import { GivenFlags } from './given.js';
 import { FlagNames } from './names.js';
 import { SERVE_FLAGS, type ServeArgs } from './serve-flags.js';
@@ -36,5 +36,5 @@ export function parseFlags<Own extends FlagTable>(
   const config = values.get('config');
   for (const [name, value] of typeof config === 'string' ? readConfigFile(config, names).values : [])
     if (!values.has(name)) values.set(name, value);
-  return { notices: judgeForeign(values), flags: given.of(SERVE_FLAGS), own: given.of(own) };
+  return { notices: checkForeignFlags(values), flags: given.of(SERVE_FLAGS), own: given.of(own) };
 }

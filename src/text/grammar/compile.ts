@@ -56,11 +56,11 @@ class Trials {
     const matcher = llguidance.compile(lark);
     llguidance.mask(matcher);
     llguidance.free(matcher);
-    // An instance is kept only if it is sound and has stayed small.
+    // An instance is kept only if it has not failed and has stayed small.
     if (llguidance.memoryBytes < KEPT_BYTES) this.llguidance = llguidance;
   }
 
-  /** One that is too hard to judge counts as matching, and fails the trial of its schema. */
+  /** One that is too hard to decide counts as matching, and fails the trial of its schema. */
   hasMatch(regular: Grammar): boolean {
     const pruned = prune(lexeme(regular));
     try {
@@ -75,7 +75,7 @@ class Trials {
 
 const trials = new Trials();
 
-/** Any value, or any arguments. The check at the end still holds a reply to the schema. */
+/** Any value, or any arguments. The check at the end still validates a reply against the schema. */
 const relaxed = (source: SchemaSource): SchemaSource => ({
   ...source,
   source: source.isArguments ? ANY_OBJECT.source : '{}',
@@ -91,8 +91,8 @@ function toLark(grammar: Grammar): Compilation {
       const schemas = [schema, ...(source.isArguments ? [OBJECT] : [])];
       const value = prune(source.layout ? keyedArguments(schemas, source.layout, json) : json.value(schemas));
       // A tool that could not be called would have the model call another. This way the check names the cause.
-      const isHopeless = value.kind === 'never' && source.isArguments;
-      made.set(key, isHopeless ? ofSchema(relaxed(source)) : rule(value, source.layout ? 'keyed' : 'json'));
+      const isUncallable = value.kind === 'never' && source.isArguments;
+      made.set(key, isUncallable ? ofSchema(relaxed(source)) : rule(value, source.layout ? 'keyed' : 'json'));
     }
     return made.get(key) as Grammar;
   };
@@ -119,13 +119,13 @@ export function compile(given: string): Compilation {
   const isTooHard = (result: Compilation | Error): boolean =>
     result instanceof Error && !(result instanceof Unsatisfiable);
   const sources = partsOf(grammar).filter(({ kind }) => kind === 'schema');
-  const easing = (hard: readonly Grammar[], part: Grammar = grammar): Grammar =>
-    part.kind === 'schema' && hard.includes(part) ? relaxed(part) : mapChildren(part, (child) => easing(hard, child));
-  // First the schemas that are too hard by themselves give way, and then, if it is their sum, all.
+  const relaxing = (hard: readonly Grammar[], part: Grammar = grammar): Grammar =>
+    part.kind === 'schema' && hard.includes(part) ? relaxed(part) : mapChildren(part, (child) => relaxing(hard, child));
+  // First the schemas that are too hard by themselves are relaxed, and then, if it is their sum, all.
   let result = attempt(grammar, sources.length > 0 ? SECONDS_FOR_ALL : undefined);
-  const culprits =
+  const hardAlone =
     isTooHard(result) && sources.length > 1 ? sources.filter((part) => isTooHard(attempt(part, SECONDS_FOR_ONE))) : [];
-  for (const hard of [culprits, sources]) if (isTooHard(result) && hard.length > 0) result = attempt(easing(hard));
+  for (const hard of [hardAlone, sources]) if (isTooHard(result) && hard.length > 0) result = attempt(relaxing(hard));
   if (!(result instanceof Error)) return result;
   if (result instanceof UserError) throw result;
   const { message } = result;

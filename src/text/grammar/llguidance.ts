@@ -56,6 +56,7 @@ function withMemoryLimit(wasm: Buffer, mebibytes: number): Buffer {
     if (wasm[start] === MEMORY_SECTION) {
       const pages = mebibytes * PAGES_IN_MEBIBYTE;
       const minimum = wasm.subarray(at + 2, at + size);
+      // One memory, which has a maximum, and then its limits. The maximum takes three bytes of LEB128.
       const section = [MEMORY_SECTION, size + 3, 1, 1, ...minimum, pages | 0x80, (pages >> 7) | 0x80, pages >> 14];
       return Buffer.concat([wasm.subarray(0, start), Buffer.from(section), wasm.subarray(at + size)]);
     }
@@ -95,7 +96,7 @@ function instantiate(mebibytes: number): Exports {
 export type Handle = number;
 
 /**
- * One instance with its vocabulary. A grammar's fault is a `UserError`. After any other error the instance is spoiled.
+ * One instance with its vocabulary. A grammar's fault is a `UserError`. After any other error the instance is unusable.
  * A token with no bytes is never allowed, and the id after the last token stands for the end of the text.
  */
 export class Llguidance {
@@ -135,8 +136,8 @@ export class Llguidance {
   }
 
   compile(lark: string): Handle {
-    const matcher = this.lend(cString('lark'), (type) =>
-      this.lend(cString(lark), (text) => this.c.llg_new_matcher(this.init, type, text)),
+    const matcher = this.withCopy(cString('lark'), (type) =>
+      this.withCopy(cString(lark), (text) => this.c.llg_new_matcher(this.init, type, text)),
     );
     try {
       this.check(matcher);
@@ -158,7 +159,7 @@ export class Llguidance {
   /** The tokens that may come next, a bit each. */
   mask(matcher: Handle): Int32Array {
     const mask = new Int32Array((this.endToken >> 5) + 1);
-    this.lend(mask, (at) => {
+    this.withCopy(mask, (at) => {
       this.c.llg_matcher_compute_mask_into(matcher, at, mask.byteLength);
       mask.set(new Int32Array(this.c.memory.buffer, at, mask.length));
     });
@@ -175,8 +176,8 @@ export class Llguidance {
   consumeText(matcher: Handle, text: string): void {
     const { c } = this;
     const bytes = Buffer.from(text);
-    this.lend(new Uint32Array(bytes.length), (tokens) => {
-      const count = this.lend(bytes, (at) =>
+    this.withCopy(new Uint32Array(bytes.length), (tokens) => {
+      const count = this.withCopy(bytes, (at) =>
         c.llg_tokenize_bytes(this.tokenizer, at, bytes.length, tokens, bytes.length),
       );
       if (c.llg_matcher_validate_tokens(matcher, tokens, count) === count)
@@ -207,7 +208,8 @@ export class Llguidance {
     return at;
   }
 
-  private lend<T>(data: ArrayBufferView, use: (at: number) => T): T {
+  /** Copies `data` into the instance's memory for the length of `use`. */
+  private withCopy<T>(data: ArrayBufferView, use: (at: number) => T): T {
     const at = this.store(data);
     const result = use(at);
     this.c.__wbindgen_free(at, data.byteLength, 8);

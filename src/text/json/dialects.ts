@@ -59,12 +59,6 @@ export interface SchemaNode
 
 export type Schema = boolean | SchemaNode;
 
-export interface ReadSchema {
-  readonly schema: SchemaNode;
-  /** About the first keyword that makes no sense. Such keywords are left out of `schema`. */
-  readonly problem: string | undefined;
-}
-
 const isAmong = (names: readonly string[], name: unknown): boolean => names.includes(name as string);
 const isNames = (value: unknown): value is string[] =>
   Array.isArray(value) && value.every((name) => typeof name === 'string');
@@ -199,7 +193,8 @@ class SchemaReader {
   }
 }
 
-export function readSchema(given: unknown): ReadSchema {
+/** `problem` is about the first keyword that makes no sense. Such keywords are left out of `schema`. */
+export function readSchema(given: unknown): { readonly schema: SchemaNode; readonly problem: string | undefined } {
   const reader = new SchemaReader(given);
   return { schema: reader.document(), problem: reader.problem };
 }

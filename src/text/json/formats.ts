@@ -38,7 +38,7 @@ export const INTEGER_FORMATS: ReadonlyMap<string, bigint> = new Map([
   ['int64', 64n],
 ]);
 
-/** The formats that a reply is held to. Any other is an annotation. */
+/** The formats that a reply is validated against. Any other is an annotation. */
 export const CHECKED_FORMATS = Object.fromEntries(
   Object.entries(fullFormats).filter(
     ([name]) => name === 'regex' || STRING_FORMATS.has(name) || INTEGER_FORMATS.has(name),

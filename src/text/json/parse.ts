@@ -1,4 +1,4 @@
-import { type JsonObject, spellingOf } from './spelling.js';
+import { type JsonObject, setNumberText, spellingOf } from './spelling.js';
 
 /** `parts` are the keys and values other than plain numbers in lists, such as token ids, which take far less memory. */
 export const JSON_LIMITS = { depth: 128, values: 1 << 22, parts: 1 << 20 } as const;
@@ -106,11 +106,7 @@ class Parser {
         `it passes the limit of ${JSON_LIMITS.parts} keys and values, besides lists of plain numbers`,
       );
     }
-    if (isNumber && this.oddNumber !== undefined) {
-      const spelling = spellingOf(holder);
-      spelling.numbers ??= new Map();
-      spelling.numbers.set(String(key), this.oddNumber);
-    }
+    if (isNumber && this.oddNumber !== undefined) setNumberText(holder, String(key), this.oddNumber);
     return value;
   }
 

@@ -27,14 +27,16 @@ export function numberText(holder: object, key: string): string {
   return SPELLINGS.get(holder)?.numbers?.get(key) ?? String((holder as JsonObject)[key]);
 }
 
+export function setNumberText(holder: object, key: string, text: string): void {
+  const spelling = spellingOf(holder);
+  spelling.numbers ??= new Map();
+  spelling.numbers.set(key, text);
+}
+
 /** Sets `to[name]` to `from[key]`, with the spelling of a number. */
 export function copyMember<Holder extends object>(from: object, key: string, to: Holder, name: string = key): Holder {
   const written = SPELLINGS.get(from)?.numbers?.get(key);
-  if (written !== undefined) {
-    const spelling = spellingOf(to);
-    spelling.numbers ??= new Map();
-    spelling.numbers.set(name, written);
-  }
+  if (written !== undefined) setNumberText(to, name, written);
   return Object.assign(to, { [name]: (from as JsonObject)[key] });
 }
 
@@ -42,6 +44,15 @@ export function copyMember<Holder extends object>(from: object, key: string, to:
 export function keysOf(object: JsonObject): string[] {
   const keys = new Set([...(SPELLINGS.get(object)?.keys ?? []), ...Object.keys(object)]);
   return [...keys].filter((key) => Object.hasOwn(object, key) && object[key] !== undefined);
+}
+
+/** As `{ ...a, ...b }`, but a number keeps its spelling. */
+export function merged(...objects: readonly JsonObject[]): JsonObject {
+  const members = objects.flatMap((object) => keysOf(object).map((key) => [key, object] as const));
+  const all = Object.fromEntries(members.map(([key, object]) => [key, object[key]]));
+  const numbers = members.filter(([key, object]) => typeof object[key] === 'number');
+  spellingOf(all).numbers = new Map(numbers.map(([key, object]) => [key, numberText(object, key)]));
+  return all;
 }
 
 export class ExactNumber {

@@ -4,7 +4,6 @@ import { type ExactJson, ExactNumber, toExact } from './spelling.js';
 export interface JsonStyle {
   readonly indent?: string | undefined;
   readonly separators?: readonly [item: string, key: string] | undefined;
-  readonly sortKeys?: boolean | undefined;
   readonly ensureAscii?: boolean | undefined;
 }
 
@@ -38,8 +37,7 @@ export function writeExact(value: ExactJson, style: JsonStyle = {}, depth = 0): 
       : open + lineAt(depth + 1) + items.reduce((text, item) => text + gap + item) + lineAt(depth) + close;
   const write = (item: ExactJson): string => writeExact(item, style, depth + 1);
   if (Array.isArray(value)) return enclose('[', value.map(write), ']');
-  const entries = style.sortKeys ? [...value].sort(([a], [b]) => (a < b ? -1 : 1)) : [...value];
-  const members = entries.map(([key, item]) => write(key) + colon + write(item));
+  const members = [...value].map(([key, item]) => write(key) + colon + write(item));
   return enclose('{', members, '}');
 }
 

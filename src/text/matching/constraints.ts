@@ -24,7 +24,7 @@ export interface ConstraintDescription {
   readonly closing?: readonly number[] | undefined;
 }
 
-/** Lets a sample reason freely, within its budget, and then holds it to its grammar. */
+/** Lets a sample reason freely, within its budget, and then constrains it to its grammar. */
 export class SampleConstraint {
   private readonly detokenizer: Detokenizer;
   /** It reads the reasoning as the reply's own parser will. Absent once the answer has begun. */

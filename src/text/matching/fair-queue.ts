@@ -1,6 +1,6 @@
 interface Flow<Item> {
   readonly items: Item[];
-  /** In the queue's own time: when its last item ended. */
+  /** In virtual time: when its last item ended. */
   end: number;
   lastCost: number;
 }
@@ -8,7 +8,7 @@ interface Flow<Item> {
 /** What a new flow's first item is taken to cost, so that a burst of new flows goes behind the cheap ones. */
 const FIRST_COST = 20;
 
-/** Shares time equally among flows. One whose items are cheap waits for one dear item, however many are queued. */
+/** Shares time equally among flows. One whose items are cheap waits for one costly item, however many are queued. */
 export class FairQueue<Item> {
   private readonly flows = new WeakMap<object, Flow<Item>>();
   private readonly waiting = new Set<Flow<Item>>();

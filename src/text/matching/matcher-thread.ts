@@ -77,7 +77,7 @@ export class MatcherThread {
     });
   }
 
-  adopt(id: number, lark: string): void {
+  open(id: number, lark: string): void {
     let grammar: string | number = lark;
     for (const [sibling, its] of this.matchers) {
       if (its !== lark) continue;
@@ -121,17 +121,14 @@ export class MatcherThread {
     else if (ms >= STUCK_MS) this.listener.stuck(this, this.matchers.get(this.pending.get(call)?.id ?? -1));
   }
 
-  /**
-   * With a `reason`, the call being worked on fails. If there is none, all do, or they would be tried for
-   * ever.
-   */
+  /** With a `reason`, the call being worked on fails. If there is none, all do, or they would be retried for ever. */
   end(reason?: string): void {
     this.ended = true;
     this.matchers.clear();
     void this.worker.terminate();
-    const culprit = Atomics.load(this.current, 0);
+    const current = Atomics.load(this.current, 0);
     for (const call of this.pending.keys()) {
-      const fails = reason !== undefined && (call === culprit || culprit === 0);
+      const fails = reason !== undefined && (call === current || current === 0);
       this.settle(call, fails ? { refusal: refusal(reason).message } : undefined);
     }
   }

@@ -27,7 +27,7 @@ interface Compiled {
   readonly firstMask: Int32Array;
 }
 
-interface Walk {
+interface MatcherState {
   readonly lark: string;
   readonly steps: Step[];
   /** The matcher, and how many of the steps it has taken. Absent until it is needed. */
@@ -35,7 +35,7 @@ interface Walk {
 }
 
 /**
- * One thread's compiled grammars and the matchers that walk them. A matcher keeps each lexer state that a mask has
+ * One thread's compiled grammars and the matchers on them. A matcher keeps each lexer state that a mask has
  * tried, which in a string of bounded length is several for every character. One that is built again has few.
  */
 export class Matchers {
@@ -54,8 +54,8 @@ export class Matchers {
       }
     },
   });
-  /** A walk is dropped once its text has ended. */
-  private readonly walks = new Map<number, Walk>();
+  /** A state is dropped once its text has ended. */
+  private readonly states = new Map<number, MatcherState>();
 
   constructor(vocabulary: Vocabulary, mebibytes?: number) {
     const { tokens, endTokens } = vocabulary.data;
@@ -73,20 +73,20 @@ export class Matchers {
   }
 
   open(id: number, lark: string): void {
-    this.walks.set(id, { lark, steps: [] });
+    this.states.set(id, { lark, steps: [] });
   }
 
   advance(id: number, steps: readonly Step[]): void {
     for (const step of steps) {
       if (typeof step === 'number' && this.endTokens.includes(step)) this.close(id);
-      this.walks.get(id)?.steps.push(step);
+      this.states.get(id)?.steps.push(step);
     }
   }
 
   mask(id: number): Mask {
-    const walk = this.walks.get(id);
+    const state = this.states.get(id);
     // So a sample that waits to start holds no copy of its grammar.
-    if (walk?.steps.length === 0) return this.compiled.memo(walk.lark).firstMask.slice();
+    if (state?.steps.length === 0) return this.compiled.memo(state.lark).firstMask.slice();
     return this.using(id, (handle) => this.maskOf(handle));
   }
 
@@ -106,37 +106,37 @@ export class Matchers {
   }
 
   close(id: number): void {
-    const walk = this.walks.get(id);
-    if (walk) this.free(walk);
-    this.walks.delete(id);
+    const state = this.states.get(id);
+    if (state) this.free(state);
+    this.states.delete(id);
   }
 
   /** Frees the memory of all matchers for new use. Each is built again when it is next needed. */
   shed(): void {
-    for (const walk of this.walks.values()) this.free(walk);
+    for (const state of this.states.values()) this.free(state);
   }
 
-  private free(walk: Walk): void {
-    if (walk.matcher) this.llguidance.free(walk.matcher.handle);
-    walk.matcher = undefined;
+  private free(state: MatcherState): void {
+    if (state.matcher) this.llguidance.free(state.matcher.handle);
+    state.matcher = undefined;
   }
 
   private using<T>(id: number, use: (handle: Handle) => T): T | undefined {
-    const walk = this.walks.get(id);
-    if (!walk) return undefined;
-    const isNew = !walk.matcher;
+    const state = this.states.get(id);
+    if (!state) return undefined;
+    const isNew = !state.matcher;
     try {
-      walk.matcher ??= { handle: this.llguidance.clone(this.compiled.memo(walk.lark).handle), taken: 0 };
-      const { matcher } = walk;
-      for (const step of walk.steps.slice(matcher.taken)) {
+      state.matcher ??= { handle: this.llguidance.clone(this.compiled.memo(state.lark).handle), taken: 0 };
+      const { matcher } = state;
+      for (const step of state.steps.slice(matcher.taken)) {
         if (typeof step === 'string') this.llguidance.consumeText(matcher.handle, step);
         else this.llguidance.consume(matcher.handle, step);
       }
-      matcher.taken = walk.steps.length;
+      matcher.taken = state.steps.length;
       return use(matcher.handle);
     } catch (error) {
       if (isNew || !(error instanceof UserError && error.message.includes('too many states'))) throw error;
-      this.free(walk);
+      this.free(state);
       return this.using(id, use);
     }
   }

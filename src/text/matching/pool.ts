@@ -1,5 +1,5 @@
-// A compiled grammar cannot leave its thread, so matchers live on threads. One that has to leave its own, for
-// another's fault, is built again from its steps.
+// A compiled grammar cannot leave its thread, so matchers live on threads. One that has to leave its own, because
+// of another grammar, is built again from its steps.
 import { EventEmitter, once } from 'node:events';
 import { LRUCache } from 'lru-cache';
 import { usableCores } from '../../cgroup.js';
@@ -64,7 +64,7 @@ export class GrammarPool {
           await once(this.events, 'change');
           continue;
         }
-        if (opens) thread.adopt(id, compiled.lark);
+        if (opens) thread.open(id, compiled.lark);
         const call = { id, steps: history.slice(opens ? 0 : sent), drafts };
         sent = history.length;
         const result = await thread.call(call);
@@ -88,7 +88,7 @@ export class GrammarPool {
   private readonly wake = (): void => void this.events.emit('change');
 
   /** Those with the fewest matchers first. */
-  private living(isSlow: boolean): MatcherThread[] {
+  private liveThreads(isSlow: boolean): MatcherThread[] {
     this.threads = this.threads.filter(({ ended }) => !ended).sort((a, b) => a.matchers.size - b.matchers.size);
     return this.threads.filter((thread) => thread.isSlow === isSlow);
   }
@@ -97,7 +97,7 @@ export class GrammarPool {
   private threadFor(compiled: Compilation, hasBegun: boolean): MatcherThread | undefined {
     const { lark } = compiled;
     const isSlow = compiled.isSlow || this.provedSlow.has(lark);
-    const threads = this.living(isSlow);
+    const threads = this.liveThreads(isSlow);
     const hasRoom = threads.length < this.limits.threads;
     const cached = (isSlow ? threads : this.threads).find(({ grammars }) => grammars.has(lark));
     if (cached) return cached;
@@ -118,13 +118,13 @@ export class GrammarPool {
   }
 
   private keepSpare(): void {
-    if (this.living(false).length < Math.min(2, this.limits.threads)) this.start(false);
+    if (this.liveThreads(false).length < Math.min(2, this.limits.threads)) this.start(false);
   }
 
-  /** A grammar that turns out slow keeps its thread, and the others move. If slow ones have their fill, it waits. */
+  /** A grammar that turns out slow keeps its thread, and the others move. With no slow thread free, it waits. */
   private readonly isolate = (thread: MatcherThread, lark: string | undefined): void => {
     if (thread.isSlow) return;
-    if (this.living(true).length < this.limits.threads) thread.dedicate(lark);
+    if (this.liveThreads(true).length < this.limits.threads) thread.dedicate(lark);
     else {
       if (lark !== undefined) this.provedSlow.set(lark, true);
       thread.end();

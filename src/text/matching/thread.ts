@@ -55,7 +55,7 @@ function resultOf({ id, steps, drafts }: MatchCall): MatchResult {
     matchers.advance(id, steps);
     return { masks: drafts ? matchers.lookAhead(id, drafts) : [matchers.mask(id)] };
   } catch (error) {
-    // Anything else has spoiled the WebAssembly instance, and ends the thread.
+    // Anything else has corrupted the WebAssembly instance, and ends the thread.
     if (!(error instanceof UserError)) throw error;
     return { refusal: error.message };
   }

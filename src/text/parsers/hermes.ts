@@ -1,19 +1,11 @@
 import { sequence } from '../grammar/grammar.js';
 import { tryParseJson } from '../json/parse.js';
 import { argumentsText, readJsonArguments } from './json-arguments.js';
-import { readJsonValue } from './json-reader.js';
+import { readJsonText } from './json-reader.js';
 import type { Reading, Scanner } from './scanner.js';
 import type { CallWriter, ToolFormat } from './types.js';
 
 const CALL_END = '</tool_call>';
-
-function* readValue(scanner: Scanner, call: CallWriter): Reading<string> {
-  let json = '';
-  yield* readJsonValue(scanner, call.enders, (text) => {
-    json += text;
-  });
-  return json;
-}
 
 function* readCall(scanner: Scanner, call: CallWriter): Reading<void> {
   if (!(yield* scanner.take(['{']))) return;
@@ -21,7 +13,7 @@ function* readCall(scanner: Scanner, call: CallWriter): Reading<void> {
   let heldArguments = '';
   let streamed = false;
   while (yield* scanner.peek(['"', "'"])) {
-    const key = tryParseJson(yield* readValue(scanner, call));
+    const key = tryParseJson(yield* readJsonText(scanner, call.enders));
     if (!(yield* scanner.take([':']))) return;
     const isArguments = key === 'arguments' || key === 'parameters';
     // Arguments stream when the name came first, as it nearly always does.
@@ -29,7 +21,7 @@ function* readCall(scanner: Scanner, call: CallWriter): Reading<void> {
       yield* readJsonArguments(scanner, call, { name }, call.enders);
       streamed = true;
     } else {
-      const json = yield* readValue(scanner, call);
+      const json = yield* readJsonText(scanner, call.enders);
       if (key === 'name') name = tryParseJson(json) || undefined;
       if (isArguments) heldArguments = json;
     }

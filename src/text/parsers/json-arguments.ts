@@ -2,12 +2,12 @@
 import { tryParseJson } from '../json/parse.js';
 import { isObject, type JsonObject } from '../json/spelling.js';
 import { writeJson } from '../json/write.js';
-import { mendJson, readJsonValue } from './json-reader.js';
+import { repairJson, readJsonValue } from './json-reader.js';
 import type { Reading, Scanner } from './scanner.js';
 import type { CallWriter } from './types.js';
 
-/** Mending takes far more time and memory than parsing. */
-const MAX_MENDED_CHARACTERS: number = 1 << 20;
+/** Repairing takes far more time and memory than parsing. */
+const MAX_REPAIRED_CHARACTERS: number = 1 << 20;
 
 /** A name runs to the end of its line, or to the next marker. */
 export function* readName(scanner: Scanner): Reading<string> {
@@ -20,12 +20,12 @@ export function argumentsOf(text: string): JsonObject {
   const value = tryParseJson(text.trim() || 'null');
   if (value === null || isObject(value)) return value ?? {};
   if (typeof value === 'string') return argumentsOf(value);
-  const mayMend = text.length <= MAX_MENDED_CHARACTERS && text.trimStart().startsWith('{');
-  const mended = mayMend ? tryParseJson(mendJson(text)) : undefined;
-  return isObject(mended) ? mended : { arguments: value ?? text };
+  const mayRepair = text.length <= MAX_REPAIRED_CHARACTERS && text.trimStart().startsWith('{');
+  const repaired = mayRepair ? tryParseJson(repairJson(text)) : undefined;
+  return isObject(repaired) ? repaired : { arguments: value ?? text };
 }
 
-/** The same as JSON, which is as it was written if that needs no mending. */
+/** The same as JSON, which is as it was written if that needs no repair. */
 export const argumentsText = (text: string): string =>
   isObject(tryParseJson(text)) ? text : writeJson(argumentsOf(text));
 

@@ -1,4 +1,4 @@
-// Streams a model's JSON. What has been sent cannot be taken back, so a fault is mended as it comes.
+// Streams a model's JSON. What has been sent cannot be taken back, so a fault is repaired as it comes.
 import { toJson } from '../json/schema.js';
 import { type Reading, Scanner, type Sink } from './scanner.js';
 
@@ -123,14 +123,20 @@ export function readJsonValue(scanner: Scanner, enders: readonly string[], sink:
   return new JsonReader(scanner, enders, sink).read();
 }
 
+/** As `readJsonValue`, but gives the JSON whole. */
+export function* readJsonText(scanner: Scanner, enders: readonly string[]): Reading<string> {
+  let json = '';
+  yield* readJsonValue(scanner, enders, (text) => {
+    json += text;
+  });
+  return json;
+}
+
 /** The valid JSON that is nearest to the text. */
-export function mendJson(text: string): string {
+export function repairJson(text: string): string {
   const scanner = new Scanner();
   for (const [piece] of text.matchAll(/.{1,64}/gsu)) scanner.feed(piece);
   scanner.end(false);
-  let json = '';
-  readJsonValue(scanner, [], (more) => {
-    json += more;
-  }).next();
-  return json;
+  // The text has ended, so the reader never yields.
+  return readJsonText(scanner, []).next().value as string;
 }

@@ -82,8 +82,9 @@ class ArgumentReader {
     const { scanner } = this;
     const { argumentBegin, valueEnd } = this.markers;
     for (let hasArgument = false; ; ) {
-      const marker = yield* scanner.through([argumentBegin, valueEnd]);
+      const marker = yield* scanner.upTo([argumentBegin, valueEnd]);
       if (marker === undefined) return !scanner.cutOff;
+      scanner.consume(marker.length);
       if (marker === valueEnd) return hasArgument && (yield* this.isAtArgumentsEnd());
       const head = yield* scanner.lookAhead(this.readHead());
       const isArgument = isAtArgument ? head?.isWhole : head !== undefined;

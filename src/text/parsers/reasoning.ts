@@ -36,7 +36,7 @@ export class ReasoningReader {
   /** Says whether a call ended it. */
   *read(sink: Sink): Reading<boolean> {
     const { scanner, shape } = this;
-    if (shape.thinking !== 'closed' && (yield* scanner.take([THINK_OPEN]))) this.first ??= scanner.drawn;
+    if (shape.thinking !== 'closed' && (yield* scanner.take([THINK_OPEN]))) this.first ??= scanner.piecesRead;
     if (this.first === undefined) return false;
     const markers = [THINK_CLOSE, ...(shape.calls ? openersOf(TOOL_FORMATS[shape.calls.format]) : [])];
     const write = (text: string): void => {
@@ -47,7 +47,7 @@ export class ReasoningReader {
       const marker = yield* scanner.upTo(markers, write);
       const calls = marker === THINK_CLOSE ? undefined : shape.calls;
       if (marker === undefined || (yield* calls ? this.isAtCall(calls) : this.isAtClose(this.first))) {
-        this.last = scanner.drawn;
+        this.last = scanner.piecesRead;
         if (marker === THINK_CLOSE) scanner.consume(marker.length);
         return marker !== undefined && marker !== THINK_CLOSE;
       }
@@ -58,7 +58,7 @@ export class ReasoningReader {
   private *isAtClose(first: number): Reading<boolean> {
     const { budget = Number.POSITIVE_INFINITY, isBound } = this.shape;
     // A tag that is forced may fall anywhere.
-    if (this.scanner.drawn - first > budget) return true;
+    if (this.scanner.piecesRead - first > budget) return true;
     if (isBound) return !this.code.seemToHoldMarker();
     return !(yield* this.inDoubt(this.code.holdMarker(this.scanner)));
   }

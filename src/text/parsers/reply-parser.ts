@@ -89,7 +89,7 @@ export class ReplyParser {
   private writeContent(text: string, holdsBlanks: boolean): void {
     const { scanner, stops } = this;
     if (this.answerEnd !== undefined) return;
-    this.show(stops.push(text, scanner.drawn > this.minTokens), holdsBlanks && stops.matched === undefined);
+    this.show(stops.push(text, scanner.piecesRead > this.minTokens), holdsBlanks && stops.matched === undefined);
     if (stops.matched !== undefined) this.answerEnd = scanner.position - stops.dropped;
   }
 

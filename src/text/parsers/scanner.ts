@@ -22,7 +22,7 @@ export class Scanner {
   private readonly reread: Record<Search, number> = { code: 0, call: 0 };
   private furthest = 0;
   /** How many of the pieces have been looked at. */
-  drawn = 0;
+  piecesRead = 0;
   /** How much of the text has been consumed. */
   position = 0;
   /** The text ended, and not because the model chose to stop. */
@@ -57,13 +57,13 @@ export class Scanner {
 
   /** Gives the way back to this place. */
   bookmark(): (failed?: Search) => void {
-    const { buffer, drawn, position, starved } = this;
+    const { buffer, piecesRead, position, starved } = this;
     return (failed) => {
       if (failed) {
         this.reread[failed] += this.position - position;
         this.furthest = Math.max(this.furthest, this.position);
       }
-      Object.assign(this, { buffer, drawn, position, starved });
+      Object.assign(this, { buffer, piecesRead, position, starved });
     };
   }
 
@@ -90,17 +90,10 @@ export class Scanner {
       const length = match?.start ?? partialMatchStart(this.buffer, markers);
       if (length > 0) sink(this.consume(length));
       if (match) return match.needle;
-    } while (yield* this.draw());
+    } while (yield* this.readPiece());
     if (this.buffer !== '') sink(this.consume(this.buffer.length));
     this.starved = true;
     return undefined;
-  }
-
-  /** As `upTo`, and consumes the marker. */
-  *through(markers: readonly string[], sink?: Sink): Reading<string | undefined> {
-    const marker = yield* this.upTo(markers, sink);
-    this.consume(marker?.length ?? 0);
-    return marker;
   }
 
   /** The text before the first of `markers`, which is not consumed. */
@@ -137,7 +130,7 @@ export class Scanner {
       const marker = markers.find((candidate) => this.buffer.startsWith(candidate));
       if (marker !== undefined) return this.consume(marker.length);
       if (!markers.some((candidate) => candidate.startsWith(this.buffer))) return undefined;
-    } while (yield* this.draw());
+    } while (yield* this.readPiece());
     this.starved = true;
     return undefined;
   }
@@ -146,13 +139,13 @@ export class Scanner {
   *skipBlanks(): Reading<string> {
     let blanks = '';
     do blanks += this.consume(this.buffer.length - this.buffer.trimStart().length);
-    while (this.buffer === '' && (yield* this.draw()));
+    while (this.buffer === '' && (yield* this.readPiece()));
     return blanks;
   }
 
   /** The next `length` code units, or those that are left. Consumes nothing. */
   *upcoming(length: number): Reading<string> {
-    while (this.buffer.length < length && (yield* this.draw()));
+    while (this.buffer.length < length && (yield* this.readPiece()));
     return this.buffer.slice(0, length);
   }
 
@@ -165,12 +158,12 @@ export class Scanner {
   }
 
   /** False if the text has ended. */
-  private *draw(): Reading<boolean> {
-    while (this.drawn === this.pieces.length) {
+  private *readPiece(): Reading<boolean> {
+    while (this.piecesRead === this.pieces.length) {
       if (this.ended) return false;
       yield;
     }
-    this.buffer += this.pieces[this.drawn++];
+    this.buffer += this.pieces[this.piecesRead++];
     return true;
   }
 }

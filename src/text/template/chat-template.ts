@@ -1,9 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import { messageOf, UserError } from '../../errors.js';
 import { ControlTokens, unmarked } from '../control-tokens.js';
-import { merged } from '../json/merge.js';
 import { parseJson } from '../json/parse.js';
-import type { JsonObject } from '../json/spelling.js';
+import { type JsonObject, merged } from '../json/spelling.js';
 import { writeJson } from '../json/write.js';
 import { describeTools, detectToolFormat, markersOf, TOOL_FORMATS, type ToolFormatName } from '../parsers/formats.js';
 import { argumentsOf, argumentsText } from '../parsers/json-arguments.js';
@@ -155,15 +154,15 @@ export class ChatTemplate {
     return built.size > 0 ? new ControlTokens(built) : undefined;
   }
 
-  /** Templates trim and split content, so a stand-in marks where the open message goes, and it is added as it is. */
+  /** Templates trim and split content, so a placeholder marks where the open message goes, and it is added as it is. */
   private renderOpen(conversation: Conversation): RenderedPrompt {
     const last = conversation.messages.at(-1);
     if (!last) throw new UserError('there is no final message to continue');
-    const standIn = randomUUID();
-    const messages = conversation.messages.with(-1, { ...last, content: [standIn] });
+    const placeholder = randomUUID();
+    const messages = conversation.messages.with(-1, { ...last, content: [placeholder] });
     const whole = this.renderMarked({ ...conversation, messages });
-    if (!whole.includes(standIn)) throw new UserError('the chat template does not print the final message');
-    let before = whole.slice(0, whole.lastIndexOf(standIn));
+    if (!whole.includes(placeholder)) throw new UserError('the chat template does not print the final message');
+    let before = whole.slice(0, whole.lastIndexOf(placeholder));
     const open = last.content.join('\n');
     const opensThinking = this.thinks && unmarked(open).trimStart().startsWith(THINK_OPEN);
     // The message brings its own reasoning, in place of the empty one that the template wrote.

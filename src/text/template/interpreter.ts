@@ -140,7 +140,7 @@ class ChatInterpreter extends LibraryInterpreter {
     return name === '' ? operand : applyFilter(name, operand, ...this.evaluateArguments(filter.args ?? [], scope));
   }
 
-  /** Into one buffer, since the library loses what a round wrote before `break` or `continue`. It also prints no None. */
+  /** Into one buffer, since the library loses what an iteration wrote before `break` or `continue`. It also prints no None. */
   renderBlock(statements: readonly Node[], scope: Scope): string {
     for (const statement of statements) {
       const value = this.evaluate(statement, scope);
@@ -162,7 +162,7 @@ class ChatInterpreter extends LibraryInterpreter {
     }
   }
 
-  /** In the library, what one round sets is still there in the next. */
+  /** In the library, what one iteration sets is still there in the next. */
   override renderFor(loop: Node, scope: Scope): string {
     const body = [callback((round) => this.renderBlock(loop.body, new LibraryScope(round)))];
     const defaultBlock = [callback(() => this.renderBlock(loop.defaultBlock, new LibraryScope(scope)))];

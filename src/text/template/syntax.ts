@@ -120,7 +120,7 @@ function joinNumbers(tokens: Token[]): Token[] {
 
 const TAGS = table({ raw: 'if true', endraw: 'endif', generation: 'filter string', endgeneration: 'endfilter' });
 
-function mendTokens(tokens: Token[]): Token[] {
+function rewriteTokens(tokens: Token[]): Token[] {
   /** Of each open parenthesis, whether it is a call's. */
   const calls: boolean[] = [];
   let tag: string | undefined;
@@ -161,7 +161,7 @@ const mentions = (part: unknown, name: string): boolean => nodesIn(part).some((n
 const listOf = (operand: unknown): Node =>
   nodeOf('FilterExpression', { operand, filter: nodeOf('Identifier', { value: 'list' }) });
 
-function mendOperator(node: Node): void {
+function rewriteOperator(node: Node): void {
   const { operator, left, right } = node;
   if (left.type !== 'BinaryExpression' || left.operator.depth !== operator.depth) return;
   const binary = (first: Node): Node => nodeOf(node.type, { operator, left: first, right });
@@ -175,8 +175,8 @@ function mendOperator(node: Node): void {
   }
 }
 
-/** The library tests all items before the first round, whereas the body may change what the condition reads. */
-function mendLoop(loop: Node, macros: readonly Node[]): void {
+/** The library tests all items before the first iteration, whereas the body may change what the condition reads. */
+function rewriteLoop(loop: Node, macros: readonly Node[]): void {
   const { iterable, body } = loop;
   if (iterable.type !== 'SelectExpression') return void Object.assign(loop, { iterable: listOf(iterable) });
   const { test } = iterable;
@@ -188,7 +188,7 @@ function mendLoop(loop: Node, macros: readonly Node[]): void {
 }
 
 export function parseTemplate(source: string): Node {
-  const tokens = mendTokens(joinNumbers(trimBlocks(tokensOf(source)).flatMap(splitSign)));
+  const tokens = rewriteTokens(joinNumbers(trimBlocks(tokensOf(source)).flatMap(splitSign)));
   let program: Node;
   try {
     program = parse(tokens);
@@ -202,8 +202,8 @@ export function parseTemplate(source: string): Node {
   const looped = new Set(nodesIn(nodes.map(({ type, body }) => type === 'For' && body)));
   for (const node of nodes) {
     if (/Break|Continue/.test(node.type) && !looped.has(node)) throw new Error('break or continue is outside a loop');
-    if (node.type === 'BinaryExpression') mendOperator(node);
-    else if (node.type === 'For') mendLoop(node, macros);
+    if (node.type === 'BinaryExpression') rewriteOperator(node);
+    else if (node.type === 'For') rewriteLoop(node, macros);
     else if (node.type === 'TupleLiteral') node.value = (node.value as Node[]).filter((item) => !isName(item, ''));
     else if (node.type === 'CallStatement' && callerless.includes(node.call.callee.value))
       refuse('a call block with no caller');

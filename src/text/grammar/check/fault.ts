@@ -17,7 +17,7 @@ export interface Check {
   readonly isCut: boolean;
 }
 
-const judges = new LRUCache<string, { readonly validate: Validator; readonly types: PropertyTypes }>({
+const validators = new LRUCache<string, { readonly validate: Validator; readonly types: PropertyTypes }>({
   max: 1024,
   maxSize: 2 << 20,
   sizeCalculation: (_, source) => source.length,
@@ -34,7 +34,7 @@ function valueAt(text: string, start: number, { layout, source }: SchemaSource):
     const end = jsonEnd(text, start) ?? text.length;
     return [text.slice(start, end), end];
   }
-  const { types } = judges.memo(source);
+  const { types } = validators.memo(source);
   const members: string[] = [];
   const argument = new RegExp(QWEN_XML_ARGUMENT);
   let end = start;
@@ -51,7 +51,7 @@ function faultInTag({ grammar, text, isCut }: Check): string | undefined {
   let furthest = { start: -1, fault: 'it does not follow the structural tag' };
   const recognizer = new Recognizer(text, isCut, (schema, start) => {
     const [json, end] = valueAt(text, start, schema);
-    const fault = judges.memo(schema.source).validate(json);
+    const fault = validators.memo(schema.source).validate(json);
     if (fault !== undefined && start > furthest.start) furthest = { start, fault };
     return fault === undefined ? [end] : [];
   });
@@ -62,7 +62,7 @@ function faultInTag({ grammar, text, isCut }: Check): string | undefined {
 export function faultOf(check: Check): string | undefined {
   const { grammar, text } = check;
   try {
-    return grammar.kind === 'schema' ? judges.memo(grammar.source).validate(text) : faultInTag(check);
+    return grammar.kind === 'schema' ? validators.memo(grammar.source).validate(text) : faultInTag(check);
   } catch (error) {
     if (error instanceof RangeError) return 'it cannot be checked, since a $ref or a rule nests too deeply';
     // V8 finds that a pattern is too large only when it first runs.

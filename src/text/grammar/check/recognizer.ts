@@ -3,9 +3,6 @@ import { firstMatch } from '../../search.js';
 import { includes } from '../characters.js';
 import type { FreeText, Grammar, Rule, SchemaSource } from '../grammar.js';
 
-/** Where a valid value of the schema that starts at `start` may end. */
-export type ValueEnds = (schema: SchemaSource, start: number) => readonly number[];
-
 /** Follows every reading at once: each part takes a set of places in the text to the places where it may end. */
 export class Recognizer {
   /** The rules being read, by where they start, with their ends so far; and those met again at the same place. */
@@ -16,7 +13,8 @@ export class Recognizer {
   constructor(
     private readonly text: string,
     private readonly isCut: boolean,
-    private readonly valueEnds: ValueEnds,
+    /** Where a valid value of the schema that starts at `start` may end. */
+    private readonly valueEnds: (schema: SchemaSource, start: number) => readonly number[],
   ) {}
 
   accepts(grammar: Grammar): boolean {

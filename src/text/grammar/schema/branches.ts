@@ -39,8 +39,6 @@ const OPPOSITE_BOUNDS: Readonly<Record<string, string>> = {
   exclusiveMaximum: 'minimum',
 };
 
-const lacking = (name: string): Condition => ({ absent: name });
-
 /** The ways to fail one keyword. `true` stands for ways that cannot be said. */
 function failuresOf(node: SchemaNode, keyword: string, negate: (schema: Schema) => Schema): (Condition | boolean)[] {
   const opposite = OPPOSITE_BOUNDS[keyword];
@@ -95,13 +93,13 @@ function exclusive(choices: readonly Schema[]): Schema[] {
 }
 
 /** Lists of schemas, of each of which a value must meet one. */
-function disjunctionsOf(node: SchemaNode): Schema[][] {
+function disjunctionsOf(node: SchemaNode): (Condition | boolean)[][] {
   const { anyOf, oneOf, if: test, then = true, else: otherwise = true } = node;
   return [
     anyOf,
     oneOf && exclusive(oneOf),
     test === undefined ? undefined : [{ allOf: [test, then] }, { allOf: [negation(test), otherwise] }],
-    ...dependenciesOf(node).map(([name, needed]) => [lacking(name), { allOf: [{ required: [name] }, needed] }]),
+    ...dependenciesOf(node).map(([name, needed]) => [{ absent: name }, { allOf: [{ required: [name] }, needed] }]),
   ].filter((choices) => choices !== undefined);
 }
 
@@ -143,6 +141,9 @@ export function valuesOf<Keyword extends keyof Condition>(
 ): NonNullable<Condition[Keyword]>[] {
   return branch.map((condition) => condition[keyword]).filter((value) => value !== undefined && value !== null);
 }
+
+export const hasKeyword = (branch: Branch, ...keywords: readonly (keyof Condition)[]): boolean =>
+  keywords.some((keyword) => valuesOf(branch, keyword).length > 0);
 
 /** A larger count is left to the check at the end: no reply is that long. */
 const MAX_COUNT = 1 << 24;

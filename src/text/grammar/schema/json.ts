@@ -16,7 +16,7 @@ import {
   sequence,
   sequenceOf,
 } from '../grammar.js';
-import { type Branch, Branches, countsOf, valuesOf } from './branches.js';
+import { type Branch, Branches, countsOf, hasKeyword, valuesOf } from './branches.js';
 import { ListedValues, typesOf } from './listed.js';
 import { numberGrammar } from './numbers.js';
 import { type MemberSyntax, membersGrammar, type SchemaContext } from './objects.js';
@@ -129,13 +129,11 @@ export class JsonGrammars implements SchemaContext {
     const placed = Math.max(0, ...tuples.map(({ length }) => length));
     const itemAt = (at: number): Grammar => {
       const schemas = branch.flatMap(({ prefixItems, items }) => prefixItems?.[at] ?? items ?? []);
-      const isEvaluated = schemas.length > 0 || valuesOf(branch, 'contains').length > 0;
+      const isEvaluated = schemas.length > 0 || hasKeyword(branch, 'contains');
       return this.value(isEvaluated ? schemas : valuesOf(branch, 'unevaluatedItems'));
     };
     // A tuple, like an object, has more than it declares only if it asks for that.
-    const asksForMore = (['items', 'unevaluatedItems', 'contains'] as const).some(
-      (key) => valuesOf(branch, key).length > 0,
-    );
+    const asksForMore = hasKeyword(branch, 'items', 'unevaluatedItems', 'contains');
     const max = placed === 0 || asksForMore || min > placed ? limit : Math.min(limit, placed);
     if (min > max) return never('minItems is above maxItems');
     const heads = Math.min(max, Math.max(1, placed));

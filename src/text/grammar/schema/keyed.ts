@@ -56,23 +56,23 @@ function rawString(branch: Branch, layout: KeyedLayout, types: readonly SchemaTy
   const content = stringContent(branch, json.hasMatch);
   if (content.kind === 'never') return content;
   const rest = freeText([valueEnd], valueEnd);
-  const least =
+  const minLength =
     content.kind === 'repeat' && content.item === ANY_CHARACTER && content.max === undefined ? content.min : undefined;
-  if (least === 0) return rest;
+  if (minLength === 0) return rest;
   const firsts = firstCharactersOf([valueEnd]);
   // Once the lexer has read on into a string, it would not go back for the JSON that started the same way.
   const hasContainers = types.includes('array') || types.includes('object');
-  const rivals = [
+  const jsonStarts = [
     ...(hasContainers ? [BRACKET] : []),
     ...(types.some((type) => type !== 'string') ? [sequence(SCALAR, characters(firsts))] : []),
   ];
   const exact = ended(
-    all([content, holdingNone([valueEnd]), ...rivals.map((start) => not(sequence(start, ANY_TEXT)))]),
+    all([content, holdingNone([valueEnd]), ...jsonStarts.map((start) => not(sequence(start, ANY_TEXT)))]),
   );
   if (hasContainers) return exact;
   // This allows nothing more. It is the usual case, in a form whose masks need no walk over the vocabulary.
-  const usual = least
-    ? lexeme(sequence(avoiding(repeated(ANY_CHARACTER, least, least), firsts), rest))
+  const usual = minLength
+    ? lexeme(sequence(avoiding(repeated(ANY_CHARACTER, minLength, minLength), firsts), rest))
     : ended(avoiding(content, firsts));
   return either([usual, exact]);
 }

@@ -5,10 +5,10 @@ import { typeOf } from '../../json/schema.js';
 import { type ExactJson, exactAt } from '../../json/spelling.js';
 import { type Validator, validatorOf } from '../../json/validate.js';
 import { writeExact } from '../../json/write.js';
-import { APPLIED_KEYWORDS, type Branch, type Condition, valuesOf } from './branches.js';
+import { APPLIED_KEYWORDS, type Branch, type Condition, hasKeyword, valuesOf } from './branches.js';
 
 /** A schema with no type allows any, but its author means the one that its keywords are about. */
-const TELLING_KEYWORDS: Readonly<Partial<Record<SchemaType, readonly (keyof Condition)[]>>> = {
+const KEYWORDS_OF_TYPE: Readonly<Partial<Record<SchemaType, readonly (keyof Condition)[]>>> = {
   object: ['properties', 'patternProperties', 'required', 'propertyNames'],
   array: ['prefixItems', 'minItems', 'maxItems'],
   string: ['pattern', 'minLength', 'maxLength'],
@@ -25,7 +25,7 @@ export function typesOf(branch: Branch): SchemaType[] {
   const isMeant = (type: SchemaType): boolean =>
     (type === 'array' && holds('items')) ||
     (type === 'object' && holds('additionalProperties')) ||
-    (TELLING_KEYWORDS[type] ?? []).some((keyword) => valuesOf(branch, keyword).length > 0);
+    hasKeyword(branch, ...(KEYWORDS_OF_TYPE[type] ?? []));
   const meant = stated.length > 0 ? [] : SCHEMA_TYPES.filter(isMeant);
   const types = meant.length > 0 ? meant : SCHEMA_TYPES.filter((type) => stated.every((names) => allows(names, type)));
   return types.filter((type) => type !== 'integer' || !types.includes('number'));

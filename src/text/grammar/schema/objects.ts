@@ -4,7 +4,7 @@ import { parsePattern } from '../../json/pattern.js';
 import { keysOf } from '../../json/spelling.js';
 import { all, EMPTY, either, type Grammar, never, not, optional, repeated, rule, sequence } from '../grammar.js';
 import { searchGrammar } from '../syntax/regex.js';
-import { type Branch, type Branches, countsOf, valuesOf } from './branches.js';
+import { type Branch, type Branches, countsOf, hasKeyword, valuesOf } from './branches.js';
 import type { ListedValues } from './listed.js';
 import { type HasMatch, stringContent } from './strings.js';
 
@@ -55,20 +55,20 @@ function ordered(
   syntax: MemberSyntax,
 ): Grammar {
   const { separator, close } = syntax;
-  const most = !other && counts[1] >= members.length ? Number.POSITIVE_INFINITY : counts[1];
-  const topOf = (least: number, limit: number): number =>
-    Math.min(members.length, Math.max(1, least, Number.isFinite(limit) ? limit : 0));
-  const isCounted = members.length * topOf(counts[0], most) <= MAX_COUNTING_RULES;
-  const [min, max] = isCounted ? [counts[0], most] : [Math.min(1, counts[0]), Number.POSITIVE_INFINITY];
+  const allowed = !other && counts[1] >= members.length ? Number.POSITIVE_INFINITY : counts[1];
+  const topOf = (needed: number, limit: number): number =>
+    Math.min(members.length, Math.max(1, needed, Number.isFinite(limit) ? limit : 0));
+  const isCounted = members.length * topOf(counts[0], allowed) <= MAX_COUNTING_RULES;
+  const [min, max] = isCounted ? [counts[0], allowed] : [Math.min(1, counts[0]), Number.POSITIVE_INFINITY];
   const top = topOf(min, max);
 
   let rests = Array.from({ length: top + 1 }, (_, count): Grammar => {
-    const [least, room] = [Math.max(0, min - count), max - count];
-    if (least > (other ? room : 0)) return never('no set of properties fits minProperties');
+    const [needed, room] = [Math.max(0, min - count), max - count];
+    if (needed > (other ? room : 0)) return never('no set of properties fits minProperties');
     if (!other || room === 0) return close;
-    if (count > 0) return sequence(repeated(sequence(separator, other), least, room), close);
-    const some = sequence(other, repeated(sequence(separator, other), Math.max(0, least - 1), room - 1));
-    return sequence(least > 0 ? some : optional(some), close);
+    if (count > 0) return sequence(repeated(sequence(separator, other), needed, room), close);
+    const some = sequence(other, repeated(sequence(separator, other), Math.max(0, needed - 1), room - 1));
+    return sequence(needed > 0 ? some : optional(some), close);
   });
   for (const { grammar, isRequired } of members.toReversed()) {
     const after = rests;
@@ -106,8 +106,8 @@ export function membersGrammar(branch: Branch, syntax: MemberSyntax, context: Sc
   // Given the room, a model invents properties. So an object that declares some has others only if it asks for them.
   const counts = countsOf(branch, 'Properties');
   const isOpen =
-    (['additionalProperties', 'unevaluatedProperties'] as const).some((key) => valuesOf(branch, key).length > 0) ||
-    (patterns.size === 0 && (valuesOf(branch, 'properties').length === 0 || counts[0] > members.length));
+    hasKeyword(branch, 'additionalProperties', 'unevaluatedProperties') ||
+    (patterns.size === 0 && (!hasKeyword(branch, 'properties') || counts[0] > members.length));
   const freeKeys = keyBranches.filter((keys) => !listed.of(keys)).map((keys) => stringContent(keys, hasMatch));
   const taken = [...names, ...absent];
   const others = combinationsOf([...patterns.keys()]).flatMap((matched) => {

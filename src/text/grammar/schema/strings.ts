@@ -16,7 +16,7 @@ import {
   sequenceOf,
 } from '../grammar.js';
 import { regexGrammar, searchGrammar } from '../syntax/regex.js';
-import { type Branch, countsOf, valuesOf } from './branches.js';
+import { type Branch, countsOf, hasKeyword, valuesOf } from './branches.js';
 
 /** Whether some text matches a regular grammar. A model that began one with no match could never end it. */
 export type HasMatch = (grammar: Grammar) => boolean;
@@ -78,10 +78,10 @@ function withLengths(pattern: Grammar, min: number, max: number): Grammar[] {
     return [pattern, repeated(ANY_CHARACTER, min, max)];
   }
   const fixed = items.reduce((sum, item) => sum + (item === loop ? 0 : fixedLengthOf(item)), 0);
-  const [least, most] = [Math.max(loop.min, min - fixed), Math.min(loop.max ?? max, max - fixed)];
-  return least > most
+  const [loopMin, loopMax] = [Math.max(loop.min, min - fixed), Math.min(loop.max ?? max, max - fixed)];
+  return loopMin > loopMax
     ? []
-    : [sequenceOf(items.map((item) => (item === loop ? repeated(loop.item, least, most) : item)))];
+    : [sequenceOf(items.map((item) => (item === loop ? repeated(loop.item, loopMin, loopMax) : item)))];
 }
 
 const formatGrammars = new Map<RegExp, Grammar>();
@@ -109,8 +109,6 @@ export function stringContent(branch: Branch, hasMatch: HasMatch): Grammar {
     .filter((value) => typeof value === 'string');
   const content = all([...main, ...others, ...(excluded.length > 0 ? [not(either(excluded))] : [])]);
   if (main.length > 0 && (content.kind !== 'all' || hasMatch(content))) return content;
-  const keywords = (['pattern', 'format', 'minLength', 'maxLength'] as const).filter(
-    (key) => valuesOf(branch, key).length > 0,
-  );
+  const keywords = (['pattern', 'format', 'minLength', 'maxLength'] as const).filter((key) => hasKeyword(branch, key));
   return never(`no string fits ${keywords.join(' and ')}`);
 }

@@ -133,8 +133,8 @@ class Reader {
   private quantified(item: Grammar): Grammar {
     const found = this.take(/[*+?]|\{\s*(?:\d+\s*|\d*\s*,\s*\d*\s*)\}/y);
     if (found === undefined) return item;
-    const [least = '', most = least] = found.replace(/[{}\s]/g, '').split(',');
-    const [min, max] = QUANTIFIERS[found] ?? [Number(least), most === '' ? undefined : Number(most)];
+    const [low = '', high = low] = found.replace(/[{}\s]/g, '').split(',');
+    const [min, max] = QUANTIFIERS[found] ?? [Number(low), high === '' ? undefined : Number(high)];
     if (min > (max ?? min)) this.fail('the smaller count first');
     return this.quantified(repeated(item, min, max));
   }

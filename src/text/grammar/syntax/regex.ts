@@ -62,9 +62,7 @@ class Translator {
 
   translate(searches: boolean): Grammar {
     const { source, unicode } = this.expression;
-    const { alternatives } = new RegExpParser(PATTERN_SYNTAX).parsePattern(source, 0, source.length, {
-      unicode,
-    });
+    const { alternatives } = new RegExpParser(PATTERN_SYNTAX).parsePattern(source, 0, source.length, { unicode });
     return this.whole(alternatives, { before: searches, after: searches });
   }
 

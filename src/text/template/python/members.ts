@@ -33,19 +33,19 @@ const stripping = (left: boolean, right: boolean): py.Builtin =>
     return joined(points.slice(start, end));
   });
 
-function split(text: string, separator: string | undefined, most: number): string[] {
-  if (separator !== undefined) return [...py.iterate(library(py.wrap(text), 'split', separator, most))].map(textOf);
-  const words = [...text.matchAll(WORDS)].slice(0, most < 0 ? undefined : most + 1);
-  return words.map((word, at) => (at === most ? text.slice(word.index) : word[0]));
+function split(text: string, separator: string | undefined, maxsplit: number): string[] {
+  if (separator !== undefined) return [...py.iterate(library(py.wrap(text), 'split', separator, maxsplit))].map(textOf);
+  const words = [...text.matchAll(WORDS)].slice(0, maxsplit < 0 ? undefined : maxsplit + 1);
+  return words.map((word, at) => (at === maxsplit ? text.slice(word.index) : word[0]));
 }
 
-const rsplit: typeof split = (text, separator, most) =>
-  split(reverse(text), separator && reverse(separator), most)
+const rsplit: typeof split = (text, separator, maxsplit) =>
+  split(reverse(text), separator && reverse(separator), maxsplit)
     .map(reverse)
     .reverse();
 
 const splitting = (divide: typeof split): py.Builtin =>
-  taking('sep? maxsplit?', (self, sep, most) => divide(textOf(self), sep && textOf(sep), integerOf(most, -1)));
+  taking('sep? maxsplit?', (self, sep, maxsplit) => divide(textOf(self), sep && textOf(sep), integerOf(maxsplit, -1)));
 
 const partitioning = (divide: typeof split): py.Builtin =>
   taking('sep', (self, sep) => {
