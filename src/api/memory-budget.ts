@@ -56,7 +56,11 @@ export class MemoryBudget {
     };
     if (lease.bytes > maxBytes) {
       const mib = Math.floor(maxBytes / MIB);
-      refuse(lease, 400, `the request and its reply pass the limit of ${mib} MiB of memory: ask for less, or stream it`);
+      refuse(
+        lease,
+        400,
+        `the request and its reply pass the limit of ${mib} MiB of memory: ask for less, or stream it`,
+      );
     }
     while (bytes > 0 && this.used > room && this.leases.has(lease)) {
       const order = (other: Lease): number =>

@@ -5,11 +5,11 @@ import { describe, expect, test, vi } from 'vitest';
 import { Metadata, type MetadataValue } from '../../src/gguf/metadata.js';
 import { openModelFile } from '../../src/gguf/model-file.js';
 import { packagePath } from '../../src/package-root.js';
-import { toByteLevel } from '../support/text/byte-level.js';
 import { Detokenizer } from '../../src/text/detokenizer.js';
 import { PRE_TOKENIZER_NAMES } from '../../src/text/pre-tokenizers.js';
 import { Tokenizer, tokenizerJson } from '../../src/text/tokenizer.js';
 import { readVocabulary, Vocabulary, type VocabularyData } from '../../src/text/vocabulary.js';
+import { toByteLevel } from '../support/text/byte-level.js';
 import { DEMO_ANSWERS, DEMO_VOCABULARY } from '../support/text/demo.js';
 
 const tokenizerOf = (data: VocabularyData): Tokenizer => new Tokenizer(new Vocabulary(data));

@@ -54,7 +54,9 @@ async function prepare(body: Body, context: TextContext): Promise<Plan> {
   if (body.max_tokens === 0 && !body.echo) throw badRequest('max_tokens may be 0 only with echo', 'max_tokens');
   if (body.best_of && body.best_of > (body.n ?? 1)) throw badRequest('a best_of above n is not supported', 'best_of');
   const logprobs = logprobCount(body.logprobs, 'logprobs', context);
-  const promptCounts = [body.echo ? logprobs : undefined, options.promptLogprobs].filter((count) => count !== undefined);
+  const promptCounts = [body.echo ? logprobs : undefined, options.promptLogprobs].filter(
+    (count) => count !== undefined,
+  );
   const grammar = formatOf(body);
   const answer = checkedFormat(grammar);
   const given = promptsOf(body);

@@ -3,7 +3,7 @@ import { UserError } from '../../errors.js';
 import type { Args, FlagTable } from '../../flags/flag.js';
 import { readCommandLine } from './command-line.js';
 import { readConfigFile } from './config-file.js';
-import { FOREIGN_FLAGS, checkForeignFlags } from './foreign.js';
+import { checkForeignFlags, FOREIGN_FLAGS } from './foreign.js';
 import { GivenFlags } from './given.js';
 import { FlagNames } from './names.js';
 import { SERVE_FLAGS, type ServeArgs } from './serve-flags.js';

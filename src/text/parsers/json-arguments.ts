@@ -2,7 +2,7 @@
 import { tryParseJson } from '../json/parse.js';
 import { isObject, type JsonObject } from '../json/spelling.js';
 import { writeJson } from '../json/write.js';
-import { repairJson, readJsonValue } from './json-reader.js';
+import { readJsonValue, repairJson } from './json-reader.js';
 import type { Reading, Scanner } from './scanner.js';
 import type { CallWriter } from './types.js';
 

@@ -140,7 +140,7 @@ class ChatInterpreter extends LibraryInterpreter {
     return name === '' ? operand : applyFilter(name, operand, ...this.evaluateArguments(filter.args ?? [], scope));
   }
 
-  /** Into one buffer, since the library loses what an iteration wrote before `break` or `continue`. It also prints no None. */
+  /** Into one buffer: the library loses what an iteration wrote before `break` or `continue`, and prints no None. */
   renderBlock(statements: readonly Node[], scope: Scope): string {
     for (const statement of statements) {
       const value = this.evaluate(statement, scope);
