@@ -2,8 +2,9 @@
 // The model's workers are left out. Each figure comes from a fresh server, since a peak of memory never falls.
 import { writeFileSync } from 'node:fs';
 import { Writable } from 'node:stream';
-import { fixed, printTable } from '../src/bench/table.js';
+import { fixed } from '../src/bench/table.js';
 import { MIB } from '../src/units.js';
+import { printTable } from '../test/support/print-table.js';
 import { startServer } from '../test/support/server.js';
 import { cpuSeconds, peakResidentBytes } from './processes.js';
 

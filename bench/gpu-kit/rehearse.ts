@@ -5,9 +5,10 @@ import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { sumOf } from '../../src/bench/sum.js';
-import { fixed, printTable } from '../../src/bench/table.js';
+import { fixed } from '../../src/bench/table.js';
 import { packagePath } from '../../src/package-root.js';
 import { EMULATOR_FOLDER } from '../../test/support/emulator/clients.js';
+import { printTable } from '../../test/support/print-table.js';
 import { partsFor } from './parts.js';
 import { isFault, type Report, tally } from './report.js';
 

@@ -2,7 +2,7 @@
 import { readFileSync } from 'node:fs';
 import { parseArgs } from 'node:util';
 import { percentile } from '../../src/bench/percentile.js';
-import { fixed, type Line, printTable } from '../../src/bench/table.js';
+import { fixed, type Line } from '../../src/bench/table.js';
 import { openModelFile } from '../../src/gguf/model-file.js';
 import { compile } from '../../src/text/grammar/compile.js';
 import { COMPILE_SECONDS, type Grammar } from '../../src/text/grammar/grammar.js';
@@ -12,6 +12,7 @@ import { Matchers } from '../../src/text/matching/matchers.js';
 import { PLAIN_TEXT } from '../../src/text/parsers/shape.js';
 import { Tokenizer } from '../../src/text/tokenizer.js';
 import { readVocabulary, Vocabulary } from '../../src/text/vocabulary.js';
+import { printTable } from '../../test/support/print-table.js';
 import { type Case, otherCases, realSchemas, schemaOf, toolLists } from './cases.js';
 
 const { values } = parseArgs({

@@ -10,15 +10,8 @@ export function formatTable(title: string, lines: readonly Line[]): string {
   const headings = [...new Set(lines.flatMap(Object.keys))];
   const cells = [headings, ...lines.map((line) => headings.map((heading) => String(line[heading] ?? '')))];
   const widths = headings.map((_, column) => Math.max(...cells.map((row) => row[column]?.length ?? 0)));
-  const rows = cells.toSpliced(
-    1,
-    0,
-    widths.map((width) => '-'.repeat(width)),
-  );
+  const rule = widths.map((width) => '-'.repeat(width));
+  const rows = cells.toSpliced(1, 0, rule);
   const padded = rows.map((row) => `| ${row.map((cell, column) => cell.padEnd(widths[column] ?? 0)).join(' | ')} |`);
   return [`### ${title}`, '', ...padded].join('\n');
-}
-
-export function printTable(title: string, lines: readonly Line[]): void {
-  console.log(`\n${formatTable(title, lines)}`);
 }

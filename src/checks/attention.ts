@@ -20,20 +20,22 @@ export function attention(
     const keys = slots.map((slot) => cached(head, slot, 'key'));
     const scores = keys.map((key) => dotProduct(queries[head] as Float32Array, key, key));
     const [output, squares] = [new Float64Array(width), new Float64Array(width)];
-    let doubts = 1;
-    for (const [index, share] of softmax(scores.map(({ value }) => scale * value)).entries()) {
-      // A score's error scales its key's share, and that share is itself rounded before it multiplies the value.
-      const doubt = share * share * (1 + (scale * (scores[index]?.spread as number)) ** 2);
+    let totalVariance = 1;
+    for (const [index, probability] of softmax(scores.map(({ value }) => scale * value)).entries()) {
+      // A score's error scales its key's probability, which is itself rounded before it multiplies the value.
+      const variance = probability * probability * (1 + (scale * (scores[index]?.spread as number)) ** 2);
       const value = cached(head, slots[index] as number, 'value');
-      doubts += doubt;
+      totalVariance += variance;
       for (let i = 0; i < width; i++) {
-        (output[i] as number) += share * (value[i] as number);
-        (squares[i] as number) += doubt * (value[i] as number) ** 2;
+        (output[i] as number) += probability * (value[i] as number);
+        (squares[i] as number) += variance * (value[i] as number) ** 2;
       }
     }
-    // A share too small for float16 is dropped, which shows where the leading keys hold almost nothing.
+    // A probability too small for float16 is dropped, which shows where the leading keys hold almost nothing.
     const floor = sum(squares) / width / 256;
-    const errors = output.map((value, i) => HALF * Math.sqrt((squares[i] as number) + doubts * value * value + floor));
+    const errors = output.map(
+      (value, i) => HALF * Math.sqrt((squares[i] as number) + totalVariance * value * value + floor),
+    );
     values.set(output, head * width);
     allowed.set(errors, head * width);
   }

@@ -9,7 +9,7 @@ export type Values = Float32Array | Int32Array;
 export type Row = Readonly<Record<'token' | 'position' | 'sequence' | 'slot', number>>;
 
 export interface CheckSetup {
-  /** Those that get a reference. */
+  /** The rows that get a reference. */
   readonly rows: readonly number[];
   /** The tolerance's factor for a matmul. */
   readonly factor: number;

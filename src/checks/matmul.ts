@@ -27,7 +27,7 @@ export function someColumns({ setup }: CheckContext, width: number, estimate: (c
   return { values, allowed: () => allowed };
 }
 
-/** Each group of the weight has its own run of the input and of the output. */
+/** Each group of the weight has its own range of the input and of the output. */
 export function referenceMatmul(
   context: CheckContext,
   input: DeviceBuffer,

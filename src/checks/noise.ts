@@ -4,7 +4,7 @@ export class Noise {
 
   constructor(seed: number) {
     this.state = Math.imul(2 * seed + 1, 0x9e3779b1);
-    // Neighbouring seeds need a few rounds to part.
+    // 0x9e3779b1 is a prime near 2^32 / phi. Neighbouring seeds still need a few rounds to diverge.
     for (let round = 0; round < 4; round++) this.bits();
   }
 

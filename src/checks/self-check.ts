@@ -19,7 +19,7 @@ interface Settings {
 /** The prompt crosses top-k. */
 const SHORT = { context: 40, promptFrom: 12, selected: TOP_K };
 
-/** Enough keys for split-KV in every row, two rounds of its merge in the first, and ranks that share out a selection. */
+/** Enough keys for split-KV in every row, two rounds of its merge in the first, and ranks that split the indexer's top-k. */
 const LONG = { context: 1200, promptFrom: 130, selected: 1088 };
 
 const PREFILL_ROWS = 17;
@@ -33,7 +33,7 @@ const TOLERANCE = 0.02;
 /** Of a value: two devices may round it to neighbouring FP8 codes. */
 const FP8_STEP = 1 / 16;
 
-/** The bits of the least normal float32. In a step's results, what lies below is an integer. */
+/** The bits of the smallest normal float32. In a step's results, what lies below is an integer. */
 const MIN_FLOAT_BITS = 1 << 23;
 
 /** Each of an operation's kernels, with the fewest rows that reach it. */
@@ -62,8 +62,8 @@ function firstDifference(actual: Values, expected: Values, step: number): number
   for (let i = 0; i < expected.length; i++) squares += (expected[i] as number) ** 2;
   const allowed = TOLERANCE * Math.sqrt(squares / expected.length);
   for (let i = 0; i < expected.length; i++) {
-    const due = expected[i] as number;
-    if (!(Math.abs((actual[i] as number) - due) <= allowed + step * Math.abs(due))) return i;
+    const wanted = expected[i] as number;
+    if (!(Math.abs((actual[i] as number) - wanted) <= allowed + step * Math.abs(wanted))) return i;
   }
   return -1;
 }
@@ -71,11 +71,8 @@ function firstDifference(actual: Values, expected: Values, step: number): number
 /** The rows of every output. */
 export function runCase(name: string, { build }: SmokeCase, data: SmokeData): { values: Values; isFp8: boolean }[] {
   const { device, shape } = data;
-  device.run(device.compile([{ ...build(data), name }]), {
-    rows: shape.rows,
-    outputs: OUTPUTS,
-    longest: shape.context,
-  });
+  const program = device.compile([{ ...build(data), name }]);
+  device.run(program, { rows: shape.rows, outputs: OUTPUTS, longest: shape.context });
   const outputs = [...data.outputs].flatMap(([buffer, rows]) => {
     const all = splitRows(readRows(device, buffer), buffer.width);
     return rows.map((row) => ({ values: all[row] as Values, isFp8: buffer.format === 'fp8' }));
@@ -107,10 +104,10 @@ export function findBrokenKernel(device: Device, settings: Settings, ops: readon
         const expected = runCase(name, smokeCase, new SmokeData(reference, shape, tpGroup.size));
         const actual = runCase(name, smokeCase, new SmokeData(device, shape, tpGroup.size, tpGroup.rank));
         for (const [row, { values, isFp8 }] of actual.entries()) {
-          const due = expected[row]?.values as Values;
-          const column = firstDifference(values, due, isFp8 ? FP8_STEP : 0);
+          const expectedRow = expected[row]?.values as Values;
+          const column = firstDifference(values, expectedRow, isFp8 ? FP8_STEP : 0);
           if (column < 0) continue;
-          const [given, wanted] = [values, due].map((each) => each[column]?.toPrecision(5));
+          const [given, wanted] = [values, expectedRow].map((each) => each[column]?.toPrecision(5));
           verdict ??= `the ${step} kernel of ${name} gives ${given} where the portable CPU kernel gives ${wanted}`;
         }
       }
@@ -122,10 +119,10 @@ export function findBrokenKernel(device: Device, settings: Settings, ops: readon
 }
 
 export function requireSoundDevice(device: Device, settings: Settings, operations: readonly Operation[]): void {
-  const unheard = findBrokenLinks(device, settings.tpGroup);
+  const badSenders = findBrokenLinks(device, settings.tpGroup);
   const fault =
-    unheard.length > 0
-      ? `it receives stale or wrong data from rank ${unheard.join(', ')}`
+    badSenders.length > 0
+      ? `it receives stale or wrong data from rank ${badSenders.join(', ')}`
       : findBrokenKernel(device, settings, operations);
   if (!fault) return;
   const place = settings.device.kind === 'cuda' ? `GPU ${settings.device.ordinal}` : device.describe();

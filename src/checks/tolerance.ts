@@ -28,7 +28,7 @@ const BLOCK = 32;
 /** E3M4 has u = 2^-5 of the value itself. Its subnormals lie up to 1/992 of their block's largest value apart. */
 const FP8 = { unit: 2 ** -5, floor: 1 / 992 };
 
-/** The factor for a product with weights. Exact CPU modes are held to what `--dtype float16` promises. */
+/** The factor for a matmul. Exact CPU modes are held to what `--dtype float16` promises. */
 export function matmulFactor(device: DeviceOptions): number {
   return device.kind === 'cpu' && device.operands === 'int8' ? INT8 : HALF_WEIGHTS;
 }

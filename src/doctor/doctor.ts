@@ -39,7 +39,8 @@ const ADVICE_ON_REFUSAL: Partial<Record<StageName, string>> = {
   file: 'The server cannot use this file. Check that every part is there and whole, and from one conversion.',
 };
 
-type Stage = (facts: string[]) => Promise<Outcome>;
+/** What the stages open. It is closed only after the last report, since a hung rank may be slow to stop. */
+type Resources = { close(): unknown }[];
 
 function faultOf(stage: StageName, error: unknown): Finding {
   if (error instanceof RankError) return rankFault(error);
@@ -47,104 +48,76 @@ function faultOf(stage: StageName, error: unknown): Finding {
   return { severity: 'fault', message: error.message, advice: ADVICE_ON_REFUSAL[stage] ?? 'Mend that, and run again.' };
 }
 
-/** Each stage leaves here what the next ones need. */
-class Examination {
-  private readonly file = new ReferenceFile();
-  private opened: Model | UserError;
-  private remote: RemoteRanks | undefined;
-  private sentence: readonly number[] = [];
-  private cachePages = 0;
-  private results: Trace['results'] = [];
-
-  constructor(
-    private readonly config: EngineConfig,
-    private readonly progress: (message: string) => void,
-  ) {
-    try {
-      this.opened = openModel(config.modelPath, config.cache.format);
-    } catch (error) {
-      if (!(error instanceof UserError)) throw error;
-      this.opened = error;
-    }
+/** Yields the outcome of each of `STAGES`. What goes into `early` is reported even if its stage then throws. */
+async function* runStages(
+  config: EngineConfig,
+  progress: (message: string) => void,
+  early: string[],
+  resources: Resources,
+): AsyncGenerator<Outcome> {
+  early.push(...describeHost(currentHost()));
+  let opened: Model;
+  try {
+    opened = openModel(config.modelPath, config.cache.format);
+  } catch (error) {
+    // A file that is refused is a fault of the next stage.
+    if (error instanceof UserError) yield { facts: ['no rank was started, for want of a model'], findings: [] };
+    throw error;
   }
+  const notify = (_: string, notice: string): number => early.push(notice);
+  const served = chooseSpeculation(opened, config, notify);
+  const plan = planEngine(config, footprintOf(served, config.parallel.tensorParallelSize), currentHost(), notify);
+  const ranks = new RemoteRanks(plan, (bytes) =>
+    progress(`loading: ${inUnits(bytes)} of ${inUnits(plan.weightBytes)}`),
+  );
+  const file = new ReferenceFile();
+  resources.push(file, ranks);
+  yield checkLinks(ranks);
 
-  readonly stages: Readonly<Record<StageName, Stage>> = {
-    host: async (facts) => {
-      const host = currentHost();
-      facts.push(...describeHost(host));
-      if (this.opened instanceof UserError)
-        return { facts: ['no rank was started, for want of a model'], findings: [] };
-      const { config } = this;
-      const notify = (_: string, notice: string): number => facts.push(notice);
-      const served = chooseSpeculation(this.opened, config, notify);
-      const plan = planEngine(config, footprintOf(served, config.parallel.tensorParallelSize), host, notify);
-      // So that a side file is scanned too.
-      this.opened = { ...this.opened, file: served.model.file };
-      const total = inUnits(plan.weightBytes);
-      this.remote = new RemoteRanks(plan, (bytes) => this.progress(`loading: ${inUnits(bytes)} of ${total}`));
-      return checkLinks(this.remote);
-    },
-    file: async () => {
-      this.sentence = await tokenizeSentence(this.model);
-      return checkFile(this.model, this.progress);
-    },
-    weights: async () => {
-      const summaries = await this.ranks.all('load');
-      this.cachePages = (summaries[0] as RankSummary).cachePages;
-      this.progress('reading the weights back');
-      return checkWeights(this.ranks, summaries);
-    },
-    operations: async () => {
-      const { model, ranks } = this;
-      const script = new Script(this.sentence, ranks.plan.limits, this.cachePages, model.topK);
-      const trace = new Trace(ranks, new ReferenceModel(model, this.file), script, this.progress);
-      this.results = trace.results;
-      return trace.run();
-    },
-    output: async () => judgeOutput(this.results, this.model.config.vocabularySize),
-  };
+  // So that a side file is scanned too.
+  const model = { ...opened, file: served.model.file };
+  const sentence = await tokenizeSentence(model);
+  yield checkFile(model, progress);
 
-  async close(): Promise<void> {
-    this.file.close();
-    await this.remote?.close();
-  }
+  const summaries = await ranks.all('load');
+  progress('reading the weights back');
+  yield checkWeights(ranks, summaries);
 
-  private get model(): Model {
-    if (this.opened instanceof UserError) throw this.opened;
-    return this.opened;
-  }
+  const script = new Script(sentence, plan.limits, (summaries[0] as RankSummary).cachePages, model.topK);
+  const trace = new Trace(ranks, new ReferenceModel(model, file), script, progress);
+  yield trace.run();
 
-  private get ranks(): RemoteRanks {
-    if (!this.remote) throw new Error('the ranks have not been started');
-    return this.remote;
-  }
+  yield judgeOutput(trace.results, model.config.vocabularySize);
 }
 
-async function runStage(stage: StageName, run: Stage): Promise<StageReport> {
-  // Kept apart, so that what a stage learned before it threw is still reported.
-  const early: string[] = [];
-  const { facts, findings } = await run(early).catch((error) => ({ facts: [], findings: [faultOf(stage, error)] }));
+async function reportNext(stage: StageName, outcomes: AsyncGenerator<Outcome>, early: string[]): Promise<StageReport> {
+  const { facts, findings }: Outcome = await outcomes.next().then(
+    ({ value }) => value,
+    (error) => ({ facts: [], findings: [faultOf(stage, error)] }),
+  );
   const status = findings.some(isFault) ? 'fault' : findings.length > 0 ? 'warning' : 'ok';
-  return { stage, status, facts: [...early, ...facts], findings };
+  return { stage, status, facts: [...early.splice(0), ...facts], findings };
 }
 
 /** No worker is left when this ends. */
 export async function examine(config: EngineConfig, observer: DoctorObserver): Promise<Diagnosis> {
-  const examination = new Examination(config, (message) => observer.progress(message));
+  const early: string[] = [];
+  const resources: Resources = [];
+  const outcomes = runStages(config, (message) => observer.progress(message), early, resources);
   const stages: StageReport[] = [];
   let fault: Diagnosis['fault'];
   try {
     for (const stage of STAGES) {
       const report: StageReport = fault
         ? { stage, status: 'skipped', facts: [], findings: [] }
-        : await runStage(stage, examination.stages[stage]);
+        : await reportNext(stage, outcomes, early);
       const found = report.findings.find(isFault);
       if (found) fault = { stage, ...found };
       stages.push(report);
       observer.finished(report);
     }
   } finally {
-    await examination.close();
+    for (const resource of resources) await resource.close();
   }
   return { healthy: !fault, fault, stages };
 }

@@ -1,7 +1,7 @@
 // What the doctor reports. `--json` prints a `Diagnosis` as it is.
 
 export interface Finding {
-  /** A fault ends the examination. */
+  /** A fault skips the later stages. */
   readonly severity: 'fault' | 'warning';
   readonly message: string;
   readonly advice: string;
@@ -48,14 +48,14 @@ export function layerOf(name: string): number | undefined {
 }
 
 /** Whether the machine or the program is the likelier cause depends on how many ranks are wrong. */
-export function adviceOnRanks(wrong: readonly number[], checked: number): string {
+export function faultOnRanks(ranks: readonly number[], checked: number): Omit<Finding, 'message'> {
   const elsewhere = 'try --device cpu or another --tp, and report the output of --json as a bug';
-  if (wrong.length === checked)
-    return `No rank gets this right, so a kernel or a layout is the likely cause: ${elsewhere}.`;
-  return (
-    'Other ranks get this right. Run again with the GPUs in another order (--devices): a fault that follows a GPU ' +
-    `lies in that card, its link or the kernels for its generation. If it stays with the rank, ${elsewhere}.`
-  );
+  const advice =
+    ranks.length === checked
+      ? `No rank gets this right, so a kernel or a layout is the likely cause: ${elsewhere}.`
+      : 'Other ranks get this right. Run again with the GPUs in another order (--devices): a fault that follows a GPU ' +
+        `lies in that card, its link or the kernels for its generation. If it stays with the rank, ${elsewhere}.`;
+  return { severity: 'fault', advice, rank: ranks[0], ranks };
 }
 
 function placeOf({ rank, ranks, layer, operation, tensor, step }: Finding): string {

@@ -10,16 +10,14 @@ import type { RemoteRanks } from './remote-ranks.js';
 
 const DRIVER_VERSION_PATH = '/proc/driver/nvidia/version';
 
-/** How a GPU's description goes on when its own test of peer memory has failed, with the reason and the remedy. */
+/** The end of a GPU's description when its own test of peer memory has failed, with the reason and the remedy. */
 const PEER_REFUSAL = /\. (Peer memory cannot be used: .*)$/s;
 
 function describeGpus(host: Host): string[] {
   try {
     const gpus = host
       .listGpus()
-      .map(
-        ({ name, architecture, memory }, ordinal) => `GPU ${ordinal}: ${name}, sm_${architecture}, ${inUnits(memory)}`,
-      );
+      .map((gpu, i) => `GPU ${i}: ${gpu.name}, sm_${gpu.architecture}, ${inUnits(gpu.memory)}`);
     const [version] = existsSync(DRIVER_VERSION_PATH)
       ? (/\d+\.\d+(\.\d+)?/.exec(readFileSync(DRIVER_VERSION_PATH, 'latin1')) ?? [])
       : [];
@@ -34,18 +32,15 @@ export function describeHost(host: Host): string[] {
   return [`${processor}, ${inUnits(host.availableMemory)} of memory available`, ...describeGpus(host)];
 }
 
-function linkMatrix(unheard: readonly (readonly number[])[]): string[] {
-  const line = (label: string, cells: readonly unknown[]): string =>
-    label.padEnd(8) + cells.map((cell) => String(cell).padStart(4)).join('');
-  const cell = (from: number, to: number): string => (unheard[to]?.includes(from) ? 'BAD' : from === to ? '-' : 'ok');
-  const ranks = [...unheard.keys()];
+/** `badSenders` has, for each rank, those whose data it receives wrongly. */
+function linkMatrix(badSenders: readonly (readonly number[])[]): string[] {
+  const ranks = [...badSenders.keys()];
+  const line = (label: string, cell: (to: number) => string): string =>
+    label.padEnd(8) + ranks.map((to) => cell(to).padStart(4)).join('');
   const rows = ranks.map((from) =>
-    line(
-      `from ${from}`,
-      ranks.map((to) => cell(from, to)),
-    ),
+    line(`from ${from}`, (to) => (badSenders[to]?.includes(from) ? 'BAD' : from === to ? '-' : 'ok')),
   );
-  return ['changing data sent between ranks, over the path that serving will use:', line('to', ranks), ...rows];
+  return ['changing data sent between ranks, over the path that serving will use:', line('to', String), ...rows];
 }
 
 export async function checkLinks(remote: RemoteRanks): Promise<Outcome> {
@@ -55,7 +50,7 @@ export async function checkLinks(remote: RemoteRanks): Promise<Outcome> {
     const ranks = remote.ranks.filter((rank) => opened[rank]?.description === description);
     return `${ranks.length === 1 ? 'rank' : 'ranks'} ${ranks.join(', ')}: ${description.replace(PEER_REFUSAL, '')}`;
   });
-  if (opened.length > 1) facts.push(...linkMatrix(opened.map(({ unheard }) => unheard)));
+  if (opened.length > 1) facts.push(...linkMatrix(opened.map(({ badSenders }) => badSenders)));
 
   const findings: Finding[] = [];
   const [, refusal] = PEER_REFUSAL.exec(descriptions[0] as string) ?? [];
@@ -63,13 +58,13 @@ export async function checkLinks(remote: RemoteRanks): Promise<Outcome> {
     const advice = 'Until that is mended the ranks exchange data through host memory, which is right but slower.';
     findings.push({ severity: 'warning', message: refusal, advice });
   }
-  const ranks = remote.ranks.filter((rank) => opened[rank]?.unheard.length);
+  const ranks = remote.ranks.filter((rank) => opened[rank]?.badSenders.length);
   const [rank] = ranks;
   if (rank !== undefined) {
     const onGpus = (remote.plan.devices[rank] as DeviceOptions).kind === 'cuda';
     findings.push({
       severity: 'fault',
-      message: `rank ${rank} receives stale or wrong data from rank ${opened[rank]?.unheard.join(', ')}`,
+      message: `rank ${rank} receives stale or wrong data from rank ${opened[rank]?.badSenders.join(', ')}`,
       advice: onGpus
         ? 'Serve with --all-reduce host. To mend peer traffic, turn off the IOMMU (iommu=off) and ACS on the PCIe ports.'
         : "Test the machine's memory, and report the output of --json as a bug if it is sound.",

@@ -22,12 +22,12 @@ const mean = (values: readonly number[]): number => sum(values) / values.length;
 export function judgeOutput(results: readonly ResultReader[], vocabularySize: number): Outcome {
   const outputs = results.flatMap((reader) =>
     Array.from({ length: reader.outputCount }, (_, output) => ({
-      scored: reader.target(output) !== SAMPLE,
+      isPrompt: reader.target(output) !== SAMPLE,
       logprob: reader.logprob(output),
       best: largest(Array.from({ length: reader.topCount(output) }, (_, entry) => reader.entryValue(output, entry))),
     })),
   );
-  const losses = outputs.filter(({ scored }) => scored).map(({ logprob }) => -logprob);
+  const losses = outputs.filter(({ isPrompt }) => isPrompt).map(({ logprob }) => -logprob);
   if (losses.length === 0) return { facts: ['the context is too short to score a sentence'], findings: [] };
   const guessing = Math.log(vocabularySize);
   const warn = (message: string): Finding[] => [{ severity: 'warning', message, advice: ADVICE }];

@@ -6,7 +6,7 @@ import { packagePath } from '../package-root.js';
 import type { Call, Reply } from './worker/main.js';
 import type { OpenRank } from './worker/open-rank.js';
 
-/** A rank has failed, died or fallen silent. None can be used after that. */
+/** A rank has failed, died or timed out. None can be used after that. */
 export class RankError extends Error {
   override readonly name: string = 'RankError';
 
@@ -21,7 +21,6 @@ export class RankError extends Error {
 interface Waiter {
   resolve(value: unknown): void;
   reject(error: Error): void;
-  readonly timer: NodeJS.Timeout | undefined;
 }
 
 type Method = keyof OpenRank;
@@ -48,7 +47,7 @@ export class RemoteRanks {
         loading,
         ready: () => {},
         failed: (error) => this.fail(new RankError(error.message)),
-        message: (rank, reply) => this.hear(rank, reply as Reply),
+        message: (rank, reply) => this.receive(rank, reply as Reply),
       },
     );
     this.supervisor.start();
@@ -56,16 +55,16 @@ export class RemoteRanks {
 
   call<M extends Method>(rank: number, method: M, ...args: Parameters<OpenRank[M]>): Promise<ReturnType<OpenRank[M]>> {
     if (this.failure) return Promise.reject(this.failure);
-    return new Promise((resolve, reject) => {
-      const seconds = this.plan.config.executor.stepTimeout;
-      const giveUp = (): void => {
-        const silent = this.supervisor.stoppedRank() ?? rank;
-        this.fail(new RankError(`rank ${silent} has not answered for ${seconds} s (see --step-timeout)`, silent));
-      };
-      const timer = UNTIMED.includes(method) ? undefined : setTimeout(giveUp, seconds * 1000);
-      this.waiters[rank]?.push({ resolve, reject, timer });
+    const seconds = this.plan.config.executor.stepTimeout;
+    const giveUp = (): void => {
+      const silent = this.supervisor.stoppedRank() ?? rank;
+      this.fail(new RankError(`rank ${silent} has not answered for ${seconds} s (see --step-timeout)`, silent));
+    };
+    const timer = UNTIMED.includes(method) ? undefined : setTimeout(giveUp, seconds * 1000);
+    return new Promise<ReturnType<OpenRank[M]>>((resolve, reject) => {
+      this.waiters[rank]?.push({ resolve, reject });
       this.supervisor.send(rank, { method, args } satisfies Call);
-    });
+    }).finally(() => clearTimeout(timer));
   }
 
   all<M extends Method>(method: M, ...args: Parameters<OpenRank[M]>): Promise<ReturnType<OpenRank[M]>[]> {
@@ -77,21 +76,13 @@ export class RemoteRanks {
     return this.supervisor.stop(false);
   }
 
-  private hear(rank: number, reply: Reply): void {
-    if ('error' in reply) {
-      this.fail(new RankError(reply.error, rank));
-      return;
-    }
-    const waiter = this.waiters[rank]?.shift();
-    clearTimeout(waiter?.timer);
-    waiter?.resolve(reply.value);
+  private receive(rank: number, reply: Reply): void {
+    if ('error' in reply) this.fail(new RankError(reply.error, rank));
+    else this.waiters[rank]?.shift()?.resolve(reply.value);
   }
 
   private fail(error: RankError): void {
     this.failure ??= error;
-    for (const { reject, timer } of this.waiters.flatMap((queue) => queue.splice(0))) {
-      clearTimeout(timer);
-      reject(this.failure);
-    }
+    for (const { reject } of this.waiters.flatMap((queue) => queue.splice(0))) reject(this.failure);
   }
 }

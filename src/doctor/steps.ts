@@ -16,9 +16,9 @@ export interface TestStep {
   readonly name: string;
   readonly tokens: readonly number[];
   readonly firstPosition: number;
-  /** Each scores the text's next token, or draws one. */
+  /** Each gives the prompt logprob of the text's next token, or samples one. */
   readonly outputs: readonly { readonly row: number; readonly target: number }[];
-  /** Whether it follows a made-up past rather than the text. */
+  /** Whether it follows synthetic keys rather than the text. */
   readonly sparse: boolean;
 }
 
@@ -32,7 +32,7 @@ export class Script {
   readonly steps: readonly TestStep[];
   /** The cache's rows that the sequence's pages cover. */
   readonly slots: number;
-  /** Positions up to `textLength` hold real keys, and from there up to `historyEnd` made-up ones. */
+  /** Positions up to `textLength` hold real keys, and from there up to `historyEnd` synthetic ones. */
   readonly textLength: number;
   readonly historyEnd: number;
 
@@ -90,10 +90,10 @@ export class Script {
     const steps: TestStep[] = [];
     for (let first = 0; first < last; first += rows) {
       const end = Math.min(last, first + rows);
-      const scored = tokens.slice(first + 1, end + 1).map((target, row) => ({ row, target }));
+      const targets = tokens.slice(first + 1, end + 1).map((target, row) => ({ row, target }));
       // A step with an output for every row would be taken for decoding.
-      const count = Math.min(sparse ? 1 : maxOutputs, Math.max(1, scored.length - 1));
-      steps.push(step('prefill', first, end, scored.slice(-count)));
+      const count = Math.min(sparse ? 1 : maxOutputs, Math.max(1, targets.length - 1));
+      steps.push(step('prefill', first, end, targets.slice(-count)));
     }
     return [...steps, step('decode', last, last + 1, [{ row: 0, target: SAMPLE }])];
   }

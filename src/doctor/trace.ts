@@ -3,37 +3,37 @@ import { ResultReader } from '../channel/result-reader.js';
 import { sum } from '../checks/formulas.js';
 import { Noise } from '../checks/noise.js';
 import { describeCloseness } from '../checks/tolerance.js';
-import { adviceOnRanks, type Finding, layerOf, type Outcome } from './findings.js';
+import { type Finding, faultOnRanks, layerOf, type Outcome } from './findings.js';
 import { ProgramError, type RankProgram, type Share } from './operations/placement.js';
-import { type RankVerdict, StepChecker } from './operations/step-checker.js';
 import type { ReferenceModel } from './reference/model.js';
 import { RankError, type RemoteRanks } from './remote-ranks.js';
+import { type RankVerdict, StepChecker } from './step-checker.js';
 import { extentOf, type Script, type TestStep } from './steps.js';
 
 /**
- * A graph covers more keys than its step has, so it may cut its sums otherwise, and a near-tie between experts may then
- * fall the other way. So this is only a bound on nonsense: logits that have nothing in common differ by 1.4.
+ * A graph covers more keys than its step has, so its split-KV may differ, and a near-tie between experts may then
+ * fall the other way. So this only catches gross errors: unrelated logits differ by 1.4.
  */
 const WHOLE_STEP_DRIFT = 0.5;
 
 type RankComplaint = Pick<RankVerdict, 'rank' | 'complaint'>;
 
 /** The ranks' operations of each name, in an order that keeps every rank's own. A rank with no share lacks some. */
-export function alignPrograms(programs: readonly Pick<RankProgram, 'operations'>[]): Share[][] {
+function alignPrograms(programs: readonly Pick<RankProgram, 'operations'>[]): Share[][] {
   const places = programs.map(({ operations }) => new Map(operations.map(({ name }, index) => [name, index])));
   const next = programs.map(() => 0);
   const aligned: Share[][] = [];
   for (;;) {
-    const heads = programs.flatMap(({ operations }, rank) => {
+    const pending = programs.flatMap(({ operations }, rank) => {
       const index = next[rank] as number;
       return operations.slice(index, index + 1).map((op) => ({ rank, index, op }));
     });
-    if (heads.length === 0) return aligned;
-    const isDue = ({ op }: Share): boolean =>
+    if (pending.length === 0) return aligned;
+    const isReady = ({ op }: Share): boolean =>
       places.every((place, rank) => (place.get(op.name) ?? 0) <= (next[rank] as number));
-    const due = heads.find(isDue);
-    if (!due) throw new RankError(`the ranks run ${heads[0]?.op.name} at different points of their programs`);
-    const shares = heads.filter(({ op }) => op.name === due.op.name);
+    const ready = pending.find(isReady);
+    if (!ready) throw new RankError(`the ranks run ${pending[0]?.op.name} at different points of their programs`);
+    const shares = pending.filter(({ op }) => op.name === ready.op.name);
     for (const { rank, index } of shares) next[rank] = index + 1;
     aligned.push(shares);
   }
@@ -65,7 +65,7 @@ export class Trace {
     for (const step of script.steps) {
       if (step.sparse && step.firstPosition === script.historyEnd) {
         const { textLength, historyEnd, slots } = script;
-        await remote.all('inventHistory', script.slotsOf(0, textLength), script.slotsOf(textLength, historyEnd), slots);
+        await remote.all('fillCache', script.slotsOf(0, textLength), script.slotsOf(textLength, historyEnd), slots);
       }
       const fault = await this.checkStep(step);
       if (fault) return { facts, findings: [fault] };
@@ -80,10 +80,8 @@ export class Trace {
 
     const verdicts = await remote.all('checkKernels');
     const ranks = remote.ranks.filter((rank) => verdicts[rank]);
-    const [rank] = ranks;
-    if (rank === undefined) return { facts, findings: [] };
-    const advice = adviceOnRanks(ranks, verdicts.length);
-    return { facts, findings: [{ severity: 'fault', message: verdicts[rank] as string, advice, rank, ranks }] };
+    const message = verdicts.find(Boolean);
+    return { facts, findings: message ? [{ ...faultOnRanks(ranks, verdicts.length), message }] : [] };
   }
 
   private async checkStep(step: TestStep): Promise<Finding | undefined> {
@@ -130,10 +128,8 @@ export class Trace {
       const distance = drift(actual, expected[rank] as Float32Array);
       if (!(distance <= WHOLE_STEP_DRIFT)) {
         const size = `${distance.toPrecision(2)} times their own spread`;
-        return {
-          rank,
-          complaint: { message: `the logits differ by ${size} from those of the same operations run one at a time` },
-        };
+        const message = `the logits differ by ${size} from those of the same operations run one at a time`;
+        return { rank, complaint: { message } };
       }
       if (results[rank]?.every((word, at) => word === results[0]?.[at])) return { rank };
       return { rank, complaint: { message: 'the results or the hidden state differ from those of rank 0' } };
@@ -147,24 +143,16 @@ async function findingOf(
   operation: string,
   check: () => Promise<RankComplaint[]>,
 ): Promise<Finding | undefined> {
-  const place = { severity: 'fault', layer: layerOf(operation), operation, step: step.name } as const;
+  const place = { layer: layerOf(operation), operation, step: step.name };
   try {
     const verdicts = await check();
-    const wrong = verdicts.filter(({ complaint }) => complaint);
-    const ranks = wrong.map(({ rank }) => rank);
-    return (
-      wrong[0]?.complaint && {
-        ...place,
-        ...wrong[0].complaint,
-        advice: adviceOnRanks(ranks, verdicts.length),
-        rank: ranks[0],
-        ranks,
-      }
-    );
+    const ranks = verdicts.filter(({ complaint }) => complaint).map(({ rank }) => rank);
+    const first = verdicts.find(({ complaint }) => complaint)?.complaint;
+    return first && { ...faultOnRanks(ranks, verdicts.length), ...place, ...first };
   } catch (error) {
     if (error instanceof RankError) return { ...rankFault(error), ...place };
     if (!(error instanceof ProgramError)) throw error;
-    return { ...place, message: error.message, advice: adviceOnRanks([], 0), ranks: [], tensor: error.tensor };
+    return { ...faultOnRanks([], 0), ...place, message: error.message, tensor: error.tensor };
   }
 }
 

@@ -4,7 +4,7 @@ import { sum } from '../checks/formulas.js';
 import { describeCloseness } from '../checks/tolerance.js';
 import { inUnits } from '../units.js';
 import type { RankSummary } from '../worker/rank-types.js';
-import { adviceOnRanks, layerOf, type Outcome } from './findings.js';
+import { faultOnRanks, layerOf, type Outcome } from './findings.js';
 import type { RemoteRanks } from './remote-ranks.js';
 
 export async function checkWeights(remote: RemoteRanks, summaries: readonly RankSummary[]): Promise<Outcome> {
@@ -19,6 +19,5 @@ export async function checkWeights(remote: RemoteRanks, summaries: readonly Rank
   }
   const { order, ...fault } = first;
   const ranks = faults.filter((other) => other.order === order).map(({ rank }) => rank);
-  const advice = adviceOnRanks(ranks, reports.length);
-  return { facts, findings: [{ severity: 'fault', ...fault, advice, ranks, layer: layerOf(fault.tensor) }] };
+  return { facts, findings: [{ ...faultOnRanks(ranks, reports.length), ...fault, layer: layerOf(fault.tensor) }] };
 }

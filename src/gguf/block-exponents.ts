@@ -33,7 +33,7 @@ export function findNonFiniteBlock(type: TensorType, blocks: Uint8Array): number
   return undefined;
 }
 
-/** Turns any bytes into blocks of modest values. */
+/** Sets the exponents of random bytes, so that they are blocks of small, finite values. */
 export function tameBlocks(type: TensorType, blocks: Uint8Array): void {
   for (const field of fieldsOf(type)) {
     // Biased: 2^-7 in 8 bits, and at most 2^-6 in fewer.

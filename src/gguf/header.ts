@@ -34,10 +34,8 @@ const ARRAY = 9;
 
 const narrow = (value: bigint): number | bigint => (Number.isSafeInteger(Number(value)) ? Number(value) : value);
 
-const SCALARS: ReadonlyMap<number, readonly [number, (buffer: Buffer, at: number) => MetadataValue]> = new Map<
-  number,
-  [number, (buffer: Buffer, at: number) => MetadataValue]
->([
+/** By GGUF's value type: the size in bytes, and the reader. */
+const SCALARS = new Map<number, [number, (buffer: Buffer, at: number) => MetadataValue]>([
   [0, [1, (buffer, at) => buffer.readUInt8(at)]],
   [1, [1, (buffer, at) => buffer.readInt8(at)]],
   [2, [2, (buffer, at) => buffer.readUInt16LE(at)]],
@@ -148,7 +146,7 @@ function readOpenPart(fd: number, path: string): GgufPart {
   const { size } = fstatSync(fd);
   requireMagic(fd, path);
   const cursor = new Cursor(fd, size, path);
-  cursor.u32();
+  cursor.u32(); // The magic.
   requireVersion(cursor);
   const tensorCount = readCount(cursor, 'tensors');
   const metadata = readMetadata(cursor, readCount(cursor, 'metadata keys'));
@@ -159,6 +157,18 @@ function readOpenPart(fd: number, path: string): GgufPart {
   const tensors = relative.map((tensor) => ({ ...tensor, offset: dataStart + tensor.offset }));
   requireLayout(cursor, tensors, alignment, size);
   return { path, metadata, tensors };
+}
+
+/** All values of a small F32 tensor. */
+export function readFloats({ path, offset, bytes }: TensorInfo): Float32Array {
+  const values = new Float32Array(bytes / 4);
+  const fd = openSync(path, 'r');
+  try {
+    if (readSync(fd, values, 0, bytes, offset) < bytes) throw new UserError(`${path} was cut short while in use`);
+    return values;
+  } finally {
+    closeSync(fd);
+  }
 }
 
 /** Reads one file's header, and checks that the file holds every tensor that it lists. */

@@ -39,8 +39,8 @@ function mergeTensors(parts: readonly GgufPart[]): Map<string, TensorInfo> {
 }
 
 function requireOneSet(parts: readonly GgufPart[], expected: number, found: number): void {
-  const stranger = parts.find(({ metadata }) => metadata.integer('split.tensors.count', expected) !== expected);
-  if (stranger) throw new UserError(`${stranger.path} belongs to another model than the first part does`);
+  const foreign = parts.find(({ metadata }) => metadata.integer('split.tensors.count', expected) !== expected);
+  if (foreign) throw new UserError(`${foreign.path} belongs to another model than the first part does`);
   if (found !== expected) {
     throw new UserError(`the parts hold ${found} tensors, but the first expects ${expected}: they are not one set`);
   }

@@ -17,7 +17,7 @@ function encode({ exponentBits, mantissaBits }: FloatField, value: number): numb
   const size = Math.abs(value);
   const bias = (1 << (exponentBits - 1)) - 1;
   if (size >= 2 << bias) throw new Error(`${value} does not fit an exponent of ${exponentBits} bits`);
-  // In units of the least subnormal, until only the leading bit and the mantissa are left.
+  // In units of the smallest subnormal, until only the leading bit and the mantissa are left.
   let [steps, exponent] = [size * (1 << (bias - 1 + mantissaBits)), 0];
   for (; steps >= 2 << mantissaBits; exponent++) steps /= 2;
   return (((value < 0 ? 1 << exponentBits : 0) + exponent) << mantissaBits) + Math.round(steps);
@@ -48,14 +48,15 @@ export function* randomPieces({ type, values, seed, spread, mean = 0 }: RandomTe
   for (let left = values / type.blockSize; left > 0; left -= BLOCKS_IN_PIECE) {
     const blocks = Math.min(left, BLOCKS_IN_PIECE);
     const out = stream.update(Buffer.alloc(blocks * type.blockBytes));
-    const dice = stream.update(Buffer.alloc(blocks * 2));
+    const random = stream.update(Buffer.alloc(blocks * 2));
     for (let i = 0; i < blocks; i++) {
       const at = i * type.blockBytes;
-      const [first, second] = [dice[2 * i] as number, dice[2 * i + 1] as number];
+      const [first, second] = [random[2 * i] as number, random[2 * i + 1] as number];
       for (let n = 0; n < scales.length; n++) {
+        // A scale is 0.5 to 1.5 times the one that gives `spread`. A float is uniform within sqrt(3) `spread`.
         const value = rms
           ? ((signed && second & 1 ? -1 : 1) * spread * (0.5 + ((first + n * second) & 255) / 256)) / rms
-          : mean + spread * Math.sqrt(3) * (dice.readInt16LE(2 * i) / 32768);
+          : mean + spread * Math.sqrt(3) * (random.readInt16LE(2 * i) / 32768);
         write(out, at, scales[n] as FloatField, value);
         if (minimum) write(out, at, minimum[0], value * minimum[1]);
       }

@@ -1,9 +1,8 @@
 // NAME.scale multiplies all of NAME.weight, as NVFP4 checkpoints need: one float32, or one for each expert.
 // NAME.input_scale is for engines that round a matmul's input to 4 bits. It is divided out again there, so it is no
 // part of the model, and is not read.
-import { closeSync, openSync, readSync } from 'node:fs';
 import { UserError } from '../errors.js';
-import type { TensorInfo } from './header.js';
+import { readFloats, type TensorInfo } from './header.js';
 
 /** The name of the tensor that a `.scale` or an `.input_scale` belongs to. Any other name comes back as it is. */
 export const ownerOf = (name: string): string => name.replace(/\.(input_)?scale$/, '.weight');
@@ -19,14 +18,7 @@ export function requireScaleOf({ name, type, shape, bytes }: TensorInfo, weight:
 /** Reads a tensor's scales, and gives the one that applies at an offset in the tensor's file: 1 if it has none. */
 export function readScales({ scale, offset, bytes }: TensorInfo): (at: number) => number {
   if (!scale) return () => 1;
-  const values = new Float32Array(scale.bytes / 4);
-  const fd = openSync(scale.path, 'r');
-  try {
-    if (readSync(fd, values, 0, scale.bytes, scale.offset) < scale.bytes)
-      throw new UserError(`${scale.path} was cut short while in use`);
-  } finally {
-    closeSync(fd);
-  }
+  const values = readFloats(scale);
   const bad = values.find((value) => !Number.isFinite(value));
   if (bad !== undefined) throw new UserError(`${scale.name} holds ${bad}, so ${scale.path} is damaged`);
   return (at) => values[Math.floor(((at - offset) * values.length) / bytes)] as number;

@@ -32,8 +32,8 @@ export function readConfig(file: ModelFile): ModelConfig {
   const keys = file.metadata.under(architecture);
   const contextLength = size(keys, 'context_length');
   const hiddenSize = width(keys, 'embedding_length');
-  const blocks = size(keys, 'block_count', { most: MAX_LAYERS });
-  const trunk = blocks - size(keys, 'nextn_predict_layers', { least: 0, most: blocks - 1, fallback: 0 });
+  const blocks = size(keys, 'block_count', { max: MAX_LAYERS });
+  const trunk = blocks - size(keys, 'nextn_predict_layers', { min: 0, max: blocks - 1, fallback: 0 });
   const { layers, ropeFrequencies, defaultLength = contextLength } = read({ file, keys, blocks, trunk, notices });
   return {
     architecture,

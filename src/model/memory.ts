@@ -67,7 +67,7 @@ export function cacheBytesPerToken(model: Model, ranks: number = 1): number {
   return bufferBytes(pagedBuffers(model, widest(model, ranks), 1));
 }
 
-/** No rank's take more. Scratch memory comes on top. */
+/** An upper bound for every rank. Scratch memory comes on top. */
 export function activationBytes(model: Model, ranks: number, limits: StepLimits): number {
   return bufferBytes(fixedBuffers(model, widest(model, ranks), limits));
 }
@@ -80,7 +80,7 @@ const LAYER_LAUNCHES = 14;
 export function graphBytes({ network, topK = Number.POSITIVE_INFINITY }: Model, limits: StepLimits): number {
   // Each size up to 256 rows has a whole step's, and each up to 32 the two parts of a step that waits for its masks.
   const sizes = [256, 32]
-    .map((most) => Math.min(most, limits.outputs))
+    .map((maxRows) => Math.min(maxRows, limits.outputs))
     .reduce((sum, rows) => sum + (rows <= 8 ? rows : 8 + Math.ceil(4 * Math.log2(rows / 8))), 0);
   const programs = limits.length > topK ? 2 : 1;
   return sizes * programs * (network.layers.length + (network.mtp ? 3 : 1)) * LAYER_LAUNCHES * GRAPH_NODE_BYTES;
@@ -89,7 +89,7 @@ export function graphBytes({ network, topK = Number.POSITIVE_INFINITY }: Model, 
 /** The weights that a pass reads on a rank. */
 export interface PassBytes {
   readonly layers: number;
-  /** Whatever the rows. */
+  /** Read by every step, however many rows it has. */
   readonly fixed: number;
   /** If every routed expert is chosen. */
   readonly experts: number;

@@ -17,7 +17,7 @@ export interface TpRank {
  */
 export function partition(total: number, { rank, ranks }: TpRank, round: number = 0): Range {
   const each = Math.floor(total / ranks);
-  const over = total % ranks;
-  const place = (rank + ranks - ((round * over) % ranks)) % ranks;
-  return { first: place * each + Math.min(place, over), count: each + (place < over ? 1 : 0) };
+  const remainder = total % ranks;
+  const place = (rank + ranks - ((round * remainder) % ranks)) % ranks;
+  return { first: place * each + Math.min(place, remainder), count: each + (place < remainder ? 1 : 0) };
 }

@@ -1,10 +1,10 @@
-import { closeSync, openSync, readSync } from 'node:fs';
 import { UserError } from '../errors.js';
+import { readFloats } from '../gguf/header.js';
 import type { Metadata } from '../gguf/metadata.js';
 import type { ModelFile } from '../gguf/model-file.js';
 
 export interface Rope {
-  /** Radians a position, for each pair of rotary values. */
+  /** Radians a position, for each pair of RoPE dimensions. */
   readonly frequencies: Float32Array;
   /** What attention's scale is multiplied by. */
   readonly scoreGain: number;
@@ -16,7 +16,7 @@ function above(keys: Metadata, key: string, bound: number, fallback?: number): n
   return value;
 }
 
-/** YaRN keeps the fast pairs as they are, slows the slow ones by the whole factor, and blends those between. */
+/** YaRN keeps the high frequencies, divides the low ones by the whole factor, and blends those between. */
 function yarn(scaling: Metadata, frequencies: Float32Array, base: number, factor: number): Float32Array {
   const trainedLength = above(scaling, 'original_context_length', 0);
   const pairs = frequencies.length;
@@ -28,13 +28,13 @@ function yarn(scaling: Metadata, frequencies: Float32Array, base: number, factor
   const first = Math.max(0, truncates ? Math.floor(fast) : fast);
   const last = Math.min(2 * pairs - 1, truncates ? Math.ceil(slow) : slow);
   return frequencies.map((frequency, pair) => {
-    const slowed = Math.min(1, Math.max(0, (pair - first) / (last - first || 0.001)));
-    return frequency * (1 - slowed + slowed / factor);
+    const ramp = Math.min(1, Math.max(0, (pair - first) / (last - first || 0.001)));
+    return frequency * (1 - ramp + ramp / factor);
   });
 }
 
-/** `usualMultiplier` stands in for YaRN's `yarn_log_multiplier`, in architectures whose files do not state it. */
-export function readRope(keys: Metadata, ropeDim: number, usualMultiplier?: number): Rope {
+/** `defaultMultiplier` stands in for YaRN's `yarn_log_multiplier`, in architectures whose files do not state it. */
+export function readRope(keys: Metadata, ropeDim: number, defaultMultiplier?: number): Rope {
   const base = above(keys, 'rope.freq_base', 1, 10_000);
   const frequencies = Float32Array.from(
     { length: ropeDim / 2 },
@@ -50,26 +50,19 @@ export function readRope(keys: Metadata, ropeDim: number, usualMultiplier?: numb
     throw new UserError(`the RoPE scaling ${JSON.stringify(type)} is not supported; these are: none, linear, yarn`);
   const factor = above(keys, factorKey, 0);
   const scaled = type === 'yarn' ? yarn(scaling, frequencies, base, factor) : frequencies.map((each) => each / factor);
-  const multiplier = scaling.number('yarn_log_multiplier', type === 'yarn' ? usualMultiplier : 0);
+  const multiplier = scaling.number('yarn_log_multiplier', type === 'yarn' ? defaultMultiplier : 0);
   return { frequencies: scaled, scoreGain: (1 + multiplier * Math.log(Math.max(1, factor))) ** 2 };
 }
 
 export const ROPE_DIVISORS = 'rope_freqs.weight';
 
 /** Llama 3.1 and later stretch their context with a divisor for each pair, which the file holds as a tensor. */
-export function slowedByFile(rope: Rope, file: ModelFile): Rope {
+export function withFrequencyDivisors(rope: Rope, file: ModelFile): Rope {
   const tensor = file.tensors.get(ROPE_DIVISORS);
   if (!tensor) return rope;
-  const divisors = new Float32Array(rope.frequencies.length);
-  if (tensor.type.name === 'F32' && tensor.bytes === divisors.byteLength) {
-    const fd = openSync(tensor.path, 'r');
-    try {
-      readSync(fd, divisors, 0, divisors.byteLength, tensor.offset);
-    } finally {
-      closeSync(fd);
-    }
-  }
-  if (!divisors.every((divisor) => divisor > 0))
-    throw new UserError(`the tensor ${ROPE_DIVISORS} should hold ${divisors.length} positive F32 values`);
+  const pairs = rope.frequencies.length;
+  const divisors = tensor.type.name === 'F32' && tensor.bytes === 4 * pairs ? readFloats(tensor) : undefined;
+  if (!divisors?.every((divisor) => divisor > 0))
+    throw new UserError(`the tensor ${ROPE_DIVISORS} should hold ${pairs} positive F32 values`);
   return { ...rope, frequencies: rope.frequencies.map((frequency, pair) => frequency / (divisors[pair] as number)) };
 }

@@ -1,4 +1,4 @@
-// Which bytes of the file a rank holds. Pure data, made from the headers alone. No cut goes through a block.
+// Which bytes of the file a rank holds. Pure data, made from the headers alone. No block is split.
 import type { FileSource, FileSpan, MatrixShape } from '../addon/types.js';
 import { UserError } from '../errors.js';
 import type { TensorInfo } from '../gguf/header.js';
@@ -50,7 +50,7 @@ const indices = ({ first, count }: Range): number[] => Array.from({ length: coun
 export const rangeOf = ({ ranges }: Pick<ShardPlan, 'ranges'>, { name }: Pick<Axis, 'name'>): Range =>
   ranges.get(name) ?? NOTHING;
 
-/** Each axis, with the fewest indices that fill whole blocks of every weight whose columns it cuts. */
+/** Each axis, with the fewest indices that fill whole blocks of every weight whose columns it splits. */
 function axesOf({ file, weights }: TensorTable): Map<string, Axis & { grain: number }> {
   const axes = new Map<string, Axis & { grain: number }>();
   for (const { split, shape, tensor } of weights) {
@@ -116,14 +116,8 @@ function windowsOf({ shape, slice, split }: WeightSpec, slices: Slices | undefin
 
 function shareOf({ form, split }: WeightSpec, tensor: TensorInfo, { rows, cols, corners }: Windows): WeightShare {
   const [stride, run] = [bytesOf(tensor.type, tensor.shape.at(-1) ?? 1), bytesOf(tensor.type, cols)];
-  const spans = corners.map(
-    ([row, col]): FileSpan => ({
-      offset: tensor.offset + row * stride + bytesOf(tensor.type, col),
-      run,
-      stride,
-      count: rows,
-    }),
-  );
+  const offsetOf = (row: number, col: number): number => tensor.offset + row * stride + bytesOf(tensor.type, col);
+  const spans = corners.map((corner): FileSpan => ({ offset: offsetOf(...corner), run, stride, count: rows }));
   const type = HELD_TYPES[form] ?? tensor.type;
   const [groups, height] = split?.by === 'heads' ? [1, corners.length * rows] : [corners.length, rows];
   const sizes = form === 'transposed' ? { rows: cols, cols: height } : { rows: height, cols };

@@ -6,17 +6,17 @@ import type { Metadata } from '../gguf/metadata.js';
 export const GRAIN = 32;
 const MAX_SIZE = 1 << 24;
 
-export function size(keys: Metadata, key: string, { least = 1, most = MAX_SIZE, fallback }: SizeRule = {}): number {
+export function size(keys: Metadata, key: string, { min = 1, max = MAX_SIZE, fallback }: SizeRule = {}): number {
   const value = keys.integer(key, fallback);
-  if (value < least || value > most) {
-    throw new UserError(`the model's ${keys.fullKey(key)} is ${value}, and should be from ${least} to ${most}`);
+  if (value < min || value > max) {
+    throw new UserError(`the model's ${keys.fullKey(key)} is ${value}, and should be from ${min} to ${max}`);
   }
   return value;
 }
 
 interface SizeRule {
-  readonly least?: number;
-  readonly most?: number;
+  readonly min?: number;
+  readonly max?: number;
   readonly fallback?: number | undefined;
 }
 

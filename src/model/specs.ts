@@ -3,7 +3,7 @@ import type { BufferFormat } from '../addon/types.js';
 import type { StepLimits } from './limits.js';
 import type { Range } from './partition.js';
 
-/** A dimension that the ranks partition, such as the heads. All tensors that name it are cut in the same places. */
+/** A dimension that the ranks partition, such as the heads. All tensors that name it are split in the same places. */
 export interface Axis {
   readonly name: string;
   readonly size: number;
@@ -17,7 +17,7 @@ export interface Axis {
 
 export interface Split {
   /**
-   * `outputs` cuts the rows (column-parallel), and `inputs` the columns (row-parallel). `heads` takes a slice of each
+   * `outputs` splits the rows (column-parallel), and `inputs` the columns (row-parallel). `heads` takes a slice of each
    * head's rows, and `batch` keeps those as a matrix for each head.
    */
   readonly by: 'outputs' | 'inputs' | 'heads' | 'batch';
@@ -101,7 +101,7 @@ export interface CacheSpec {
   readonly width: number;
   /** A sharded cache has `width` for each index of this axis that the rank holds. Without one it is replicated. */
   readonly axis?: Axis;
-  /** A back end that can may hold float16 as scaled int16. */
+  /** A back end that supports it may hold float16 as scaled int16. */
   readonly allowsInt16?: boolean;
 }
 

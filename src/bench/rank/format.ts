@@ -38,21 +38,12 @@ export function formatRankReport(report: RankReport, more?: (kernel: KernelFigur
       "exchanges nothing and selects every row's keys itself.",
   ];
   if (report.emulated) parts.push('This ran on the virtual GPU: its figures are not timings.');
-  if (steps.length > 0)
-    parts.push(
-      formatTable(
-        'Steps',
-        steps.map((step) => stepLine(step, copyBandwidth)),
-      ),
-    );
+  const stepLines = steps.map((step) => stepLine(step, copyBandwidth));
+  if (steps.length > 0) parts.push(formatTable('Steps', stepLines));
   for (const name of new Set(kernels.map(caseName))) {
     const own = kernels.filter((kernel) => caseName(kernel) === name);
-    parts.push(
-      formatTable(
-        name,
-        own.map((kernel) => ({ ...kernelLine(kernel, copyBandwidth), ...more?.(kernel) })),
-      ),
-    );
+    const lines = own.map((kernel) => ({ ...kernelLine(kernel, copyBandwidth), ...more?.(kernel) }));
+    parts.push(formatTable(name, lines));
   }
   return parts.join('\n\n');
 }

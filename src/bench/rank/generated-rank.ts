@@ -58,20 +58,20 @@ export class GeneratedRank {
     cases: readonly StepCase[],
     free: number,
   ) {
-    const most = (size: (step: StepCase) => number): number => Math.max(...cases.map(size));
+    const maxOf = (size: (step: StepCase) => number): number => Math.max(...cases.map(size));
     const plan = planShard(model, { rank: 0, ranks });
     // Its own tokens are all that it can sample from.
     this.plan = { ...plan, firstToken: plan.firstToken.slice(0, 2) };
     const shape = {
-      rows: most(({ rows }) => rows),
-      sequences: most(({ sequences }) => sequences),
-      length: most(({ context }) => context),
+      rows: maxOf(({ rows }) => rows),
+      sequences: maxOf(({ sequences }) => sequences),
+      length: maxOf(({ context }) => context),
       pageSize: PAGE_SIZE,
     };
     this.tokens = plan.firstToken[1] as number;
     this.limits = stepLimits(shape, this.tokens);
     this.results = new Int32Array(this.limits.resultWords);
-    const slots = PAGE_SIZE * most((step) => step.sequences * pagesOf(step));
+    const slots = PAGE_SIZE * maxOf((step) => step.sequences * pagesOf(step));
     this.weightBytes = shardBytes(plan);
     const needed =
       this.weightBytes + bufferBytes([...fixedBuffers(model, plan, this.limits), ...pagedBuffers(model, plan, slots)]);

@@ -104,8 +104,8 @@ function* timeKernels(
   }
 }
 
-/** `grown` is given the report each time that it gains a figure. */
-export function measureRank(settings: RankBenchSettings, grown?: (report: RankReport) => void): RankReport {
+/** `onProgress` is given the report each time that it gains a figure. */
+export function measureRank(settings: RankBenchSettings, onProgress?: (report: RankReport) => void): RankReport {
   const { size, ranks, layers, cases, sweepBytes } = settings;
   const device = loadAddon().openDevice(settings.device);
   try {
@@ -125,14 +125,14 @@ export function measureRank(settings: RankBenchSettings, grown?: (report: RankRe
       steps: [],
       kernels: [],
     };
-    grown?.(report);
+    onProgress?.(report);
     const free = settings.device.kind === 'cpu' ? currentHost().availableMemory : device.memory().free;
     const rank = new GeneratedRank(device, glm5(size, layers), ranks, cases, free);
     report.weightBytes = rank.weightBytes;
     for (const step of cases) {
       if (settings.unit === 'steps') report.steps.push(timeStep(rank, step, settings));
       else report.kernels.push(...timeKernels(rank, step, sweep, settings));
-      grown?.(report);
+      onProgress?.(report);
     }
     return report;
   } finally {

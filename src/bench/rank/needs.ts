@@ -1,6 +1,7 @@
-// What an operation cannot do without reading, worked out from its shapes and from the experts that its rows chose.
+// The minimum that an operation must read, worked out from its shapes and from the experts that its rows chose.
 import type { GatedUnits, NamedOperation } from '../../addon/ops.js';
 import type { Device, DeviceBuffer, Extent, MatrixShape } from '../../addon/types.js';
+import { readRows } from '../../checks/context.js';
 import { bytesOf, TENSOR_TYPES, type TensorType, tensorTypeNamed } from '../../gguf/tensor-types.js';
 import { bufferBytes } from '../../model/memory.js';
 import { sumOf } from '../sum.js';
@@ -13,11 +14,9 @@ export interface UsedMatrix {
   readonly bytes: number;
 }
 
-function distinct(device: Device, buffer: DeviceBuffer, rows: number): number[] {
-  const values = new Int32Array(rows * buffer.width);
-  device.read(buffer, values);
-  return [...new Set(values)];
-}
+const distinct = (device: Device, buffer: DeviceBuffer, rows: number): number[] => [
+  ...new Set(readRows(device, buffer, 0, rows)),
+];
 
 function used(matrix: MatrixShape, groups: number = matrix.groups): UsedMatrix {
   const type = TENSOR_TYPES.find(({ id }) => id === matrix.type) as TensorType;

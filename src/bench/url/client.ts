@@ -129,14 +129,8 @@ export class Client {
     });
     if (arrivals.length === 0) throw new UserError(`${url} streamed no text`);
     if (!finished) throw new UserError(`${url} ended a stream before it had finished`);
-    const cachedTokens = usage?.prompt_tokens_details?.cached_tokens ?? 0;
-    return {
-      sentAt,
-      arrivals,
-      promptTokens: usage?.prompt_tokens,
-      outputTokens: usage?.completion_tokens,
-      cachedTokens,
-    };
+    const { prompt_tokens: promptTokens, completion_tokens: outputTokens, prompt_tokens_details } = usage ?? {};
+    return { sentAt, arrivals, promptTokens, outputTokens, cachedTokens: prompt_tokens_details?.cached_tokens ?? 0 };
   }
 
   private async firstModel(): Promise<string> {

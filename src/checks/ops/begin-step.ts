@@ -33,7 +33,7 @@ export const beginStep: OpCheck<'begin_step'> = {
     };
     return [
       { what: 'the token, position, sequence and slot', buffer: rows, everyRow: true, expected: laidOut },
-      { what: 'the rotation', buffer: cosSin, everyRow: true, expected: cosAndSin },
+      { what: 'the RoPE cosines and sines', buffer: cosSin, everyRow: true, expected: cosAndSin },
     ];
   },
 };

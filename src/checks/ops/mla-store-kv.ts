@@ -35,13 +35,10 @@ export const mlaStoreKv: OpCheck<'mla_store_kv'> = {
     }
     if (index) {
       const [scale, bias] = [context.floats(index.weight), context.floats(index.bias)];
-      const expected = (row: number): Expected => ({
-        values: rope(
-          layerNorm(context.floats(index.input, row), scale, bias),
-          context.floats(cosSin, row),
-          index.ropeStyle,
-        ),
-      });
+      const expected = (row: number): Expected => {
+        const key = layerNorm(context.floats(index.input, row), scale, bias);
+        return { values: rope(key, context.floats(cosSin, row), index.ropeStyle) };
+      };
       outputs.push({ what: "the indexer's cached key", buffer: index.cache, weight: index.weight, placeOf, expected });
     }
     return outputs.map((output) => ({ ...output, replicated: true }));

@@ -54,7 +54,7 @@ export const route: OpCheck<'route'> = {
   },
 
   reference(op, context) {
-    const gated = (row: number): { odds: number[]; error: number } => {
+    const gated = (row: number): { probs: number[]; error: number } => {
       const [input, sizes] = [context.floats(op.input, row), blockSizes(context.floats(op.input, row))];
       const logits = indices(op.weight.rows).map((expert) =>
         dotProduct(context.floats(op.weight, expert), input, sizes),
@@ -62,24 +62,20 @@ export const route: OpCheck<'route'> = {
       const values = logits.map(({ value }) => value);
       // Under either gate, a probability moves by at most twice its own size times the largest error of a logit.
       const error = SINGLE * (1 + 2 * largest(logits.map(({ spread }) => spread)));
-      return { odds: op.gate === 'sigmoid' ? values.map(sigmoid) : softmax(values), error };
+      return { probs: op.gate === 'sigmoid' ? values.map(sigmoid) : softmax(values), error };
     };
     const experts = (row: number): Expected => {
       if (!context.row(op.rows, row)) return { values: new Int32Array(op.experts.width).fill(-1) };
-      const { odds, error } = gated(row);
-      const scores = odds.map((odd, expert) => odd + ((op.bias && context.floats(op.bias)[expert]) ?? 0));
-      return chooseExperts(
-        scores,
-        op.experts.width,
-        error * largest(odds) + 2 ** -23 * largest(scores.map(Math.abs)),
-        op,
-      );
+      const { probs, error } = gated(row);
+      const scores = probs.map((prob, expert) => prob + ((op.bias && context.floats(op.bias)[expert]) ?? 0));
+      const slack = error * largest(probs) + 2 ** -23 * largest(scores.map(Math.abs));
+      return chooseExperts(scores, op.experts.width, slack, op);
     };
     // Of the experts that the device chose, since a near-tie may have fallen either way.
     const weights = (row: number): Expected => {
-      const { odds, error } = gated(row);
-      const chosen = Array.from(context.ints(op.experts, row), (expert) => odds[expert] ?? 0);
-      const values = chosen.map((odd) => (op.scale * odd) / (op.normalize ? sum(chosen) + 1e-20 : 1));
+      const { probs, error } = gated(row);
+      const chosen = Array.from(context.ints(op.experts, row), (expert) => probs[expert] ?? 0);
+      const values = chosen.map((prob) => (op.scale * prob) / (op.normalize ? sum(chosen) + 1e-20 : 1));
       return { values, allowed: () => values.map((value) => error * Math.abs(value) + SINGLE * 1e-20) };
     };
     return [

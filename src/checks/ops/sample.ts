@@ -27,7 +27,7 @@ export const sample: OpCheck<'sample'> = {
     return [{ build }];
   },
 
-  // For outputs that are greedy or scored, with raw logprobs. The best tokens come in any order, so they go by id.
+  // For outputs that are greedy or prompt logprobs, in raw mode. Top tokens come in any order, so they are sorted by id.
   reference({ step, results }, context) {
     const read = (): ResultReader => new ResultReader(context.ints(step), context.ints(results));
     const decode = (output: number): number[] => {
@@ -36,12 +36,8 @@ export const sample: OpCheck<'sample'> = {
         reader.entryToken(output, at),
         reader.entryValue(output, at),
       ]);
-      return [
-        reader.status(output),
-        reader.token(output),
-        reader.logprob(output),
-        ...top.sort(([a = 0], [b = 0]) => a - b).flat(),
-      ];
+      top.sort(([a = 0], [b = 0]) => a - b);
+      return [reader.status(output), reader.token(output), reader.logprob(output), ...top.flat()];
     };
     const expected = (output: number): Expected => {
       const logits = [...joined(context.setup.gathered(output))];

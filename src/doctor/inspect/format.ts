@@ -62,10 +62,8 @@ export function formatSummary(summary: Summary): string {
       .map(([type, tensors]) => `${type} x ${tensors}`)
       .join(', ');
   const holder = summary.cacheIsSharded ? 'the rank that holds the most' : 'every rank';
-  const [milliseconds, rate] = [
-    (1000 * floor.secondsPerToken).toPrecision(3),
-    count(Math.floor(1 / floor.secondsPerToken)),
-  ];
+  const milliseconds = (1000 * floor.secondsPerToken).toPrecision(3);
+  const rate = count(Math.floor(1 / floor.secondsPerToken));
   return [
     `${name}: ${count(parameters)} parameters, ${inUnits(bytes)} in ${files}, ${((8 * bytes) / parameters).toFixed(2)} bits each`,
     table(architecture(config)),
@@ -99,17 +97,8 @@ function statisticsTable({ rowsRead, rows, least, greatest, mean, rms, zeroShare
   ]);
 }
 
-export function formatTensor({
-  name,
-  type,
-  shape,
-  bytes,
-  path,
-  offset,
-  scale,
-  statistics,
-  split,
-}: TensorReport): string {
+export function formatTensor(report: TensorReport): string {
+  const { name, type, shape, bytes, path, offset, scale, statistics, split } = report;
   const parts = split.map((part) => [
     part.rank,
     part.weight,

@@ -148,8 +148,8 @@ export function summarize(opened: Model, engine: EngineConfig, { memory, bandwid
       const taken = sum(sharers.map(({ weights, activations, graphs }) => weights + activations + graphs));
       return { room: gpuMemory * utilization - taken, bytesPerToken: sharers.length * tokenBytes };
     });
-    const mostTokens = Math.min(...gpus.map(({ room, bytesPerToken }) => room / bytesPerToken));
-    const cacheTokens = Math.max(0, Math.floor(mostTokens / pageSize) * pageSize);
+    const maxTokens = Math.min(...gpus.map(({ room, bytesPerToken }) => room / bytesPerToken));
+    const cacheTokens = Math.max(0, Math.floor(maxTokens / pageSize) * pageSize);
     const missing = gpus.map(({ room, bytesPerToken }) => Math.ceil(neededTokens * bytesPerToken - room));
     const missingBytes = Math.max(0, ...missing);
     const fits = missingBytes === 0 && neededTokens >= leastTokens;

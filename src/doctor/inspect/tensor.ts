@@ -50,14 +50,7 @@ function statisticsOf(tensor: TensorInfo): Statistics {
   const [rows, cols] = [rowsOf(tensor), colsOf(tensor)];
   const rowsRead = Math.min(rows, Math.ceil(MAX_VALUES / cols));
   const file = new ReferenceFile();
-  const totals = {
-    least: Number.POSITIVE_INFINITY,
-    greatest: Number.NEGATIVE_INFINITY,
-    sum: 0,
-    squares: 0,
-    zeros: 0,
-    finite: 0,
-  };
+  const totals = { least: Infinity, greatest: -Infinity, sum: 0, squares: 0, zeros: 0, finite: 0 };
   try {
     for (let index = 0; index < rowsRead; index++) {
       for (const value of file.rows(tensor, Math.floor((index * rows) / rowsRead), 1)[0] as Float32Array) {

@@ -3,7 +3,7 @@
 import type { FusedMoe, GqaStoreKv, NamedOperation } from '../../addon/ops.js';
 import type { Matrix } from '../../addon/types.js';
 import { indices, sum } from '../../checks/formulas.js';
-import { planShard } from '../../model/shard-plan.js';
+import { planShard, type ShardPlan } from '../../model/shard-plan.js';
 import { tensorOf } from '../../model/tensor-table.js';
 import { layerOf } from '../findings.js';
 import { locate } from '../reference/file.js';
@@ -27,7 +27,7 @@ export interface Placement {
   readonly rank: number;
   readonly name: string;
   readonly matrix: Matrix;
-  /** Of each group. */
+  /** Where each group starts in the whole matrix. */
   readonly corners: readonly (readonly [row: number, col: number])[];
   /** The rank holds all of it. */
   readonly isWhole?: boolean;
@@ -52,7 +52,7 @@ const heightOf = ({ groups, rows }: Matrix): number => groups * rows;
 
 export class Placer {
   /** Built only if an MLP asks. */
-  private readonly plans: ReturnType<typeof planShard>[] = [];
+  private readonly plans: ShardPlan[] = [];
 
   constructor(
     private readonly model: ReferenceModel,
@@ -100,7 +100,7 @@ export class Placer {
     );
   }
 
-  /** MLPs are not cut in rank order, so the plan says where a slice starts. Each expert's slices must still be all of it. */
+  /** MLPs are not sharded in rank order, so the plan says where a slice starts. Each expert's slices must still be all of it. */
   private placeMlps(shares: readonly Share<FusedMoe>[], layer: number | undefined): Placement[] {
     const { model } = this.model;
     return ['', '_shexp', '_exps'].flatMap((suffix) => {

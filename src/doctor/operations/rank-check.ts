@@ -16,7 +16,7 @@ export interface CheckTask {
   readonly op: NamedOperation;
   readonly extent: Extent;
   readonly rowCount: number;
-  /** Those that get a reference, and what they hold of a collective's input on each rank. */
+  /** The rows that get a reference. `gathered` has those rows of a collective's input, by rank. */
   readonly rows: readonly number[];
   readonly gathered: readonly Values[][];
   readonly placements: readonly Placement[];
@@ -33,7 +33,7 @@ export interface Verdict {
 
 const noise = new Noise(0);
 
-/** Leaves in the verdict a complaint of the worst value, if that is wrong. */
+/** Records the worst value in the verdict, with a complaint if it is out of tolerance. */
 function compare(context: CheckContext, output: Output, row: number, place: number, verdict: Verdict): void {
   const { what, buffer } = output;
   const actual = output.decode?.(row) ?? context.read(buffer, place);
@@ -45,18 +45,18 @@ function compare(context: CheckContext, output: Output, row: number, place: numb
   }
   const errors = allowed?.() ?? (buffer.format === 'i32' ? [] : storageErrors(Float32Array.from(values), buffer));
   for (let column = 0; column < values.length; column++) {
-    const [given, due, tolerance] = [actual[column] as number, values[column] as number, errors[column] ?? 0];
+    const [given, wanted, tolerance] = [actual[column] as number, values[column] as number, errors[column] ?? 0];
     if (tolerance === Number.POSITIVE_INFINITY) continue;
     verdict.compared++;
-    if (excess(given, due, tolerance) <= verdict.worstExcess) continue;
-    verdict.worstExcess = excess(given, due, tolerance);
-    const message = `${what}[${place}][${column}] ${describeMiss(given, due, tolerance)}`;
-    if (verdict.worstExcess > 1) verdict.complaint = { message, error: Math.abs(given - due), tolerance };
+    if (excess(given, wanted, tolerance) <= verdict.worstExcess) continue;
+    verdict.worstExcess = excess(given, wanted, tolerance);
+    const message = `${what}[${place}][${column}] ${describeMiss(given, wanted, tolerance)}`;
+    if (verdict.worstExcess > 1) verdict.complaint = { message, error: Math.abs(given - wanted), tolerance };
   }
 }
 
 /** Rows that get no reference must still be finite. Gives a digest of all. */
-function judge(context: CheckContext, output: Output, rowCount: number, verdict: Verdict): string {
+function checkOutput(context: CheckContext, output: Output, rowCount: number, verdict: Verdict): string {
   const hash = createHash('sha256');
   for (const row of indices(rowCount)) {
     const place = output.placeOf ? output.placeOf(row) : row;
@@ -90,14 +90,14 @@ export function checkOnRank(
     gathered: (row) => task.gathered.map((ofRank) => ofRank[rows.indexOf(row)] as Float32Array),
     matrixRows({ id, cols }, group, first, count) {
       const [row = 0, col = 0] = matrices.get(id)?.corners[group] ?? [];
-      return (matrices.get(id)?.run(row + first, count) ?? []).map((values) => values.subarray(col, col + cols));
+      return (matrices.get(id)?.read(row + first, count) ?? []).map((values) => values.subarray(col, col + cols));
     },
     known(buffer) {
       if (op.kind === 'begin_step' && buffer.id === op.frequencies.id) return model.config.ropeFrequencies;
       const name = names.get(buffer.id);
       if (!name) return undefined;
       return buffer.rows > 1
-        ? joined(model.matrix(name).run(0, buffer.rows))
+        ? joined(model.matrix(name).read(0, buffer.rows))
         : model.vector(tensorIn(buffer) as string);
     },
   });
@@ -108,7 +108,7 @@ export function checkOnRank(
   for (const output of outputs) {
     const { what, weight, replicated } = output;
     const matrix = weight && 'cols' in weight ? matrices.get(weight.id) : undefined;
-    const digest = judge(context, output, task.rowCount, verdict);
+    const digest = checkOutput(context, output, task.rowCount, verdict);
     if (replicated || matrix?.isWhole) verdict.digests.set(matrix ? `${what} with ${matrix.name}` : what, digest);
     const tensor = matrix?.tensor ?? (weight && tensorIn(weight as DeviceBuffer));
     if (verdict.complaint) return { ...verdict, complaint: { ...verdict.complaint, tensor } };

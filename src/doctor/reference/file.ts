@@ -22,8 +22,8 @@ export class ReferenceFile {
   private readonly descriptors = new Map<string, number>();
   private readonly scales = new Map<TensorInfo, (at: number) => number>();
 
-  /** `offset` is from the start of the tensor's file, and the run is whole blocks of one expert at most. */
-  run(tensor: TensorInfo, offset: number, length: number): Float32Array {
+  /** `offset` is from the start of the tensor's file, and the bytes are whole blocks of one expert at most. */
+  read(tensor: TensorInfo, offset: number, length: number): Float32Array {
     const { path, type } = tensor;
     const fd = this.descriptors.get(path) ?? openSync(path, 'r');
     this.descriptors.set(path, fd);
@@ -39,7 +39,7 @@ export class ReferenceFile {
 
   rows(tensor: TensorInfo, first: number, count: number): Float32Array[] {
     const rowBytes = rowBytesOf(tensor);
-    return splitRows(this.run(tensor, tensor.offset + first * rowBytes, count * rowBytes), colsOf(tensor));
+    return splitRows(this.read(tensor, tensor.offset + first * rowBytes, count * rowBytes), colsOf(tensor));
   }
 
   close(): void {

@@ -1,4 +1,4 @@
-// The model's weights, whole and by the formulas' names. It works out from the file how tensors are fused, on purpose:
+// The model's weights, unsharded and by the layers' names. It works out from the file how tensors are fused, on purpose:
 // had it asked the layers or the shard plan, a mistake there would be made twice and pass.
 import type { TensorInfo } from '../../gguf/header.js';
 import type { ModelConfig } from '../../model/config.js';
@@ -11,9 +11,8 @@ export interface ReferenceMatrix {
   readonly tensor: string;
   readonly rows: number;
   readonly cols: number;
-  row(index: number): Float32Array;
   /** Consecutive rows of one head or expert. */
-  run(first: number, count: number): Float32Array[];
+  read(first: number, count: number): Float32Array[];
 }
 
 export class ReferenceModel {
@@ -32,7 +31,7 @@ export class ReferenceModel {
 
   vector(tensor: string): Float32Array {
     const fused = this.inFusedQkv(tensor);
-    const values = this.whole(fused?.tensor ?? tensorOf(this.model.file, tensor)).row(0);
+    const values = this.file.rows(fused?.tensor ?? tensorOf(this.model.file, tensor), 0, 1)[0] as Float32Array;
     return fused ? values.subarray(fused.first, fused.first + fused.count) : values;
   }
 
@@ -63,7 +62,7 @@ export class ReferenceModel {
       const width = colsOf(tensor('ffn_down_exps'));
       return this.stripes(tensor('ffn_gate_up_exps'), 2 * width, part === 'ffn_up_exps' ? width : 0, width);
     }
-    return this.whole(tensor(part));
+    return this.stripes(tensor(part), 1, 0, 1);
   }
 
   /** Where a weight or bias of the queries, keys or values lies, in a file that holds the three as one. */
@@ -77,35 +76,23 @@ export class ReferenceModel {
     return { tensor, first: queries + (part === 'v' ? count : 0), count };
   }
 
-  private whole(tensor: TensorInfo): ReferenceMatrix {
-    return this.stripes(tensor, 1, 0, 1);
-  }
-
   /** Of every `period` rows, the `count` from `offset`. */
   private stripes(tensor: TensorInfo, period: number, offset: number, count: number): ReferenceMatrix {
-    return referenceMatrix(tensor, (rowsOf(tensor) / period) * count, colsOf(tensor), (first, length) =>
-      this.file.rows(tensor, Math.floor(first / count) * period + offset + (first % count), length),
-    );
+    const read: ReferenceMatrix['read'] = (first, length) =>
+      this.file.rows(tensor, Math.floor(first / count) * period + offset + (first % count), length);
+    return { tensor: tensor.name, rows: (rowsOf(tensor) / period) * count, cols: colsOf(tensor), read };
   }
 
   /** Of every `period` rows, the first `count`, transposed. */
   private transposedStripes(tensor: TensorInfo, period: number, count: number): ReferenceMatrix {
     const height = colsOf(tensor);
     const stripes: Float32Array[][] = [];
-    return referenceMatrix(tensor, (rowsOf(tensor) / period) * height, count, (first, length) => {
+    const read: ReferenceMatrix['read'] = (first, length) => {
       const index = Math.floor(first / height);
       stripes[index] ??= this.file.rows(tensor, index * period, count);
       const stripe = stripes[index];
       return Array.from({ length }, (_, i) => Float32Array.from(stripe, (row) => row[(first + i) % height] as number));
-    });
+    };
+    return { tensor: tensor.name, rows: (rowsOf(tensor) / period) * height, cols: count, read };
   }
-}
-
-function referenceMatrix(
-  { name }: TensorInfo,
-  rows: number,
-  cols: number,
-  run: ReferenceMatrix['run'],
-): ReferenceMatrix {
-  return { tensor: name, rows, cols, run, row: (index) => run(index, 1)[0] as Float32Array };
 }

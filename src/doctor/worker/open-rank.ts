@@ -19,30 +19,30 @@ export class OpenRank {
   private opened: RankDevice | undefined;
   private loaded: Shard | undefined;
   private readonly file = new ReferenceFile();
-  private readonly alone = new Map<NamedOperation, Program>();
+  private readonly singleOpPrograms = new Map<NamedOperation, Program>();
 
   constructor(private readonly settings: RankSettings) {}
 
   /** Opens the device, and gives the ranks whose data does not arrive here. */
-  open(): { description: string; unheard: number[] } {
+  open(): { description: string; badSenders: number[] } {
     this.opened = openRankDevice(this.settings);
-    const unheard = findBrokenLinks(this.opened.device, this.settings.tpGroup);
-    return { description: this.opened.device.describe(), unheard };
+    const badSenders = findBrokenLinks(this.opened.device, this.settings.tpGroup);
+    return { description: this.opened.device.describe(), badSenders };
   }
 
   load(): RankSummary {
-    this.loaded = loadShard(this.settings, this.place, progressReporter());
+    this.loaded = loadShard(this.settings, this.rankDevice, progressReporter());
     return this.loaded.rank.summary;
   }
 
   checkWeights(): WeightsReport {
-    return readBackWeights(this.place.device, this.shard, this.settings);
+    return readBackWeights(this.rankDevice.device, this.shard, this.settings);
   }
 
   /** The check that every start makes. */
   checkKernels(): string | undefined {
     const { settings } = this;
-    return findBrokenKernel(this.place.device, settings, this.shard.passes(settings.limits.length).everyOperation);
+    return findBrokenKernel(this.rankDevice.device, settings, this.shard.passes(settings.limits.length).everyOperation);
   }
 
   program(longest: number): RankProgram {
@@ -59,15 +59,15 @@ export class OpenRank {
     const buffer = this.shard.tensors.buffer('step');
     const words = new Int32Array(buffer.width);
     words.set(step);
-    this.place.device.write(buffer, words);
+    this.rankDevice.device.write(buffer, words);
   }
 
   /** Runs one operation of the step's program by itself. */
   checkOperation(index: number, task: CheckTask): Verdict {
-    const [{ device }, { model, plan, tensors, passes }] = [this.place, this.shard];
+    const [{ device }, { model, plan, tensors, passes }] = [this.rankDevice, this.shard];
     const operation = passes(task.extent.longest).operations[index] as NamedOperation;
-    const program = this.alone.get(operation) ?? device.compile([operation]);
-    this.alone.set(operation, program);
+    const program = this.singleOpPrograms.get(operation) ?? device.compile([operation]);
+    this.singleOpPrograms.set(operation, program);
     const floats = [...plan.weights].filter(([, { form }]) => form === 'floats');
     const names = new Map(floats.map(([name]) => [tensors.buffer(name).id, name]));
     return checkOnRank(device, new ReferenceModel(model, this.file), names, task, () =>
@@ -84,19 +84,19 @@ export class OpenRank {
   }
 
   readRows(buffer: DeviceBuffer, rows: readonly number[]): Values[] {
-    return rows.map((row) => readRows(this.place.device, buffer, row, 1));
+    return rows.map((row) => readRows(this.rankDevice.device, buffer, row, 1));
   }
 
   /**
-   * Makes up a past for a sequence, so that a step far into it needs no long prompt. In every cache, each of `slots`
+   * Fills the KV cache with synthetic keys, so that a step far into it needs no long prompt. In every cache, each of `slots`
    * becomes a real key with each value scaled at random: distinct keys, of the sizes that this model's have.
    */
-  inventHistory(realSlots: readonly number[], slots: readonly number[], height: number): void {
+  fillCache(realSlots: readonly number[], slots: readonly number[], height: number): void {
     const caches = this.shard.tensors.paged.filter(({ format }) => format !== 'i32');
     const noise = new Noise(1).floats(slots.length * Math.max(...caches.map(({ width }) => width)));
     for (const cache of caches) {
       const { width } = cache;
-      const keys = readRows(this.place.device, cache, 0, height);
+      const keys = readRows(this.rankDevice.device, cache, 0, height);
       for (const [index, slot] of slots.entries()) {
         const real = (realSlots[index % realSlots.length] as number) * width;
         for (let i = 0; i < width; i++) {
@@ -104,11 +104,11 @@ export class OpenRank {
           keys[slot * width + i] = ((keys[real + i] as number) * (noise[index * width + i] as number)) / Math.sqrt(3);
         }
       }
-      this.place.device.write(cache, keys);
+      this.rankDevice.device.write(cache, keys);
     }
   }
 
-  private get place(): RankDevice {
+  private get rankDevice(): RankDevice {
     if (!this.opened) throw new Error('the device is not open');
     return this.opened;
   }

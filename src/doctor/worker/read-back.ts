@@ -1,6 +1,7 @@
 // A rank's resident weights against the file. The kernel multiplies a whole matrix by one random vector for each group,
-// and a sampled row is right if its result is: a row that differs almost surely gives another product.
+// and a sampled row is right if its result is: a row that differs almost surely gives another dot product.
 import type { Device, FileSpan, Matrix } from '../../addon/types.js';
+import { readRows } from '../../checks/context.js';
 import { splitRows } from '../../checks/formulas.js';
 import { Noise } from '../../checks/noise.js';
 import { blockSizes, describeMiss, dotProduct, excess, matmulFactor } from '../../checks/tolerance.js';
@@ -50,24 +51,19 @@ class ReadBack {
     this.factor = matmulFactor(settings.device);
   }
 
-  read(name: string, share: WeightShare): Reading[] {
-    return share.form === 'floats' ? this.readFloats(name, share) : this.readMatrix(name, share);
-  }
-
   /** They are only copied, so they must be equal. Gives the first value of each sampled row that is not. */
-  private readFloats(name: string, share: WeightShare): Reading[] {
+  readFloats(name: string, share: WeightShare): Reading[] {
     const buffer = this.shard.tensors.buffer(name);
     return this.noise.sample(buffer.rows, SAMPLED_ROWS).map((row) => {
       const { offset, values } = this.fileRow(share, row);
-      const resident = new Float32Array(buffer.width);
-      this.device.read(buffer, resident, row);
+      const resident = readRows(this.device, buffer, row, 1);
       const differing = values.findIndex((value, i) => value !== resident[i]);
       const column = Math.max(0, differing);
       return { offset, actual: resident[column] as number, expected: values[column] as number, allowed: 0 };
     });
   }
 
-  private readMatrix(name: string, share: WeightShare): Reading[] {
+  readMatrix(name: string, share: WeightShare): Reading[] {
     const { groups, rows, cols } = share.shape;
     const { inputs, outputs } = this.multiply(name, this.shard.tensors.matrix(name));
     return splitRows(inputs, cols).flatMap((input, group) => {
@@ -96,11 +92,8 @@ class ReadBack {
     const output = device.createBuffer({ format: 'f32', rows: 1, width: weight.groups * weight.rows });
     const [inputs, outputs] = [this.noise.floats(input.width), new Float32Array(output.width)];
     device.write(input, inputs);
-    device.run(device.compile([{ kind: 'batched_matmul', name, input, weight, output }]), {
-      rows: 1,
-      outputs: 0,
-      longest: 0,
-    });
+    const program = device.compile([{ kind: 'batched_matmul', name, input, weight, output }]);
+    device.run(program, { rows: 1, outputs: 0, longest: 0 });
     device.read(output, outputs);
     device.release(input);
     device.release(output);
@@ -112,7 +105,7 @@ class ReadBack {
     const { count } = source.spans[0] as FileSpan;
     const span = source.spans[Math.floor(row / count)] as FileSpan;
     const offset = span.offset + (row % count) * span.stride;
-    return { offset, values: this.file.run(tensor, offset, span.run) };
+    return { offset, values: this.file.read(tensor, offset, span.run) };
   }
 }
 
@@ -124,7 +117,7 @@ export function readBackWeights(device: Device, shard: Shard, settings: RankSett
     for (const [order, { name }] of shard.model.weights.entries()) {
       const share = shard.plan.weights.get(name);
       if (!share) continue;
-      const readings = reader.read(name, share);
+      const readings = share.form === 'floats' ? reader.readFloats(name, share) : reader.readMatrix(name, share);
       const worst = readings.reduce((a, b) => (excessOf(b) > excessOf(a) ? b : a));
       report.weights++;
       report.rows += readings.length;

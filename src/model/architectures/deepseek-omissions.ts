@@ -70,5 +70,5 @@ const V3_2_TOP_K = 2048;
 export function droppedIndexerTopK({ file, keys }: ModelSource): number | undefined {
   // YaRN tells it from a GLM-4.7-Flash that was distilled from it, and named for it.
   const isV32 = isYarn(keys) && isNamed(file, /deepseek.*(v3[._]?2|math.v2)(?!\d)/i);
-  return size(keys, 'attention.indexer.top_k', { least: 0, fallback: 0 }) || (isV32 ? V3_2_TOP_K : undefined);
+  return size(keys, 'attention.indexer.top_k', { min: 0, fallback: 0 }) || (isV32 ? V3_2_TOP_K : undefined);
 }

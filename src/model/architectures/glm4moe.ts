@@ -3,8 +3,6 @@ import { type Architecture, readGqa, readMoeFfns } from './hparams.js';
 
 export const glm4moe: Architecture = (source) => {
   const [attention, ropeFrequencies] = readGqa(source, 'neox');
-  return {
-    layers: readMoeFfns(source).map((ffn) => ({ attention, ffn, ffnNorm: 'post_attention_norm' })),
-    ropeFrequencies,
-  };
+  const layers = readMoeFfns(source).map((ffn) => ({ attention, ffn, ffnNorm: 'post_attention_norm' }));
+  return { layers, ropeFrequencies };
 };

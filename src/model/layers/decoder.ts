@@ -1,4 +1,4 @@
-// A decoder layer: attention and a feed-forward part, each after a norm of the residual.
+// A decoder layer: attention and an MLP or MoE, each after a norm of the residual.
 import { type GqaSpec, gqa } from './gqa.js';
 import type { IndexerSpec } from './indexer.js';
 import { type Attention, type BlockContext, combine, type FeedForward, type Layer } from './layer.js';
@@ -11,7 +11,7 @@ export interface LayerSpec {
   readonly attention: MlaSpec | GqaSpec;
   readonly indexer?: IndexerSpec;
   readonly ffn: MlpSpec | MoeSpec;
-  /** What the file calls the norm before the feed-forward part, if not `ffn_norm`. */
+  /** What the file calls the norm before the MLP or MoE, if not `ffn_norm`. */
   readonly ffnNorm?: string;
 }
 

@@ -1,4 +1,4 @@
-// Grouped-query attention. A rank holds and caches only the KV heads that its query heads read.
+// Grouped-query attention (GQA). A rank holds and caches only the KV heads that its query heads read.
 import type { HeadGroups, RopeStyle } from '../../addon/ops.js';
 import { UserError } from '../../errors.js';
 import type { Builder } from '../builder.js';

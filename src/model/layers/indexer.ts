@@ -14,7 +14,7 @@ export interface IndexerSpec {
   readonly selection: 'own' | 'shared' | 'none';
 }
 
-/** Its projections and its cache write ride in MLA's operations. */
+/** Its projections and its cache write are fused into MLA's operations. */
 export interface Indexer extends Layer {
   /** Of the hidden state: the key and, for a step that selects, the heads' weights. */
   keyProjections(sparse: boolean): Unbound<Projection>[];

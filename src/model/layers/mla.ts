@@ -1,4 +1,5 @@
-// Multi-head latent attention, absorbed: queries go into the latent, attend to its cache, and come out as values.
+// Multi-head latent attention (MLA) with absorbed weights: queries are projected into the latent space and attend to
+// the cached latents, and the result is projected up to values.
 import type { MlaStoreKv, Projection } from '../../addon/ops.js';
 import { FP8_BLOCK } from '../../addon/types.js';
 import { UserError } from '../../errors.js';
@@ -26,7 +27,7 @@ export interface MlaSpec {
 function requireFp8Widths({ kvLoraRank, qkRopeDim }: MlaSpec): void {
   if (kvLoraRank % FP8_BLOCK === 0 && qkRopeDim < FP8_BLOCK) return;
   throw new UserError(
-    `--kv-cache-dtype fp8 needs a latent that is a multiple of ${FP8_BLOCK} wide and a rotary part narrower than that, ` +
+    `--kv-cache-dtype fp8 needs a latent that is a multiple of ${FP8_BLOCK} wide and a RoPE part narrower than that, ` +
       `but this model's are ${kvLoraRank} and ${qkRopeDim}: leave the flag out`,
   );
 }

@@ -1,4 +1,4 @@
-// The residual stream, where the ranks meet: residual += the all-reduced partial sums, and normed = rms(residual).
+// The residual stream and its all-reduce: residual += the all-reduced partial sums, and normed = rms(residual).
 import type { Builder } from '../builder.js';
 import { type ActivationSpec, activation, floats, type WeightSpec } from '../specs.js';
 import type { HiddenStates, Layer, LayerContext } from './layer.js';

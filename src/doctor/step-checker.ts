@@ -1,45 +1,45 @@
 // Has the ranks run one step's operations one at a time, each against its reference, and compares the ranks.
-import type { Embed, GqaAttention, GqaStoreKv, HeadGroups, NamedOperation } from '../../addon/ops.js';
-import type { DeviceOptions } from '../../addon/types.js';
-import { sum } from '../../checks/formulas.js';
-import type { Noise } from '../../checks/noise.js';
-import { CHECKS } from '../../checks/table.js';
-import { matmulFactor } from '../../checks/tolerance.js';
-import type { OpCheck } from '../../checks/types.js';
-import type { LayerSpec } from '../../model/layers/decoder.js';
-import { layerOf } from '../findings.js';
-import type { ReferenceModel } from '../reference/model.js';
-import type { RemoteRanks } from '../remote-ranks.js';
-import { extentOf, type TestStep } from '../steps.js';
-import { Placer, ProgramError, type RankProgram, type Share } from './placement.js';
-import type { Verdict } from './rank-check.js';
+import type { Embed, GqaAttention, GqaStoreKv, HeadGroups, NamedOperation } from '../addon/ops.js';
+import type { DeviceOptions } from '../addon/types.js';
+import { sum } from '../checks/formulas.js';
+import type { Noise } from '../checks/noise.js';
+import { CHECKS } from '../checks/table.js';
+import { matmulFactor } from '../checks/tolerance.js';
+import type { OpCheck } from '../checks/types.js';
+import type { LayerSpec } from '../model/layers/decoder.js';
+import { layerOf } from './findings.js';
+import { Placer, ProgramError, type RankProgram, type Share } from './operations/placement.js';
+import type { Verdict } from './operations/rank-check.js';
+import type { ReferenceModel } from './reference/model.js';
+import type { RemoteRanks } from './remote-ranks.js';
+import { extentOf, type TestStep } from './steps.js';
 
 export type RankVerdict = Verdict & { readonly rank: number };
 
 /** The first, the last and one at random. The others are only required to be finite, and alike on all ranks. */
 const SAMPLED_ROWS = 3;
 
-/** A row of GLM-5's MoE takes 226 million. Past this many, a step gets two rows, and a sparse step none. */
-const CHEAP_PRODUCTS = 20e6;
+/** Multiply-adds of a row: GLM-5's MoE takes 226 million. Past this many, a step gets two rows, and a sparse step none. */
+const MAX_CHEAP_MACS = 20e6;
 
-function productsOfRow({ op }: Share): number {
+function macsPerRow({ op }: Share): number {
   if (op.kind !== 'fused_moe') return 0;
   const { dense, routed } = op;
   const groups = routed ? (routed.experts.width * routed.gate.groups) / (routed.firstUnit.length - 1) : 0;
   return 2 * op.input.width * ((dense?.gate.rows ?? 0) + groups * (routed?.gate.rows ?? 0));
 }
 
-/** Complains of each rank whose replicated outputs are not those of most ranks. */
+/** Marks as wrong each rank whose replicated outputs differ from the majority's. */
 function compareRanks(verdicts: readonly RankVerdict[]): void {
   for (const verdict of verdicts) {
     for (const [what, digest] of verdict.digests) {
       const peers = verdicts.filter(({ digests }) => digests.has(what));
       const votes = (of: Verdict): number =>
         peers.filter(({ digests }) => digests.get(what) === of.digests.get(what)).length;
-      const [usual] = peers.toSorted((a, b) => votes(b) - votes(a));
-      if (digest === usual?.digests.get(what)) continue;
+      const [majority] = peers.toSorted((a, b) => votes(b) - votes(a));
+      if (digest === majority?.digests.get(what)) continue;
       const why = 'all ranks must hold the same bits, or they choose different experts and keys';
-      verdict.complaint ??= { message: `${what} differs from that of rank ${usual?.rank}: ${why}` };
+      verdict.complaint ??= { message: `${what} differs from that of rank ${majority?.rank}: ${why}` };
     }
   }
 }
@@ -65,7 +65,7 @@ export class StepChecker {
     const check = CHECKS[first.kind] as OpCheck;
     const extent = extentOf(step);
     const rowCount = extent[check.over?.(first) ?? 'rows'];
-    const isCheap = sum(shares.map(productsOfRow)) <= CHEAP_PRODUCTS;
+    const isCheap = sum(shares.map(macsPerRow)) <= MAX_CHEAP_MACS;
     const rows = this.noise.sample(rowCount, isCheap ? SAMPLED_ROWS : step.sparse ? 0 : 2);
     const placements = this.placer.place(shares);
     this.requireSelection(first);
@@ -86,7 +86,7 @@ export class StepChecker {
     return verdicts;
   }
 
-  /** The operation that the reference gets. What could have been handed over wrongly is worked out again from the model. */
+  /** The operation that the reference gets. Fields that a layer could have set wrongly are derived again. */
   private restate(op: NamedOperation, before: readonly Share[]): NamedOperation {
     const { architecture, epsilon, layers } = this.model.config;
     const { attention, ffn } = layers[layerOf(op.name) ?? 0] as LayerSpec;
@@ -123,8 +123,10 @@ export class StepChecker {
     const [{ config, topK = Infinity }, layer = 0] = [this.model.model, layerOf(op.name)];
     if (op.kind === 'indexer_top_k') this.selectedBy = layer;
     if (op.kind !== 'mla_attention' || extentOf(this.step).longest <= topK) return;
-    const due = config.layers.slice(0, layer + 1).findLastIndex(({ indexer }) => indexer?.selection === 'own');
-    if (op.selection?.width === topK && this.selectedBy === due) return;
+    const selectingLayer = config.layers
+      .slice(0, layer + 1)
+      .findLastIndex(({ indexer }) => indexer?.selection === 'own');
+    if (op.selection?.width === topK && this.selectedBy === selectingLayer) return;
     const why = `past ${topK} tokens, attention without it is another model`;
     throw new ProgramError(`the indexer has selected no keys for this layer: ${why}`);
   }
