@@ -1,5 +1,5 @@
-// Which of a step's drafts were accepted, for both back ends. Where a sequence draws on several rows, the later ones
-// hold drafts. One is accepted if it and all before it equal the draws that precede them.
+// Draft verification, for both back ends. Where a sequence samples on several rows, the later ones hold drafts. A draft
+// is accepted if it, and every draft before it, equals the token sampled on the row that precedes it.
 #pragma once
 
 #include "kernels/paging.h"
@@ -24,7 +24,7 @@ struct Samples {
   OCTAVO_DRAFTS const Row& row_of(int output) const { return rows[request(output).row]; }
   OCTAVO_DRAFTS int32_t token_of(int output) const { return reinterpret_cast<OutputResult*>(results)[output].token; }
 
-  // Whether the output is its sequence's first draw.
+  // Whether the output is its sequence's first sample.
   OCTAVO_DRAFTS bool is_first(int output) const { return request(output).target == kSample && !checks_draft(output); }
 
   OCTAVO_DRAFTS int last_accepted(int first) const {
@@ -36,7 +36,7 @@ struct Samples {
   }
 
  private:
-  // Whether the output draws on the row after that of its sequence's draw before.
+  // Whether the output samples on the row after that of its sequence's previous sample.
   OCTAVO_DRAFTS bool checks_draft(int output) const {
     if (output == 0 || request(output).target != kSample || request(output - 1).target != kSample) return false;
     const int row = request(output).row;

@@ -1,8 +1,8 @@
-// What lies between a step's draws and the draft block's passes, for both back ends. The step's copy on the device is
+// Prepares the draft block's (MTP) passes from a step's samples, for both back ends. The step's copy on the device is
 // rewritten into a step with one row and one output for each StepDraft, which the usual operations then run.
 //
-// A draft row at position t holds the token at t + 1 and predicts the one at t + 2. The trunk will draw that token from
-// its row t + 1, so the sampler is shown that row: the draft then gets the same noise and the same penalties.
+// A draft row at position t holds the token at t + 1 and predicts the one at t + 2. The target model will sample that
+// token from its row t + 1, so the sampler is given that row: the draft then gets the same noise and penalties.
 //
 // A Group is the threads that share the work. It offers thread(), size() and sync().
 #pragma once

@@ -8,7 +8,7 @@
 namespace octavo {
 namespace {
 
-// By the format's definition, apart from the shifts that the kernels use.
+// From the format's definition, independently of the shifts that the kernels use.
 float value_of(uint8_t code) {
   const int exponent = code >> 4 & 7, mantissa = code & 15;
   const float magnitude = exponent ? std::ldexp(16.0f + mantissa, exponent - 7) : mantissa * 0x1p-6f;

@@ -1,5 +1,5 @@
 // The FP8 cache format. Each whole block of 128 values in a row is E3M4 codes times one float32 scale, a power of two.
-// What is left of the row, which in a latent key is the rotary part, stays float16.
+// What is left of the row, which in a latent key is the RoPE part, stays float16.
 //
 // E3M4 has a sign, three bits of exponent with a bias of 3, and four of mantissa, and ends at 31. The scale supplies
 // the range that E4M3 would spend a bit on, so the rounding error is half of E4M3's. No code is NaN: a block that holds
@@ -42,7 +42,7 @@ struct Fp8Layout {
 // Floats are passed as their bits, so that the host and a GPU run the same integer arithmetic.
 constexpr uint32_t kMagnitudeBits = 0x7fffffff, kMinFp8ScaleBits = (127 - 64) << 23;
 
-// The least scale that keeps a block within 31. `largest` is the greatest of its values' kMagnitudeBits.
+// The smallest scale that keeps a block within 31 = 31 / 16 * 2^4. `largest` is the max of its values' kMagnitudeBits.
 constexpr uint32_t fp8_scale_bits(uint32_t largest) {
   constexpr uint32_t kHeadroom = 4 << 23, kTooLarge = (127 + 100) << 23, kNan = 0x7fc00000;
   // A mantissa past 31 / 16 carries into the exponent.
@@ -53,15 +53,19 @@ constexpr uint32_t fp8_scale_bits(uint32_t largest) {
 
 // value / scale, rounded to nearest even.
 constexpr uint32_t fp8_code(uint32_t value, uint32_t scale) {
-  const int above_least = static_cast<int>((value & kMagnitudeBits) >> 23) - static_cast<int>(scale >> 23) + 2;
-  const int exponent = above_least > 0 ? above_least : 0;
-  const int dropped = above_least < -6 ? 25 : 19 + exponent - above_least;
+  // `above_normal` is how many binades the quotient lies above E3M4's smallest normal, 2^-2. Of float32's 23 mantissa
+  // bits 19 are dropped, and more for a subnormal; dropping 25 leaves zero. The implicit bit, 0x800000, ends up as 16,
+  // and so adds the 1 that `exponent` lacks.
+  const int above_normal = static_cast<int>((value & kMagnitudeBits) >> 23) - static_cast<int>(scale >> 23) + 2;
+  const int exponent = above_normal > 0 ? above_normal : 0;
+  const int dropped = above_normal < -6 ? 25 : 19 + exponent - above_normal;
   const uint32_t significand = (value & 0x7fffff) | 0x800000;
   const uint32_t rounded = (significand + (1u << (dropped - 1)) - 1 + (significand >> dropped & 1)) >> dropped;
   return (value >> 31 << 7) | (16 * exponent + rounded);
 }
 
-// A code's bits, put in a float16's places, make a value this many times too small. Subnormals stay subnormal.
+// A sign-extended code becomes a float16 by a shift of 10 - 4 mantissa bits and a mask of the sign and bits 6 to 12.
+// The exponent biases are 15 and 3, so the value is 2^12 times too small. Subnormals stay subnormal.
 constexpr float kFp8Gain = 4096;
 constexpr int kFp8Shift = 6;
 constexpr uint32_t kFp8HalfMask = 0x9fc0;

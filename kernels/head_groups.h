@@ -1,4 +1,4 @@
-// A rank's heads under grouped-query attention, for both back ends.
+// A rank's heads under GQA, for both back ends.
 #pragma once
 
 namespace octavo {

@@ -8,12 +8,13 @@ namespace {
 
 constexpr int kExponentBits = 8, kNotFinite = 255;
 
-// For magnitudes below 2^22.
+// For magnitudes below 2^22. Adding 1.5 * 2^23 leaves no fraction bits, so the addition rounds to nearest even.
 int nearest(float value) { return static_cast<int>((value + 0x1.8p23f) - 0x1.8p23f); }
 
 void pack_block(const float* values, int16_t* codes) {
   uint32_t largest = 0;
   for (int i = 0; i < kInt16KeyBlock; i++) largest = std::max(largest, std::bit_cast<uint32_t>(values[i]) & 0x7fffffff);
+  // The scale brings the largest value to between 2^14 and 2^15. 254 minus an exponent field is the reciprocal's.
   const int top = largest >> 23, exponent = top == kNotFinite ? kNotFinite : std::max(top - 14, 0);
   if (exponent == 0 || exponent == kNotFinite) return void(std::fill_n(codes, kInt16KeyBlock, exponent & 1));
 

@@ -1,5 +1,5 @@
-// Prompt lookup, for both back ends: a sequence's drafts are what followed its last tokens when they came before. The
-// longest match wins, and among equals the latest. It reads the token cache once, four bytes a position.
+// Prompt lookup (n-gram speculation), for both back ends: a sequence's drafts are what followed an earlier match of its
+// last tokens. The longest wins, and among equals the latest. It reads the token cache once, four bytes a position.
 //
 // A Group is the threads that work on one output. It offers thread(), size(), and max() over its threads.
 #pragma once
@@ -15,7 +15,7 @@ struct Lookup {
   Carried* carried;
   int min_ngram, max_ngram;
 
-  // Does nothing unless the output is its sequence's first draw.
+  // Does nothing unless the output is its sequence's first sample.
   template <typename Group>
   OCTAVO_DRAFTS void run(const Group& group, int output) const {
     const StepHeader& header = *samples.step;
@@ -34,7 +34,7 @@ struct Lookup {
     for (int pass = 0; pass < header.draft_passes; pass++) {
       int32_t token = no_match(length);
       if (length >= min_ngram) {
-        // A match near the end is a loop, so the drafts go round it.
+        // A match near the end means that the text repeats, so the drafts wrap around.
         const int position = end + 1 + pass % (row.position + 1 - end);
         token = its.tokens[its.count++] = position > row.position ? sampled : token_at(row, position);
       }
@@ -43,8 +43,8 @@ struct Lookup {
   }
 
  private:
-  // No page cuts one.
-  struct alignas(16) Run {
+  // One 16-byte load. It never straddles two pages.
+  struct alignas(16) Quad {
     static constexpr int kSize = 4;
     int32_t tokens[kSize];
   };
@@ -64,15 +64,15 @@ struct Lookup {
     return static_cast<int>(group.max(found)) - 1;
   }
 
-  // This thread's: its length, and in the low half its last position. `sampled` follows `row`, and is not in the cache.
+  // This thread's match: its length, and in the low half its end. `sampled` follows `row`, and is not in the cache.
   template <typename Group>
   OCTAVO_DRAFTS uint64_t best_match(const Group& group, const Row& row, int32_t sampled) const {
     int best_length = 0, best_end = 0;
-    for (int run = row.position / Run::kSize - group.thread(); run >= 0 && best_length < max_ngram;
-         run -= group.size()) {
-      const Run held = *reinterpret_cast<const Run*>(token_cache + table.slot(row.sequence, run * Run::kSize));
-      for (int at = Run::kSize - 1; at >= 0; at--) {
-        const int end = run * Run::kSize + at;
+    for (int quad = row.position / Quad::kSize - group.thread(); quad >= 0 && best_length < max_ngram;
+         quad -= group.size()) {
+      const Quad held = *reinterpret_cast<const Quad*>(token_cache + table.slot(row.sequence, quad * Quad::kSize));
+      for (int at = Quad::kSize - 1; at >= 0; at--) {
+        const int end = quad * Quad::kSize + at;
         if (held.tokens[at] != sampled || end > row.position) continue;
         const int length = length_if_above(best_length, row, end);
         if (length > best_length) best_length = length, best_end = end;
@@ -81,13 +81,14 @@ struct Lookup {
     return static_cast<uint64_t>(best_length) << 32 | best_end;
   }
 
-  // Of a match that ends at `end`. The token that would beat `bar` comes first, which bounds the work on repeated text.
-  OCTAVO_DRAFTS int length_if_above(int bar, const Row& row, int end) const {
-    const int most = end < max_ngram ? end + 1 : max_ngram;
+  // The length of the match that ends at `end`, or 0 if it cannot exceed `to_beat`. The token that would exceed it is
+  // compared first, which bounds the work on repeated text.
+  OCTAVO_DRAFTS int length_if_above(int to_beat, const Row& row, int end) const {
+    const int max_length = end < max_ngram ? end + 1 : max_ngram;
     const auto agrees = [&](int back) { return token_at(row, end - back) == token_at(row, row.position + 1 - back); };
-    if (bar >= most || (bar > 0 && !agrees(bar))) return 0;
+    if (to_beat >= max_length || (to_beat > 0 && !agrees(to_beat))) return 0;
     int length = 1;
-    while (length < most && agrees(length)) length++;
+    while (length < max_length && agrees(length)) length++;
     return length;
   }
 };

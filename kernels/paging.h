@@ -35,7 +35,7 @@ struct EarlierSamples {
   const int32_t* last_sampled;
   const Carried* carried;  // may be null where no row is carried over
 
-  // The row with its real token and position. Padding keeps its sequence, so that it can be told from a first draw.
+  // The row with its real token and position. Padding keeps its sequence, so that it can be told from a first sample.
   constexpr StepRow resolve(StepRow row) const {
     if (row.token == kLastSampled) row.token = last_sampled[row.sequence];
     if (row.token > kCarried) return row;

@@ -22,7 +22,8 @@ constexpr void start_carried(Carried& carried, const Row& last_accepted, int32_t
 // been exchanged, so only these can show that the ranks have drifted apart.
 constexpr int32_t checksums_at(const StepHeader& header) { return header.result_words - header.output_count; }
 
-// The checksum is the sum of these over the words of the row. For each index it is a bijection.
+// The checksum is the sum of these over the words of the row. Xorshifts and odd multipliers are invertible, so for each
+// index it is a bijection. The constants are the usual ones for hashing, chosen only to mix well.
 constexpr uint32_t checksum_term(uint32_t word, uint32_t index) {
   const uint32_t mixed = (word ^ (word >> 16) ^ index * 0x85ebca6bu) * 0x9e3779b1u;
   return mixed ^ (mixed >> 15);

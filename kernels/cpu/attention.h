@@ -6,7 +6,7 @@
 
 namespace octavo::cpu {
 
-// Keys are widened to float32 this many at a time, so that a tile stays in the first-level cache for every head.
+// Keys are widened to float32 this many at a time, so that a tile stays in the L1 cache for every head.
 constexpr int kTileKeys = 16;
 
 // The last two are laid out as kernels/fp8.h and kernels/int16_keys.h say.
@@ -21,12 +21,12 @@ struct KeyList {
   const int32_t* slots;
   KeyFormat format = KeyFormat::kF16;
   int stride = width;  // from one slot to the next
-  int values_at = 0;   // from a key to its value; 0 where the key's first values serve as that
+  int values_at = 0;   // from a key to its value; 0 where the key's first values are its value (MLA)
 };
 
 // A softmax over some of a row's keys, not yet divided by its total.
 struct PartialAttention {
-  float* sums;    // [heads, latent]: of exp(score - maximum) * value
+  float* sums;    // [heads, value_dim]: of exp(score - maximum) * value
   float* maxima;  // [heads]
   float* totals;  // [heads]: of exp(score - maximum)
 };
@@ -34,11 +34,11 @@ struct PartialAttention {
 // The floats of workspace that attend_keys and indexer_scores need.
 constexpr size_t tile_workspace(int heads, int width) { return static_cast<size_t>(kTileKeys) * (width + heads); }
 
-// Over keys `first` up to `end`, which may be none. `queries` is [heads, keys.width], already turned and scaled.
+// Over keys `first` up to `end`, which may be none. `queries` is [heads, keys.width], with RoPE and the scale applied.
 OCTAVO_PER_ISA(void attend_keys(const float* queries, int heads, int value_dim, const KeyList& keys, int first, int end,
                                 float* workspace, const PartialAttention& result))
 
-// output[heads, latent] = the softmax that `count` parts, `stride` floats apart, make together.
+// output[heads, value_dim] = the merge of `count` KV splits, which lie `stride` floats apart.
 OCTAVO_PER_ISA(void merge_attention(const PartialAttention& first, int count, size_t stride, int heads, int value_dim,
                                     float* output))
 
@@ -55,7 +55,7 @@ OCTAVO_PER_ISA(void normalize_layer(const float* input, const float* weight, con
 
 OCTAVO_PER_ISA(void narrow_key(const float* values, int width, uint16_t* key))
 
-// RoPE, in place. `cos_sin` holds cos and sin in turn; pairs are (2i, 2i + 1), or (i, i + rotary / 2) by halves.
+// RoPE, in place. `cos_sin` alternates cos and sin. Pairs are (2i, 2i + 1), or for NeoX (i, i + rope_dim / 2).
 void apply_rope(float* values, const float* cos_sin, int rope_dim, bool is_neox);
 
 // Lists the positions of the best `wanted` of `count` scores in rising order, ties to the lower position.

@@ -1,5 +1,5 @@
-// An exact top-k by radix selection. One histogram of every score's leading bits finds the bin that holds the cut, the
-// cut is found among that bin's scores alone, and a last pass lists what reaches it. Time is linear, whatever the ties.
+// An exact top-k by radix select, in linear time whatever the ties. A histogram of the scores' leading bits finds the
+// threshold's bin, the threshold is found among that bin's scores, and a last pass lists what reaches it.
 #include <algorithm>
 #include <bit>
 
@@ -11,13 +11,13 @@ namespace {
 
 constexpr int kDigitBits = 11, kBins = 1 << kDigitBits;
 
-struct Cut {
+struct Threshold {
   uint32_t order;
   int ties;  // how many of the scores that equal it are taken
 };
 
 // Overwrites `orders` with ever fewer candidates.
-Cut find_cut(uint32_t* orders, int count, int wanted) {
+Threshold find_threshold(uint32_t* orders, int count, int wanted) {
   for (const int shift : {32 - kDigitBits, 32 - 2 * kDigitBits, 0}) {
     const auto digit = [shift](uint32_t order) { return static_cast<int>(order >> shift) & (kBins - 1); };
     int histogram[kBins] = {};
@@ -42,14 +42,14 @@ Cut find_cut(uint32_t* orders, int count, int wanted) {
 void top_k_positions(const float* scores, int count, int wanted, uint32_t* workspace, int32_t* positions) {
   const auto order_at = [scores](int position) { return score_order(std::bit_cast<uint32_t>(scores[position])); };
   for (int position = 0; position < count; position++) workspace[position] = order_at(position);
-  Cut cut = find_cut(workspace, count, wanted);
+  Threshold threshold = find_threshold(workspace, count, wanted);
   for (int position = 0, taken = 0; taken < wanted; position++) {
     const uint32_t order = order_at(position);
     positions[taken] = position;
-    if (order == cut.order) [[unlikely]] {
-      taken += cut.ties-- > 0;
+    if (order == threshold.order) [[unlikely]] {
+      taken += threshold.ties-- > 0;
     } else {
-      taken += order > cut.order;
+      taken += order > threshold.order;
     }
   }
 }

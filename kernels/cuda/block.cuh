@@ -1,4 +1,4 @@
-// A block as a Group: the threads that run code which both back ends share. All of them call each function.
+// A thread block as a Group: the threads that run code which both back ends share. All of them call each function.
 #pragma once
 
 #include "kernels/cuda/ptx.cuh"
@@ -26,7 +26,7 @@ class WholeBlock {
   }
 
   template <typename T, typename Combine>
-  OCTAVO_DEVICE T fold(T value, T nothing, const Combine& combine) const {
+  OCTAVO_DEVICE T fold(T value, T identity, const Combine& combine) const {
     const auto fold_warp = [&](T its) {
       for (int step = kWarpSize / 2; step > 0; step /= 2) its = combine(its, __shfl_xor_sync(kAllLanes, its, step));
       return its;
@@ -35,7 +35,7 @@ class WholeBlock {
     value = fold_warp(value);
     if (lane() == 0) results[warp()] = value;
     sync();
-    value = lane() < size() / kWarpSize ? results[lane()] : nothing;
+    value = lane() < size() / kWarpSize ? results[lane()] : identity;
     sync();
     return fold_warp(value);
   }

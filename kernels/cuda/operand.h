@@ -2,10 +2,10 @@
 //
 //   column c = values[operand_value_index(c)] * scales[c / 16]
 //
-// In a product, four lanes take 32 columns each, 8 at a time. So each 128 columns are stored as the four lanes' first
+// In a matmul, four lanes take 32 columns each, 8 at a time. So each 128 columns are stored as the four lanes' first
 // 8, then their second 8 and so on, and every load takes whole sectors.
 //
-// Scales are powers of two, so any float32 fits. Nearly every block has the usual one, and a product that meets only
+// Scales are powers of two, so any float32 fits. Nearly every block has the usual one, and a matmul that meets only
 // those need not rescale anything. A block of zeros has a scale of zero, so bytes of zero are zeros.
 #pragma once
 
@@ -24,6 +24,7 @@ constexpr int operand_row_size(int width) {
   return operand_scales_offset(width) + operand_spans(width) * (kOperandSpan / kOperandBlock) * 4;
 }
 
+// Swaps bits 3 and 4 (0x18: which 8 of a lane's columns) with bits 5 and 6 (0x60: which lane).
 constexpr unsigned operand_value_index(unsigned column) {
   return (column & ~0x78u) | (column & 0x18) << 2 | (column & 0x60) >> 2;
 }
@@ -34,7 +35,7 @@ constexpr uint32_t kUsualScaleBits = (127 - 6) << 23;
 constexpr float kMinScale = 0x1p-126f;
 
 // From the bits of a block's largest magnitude to those of its scale. It becomes about 2^14 in a block that is larger
-// than usual and about 1 in a smaller one, which leaves the most range when a product gives several blocks one scale.
+// than usual and about 1 in a smaller one, which leaves the most range when a matmul gives several blocks one scale.
 // Every other scale has a bit that the usual one lacks, so one OR tests many blocks.
 constexpr uint32_t operand_scale_bits(uint32_t largest) {
   const uint32_t exponent = largest >> 23;
@@ -51,7 +52,7 @@ static_assert([] {
   return true;
 }());
 
-// The bits of 1 / x for a power of two.
+// The bits of 1 / x for a power of two. 0x7f000000 is twice the exponent's bias, so this negates the exponent.
 constexpr uint32_t inverse_power_bits(uint32_t power) { return 0x7f000000u - power; }
 
 }  // namespace octavo::cuda

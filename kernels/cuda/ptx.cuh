@@ -42,9 +42,9 @@ OCTAVO_DEVICE float high_half(Half2 pair) { return widen_halves(pair).y; }
 
 template <int kBits>
 OCTAVO_DEVICE uint32_t rotate_left(uint32_t word) {
-  uint32_t turned;
-  asm("shf.l.wrap.b32 %0, %1, %1, %2;" : "=r"(turned) : "r"(word), "n"(kBits));
-  return turned;
+  uint32_t rotated;
+  asm("shf.l.wrap.b32 %0, %1, %1, %2;" : "=r"(rotated) : "r"(word), "n"(kBits));
+  return rotated;
 }
 
 OCTAVO_DEVICE Half2 add_halves(Half2 a, Half2 b) {
@@ -110,8 +110,7 @@ OCTAVO_DEVICE uint8_t* shared_pointer(uint32_t address) {
   return static_cast<uint8_t*>(__cvta_shared_to_generic(address));
 }
 
-// Hides where a value came from, so that the compiler keeps it rather than working it out again in every turn of a
-// loop.
+// Hides where a value came from, so that the compiler keeps it rather than recomputing it in every iteration.
 OCTAVO_DEVICE void pin_in_register(uint32_t& value) { asm volatile("" : "+r"(value)); }
 
 template <typename T>
@@ -156,7 +155,7 @@ OCTAVO_DEVICE Half2 transpose_matrix(Half2 pair) {
   return result;
 }
 
-// Starts a copy of 16 aligned bytes from global to shared memory, past the L1 cache.
+// Starts a copy of 16 aligned bytes from global to shared memory, bypassing the L1 cache.
 OCTAVO_DEVICE void copy_async(uint32_t to, const void* from) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
 }
@@ -215,7 +214,7 @@ OCTAVO_DEVICE float warp_sum(float value, unsigned mask = kAllLanes) {
   return value;
 }
 
-// Passes over NaN.
+// Ignores NaN.
 template <int kLanes = kWarpSize, int kStride = 1>
 OCTAVO_DEVICE float warp_max(float value, unsigned mask = kAllLanes) {
 #pragma unroll

@@ -1,5 +1,6 @@
-// The sampler's randomness. The token with the largest logit + Gumbel noise is a draw from the softmax, so ranks need
-// only compare their best. The noise is a hash of (seed, position, token): no batch, rank count or back end enters it.
+// The sampler's randomness, by the Gumbel-max trick: the token with the largest logit + Gumbel noise is a sample from
+// the softmax, so ranks need only compare their best. The noise is a hash of (seed, position, token), so it does not
+// depend on the batch, the rank count or the back end.
 #pragma once
 
 #include <math.h>
@@ -31,7 +32,8 @@ class Noise {
     return -logf(-log1pf(-uniform));
   }
 
-  // More than gumbel(bits), with no logarithm: most tokens lose even with this.
+  // An upper bound on gumbel(bits) with no logarithm: most tokens lose even with this. The noise is at most
+  // -ln(uniform), which is at most (leading zeros + 1) * ln 2, and ln 2 < 0.75.
   static OCTAVO_SAMPLER float bound(uint64_t bits) {
 #ifdef __CUDACC__
     const int zeros = __clzll(bits | 1);
@@ -42,6 +44,7 @@ class Noise {
   }
 
  private:
+  // SplitMix64's increment and finalizer.
   static OCTAVO_SAMPLER uint64_t element(uint64_t stream, uint32_t index) {
     uint64_t x = stream + (index + uint64_t{1}) * 0x9e3779b97f4a7c15;
     x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;

@@ -1,4 +1,4 @@
-// values = logits after the mask, the edits, the bans and the penalties, in that order. A banned token gets -infinity.
+// values = logits after the mask, logit bias, bans and penalties, in that order. A banned token gets -infinity.
 #pragma once
 
 #include "kernels/sampler/plan.h"

@@ -1,8 +1,9 @@
 // The sampler's decisions: what the ranks' combined messages mean, and which round comes next. One thread runs this.
 //
-// The first round draws as if nothing were cut. If that token survives the cuts, it is also the draw among the
-// survivors, so top_k or top_p usually costs one more round to check it. If top_p cuts it, the next draw is among the
-// tokens above it, which still hold all the survivors. The cut itself is searched for only where that is quicker.
+// Top-k, top-p and min-p are done by rejection sampling. The first round samples with no filter. If that token passes
+// the filters, it is also the sample among those that pass, so top_k or top_p usually costs one more round to check it.
+// If top_p rejects it, the next sample is among the tokens above it, which still include all that pass. The threshold
+// itself is searched for only where that is quicker.
 #pragma once
 
 #include <cfloat>
@@ -12,7 +13,8 @@
 
 namespace octavo::sampler {
 
-// Keys rise with the floats that they stand for, and both zeros have one key.
+// Keys sort as their floats do: a negative float's bits are inverted, and a positive one's top bit is set. Adding zero
+// makes -0 into +0, so both have one key.
 OCTAVO_SAMPLER uint32_t key_of(float value) {
   const uint32_t bits = __builtin_bit_cast(uint32_t, value + 0.0f);
   return bits >> 31 ? ~bits : bits | 0x80000000;
@@ -20,17 +22,19 @@ OCTAVO_SAMPLER uint32_t key_of(float value) {
 
 OCTAVO_SAMPLER float value_of(uint32_t key) { return __builtin_bit_cast(float, key >> 31 ? key & 0x7fffffff : ~key); }
 
+// Sorts by score, with ties to the lowest id.
 OCTAVO_SAMPLER uint64_t order_of(float score, int32_t token) {
   return uint64_t{key_of(score)} << 32 | ~static_cast<uint32_t>(token);
 }
 
 OCTAVO_SAMPLER int32_t token_of(uint64_t order) { return ~static_cast<uint32_t>(order); }
 
-// Probabilities are summed as integers, so that no order of summing and no rank count changes a cut.
+// Probabilities are summed as integers, so that no order of summing and no rank count changes a threshold. This is the
+// best token's mass.
 constexpr float kBestMass = 0x1p40f;
 
-// From r times the mass that survives, it takes 1 + ln r more draws on average, of two rounds each. A search and its
-// draw take seven.
+// From r times the mass that passes top_p, it takes 1 + ln r more samples on average, of two rounds each. A search and
+// its sample take seven.
 constexpr uint64_t kMaxMassToResample = 8;
 
 class Plan {
@@ -142,12 +146,12 @@ class Plan {
   }
 
   OCTAVO_SAMPLER void choose_round() const {
-    const bool needs_cut = processed || progress.needs_search;
+    const bool needs_threshold = processed || progress.needs_search;
     const bool ranked = !samples || entries() > 0;
     const bool needs_measure = ranked || processed || progress.top_k_pending || progress.top_p_pending;
-    if (progress.top_k_pending && (needs_cut || progress.top_p_pending)) {
+    if (progress.top_k_pending && (needs_threshold || progress.top_p_pending)) {
       start_search(Round::kSearchTopK, request.top_k);
-    } else if (progress.top_p_pending && needs_cut) {
+    } else if (progress.top_p_pending && needs_threshold) {
       start_search(Round::kSearchTopP, 0);
     } else if (random && progress.is_cut(progress.choice.value)) {
       progress.round = Round::kResample;
@@ -160,7 +164,8 @@ class Plan {
     }
   }
 
-  // A token survives top_p if less than this lies above it.
+  // A token passes top_p if less mass than this lies above it: mass * top_p, rounded up. top_p has 24 fraction bits,
+  // and the mass is multiplied in two parts so that nothing overflows.
   OCTAVO_SAMPLER uint64_t nucleus(uint64_t mass) const {
     const uint64_t share = static_cast<uint32_t>(request.top_p * 0x1p24f);
     const uint64_t part = (mass >> 24) * share + (((mass & 0xffffff) * share + 0xffffff) >> 24);
@@ -171,7 +176,7 @@ class Plan {
     progress.measured = true;
     progress.log_mass = logf(static_cast<float>(words[kMass]) / kBestMass);
     if (!samples || entries() > 0) progress.choice_rank = 1 + words[processed ? kValuesAbove : kLogitsAbove];
-    // The best token survives, however small the nucleus.
+    // The best token passes, however small the nucleus.
     const uint64_t kept = nucleus(words[kMass]), best = static_cast<uint64_t>(kBestMass);
     if (progress.top_k_pending && words[kValuesAbove] >= static_cast<uint64_t>(request.top_k)) {
       progress.needs_search = true;

@@ -24,7 +24,7 @@ struct Problem {
   constexpr bool holds(int32_t token) const { return token >= first_token && token - first_token < tokens; }
 };
 
-// Room for one output: [tokens] each.
+// Scratch for one output: [tokens] each.
 struct Workspace {
   float* values;
   int32_t* uses;
@@ -40,7 +40,7 @@ static_assert(1 << kCountBits <= kMessageWords);
 
 struct Candidate {
   uint64_t order;  // its score, then the lowest id; 0 for none
-  float value;     // after masks, edits and penalties
+  float value;     // after the mask, logit bias and penalties
   float logit;
 };
 
@@ -59,14 +59,14 @@ enum Measure { kValuesAbove, kLogitsAbove, kMassAbove, kMass, kMeasureWords };
 
 enum class Round : int32_t {
   kDone,        // first, so that zeroed memory has nothing to resume
-  kSummarize,   // the softmax's terms, and a draw that ignores the cuts
-  kResample,    // a draw from the values that are not known to be cut
-  kMeasure,     // how much lies above the drawn token: its rank, and whether it survives top_k or top_p
+  kSummarize,   // the softmax's terms, and a sample that ignores top_k, top_p and min_p
+  kResample,    // a sample from the values that are not known to be filtered out
+  kMeasure,     // how much lies above the sampled token: its rank, and whether it passes top_k or top_p
   kSearchTopK,  // each search finds more bits of a threshold from a histogram
   kSearchTopP,
-  kSearchBest,  // the least value that is reported
+  kSearchBest,  // the lowest value among the top logprobs
   kCountBest,   // how many of the reported tokens each rank holds
-  kShare,       // a window of the report, in which each rank has filled in its own tokens
+  kShare,       // a window of the report (top logprobs, then logprob token ids), where each rank adds its own
 };
 
 // Every rank holds the same, except for `above_at` and `tied_at`.
@@ -77,8 +77,8 @@ struct Progress {
   int32_t choice_rank;
   bool top_k_pending, top_p_pending, needs_search, measured;
   float best_value, best_logit, log_exp_sum, log_mass;
-  float floor;     // lower values are cut
-  float rejected;  // top_p cuts this value, and so all below it
+  float floor;     // lower values are filtered out
+  float rejected;  // top_p rejects this value, and so all below it
 
   uint64_t goal;    // the weight that a search still has to cover
   uint32_t prefix;  // the bits found so far, of the threshold's key
@@ -87,7 +87,7 @@ struct Progress {
   int32_t above_at, tied_at;  // where this rank's best tokens go in the report
   int32_t shared;             // how many of the report's entries are complete
 
-  // Summaries arrive side by side in rank order, and every other message as the sum over ranks.
+  // Summaries are all-gathered in rank order. Every other message is all-reduced.
   constexpr bool gathers() const { return round == Round::kSummarize || round == Round::kResample; }
 
   constexpr int search_bits() const { return round == Round::kSearchTopP ? kMassBits : kCountBits; }

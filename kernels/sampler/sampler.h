@@ -1,6 +1,6 @@
-// The sampler, for both back ends. Each rank scans its own run of the vocabulary, and an output takes rounds: every
-// rank writes a message of at most 2 KiB, the back end combines them, and all ranks take the same next step (plan.h).
-// Nothing is sorted. A round is a pass or two over one row of logits, which stays in cache.
+// The sampler, for both back ends. Each rank scans its own shard of the vocabulary, and an output takes rounds: every
+// rank writes a message of at most 2 KiB, the back end combines them, and all ranks choose the same next round
+// (plan.h). Nothing is sorted. A round is a pass or two over one row of logits, which stays in cache.
 //
 // A Group is the threads that work on one output: one on a CPU, a block on a GPU. It offers thread(), size(), sync();
 // max(), sum() and sum_before() over its threads; highest() and exp_sum() over an array; atomic add() and set_bits();
@@ -67,15 +67,15 @@ class Sampler : public Plan {
   }
 
   // What the report ranks a token by.
-  OCTAVO_SAMPLER float merit(int i) const {
+  OCTAVO_SAMPLER float sort_value(int i) const {
     if (!processed) return logits_[i];
     return values_[i] >= progress.floor ? values_[i] : -INFINITY;
   }
 
-  OCTAVO_SAMPLER float reported(float merit) const {
-    if (!problem.report_logprobs) return processed ? merit * scale : merit;
-    if (processed) return fmaf(merit - progress.best_value, scale, -progress.log_mass);
-    return (merit - progress.best_logit) - progress.log_exp_sum;
+  OCTAVO_SAMPLER float reported(float sort_value) const {
+    if (!problem.report_logprobs) return processed ? sort_value * scale : sort_value;
+    if (processed) return fmaf(sort_value - progress.best_value, scale, -progress.log_mass);
+    return (sort_value - progress.best_logit) - progress.log_exp_sum;
   }
 
   OCTAVO_SAMPLER void summarize(uint64_t* message) const {
@@ -108,18 +108,18 @@ class Sampler : public Plan {
   // This thread's best token, among those that could beat a token of value `best`.
   OCTAVO_SAMPLER uint64_t sample(float best) const {
     const Noise noise(request.seed_low, request.seed_high, problem.rows[request.row].position);
-    const Progress cuts = progress;
-    float bar = best * scale + Noise::kLowest;
+    const Progress filters = progress;
+    float to_beat = best * scale + Noise::kLowest;
     uint64_t order = 0;
     for (int i = group_.thread(); i < problem.tokens; i += group_.size()) {
       const float value = values_[i];
-      if (cuts.is_cut(value)) continue;
+      if (filters.is_cut(value)) continue;
       const uint64_t bits = noise.bits(problem.first_token + i);
-      if (value < best && value * scale + Noise::bound(bits) < bar) continue;
+      if (value < best && value * scale + Noise::bound(bits) < to_beat) continue;
       const float score = fmaf(value, scale, Noise::gumbel(bits));
       const uint64_t its_order = order_of(score, problem.first_token + i);
       if (its_order > order) order = its_order;
-      bar = fmaxf(bar, score);
+      to_beat = fmaxf(to_beat, score);
     }
     return order;
   }
@@ -150,7 +150,7 @@ class Sampler : public Plan {
     const int shift = progress.shift;
     const uint32_t first_bin = progress.prefix >> shift, bins = message_words();
     for (int i = group_.thread(); i < problem.tokens; i += group_.size()) {
-      const float value = round == Round::kSearchBest ? merit(i) : values_[i];
+      const float value = round == Round::kSearchBest ? sort_value(i) : values_[i];
       const uint32_t bin = (key_of(value) >> shift) - first_bin;
       if (bin >= bins || value < floor) continue;
       histogram.add(bin, weight_of(value));
@@ -158,8 +158,8 @@ class Sampler : public Plan {
     histogram.close();
   }
 
-  // Threads take consecutive runs here, so that ties are listed from the lowest id.
-  OCTAVO_SAMPLER int run_start(int thread) const {
+  // Threads take consecutive ranges here, so that ties are listed from the lowest id.
+  OCTAVO_SAMPLER int range_start(int thread) const {
     const int start = thread * ((problem.tokens + group_.size() - 1) / group_.size());
     return start < problem.tokens ? start : problem.tokens;
   }
@@ -167,8 +167,8 @@ class Sampler : public Plan {
   OCTAVO_SAMPLER uint64_t count_best() const {
     const float threshold = value_of(progress.prefix);
     uint64_t count = 0;
-    for (int i = run_start(group_.thread()), end = run_start(group_.thread() + 1); i < end; i++) {
-      count += merit(i) > threshold ? 1 : merit(i) == threshold ? uint64_t{1} << 32 : 0;
+    for (int i = range_start(group_.thread()), end = range_start(group_.thread() + 1); i < end; i++) {
+      count += sort_value(i) > threshold ? 1 : sort_value(i) == threshold ? uint64_t{1} << 32 : 0;
     }
     return count;
   }
@@ -178,21 +178,21 @@ class Sampler : public Plan {
     const uint64_t before = group_.sum_before(count_best());
     int above_at = progress.above_at + static_cast<int32_t>(before);
     int tied_at = progress.tied_at + static_cast<int32_t>(before >> 32);
-    for (int i = run_start(group_.thread()), end = run_start(group_.thread() + 1); i < end; i++) {
-      const float its_merit = merit(i);
-      if (its_merit < threshold) continue;
-      const int at = its_merit > threshold ? above_at++ : tied_at++;
-      if (at < request.top_count) report()[at] = {problem.first_token + i, reported(its_merit)};
+    for (int i = range_start(group_.thread()), end = range_start(group_.thread() + 1); i < end; i++) {
+      const float its_value = sort_value(i);
+      if (its_value < threshold) continue;
+      const int at = its_value > threshold ? above_at++ : tied_at++;
+      if (at < request.top_count) report()[at] = {problem.first_token + i, reported(its_value)};
     }
   }
 
   OCTAVO_SAMPLER void share(uint64_t* message) const {
     if (progress.shared == 0) {
       if (request.top_count > 0) list_best();
-      for (int probe = group_.thread(); probe < request.logprob_token_count; probe += group_.size()) {
-        const int32_t token = problem.step[request.logprob_tokens_at + probe];
+      for (int entry = group_.thread(); entry < request.logprob_token_count; entry += group_.size()) {
+        const int32_t token = problem.step[request.logprob_tokens_at + entry];
         if (problem.holds(token))
-          report()[request.top_count + probe] = {token, reported(merit(token - problem.first_token))};
+          report()[request.top_count + entry] = {token, reported(sort_value(token - problem.first_token))};
       }
       group_.sync();
     }
@@ -210,7 +210,7 @@ class Sampler : public Plan {
                                                                    progress.status};
     }
     if (!samples) return;
-    // Of several draws for one sequence, the last is remembered.
+    // Of several samples for one sequence, the last is remembered.
     const int32_t sequence = problem.rows[request.row].sequence;
     uint64_t superseded = 0;
     for (int later = output_ + 1 + group_.thread(); later < header(problem).output_count; later += group_.size()) {

@@ -1,9 +1,9 @@
-// Absorbed MLA for one row: output[head] = sum over t of softmax(query[head] . key[t]) key[t][:latent].
+// Absorbed MLA for one row: output[head] = sum over t of softmax(query[head] . key[t]) key[t][:value_dim].
 //
-// Keys are rows of the paged cache, and a key's first values are also its value. Each tile is read and widened
-// once for all heads, which then score it, update an online softmax and add its values, in register blocks. From about
-// four heads up the multiply-adds bound the speed; below that, the widening does. Grouped-query attention is the same
-// for the heads of one group, but that the values are a second tile.
+// Keys are rows of the paged cache, and a key's first values are also its value. Each tile is read and widened once for
+// all heads, which then score it, update an online softmax and add its values, in register blocks. From about four
+// heads up the multiply-adds bound the speed; below that, the widening does. GQA is the same for the heads of one
+// group, except that the values are a second tile.
 #include "kernels/cpu/isa/key_tile.h"
 
 namespace octavo::cpu::OCTAVO_ISA {
@@ -11,7 +11,7 @@ namespace {
 
 constexpr float kNoScore = -__builtin_inff();
 
-// Turns one head's scores into weights, and rescales what it has gathered if its maximum has risen.
+// Turns one head's scores into weights, and rescales its accumulators if its maximum has risen.
 void update_softmax(float* scores, int value_dim, float* sums, float& maximum, float& total) {
   Floats highest = splat(maximum);
   for (int i = 0; i < kTileKeys; i += kLanes) highest = max(highest, load(scores + i));
@@ -31,7 +31,7 @@ void update_softmax(float* scores, int value_dim, float* sums, float& maximum, f
   total += lane_sum(added);
 }
 
-// sums[head] += sum over keys of weights[head, key] * tile[key][:latent].
+// sums[head] += sum over keys of weights[head, key] * tile[key][:value_dim].
 template <int kHeads = 4>
 void add_values(const float* weights, int heads, const float* tile, int width, int value_dim, float* sums) {
   constexpr int kCells = 2 * kHeads;

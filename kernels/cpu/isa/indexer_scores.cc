@@ -1,7 +1,7 @@
 // The indexer's scan for one row: score(t) = sum over heads j of weight[j] * relu(query[j] . key[t]).
 //
 // Each tile of float16 keys is read and widened once for all heads; the multiply-adds bound the speed. A key's score
-// does not depend on its place in a tile, so the scan may be cut anywhere and still give the same bits.
+// does not depend on its place in a tile, so the scan may be split anywhere and still give the same bits.
 #include "kernels/cpu/isa/key_tile.h"
 
 namespace octavo::cpu::OCTAVO_ISA {

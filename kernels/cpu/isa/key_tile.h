@@ -1,4 +1,4 @@
-// A tile of keys in float32, and its products with every head's query.
+// A tile of keys in float32, and its dot products with every head's query.
 #pragma once
 
 #include "kernels/cpu/attention.h"
@@ -49,7 +49,7 @@ inline void widen_tile(const KeyList& keys, int first, int end, float* tile) {
       __builtin_memset(tile, 0, width * sizeof(float));
       continue;
     }
-    // The processor cannot foresee a jump to another page or to a selected key.
+    // The hardware prefetcher cannot predict a jump to another page or to a selected key.
     const int ahead = index + kTileKeys < end ? index + kTileKeys : index;
     if (keys.format == KeyFormat::kFp8) {
       widen_fp8_key(keys, slot_at(keys, index), slot_at(keys, ahead), tile);

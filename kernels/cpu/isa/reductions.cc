@@ -37,15 +37,15 @@ float highest(const float* values, int count) {
 }
 
 float exp_sum(const float* values, int count, float shift) {
-  // A run's terms are summed apart, or a large early term would round the many small ones away.
-  constexpr int kRun = 64 * kLanes;
+  // Each batch of terms is summed separately, or a large early term would round the many small ones away.
+  constexpr int kBatch = 64 * kLanes;
   const auto terms = [shift](Floats x) { return exp(x - shift) + x * 0.0f; };
   const int whole = count - count % kLanes;
   Floats total = terms(load_tail(values + whole, count - whole, -__FLT_MAX__));
-  for (int start = 0; start < whole; start += kRun) {
-    Floats run{};
-    for (int i = start; i < whole && i < start + kRun; i += kLanes) run += terms(load(values + i));
-    total += run;
+  for (int start = 0; start < whole; start += kBatch) {
+    Floats batch{};
+    for (int i = start; i < whole && i < start + kBatch; i += kLanes) batch += terms(load(values + i));
+    total += batch;
   }
   return lane_sum(total);
 }

@@ -1,5 +1,5 @@
 // Block 0 applies the step's page-table changes and then lays out its rows. The other blocks need neither: a thread
-// each, they fill rotation[row, pair] = cos and sin of position x frequency. Latency bounds it.
+// each, they fill cos_sin[row, pair] = cos and sin of position x frequency. Latency bounds it.
 #include "kernels/cuda/attention/params.h"
 #include "kernels/cuda/ptx.cuh"
 
@@ -30,14 +30,14 @@ OCTAVO_DEVICE void lay_out_rows(const BeginStepParams& p) {
   }
 }
 
-// An angle reaches a million radians, so it is divided by 2 pi in twice float32's precision before whole turns go.
+// An angle reaches a million radians, so range reduction divides it by 2 pi in twice float32's precision.
 OCTAVO_DEVICE float2 cos_and_sin(float angle) {
-  constexpr double kTurnsPerRadian = 0.15915494309189533577;
-  constexpr float kHigh = static_cast<float>(kTurnsPerRadian), kLow = static_cast<float>(kTurnsPerRadian - kHigh);
-  const float turns = __fmul_rn(angle, kHigh);
-  const float lost = fmaf(angle, kLow, fmaf(angle, kHigh, -turns));
+  constexpr double kInverseTwoPi = 0.15915494309189533577;
+  constexpr float kHigh = static_cast<float>(kInverseTwoPi), kLow = static_cast<float>(kInverseTwoPi - kHigh);
+  const float periods = __fmul_rn(angle, kHigh);
+  const float lost = fmaf(angle, kLow, fmaf(angle, kHigh, -periods));
   float2 result;
-  sincospif(2 * (__fsub_rn(turns, rintf(turns)) + lost), &result.y, &result.x);
+  sincospif(2 * (__fsub_rn(periods, rintf(periods)) + lost), &result.y, &result.x);
   return result;
 }
 

@@ -10,6 +10,7 @@ namespace octavo::cuda {
 // leaves in the top bit.
 template <int kLow, int kHigh>
 OCTAVO_DEVICE Half2 widen_codes(uint32_t codes) {
+  // Two nibbles for each byte b: b selects the byte, and b + 8 its sign. 0x10001 repeats the mask in both halves.
   constexpr uint32_t kSelector = (kLow * 0x11 + 0x80) | (kHigh * 0x11 + 0x80) << 8;
   return (permute_bytes(codes, 0, kSelector) << kFp8Shift) & (kFp8HalfMask * 0x10001);
 }

@@ -83,7 +83,7 @@ OCTAVO_DEVICE Group load_group(const IndexerParams& p, size_t row, int head, int
   return group;
 }
 
-// Warps that share a row each prepare some of its groups, and swap them.
+// Warps that share a row each prepare some of its groups, and exchange them.
 template <bool kFp8, int kGroups>
 OCTAVO_DEVICE void load_groups(const IndexerParams& p, size_t row, int warp, int lane, Group (&groups)[kGroups]) {
   __shared__ uint4 queries[kGroups][kSpans][kWarpSize];
@@ -188,7 +188,7 @@ OCTAVO_DEVICE void indexer_scores(const IndexerParams& p) {
   const int blocks = min(gridDim.y, divide_up(count, IndexerParams::kMinBlockKeys));
   if (count <= p.top_k || static_cast<int>(blockIdx.y) >= blocks) return;
 
-  // The row's warps take its tiles in turn.
+  // The row's warps take its tiles round-robin.
   const int stride = (p.warps_share_row ? blocks * kWarps : blocks) * kTileKeys;
   int first = (p.warps_share_row ? blockIdx.y * kWarps + warp : blockIdx.y) * kTileKeys;
   const auto slot_of = [&](int key) { return key < count ? p.table.slot(row.sequence, key) : 0; };

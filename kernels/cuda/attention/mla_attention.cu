@@ -4,12 +4,12 @@
 // columns that see the same keys: heads of one row, or of a prompt's neighbouring rows. Columns lie along an mma's n,
 // so eight heads fill it: scores = K Q^T and output^T = V^T P, both from one copy of a 16-key tile in shared memory.
 //
-// The four warps divide the key's width, 128 latent and 16 rotary values each. So a warp keeps its slice of the queries
-// and of the output in registers, and copies in only the bytes that it reads. They meet once a tile, to add up their
-// partial scores; each then runs the same online softmax. Where blocks would be few, the keys are cut into parts, and
-// the last part to finish merges them.
+// The four warps divide the key's width, 128 latent and 16 RoPE values each. So a warp keeps its slice of the queries
+// and of the output in registers, and copies in only the bytes that it reads. They synchronize once a tile, to add up
+// their partial scores; each then runs the same online softmax. Where blocks would be few, split-KV divides the keys
+// among several, and the last split to finish merges them.
 //
-// In an FP8 cache a warp's 128 latent values are one block. Its codes are widened in registers, for each product, and
+// In an FP8 cache a warp's 128 latent values are one block. Its codes are widened in registers, for each matmul, and
 // its scale is applied in float32: to the warp's share of the score, and to the key's weight.
 //
 // At 8 columns the gather from L2 bounds the speed, at 24 the tensor cores do, and at one row, latency.
@@ -21,8 +21,8 @@ namespace {
 
 constexpr int kWarps = MlaParams::kWarps, kThreads = MlaParams::kThreads, kKeyStride = MlaParams::kKeyStride;
 
-// For FP8. Weights carry their keys' gains as shares of `max_gain`, the greatest so far, so that none can pass
-// float16's range. The sums are in that unit too.
+// For FP8. A key's gain is its scale times kFp8Gain. Weights are multiplied by gain / `max_gain`, the greatest gain so
+// far, so that none can overflow float16. The sums are relative to `max_gain` too.
 struct Gains {
   float of_keys[2];  // lane / 4 and lane / 4 + 8
   float max_gain = 0, inverse_max_gain = 0;
@@ -31,9 +31,9 @@ struct Gains {
 // A warp's state for eight columns. Arrays of two are for the two columns of which a lane holds results.
 template <bool kFp8>
 struct Group {
-  // Weights are exp2(score - maximum + kLift), where the maximum may lag by kLag: at most 2^14, and clear of float16's
-  // subnormals. The lag spares most tiles the search for a maximum and the rescaling.
-  static constexpr float kLift = 8, kLag = 6;
+  // Weights are exp2(score - maximum + kExponentOffset), where the maximum may lag by kMaxLag: at most 2^14, and clear
+  // of float16's subnormals. The lag spares most tiles the search for a maximum and the rescaling.
+  static constexpr float kExponentOffset = 8, kMaxLag = 6;
 
   Half2 queries[kSteps][2];
   float score_scale[2];
@@ -75,10 +75,10 @@ struct Group {
     }
   }
 
-  // From a tile's scores to its weights, as the B operand of the second product.
+  // From a tile's scores to its weights, as the B operand of V^T P.
   OCTAVO_DEVICE void weigh(float (&scores)[4], const Gains& gains, Half2 (&weights)[2]) {
     const float highest[] = {fmaxf(scores[0], scores[2]), fmaxf(scores[1], scores[3])};
-    if (__any_sync(kAllLanes, fmaxf(highest[0] - maximum[0], highest[1] - maximum[1]) > kLag)) {
+    if (__any_sync(kAllLanes, fmaxf(highest[0] - maximum[0], highest[1] - maximum[1]) > kMaxLag)) {
 #pragma unroll
       for (int i = 0; i < 2; i++) {
         const float new_maximum = fmaxf(maximum[i], warp_max<8, 4>(highest[i]));
@@ -91,7 +91,7 @@ struct Group {
     }
 #pragma unroll
     for (int i = 0; i < 4; i++) {
-      scores[i] = fast_exp2(scores[i] - maximum[i % 2] + kLift);
+      scores[i] = fast_exp2(scores[i] - maximum[i % 2] + kExponentOffset);
       total[i % 2] += scores[i];
       if constexpr (kFp8) scores[i] *= gains.of_keys[i / 2] * gains.inverse_max_gain;
     }
@@ -146,7 +146,7 @@ OCTAVO_DEVICE void take_gains(const TileReader<true>& tile, Gains& gains, Group<
   }
 }
 
-// Leaves this warp's share of a tile's scores at `exchange[group * kThreads]`.
+// Leaves this warp's partial scores for a tile at `exchange[group * kThreads]`.
 template <bool kFp8, int kGroups>
 OCTAVO_DEVICE void score_tile(const Group<kFp8> (&groups)[kGroups], const TileReader<kFp8>& tile, const Gains& gains,
                               float4* exchange) {
@@ -173,8 +173,8 @@ OCTAVO_DEVICE void score_tile(const Group<kFp8> (&groups)[kGroups], const TileRe
   }
 }
 
-// Every warp adds the shares in the same order, so all get the same bits.
-OCTAVO_DEVICE void add_shares(const float4* shares, float (&scores)[4]) {
+// Every warp adds the partial scores in the same order, so all get the same bits.
+OCTAVO_DEVICE void add_partial_scores(const float4* shares, float (&scores)[4]) {
   float4 sum = shares[0];
 #pragma unroll
   for (int warp = 1; warp < kWarps; warp++) {
@@ -214,7 +214,7 @@ OCTAVO_DEVICE void mla_attention(const MlaParams& p) {
 
   for (int tile = 0, first = item.first_key; first < item.end_key; tile++, first += kTileKeys) {
     const uint32_t stage = stage_of(tile);
-    // Tiles take turns at two exchanges, so one barrier each is enough.
+    // The exchange is double-buffered, so one barrier a tile is enough.
     float4* exchange = reinterpret_cast<float4*>(stages + kStages * kStageBytes) + (tile & 1) * kGroups * kThreads;
     wait_for_copies<kStages - 1>();
     __syncwarp();
@@ -227,13 +227,14 @@ OCTAVO_DEVICE void mla_attention(const MlaParams& p) {
 #pragma unroll
     for (int g = 0; g < kGroups; g++) {
       float scores[4];
-      add_shares(exchange + g * kThreads + lane, scores);
+      add_partial_scores(exchange + g * kThreads + lane, scores);
+      // The causal mask, which also covers keys past the end.
       if (first + kTileKeys > item.first_row_keys) {
 #pragma unroll
         for (int i = 0; i < 4; i++) {
           const int key = first + lane / 4 + i / 2 * 8, column = g * kGroupColumns + lane % 4 * 2 + i % 2;
-          const int blind_rows = key + 1 - item.first_row_keys;
-          if (column < blind_rows * p.item_heads) scores[i] = minus_infinity();
+          const int masked_rows = key + 1 - item.first_row_keys;
+          if (column < masked_rows * p.item_heads) scores[i] = minus_infinity();
         }
       }
       groups[g].weigh(scores, gains, weights[g]);

@@ -1,4 +1,4 @@
-// cache[slot] = [rms(latent) * weight | rope(rotary)], index cache[slot] = rope(layer_norm(index key)), and
+// cache[slot] = [rms(latent) * weight | rope(k_rope)], index cache[slot] = rope(layer_norm(index key)), and
 // query = rms(query input) * weight as an operand.
 //
 // Block (row, 0) writes the caches, a warp each with its values in registers, and block (row, 1) normalises the query.
@@ -25,7 +25,7 @@ OCTAVO_DEVICE void scale_by(float (&values)[kQuad], float scale, const float (&w
   for (int i = 0; i < kQuad; i++) values[i] = values[i] * scale * weights[i];
 }
 
-// A warp's values, as run `block` of a key.
+// A warp's values, as block `block` of a key.
 OCTAVO_DEVICE void store_block(uint8_t* cache, bool fp8, int width, size_t slot, int block, int lane,
                                const float (&values)[kQuad]) {
   if (fp8) return store_fp8_block(cache, Fp8Layout{width}, slot, block, lane, values);
@@ -68,16 +68,16 @@ OCTAVO_DEVICE void store_index_key(const MlaStoreParams& p, size_t row, size_t s
 #pragma unroll
   for (int i = 0; i < kQuad; i++) values[i] += biases[i];
 
-  constexpr int kTurningLanes = kQkRopeDim / kQuad, kHalfLanes = kTurningLanes / 2;
+  constexpr int kRopeLanes = kQkRopeDim / kQuad, kHalfLanes = kRopeLanes / 2;
   const float* cos_sin = p.cos_sin + row * kQkRopeDim;
   if (p.index_is_neox) {
 #pragma unroll
     for (int i = 0; i < kQuad; i++) {
       const float partner = __shfl_xor_sync(kAllLanes, values[i], kHalfLanes);
       const float2 by = load_pair(cos_sin + 2 * (lane % kHalfLanes * kQuad + i));
-      if (lane < kTurningLanes) values[i] = values[i] * by.x + partner * (lane < kHalfLanes ? -by.y : by.y);
+      if (lane < kRopeLanes) values[i] = values[i] * by.x + partner * (lane < kHalfLanes ? -by.y : by.y);
     }
-  } else if (lane < kTurningLanes) {
+  } else if (lane < kRopeLanes) {
     apply_rope(values[0], values[1], load_pair(cos_sin + kQuad * lane));
     apply_rope(values[2], values[3], load_pair(cos_sin + kQuad * lane + 2));
   }

@@ -1,5 +1,5 @@
 // A warp's slice of a 16-key tile in `mla_attention`, for each format of the cache: how it is copied into shared
-// memory, and how it becomes the A operands of the two products.
+// memory, and how it becomes the A operands of the two matmuls.
 #pragma once
 
 #include "kernels/cuda/attention/fp8.cuh"
@@ -7,11 +7,11 @@
 
 namespace octavo::cuda {
 
-// An mma's k, and a warp's steps along the width, of which the last is the rotary one.
+// An mma's k, and a warp's steps along the width, of which the last is the RoPE one.
 constexpr int kStepValues = 16, kLatentSteps = kWarpLatent / kStepValues, kSteps = kLatentSteps + 1;
 static_assert(kWarpRope == kStepValues && kWarpLatent == kFp8Block);
 
-// In shared memory a key is its latent, its rotary part, and 16 bytes that are padding or its scales.
+// In shared memory a key is its latent, its RoPE part, and 16 bytes that are padding or its scales.
 template <bool kFp8>
 struct TileShape {
   static constexpr int kStride = MlaParams::key_stride(kFp8), kValueBytes = kFp8 ? 1 : 2;
@@ -26,7 +26,7 @@ template <bool kFp8>
 class TileCopier {
  public:
   OCTAVO_DEVICE TileCopier(const MlaParams& p, const WorkItem& item, int warp, int lane) : p_(p), item_(item) {
-    // Eight lanes copy 128 bytes of one key, or the rotary values of four keys whose banks differ.
+    // Eight lanes copy 128 bytes of one key, or the RoPE values of four keys whose banks differ.
     const int first_key = lane / 8 % 2 + lane / 16 * 8;
     own_key_ = first_key + lane % 8 / 2 * 2;
     latent_from_ = Shape::latent_of(warp) + lane % 8 * 16;

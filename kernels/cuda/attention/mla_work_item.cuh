@@ -1,4 +1,4 @@
-// Which rows, heads and keys a block of `mla_attention` serves, and how its results leave it. params.h names the terms.
+// Which rows, heads and keys a block of `mla_attention` serves, and how it writes its results. Terms are in params.h.
 #pragma once
 
 #include <cfloat>
@@ -23,6 +23,7 @@ OCTAVO_DEVICE int band_length(const MlaParams& p, int first) {
     follows = row.sequence == leader.sequence && row.position == leader.position + offset && row.position >= 0 &&
               row.position < p.top_k;
   }
+  // Lane i tests row first + i - 1, so 0b101 asks whether the row before or the row after is a neighbour.
   const unsigned lanes = __ballot_sync(kAllLanes, follows);
   return lanes & 0b101 ? __ffs(~(lanes >> 1)) - 1 : 0;
 }
@@ -80,10 +81,10 @@ struct WorkItem {
   }
 };
 
-// A warp's share of the results: its kWarpLatent values of each column. Warps finish apart from each other.
+// A warp's share of the results: its kWarpLatent values of each column. Warps finish independently.
 class ItemOutput {
  public:
-  // Means travel as float16 at half their size, so that rounding cannot take one past the largest value.
+  // Means are stored as float16 at half their value, so that rounding cannot take one past the largest value.
   static constexpr float kNarrowing = 0.5f;
 
   OCTAVO_DEVICE ItemOutput(const MlaParams& p, const WorkItem& item)
@@ -163,7 +164,7 @@ class ItemOutput {
     return true;
   }
 
-  // Weighs the parts' means by their log-sum-exps, in the order of the parts whichever arrived last.
+  // Weighs the splits' means by their log-sum-exps, in the order of the splits whichever arrived last.
   OCTAVO_DEVICE void merge(int wanted_column) const {
     const int column = min(wanted_column, item_.columns - 1);
     float sums[kLaneValues] = {}, maximum = -FLT_MAX, total = 0;

@@ -1,4 +1,4 @@
-// The parameters of the attention kernels, and the sizes that the host plans their launches by.
+// The parameters of the MLA and indexer kernels, and the sizes that the host plans their launches by.
 #pragma once
 
 #include "kernels/fp8.h"
@@ -47,12 +47,13 @@ struct MlaStoreParams {
   bool index_is_neox, index_fp8;
 };
 
-// A block serves a *unit*: `item_heads` heads of `item_rows` rows, its *columns*, over all or a *part* of their keys.
+// A block serves a *work item*: `item_heads` heads of `item_rows` rows, its *columns*, over all of their keys or, under
+// split-KV, one *split* of them.
 struct MlaParams {
   static constexpr int kWarps = 4, kThreads = 32 * kWarps, kMaxGroups = 3;
   // 16 bytes of padding put the eight rows of an ldmatrix in different banks.
   static constexpr int kKeyStride = 2 * kKeyWidth + 16;
-  // No part is cut shorter than the first, and keys are cut for their length alone only past the second.
+  // Keys are not divided into splits shorter than the first. They are split for length alone only past the second.
   static constexpr int kMinSplitKeys = 64, kLongSplitKeys = 4096;
 
   // An FP8 key's scales are those 16 bytes.
@@ -78,9 +79,9 @@ struct MlaParams {
 
   // The first `split_items` along x get `max_splits` blocks each, and use `min_splits` of them or more.
   int split_items, min_splits, max_splits;
-  uint16_t* partial_outputs;  // [cut unit, part, column, latent]
-  float* partial_log_sums;    // [cut unit, warp, column, part]
-  uint32_t* arrivals;         // [cut unit, warp], zero between launches
+  uint16_t* partial_outputs;  // [split item, split, column, latent]
+  float* partial_log_sums;    // [split item, warp, column, split]
+  uint32_t* arrivals;         // [split item, warp], zero between launches
 };
 
 // A slice of rows for the indexer: its row i is the step's row `first_row + i * row_stride`.
@@ -88,13 +89,13 @@ struct IndexerParams {
   static constexpr int kScoreWarps = 4, kScoreThreads = 32 * kScoreWarps, kMaxGroups = 8;
   static constexpr int kMinBlockKeys = 128;
   static constexpr unsigned kMinTopThreads = 256, kMaxTopThreads = 1024;
-  // Scores are also kept as the maxima of runs of this many.
+  // Scores are also kept as the maxima of chunks of this many.
   static constexpr int kChunkKeys = 8;
 
-  // A row's scratch: `stride` scores, then their runs' maxima, then the runs that are chosen.
+  // A row's scratch: `stride` scores, then their chunks' maxima, then the chunks that are chosen.
   static constexpr size_t row_words(size_t stride) { return stride + 2 * (stride / kChunkKeys); }
 
-  // Whether it pays to choose among runs first.
+  // Whether it pays to choose among chunks first.
   constexpr bool by_chunks(int keys) const { return keys / (2 * kChunkKeys) > top_k; }
   constexpr uint32_t* scores_of(int slice_row) const { return scratch + slice_row * row_words(stride); }
 

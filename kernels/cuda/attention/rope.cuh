@@ -1,3 +1,4 @@
+// RoPE, and the vector loads that the attention kernels share.
 #pragma once
 
 #include "kernels/cuda/ptx.cuh"
@@ -19,9 +20,9 @@ OCTAVO_DEVICE void load_floats(float (&values)[kCount], const float* from) {
 
 // RoPE on one pair. `cos_sin` is its cos and sin.
 OCTAVO_DEVICE void apply_rope(float& x, float& y, float2 cos_sin) {
-  const float turned_x = x * cos_sin.x - y * cos_sin.y;
+  const float rotated_x = x * cos_sin.x - y * cos_sin.y;
   y = x * cos_sin.y + y * cos_sin.x;
-  x = turned_x;
+  x = rotated_x;
 }
 
 }  // namespace octavo::cuda

@@ -1,3 +1,4 @@
+// What the online softmaxes share. They work in base 2, where the exponential is one instruction.
 #pragma once
 
 #include "kernels/cuda/ptx.cuh"

@@ -1,11 +1,11 @@
 // selection[row] = the slots of the top-k of a row's scores, in order of position, with ties to the lower position.
 //
-// A block takes a row. Radix selection finds the cut, a byte a pass, and stops once a bin is wanted whole; then each
-// warp counts and lists what reaches the cut in its own stretch. Only integers are counted, so the result is exact and
-// the same on every run.
+// A block takes a row. Radix select finds the threshold, a byte a pass, and stops once a bin is wanted whole; then each
+// warp counts and lists what reaches the threshold in its own segment of the row. Only integers are counted, so the
+// result is exact and deterministic.
 //
-// A long row is first reduced to its top-k runs of eight scores, ranked by their maxima. No key outside them can be
-// kept, since each of those runs has a key that beats it. That leaves 41,000 values to search for 200,000 keys.
+// A long row is first reduced to its top-k chunks of eight scores, ranked by their maxima. No key outside them can be
+// kept, since each of those chunks has a key that beats it. That leaves 41,000 values to search for 200,000 keys.
 // Latency bounds the speed.
 #include "kernels/cuda/attention/params.h"
 #include "kernels/cuda/ptx.cuh"
@@ -20,7 +20,7 @@ static_assert(kBins == IndexerParams::kMinTopThreads, "a thread adds up each bin
 // The values to select from, four at a time. Zeros pad the end, and lose every tie by their position.
 struct Values {
   const uint32_t* values;
-  const int32_t* chunks;  // if not null, only these runs of the values
+  const int32_t* chunks;  // if not null, only these chunks of the values
   int quads;
 
   OCTAVO_DEVICE unsigned first_of(unsigned quad) const {
@@ -34,22 +34,22 @@ struct Values {
 };
 
 // Everything above `order` is kept, and the first `ties` that equal it.
-struct Cut {
+struct Threshold {
   uint32_t order;
   int ties;
 };
 
 constexpr int kWholeBin = INT32_MAX;
 
-// The bin that holds the cut, and how many of its values are wanted: some, or kWholeBin.
-struct Holder {
+// The bin that holds the threshold, and how many of its values are wanted: some, or kWholeBin.
+struct ThresholdBin {
   int bin, wanted;
 };
 
 struct Shared {
   // Scores crowd into a few bins, so each lane counts in a bank of its own. Zero between passes.
   alignas(16) int histogram[kBins][kWarpSize];
-  Holder holder;
+  ThresholdBin threshold_bin;
   // Counts by warp.
   int above[kWarpSize], equal[kWarpSize];
 };
@@ -84,7 +84,7 @@ OCTAVO_DEVICE int drain(int* bin) {
 }
 
 // Finds the `wanted`th value from the top in a full histogram.
-OCTAVO_DEVICE Holder find_holder(Shared& shared, int wanted) {
+OCTAVO_DEVICE ThresholdBin find_threshold_bin(Shared& shared, int wanted) {
   const int bin = kBins - 1 - static_cast<int>(threadIdx.x), lane = threadIdx.x % kWarpSize;
   int count = 0, through = 0;
   if (bin >= 0) {
@@ -95,13 +95,13 @@ OCTAVO_DEVICE Holder find_holder(Shared& shared, int wanted) {
   __syncthreads();
   if (bin >= 0) {
     const int left = wanted - sum_before(shared.above) - (through - count);
-    if (left > 0 && left <= count) shared.holder = {bin, left == count ? kWholeBin : left};
+    if (left > 0 && left <= count) shared.threshold_bin = {bin, left == count ? kWholeBin : left};
   }
   __syncthreads();
-  return shared.holder;
+  return shared.threshold_bin;
 }
 
-OCTAVO_DEVICE Cut find_cut(const Values& values, int wanted, Shared& shared) {
+OCTAVO_DEVICE Threshold find_threshold(const Values& values, int wanted, Shared& shared) {
   const int lane = threadIdx.x % kWarpSize;
   uint32_t prefix = 0, known = 0;
 #pragma unroll 1
@@ -116,9 +116,9 @@ OCTAVO_DEVICE Cut find_cut(const Values& values, int wanted, Shared& shared) {
       }
     }
     __syncthreads();
-    const Holder holder = find_holder(shared, wanted);
-    wanted = holder.wanted;
-    prefix |= static_cast<uint32_t>(holder.bin) << shift;
+    const ThresholdBin threshold_bin = find_threshold_bin(shared, wanted);
+    wanted = threshold_bin.wanted;
+    prefix |= static_cast<uint32_t>(threshold_bin.bin) << shift;
     known |= (kBins - 1u) << shift;
     if (wanted == kWholeBin) break;
   }
@@ -126,11 +126,11 @@ OCTAVO_DEVICE Cut find_cut(const Values& values, int wanted, Shared& shared) {
 }
 
 // chosen[i] = the index of the ith of the best `wanted` values.
-OCTAVO_DEVICE void list_best(const Values& values, int wanted, Shared& shared, int32_t* chosen) {
-  const Cut cut = find_cut(values, wanted, shared);
+OCTAVO_DEVICE void list_top_k(const Values& values, int wanted, Shared& shared, int32_t* chosen) {
+  const Threshold threshold = find_threshold(values, wanted, shared);
   const int warp = threadIdx.x / kWarpSize, lane = threadIdx.x % kWarpSize;
-  const int stretch = divide_up(values.quads, blockDim.x) * kWarpSize;
-  const int first = warp * stretch, end = min(first + stretch, values.quads);
+  const int segment = divide_up(values.quads, blockDim.x) * kWarpSize;
+  const int first = warp * segment, end = min(first + segment, values.quads);
   uint32_t orders[kQuad];
 
   int above = 0, equal = 0;
@@ -138,7 +138,7 @@ OCTAVO_DEVICE void list_best(const Values& values, int wanted, Shared& shared, i
   for (int quad = first + lane; quad < end; quad += kWarpSize) {
     values.load(quad, orders);
 #pragma unroll
-    for (const uint32_t order : orders) above += order > cut.order, equal += order == cut.order;
+    for (const uint32_t order : orders) above += order > threshold.order, equal += order == threshold.order;
   }
   above = __reduce_add_sync(kAllLanes, above), equal = __reduce_add_sync(kAllLanes, equal);
   if (lane == 0) shared.above[warp] = above, shared.equal[warp] = equal;
@@ -153,15 +153,15 @@ OCTAVO_DEVICE void list_best(const Values& values, int wanted, Shared& shared, i
     if (quad < end) {
       values.load(quad, orders);
 #pragma unroll
-      for (const uint32_t order : orders) counts += order > cut.order ? 1 : order == cut.order ? kEqual : 0;
+      for (const uint32_t order : orders) counts += order > threshold.order ? 1 : order == threshold.order ? kEqual : 0;
     }
     const unsigned through = inclusive_scan(counts, lane), before = through - counts;
     if (counts != 0) {
-      int ties = equal + before / kEqual, place = above + before % kEqual + min(ties, cut.ties);
+      int ties = equal + before / kEqual, place = above + before % kEqual + min(ties, threshold.ties);
       const int index = values.first_of(quad);
 #pragma unroll
       for (int i = 0; i < kQuad; i++) {
-        if (orders[i] > cut.order || (orders[i] == cut.order && ties++ < cut.ties)) chosen[place++] = index + i;
+        if (orders[i] > threshold.order || (orders[i] == threshold.order && ties++ < threshold.ties)) chosen[place++] = index + i;
       }
     }
     const unsigned total = __shfl_sync(kAllLanes, through, kWarpSize - 1);
@@ -192,7 +192,7 @@ extern "C" __global__ void __launch_bounds__(IndexerParams::kMaxTopThreads, 1) t
   Values values{by_chunks ? maxima : scores, nullptr, divide_up(by_chunks ? chunk_count : count, kQuad)};
 #pragma unroll 1
   for (int rounds = by_chunks ? 2 : 1; rounds > 0; rounds--) {
-    list_best(values, p.top_k, shared, rounds == 2 ? chunks : selection);
+    list_top_k(values, p.top_k, shared, rounds == 2 ? chunks : selection);
     values = {scores, chunks, p.top_k * kChunkQuads};
   }
   for (int i = threadIdx.x; i < p.top_k; i += blockDim.x) selection[i] = p.table.slot(row.sequence, selection[i]);

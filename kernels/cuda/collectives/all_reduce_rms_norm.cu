@@ -5,10 +5,10 @@
 //
 // A block finishes a row, and a warp takes spans of 512 columns: each lane holds four float4s, 128 columns apart.
 //
-//   push      Block (row, rank) sends the row to that rank, so several SMs feed the link. Every rank adds up every
+//   one_shot  Block (row, rank) sends the row to that rank, so several SMs feed the link. Every rank adds up every
 //             span. One hop, and (ranks - 1) x the bytes: bound by latency.
 //   two_shot  Each span goes to one owner, which adds it up and sends the sum to all. Two hops, and under 2 x the
-//             bytes. Blocks walk the rows, and together keep enough in flight to be bound by the link.
+//             bytes. Blocks loop over the rows, and together keep enough in flight to be bound by the link.
 //
 // No more blocks do that work than there are SMs, so all that wait on each other are resident. Any further rows of the
 // grid prefetch weights (prefetch.cuh).
@@ -70,7 +70,7 @@ OCTAVO_DEVICE float block_sum(float value) {
   return warp_sum(value);
 }
 
-// `fetch(span, sums)` turns zeros into the span's sum over ranks. Its wait hides the loads that come before it.
+// `fetch(span, sums)` adds the span's sum over ranks to zeroed `sums`. Its wait hides the loads that come before it.
 template <typename Fetch>
 OCTAVO_DEVICE void finish_row(const AllReduceParams& p, int row, const Fetch& fetch) {
   LaneValues values, weights;
@@ -122,7 +122,7 @@ extern "C" __global__ void __launch_bounds__(kThreads) all_reduce_one_rank(const
   finish_row(p, row, [&](int span, LaneValues& sums) { load_span(sums, p.partial, row, p.width, span); });
 }
 
-// A peer may be one call ahead, but not two, since it needs our packets to end a call. So two buffers alternate.
+// A peer may be one call ahead, but not two, since it needs our packets to end a call. So slots are double-buffered.
 extern "C" __global__ void __launch_bounds__(kThreads, 1)
     all_reduce_one_shot(const __grid_constant__ AllReduceParams p) {
   const Links& links = p.links;
@@ -153,8 +153,8 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
   });
 }
 
-// A term is sent only after the channel's last sum has come, and a sum only after all its terms. No peer can be ahead
-// of a slot's reader, so one buffer is enough.
+// A rank sends its term only after the channel's previous sum has arrived, and the owner sends a sum only after all its
+// terms have. No peer can be ahead of a slot's reader, so one buffer is enough.
 extern "C" __global__ void __launch_bounds__(kThreads, 1)
     all_reduce_two_shot(const __grid_constant__ AllReduceParams p) {
   if (blockIdx.y > 0) return prefetch_weights(p.next, 1);
@@ -178,14 +178,14 @@ extern "C" __global__ void __launch_bounds__(kThreads, 1)
       alive = receive_packets<kPacketsAtOnce>(links, links.patience_ns, terms, 0, links.ranks, uses, sums);
       const Packet packet = Packet::of(sums);
 #pragma unroll 1
-      for (int turn = 1; alive && turn <= links.ranks; turn++) {
-        packet.store(sum_slot(span, owner + turn - (owner + turn < links.ranks ? 0 : links.ranks)), uses);
+      for (int distance = 1; alive && distance <= links.ranks; distance++) {
+        packet.store(sum_slot(span, owner + distance - (owner + distance < links.ranks ? 0 : links.ranks)), uses);
       }
     }
     if (!(p.stages & kReceive)) continue;
     finish_row(p, row, [&](int span, LaneValues& sums) {
       const uint32_t uses = counter(span);
-      // The owner may itself be waiting, and should be first to say for whom.
+      // The owner may itself be waiting, and should time out first, since it knows which rank is late.
       const uint64_t patience_ns = links.patience_ns + links.patience_ns / 2;
       alive =
           alive && receive_packets<1>(links, patience_ns, sum_slot(span, links.rank), owner_of(span), 1, uses, sums);

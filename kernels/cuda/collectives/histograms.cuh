@@ -1,6 +1,6 @@
 // The histograms of the sampler's searches. Each lane has its own copy of every bin, in its own bank, so the data
 // cannot cause a bank conflict. They share 16 KiB, which leaves a rank's logits room in the L1 cache. The whole block
-// makes and closes one.
+// constructs and closes one.
 #pragma once
 
 #include "kernels/cuda/collectives/params.h"
@@ -57,6 +57,7 @@ class MassHistogram : LaneBins {
 
   OCTAVO_DEVICE void add(int bin, uint64_t mass) const {
     const uint32_t low = mass;
+    // The comparison is the carry out of the low word.
     const uint32_t high = (mass >> 32) + (atomicAdd(own(2 * bin), low) + low < low);
     if (high != 0) atomicAdd(own(2 * bin + 1), high);
   }

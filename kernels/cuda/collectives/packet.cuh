@@ -1,9 +1,9 @@
-// A lane's 16 floats on the wire: 32 bytes that also hold their scale, and the sign that they have arrived.
+// A lane's 16 floats on the wire: 32 bytes that also hold their scale, and a tag that shows that they have arrived.
 //
 // The values are scaled by a power of two into [-1, 1] and rounded to float16, whose top exponent bit is then zero.
 // That frees two bits in each of the eight words. Bit 14 of word i is bit i of the scale's exponent. Bit 30 is a tag,
 // which flips each time that the slot is written. Every write covers the whole slot and the reader checks every word,
-// so no fence, no flag and no clearing is needed. A value that is not finite, or reaches 2^126, spoils all 16.
+// so it needs no fence, separate flag or clearing. A value that is not finite, or reaches 2^126, corrupts all 16.
 #pragma once
 
 #include "kernels/cuda/collectives/waiting.cuh"
@@ -19,6 +19,7 @@ class Packet {
     uint32_t largest = 0;
 #pragma unroll
     for (float value : values) largest = max(largest, __float_as_uint(value) & 0x7fffffff);
+    // The scale's float32 exponent field: 255 is infinity, and 254 minus a field is the reciprocal's.
     const uint32_t above = (largest >> 23) + 1;
     const uint32_t exponent = above < 254 ? above : 255;
     const float inverse = __uint_as_float((254 - min(above, 254u)) << 23);
@@ -31,8 +32,9 @@ class Packet {
     return packet;
   }
 
-  // The product is exact, so this rounds as a plain sum does.
+  // Multiplying by the scale is exact, so the fma rounds as an addition does.
   OCTAVO_DEVICE void add_to(LaneValues& sums) const {
+    // Shifting by 9 + i takes bit 14 to bit 23 + i, in a float32's exponent field.
     uint32_t scale = 0;
 #pragma unroll
     for (int i = 0; i < kWords; i++) scale |= (words_[i] & kExponentBit) << (9 + i);
@@ -71,7 +73,7 @@ class Packet {
     return differences & kTagBit;
   }
 
-  // From one word of the slot alone.
+  // A cheaper test, from the slot's last word alone.
   static OCTAVO_DEVICE bool looks_stale(uint8_t* slot, uint32_t writes) {
     return (load_relaxed(reinterpret_cast<const uint32_t*>(slot + kPacketBytes) - 1) ^ tag_after(writes)) & kTagBit;
   }
@@ -100,12 +102,12 @@ OCTAVO_DEVICE bool receive_packets(const Links& links, uint64_t patience_ns, uin
     Packet packets[kAtOnce] = {};
     bool missed = false;
     const bool arrived = wait_for_ranks(links, patience_ns, [&] {
-      // Polling whole packets in host memory would crowd them off the link, so after a miss a lane watches a word.
+      // Polling whole packets in host memory would take the writes' bandwidth, so after a miss a lane polls one word.
       if (missed) {
-        const int watched = first + threadIdx.x % kWarpSize;
-        const bool watches = watched < min(count, first + kAtOnce);
+        const int polled = first + threadIdx.x % kWarpSize;
+        const bool polls = polled < min(count, first + kAtOnce);
         const unsigned late =
-            __ballot_sync(kAllLanes, watches && Packet::looks_stale(slots + watched * kPacketBytes, writes));
+            __ballot_sync(kAllLanes, polls && Packet::looks_stale(slots + polled * kPacketBytes, writes));
         if (late != 0) return late << (first_rank + first);
       }
       missed = true;

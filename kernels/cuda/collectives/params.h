@@ -1,5 +1,5 @@
-// What the collective kernels share with the host. Each rank has an inbox, in its GPU's memory or in the host's. Ranks
-// only write to others' inboxes and only read their own, so nothing waits for a round trip over PCIe.
+// What the collective kernels share with the host. Each rank has a receive buffer, in its GPU's memory or the host's. A
+// rank only writes to its peers' buffers and only reads its own, so nothing waits for a round trip over PCIe.
 #pragma once
 
 #include <cstddef>
@@ -11,7 +11,8 @@ namespace octavo::cuda {
 
 constexpr int kMaxRanks = 16;
 
-// A warp reduces a span of a row, which travels as one packet (packet.cuh) on a channel that is the warp's alone.
+// A warp reduces a span of a row, which is sent as one packet (packet.cuh). A channel is a set of slots in the receive
+// buffers that only one warp or block of each rank uses.
 constexpr int kSpanColumns = 512;
 constexpr size_t kPacketBytes = 2 * kSpanColumns;
 constexpr int kReduceMaxWarps = 16;
@@ -20,23 +21,24 @@ constexpr int kTwoShotChannels = 1024;
 
 constexpr int spans_of(int width) { return (width + kSpanColumns - 1) / kSpanColumns; }
 
-// Any other data travels as letters (signal_buffers.cuh), on a channel for each block. A tray holds a letter from each
-// rank.
+// Any other data is sent as messages (signal_buffers.cuh), on a channel for each block. A set of message slots holds
+// one message from each rank.
 constexpr int kMessageChannels = 48;
 constexpr size_t kMessageSlotsBytes = 32 << 10;
 constexpr size_t kFlagBytes = 128;
 
 constexpr int message_bytes_for(int ranks) { return static_cast<int>(kMessageSlotsBytes) / ranks / 512 * 512; }
 
-// An inbox. No two protocols share a byte, or one's leftovers would read as the other's fresh data.
+// A receive buffer's layout. No two protocols share a byte, or one's stale data would read as new to the other.
+// Two-shot's terms are its reduce-scatter, and its sums are its all-gather.
 constexpr size_t kOneShotAt = 0;                                                      // packet[2][channel][source]
 constexpr size_t kTermsAt = kOneShotAt + 2 * kOneShotSlots * kPacketBytes;            // packet[channel / ranks][source]
 constexpr size_t kSumsAt = kTermsAt + (kTwoShotChannels + kMaxRanks) * kPacketBytes;  // packet[channel]
-constexpr size_t kMessageSlotsAt = kSumsAt + kTwoShotChannels * kPacketBytes;         // tray[channel][2]
+constexpr size_t kMessageSlotsAt = kSumsAt + kTwoShotChannels * kPacketBytes;         // slots[channel][2]
 constexpr size_t kFlagsAt = kMessageSlotsAt + kMessageChannels * 2 * kMessageSlotsBytes;  // flag[channel][source]
 constexpr size_t kRecvBufferBytes = kFlagsAt + kMessageChannels * kMaxRanks * kFlagBytes;
 
-// How often each channel has been used. It lies in device memory, since a graph freezes its kernels' arguments.
+// How often each channel has been used. It lies in device memory, since a CUDA graph freezes its kernels' arguments.
 struct ChannelCounters {
   uint32_t one_shots[kOneShotSlots];  // [channel][destination]
   uint32_t two_shots[kTwoShotChannels];
@@ -44,7 +46,7 @@ struct ChannelCounters {
   uint32_t broken;  // once a wait has failed, nothing more is sent or waited for
 };
 
-// What a failed wait tells the host: one of these, or 1 + the rank that was silent.
+// What a failed wait tells the host: one of these, or 1 + the rank that sent nothing.
 constexpr int32_t kNoFailure = 0;
 constexpr int32_t kAborted = -1;
 
@@ -57,7 +59,7 @@ struct Links {
   int rank, ranks, message_bytes;
 };
 
-// A launch runs all of a collective's stages, unless the host orders the ranks: then it runs one, and never waits.
+// A launch runs all of a collective's stages or, where the host synchronizes the ranks, one stage with no waiting.
 enum Stage : int { kSend = 1, kSum = 2, kReceive = 4, kAllStages = 7 };
 
 // What an all-reduce prefetches while it waits (prefetch.cuh).
@@ -95,7 +97,7 @@ struct AllGatherParams {
 };
 
 constexpr int kSampleMaxThreads = 1024;
-// Each of a warp's 32 lanes counts its share of them in 16 bits.
+// The max tokens of a rank's vocabulary shard. Each of a warp's 32 lanes counts its share of them in 16 bits.
 constexpr int kMaxSampledTokens = 32 * UINT16_MAX;
 
 struct SampleParams {
@@ -103,7 +105,8 @@ struct SampleParams {
   sampler::Problem problem;
   float* values;  // [blocks, tokens], as is `uses`
   int32_t* uses;
-  // Null, or [blocks] where the host orders the ranks. A launch then ends with its next letter, and another resumes.
+  // Null, or [blocks] where the host synchronizes the ranks. A launch then ends once it has sent its next message, and
+  // another resumes.
   sampler::Progress* paused;
   bool resumes;
   int first_output, end_output;

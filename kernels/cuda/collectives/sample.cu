@@ -1,6 +1,7 @@
-// The sampler of kernels/sampler on a GPU, and the copy of its rows that comes before the output head.
+// `sample` is the sampler of kernels/sampler on a GPU. `pick_outputs` gathers the rows that the LM head needs, a block
+// for each, and takes their checksums.
 //
-// A block takes an output through all its rounds, and trades each round's message with the same block of the other
+// A block takes an output through all its rounds, and exchanges each round's message with the same block of the other
 // ranks; then it takes its next output. Only integers are added atomically. A round costs a pass over the rank's
 // logits, from L1 after the first, and one hop between the GPUs.
 #include "kernels/cuda/block.cuh"
@@ -70,7 +71,7 @@ OCTAVO_DEVICE void send(const SignalBuffers& signals, int ranks, const uint64_t*
   signals.post();
 }
 
-// Sets the ranks' messages side by side, or adds them up.
+// An all-gather of the ranks' messages if `gathers`, and otherwise an all-reduce.
 OCTAVO_DEVICE bool receive(SignalBuffers& signals, int ranks, uint64_t* combined, int words, bool gathers) {
   if (!signals.await()) return false;
   const int pairs = (words + 1) / 2;
@@ -95,7 +96,7 @@ extern "C" __global__ void __launch_bounds__(kSampleMaxThreads, 1) sample(const 
   __shared__ alignas(16) uint64_t message[kMessageWords];
   const Block block;
   const int ranks = p.links.ranks;
-  const size_t room_at = size_t(blockIdx.x) * p.problem.tokens;
+  const size_t workspace_at = size_t(blockIdx.x) * p.problem.tokens;
   const int end_output = min(p.end_output, sampler::Plan::header(p.problem).output_count);
   SignalBuffers signals(p.links);
 
@@ -104,7 +105,7 @@ extern "C" __global__ void __launch_bounds__(kSampleMaxThreads, 1) sample(const 
     __syncthreads();
     if (threadIdx.x == 0) progress = p.resumes ? p.paused[blockIdx.x] : sampler::Plan::start();
     __syncthreads();
-    const sampler::Sampler sampler(block, p.problem, output, progress, {p.values + room_at, p.uses + room_at});
+    const sampler::Sampler sampler(block, p.problem, output, progress, {p.values + workspace_at, p.uses + workspace_at});
     for (bool sent = p.resumes; progress.round != sampler::Round::kDone; sent = false) {
       if (!sent) {
         sampler.contribute(message);

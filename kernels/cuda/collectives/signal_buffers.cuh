@@ -1,6 +1,6 @@
-// A block's exchange of any bytes with the same block of every other rank: data, a block barrier, then a released
-// flag; an acquired flag, a block barrier, then the data. A peer may be one letter ahead, so two trays alternate.
-// The whole block makes every call.
+// A block exchanges messages with the same block of every other rank. The sender writes the data, passes a block
+// barrier and releases a flag; the receiver acquires the flag, passes a block barrier and reads the data. A peer may be
+// one message ahead, so the slots are double-buffered. The whole block makes every call.
 #pragma once
 
 #include "kernels/cuda/collectives/waiting.cuh"
@@ -18,7 +18,7 @@ class SignalBuffers {
   // False once a wait has failed. Nothing may be written to a peer then.
   OCTAVO_DEVICE bool alive() const { return alive_; }
 
-  // Where this rank writes its letter to `destination`: links.message_bytes at most.
+  // Where this rank writes its message to `destination`: links.message_bytes at most.
   OCTAVO_DEVICE uint4* to(int destination) const { return slot(destination, links_.rank); }
   OCTAVO_DEVICE const uint4* from(int source) const { return slot(links_.rank, source); }
 
@@ -39,7 +39,7 @@ class SignalBuffers {
     return alive_ = __syncthreads_and(arrived);
   }
 
-  // Comes after the letters have been read.
+  // Call this once the messages have been read.
   OCTAVO_DEVICE void next() {
     if (threadIdx.x == 0) links_.counters->messages[blockIdx.x] = message_;
     message_++;

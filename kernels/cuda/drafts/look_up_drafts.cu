@@ -1,4 +1,4 @@
-// kernels/lookup.h, with a block for each output. Threads take runs of four tokens in turn, from the sequence's end.
+// Prompt lookup (kernels/lookup.h), with a block for each output. Threads scan back four tokens at a time.
 // The latency of the page table and the token cache bounds it: 32 such pairs of loads a thread at 131,072 tokens.
 #include "kernels/cuda/block.cuh"
 #include "kernels/cuda/drafts/params.h"

@@ -1,3 +1,4 @@
+// The parameters and block sizes of the kernels of speculative decoding.
 #pragma once
 
 #include "kernels/drafts.h"

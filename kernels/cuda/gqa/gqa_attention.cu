@@ -1,4 +1,4 @@
-// Grouped-query attention: output[column] = sum over t of softmax(scale * query[column] . key[t]) value[t].
+// GQA: output[column] = sum over t of softmax(scale * query[column] . key[t]) value[t].
 //
 // A slot of the paged cache holds a float16 key and then its value for each key head. A block serves columns that read
 // one key head of one sequence; params.h names the terms. It copies their keys and values in two stages with cp.async,
@@ -7,7 +7,7 @@
 //
 // The kernel for rows takes one row: its four warps have the same 16 columns and 16 keys each of a stage. The kernel
 // for bands takes a prompt's neighbouring rows: its warps have 16 columns each and the same 32 keys. Where blocks would
-// be few, the keys are also cut into parts, which gqa_merge_splits joins.
+// be few, split-KV also divides the keys, and gqa_merge_splits merges the results.
 //
 // The cache's bandwidth bounds the kernel for rows, and the tensor cores the one for bands.
 #include "kernels/cuda/attention/rope.cuh"
@@ -74,12 +74,13 @@ class StageCopier {
   int slots_[kStageKeys / kTile];
 };
 
-// A warp's 16 columns. Arrays of two are for columns lane / 4 and lane / 4 + 8, of which a lane holds values.
+// A warp's 16 columns. Arrays of two are for columns lane / 4 and lane / 4 + 8, of which a lane holds values. An octet
+// is eight adjacent values or keys.
 template <int kWidth>
 struct Columns {
   static constexpr int kSteps = kWidth / kTile, kStride = Params::pair_stride(kWidth);
-  // Weights are exp2(score - maximum + kLift), clear of float16's subnormals.
-  static constexpr float kLift = 12;
+  // Weights are exp2(score - maximum + kExponentOffset), clear of float16's subnormals.
+  static constexpr float kExponentOffset = 12;
 
   Half2 queries[kSteps][4];
   float score_scale[2];
@@ -97,15 +98,15 @@ struct Columns {
       if (item.locate(p, first_column + lane / 4 + 8 * i, row, head)) {
         const float* query = p.queries + (row * p.heads.count + head) * kWidth + lane % 4 * 2;
 #pragma unroll
-        for (int run = 0; run < 2 * kSteps; run++) values[run] = load_pair(query + 8 * run);
+        for (int octet = 0; octet < 2 * kSteps; octet++) values[octet] = load_pair(query + 8 * octet);
       }
       float largest = 0;
 #pragma unroll
       for (const float2 pair : values) largest = fmaxf(largest, fmaxf(fabsf(pair.x), fabsf(pair.y)));
       const OperandScale narrowing(warp_max<4>(largest));
 #pragma unroll
-      for (int run = 0; run < 2 * kSteps; run++) {
-        queries[run / 2][run % 2 * 2 + i] = narrowing.narrow(values[run].x, values[run].y);
+      for (int octet = 0; octet < 2 * kSteps; octet++) {
+        queries[octet / 2][octet % 2 * 2 + i] = narrowing.narrow(values[octet].x, values[octet].y);
       }
       constexpr float kLog2E = 1.44269504f;
       score_scale[i] = narrowing.scale * (p.scale * kLog2E);
@@ -113,7 +114,7 @@ struct Columns {
     }
   }
 
-  // Takes in kTiles tiles of keys from `first` on, which lie at `pairs` in shared memory.
+  // Attends to kTiles tiles of keys from `first` on, which lie at `pairs` in shared memory.
   template <int kTiles>
   OCTAVO_DEVICE void add_keys(uint32_t pairs, int first, int lane) {
     float scores[2 * kTiles][4] = {};
@@ -147,11 +148,11 @@ struct Columns {
   }
 
   // From scores to weights, in place. This lane's first score is of `own_key`.
-  template <int kRuns>
-  OCTAVO_DEVICE void weigh(float (&scores)[kRuns][4], int own_key) {
+  template <int kOctets>
+  OCTAVO_DEVICE void weigh(float (&scores)[kOctets][4], int own_key) {
     float highest[] = {maximum[0], maximum[1]};
 #pragma unroll
-    for (int at = 0; at < 4 * kRuns; at++) {
+    for (int at = 0; at < 4 * kOctets; at++) {
       const int i = at / 2 % 2, key = own_key + at / 4 * 8 + at % 2;
       float& score = scores[at / 4][at % 4];
       score = key <= last_key[i] ? score * score_scale[i] : minus_infinity();
@@ -168,9 +169,9 @@ struct Columns {
       }
     }
 #pragma unroll
-    for (int at = 0; at < 4 * kRuns; at++) {
+    for (int at = 0; at < 4 * kOctets; at++) {
       float& score = scores[at / 4][at % 4];
-      score = fast_exp2(score - maximum[at / 2 % 2] + kLift);
+      score = fast_exp2(score - maximum[at / 2 % 2] + kExponentOffset);
       total[at / 2 % 2] += score;
     }
   }
@@ -182,16 +183,16 @@ struct Columns {
       const float sum = warp_sum<4>(total[i]), inverse = sum > 0 ? __fdividef(1, sum) : 0;
       float* means = reinterpret_cast<float*>(rows + (lane / 4 + 8 * i) * kStride);
 #pragma unroll
-      for (int run = 0; run < 2 * kSteps; run++) {
-        reinterpret_cast<float2*>(means)[4 * run + lane % 4] = {sums[run][2 * i] * inverse,
-                                                                sums[run][2 * i + 1] * inverse};
+      for (int octet = 0; octet < 2 * kSteps; octet++) {
+        reinterpret_cast<float2*>(means)[4 * octet + lane % 4] = {sums[octet][2 * i] * inverse,
+                                                                sums[octet][2 * i + 1] * inverse};
       }
       if (lane % 4 == 0) means[kWidth] = maximum[i] + __log2f(sum);
     }
   }
 };
 
-// Joins the warps that share columns, and writes the output or this part's share of it.
+// Merges the warps that share columns, and writes the output or this split's partial result.
 template <int kWidth, int kSharingWarps>
 OCTAVO_DEVICE void finish(const Params& p, const WorkItem& item, const uint8_t* rows) {
   constexpr int kRowFloats = Params::pair_stride(kWidth) / 4, kWarpFloats = kWarpColumns * kRowFloats;
@@ -219,20 +220,20 @@ OCTAVO_DEVICE void attend_item(const Params& p, const WorkItem& item) {
   constexpr int kStageKeys = Copier::kStageKeys, kStride = Copier::kStride;
   static_assert(kWarps * kWarpColumns <= 2 * kStageKeys, "the stages hold the means at the end");
   extern __shared__ __align__(128) uint8_t stages[];
-  const auto stage_of = [](int turn) { return shared_address(stages) + (turn & 1) * kStageKeys * kStride; };
+  const auto stage_of = [](int iteration) { return shared_address(stages) + (iteration & 1) * kStageKeys * kStride; };
   const int warp = threadIdx.x / kWarpSize, lane = threadIdx.x % kWarpSize;
   const int first_column = kBands ? warp * kWarpColumns : 0, own_keys = kBands ? 0 : warp * kTile;
 
   Copier copier(p, item);
   if (item.first_key < item.end_key) copier.start(stage_of(0), item.first_key);
   Columns<kWidth> columns(p, item, first_column, lane);
-  for (int turn = 0, first = item.first_key; first < item.end_key; turn++, first += kStageKeys) {
+  for (int iteration = 0, first = item.first_key; first < item.end_key; iteration++, first += kStageKeys) {
     wait_for_copies<0>();
     __syncthreads();
-    if (first + kStageKeys < item.end_key) copier.start(stage_of(turn + 1), first + kStageKeys);
+    if (first + kStageKeys < item.end_key) copier.start(stage_of(iteration + 1), first + kStageKeys);
     if (first_column < item.rows * p.item_heads && first + own_keys < item.end_key) {
       constexpr int kTiles = kBands ? kStageKeys / kTile : 1;
-      columns.template add_keys<kTiles>(stage_of(turn) + own_keys * kStride, first + own_keys, lane);
+      columns.template add_keys<kTiles>(stage_of(iteration) + own_keys * kStride, first + own_keys, lane);
     }
   }
   __syncthreads();

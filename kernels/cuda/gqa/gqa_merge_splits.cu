@@ -1,5 +1,4 @@
-// Merges the parts that gqa_attention cut a row's keys into. A thread takes four values of one head; latency bounds
-// it.
+// Merges the partial results of gqa_attention's split-KV. A thread takes four values of one head; latency bounds it.
 #include "kernels/cuda/gqa/results.cuh"
 
 namespace octavo::cuda {

@@ -1,4 +1,4 @@
-// The parameters of the kernels of grouped-query attention, and the sizes that the host plans their launches by.
+// The parameters of the GQA kernels, and the sizes that the host plans their launches by.
 #pragma once
 
 #include "kernels/head_groups.h"
@@ -26,8 +26,8 @@ struct GqaStoreParams {
   bool is_neox;
 };
 
-// A block serves a *unit*: up to `item_heads` query heads of one key head, in up to `item_rows` rows of one sequence.
-// These are its *columns*. It takes all of their keys or a *part*.
+// A block serves a *work item*: up to `item_heads` query heads of one key head, in up to `item_rows` rows of one
+// sequence. These are its *columns*. It takes all of their keys or, under split-KV, one *split* of them.
 struct GqaParams {
   static constexpr int kWarps = 4, kThreads = 32 * kWarps, kWarpColumns = 16, kMaxItemRows = 32;
   // A multiple of both kernels' stages.
@@ -51,13 +51,13 @@ struct GqaParams {
   // If so, the kernel for bands serves the rows that have a neighbour in their sequence, and the other the rest.
   bool has_bands;
   int item_rows, item_heads;
-  int head_items;  // the units of one key head in one row
+  int head_items;  // the work items of one key head in one row
 
   // The first `split_items` along x, which are the first `split_rows` rows, get `max_splits` blocks each.
   int split_items, split_rows, max_splits;
-  float* partial_means;     // [cut row, head, part, width]
-  float* partial_log_sums;  // [cut row, head, part]
-  int32_t* row_splits;      // [cut row]: how many parts there are to merge, if more than one
+  float* partial_means;     // [split row, head, split, width]
+  float* partial_log_sums;  // [split row, head, split]
+  int32_t* row_splits;      // [split row]: how many splits there are to merge, if more than one
 };
 
 }  // namespace octavo::cuda

@@ -1,4 +1,4 @@
-// How weighted means over parts of a column's keys become one, and leave as an operand.
+// Merging the softmax-weighted means over splits of a column's keys, and storing the result as an operand.
 #pragma once
 
 #include <cfloat>
@@ -15,7 +15,7 @@ struct Mean {
   float log_sum;
 };
 
-// In the order of the parts, so that the bits do not depend on which finished first.
+// In the order of the splits, so that the bits do not depend on which finished first.
 OCTAVO_DEVICE Mean merge_means(const float* means, int mean_stride, const float* log_sums, int log_sum_stride,
                                int splits) {
   float maximum = -FLT_MAX, total = 0;
@@ -40,7 +40,7 @@ OCTAVO_DEVICE void store_mean(const GqaParams& p, size_t row, int head, int valu
   store_operand(p.output + row * operand_row_size(width), width, head * p.heads.width + value, values);
 }
 
-// Of a column's first part.
+// Of a column's first split.
 OCTAVO_DEVICE size_t partial_index(const GqaParams& p, size_t row, int head) {
   return (row * p.heads.count + head) * p.max_splits;
 }

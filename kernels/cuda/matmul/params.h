@@ -7,7 +7,7 @@
 
 namespace octavo::cuda {
 
-// The columns of one mma's B: the most rows that the GEMV takes.
+// The columns of one mma's B: the max rows of a GEMV.
 constexpr int kMaxGemvRows = 8;
 constexpr int kMaxMatmulWarps = 8;
 

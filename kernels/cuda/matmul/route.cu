@@ -1,12 +1,12 @@
 // The MoE router, all in float32: logits = weight input, then each row's top-k experts by gate(logits) + bias.
 //
-//   route_gemv      1 to 8 rows in one launch. A block takes an expert, and the last block to finish chooses for
+//   route_gemv     1 to 8 rows in one launch. A block takes an expert, and the last block to finish chooses for
 //                  every row. Memory bandwidth bounds it.
 //   route_batch    up to 256 rows in one launch. A block makes 16 rows x 256 experts over its split of K,
 //                  from two stages of shared memory, and the last block to finish those rows chooses for them. The
 //                  L2 cache's bandwidth bounds it.
 //   route_logits   more rows: the same with 64 rows x 64 experts, and no choosing. The float32 rate bounds it.
-//   route_top_k   a warp adds up a row's splits and chooses.
+//   route_top_k    a warp adds up a row's splits and chooses.
 #include "kernels/cuda/matmul/last_block.cuh"
 #include "kernels/cuda/matmul/params.h"
 #include "kernels/cuda/ptx.cuh"
