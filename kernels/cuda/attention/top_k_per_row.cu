@@ -161,7 +161,8 @@ OCTAVO_DEVICE void list_top_k(const Values& values, int wanted, Shared& shared, 
       const int index = values.first_of(quad);
 #pragma unroll
       for (int i = 0; i < kQuad; i++) {
-        if (orders[i] > threshold.order || (orders[i] == threshold.order && ties++ < threshold.ties)) chosen[place++] = index + i;
+        if (orders[i] > threshold.order || (orders[i] == threshold.order && ties++ < threshold.ties))
+          chosen[place++] = index + i;
       }
     }
     const unsigned total = __shfl_sync(kAllLanes, through, kWarpSize - 1);

@@ -9,7 +9,9 @@ namespace octavo::cuda {
 extern "C" __global__ void __launch_bounds__(kGatherThreads) all_gather(const __grid_constant__ AllGatherParams p) {
   const Links& links = p.links;
   SignalBuffers signals(links);
-  const auto peer = [&](int distance) { return links.rank + distance - (links.rank + distance < links.ranks ? 0 : links.ranks); };
+  const auto peer = [&](int distance) {
+    return links.rank + distance - (links.rank + distance < links.ranks ? 0 : links.ranks);
+  };
   for (int message = p.first_message + blockIdx.x; message < p.end_message; message += gridDim.x) {
     const size_t start = size_t(message) * links.message_bytes;
     const int vectors = min(p.rank_bytes - start, size_t(links.message_bytes)) / sizeof(uint4);

@@ -105,7 +105,8 @@ extern "C" __global__ void __launch_bounds__(kSampleMaxThreads, 1) sample(const 
     __syncthreads();
     if (threadIdx.x == 0) progress = p.resumes ? p.paused[blockIdx.x] : sampler::Plan::start();
     __syncthreads();
-    const sampler::Sampler sampler(block, p.problem, output, progress, {p.values + workspace_at, p.uses + workspace_at});
+    const sampler::Sampler sampler(block, p.problem, output, progress,
+                                   {p.values + workspace_at, p.uses + workspace_at});
     for (bool sent = p.resumes; progress.round != sampler::Round::kDone; sent = false) {
       if (!sent) {
         sampler.contribute(message);

@@ -185,7 +185,7 @@ struct Columns {
 #pragma unroll
       for (int octet = 0; octet < 2 * kSteps; octet++) {
         reinterpret_cast<float2*>(means)[4 * octet + lane % 4] = {sums[octet][2 * i] * inverse,
-                                                                sums[octet][2 * i + 1] * inverse};
+                                                                  sums[octet][2 * i + 1] * inverse};
       }
       if (lane % 4 == 0) means[kWidth] = maximum[i] + __log2f(sum);
     }
