@@ -10,12 +10,13 @@ import type { Extent, GpuInfo } from '../../src/addon/types.js';
 import { formatRankReport } from '../../src/bench/rank/format.js';
 import { isEmulated, measureRank } from '../../src/bench/rank/measure.js';
 import { kernelSettings } from '../../src/bench/rank/settings.js';
-import { type Line, megabytes, percent, printTable } from '../../src/bench/table.js';
+import { type Line, megabytes, percent } from '../../src/bench/table.js';
 import { messageOf } from '../../src/errors.js';
 import { EMULATOR_FOLDER } from '../../test/support/emulator/clients.js';
 import type { KernelWork } from '../../test/support/emulator/counters.js';
 import { occupancy, readResources } from '../../test/support/kernel-resources.js';
 import { addon, openCuda } from '../../test/support/kernels.js';
+import { printTable } from '../../test/support/print-table.js';
 import { runRanks } from '../../test/support/ranks.js';
 import { countOperation } from './counts.js';
 import { CONTEXT, MAX_DECODING_ROWS, RANKS, RankShare, sequencesOf, writeHeaders } from './rank-share.js';
@@ -31,7 +32,7 @@ if (!rowCounts.every((rows) => Number.isInteger(rows) && rows > 0 && rows <= CON
 const isShown = ({ name }: NamedOperation): boolean => new RegExp(flags.only ?? '').test(name);
 
 /** The dense layer's attention is the same as the other layer's. */
-const isRepeat = ({ name }: NamedOperation): boolean => /^blk\.0\.(?!attn_norm|fused_moe)/.test(name);
+const isRepeat = ({ name }: NamedOperation): boolean => /^blk\.0\.(?!attn_norm|feed_forward)/.test(name);
 
 async function printOperations(
   share: RankShare,
