@@ -1,4 +1,5 @@
 import { Registry } from 'prom-client';
+import { COUNTER_NAMES } from '../engine/counters.js';
 import type { EngineInfo, EngineReport, FinishedRequest } from '../engine/types.js';
 import { declareSeries, FORMER_NAMES } from '../metrics/catalog.js';
 import { scrape } from '../metrics/scrape.js';
@@ -51,16 +52,7 @@ export class Metrics {
   record(report: EngineReport): void {
     const { series } = this;
     for (const name of ['running', 'waiting', 'cacheUsage'] as const) series[name].set(report[name]);
-    for (const name of [
-      'promptTokens',
-      'generatedTokens',
-      'preemptions',
-      'nonFiniteOutputs',
-      'prefixQueries',
-      'prefixHits',
-    ] as const) {
-      if (report[name] > 0) series[name].inc(report[name]);
-    }
+    for (const name of COUNTER_NAMES) if (report[name] > 0) series[name].inc(report[name]);
     this.prefixQueries += report.prefixQueries;
     this.prefixHits += report.prefixHits;
     if (report.prefixQueries > 0) series.hitRate.set(this.prefixHits / this.prefixQueries);

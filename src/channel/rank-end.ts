@@ -1,13 +1,13 @@
 import { resultWordsOf, StepHeader } from './layout.js';
-import { RankReceipt, type Ring, Signal } from './ring.js';
+import { RankReport, type Ring, Signal } from './ring.js';
 
-/** The scheduler's side watches for stalls, so a rank only looks again now and then. */
+/** The scheduler's side watches for stalls, so a rank wakes only now and then. */
 const WAIT_MS = 60_000;
 
-/** How often rank 0 looks whether a paused step has come to its sampler. */
+/** How often rank 0 polls whether a paused step has reached its sampler. */
 const IDLE_POLL_MS = 1;
 
-export type RankDuty = 'submit' | 'resume' | 'collect' | 'stop';
+export type RankAction = 'submit' | 'resume' | 'collect' | 'stop';
 
 /** A rank's end of the ring. */
 export class RankEnd {
@@ -33,13 +33,14 @@ export class RankEnd {
    * Waits until there is something to do. Collecting blocks until the step ends, so a device with room for another step
    * first waits for the scheduler to publish one or to say that there is none; otherwise it would idle between steps.
    */
-  nextDuty(): RankDuty {
+  nextAction(): RankAction {
     for (;;) {
       const signal = this.ring.read(Signal.at);
       if (signal & Signal.closed) return 'stop';
       const held = this.taken - this.returned;
       // A paused step's masks may depend on the results of the one before it.
       if (this.isPaused ? held > 1 : held === this.depth) return 'collect';
+      // The mask drops the two flags, which leaves the count of messages.
       if ((signal & -Signal.message) !== Math.imul(this.messages, Signal.message))
         return this.isPaused ? 'resume' : 'submit';
       if (!this.isPaused && held > 0 && signal & Signal.settled) return 'collect';
@@ -49,9 +50,9 @@ export class RankEnd {
     }
   }
 
-  /** `Slot.profiled` of the step that the duty is about. */
-  profiled(duty: 'submit' | 'collect'): number {
-    return this.ring.slot(duty === 'submit' ? this.taken : this.returned).profiled[0] as number;
+  /** `Slot.profiled` of the step that the action is for. */
+  profiled(action: 'submit' | 'collect'): number {
+    return this.ring.slot(action === 'submit' ? this.taken : this.returned).profiled[0] as number;
   }
 
   /** The next step, or the paused one again, with its masks. */
@@ -70,14 +71,17 @@ export class RankEnd {
   returnResults(seconds: number): void {
     const results = this.results();
     const slot = this.ring.slot(this.returned++);
-    const at = this.rank * RankReceipt.size;
-    slot.receipts[at + RankReceipt.checksum] = checksum(results, resultWordsOf(slot.step));
-    slot.receiptFloats[at + RankReceipt.seconds] = seconds;
+    const at = this.rank * RankReport.size;
+    slot.reports[at + RankReport.checksum] = checksum(results, resultWordsOf(slot.step));
+    slot.reportFloats[at + RankReport.seconds] = seconds;
     if (Atomics.add(slot.finished, 0, 1) === this.ring.shape.ranks - 1) this.ring.ringDoorbell();
   }
 }
 
-/** Each round is a bijection, so results that differ in one word always differ in their checksum. */
+/**
+ * Each round is a bijection (the multiplier, 2^32 over the golden ratio, is odd), so results that differ in one word
+ * always differ in their checksum.
+ */
 function checksum(words: Int32Array, count: number): number {
   let sum = count;
   for (let at = 0; at < count; at++) {

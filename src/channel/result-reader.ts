@@ -19,7 +19,7 @@ export class ResultReader {
     return this.step[StepHeader.outputCount] as number;
   }
 
-  /** The token that the output scored, or `SAMPLE`. */
+  /** The prompt token whose logprob the output gives, or `SAMPLE`. */
   target(output: number): number {
     return this.asked(output, StepOutput.target);
   }
@@ -48,7 +48,7 @@ export class ResultReader {
     return this.asked(output, StepOutput.logprobTokenCount);
   }
 
-  /** An output's entries are its best tokens, in any order, and then its probes. */
+  /** An output's entries are its top tokens, in any order, and then its logprob token ids. */
   entryToken(output: number, entry: number): number {
     return this.results[this.entryAt(output, entry) + TokenValue.token] as number;
   }

@@ -21,7 +21,7 @@ export const Signal = {
 /** What the scheduler waits on. It changes when a step ends and when a command is sent. */
 export const DOORBELL_AT = LINE;
 
-export const RankReceipt = { checksum: 0, seconds: 1, size: LINE } as const;
+export const RankReport = { checksum: 0, seconds: 1, size: LINE } as const;
 
 export interface RingShape {
   readonly ranks: number;
@@ -38,9 +38,9 @@ export interface Slot {
   readonly pauses: Int32Array;
   /** One word: 1 once the paused step's forward pass has ended. */
   readonly idle: Int32Array;
-  /** A `RankReceipt` for each rank. */
-  readonly receipts: Int32Array;
-  readonly receiptFloats: Float32Array;
+  /** A `RankReport` for each rank. */
+  readonly reports: Int32Array;
+  readonly reportFloats: Float32Array;
   readonly step: Int32Array;
   readonly results: Int32Array;
 }
@@ -53,7 +53,7 @@ function wholeLines(words: number): number {
 
 /** Returns the file descriptor of a new ring. */
 export function createRing({ ranks, stepWords, resultWords }: RingShape): number {
-  const slotWords = 4 * LINE + ranks * RankReceipt.size + wholeLines(stepWords) + wholeLines(resultWords);
+  const slotWords = 4 * LINE + ranks * RankReport.size + wholeLines(stepWords) + wholeLines(resultWords);
   return loadAddon().createRegion((CONTROL_WORDS + STEPS_IN_FLIGHT * slotWords) * Int32Array.BYTES_PER_ELEMENT);
 }
 
@@ -77,18 +77,9 @@ export class Ring {
     this.control = take(CONTROL_WORDS);
     this.slots = Array.from({ length: STEPS_IN_FLIGHT }, () => {
       const [finished, profiled, pauses, idle] = [take(1), take(1), take(1), take(1)];
-      const receipts = take(shape.ranks * RankReceipt.size);
-      const receiptFloats = asFloats(receipts);
-      return {
-        finished,
-        profiled,
-        pauses,
-        idle,
-        receipts,
-        receiptFloats,
-        step: take(shape.stepWords),
-        results: take(shape.resultWords),
-      };
+      const reports = take(shape.ranks * RankReport.size);
+      const [step, results] = [take(shape.stepWords), take(shape.resultWords)];
+      return { finished, profiled, pauses, idle, reports, reportFloats: asFloats(reports), step, results };
     });
   }
 

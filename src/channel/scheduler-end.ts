@@ -1,5 +1,5 @@
 import { ResultReader } from './result-reader.js';
-import { DOORBELL_AT, RankReceipt, type Ring, Signal, STEPS_IN_FLIGHT } from './ring.js';
+import { DOORBELL_AT, RankReport, type Ring, Signal, STEPS_IN_FLIGHT } from './ring.js';
 import { encodeMasks, encodePlan, type StepMask, type StepPlan } from './step-plan.js';
 import { type StepCapacity, StepWriter } from './step-writer.js';
 
@@ -74,14 +74,14 @@ export class SchedulerEnd {
     this.ring.add(Signal.at, Signal.settled);
   }
 
-  /** The results of the oldest step, once every rank has finished it. They hold until `retire`. */
+  /** The results of the oldest step, once every rank has finished it. They are valid until `retire`. */
   oldestResults(): ResultReader | undefined {
     if (this.inFlight === 0) return undefined;
-    const { finished, receipts } = this.ring.slot(this.retired);
+    const { finished, reports } = this.ring.slot(this.retired);
     const { ranks } = this.ring.shape;
     if (Atomics.load(finished, 0) < ranks) return undefined;
     for (let rank = 1; rank < ranks; rank++) {
-      if (receipts[rank * RankReceipt.size + RankReceipt.checksum] !== receipts[RankReceipt.checksum])
+      if (reports[rank * RankReport.size + RankReport.checksum] !== reports[RankReport.checksum])
         throw new Error(
           `ranks 0 and ${rank} disagree on the results of step ${this.retired + 1}, so the output cannot be trusted: ` +
             'a device or a link between two is corrupting data, and "octavo doctor" can say where',
@@ -92,7 +92,7 @@ export class SchedulerEnd {
 
   /** How long a rank took over the oldest step. */
   oldestSeconds(rank: number): number {
-    return this.ring.slot(this.retired).receiptFloats[rank * RankReceipt.size + RankReceipt.seconds] as number;
+    return this.ring.slot(this.retired).reportFloats[rank * RankReport.size + RankReport.seconds] as number;
   }
 
   retire(): void {

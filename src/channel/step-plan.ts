@@ -35,7 +35,7 @@ export interface StepPlan {
   readonly outputs: number;
 }
 
-/** A constraint's mask. It may come after its step, whose forward pass runs meanwhile. An output with none is free. */
+/** A constraint's mask. It may come after its step, whose forward pass runs meanwhile. An output with none is unconstrained. */
 export interface StepMask {
   readonly output: number;
   readonly mask: Int32Array;

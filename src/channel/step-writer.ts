@@ -59,7 +59,7 @@ export interface OutputSettings {
 
 export type Seed = Pick<OutputSettings, 'seedLow' | 'seedHigh'>;
 
-/** A greedy draw with nothing to report. */
+/** A greedy sample with nothing to report. */
 export function defaultOutput(): OutputSettings {
   return {
     target: SAMPLE,
@@ -133,14 +133,14 @@ export class StepWriter {
   rowCount = 0;
   outputCount = 0;
   /** What the step and its results may still grow by. */
-  freeStepWords = 0;
-  freeResultWords = 0;
+  private freeStepWords = 0;
+  private freeResultWords = 0;
 
   private readonly rows: Int32Array;
   private readonly pages: Int32Array;
   private readonly outputs: Int32Array;
   private readonly outputFloats: Float32Array;
-  /** Masks, edits, bans and probes. They follow the header, so their offsets are known as they are added. */
+  /** Masks, logit biases, bans and logprob token ids. They follow the header, so their offsets are known as they are added. */
   private readonly lists: Int32Array;
   private readonly drafts: Int32Array;
   private draftCount = 0;

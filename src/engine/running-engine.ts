@@ -9,7 +9,7 @@ import type { EnginePlan } from './planning/plan.js';
 import { checkRequest } from './requests/check-request.js';
 import { RequestTable } from './requests/request-table.js';
 import { BatchReader } from './thread/batch-reader.js';
-import type { Command, ThreadMessage, ThreadSettings } from './thread/protocol.js';
+import { type Command, HEADER_FIELDS, type ThreadMessage, type ThreadSettings } from './thread/protocol.js';
 import type { Engine, EngineHealth, EngineInfo, EngineObserver, Generation, GenerationRequest } from './types.js';
 
 interface Waiter {
@@ -41,11 +41,11 @@ class RunningEngine implements Engine {
   private readonly executor: Executor;
   private readonly requests: RequestTable;
   private readonly resets: Waiter[] = [];
-  private readonly inbox: ThreadMessage[] = [];
+  private readonly received: ThreadMessage[] = [];
   private loadedInfo: EngineInfo | undefined;
   private thread: Worker | undefined;
   private starting: Waiter | undefined;
-  /** Tells the executor that the scheduler has let go of a ring. */
+  /** Tells the executor that the scheduler has detached from a ring. */
   private detached: (() => void) | undefined;
   private ending: { readonly error: EngineDeadError; readonly done: Promise<unknown> } | undefined;
 
@@ -192,30 +192,32 @@ class RunningEngine implements Engine {
 
   private send(command: Command): void {
     if (this.ending) return;
-    // The prompts are copies made for the scheduler, so they can be moved.
-    const moved = command.type === 'add' ? command.requests.map(({ prompt }) => prompt.buffer as ArrayBuffer) : [];
-    this.thread?.postMessage(command, moved);
+    // The prompts are copies made for the scheduler, so they can be transferred.
+    const transferList =
+      command.type === 'add' ? command.requests.map(({ prompt }) => prompt.buffer as ArrayBuffer) : [];
+    this.thread?.postMessage(command, transferList);
     this.executor.wake();
   }
 
   /**
-   * Node hands over up to a thousand messages in a row for as long as new ones come. Were they dealt with there, a thread
-   * slower than the steps would serve no socket. This way it takes all that have come at once, and sends fewer events.
+   * Node delivers up to a thousand messages in a row while new ones keep coming. Handling them here would starve the
+   * sockets whenever this thread is slower than the steps, so they are handled together later, which also merges events.
    */
   private receive(message: ThreadMessage): void {
-    if (this.inbox.push(message) === 1) setImmediate(this.hearAll);
+    if (this.received.push(message) === 1) setImmediate(this.handleReceived);
   }
 
-  private readonly hearAll = (): void => {
-    for (const message of this.inbox.splice(0)) this.hear(message);
+  private readonly handleReceived = (): void => {
+    for (const message of this.received.splice(0)) this.handle(message);
   };
 
-  private hear(message: ThreadMessage): void {
+  private handle(message: ThreadMessage): void {
     if (this.ending) return;
     if (message instanceof Float64Array) {
       const batch = new BatchReader(message);
-      const report = this.requests.take(batch);
-      this.executor.noteSteps(batch.header('stepsInFlight') > 0, report.steps.length > 0);
+      const header = batch.fields(HEADER_FIELDS);
+      const report = this.requests.take(header, batch);
+      this.executor.noteSteps(header.stepsInFlight > 0, report.steps.length > 0);
       this.observer.report(report);
     } else if (message.type === 'failed') {
       this.requests.fail(message.id, message.byUser ? new UserError(message.message) : new Error(message.message));

@@ -11,7 +11,7 @@ import type { Engine, EngineObserver, Notify } from './types.js';
 
 /**
  * Checks the model and the config, starts a worker for each rank, and resolves when all have loaded. If it rejects,
- * with a `UserError` for what the user can mend or with the signal's reason, no worker is left.
+ * with a `UserError` for what the user can fix or with the signal's reason, no worker is left.
  */
 export async function startEngine(
   config: EngineConfig,

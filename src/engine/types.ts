@@ -1,5 +1,6 @@
 // What the engine offers to the layers above it. It knows tokens, never text.
 import type { RankMemory } from '../worker/rank-types.js';
+import type { Counters } from './counters.js';
 
 export interface ProfileSettings {
   readonly folder: string;
@@ -29,7 +30,7 @@ export interface EngineInfo {
   readonly maxNumSeqs: number;
   readonly pageSize: number;
   readonly cachePages: number;
-  /** The most drafts that a step checks for a sequence. */
+  /** The most drafts that a step verifies for a sequence. */
   readonly maxDrafts?: number | undefined;
   /** Device memory that each rank holds. */
   readonly rankMemory: readonly RankMemory[];
@@ -57,11 +58,11 @@ export interface SamplingSettings {
 export interface GenerationRequest {
   readonly prompt: readonly number[];
   readonly n: number;
-  /** May be 0, to score the prompt alone. The prompt plus this is at most the model length. */
+  /** May be 0, for the prompt's logprobs alone. The prompt plus this is at most the model length. */
   readonly maxTokens: number;
   /** Stop tokens are banned until this many are out. */
   readonly minTokens: number;
-  /** Drawing one ends the sample; it is the last token reported. */
+  /** Sampling one ends the sample; it is the last token reported. */
   readonly stopTokens: readonly number[];
   readonly sampling: SamplingSettings;
   /** How many alternatives to report with each generated token; absent reports no logprobs. */
@@ -84,7 +85,7 @@ export interface Logprob {
 }
 
 export interface TokenLogprobs extends Logprob {
-  /** 1 for the best token. It is 0 for a generated token with no alternatives or probes to report. */
+  /** 1 for the best token. It is 0 for a generated token with no alternatives or `logprobTokenIds` to report. */
   readonly rank: number;
   /** Best first. */
   readonly top: readonly Logprob[];
@@ -93,7 +94,7 @@ export interface TokenLogprobs extends Logprob {
 
 export type FinishReason = 'stop' | 'length' | 'abort';
 
-/** Comes once for a prompt, when it has been read, before any `TokensEvent` of its samples. */
+/** Comes once for a prompt, when its prefill has ended, before any `TokensEvent` of its samples. */
 export interface PromptEvent {
   readonly type: 'prompt';
   /** Among the generation's requests. */
@@ -134,20 +135,13 @@ export interface Generation extends AsyncIterable<PromptEvent | TokensEvent> {
 }
 
 /** What happened since the last report. One follows every step, and every change in the gauges. */
-export interface EngineReport {
+export interface EngineReport extends Readonly<Counters> {
   readonly running: number;
   readonly waiting: number;
   /** From 0 to 1. */
   readonly cacheUsage: number;
-  readonly promptTokens: number;
-  readonly generatedTokens: number;
-  readonly preemptions: number;
-  /** Each failed its request. */
-  readonly nonFiniteOutputs: number;
-  readonly prefixQueries: number;
-  readonly prefixHits: number;
   readonly steps: readonly { readonly tokens: number; readonly rankSeconds: readonly number[] }[];
-  /** For each sequence whose drafts a step checked. */
+  /** For each sequence whose drafts a step verified. */
   readonly drafts?: readonly { readonly checked: number; readonly accepted: number }[];
   readonly firstTokenSeconds: readonly number[];
   readonly interTokenSeconds: readonly number[];
@@ -199,7 +193,7 @@ export type Notify = EngineObserver['notice'];
 
 /** Limits one sample's tokens, as a grammar does. Its masks are made while a step's forward pass runs. */
 export interface Constraint {
-  /** So many tokens, after those that it has accepted, may be any. Until near their end, it is asked for no mask. */
+  /** The next so many tokens are unconstrained. It is asked for no mask until near their end. */
   readonly freeTokens?: number;
   /**
    * Sets bit `id & 31` of word `id >> 5` for each token that may come next, or after that many of the drafts that
@@ -208,7 +202,7 @@ export interface Constraint {
   fillMask(mask: Int32Array, drafts?: number): boolean;
   /**
    * Works out the masks after each of these drafts, and says how many of them may come. It does not wait for `accept`.
-   * Without a promise, drafts are checked under the present mask and count only while it stays the same.
+   * Without a promise, drafts are verified under the present mask and count only while it stays the same.
    */
   lookAhead?(drafts: readonly number[]): Promise<number> | undefined;
   /** Given a promise, `fillMask` is not called until it resolves. A rejection fails the request. */

@@ -29,7 +29,7 @@ function renamed(family: Family, name: string): Family {
 }
 
 /** A histogram whose name ends in `_total` fails Prometheus's lint, so its three kinds of series go out untyped. */
-function passingLint(family: Family): Family[] {
+function splitIfMisnamed(family: Family): Family[] {
   if (family.type !== 'histogram' || !family.name.endsWith('_total')) return [family];
   return ['bucket', 'sum', 'count'].map((suffix) => {
     const name = `${family.name}_${suffix}`;
@@ -46,7 +46,7 @@ export async function scrape(
   const families = ((await registry.getMetricsAsJSON()) as unknown as Family[]).flatMap((metric) => {
     const family = withLabels(metric, shared);
     const former = formerNames[family.name];
-    return former ? [family, renamed(family, former)] : passingLint(family);
+    return former ? [family, renamed(family, former)] : splitIfMisnamed(family);
   });
   return AggregatorRegistry.aggregate([families]).metrics();
 }

@@ -1,4 +1,4 @@
-// The boundary between a worker's life as a process and the model that it runs.
+// The boundary between a worker process and the model that it runs.
 import type { LogprobsMode, MatchLengths } from '../addon/ops.js';
 import type { CacheFormat, Device, DeviceOptions, OperationTime, ProcessGroupOptions } from '../addon/types.js';
 import type { StepLimits } from '../model/limits.js';
@@ -21,9 +21,9 @@ export interface RankSettings {
   readonly logprobsMode: LogprobsMode;
   /** Where the parts of a profile go. */
   readonly traceFolder?: string | undefined;
-  /** Whether the model's draft block is loaded, and follows every step. */
+  /** Whether the model's MTP block is loaded, and runs after every step. */
   readonly draftBlock?: boolean | undefined;
-  /** Present where prompt lookup follows every step instead. */
+  /** Present where prompt lookup runs after every step instead. */
   readonly lookup?: MatchLengths | undefined;
 }
 
@@ -51,5 +51,5 @@ export interface Rank {
   operationTimes(): OperationTime[];
 }
 
-/** Loads a rank in step with the others, and tells `progress` how many bytes of its weights are in. */
+/** Loads a rank in lockstep with the others, and tells `progress` how many bytes of its weights are in. */
 export type RankLoader = (settings: RankSettings, progress: (loadedBytes: number) => void) => Rank;

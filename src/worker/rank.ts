@@ -124,7 +124,7 @@ export function loadShard(
       loaded += share.bytes;
       progress(loaded);
     }
-    // Ranks cut the same pages of a tensor. In step, the disk is read once even if the file is larger than memory.
+    // Ranks' shards lie in the same pages of the file. In lockstep, those are read once even if the file exceeds memory.
     tpGroup.exchange(0);
   }
 

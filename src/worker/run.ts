@@ -1,4 +1,4 @@
-// A worker's life: tie itself to the server, load its rank, run steps until the ring closes.
+// A worker process: it ties itself to the server, loads its rank, and runs steps until the ring closes.
 import { writeSync } from 'node:fs';
 import { loadAddon } from '../addon/load.js';
 import type { OperationTime } from '../addon/types.js';
@@ -11,7 +11,7 @@ import type { Rank, RankLoader, RankSettings } from './rank-types.js';
 
 const PROGRESS_INTERVAL_MS = 100;
 
-/** Ties this process's life to the server's, and gives what the server wants of it. */
+/** Makes this process die with the server, and returns the settings that the server gave it. */
 export function joinServer(): RankSettings {
   const { serverPid, settings } = JSON.parse(process.argv[2] ?? '') as WorkerLaunch;
   loadAddon().dieWithParent();
@@ -29,10 +29,10 @@ export function runWorker(loadRank: RankLoader): never {
   try {
     const settings = joinServer();
     const rank = loadRank(settings, progressReporter());
-    tell({ type: 'ready', summary: rank.summary });
+    sendStatus({ type: 'ready', summary: rank.summary });
     runSteps(rank, settings);
   } catch (error) {
-    tell({ type: 'failed', message: messageOf(error), byUser: error instanceof UserError });
+    sendStatus({ type: 'failed', message: messageOf(error), byUser: error instanceof UserError });
     process.exit(1);
   }
   process.exit(0);
@@ -53,13 +53,13 @@ function runSteps(rank: Rank, { tpGroup, device, limits, traceFolder = '' }: Ran
   const trace = new TracePart(traceFolder, 2 + tpGroup.rank, `rank ${tpGroup.rank}`, TRACKS);
   let queued = 0;
   let startedAt = 0;
-  for (let duty = channel.nextDuty(); duty !== 'stop'; duty = channel.nextDuty()) {
-    if (duty === 'resume') {
+  for (let action = channel.nextAction(); action !== 'stop'; action = channel.nextAction()) {
+    if (action === 'resume') {
       rank.resume(channel.takeStep());
       continue;
     }
-    const profiled = channel.profiled(duty);
-    if (duty === 'submit') {
+    const profiled = channel.profiled(action);
+    if (action === 'submit') {
       if (queued++ === 0) startedAt = process.uptime();
       rank.submit(channel.takeStep(), profiled > 0, channel.isPaused);
     } else {
@@ -74,16 +74,16 @@ function runSteps(rank: Rank, { tpGroup, device, limits, traceFolder = '' }: Ran
 }
 
 export function progressReporter(): (bytes: number) => void {
-  let toldAt = Number.NEGATIVE_INFINITY;
+  let sentAt = Number.NEGATIVE_INFINITY;
   return (bytes) => {
     const now = performance.now();
-    if (now - toldAt < PROGRESS_INTERVAL_MS) return;
-    toldAt = now;
-    tell({ type: 'loading', bytes });
+    if (now - sentAt < PROGRESS_INTERVAL_MS) return;
+    sentAt = now;
+    sendStatus({ type: 'loading', bytes });
   };
 }
 
-function tell(status: WorkerStatus): void {
+function sendStatus(status: WorkerStatus): void {
   try {
     writeSync(WorkerFd.status, `${JSON.stringify(status)}\n`);
   } catch {

@@ -89,7 +89,7 @@ export class Executor {
   stop(gracefully: boolean): Promise<void> {
     this.closing.abort();
     this.unwatchFiles?.();
-    return this.dismiss(gracefully);
+    return this.stopWorkers(gracefully);
   }
 
   private watch(deadlineSeconds: number, silence: string): Watchdog {
@@ -114,7 +114,7 @@ export class Executor {
     this.events.ready(summaries, (this.supervisor as Supervisor).ringFd);
   }
 
-  private dismiss(gracefully: boolean, ringReleased?: Promise<void>): Promise<void> {
+  private stopWorkers(gracefully: boolean, ringReleased?: Promise<void>): Promise<void> {
     const { supervisor } = this;
     this.watchdog?.stop();
     this.supervisor = undefined;
@@ -134,7 +134,7 @@ export class Executor {
     const { readyAt, observer } = this;
     const { maxRestarts } = this.plan.config.executor;
     const restart = this.mayRestart && this.policy.afterFailure(readyAt === undefined ? 0 : process.uptime() - readyAt);
-    const stopped = this.dismiss(false, restart && readyAt !== undefined ? this.events.lost(cause) : undefined);
+    const stopped = this.stopWorkers(false, restart && readyAt !== undefined ? this.events.lost(cause) : undefined);
     this.requireSameFiles(cause);
     if (!restart) {
       if (!this.mayRestart || maxRestarts === 0) throw cause;

@@ -1,7 +1,7 @@
-/** Workers that have served for this long are sound, and earlier failures no longer count. */
+/** Workers that have served for this long are stable, and earlier failures no longer count. */
 export const SOUND_SECONDS = 600;
 
-const LONGEST_DELAY_SECONDS = 30;
+const MAX_DELAY_SECONDS = 30;
 
 export interface Restart {
   /** From 1, among the restarts in a row. */
@@ -13,23 +13,23 @@ export interface Restart {
 export class RestartPolicy {
   private inARow = 0;
   /** Restarts since a step last ended. */
-  private fruitless = 0;
+  private sinceLastStep = 0;
 
   constructor(private readonly limit: number) {}
 
   stepEnded(): void {
-    this.fruitless = 0;
+    this.sinceLastStep = 0;
   }
 
   /** `servedSeconds` is how long ago the workers became ready, or 0 if they never did. */
   afterFailure(servedSeconds: number): Restart | undefined {
     if (servedSeconds >= SOUND_SECONDS) {
       this.inARow = 0;
-      this.fruitless = 0;
+      this.sinceLastStep = 0;
     }
     if (this.inARow >= this.limit) return undefined;
-    const delaySeconds = this.fruitless === 0 ? 0 : Math.min(LONGEST_DELAY_SECONDS, 2 ** (this.fruitless - 1));
-    this.fruitless++;
+    const delaySeconds = this.sinceLastStep === 0 ? 0 : Math.min(MAX_DELAY_SECONDS, 2 ** (this.sinceLastStep - 1));
+    this.sinceLastStep++;
     return { number: ++this.inARow, delaySeconds };
   }
 }

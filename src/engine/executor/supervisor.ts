@@ -123,7 +123,7 @@ export class Supervisor {
       });
       // Unlike `exit`, this follows the worker's last status line, which gives the better cause.
       child.once('close', (code, signal) => {
-        this.fail(causeOfDeath(rank, code, signal));
+        this.fail(exitError(rank, code, signal));
         resolve();
       });
     });
@@ -131,7 +131,7 @@ export class Supervisor {
     const status = child.stdio?.at(WorkerFd.status) as Readable | null | undefined;
     if (status) {
       const lines = createInterface({ input: status });
-      lines.on('line', (line) => this.hear(rank, worker, line));
+      lines.on('line', (line) => this.handleStatus(rank, worker, line));
       lines.on('error', (error) =>
         this.fail(new Error(`the worker of rank ${rank} cannot be heard: ${error.message}`)),
       );
@@ -139,7 +139,7 @@ export class Supervisor {
     return worker;
   }
 
-  private hear(rank: number, worker: WorkerProcess, line: string): void {
+  private handleStatus(rank: number, worker: WorkerProcess, line: string): void {
     const status = parseStatus(line);
     if (this.stopping || !status) return;
     if (status.type === 'failed') {
@@ -168,7 +168,7 @@ function parseStatus(line: string): WorkerStatus | undefined {
   }
 }
 
-function causeOfDeath(rank: number, code: number | null, signal: NodeJS.Signals | null): Error {
+function exitError(rank: number, code: number | null, signal: NodeJS.Signals | null): Error {
   const worker = `the worker of rank ${rank}`;
   if (signal === 'SIGBUS')
     return new UserError(`${worker} died of SIGBUS: a model file was cut or changed while in use, or its disk failed`);

@@ -1,14 +1,14 @@
 /** The workers are called stalled after this share of the deadline. */
 const STALLED_SHARE = 0.1;
 
-const LONGEST_TICK_SECONDS = 1;
+const MAX_TICK_SECONDS = 1;
 
 /** A worker that a signal has stopped for this long is not waited for, whatever the deadline. */
 const STOPPED_SECONDS = 10;
 
 /**
  * Notices when workers with work make no progress, and when one is stopped, with work or without. It counts ticks rather
- * than reading a clock, so time in which the server itself was suspended or busy is not held against the workers.
+ * than reading a clock, so time in which the server itself was suspended or busy does not count against the workers.
  */
 export class Watchdog {
   private readonly tickSeconds: number;
@@ -17,14 +17,14 @@ export class Watchdog {
   private silentSeconds = 0;
   private stoppedSeconds = 0;
 
-  /** `silence` words a lack of progress, as in "no step has ended". */
+  /** `silence` describes a lack of progress, as in "no step has ended". */
   constructor(
     private readonly deadlineSeconds: number,
     private readonly silence: string,
     private readonly stoppedRank: () => number | undefined,
     private readonly expired: (error: Error) => void,
   ) {
-    this.tickSeconds = Math.min(LONGEST_TICK_SECONDS, (deadlineSeconds * STALLED_SHARE) / 2);
+    this.tickSeconds = Math.min(MAX_TICK_SECONDS, (deadlineSeconds * STALLED_SHARE) / 2);
     this.timer = setInterval(() => this.tick(), this.tickSeconds * 1000).unref();
   }
 

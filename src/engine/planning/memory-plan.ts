@@ -37,7 +37,7 @@ const HOST_CACHE_SHARE = 0.5;
 /** Kernels number the cache's slots in 32 bits. */
 const MAX_SLOTS = 2 ** 30;
 
-/** What each rank has left for its cache, and the means to say so. */
+/** What each rank has left for its cache, and how to describe that in an error. */
 interface Room {
   readonly bytes: number;
   /** What the model needs with a cache of this many bytes a rank, against what there is. */

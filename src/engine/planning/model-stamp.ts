@@ -76,22 +76,22 @@ export class ModelStamp {
     return undefined;
   }
 
-  /** Reports the first change. Returns the means to stop watching. */
+  /** Reports the first change. Returns a function to stop watching. */
   watch(changed: (change: string) => void): () => void {
     const stop = (): void => {
-      clearTimeout(firstLook);
-      for (const path of this.stamps.keys()) unwatchFile(path, look);
+      clearTimeout(firstCheck);
+      for (const path of this.stamps.keys()) unwatchFile(path, check);
     };
-    const look = (): void => {
+    const check = (): void => {
       const change = this.change();
       if (!change) return;
       stop();
       changed(change);
     };
     // Polled, as network file systems send no events.
-    for (const path of this.stamps.keys()) watchFile(path, { interval: WATCH_INTERVAL_MS, persistent: false }, look);
-    // The polling misses a change made before its own first look.
-    const firstLook = setTimeout(look, WATCH_INTERVAL_MS).unref();
+    for (const path of this.stamps.keys()) watchFile(path, { interval: WATCH_INTERVAL_MS, persistent: false }, check);
+    // The polling misses a change made before its own first poll.
+    const firstCheck = setTimeout(check, WATCH_INTERVAL_MS).unref();
     return stop;
   }
 }

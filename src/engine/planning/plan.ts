@@ -46,7 +46,7 @@ export interface EnginePlan {
 /** A load may go this long without progress, however short a step's deadline is. */
 const MIN_LOAD_SECONDS = 600;
 
-/** The most prompt rows in a step that also carries a running stream, unless the step's size is given. */
+/** The most prompt rows in a step that also has decodes, unless the step's size is given. */
 const PREFILL_SHARE: Readonly<Record<DeviceClass, number>> = { cpu: 128, gpu: 2048, largeGpu: 2048 };
 
 export function planEngine(config: EngineConfig, model: ModelFootprint, host: Host, notify: Notify): EnginePlan {

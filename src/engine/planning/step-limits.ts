@@ -13,12 +13,12 @@ import type { StepLimits } from '../../model/limits.js';
 
 export type StepShape = Pick<StepLimits, 'rows' | 'sequences' | 'pageSize' | 'length'>;
 
-/** A prompt is scored this many tokens a step, even when few sequences may run. */
+/** A step has room for this many prompt logprobs, even when few sequences may run. */
 const MIN_OUTPUTS = 128;
 
-/** Every output of a step can have a mask, this many edits, and this many tokens reported. */
-const USUAL_EDITS = 32;
-const USUAL_ENTRIES = 32;
+/** Every output of a step can have a mask, this many logit biases, and this many tokens reported. */
+const TYPICAL_BIASES = 32;
+const TYPICAL_LOGPROBS = 32;
 
 /** In one request's banned sequences and, under `minTokens`, its stop tokens. Each takes a `Ban` at most. */
 export const MAX_BANNED_TOKENS = 32_768;
@@ -26,18 +26,18 @@ export const MAX_BANNED_TOKENS = 32_768;
 /** How many whole page tables a step can carry, as it does for prompts that the prefix cache holds. */
 const WHOLE_TABLES = 4;
 
-/** Sizes a step for usual requests in every place and, beside them, for the largest request that there can be. */
+/** Sizes a step for a full batch of typical requests and, beside them, for the largest request that there can be. */
 export function stepLimits(shape: StepShape, vocabularySize: number, speculates: boolean = false): StepLimits {
   const { rows, sequences, pageSize, length } = shape;
   const outputs = Math.min(rows, Math.max((speculates ? 2 : 1) * sequences, MIN_OUTPUTS));
   const pages = rows + WHOLE_TABLES * Math.ceil(length / pageSize);
-  const usualOutput = StepOutput.size + maskWords(vocabularySize) + USUAL_EDITS * TokenValue.size;
+  const typicalOutput = StepOutput.size + maskWords(vocabularySize) + TYPICAL_BIASES * TokenValue.size;
   const longestLists = vocabularySize * (TokenValue.size + 1) + MAX_BANNED_TOKENS * Ban.size;
-  const topAndProbesOfAll = 2 * vocabularySize * TokenValue.size;
+  const longestLogprobs = 2 * vocabularySize * TokenValue.size;
   return {
     ...shape,
     outputs,
-    stepWords: StepHeader.size + rows * StepRow.size + pages * StepPage.size + outputs * usualOutput + longestLists,
-    resultWords: outputs * (OutputResult.size + CHECKSUM_WORDS + USUAL_ENTRIES * TokenValue.size) + topAndProbesOfAll,
+    stepWords: StepHeader.size + rows * StepRow.size + pages * StepPage.size + outputs * typicalOutput + longestLists,
+    resultWords: outputs * (OutputResult.size + CHECKSUM_WORDS + TYPICAL_LOGPROBS * TokenValue.size) + longestLogprobs,
   };
 }

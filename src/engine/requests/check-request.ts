@@ -43,7 +43,7 @@ export function checkRequest(
   checkTokens(sampling.bannedSequences, (sequences) => sequences.flat());
 }
 
-function checkCount(name: string, value: number, least: number): void {
-  if (!Number.isInteger(value) || value < least)
-    throw new UserError(`${name} must be a whole number of at least ${least}, not ${value}`);
+function checkCount(name: string, value: number, min: number): void {
+  if (!Number.isInteger(value) || value < min)
+    throw new UserError(`${name} must be a whole number of at least ${min}, not ${value}`);
 }

@@ -10,7 +10,7 @@ import type {
 } from '../types.js';
 import { LogprobList } from './logprob-list.js';
 
-/** With more unread tokens and alternatives than this, a request is set aside until its reader has caught up. */
+/** With more unread tokens and alternatives than this, a request is paused until its reader has caught up. */
 export const MAX_UNREAD_VALUES = 32_768;
 
 type GenerationEvent = PromptEvent | TokensEvent;

@@ -1,4 +1,5 @@
-import type { Logprob, TokenLogprobs } from '../types.js';
+import { BatchReader } from '../thread/batch-reader.js';
+import type { TokenLogprobs } from '../types.js';
 
 /** What a token or an alternative takes in a list, with its share of the room that is left to grow. */
 export const LOGPROB_BYTES = 12;
@@ -30,7 +31,7 @@ export class LogprobList implements Iterable<TokenLogprobs> {
 
   /** Goes over what the list holds now, however it grows meanwhile. */
   [Symbol.iterator](): IterableIterator<TokenLogprobs> {
-    return read(this.values, this.size);
+    return read(new BatchReader(this.values.subarray(0, this.size)));
   }
 
   private reserve(more: number): Float32Array {
@@ -43,16 +44,6 @@ export class LogprobList implements Iterable<TokenLogprobs> {
   }
 }
 
-function* read(values: Float32Array, size: number): Generator<TokenLogprobs> {
-  let at = 0;
-  const next = (): number => values[at++] as number;
-  const entries = (count: number): Logprob[] => {
-    const list: Logprob[] = [];
-    while (list.length < count) list.push({ token: next(), logprob: next() });
-    return list;
-  };
-  while (at < size) {
-    const [token, logprob, rank, topCount, logprobTokenCount] = [next(), next(), next(), next(), next()];
-    yield { token, logprob, rank, top: entries(topCount), logprobTokens: entries(logprobTokenCount) };
-  }
+function* read(reader: BatchReader): Generator<TokenLogprobs> {
+  while (!reader.atEnd) yield reader.logprobs();
 }

@@ -1,6 +1,7 @@
+import { ZERO_COUNTERS } from '../counters.js';
 import { QueueFullError } from '../errors.js';
-import type { BatchReader } from '../thread/batch-reader.js';
-import { type Command, FINISHES, RecordKind } from '../thread/protocol.js';
+import { type BatchReader, bestFirst } from '../thread/batch-reader.js';
+import { type BatchHeader, type Command, FINISHES, RecordKind } from '../thread/protocol.js';
 import type { EngineReport, FinishedRequest, Generation, GenerationRequest } from '../types.js';
 import { OpenGeneration, type OpenPrompt } from './generation.js';
 
@@ -10,22 +11,12 @@ export interface QueueSettings {
   readonly maxNumQueuedSeqs: number;
 }
 
-type Total = 'promptTokens' | 'generatedTokens' | 'preemptions' | 'nonFiniteOutputs' | 'prefixQueries' | 'prefixHits';
-
-/** The open requests, on the main thread. It deals the scheduler's batches out to them, and times them. */
+/** The open requests, on the main thread. It routes the scheduler's records to them, and times them. */
 export class RequestTable {
   private readonly open = new Map<number, OpenPrompt>();
   /** Those in the batch that is being read, which may end before their last record. */
   private readonly touched = new Map<number, OpenPrompt>();
-  private readonly totals: Record<Total, number> = {
-    promptTokens: 0,
-    generatedTokens: 0,
-    preemptions: 0,
-    nonFiniteOutputs: 0,
-    prefixQueries: 0,
-    prefixHits: 0,
-  };
-  private finished: FinishedRequest[] = [];
+  private readonly finished: FinishedRequest[] = [];
   private lastId = 0;
   private openSequences = 0;
   /** How many sequences can run: fewer than the limit while the cache is what holds others back. */
@@ -73,25 +64,13 @@ export class RequestTable {
   /** Fails every request, and returns the last report. */
   failAll(error: Error): EngineReport {
     for (const id of [...this.open.keys()]) this.fail(id, error);
-    return {
-      running: 0,
-      waiting: 0,
-      cacheUsage: 0,
-      promptTokens: 0,
-      generatedTokens: 0,
-      preemptions: 0,
-      nonFiniteOutputs: 0,
-      prefixQueries: 0,
-      prefixHits: 0,
-      steps: [],
-      firstTokenSeconds: [],
-      interTokenSeconds: [],
-      finished: this.takeFinished(),
-    };
+    const idle = { ...ZERO_COUNTERS, running: 0, waiting: 0, cacheUsage: 0 };
+    return { ...idle, steps: [], firstTokenSeconds: [], interTokenSeconds: [], finished: this.finished.splice(0) };
   }
 
-  take(batch: BatchReader): EngineReport {
-    const now = batch.header('time');
+  take(header: BatchHeader, batch: BatchReader): EngineReport {
+    const { time: now, stepsInFlight: _, runnableSequences, ...gaugesAndCounters } = header;
+    this.runnable = runnableSequences;
     const steps: { tokens: number; rankSeconds: number[] }[] = [];
     const drafts: { checked: number; accepted: number }[] = [];
     const firstTokenSeconds: number[] = [];
@@ -119,7 +98,7 @@ export class RequestTable {
       } else if (kind === RecordKind.token) {
         const sample = batch.next();
         const finish = FINISHES[batch.next()];
-        const logprobs = batch.logprobs();
+        const logprobs = batch.logprobs(bestFirst);
         if (!prompt) continue;
         const { generation } = prompt;
         if (prompt.firstTokenAt === undefined) firstTokenSeconds.push(now - generation.stats.arrivedAt);
@@ -132,37 +111,8 @@ export class RequestTable {
     for (const generation of new Set(Array.from(this.touched.values(), (prompt) => prompt.generation)))
       generation.deliver();
     this.touched.clear();
-
-    const isBlocked = batch.header('waitingSequences') > 0;
-    this.runnable = isBlocked ? batch.header('admittedSequences') : this.settings.maxNumSeqs;
-    return {
-      running: batch.header('runningRequests'),
-      waiting: batch.header('waitingRequests'),
-      cacheUsage: batch.header('cacheUsage'),
-      promptTokens: this.gain(batch, 'promptTokens'),
-      generatedTokens: this.gain(batch, 'generatedTokens'),
-      preemptions: this.gain(batch, 'preemptions'),
-      nonFiniteOutputs: this.gain(batch, 'nonFiniteOutputs'),
-      prefixQueries: this.gain(batch, 'prefixQueries'),
-      prefixHits: this.gain(batch, 'prefixHits'),
-      steps,
-      drafts,
-      firstTokenSeconds,
-      interTokenSeconds,
-      finished: this.takeFinished(),
-    };
-  }
-
-  private gain(batch: BatchReader, total: Total): number {
-    const before = this.totals[total];
-    this.totals[total] = batch.header(total);
-    return this.totals[total] - before;
-  }
-
-  private takeFinished(): FinishedRequest[] {
-    const { finished } = this;
-    this.finished = [];
-    return finished;
+    const finished = this.finished.splice(0);
+    return { steps, drafts, firstTokenSeconds, interTokenSeconds, finished, ...gaugesAndCounters };
   }
 }
 
@@ -172,7 +122,7 @@ function takeRecord(kind: number, batch: BatchReader, prompt: OpenPrompt | undef
   } else if (kind === RecordKind.preempted) {
     if (prompt) prompt.generation.stats.preemptions++;
   } else if (kind === RecordKind.promptLogprob) {
-    const logprobs = batch.logprobs();
+    const logprobs = batch.logprobs(bestFirst);
     prompt?.logprobs?.push(logprobs);
   } else if (kind === RecordKind.promptRead) {
     const cachedTokens = batch.next();

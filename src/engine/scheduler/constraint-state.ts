@@ -8,8 +8,9 @@ export interface ConstraintEvents {
 
 /** One sequence's constraint, which may work on another thread, and the masks that it gives. */
 export class ConstraintState {
+  /** A step could not wait for it, and it is still busy. */
+  isLate = false;
   private openPromises = 0;
-  private missedStep = false;
   /** How many of the sequence's drafts may come, where the constraint has a mask after each. */
   private verifiable: number | undefined;
   /** Otherwise, the mask that all of them are verified under. */
@@ -26,11 +27,6 @@ export class ConstraintState {
     return this.openPromises > 0;
   }
 
-  /** A step could not wait for it, and it is still busy. */
-  get isLate(): boolean {
-    return this.missedStep;
-  }
-
   get maxDrafts(): number {
     return this.verifiable ?? Number.POSITIVE_INFINITY;
   }
@@ -41,7 +37,7 @@ export class ConstraintState {
   }
 
   missStep(): void {
-    this.missedStep = this.isBusy;
+    this.isLate = this.isBusy;
   }
 
   accept(token: number): void {
@@ -55,25 +51,25 @@ export class ConstraintState {
     if (work) this.await(work, (count) => (this.verifiable = count));
   }
 
-  /** The masks of a sample and of those after each of its drafts, made in what `spare` gives. Undefined allows any token. */
-  masks(drafts: number, spare: () => Int32Array): (Int32Array | undefined)[] {
-    const first = this.maskAfter(0, spare());
+  /** The masks of a sample and of those after its drafts, in buffers from `nextBuffer`. Undefined allows any token. */
+  masks(drafts: number, nextBuffer: () => Int32Array): (Int32Array | undefined)[] {
+    const first = this.maskAfter(0, nextBuffer());
     if (this.verifiable !== undefined)
       return [
         first,
-        ...Array.from({ length: Math.min(drafts, this.verifiable) }, (_, at) => this.maskAfter(at + 1, spare())),
+        ...Array.from({ length: Math.min(drafts, this.verifiable) }, (_, at) => this.maskAfter(at + 1, nextBuffer())),
       ];
     if (drafts > 0) this.draftsMask = first?.slice();
     return Array(1 + drafts).fill(first);
   }
 
-  /** Once the draft at `place` is accepted: whether the sample after it had the mask that it should. */
-  heldAfter(place: number, spare: Int32Array): boolean {
+  /** Once the draft at `place` is accepted: whether the sample after it had the right mask. */
+  maskWasRight(place: number, scratch: Int32Array): boolean {
     if (this.verifiable !== undefined) return place < this.verifiable;
     if (this.isBusy) return false;
     const used = this.draftsMask;
     try {
-      const mask = this.maskAfter(0, spare);
+      const mask = this.maskAfter(0, scratch);
       if (!mask || !used) return mask === used;
       for (let at = 0; at < mask.length; at++) if (mask[at] !== used[at]) return false;
       return true;
@@ -99,7 +95,7 @@ export class ConstraintState {
     work.then((value) => {
       take(value);
       if (--this.openPromises > 0) return;
-      this.missedStep = false;
+      this.isLate = false;
       this.events.ready();
     }, this.events.failed);
   }

@@ -1,37 +1,33 @@
 import { NO_PAGE, type PrefixIndex } from './prefix-index.js';
 
 /**
- * Who holds each cache page. A page that nobody holds is idle, and idle pages form a queue: those that hold nothing
- * come first, then those that the prefix index lists, least recently used first.
+ * Reference counts of the cache's pages, as vLLM's `BlockPool`. A page with no reference is idle, and idle pages form
+ * the free queue: empty ones come first, then those in the prefix index, least recently used first.
  */
 export class PagePool {
-  private readonly holders: Int32Array;
+  private readonly refCounts: Int32Array;
   /** A circular list through the idle pages and one sentinel. */
   private readonly next: Int32Array;
   private readonly previous: Int32Array;
   private readonly sentinel: number;
-  private idle: number;
+  idleCount: number;
 
   constructor(
     readonly size: number,
     private readonly index: PrefixIndex,
   ) {
-    this.holders = new Int32Array(size);
+    this.refCounts = new Int32Array(size);
     this.sentinel = size;
     this.next = new Int32Array(size + 1).map((_, page) => (page === size ? 0 : page + 1));
     this.previous = new Int32Array(size + 1).map((_, page) => (page === 0 ? size : page - 1));
-    this.idle = size;
-  }
-
-  get idleCount(): number {
-    return this.idle;
+    this.idleCount = size;
   }
 
   holdersOf(page: number): number {
-    return this.holders[page] as number;
+    return this.refCounts[page] as number;
   }
 
-  /** Takes an idle page to write, forgetting what it held. */
+  /** Takes an idle page to write, evicting it from the prefix index. */
   take(): number {
     const page = this.next[this.sentinel] as number;
     if (page === this.sentinel) throw new Error('the cache has no idle page');
@@ -42,22 +38,22 @@ export class PagePool {
 
   hold(page: number): void {
     const holders = this.holdersOf(page);
-    this.holders[page] = holders + 1;
+    this.refCounts[page] = holders + 1;
     if (holders > 0) return;
     this.unlink(page);
-    this.idle--;
+    this.idleCount--;
   }
 
   release(page: number): void {
     const holders = this.holdersOf(page) - 1;
-    this.holders[page] = holders;
+    this.refCounts[page] = holders;
     if (holders > 0) return;
-    this.idle++;
+    this.idleCount++;
     if (this.index.has(page)) this.yieldToDuplicate(page);
     this.linkAfter(page, this.index.has(page) ? (this.previous[this.sentinel] as number) : this.sentinel);
   }
 
-  /** One copy of a content is enough. The twin counts as used now, so that it outlasts the pages that follow it. */
+  /** One copy of a content is enough. The duplicate counts as used now, so that it outlasts the pages that follow it. */
   private yieldToDuplicate(page: number): void {
     const duplicate = this.index.duplicateOf(page);
     if (duplicate === NO_PAGE) return;

@@ -1,5 +1,5 @@
 import { PagePool } from './page-pool.js';
-import { EMPTY_PREFIX, NO_PAGE, type PageKey, PrefixIndex, type PrefixName } from './prefix-index.js';
+import { EMPTY_PREFIX, NO_PAGE, type PageKey, type PrefixId, PrefixIndex } from './prefix-index.js';
 import type { Sequence } from './sequence.js';
 import type { SchedulerSettings } from './types.js';
 
@@ -9,14 +9,14 @@ const NO_PAGES: readonly number[] = [];
  * Gives sequences their pages, and shares full ones between sequences that start alike.
  *
  * Steps run in the order that they were planned, and a layer stores all of a step's keys before it reads any. So a page
- * can be shared as soon as the rows that fill it are planned, and handed on while a step in flight still uses it.
+ * can be shared as soon as the rows that fill it are planned, and reused while a step in flight still uses it.
  */
 export class PagedCache {
   pool: PagePool;
   private readonly index: PrefixIndex;
   private readonly pageSize: number;
   private readonly sharing: boolean;
-  /** Idle pages promised to admitted prompts. They are taken late, so that what they hold stays usable until then. */
+  /** Idle pages reserved for admitted prompts. They are taken late, so that what they hold stays usable until then. */
   private reserved = 0;
 
   constructor({ cachePages, limits, enablePrefixCaching, seed }: SchedulerSettings) {
@@ -26,7 +26,7 @@ export class PagedCache {
     this.pool = new PagePool(cachePages, this.index);
   }
 
-  /** Pages that are neither held nor promised. */
+  /** Pages that are neither referenced nor reserved. */
   get available(): number {
     return this.pool.idleCount - this.reserved;
   }
@@ -35,36 +35,36 @@ export class PagedCache {
     return Math.ceil(tokens / this.pageSize);
   }
 
-  /** Promises a sequence with no pages all that its tokens need, if that leaves `spare` available. */
+  /** For a sequence with no pages, reserves all that its tokens need, if that leaves `spare` available. */
   admit(sequence: Sequence, spare: number): boolean {
     const pages = this.pagesFor(sequence.wanted);
     const shortfall = pages + spare - this.available;
-    if (shortfall > 0 && this.heldMatches(sequence) < shortfall) return false;
+    if (shortfall > 0 && this.referencedMatches(sequence) < shortfall) return false;
     sequence.reservedPages = pages;
     this.reserved += pages;
     this.matchPrefix(sequence);
     return true;
   }
 
-  /** Moves a sequence past the listed pages that hold its next tokens. Returns whether there were any. */
+  /** Moves a sequence past the cached pages that hold its next tokens. Returns whether there were any. */
   matchPrefix(sequence: Sequence): boolean {
     if (!this.sharing) return false;
     const { pages } = sequence;
-    const first = sequence.listedPages;
+    const first = sequence.cachedPages;
     const limit = this.matchablePages(sequence);
     for (let at = first; at < limit; at++) {
       const page = this.index.find(this.keyOf(sequence, at, sequence.prefix));
       if (page === NO_PAGE) break;
-      sequence.prefix = this.index.nameOf(page);
+      sequence.prefix = this.index.idOf(page);
       this.pool.hold(page);
       if (at < pages.length) this.pool.release(pages[at] as number);
       else this.useReservation(sequence);
       pages[at] = page;
-      sequence.listedPages++;
+      sequence.cachedPages++;
     }
-    if (sequence.listedPages === first) return false;
+    if (sequence.cachedPages === first) return false;
     sequence.mappedPages = Math.min(sequence.mappedPages, first);
-    sequence.startAt(sequence.listedPages * this.pageSize);
+    sequence.startAt(sequence.cachedPages * this.pageSize);
     return true;
   }
 
@@ -85,17 +85,17 @@ export class PagedCache {
     return mappedPages < pages.length ? pages.slice(mappedPages) : NO_PAGES;
   }
 
-  /** Lists the pages that are now full of tokens that are both known and computed. */
+  /** Adds to the prefix index the pages that are now full of tokens that are both known and computed. */
   cacheFullPages(sequence: Sequence, computedTokens: number = sequence.computedTokens): void {
     if (!this.sharing) return;
     const filled = Math.min(computedTokens, sequence.tokenCount);
-    while ((sequence.listedPages + 1) * this.pageSize <= filled) {
-      const at = sequence.listedPages++;
+    while ((sequence.cachedPages + 1) * this.pageSize <= filled) {
+      const at = sequence.cachedPages++;
       sequence.prefix = this.index.add(sequence.pages[at] as number, this.keyOf(sequence, at, sequence.prefix));
     }
   }
 
-  /** Keeps later requests from what a sequence computed or read. */
+  /** Keeps later requests from reusing what a sequence computed or read. */
   invalidate(sequence: Sequence): void {
     this.cacheFullPages(sequence);
     for (const page of sequence.pages) this.index.remove(page);
@@ -107,13 +107,13 @@ export class PagedCache {
     for (let page = sequence.pages.pop(); page !== undefined; page = sequence.pages.pop()) this.pool.release(page);
     this.reserved -= sequence.reservedPages;
     sequence.reservedPages = 0;
-    sequence.listedPages = 0;
+    sequence.cachedPages = 0;
     sequence.mappedPages = 0;
     sequence.prefix = EMPTY_PREFIX;
     sequence.startAt(0);
   }
 
-  /** Starts afresh, with at most as many pages as at first. No sequence may hold or be promised any. */
+  /** Starts afresh, with at most as many pages as at first. No sequence may hold or have reserved any. */
   resize(pages: number): void {
     if (this.available < this.pool.size) throw new Error('the cache cannot be resized while it is in use');
     this.index.clear();
@@ -124,8 +124,8 @@ export class PagedCache {
     this.index.clear();
   }
 
-  /** How many of the pages that a sequence would adopt are held already, and so cost nothing. */
-  private heldMatches(sequence: Sequence): number {
+  /** How many of the pages that a sequence would match are referenced already, and so cost nothing. */
+  private referencedMatches(sequence: Sequence): number {
     const limit = this.matchablePages(sequence);
     let prefix = EMPTY_PREFIX;
     let held = 0;
@@ -133,7 +133,7 @@ export class PagedCache {
       const page = this.index.find(this.keyOf(sequence, at, prefix));
       if (page === NO_PAGE) break;
       if (this.pool.holdersOf(page) > 0) held++;
-      prefix = this.index.nameOf(page);
+      prefix = this.index.idOf(page);
     }
     return held;
   }
@@ -147,7 +147,7 @@ export class PagedCache {
     this.reserved--;
   }
 
-  private keyOf(sequence: Sequence, at: number, parent: PrefixName): PageKey {
+  private keyOf(sequence: Sequence, at: number, parent: PrefixId): PageKey {
     return { parent, salt: sequence.request.spec.cacheSalt, tokens: sequence.tokens, start: at * this.pageSize };
   }
 }

@@ -1,12 +1,12 @@
 export const NO_PAGE = -1;
 
-/** Names a run of whole pages from a sequence's start. A name is never reused, even after its page is. */
-export type PrefixName = number;
-export const EMPTY_PREFIX: PrefixName = 0;
+/** Identifies the full pages from a sequence's start up to one of them. An id is never reused, though its page is. */
+export type PrefixId = number;
+export const EMPTY_PREFIX: PrefixId = 0;
 
 /** The page that would hold `tokens` from `start`, after `parent`. */
 export interface PageKey {
-  readonly parent: PrefixName;
+  readonly parent: PrefixId;
   readonly salt: string | undefined;
   readonly tokens: Int32Array;
   readonly start: number;
@@ -14,19 +14,19 @@ export interface PageKey {
 
 /**
  * Finds full pages by their tokens and everything before them. The hash only picks a bucket: a match compares the
- * tokens themselves and the parent's name, and so by induction the whole prefix and its salt.
+ * tokens themselves and the parent's id, and so by induction the whole prefix and its salt.
  */
 export class PrefixIndex {
   private readonly buckets: Int32Array;
   private readonly nextInBucket: Int32Array;
   private readonly bucketOf: Int32Array;
   private readonly tokens: Int32Array;
-  /** `EMPTY_PREFIX` for a page that is not listed. */
-  private readonly names: Float64Array;
+  /** `EMPTY_PREFIX` for a page that is not cached. */
+  private readonly ids: Float64Array;
   private readonly parents: Float64Array;
   /** Of first pages only. */
   private readonly salts = new Map<number, string>();
-  private lastName = EMPTY_PREFIX;
+  private lastId = EMPTY_PREFIX;
 
   constructor(
     pages: number,
@@ -37,41 +37,41 @@ export class PrefixIndex {
     this.nextInBucket = new Int32Array(pages);
     this.bucketOf = new Int32Array(pages);
     this.tokens = new Int32Array(pages * pageSize);
-    this.names = new Float64Array(pages);
+    this.ids = new Float64Array(pages);
     this.parents = new Float64Array(pages);
   }
 
   has(page: number): boolean {
-    return this.names[page] !== EMPTY_PREFIX;
+    return this.ids[page] !== EMPTY_PREFIX;
   }
 
-  /** The prefix that ends with a listed page. */
-  nameOf(page: number): PrefixName {
-    return this.names[page] as number;
+  /** The prefix that ends with a cached page. */
+  idOf(page: number): PrefixId {
+    return this.ids[page] as number;
   }
 
   find(key: PageKey): number {
     return this.findIn(this.bucketFor(key), key);
   }
 
-  /** Lists a page. If one with the same content is listed, both bear its name, so that later pages follow either. */
-  add(page: number, key: PageKey): PrefixName {
+  /** Caches a page. If one with the same content is cached, both share its id, so that later pages follow either. */
+  add(page: number, key: PageKey): PrefixId {
     const bucket = this.bucketFor(key);
     const duplicate = this.findIn(bucket, key);
-    this.names[page] = duplicate === NO_PAGE ? ++this.lastName : this.nameOf(duplicate);
+    this.ids[page] = duplicate === NO_PAGE ? ++this.lastId : this.idOf(duplicate);
     this.parents[page] = key.parent;
     this.tokens.set(key.tokens.subarray(key.start, key.start + this.pageSize), page * this.pageSize);
     if (key.parent === EMPTY_PREFIX && key.salt !== undefined) this.salts.set(page, key.salt);
     this.bucketOf[page] = bucket;
     this.nextInBucket[page] = this.buckets[bucket] as number;
     this.buckets[bucket] = page;
-    return this.nameOf(page);
+    return this.idOf(page);
   }
 
-  /** Another page with the same content as a listed one. */
+  /** Another page with the same content as a cached one. */
   duplicateOf(page: number): number {
     let other = this.buckets[this.bucketOf[page] as number] as number;
-    while (other !== NO_PAGE && (other === page || this.names[other] !== this.names[page]))
+    while (other !== NO_PAGE && (other === page || this.ids[other] !== this.ids[page]))
       other = this.nextInBucket[other] as number;
     return other;
   }
@@ -86,13 +86,13 @@ export class PrefixIndex {
       while (this.nextInBucket[before] !== page) before = this.nextInBucket[before] as number;
       this.nextInBucket[before] = next;
     }
-    this.names[page] = EMPTY_PREFIX;
+    this.ids[page] = EMPTY_PREFIX;
     this.salts.delete(page);
   }
 
   clear(): void {
     this.buckets.fill(NO_PAGE);
-    this.names.fill(EMPTY_PREFIX);
+    this.ids.fill(EMPTY_PREFIX);
     this.salts.clear();
   }
 
@@ -120,6 +120,7 @@ export class PrefixIndex {
   }
 }
 
+/** Multiplies by 2^32 over the golden ratio, and folds the well-mixed high bits into the low ones. */
 function mix(hash: number, word: number): number {
   const product = Math.imul(hash ^ word, 0x9e3779b1);
   return product ^ (product >>> 15);

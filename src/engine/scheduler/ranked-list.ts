@@ -8,7 +8,7 @@ function isAhead(a: Ranked, b: Ranked): boolean {
   return a.priority === b.priority ? a.arrival < b.arrival : a.priority < b.priority;
 }
 
-/** Items by priority, then arrival. An item's rank must not change while it is in the list. */
+/** Items by priority, then arrival. An item's priority must not change while it is in the list. */
 export class RankedList<Item extends Ranked> {
   private readonly sorted: Item[] = [];
 

@@ -6,8 +6,8 @@ import type { SchedulerSettings } from './types.js';
 /** How many sequences that do not fit are looked past, for one that does. */
 const LOOK_AHEAD = 8;
 
-/** Admission leaves this share of the cache for running sequences to grow into, so that it is not undone at once. */
-const SPARE_SHARE = 0.01;
+/** Admission leaves this share of the cache for running sequences to grow into, so that no preemption follows at once. */
+const WATERMARK = 0.01;
 
 /** Which sequences wait and which run. A running sequence has a row of the page table and room for its tokens. */
 export class RequestQueues {
@@ -19,7 +19,7 @@ export class RequestQueues {
   private readonly ageing = new Set<Sequence>();
   private readonly freeTableRows: number[];
   /** False while nothing has changed since admission last failed, which makes a full server's queue cost nothing. */
-  private worthTrying = false;
+  private mayAdmit = false;
   private step = 0;
 
   constructor(
@@ -33,15 +33,15 @@ export class RequestQueues {
   enqueue(sequence: Sequence): void {
     sequence.state = 'waiting';
     this.waiting.add(sequence);
-    this.worthTrying = true;
+    this.mayAdmit = true;
     if (this.settings.schedulingPolicy === 'fcfs' || this.ageing.has(sequence)) return;
     sequence.queuedAtStep = this.step;
     this.ageing.add(sequence);
   }
 
-  /** Takes a running sequence's pages. It will be computed again, and nothing passes it in the queue. */
+  /** Frees a running sequence's pages. It will be recomputed, and nothing passes it in the queue. */
   preempt(sequence: Sequence): void {
-    this.vacate(sequence);
+    this.free(sequence);
     sequence.overtakes = Number.POSITIVE_INFINITY;
     this.enqueue(sequence);
   }
@@ -49,10 +49,10 @@ export class RequestQueues {
   /** Takes a sequence out of the queue, or its row and pages from it. */
   withdraw(sequence: Sequence, state: 'held' | 'ended'): void {
     if (sequence.state === 'waiting') this.waiting.remove(sequence);
-    if (sequence.state === 'running') this.vacate(sequence);
+    if (sequence.state === 'running') this.free(sequence);
     this.ageing.delete(sequence);
     sequence.state = state;
-    this.worthTrying = true;
+    this.mayAdmit = true;
   }
 
   activate(sequence: Sequence): void {
@@ -60,14 +60,14 @@ export class RequestQueues {
     if (sequence.request.activeSamples++ === 0) this.activeRequests++;
   }
 
-  /** The sequence is drawing tokens, so it no longer waits for anything. */
+  /** The sequence is decoding, so it no longer waits for anything. */
   stopAgeing(sequence: Sequence): void {
     this.ageing.delete(sequence);
   }
 
   /** Call when a waiting sequence may have come to need fewer pages, or more may be available. */
   reconsider(): void {
-    this.worthTrying = true;
+    this.mayAdmit = true;
   }
 
   /** Counts a step, and sends those that have waited too long to the front. */
@@ -81,14 +81,14 @@ export class RequestQueues {
       list.remove(sequence);
       sequence.priority = Number.NEGATIVE_INFINITY;
       list.add(sequence);
-      this.worthTrying = true;
+      this.mayAdmit = true;
     }
   }
 
-  /** Admits in order of rank. One that does not fit may be passed, but only so many times. */
+  /** Admits in order of priority. One that does not fit may be passed, but only so many times. */
   admit(): void {
-    if (!this.worthTrying) return;
-    this.worthTrying = false;
+    if (!this.mayAdmit) return;
+    this.mayAdmit = false;
     const queue = this.waiting.items;
     let passed = 0;
     while (passed < Math.min(queue.length, LOOK_AHEAD) && this.freeTableRows.length > 0) {
@@ -106,7 +106,7 @@ export class RequestQueues {
   private tryToAdmit(sequence: Sequence): boolean {
     // Preempted with a token in flight: its rows cannot be written until that is known.
     if (sequence.outputPlaceholders > 0) return false;
-    const spare = this.running.size === 0 ? 0 : Math.floor(this.cache.pool.size * SPARE_SHARE);
+    const spare = this.running.size === 0 ? 0 : Math.floor(this.cache.pool.size * WATERMARK);
     if (!this.cache.admit(sequence, spare)) return false;
     this.waiting.remove(sequence);
     sequence.state = 'running';
@@ -115,7 +115,7 @@ export class RequestQueues {
     return true;
   }
 
-  private vacate(sequence: Sequence): void {
+  private free(sequence: Sequence): void {
     this.running.remove(sequence);
     this.freeTableRows.push(sequence.tableRow);
     this.cache.release(sequence);

@@ -11,7 +11,7 @@ import {
 } from '../../channel/step-writer.js';
 import type { ScheduledRequest } from './types.js';
 
-/** The `index`th value of the SplitMix64 stream that starts from `seed`. */
+/** The `index`th value of the SplitMix64 stream that starts from `seed`. The constants are that generator's own. */
 export function splitSeed(seed: bigint, index: number): bigint {
   let bits = BigInt.asUintN(64, seed + BigInt(index + 1) * 0x9e3779b97f4a7c15n);
   bits = BigInt.asUintN(64, (bits ^ (bits >> 30n)) * 0xbf58476d1ce4e5b9n);
@@ -25,7 +25,7 @@ export function seedOfSample(requestSeed: bigint, sample: number): Seed {
 }
 
 /** The prompts of a batch share their lists, and so share what is made of them. */
-function onceForEach<List extends object, Made>(
+function memoized<List extends object, Made>(
   make: (list: List, vocabularySize: number) => Made,
 ): (list: List, vocabularySize: number) => Made {
   const made = new WeakMap<List, Made>();
@@ -42,10 +42,10 @@ const banRules = (sequences: readonly TokenList[] = []): BanRule[] =>
     .filter((tokens) => tokens.length > 0)
     .map((tokens) => ({ token: tokens.at(-1) as number, phrase: tokens.slice(0, -1) }));
 
-const setOf = onceForEach((tokens: TokenList) => new Set(tokens));
-const allowedMaskOf = onceForEach<TokenList, Int32Array>(encodeMask);
-const logitBiasOf = onceForEach(encodeLogitBias);
-const bansOf = onceForEach((sequences: readonly TokenList[]) => encodeBans(banRules(sequences)));
+const setOf = memoized((tokens: TokenList) => new Set(tokens));
+const allowedMaskOf = memoized<TokenList, Int32Array>(encodeMask);
+const logitBiasOf = memoized(encodeLogitBias);
+const bansOf = memoized((sequences: readonly TokenList[]) => encodeBans(banRules(sequences)));
 
 /** What is the same in all of a request's outputs is encoded once. */
 export class RequestSampling {
@@ -53,7 +53,7 @@ export class RequestSampling {
   readonly settings: Readonly<OutputSettings>;
   /** Of each prompt logprob. */
   readonly promptSettings: Readonly<OutputSettings>;
-  /** With the stop tokens banned, for as long as `minTokens` may not be out. Made late, since it is each prompt's own. */
+  /** With the stop tokens banned, until `minTokens` have been generated. Made lazily, since it is each prompt's own. */
   private earlySettings: Readonly<OutputSettings> | undefined;
 
   constructor(

@@ -3,6 +3,7 @@ import type { ResultReader } from '../../channel/result-reader.js';
 import { STEPS_IN_FLIGHT } from '../../channel/ring.js';
 import { outputsOf, type SequencePlan, type StepMask, type StepPlan } from '../../channel/step-plan.js';
 import { UserError } from '../../errors.js';
+import { type Counters, ZERO_COUNTERS } from '../counters.js';
 import type { Constraint } from '../types.js';
 import { ConstraintState } from './constraint-state.js';
 import { CrashIsolation } from './crash-isolation.js';
@@ -12,13 +13,13 @@ import { splitSeed } from './sampling.js';
 import { Request, Sequence } from './sequence.js';
 import { Speculator, type TakeToken } from './speculator.js';
 import { type PlannedStep, StepPlanner } from './step-planner.js';
-import type { Finish, ScheduledRequest, SchedulerCounters, SchedulerSettings, SchedulerSink } from './types.js';
+import type { Finish, ScheduledRequest, SchedulerSettings, SchedulerSink } from './types.js';
 
 function needsMask(sequence: Sequence, part: SequencePlan): boolean {
   return part.maskWords > 0 && sequence.state !== 'ended' && sequence.outputPlaceholders > 0;
 }
 
-/** Its mask depends on a token that is still in flight, or that the constraint is still taking in. */
+/** Its mask depends on a token that is still in flight, or that the constraint is still processing. */
 function lacksMask(sequence: Sequence, part: SequencePlan): boolean {
   return needsMask(sequence, part) && (sequence.oldestPlan !== part || sequence.constraint?.isBusy === true);
 }
@@ -28,14 +29,8 @@ function lacksMask(sequence: Sequence, part: SequencePlan): boolean {
  * that they were planned, and the next may be planned while one is in flight.
  */
 export class Scheduler {
-  readonly counters: SchedulerCounters = {
-    promptTokens: 0,
-    generatedTokens: 0,
-    preemptions: 0,
-    nonFiniteOutputs: 0,
-    prefixQueries: 0,
-    prefixHits: 0,
-  };
+  /** Whoever reports them sets them back to zero. */
+  readonly counters: Counters = { ...ZERO_COUNTERS };
   readonly cache: PagedCache;
   readonly queues: RequestQueues;
   private readonly planner: StepPlanner;
@@ -44,7 +39,7 @@ export class Scheduler {
   /** Oldest first. */
   private readonly inFlight: PlannedStep[] = [];
   private unmasked: PlannedStep | undefined;
-  private readonly spareMasks: Int32Array[] = [];
+  private readonly maskBuffers: Int32Array[] = [];
   private readonly isolation = new CrashIsolation();
   private arrivals = 0;
 
@@ -57,14 +52,9 @@ export class Scheduler {
     this.cache = new PagedCache(settings);
     this.queues = new RequestQueues(settings, this.cache);
     this.speculator = settings.speculation && new Speculator(settings, settings.speculation, this.cache, sink);
-    this.planner = new StepPlanner(settings, this.queues, this.cache, this.counters, this.speculator, {
-      started: (request) => {
-        request.started = true;
-        sink.started(request.id);
-      },
-      preempted: (request) => sink.preempted(request.id),
-      promptPlanned: (request) => this.enqueueHeld(request),
-    });
+    this.planner = new StepPlanner(settings, this.queues, this.cache, this.counters, this.speculator, sink, (request) =>
+      this.enqueueHeld(request),
+    );
   }
 
   get openRequests(): number {
@@ -98,7 +88,7 @@ export class Scheduler {
     for (const sequence of this.requests.get(id)?.sequences ?? []) this.end(sequence);
   }
 
-  /** Sets a request aside, holding no pages, until `resume`. */
+  /** Takes a request out of the queues, and frees its pages, until `resume`. */
   pause(id: number): void {
     const request = this.requests.get(id);
     if (!request) return;
@@ -113,7 +103,7 @@ export class Scheduler {
     this.enqueueHeld(request);
   }
 
-  /** The workers have failed, and taken the cache and the steps in flight along. Every sequence is computed again. */
+  /** The workers have failed, so the cache and the steps in flight are lost. Every sequence is recomputed. */
   dropSteps(cause: string): void {
     const requests = [...this.requests.values()];
     const running = requests.filter(({ sequences }) =>
@@ -129,7 +119,7 @@ export class Scheduler {
       for (const sequence of request.sequences) sequence.forgetSteps();
       this.enqueueHeld(request);
     }
-    // Not a fault of the server's, since clients send such a request again by themselves.
+    // A user error, since clients retry a server error by themselves.
     if (culprit)
       this.fail(culprit, new UserError(`this request keeps making the workers fail, even with no other: ${cause}`));
   }
@@ -167,15 +157,15 @@ export class Scheduler {
   }
 
   /**
-   * The masks of the last step that was scheduled. They hold until the next call. A sequence whose constraint is not
-   * ready has its sample discarded, and sits steps out until it is.
+   * The masks of the last step that was scheduled. They are valid until the next call. A sequence whose constraint is
+   * not ready has its sample discarded, and is not scheduled until it is.
    */
   takeMasks(): StepMask[] {
-    const { unmasked, spareMasks } = this;
+    const { unmasked, maskBuffers } = this;
     const masks: StepMask[] = [];
     if (!unmasked) return masks;
     this.unmasked = undefined;
-    let [spared, end] = [0, 0];
+    let [used, end] = [0, 0];
     for (const [at, part] of unmasked.plan.sequences.entries()) {
       const sequence = unmasked.sequences[at] as Sequence;
       end += outputsOf(part);
@@ -185,9 +175,9 @@ export class Scheduler {
         this.queues.reconsider();
       } else if (needsMask(sequence, part)) {
         const first = end - 1 - part.drafts.length;
-        const spare = (): Int32Array => (spareMasks[spared++] ??= new Int32Array(part.maskWords));
+        const nextBuffer = (): Int32Array => (maskBuffers[used++] ??= new Int32Array(part.maskWords));
         try {
-          for (const [place, mask] of sequence.constraint?.masks(part.drafts.length, spare).entries() ?? [])
+          for (const [place, mask] of sequence.constraint?.masks(part.drafts.length, nextBuffer).entries() ?? [])
             if (mask) masks.push({ output: first + place, mask });
         } catch (error) {
           this.fail(sequence.request, error);
@@ -226,7 +216,7 @@ export class Scheduler {
 
   private takePromptLogprob(sequence: Sequence, results: ResultReader, output: number): void {
     const { request } = sequence;
-    if (request.openSamples === 0 || !this.isSound(sequence, results.status(output))) return;
+    if (request.openSamples === 0 || !this.checkStatus(sequence, results.status(output))) return;
     this.sink.promptLogprob(request.id, results, output);
     if (++request.promptLogprobsDone === request.promptLogprobsWanted && request.spec.maxTokens === 0)
       this.endWithoutTokens(request);
@@ -234,8 +224,8 @@ export class Scheduler {
 
   private readonly takeToken: TakeToken = (sequence, results, output) => {
     const { request } = sequence;
-    if (sequence.state === 'ended' || !this.isSound(sequence, results.status(output))) return false;
-    if (!request.promptRead) this.announcePrompt(request);
+    if (sequence.state === 'ended' || !this.checkStatus(sequence, results.status(output))) return false;
+    if (!request.promptRead) this.reportPrefill(request);
 
     const token = results.token(output);
     sequence.append(token);
@@ -255,7 +245,7 @@ export class Scheduler {
     return !finish;
   };
 
-  private isSound(sequence: Sequence, status: number): boolean {
+  private checkStatus(sequence: Sequence, status: number): boolean {
     if (status === OutputStatus.ok) return true;
     if (status === OutputStatus.allMasked) {
       this.fail(sequence.request, new UserError("the request's constraints and bans leave no token to generate"));
@@ -267,7 +257,7 @@ export class Scheduler {
     return false;
   }
 
-  private announcePrompt(request: Request): void {
+  private reportPrefill(request: Request): void {
     const { length } = request.spec.prompt;
     request.promptRead = true;
     this.counters.promptTokens += length - request.reached;
@@ -280,7 +270,7 @@ export class Scheduler {
   }
 
   private endWithoutTokens(request: Request): void {
-    this.announcePrompt(request);
+    this.reportPrefill(request);
     for (const sequence of request.sequences) {
       if (sequence.state !== 'ended') this.sink.empty(request.id, sequence.sample);
       this.end(sequence);
@@ -298,7 +288,7 @@ export class Scheduler {
     }
   }
 
-  /** One sample reads the prompt. The others join the queue when they can share its pages. */
+  /** One sample prefills the prompt. The others join the queue when they can share its pages. */
   private enqueueHeld(request: Request): void {
     if (request.paused || !this.isolation.allows(request)) return;
     for (const sequence of request.sequences) {

@@ -10,7 +10,7 @@ import type { ScheduledRequest } from './types.js';
 export class Request {
   readonly sequences: Sequence[] = [];
   readonly sampling: RequestSampling;
-  /** How many prompt tokens after the first need scores; how many of those are planned, and how many are back. */
+  /** How many prompt tokens after the first need logprobs; how many of those are planned, and how many are back. */
   readonly promptLogprobsWanted: number;
   promptLogprobsPlanned = 0;
   promptLogprobsDone = 0;
@@ -35,24 +35,26 @@ export class Request {
   }
 }
 
-/** `held`: out of the queue, because its prompt is being read for a sibling or its reader lags. */
+/** `held`: out of the queue, because its prompt is being prefilled by a sibling or its reader lags. */
 export type SequenceState = 'held' | 'waiting' | 'running' | 'ended';
 
 /** One sample of a request. Each group of fields has one writer. */
 export class Sequence implements Ranked {
   readonly seed: Seed;
   private readonly promptLength: number;
-  private readonly mostTokens: number;
+  private readonly maxLength: number;
 
   // Its own methods write these.
-  private buffer: Int32Array;
-  private count: number;
-  private computed = 0;
+  /** The prompt, shared with its siblings until the first token is added; then the output too, and room to grow. */
+  tokens: Int32Array;
+  tokenCount: number;
+  /** Positions below this are in the cache, or will be once the steps in flight have run. Drafts count once accepted. */
+  computedTokens = 0;
   /** Its parts of the steps in flight that sample for it, of which there are at most two. */
-  private older: SequencePlan | undefined;
-  private newer: SequencePlan | undefined;
+  oldestPlan: SequencePlan | undefined;
+  private newerPlan: SequencePlan | undefined;
 
-  // The roster writes these, and `priority`.
+  // The request queues write these, and `priority`.
   state: SequenceState = 'held';
   /** Its row of the device's page table, while it runs. */
   tableRow = -1;
@@ -64,8 +66,8 @@ export class Sequence implements Ranked {
   readonly pages: number[] = [];
   /** How many of `pages` the device's table has right. */
   mappedPages = 0;
-  /** How many of `pages` the prefix index has been given, and the name of that prefix. */
-  listedPages = 0;
+  /** How many of `pages` the prefix index has been given, and the id of that prefix. */
+  cachedPages = 0;
   prefix = EMPTY_PREFIX;
   reservedPages = 0;
 
@@ -83,53 +85,33 @@ export class Sequence implements Ranked {
     requestSeed: bigint,
     readonly constraint: ConstraintState | undefined,
   ) {
-    this.buffer = request.spec.prompt;
-    this.count = this.buffer.length;
-    this.promptLength = this.count;
-    this.mostTokens = this.count + request.spec.maxTokens;
+    this.tokens = request.spec.prompt;
+    this.tokenCount = this.tokens.length;
+    this.promptLength = this.tokenCount;
+    this.maxLength = this.tokenCount + request.spec.maxTokens;
     this.seed = seedOfSample(requestSeed, sample);
-  }
-
-  /** The prompt, shared with its siblings until the first token is added; then the output too. */
-  get tokens(): Int32Array {
-    return this.buffer;
-  }
-
-  /** How many of `tokens` there are. */
-  get tokenCount(): number {
-    return this.count;
-  }
-
-  /** Positions below this are in the cache, or will be once the steps in flight have run. Drafts count once accepted. */
-  get computedTokens(): number {
-    return this.computed;
   }
 
   /** Tokens that steps in flight will sample, without drafts. */
   get outputPlaceholders(): number {
-    return this.older === undefined ? 0 : this.newer === undefined ? 1 : 2;
-  }
-
-  /** The oldest of the plans in flight that sample for it. */
-  get oldestPlan(): SequencePlan | undefined {
-    return this.older;
+    return this.oldestPlan === undefined ? 0 : this.newerPlan === undefined ? 1 : 2;
   }
 
   get generated(): number {
-    return this.count - this.promptLength;
+    return this.tokenCount - this.promptLength;
   }
 
-  /** Whether a token is still to be drawn, beyond those in flight. */
+  /** Whether a token is still to be sampled, beyond those in flight. */
   get wantsToken(): boolean {
-    return this.count + this.outputPlaceholders < this.mostTokens;
+    return this.tokenCount + this.outputPlaceholders < this.maxLength;
   }
 
   /** How many positions need rows. The last token needs none unless another is to follow it. */
   get wanted(): number {
-    return Math.min(this.count + this.outputPlaceholders, this.mostTokens - 1);
+    return Math.min(this.tokenCount + this.outputPlaceholders, this.maxLength - 1);
   }
 
-  /** The first position whose distribution is wanted, and so the first that the cache cannot stand in for. */
+  /** The first position whose distribution is wanted, and so the first that the prefix cache cannot skip. */
   get firstOutputPosition(): number {
     const { promptLogprobsPlanned, promptLogprobsWanted } = this.request;
     return promptLogprobsPlanned < promptLogprobsWanted ? promptLogprobsPlanned : this.tokenCount - 1;
@@ -137,49 +119,49 @@ export class Sequence implements Ranked {
 
   /** The cache has given it pages up to here, or has taken them all. */
   startAt(position: number): void {
-    this.computed = position;
+    this.computedTokens = position;
   }
 
   schedule(plan: SequencePlan): void {
-    this.computed += plan.tokens.length;
+    this.computedTokens += plan.tokens.length;
     if (!plan.sampling) return;
-    if (this.older) this.newer = plan;
-    else this.older = plan;
+    if (this.oldestPlan) this.newerPlan = plan;
+    else this.oldestPlan = plan;
   }
 
   /** The plan's results have come. False means that its sample was discarded. */
   retire(plan: SequencePlan): boolean {
-    if (this.older !== plan) return false;
-    this.older = this.newer;
-    this.newer = undefined;
+    if (this.oldestPlan !== plan) return false;
+    this.oldestPlan = this.newerPlan;
+    this.newerPlan = undefined;
     return true;
   }
 
   /** The newest sample in flight, if there is one, will be ignored. A later step runs its row again. */
   discardSample(): void {
-    if (this.older && this.state === 'running') this.computed--;
-    if (this.newer) this.newer = undefined;
-    else this.older = undefined;
+    if (this.oldestPlan && this.state === 'running') this.computedTokens--;
+    if (this.newerPlan) this.newerPlan = undefined;
+    else this.oldestPlan = undefined;
   }
 
   /** The steps in flight will never end. */
   forgetSteps(): void {
-    this.older = undefined;
-    this.newer = undefined;
+    this.oldestPlan = undefined;
+    this.newerPlan = undefined;
   }
 
   /** The draft's row is in the cache, unless the sequence has lost its pages meanwhile. */
   acceptDraft(): void {
-    if (this.state === 'running') this.computed++;
+    if (this.state === 'running') this.computedTokens++;
   }
 
   append(token: number): void {
-    if (this.count === this.buffer.length) {
+    if (this.tokenCount === this.tokens.length) {
       const { prompt, maxTokens } = this.request.spec;
       const grown = new Int32Array(prompt.length + Math.min(maxTokens, Math.max(1024, 2 * this.generated)));
-      grown.set(this.buffer);
-      this.buffer = grown;
+      grown.set(this.tokens);
+      this.tokens = grown;
     }
-    this.buffer[this.count++] = token;
+    this.tokens[this.tokenCount++] = token;
   }
 }

@@ -1,7 +1,7 @@
 // Drafts as the scheduler sees them. A draft is one more row with one more sample, and it is accepted if the sample before
 // it gave the same token. A sample depends only on the seed, the position and the logits, so the tokens that come out are
 // those that would have come without drafts. New drafts also stay on the device, with where they start, so the step
-// that checks them is planned before they are known.
+// that verifies them is planned before they are known.
 import { CARRIED, DRAFT_WORDS, maskWords, StepPage, StepRow, shortMatchOf } from '../../channel/layout.js';
 import type { ResultReader } from '../../channel/result-reader.js';
 import type { SequencePlan } from '../../channel/step-plan.js';
@@ -73,7 +73,7 @@ export class Speculator {
   }
 
   /** The drafts that follow a sample whose row ends at `end`, and the request for more. */
-  plan(sequence: Sequence, end: number, isStream: boolean, cost: SampleCost, budget: StepBudget): DraftWork {
+  plan(sequence: Sequence, end: number, isDecoding: boolean, cost: SampleCost, budget: StepBudget): DraftWork {
     // The last token that is wanted needs no row.
     const wanted = sequence.request.spec.maxTokens - sequence.generated - sequence.outputPlaceholders - 1;
     if (wanted === 0) return NO_DRAFT_WORK;
@@ -83,10 +83,10 @@ export class Speculator {
     let position = end + (ahead?.drafts.length ?? 0);
 
     const drafts: number[] = [];
-    const most = isStream ? Math.min(draftsToVerify(sequence), wanted, this.spareRows) : 0;
+    const maxDrafts = isDecoding ? Math.min(draftsToVerify(sequence), wanted, this.spareRows) : 0;
     // The position after a draft gets its page too, so that the next step's first row has one wherever it falls.
     while (
-      drafts.length < most &&
+      drafts.length < maxDrafts &&
       this.reserve(sequence, position + 2, StepRow.size + cost.stepWords, cost.resultWords, budget)
     ) {
       drafts.push(ahead ? CARRIED - 1 - drafts.length : (sequence.drafts[drafts.length] as number));
@@ -113,21 +113,21 @@ export class Speculator {
     const counted = sequence.state === 'ended' ? 0 : Math.min(verified, constraint?.maxDrafts ?? verified);
 
     let accepted = 0;
-    let goesOn = true;
-    for (let place = 0; goesOn; place++) {
+    let continues = true;
+    for (let place = 0; continues; place++) {
       const matches = place < verified && results.token(first + place) === drafts[place];
       if (place < counted) this.policy.observe(place, matches);
       if (matches && place < counted) accepted++;
       if (place > 0) sequence.acceptDraft();
-      goesOn = take(sequence, results, first + place);
+      continues = take(sequence, results, first + place);
       if (!matches) break;
-      goesOn &&= plan.maskWords === 0 || constraint?.heldAfter(place, this.scratchMask) === true;
+      continues &&= plan.maskWords === 0 || constraint?.maskWasRight(place, this.scratchMask) === true;
       // The device has gone on, so the next step starts from the wrong token.
-      if (!goesOn) sequence.discardSample();
+      if (!continues) sequence.discardSample();
     }
     if (counted > 0) this.sink.drafts(sequence.request.id, counted, accepted);
 
-    const lead = goesOn && plan.newDrafts > 0 ? results.drafted(slot, 0) : undefined;
+    const lead = continues && plan.newDrafts > 0 ? results.drafted(slot, 0) : undefined;
     sequence.nextLookupFails = lead !== undefined && lead < 0 && shortMatchOf(lead) + 1 < this.speculation.minNgram;
     const found: number[] = [];
     while (lead !== undefined && lead >= 0 && found.length < plan.newDrafts)

@@ -1,7 +1,7 @@
 import { StepHeader } from '../../channel/layout.js';
 import type { StepCapacity } from '../../channel/step-writer.js';
 
-/** What the step that is being planned has taken, and the words that it and its results may still grow by. */
+/** What the step that is being planned has used, and the words that it and its results may still grow by. */
 export class StepBudget {
   rows = 0;
   outputs = 0;

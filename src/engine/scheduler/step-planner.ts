@@ -1,19 +1,13 @@
 import { CARRIED, LAST_SAMPLED, maskWords, StepPage, StepRow } from '../../channel/layout.js';
 import type { SequencePlan, StepPlan } from '../../channel/step-plan.js';
 import { resultWordsFor, stepWordsFor } from '../../channel/step-writer.js';
+import type { Counters } from '../counters.js';
 import type { PagedCache } from './paged-cache.js';
 import type { RequestQueues } from './request-queues.js';
 import type { Request, Sequence } from './sequence.js';
 import { draftsToVerify, NO_DRAFT_WORK, type SampleCost, type Speculator } from './speculator.js';
 import { StepBudget } from './step-budget.js';
-import type { SchedulerCounters, SchedulerSettings } from './types.js';
-
-export interface PlannerEvents {
-  started(request: Request): void;
-  preempted(request: Request): void;
-  /** All of the prompt is planned, so the other samples can share it. */
-  promptPlanned(request: Request): void;
-}
+import type { SchedulerSettings, SchedulerSink } from './types.js';
 
 /** A plan, with the sequence of each of its parts. */
 export interface PlannedStep {
@@ -36,11 +30,11 @@ function shortestFirst(a: Sequence, b: Sequence): number {
   return rowsLeft(a) - rowsLeft(b) || a.arrival - b.arrival;
 }
 
-/** Decides the rows of a step: one for each running stream, then chunks of prompts. */
+/** Decides the rows of a step: one for each decode, then prefill chunks. */
 export class StepPlanner {
   private readonly prompts: Sequence[] = [];
-  /** Sequences whose sampling lists found no room in a step, with what they need. The first has it kept for it. */
-  private readonly crowdedOut = new Map<Sequence, SampleCost>();
+  /** Sequences whose sampling lists found no room in a step, with what they need. Room is reserved for the first. */
+  private readonly deferred = new Map<Sequence, SampleCost>();
   /** Of the step that is being planned. */
   private parts: SequencePlan[] = [];
   private sequences: Sequence[] = [];
@@ -50,9 +44,11 @@ export class StepPlanner {
     private readonly settings: SchedulerSettings,
     private readonly queues: RequestQueues,
     private readonly cache: PagedCache,
-    private readonly counters: SchedulerCounters,
+    private readonly counters: Counters,
     private readonly speculator: Speculator | undefined,
-    private readonly events: PlannerEvents,
+    private readonly sink: SchedulerSink,
+    /** Called once all of a prompt is planned, so that the other samples can share its pages. */
+    private readonly promptPlanned: (request: Request) => void,
   ) {
     this.budget = new StepBudget(settings.limits);
   }
@@ -60,13 +56,13 @@ export class StepPlanner {
   /** Undefined means that there is nothing to run. */
   plan(): PlannedStep | undefined {
     const { speculator } = this;
-    // Running ahead would leave such a sequence out of every other step, which costs it far more than a wait costs all.
+    // Scheduling ahead would leave such a sequence out of every other step, which costs far more than a wait.
     if (speculator && this.queues.running.items.some((sequence) => speculator.awaitsLookup(sequence))) return undefined;
-    for (const sequence of this.crowdedOut.keys()) if (sequence.state !== 'running') this.crowdedOut.delete(sequence);
-    this.speculator?.beginStep(this.queues.running.size);
-    this.planStreams();
+    for (const sequence of this.deferred.keys()) if (sequence.state !== 'running') this.deferred.delete(sequence);
+    speculator?.beginStep(this.queues.running.size);
+    this.planDecodes();
     this.queues.admit();
-    this.planPrompts();
+    this.planPrefills();
     const { parts, sequences, budget } = this;
     if (parts.length === 0) return undefined;
     this.parts = [];
@@ -75,20 +71,20 @@ export class StepPlanner {
     return { plan: { sequences: parts, rows: budget.rows, outputs: budget.outputs }, sequences };
   }
 
-  private isStream(sequence: Sequence): boolean {
+  private isDecoding(sequence: Sequence): boolean {
     return sequence.active && sequence.generated + sequence.outputPlaceholders > 0 && rowsLeft(sequence) <= 1;
   }
 
-  private planStreams(): void {
+  private planDecodes(): void {
     const running = this.queues.running.items;
     for (let at = 0; at < running.length; at++) {
       const sequence = running[at] as Sequence;
-      if (canRun(sequence) && this.isStream(sequence) && this.makeRoom(sequence)) this.addRows(sequence, 1);
+      if (canRun(sequence) && this.isDecoding(sequence) && this.allocateOrPreempt(sequence)) this.addRows(sequence, 1);
     }
   }
 
   /** Preempts from the back, where no sequence has rows in this step yet. False if that reached the sequence itself. */
-  private makeRoom(sequence: Sequence): boolean {
+  private allocateOrPreempt(sequence: Sequence): boolean {
     while (!this.cache.extend(sequence, sequence.wanted)) {
       const victim = this.queues.running.items.at(-1) as Sequence;
       // One with no rows left needs nothing more than the results in flight.
@@ -96,7 +92,7 @@ export class StepPlanner {
       else {
         if (victim.active) {
           this.counters.preemptions++;
-          this.events.preempted(victim.request);
+          this.sink.preempted(victim.request.id);
         }
         this.queues.preempt(victim);
       }
@@ -105,25 +101,28 @@ export class StepPlanner {
     return true;
   }
 
-  /** The first prompt in rank gets at least half of the rows, so it cannot starve; shorter ones may take the rest. */
-  private planPrompts(): void {
+  /** The first prompt by priority gets at least half of the rows, so it cannot starve; shorter ones may take the rest. */
+  private planPrefills(): void {
     const { prompts, settings } = this;
     for (const sequence of this.queues.running.items)
-      if (canRun(sequence) && !this.isStream(sequence)) prompts.push(sequence);
+      if (canRun(sequence) && !this.isDecoding(sequence)) prompts.push(sequence);
     const first = prompts.shift();
     if (!first) return;
-    const streams = this.budget.rows;
-    const end = Math.min(settings.limits.rows, streams > 0 ? streams + settings.prefillShare : settings.limits.rows);
+    const decodeRows = this.budget.rows;
+    const end = Math.min(
+      settings.limits.rows,
+      decodeRows > 0 ? decodeRows + settings.prefillShare : settings.limits.rows,
+    );
 
-    this.catchUp(first);
+    this.skipCached(first);
     let shorter = 0;
     for (const sequence of prompts) if (rowsLeft(sequence) < rowsLeft(first)) shorter += rowsLeft(sequence);
-    const budget = end - streams;
-    // If the first finds no room in the step, nothing may pass it: then the streams that take the room run out.
+    const budget = end - decodeRows;
+    // If the first finds no room in the step, nothing may pass it: then the decodes that take the room finish in time.
     if (this.addChunk(first, Math.max(Math.ceil(budget / 2), budget - shorter)) > 0) {
       for (const sequence of prompts.sort(shortestFirst)) {
         if (this.budget.rows === end) break;
-        this.catchUp(sequence);
+        this.skipCached(sequence);
         this.addChunk(sequence, end - this.budget.rows);
       }
     }
@@ -131,7 +130,7 @@ export class StepPlanner {
   }
 
   /** Skips what the cache holds, which includes what others have computed since the sequence was admitted. */
-  private catchUp(sequence: Sequence): void {
+  private skipCached(sequence: Sequence): void {
     if (this.cache.matchPrefix(sequence)) this.queues.reconsider();
     this.recordProgress(sequence, true);
   }
@@ -141,8 +140,9 @@ export class StepPlanner {
     if (added === 0) return 0;
     const { request } = sequence;
     if (!sequence.active) this.queues.activate(sequence);
-    if (!request.started) this.events.started(request);
-    if (this.isStream(sequence)) this.queues.stopAgeing(sequence);
+    if (!request.started) this.sink.started(request.id);
+    request.started = true;
+    if (this.isDecoding(sequence)) this.queues.stopAgeing(sequence);
     this.recordProgress(sequence, false);
     this.queues.reconsider();
     return added;
@@ -155,7 +155,7 @@ export class StepPlanner {
     request.reached += gain;
     if (fromCache) request.cachedTokens += gain;
     this.counters.promptTokens += gain;
-    if (request.reached === length) this.events.promptPlanned(request);
+    if (request.reached === length) this.promptPlanned(request);
   }
 
   /** Adds as many of `rows` rows as the step has room for, with their pages and outputs. Returns how many. */
@@ -202,7 +202,7 @@ export class StepPlanner {
     if (!cache.extend(sequence, end)) throw new Error('a running sequence has no room for its rows');
     stepWords += (sequence.pages.length - mappedPages) * StepPage.size + (end - start) * StepRow.size;
     budget.spend(end - start, logprobs, stepWords, resultWords);
-    const work = samples ? this.speculator?.plan(sequence, end, this.isStream(sequence), cost, budget) : undefined;
+    const work = samples ? this.speculator?.plan(sequence, end, this.isDecoding(sequence), cost, budget) : undefined;
     const { drafts, newDrafts } = work ?? NO_DRAFT_WORK;
     // After a step with drafts, only the device knows yet where the sequence stands.
     const placeholder = ahead && (ahead.drafts.length + ahead.newDrafts > 0 ? CARRIED_ROW : LAST_SAMPLED_ROW);
@@ -237,14 +237,14 @@ export class StepPlanner {
   /** Sequences with long lists take turns, or those early in the order would keep the others out until they end. */
   private claimRoom(sequence: Sequence, cost: SampleCost, freeStepWords: number, freeResultWords: number): boolean {
     const { stepWords, resultWords } = cost;
-    if (this.crowdedOut.size === 0 && stepWords <= freeStepWords && resultWords <= freeResultWords) return true;
-    const [first, kept] = this.crowdedOut.entries().next().value ?? [];
-    const isKept = kept && first !== sequence && canRun(first as Sequence);
+    if (this.deferred.size === 0 && stepWords <= freeStepWords && resultWords <= freeResultWords) return true;
+    const [first, reserved] = this.deferred.entries().next().value ?? [];
+    const isReserved = reserved && first !== sequence && canRun(first as Sequence);
     const fits =
-      stepWords + (isKept ? kept.stepWords : 0) <= freeStepWords &&
-      resultWords + (isKept ? kept.resultWords : 0) <= freeResultWords;
-    if (fits) this.crowdedOut.delete(sequence);
-    else this.crowdedOut.set(sequence, cost);
+      stepWords + (isReserved ? reserved.stepWords : 0) <= freeStepWords &&
+      resultWords + (isReserved ? reserved.resultWords : 0) <= freeResultWords;
+    if (fits) this.deferred.delete(sequence);
+    else this.deferred.set(sequence, cost);
     return fits;
   }
 }

@@ -9,7 +9,7 @@ export interface SchedulerSettings {
   readonly cachePages: number;
   readonly enablePrefixCaching: boolean;
   readonly schedulingPolicy: 'fcfs' | 'priority';
-  /** The most prompt rows in a step that also carries a running stream. */
+  /** The most prompt rows in a step that also has decodes. */
   readonly prefillShare: number;
   /** After waiting this many steps, a sequence goes ahead of every priority. */
   readonly patienceSteps: number;
@@ -27,11 +27,11 @@ export interface ScheduledRequest extends Omit<GenerationRequest, 'prompt'> {
 
 export type Finish = 'stop' | 'length' | undefined;
 
-/** Where the scheduler says what happened. A `ResultReader` holds only for the length of the call. */
+/** Where the scheduler reports its events. A `ResultReader` is valid only during the call. */
 export interface SchedulerSink {
   /** The request has been given its first rows. */
   started(request: number): void;
-  /** The scores of the next prompt token. */
+  /** The logprobs of the next prompt token. */
   promptLogprob(request: number, results: ResultReader, output: number): void;
   promptRead(request: number, cachedTokens: number): void;
   token(request: number, sample: number, finish: Finish, results: ResultReader, output: number): void;
@@ -39,17 +39,7 @@ export interface SchedulerSink {
   empty(request: number, sample: number): void;
   /** One of its sequences has lost its pages to others. */
   preempted(request: number): void;
-  /** A step checked this many drafts of one sequence, and the first `accepted` were right. */
+  /** A step verified this many drafts of one sequence, and the first `accepted` were right. */
   drafts(request: number, checked: number, accepted: number): void;
   failed(request: number, error: unknown): void;
-}
-
-/** Running totals. */
-export interface SchedulerCounters {
-  promptTokens: number;
-  generatedTokens: number;
-  preemptions: number;
-  nonFiniteOutputs: number;
-  prefixQueries: number;
-  prefixHits: number;
 }

@@ -8,10 +8,10 @@ import type { Notify } from '../types.js';
 import type { SpeculationChoice } from './types.js';
 
 const MAX_ADAPTIVE_DRAFTS = 5;
-const USUAL_MATCH = 5;
+const DEFAULT_NGRAM = 5;
 
 export interface ServedModel {
-  /** With its draft block, if that drafts. */
+  /** With its MTP block, if that is used. */
   readonly model: Model;
   readonly speculation?: SpeculationChoice | undefined;
 }
@@ -29,12 +29,12 @@ function withUsableBlock(model: Model, asked: boolean, notify: Notify): Model | 
   }
 }
 
-export function chooseSpeculation(plain: Model, { scheduler, parallel }: EngineConfig, notify: Notify): ServedModel {
+export function chooseSpeculation(base: Model, { scheduler, parallel }: EngineConfig, notify: Notify): ServedModel {
   const asked = scheduler.speculativeConfig;
   const { method = 'mtp', numSpeculativeTokens: drafts, promptLookupMin, promptLookupMax } = asked ?? {};
-  if (method === 'none' || drafts === 0) return { model: plain };
-  const model = method === 'mtp' ? withUsableBlock(plain, asked !== undefined, notify) : plain;
-  if (!model) return { model: plain };
+  if (method === 'none' || drafts === 0) return { model: base };
+  const model = method === 'mtp' ? withUsableBlock(base, asked !== undefined, notify) : base;
+  if (!model) return { model: base };
   const count = drafts ?? `as many as pay, up to ${MAX_ADAPTIVE_DRAFTS}`;
   notify('info', `speculating with ${method}; drafts a step: ${count}`);
   return {
@@ -44,8 +44,8 @@ export function chooseSpeculation(plain: Model, { scheduler, parallel }: EngineC
       maxDrafts: drafts ?? MAX_ADAPTIVE_DRAFTS,
       adaptive: drafts === undefined,
       maxSequences: asked?.disableByBatchSize ?? Number.MAX_SAFE_INTEGER,
-      minNgram: promptLookupMin ?? promptLookupMax ?? USUAL_MATCH,
-      maxNgram: promptLookupMax ?? promptLookupMin ?? USUAL_MATCH,
+      minNgram: promptLookupMin ?? promptLookupMax ?? DEFAULT_NGRAM,
+      maxNgram: promptLookupMax ?? promptLookupMin ?? DEFAULT_NGRAM,
       bytes: stepBytes(model, planShard(model, { rank: 0, ranks: parallel.tensorParallelSize })),
     },
   };

@@ -13,11 +13,11 @@ const DEVICES = {
 } as const;
 
 /** What is assumed of first drafts before any is seen, and how many observations that counts as. */
-const USUAL_ACCEPTANCE = 0.8;
+const PRIOR_ACCEPTANCE = 0.8;
 const PRIOR_WEIGHT = 2;
 
 /** What is left of an observation after a step. As they fade, drafts that were given up are tried again. */
-const MEMORY = 0.99;
+const DECAY = 0.99;
 
 /** A further draft must gain this much, as the costs are rough. */
 const MIN_GAIN = 1.02;
@@ -40,22 +40,22 @@ export class DraftPolicy {
   /** Call once for each step that is planned. */
   forget(): void {
     for (let place = 0; place < this.tried.length; place++) {
-      (this.tried[place] as number) *= MEMORY;
-      (this.accepted[place] as number) *= MEMORY;
+      (this.tried[place] as number) *= DECAY;
+      (this.accepted[place] as number) *= DECAY;
     }
   }
 
-  /** Drafts for each of `sequences` sequences, where there is room for `most`. */
-  depth(sequences: number, most: number): number {
+  /** Drafts for each of `sequences` sequences, where at most `room` fit. */
+  depth(sequences: number, room: number): number {
     const { maxDrafts, maxSequences, adaptive, bytes } = this.settings;
-    const limit = sequences > maxSequences ? 0 : Math.min(most, maxDrafts);
+    const limit = sequences > maxSequences ? 0 : Math.min(room, maxDrafts);
     if (!adaptive) return limit;
     const draftCost = this.costOf(bytes.draft, sequences);
     const stepCost = (depth: number): number =>
       DEVICES[this.settings.device].stepBytes + this.costOf(bytes.trunk, sequences * (1 + depth)) + depth * draftCost;
     let best = 0;
     let bestSpeed = 1 / stepCost(0);
-    let rate = USUAL_ACCEPTANCE;
+    let rate = PRIOR_ACCEPTANCE;
     let reach = 1;
     let tokens = 1;
     for (let place = 0; place < limit; place++) {

@@ -1,47 +1,45 @@
 import type { Logprob, TokenLogprobs } from '../types.js';
-import { BatchHeader } from './protocol.js';
 
 const NONE: readonly Logprob[] = [];
 
-/** Walks the records of a batch. */
+/** Reads numbers in order: those of a batch, or of a `LogprobList`, which lays logprobs out the same way. */
 export class BatchReader {
-  private at: number = BatchHeader.size;
+  private at = 0;
 
-  constructor(private readonly values: Float64Array) {}
+  constructor(private readonly values: Float64Array | Float32Array) {}
 
   get atEnd(): boolean {
     return this.at >= this.values.length;
-  }
-
-  header(field: keyof typeof BatchHeader): number {
-    return this.values[BatchHeader[field]] as number;
   }
 
   next(): number {
     return this.values[this.at++] as number;
   }
 
-  logprobs(): TokenLogprobs {
+  fields<Name extends string>(names: readonly Name[]): Record<Name, number> {
+    const fields = {} as Record<Name, number>;
+    for (const name of names) fields[name] = this.next();
+    return fields;
+  }
+
+  /** `order` sorts the top tokens. */
+  logprobs(order?: (a: Logprob, b: Logprob) => number): TokenLogprobs {
     const token = this.next();
     const logprob = this.next();
     const rank = this.next();
     const topCount = this.next();
     const logprobTokenCount = this.next();
-    const top = topCount === 0 ? NONE : this.entries(topCount).sort(bestFirst);
-    return {
-      token,
-      logprob,
-      rank,
-      top,
-      logprobTokens: logprobTokenCount === 0 ? NONE : this.entries(logprobTokenCount),
-    };
+    return { token, logprob, rank, top: this.entries(topCount, order), logprobTokens: this.entries(logprobTokenCount) };
   }
 
-  private entries(count: number): Logprob[] {
-    return Array.from({ length: count }, () => ({ token: this.next(), logprob: this.next() }));
+  private entries(count: number, order?: (a: Logprob, b: Logprob) => number): readonly Logprob[] {
+    if (count === 0) return NONE;
+    const list: Logprob[] = [];
+    while (list.length < count) list.push({ token: this.next(), logprob: this.next() });
+    return order ? list.sort(order) : list;
   }
 }
 
-function bestFirst(a: Logprob, b: Logprob): number {
+export function bestFirst(a: Logprob, b: Logprob): number {
   return a.logprob === b.logprob ? a.token - b.token : b.logprob - a.logprob;
 }

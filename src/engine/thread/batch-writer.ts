@@ -1,17 +1,17 @@
 import type { ResultReader } from '../../channel/result-reader.js';
 import type { Finish, SchedulerSink } from '../scheduler/types.js';
-import { BatchHeader, FINISHES, RecordKind } from './protocol.js';
+import { FINISHES, HEADER_FIELDS, RecordKind } from './protocol.js';
 
-/** Records what the scheduler says, for the main thread. */
+/** Encodes the scheduler's events as records, for the main thread. */
 export class BatchWriter implements SchedulerSink {
   private values = new Float64Array(4096);
-  private size: number = BatchHeader.size;
+  private size: number = HEADER_FIELDS.length;
 
-  /** Failures are rare and carry text, so they travel apart. */
+  /** Failures are rare and carry text, so they are sent as messages of their own. */
   constructor(readonly failed: (request: number, error: unknown) => void) {}
 
   get hasRecords(): boolean {
-    return this.size > BatchHeader.size;
+    return this.size > HEADER_FIELDS.length;
   }
 
   step(rows: number, ranks: number, secondsOf: (rank: number) => number): void {
@@ -55,10 +55,11 @@ export class BatchWriter implements SchedulerSink {
     this.push(accepted);
   }
 
-  /** The batch so far, with its header to be filled in. */
-  take(): Float64Array {
+  /** Ends the batch. */
+  take(header: readonly number[] = []): Float64Array {
+    this.values.set(header);
     const batch = this.values.slice(0, this.size);
-    this.size = BatchHeader.size;
+    this.size = HEADER_FIELDS.length;
     return batch;
   }
 

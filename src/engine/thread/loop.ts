@@ -3,31 +3,32 @@ import { Ring } from '../../channel/ring.js';
 import { SchedulerEnd } from '../../channel/scheduler-end.js';
 import { traceClock } from '../../channel/trace-part.js';
 import { messageOf, UserError } from '../../errors.js';
+import { ZERO_COUNTERS } from '../counters.js';
 import { disposeOf } from '../scheduler/constraint-state.js';
 import { Scheduler } from '../scheduler/scheduler.js';
 import type { ScheduledRequest } from '../scheduler/types.js';
 import type { Constraint, ConstraintFactory } from '../types.js';
 import { BatchWriter } from './batch-writer.js';
-import { BatchHeader, type Command, type Notice, type ThreadSettings } from './protocol.js';
+import { type BatchHeader, type Command, HEADER_FIELDS, type Notice, type ThreadSettings } from './protocol.js';
 import { StepTracer } from './step-tracer.js';
 
-/** The longest that this thread's event loop goes without a turn, and the same while a constraint is being made. */
+/** The longest that this thread's event loop is blocked, and the same while a constraint is being made. */
 const WAIT_MS = 1000;
 const WAIT_WHILE_PREPARING_MS = 2;
 
 /**
- * A step's masks are made while its forward pass runs. The loop looks this often whether that has ended, and then a
- * constraint that is still busy loses its sample. While nothing else could run, it is given this many more looks.
+ * A step's masks are made while its forward pass runs. The loop polls this often for the end of that pass, and then
+ * discards the sample of a constraint that is still busy. While nothing else could run, it waits this many more polls.
  */
 const MASK_POLL_MS = 3;
 const POLLS_WHILE_ALONE = 30;
 
-/** Commands are taken in turns with steps, so that a burst of them does not leave the devices idle. */
-const COMMANDS_PER_TURN = 256;
+/** Commands are interleaved with steps, so that a burst of them does not leave the devices idle. */
+const COMMANDS_PER_ITERATION = 256;
 
 /**
- * Runs the scheduler against the ring. While a step is in flight it sleeps on the ring's doorbell, which ranks and the
- * main thread both ring. With none in flight it rests in the event loop, and uses no CPU.
+ * Runs the scheduler against the ring. While a step is in flight it sleeps on the ring's doorbell, a futex that ranks
+ * and the main thread both wake. With none in flight it idles in the event loop, and uses no CPU.
  */
 export class SchedulerLoop {
   /** Absent while the workers are restarted. */
@@ -37,11 +38,11 @@ export class SchedulerLoop {
   /** Requests whose constraints are being made, with the commands that came for them meanwhile. */
   private readonly preparing = new Map<number, { readonly commands: (() => void)[]; readonly work: AbortController }>();
   private maskTimer: NodeJS.Timeout | undefined;
-  /** How many polls have found the ranks idle for want of the last step's masks. */
+  /** How many polls have found the ranks idle, waiting for the last step's masks. */
   private idlePolls = 0;
   /** Present while a profile is recorded. */
   private tracer: StepTracer | undefined;
-  private turnQueued = false;
+  private iterationQueued = false;
   private changed = false;
 
   constructor(
@@ -50,15 +51,15 @@ export class SchedulerLoop {
     private readonly makeConstraint: ConstraintFactory | undefined,
   ) {
     this.channel = this.openChannel(settings.ringFd);
-    this.scheduler = new Scheduler(settings.scheduler, this.batch, () => this.queueTurn());
+    this.scheduler = new Scheduler(settings.scheduler, this.batch, () => this.queueIteration());
   }
 
   start(): void {
     this.port.on('message', (command: Command) => {
-      this.obey(command);
-      this.queueTurn();
+      this.handle(command);
+      this.queueIteration();
     });
-    this.tell({ type: 'ready' });
+    this.post({ type: 'ready' });
   }
 
   private openChannel(ringFd: number): SchedulerEnd {
@@ -66,23 +67,23 @@ export class SchedulerLoop {
     return new SchedulerEnd(new Ring(ringFd, { ...scheduler.limits, ranks }), scheduler.limits);
   }
 
-  private queueTurn(): void {
-    if (this.turnQueued) return;
-    this.turnQueued = true;
-    setImmediate(this.turn);
+  private queueIteration(): void {
+    if (this.iterationQueued) return;
+    this.iterationQueued = true;
+    setImmediate(this.iterate);
   }
 
-  private readonly turn = (): void => {
-    this.turnQueued = false;
+  private readonly iterate = (): void => {
+    this.iterationQueued = false;
     const { channel } = this;
     const doorbell = channel?.doorbell ?? 0;
     const drained = this.advance();
     if (drained && channel && channel === this.channel && this.awaitsResults) {
       channel.wait(doorbell, this.preparing.size > 0 ? WAIT_WHILE_PREPARING_MS : WAIT_MS);
-      // Answer the ranks before the event loop's turn, since they wait for it.
+      // Answer the ranks before yielding to the event loop, since they are waiting.
       this.advance();
     }
-    if (this.awaitsResults) this.queueTurn();
+    if (this.awaitsResults) this.queueIteration();
   };
 
   private get awaitsResults(): boolean {
@@ -102,7 +103,7 @@ export class SchedulerLoop {
     if (this.changed || this.batch.hasRecords) this.sendBatch();
     if (this.tracer?.isDone) {
       this.tracer = undefined;
-      this.tell({ type: 'profiled' });
+      this.post({ type: 'profiled' });
     }
     return drained;
   }
@@ -140,7 +141,7 @@ export class SchedulerLoop {
   private pollMasks(): void {
     this.maskTimer = undefined;
     if (this.channel?.ranksAreIdle) this.idlePolls++;
-    this.queueTurn();
+    this.queueIteration();
   }
 
   private stopPolling(): void {
@@ -152,20 +153,20 @@ export class SchedulerLoop {
   private readonly secondsOf = (rank: number): number => (this.channel as SchedulerEnd).oldestSeconds(rank);
 
   private takeCommands(): boolean {
-    for (let count = 0; count < COMMANDS_PER_TURN; count++) {
+    for (let count = 0; count < COMMANDS_PER_ITERATION; count++) {
       const received = receiveMessageOnPort(this.port);
       if (!received) return true;
-      this.obey(received.message as Command);
+      this.handle(received.message as Command);
     }
     return false;
   }
 
-  private obey(command: Command): void {
+  private handle(command: Command): void {
     const { scheduler } = this;
     this.changed = true;
     if (command.type === 'reset') {
       scheduler.cache.forgetPrefixes();
-      this.tell({ type: 'reset' });
+      this.post({ type: 'reset' });
     } else if (command.type === 'start profile') {
       this.tracer = new StepTracer(command.plan, this.channel?.inFlight ?? 0);
     } else if (command.type === 'stop profile') {
@@ -175,7 +176,7 @@ export class SchedulerLoop {
       this.tracer?.dropSteps();
       this.stopPolling();
       scheduler.dropSteps(command.cause);
-      this.tell({ type: 'detached' });
+      this.post({ type: 'detached' });
     } else if (command.type === 'attach') {
       scheduler.cache.resize(command.cachePages);
       this.channel = this.openChannel(command.ringFd);
@@ -229,37 +230,34 @@ export class SchedulerLoop {
       for (const command of commands) command();
     } else constraints.forEach(disposeOf);
     this.changed = true;
-    this.queueTurn();
+    this.queueIteration();
   }
 
   private fail(id: number, error: unknown): void {
     // What the request gained before it failed must arrive first.
     if (this.batch.hasRecords) this.sendBatch();
-    this.tell({ type: 'failed', id, message: messageOf(error), byUser: error instanceof UserError });
+    this.post({ type: 'failed', id, message: messageOf(error), byUser: error instanceof UserError });
     this.changed = true;
   }
 
   private sendBatch(): void {
     const { counters, queues, cache, openRequests } = this.scheduler;
-    const batch = this.batch.take();
-    batch[BatchHeader.time] = process.uptime();
-    batch[BatchHeader.stepsInFlight] = this.channel?.inFlight ?? 0;
-    batch[BatchHeader.runningRequests] = queues.activeRequests;
-    batch[BatchHeader.waitingRequests] = openRequests - queues.activeRequests + this.preparing.size;
-    batch[BatchHeader.admittedSequences] = queues.running.size;
-    batch[BatchHeader.waitingSequences] = queues.waiting.size;
-    batch[BatchHeader.cacheUsage] = 1 - cache.pool.idleCount / cache.pool.size;
-    batch[BatchHeader.promptTokens] = counters.promptTokens;
-    batch[BatchHeader.generatedTokens] = counters.generatedTokens;
-    batch[BatchHeader.preemptions] = counters.preemptions;
-    batch[BatchHeader.nonFiniteOutputs] = counters.nonFiniteOutputs;
-    batch[BatchHeader.prefixQueries] = counters.prefixQueries;
-    batch[BatchHeader.prefixHits] = counters.prefixHits;
-    this.port.postMessage(batch);
+    const header: BatchHeader = {
+      time: process.uptime(),
+      stepsInFlight: this.channel?.inFlight ?? 0,
+      // While sequences wait, as many run as there is room for.
+      runnableSequences: queues.waiting.size > 0 ? queues.running.size : this.settings.scheduler.limits.sequences,
+      running: queues.activeRequests,
+      waiting: openRequests - queues.activeRequests + this.preparing.size,
+      cacheUsage: 1 - cache.pool.idleCount / cache.pool.size,
+      ...counters,
+    };
+    Object.assign(counters, ZERO_COUNTERS);
+    this.port.postMessage(this.batch.take(HEADER_FIELDS.map((field) => header[field])));
     this.changed = false;
   }
 
-  private tell(notice: Notice): void {
+  private post(notice: Notice): void {
     this.port.postMessage(notice);
   }
 }

@@ -1,4 +1,4 @@
-// The scheduler's thread. An uncaught error here reaches the main thread, and is the engine's cause of death.
+// The scheduler's thread. An uncaught error here reaches the main thread, and stops the engine.
 import { parentPort, workerData } from 'node:worker_threads';
 import type { ConstraintFactory, ConstraintModule } from '../types.js';
 import { SchedulerLoop } from './loop.js';

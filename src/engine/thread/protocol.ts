@@ -1,4 +1,5 @@
 // What passes between the main thread and the scheduler's.
+import { COUNTER_NAMES } from '../counters.js';
 import type { ScheduledRequest, SchedulerSettings } from '../scheduler/types.js';
 import type { ConstraintModule, ProfilePlan } from '../types.js';
 
@@ -17,7 +18,7 @@ export type Command =
   | { readonly type: 'reset' }
   | { readonly type: 'start profile'; readonly plan: ProfilePlan }
   | { readonly type: 'stop profile' }
-  /** The workers have failed. No step is planned until their successors' ring is attached. */
+  /** The workers have failed. No step is planned until the new workers' ring is attached. */
   | { readonly type: 'detach'; readonly cause: string }
   | { readonly type: 'attach'; readonly ringFd: number; readonly cachePages: number };
 
@@ -28,38 +29,33 @@ export type Notice =
 /** A batch is one array of numbers, as that crosses threads far more cheaply than objects do. */
 export type ThreadMessage = Float64Array | Notice;
 
-/** A batch opens with these: the time in seconds of `process.uptime`, the gauges, and the running totals. */
-export const BatchHeader = {
-  time: 0,
-  stepsInFlight: 1,
-  runningRequests: 2,
-  waitingRequests: 3,
-  admittedSequences: 4,
-  waitingSequences: 5,
-  cacheUsage: 6,
-  promptTokens: 7,
-  generatedTokens: 8,
-  preemptions: 9,
-  prefixQueries: 10,
-  prefixHits: 11,
-  nonFiniteOutputs: 12,
-  size: 13,
-} as const;
+/** A batch opens with these: the time in seconds of `process.uptime`, the gauges, and the counts since the last batch. */
+export const HEADER_FIELDS = [
+  'time',
+  'stepsInFlight',
+  'runnableSequences',
+  'running',
+  'waiting',
+  'cacheUsage',
+  ...COUNTER_NAMES,
+] as const;
+
+export type BatchHeader = Record<(typeof HEADER_FIELDS)[number], number>;
 
 /**
- * Records follow, each a kind and then its fields. Scores are a token, its logprob and rank, the counts of top tokens
- * and of probes, and a token and a value for each of those.
+ * Records follow, each a kind and then its fields. Logprobs are a token, its logprob and rank, the counts of top tokens
+ * and of logprob token ids, and a token and a value for each of those.
  */
 export const RecordKind = {
   /** Rows, then each rank's seconds. */
   step: 0,
   /** Request. */
   started: 1,
-  /** Request, scores. */
+  /** Request, logprobs. */
   promptLogprob: 2,
   /** Request, cached tokens. */
   promptRead: 3,
-  /** Request, sample, finish, scores. */
+  /** Request, sample, finish, logprobs. */
   token: 4,
   /** Request, sample. */
   empty: 5,

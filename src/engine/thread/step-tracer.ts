@@ -3,7 +3,7 @@ import { STEPS_IN_FLIGHT } from '../../channel/ring.js';
 import { type Slice, TracePart, traceClock } from '../../channel/trace-part.js';
 import type { ProfilePlan } from '../types.js';
 
-/** Steps in flight overlap, so they take turns on tracks of their own. */
+/** Steps in flight overlap, so they alternate between tracks of their own. */
 const STEP_TRACKS = Array.from({ length: STEPS_IN_FLIGHT }, (_, slot) => `steps in flight ${slot + 1}`);
 
 export class StepTracer {
