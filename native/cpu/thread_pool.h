@@ -1,6 +1,6 @@
 #pragma once
 
-#include <cstddef>
+#include <algorithm>
 #include <thread>
 #include <vector>
 
@@ -14,13 +14,21 @@ class ThreadPool {
   explicit ThreadPool(int size);
   ~ThreadPool();
 
-  int size() const { return static_cast<int>(helpers_.size()) + 1; }
+  int size() const { return static_cast<int>(workers_.size()) + 1; }
 
   // Calls `body(task, thread)` for each task below `tasks`, handed out in order, and waits. `body` must not throw.
   template <typename Body>
   void run(int tasks, const Body& body) {
     dispatch(tasks, &body,
              [](const void* context, int task, int thread) { (*static_cast<const Body*>(context))(task, thread); });
+  }
+
+  // The same for each index below `count`, with `grain` consecutive ones to a task.
+  template <typename Body>
+  void for_each(int count, int grain, const Body& body) {
+    run((count + grain - 1) / grain, [&](int task, int thread) {
+      for (int index = task * grain; index < std::min(count, (task + 1) * grain); index++) body(index, thread);
+    });
   }
 
  private:
@@ -39,7 +47,7 @@ class ThreadPool {
   void take_tasks(int thread);
   void serve(int thread);
 
-  std::vector<std::thread> helpers_;
+  std::vector<std::thread> workers_;
   const void* context_ = nullptr;
   Call call_ = nullptr;
   int tasks_ = 0;

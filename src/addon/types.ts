@@ -1,44 +1,10 @@
 // The whole native interface. Every call blocks its thread.
 import type { NamedOperation } from './ops.js';
+import type { BufferShape, DeviceBuffer, Matrix, MatrixShape } from './tensors.js';
 
-/** In `fp8` (kernels/fp8.h), each whole block of a row is E3M4 with a float32 scale, and the rest is float16. */
-export type CacheFormat = 'f16' | 'fp8';
-export const FP8_BLOCK = 128;
+export * from './tensors.js';
 
-/**
- * An `operand` is an input to products, in whatever layout the back end wants. `i16` (kernels/int16_keys.h) holds latent
- * or index keys more exactly than `f16`, in as many bytes. The width of either is a multiple of 32.
- */
-export type BufferFormat = 'f32' | 'i32' | CacheFormat | 'i16' | 'operand';
-
-export interface BufferShape {
-  readonly format: BufferFormat;
-  readonly rows: number;
-  readonly width: number;
-}
-
-/** Device memory, zeroed at first. It lives until it is released or its device is closed. */
-export interface DeviceBuffer extends BufferShape {
-  readonly id: number;
-}
-
-/** `groups` matrices of `rows` x `cols`, quantized along `cols`, which is a multiple of 32. */
-export interface MatrixShape {
-  /** GGUF's type id. */
-  readonly type: number;
-  readonly groups: number;
-  readonly rows: number;
-  readonly cols: number;
-  /** Each group's weights are multiplied by a float32 of its own, which `load` is given. */
-  readonly scaled?: boolean | undefined;
-}
-
-/** Weights, repacked for the back end's kernels at the size that they have in the file. */
-export interface Matrix extends MatrixShape {
-  readonly id: number;
-}
-
-/** `count` runs of `run` bytes, `stride` apart, from `offset` in a file. */
+/** `count` ranges of `run` bytes, `stride` apart, from `offset` in a file. */
 export interface FileSpan {
   readonly offset: number;
   readonly run: number;
@@ -52,7 +18,7 @@ export interface FileSource {
   readonly spans: readonly FileSpan[];
 }
 
-/** How much of the buffers a run covers. */
+/** How much of the buffers a launch covers. */
 export interface Extent {
   readonly rows: number;
   readonly outputs: number;
@@ -152,7 +118,8 @@ export interface ProcessGroup {
 
 /**
  * How GPUs exchange data. `auto` takes peer memory unless it is broken or slow, else host memory, and times the two
- * algorithms and NCCL by size. `peer` and `host` fix the memory, and `push`, `two-shot` and `nccl` the algorithm.
+ * algorithms and NCCL by size. `peer` and `host` fix the memory, and `push` (one-shot), `two-shot` and `nccl` the
+ * algorithm.
  */
 export const ALL_REDUCE_CHOICES = ['auto', 'peer', 'host', 'push', 'two-shot', 'nccl'] as const;
 export type AllReduceChoice = (typeof ALL_REDUCE_CHOICES)[number];
@@ -173,7 +140,7 @@ export type DeviceOptions = { readonly tpGroup?: ProcessGroup | undefined } & (
       readonly ordinal: number;
       /** Whether small steps are captured and replayed as graphs. */
       readonly graphs: boolean;
-      /** The same on every rank. Opening a team's GPUs tests their links, so its ranks open them together. */
+      /** The same on every rank. Opening the GPUs tests their links, so the ranks open them together. */
       readonly allReduce?: AllReduceChoice | undefined;
       /** NCCL's soname or file. Without one it is not tried. */
       readonly ncclLibrary?: string | undefined;

@@ -14,7 +14,7 @@ async function tokensOf(engine: Engine, prompt: number[], fields: Parameters<typ
 }
 
 /** A request for each token, with its mask given beforehand. */
-async function plainly(count: number): Promise<{ constrained: number[]; free: number[] }> {
+async function expectedTokens(count: number): Promise<{ constrained: number[]; free: number[] }> {
   const { engine } = await observedEngine({ speculativeConfig: { method: 'none' } });
   const constrained: number[] = [];
   while (constrained.length < count) {
@@ -35,9 +35,17 @@ test.for(runs)(
   async ({ device, method }, { skip }) => {
     skip(device === 'cuda' && (NO_CUDA || (!FULL && method === 'none')));
     const maxTokens = device === 'cpu' ? 40 : 6;
-    const { constrained, free } = await plainly(maxTokens);
+    const { constrained, free } = await expectedTokens(maxTokens);
     const speculativeConfig = method === 'mtp' ? { method, numSpeculativeTokens: 2 } : { method };
-    const { engine } = await observedEngine({ device, tensorParallelSize: 2, speculativeConfig, constraints });
+    // Prompts are read in chunks beside the first streams, in steps that a GPU runs in halves.
+    const chunked = { maxNumSeqs: 4, maxNumBatchedTokens: 12, dboPrefillTokenThreshold: 2 };
+    const { engine } = await observedEngine({
+      device,
+      tensorParallelSize: 2,
+      speculativeConfig,
+      constraints,
+      ...chunked,
+    });
     const slowMs = device === 'cpu' ? 50 : 2000;
     const descriptions = [{}, { looksAhead: true }, { slowMs, looksAhead: true }, undefined];
     const outputs = await Promise.all(

@@ -1,6 +1,6 @@
 // The vocabulary of operations.ts. A width, a bound or a condition is a C++ expression, in which the fields declared
 // before it, in the same struct or an enclosing one, go by their C++ names: `2 * frequencies.width`.
-import type { BufferFormat, DeviceBuffer, Matrix } from '../types.js';
+import type { BufferFormat, DeviceBuffer, Matrix } from '../tensors.js';
 
 type Expression = string | number;
 export type Fields = Readonly<Record<string, Field<unknown>>>;
@@ -72,8 +72,8 @@ export const float = value<number>('float', 'real');
 export const matrix = value<Matrix>('Matrix', 'matrix');
 export const integers = value<readonly number[]>('std::vector<int32_t>', 'integers');
 
-export const integer = (least: Expression = 0, most: Expression = 'INT_MAX'): Field<number> =>
-  value('int', 'integer', least, most);
+export const integer = (min: Expression = 0, max: Expression = 'INT_MAX'): Field<number> =>
+  value('int', 'integer', min, max);
 
 /** An integer that only C++ has. */
 export const derived = (expression: string): Field<never> => new Field({ is: 'derived', value: expression });
