@@ -1,7 +1,7 @@
 import type { Config } from '../flags/flag.js';
 import type { TemplateOptions } from '../text/template/chat-template.js';
 import type { HTTP_FLAGS, REQUEST_FLAGS } from './flags.js';
-import type { GenerationFields, SAMPLING_FIELDS } from './generation/fields.js';
+import type { GenerationFields, SAMPLING_FIELDS } from './generation-fields.js';
 
 /** Under the names that requests use. */
 export interface SamplingDefaults extends Readonly<Pick<GenerationFields, keyof typeof SAMPLING_FIELDS>> {

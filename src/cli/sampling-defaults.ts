@@ -2,7 +2,7 @@ import { statSync } from 'node:fs';
 import { join } from 'node:path';
 import { Check } from 'typebox/schema';
 import { SAMPLING_FLAGS } from '../api/flags.js';
-import { SAMPLING_FIELDS } from '../api/generation/fields.js';
+import { SAMPLING_FIELDS } from '../api/generation-fields.js';
 import type { SamplingDefaults } from '../api/settings.js';
 import { UserError } from '../errors.js';
 import { resolve } from '../flags/flag.js';

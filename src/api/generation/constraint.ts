@@ -2,8 +2,8 @@ import type { Grammar } from '../../text/grammar/grammar.js';
 import type { ConstraintDescription } from '../../text/matching/constraints.js';
 import type { ReplyShape } from '../../text/parsers/shape.js';
 import { THINK_CLOSE, THINK_OPEN, type ThinkingState } from '../../text/thinking.js';
+import type { GenerationFields } from '../generation-fields.js';
 import type { TextContext } from '../text-context.js';
-import type { GenerationFields } from './fields.js';
 
 /** The lesser of the request's and the server's. For either, -1 is none. */
 export function budgetOf(fields: GenerationFields, { settings }: TextContext): number | undefined {

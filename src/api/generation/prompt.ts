@@ -1,9 +1,9 @@
 import type { RenderedPrompt } from '../../text/template/chat-template.js';
 import { countOf, joined } from '../../text/tokenizer.js';
 import { badRequest, contextOverflow } from '../errors.js';
+import type { GenerationFields } from '../generation-fields.js';
 import { LIMITS, requireWithin } from '../limits.js';
 import type { ModelSizes, TextContext } from '../text-context.js';
-import type { GenerationFields } from './fields.js';
 
 export function requireTokens(ids: readonly number[], { vocabularySize }: ModelSizes, param: string): void {
   const stray = ids.find((id) => !(Number.isInteger(id) && id >= 0 && id < vocabularySize));

@@ -1,8 +1,8 @@
 import type { SamplingSettings } from '../../engine/types.js';
 import { numberText } from '../../text/json/spelling.js';
 import { badRequest, quoted } from '../errors.js';
+import type { GenerationFields } from '../generation-fields.js';
 import type { TextContext } from '../text-context.js';
-import type { GenerationFields } from './fields.js';
 import { requireTokens } from './prompt.js';
 
 const GREEDY_BELOW = 1e-5;

@@ -4,8 +4,8 @@ import { dataEvent, type EventStream, type Exchange, eventPieces, nowInSeconds, 
 import { badRequest, openAiError } from '../errors.js';
 import { logprobCount } from '../generation/build-job.js';
 import type { Completion } from '../generation/completion.js';
-import { GenerationFields } from '../generation/fields.js';
 import type { Job, Update } from '../generation/job.js';
+import { GenerationFields } from '../generation-fields.js';
 import { flag, refuseUnsupported, text, unsupported } from '../schema.js';
 import type { TextContext } from '../text-context.js';
 import { requestMetrics } from './request-metrics.js';

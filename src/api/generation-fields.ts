@@ -1,7 +1,7 @@
 // The request fields that shape generation, under vLLM's names. Other protocols translate theirs into these.
 import * as Type from 'typebox/type';
-import { LIMITS } from '../limits.js';
-import { anyObject, flag, integer, number, text, textOr, tokenIds } from '../schema.js';
+import { LIMITS } from './limits.js';
+import { anyObject, flag, integer, number, text, textOr, tokenIds } from './schema.js';
 
 export const SAMPLING_FIELDS = {
   temperature: number({ minimum: 0, maximum: 2 }),
