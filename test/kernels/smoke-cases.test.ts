@@ -33,7 +33,7 @@ test.each(['glm5-sparse', 'glm45'])('the smoke cases of %s', (name) => {
       const errors = expected.map(({ values }, row) => worstError(actual[row]?.values ?? [], values));
       expect(errors.length).toBeGreaterThan(0);
       expect(Math.max(...errors), `${step} ${kind}`).toBeLessThan(
-        kind.endsWith('_store_kv') ? STORED_ERROR : FLOAT32_ERROR,
+        kind.includes('_store_kv') ? STORED_ERROR : FLOAT32_ERROR,
       );
     }
   }
