@@ -9,7 +9,7 @@ string(REGEX MATCH "INCLUDES=\"-I([^\"]+)\"" nvcc_includes "${nvcc_plan}")
 find_path(EMULATOR_CUDA_INCLUDE cuda.h HINTS "${CMAKE_MATCH_1}" REQUIRED)
 find_package(Threads REQUIRED)
 
-file(GLOB hot_sources CONFIGURE_DEPENDS isa/*.cc machine/*.cc ptx/*.cc watch/*.cc)
+file(GLOB hot_sources CONFIGURE_DEPENDS isa/*.cc machine/*.cc ptx/*.cc timing/*.cc watch/*.cc)
 file(GLOB other_sources CONFIGURE_DEPENDS decode/*.cc driver/*.cc)
 add_library(emulator SHARED ${hot_sources} ${other_sources})
 target_include_directories(emulator PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})

@@ -4,6 +4,27 @@
 #include "isa/isa.h"
 
 namespace emulator {
+namespace {
+
+Site with_costs(Site site, Text opcode) {
+  const Text name = opcode.substr(0, opcode.find('.'));
+  const auto is = [&](auto... names) { return ((name == names) || ...); };
+  const auto has = [&](auto... modifiers) { return ((opcode.find(modifiers) != Text::npos) || ...); };
+  site.unit = is("mov", "cvta") || opcode.starts_with("ld.param")           ? Unit::kMove
+              : is("div", "rem", "sqrt", "rcp") && !has(".approx", ".full") ? Unit::kDivision
+              : is("shfl", "movmatrix", "match")                            ? Unit::kShuffle
+              : is("redux")                                                 ? Unit::kRedux
+              : is("mma")                                                   ? Unit::kMma
+              : is("nanosleep")                                             ? Unit::kSleep
+                                                                            : Unit::kPlain;
+  site.bypasses_l1 = has(".cg", ".cv");
+  site.system_scope = has(".sys");
+  site.releases = !is("fence") && has(".release", ".acq_rel");
+  site.acquires_atomically = is("atom") && has(".acquire", ".acq_rel");
+  return site;
+}
+
+}  // namespace
 
 Words::Words(std::initializer_list<u32> words) {
   for (const u32 word : words) add(word);
@@ -15,7 +36,12 @@ void Words::add(u32 word) {
 }
 
 Instruction::Instruction(const Statement& statement, Scope& scope, Draft& draft, std::vector<DraftOp>& ops, Site site)
-    : statement_(statement), scope_(scope), draft_(draft), ops_(ops), site_(site), first_op_(ops.size()) {
+    : statement_(statement),
+      scope_(scope),
+      draft_(draft),
+      ops_(ops),
+      site_(with_costs(site, statement.opcode)),
+      first_op_(ops.size()) {
   Text rest = statement.opcode;
   name = rest.substr(0, rest.find('.'));
   for (rest.remove_prefix(name.size()); !rest.empty();) {
@@ -167,7 +193,8 @@ void Instruction::emit(Handler run, const Words& results, const Words& sources, 
   op.guard = guard_;
   op.guard_negated = statement_.guard_negated;
   op.site = site_;
-  op.site.instructions = ops_.size() == first_op_;
+  op.site.instructions = op.site.issues = ops_.size() == first_op_;
+  op.site.results = op.results, op.site.sources = op.sources;
   ops_.push_back(op);
 }
 

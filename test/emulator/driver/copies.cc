@@ -2,6 +2,7 @@
 // pageable memory waits.
 #include "driver/stream.h"
 #include "machine/links.h"
+#include "timing/log.h"
 
 using namespace emulator;
 
@@ -24,7 +25,9 @@ struct Range {
 
 void copy_between(CUdeviceptr to, CUdeviceptr from, u64 bytes, Stream& stream) {
   if (!bytes) return;
-  Range(to, bytes), Range(from, bytes);
+  const int target_device = Range(to, bytes).allocation->device, source_device = Range(from, bytes).allocation->device;
+  if (const auto timed = timed_call(stream.context->device, &stream))
+    log_timing(*timed, "copy", format(R"("from":%d,"to":%d,"bytes":%lu)", source_device, target_device, bytes));
   submit(stream, [=, device = stream.context->device] {
     const Range target(to, bytes), source(from, bytes);
     if (skips_work()) return;

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "driver/stream.h"
+#include "timing/log.h"
 #include "watch/counters.h"
 
 using namespace emulator;
@@ -20,6 +21,11 @@ void forbid_captured(const CUevent_st& event, const char* caller) {
   if (event.capture)
     break_capture(*event.capture, CUDA_ERROR_CAPTURED_EVENT,
                   format("%s was called on an event recorded during capture", caller));
+}
+
+void log_event(const char* kind, const Stream& stream, const CUevent_st& event) {
+  if (const auto timed = timed_call(stream.context->device, &stream))
+    log_timing(*timed, kind, format(R"("event":"%p","timed":%s)", &event, event.timed ? "true" : "false"));
 }
 
 void join_capture(Stream& stream, const CUevent_st& event) {
@@ -45,6 +51,7 @@ CUresult cuEventRecord(CUevent event, CUstream handle) {
   return call([&] {
     Stream& stream = stream_of(handle);
     if (event->context != stream.context) refuse(CUDA_ERROR_INVALID_HANDLE, "the event belongs to another context");
+    log_event("record", stream, *event);
     event->capture = stream.capture;
     if (stream.capture) return void(event->frontier = stream.capture->frontiers[&stream]);
     submit(stream, [time = event->nanoseconds = std::make_shared<u64>()] { *time = monotonic_nanoseconds(); });
@@ -83,6 +90,7 @@ CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
 CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned) {
   return call([&] {
     Stream& stream = stream_of(handle);
+    log_event("wait", stream, *event);
     if (event->capture) return join_capture(stream, *event);
     if (stream.capture && event->mark.progress)
       break_capture(*stream.capture, CUDA_ERROR_STREAM_CAPTURE_ISOLATION,

@@ -1,6 +1,8 @@
 // Modules, their kernels, and launches within the card's limits.
 #include <unistd.h>
 
+#include <span>
+
 #include "decode/decoder.h"
 #include "driver/image.h"
 #include "driver/stream.h"
@@ -193,35 +195,43 @@ CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction fun
   });
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                        unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream, void** parameters,
-                        void** extra) {
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** parameters, void** extra) {
   return call([&] {
     Context& context = current_context();
     if (!function || function->module->context != &context)
       refuse(CUDA_ERROR_INVALID_HANDLE, "the kernel does not belong to the current context");
-    Launch launch{&function->kernel(), {grid_x, grid_y, grid_z}, {block_x, block_y, block_z},
-                  shared_bytes,        context.device,           {}};
-    launch.remote_domain = stream_of(stream).remote_domain;
+    Stream& stream = stream_of(config->hStream);
+    Launch launch{&function->kernel(),
+                  {config->gridDimX, config->gridDimY, config->gridDimZ},
+                  {config->blockDimX, config->blockDimY, config->blockDimZ},
+                  config->sharedMemBytes,
+                  context.device,
+                  {}};
+    launch.remote_domain = stream.remote_domain;
+    for (const CUlaunchAttribute& attribute : std::span(config->attrs, config->numAttrs)) {
+      if (attribute.id != CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+        refuse(CUDA_ERROR_NOT_SUPPORTED, "the virtual GPU lacks this launch attribute");
+      launch.dependent = attribute.value.programmaticStreamSerializationAllowed;
+    }
     check_limits(*function, launch);
     copy_parameters(launch, parameters, extra);
-    if (!stream_of(stream).capture) count_call("launch", context.device);
-    submit(stream_of(stream), [launch = std::move(launch), kernel = function->decoded, &context] {
+    if (!stream.capture) count_call("launch", context.device);
+    const bool skipped = is_skipped(launch.kernel->name);
+    if (!skipped) launch.timed = timed_call(context.device, &stream);
+    submit(stream, [launch = std::move(launch), kernel = function->decoded, &context, skipped] {
       if (__atomic_add_fetch(&context.launches, 1, __ATOMIC_RELAXED) == settings().losing_launch &&
           settings().strikes(context.device))
         raise(Status::kLaunchFailed, "the device was lost while it ran kernel %s", kernel->name.c_str());
-      if (skips_work()) return count_unrun(launch);
+      if (skips_work() || skipped) return count_unrun(launch);
       if (kernel->name == settings().slow_kernel) usleep(50000 * launch.grid.x);
       run_grid(launch, context.failed);
     });
   });
 }
 
-CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** parameters, void** extra) {
-  for (unsigned i = 0; i < config->numAttrs; ++i)
-    if (config->attrs[i].id != CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
-      return call([] { refuse(CUDA_ERROR_NOT_SUPPORTED, "the virtual GPU lacks this launch attribute"); });
-  return cuLaunchKernel(function, config->gridDimX, config->gridDimY, config->gridDimZ, config->blockDimX,
-                        config->blockDimY, config->blockDimZ, config->sharedMemBytes, config->hStream, parameters,
-                        extra);
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                        unsigned block_y, unsigned block_z, unsigned shared_bytes, CUstream stream, void** parameters,
+                        void** extra) {
+  const CUlaunchConfig config{grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, stream, nullptr, 0};
+  return cuLaunchKernelEx(&config, function, parameters, extra);
 }

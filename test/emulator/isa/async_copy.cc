@@ -1,6 +1,7 @@
 // cp.async. The bytes move at once; under the race check, touching them before the wait is an error.
 #include "isa/lanewise.h"
 #include "isa/spaces.h"
+#include "timing/launch_timer.h"
 #include "watch/shared_watch.h"
 
 namespace emulator {
@@ -40,11 +41,13 @@ const Op* run_async_copy(Warp& warp, const Op* op) {
 
 const Op* run_commit(Warp& warp, const Op* op) {
   if (warp.block->watch) warp.block->watch->commit_copies(warp);
+  if (warp.block->timer) warp.block->timer->commit_copies();
   return op + 1;
 }
 
 const Op* run_wait(Warp& warp, const Op* op) {
   if (warp.block->watch) warp.block->watch->await_copies(warp, op->words[0]);
+  if (warp.block->timer) warp.block->timer->await_copies(op->words[0]);
   return op + 1;
 }
 

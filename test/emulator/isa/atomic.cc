@@ -1,6 +1,7 @@
 // atom and red: the host's own atomics, so they hold between streams and processes.
 #include "isa/floats.h"
 #include "isa/spaces.h"
+#include "timing/launch_timer.h"
 
 namespace emulator {
 namespace {
@@ -70,6 +71,8 @@ const Op* run_atomic(Warp& warp, const Op* op) {
              !__atomic_compare_exchange_n(place, &old, next, true, __ATOMIC_SEQ_CST, __ATOMIC_ACQUIRE));
       if (kSpace == Space::kShared) *place = next;
       warp.block->progressed |= next != old;
+      if (kSpace != Space::kShared && change == kIncrement && warp.block->timer)
+        warp.block->timer->arrive_at_counter(place, next == 0);
       result[lane] = u32(old);
       if (sizeof(T) == 8) result[lane + kLanes] = u64(old) >> 32;
     });

@@ -2,6 +2,7 @@
 #include "isa/lanewise.h"
 #include "isa/spaces.h"
 #include "machine/flow.h"
+#include "timing/launch_timer.h"
 #include "watch/counters.h"
 
 namespace emulator {
@@ -51,7 +52,8 @@ void decode_barrier(Instruction& in) {
   if (reduces) in.emit(run_tally, {in.result()}, {}, {u32(in.need_one_of("popc and or"))});
 }
 
-const Op* run_fence(Warp&, const Op* op) {
+const Op* run_fence(Warp& warp, const Op* op) {
+  if (warp.block->timer) warp.block->timer->fence();
   __atomic_thread_fence(__ATOMIC_SEQ_CST);
   return op + 1;
 }
@@ -67,10 +69,12 @@ const Op* run_nothing(Warp&, const Op* op) { return op + 1; }
 
 // It moves nothing here, and as on a GPU it never faults.
 const Op* run_prefetch(Warp& warp, const Op* op) {
-  if (!warp.block->counters) return op + 1;
+  const Block& block = *warp.block;
+  if (!block.counters && !block.timer) return op + 1;
   const u32 *low = warp.slot(op->words[0]), *high = low + kLanes;
   for_each_lane(warp.mask, [&](u32 lane) {
-    warp.block->counters->count_prefetch((u64(high[lane]) << 32 | low[lane]) + i32(op->words[1]));
+    const u64 address = (u64(high[lane]) << 32 | low[lane]) + i32(op->words[1]);
+    block.counters ? block.counters->count_prefetch(address) : block.timer->prefetch(address);
   });
   return op + 1;
 }

@@ -1,5 +1,9 @@
 #include "machine/basics.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
 #include <cstdarg>
 #include <cstdio>
 #include <ctime>
@@ -39,6 +43,15 @@ void fail(const Warp& warp, const Op* op, u32 lane, Status status, const char* p
   const Dim3& block = warp.block->index;
   raise(status, "%s in kernel %s at %s, block (%u,%u,%u), thread %u", text.c_str(), kernel.name.c_str(),
         kernel.describe(op).c_str(), block.x, block.y, block.z, warp.index * kLanes + lane);
+}
+
+void append_line(const std::string& path, std::string line) {
+  line += '\n';
+  const int file = open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
+  const bool written = file >= 0 && write(file, line.data(), line.size()) == ssize_t(line.size());
+  const int reason = errno;
+  close(file);
+  if (!written) raise(Status::kInvalidValue, "cannot write to %s: %s", path.c_str(), strerror(reason));
 }
 
 u64 monotonic_nanoseconds() {

@@ -43,6 +43,8 @@ struct Fault {
 
 std::string format(const char* pattern, ...) __attribute__((format(printf, 1, 2)));
 [[noreturn]] void raise(Status status, const char* pattern, ...) __attribute__((format(printf, 2, 3)));
+// One write, so that the lines of several processes do not mix.
+void append_line(const std::string& path, std::string line);
 u64 monotonic_nanoseconds();
 
 }  // namespace emulator

@@ -11,6 +11,7 @@
 
 #include "machine/flow.h"
 #include "machine/lanes.h"
+#include "timing/launch_timer.h"
 #include "watch/counters.h"
 #include "watch/shared_watch.h"
 
@@ -72,7 +73,8 @@ class Grid {
         shuffled_(settings().checks & kOrder),
         random_(settings().seed * 0x2545f4914f6cdd1d + ++launches_run) {
     frames_.resize(u64(kernel_.slots) * kSlotBytes + u64(kernel_.local_bytes) * kLanes);
-    if (is_counting()) counters_ = std::make_unique<WorkCounters>();
+    if (is_counting() && !launch.timed) counters_ = std::make_unique<WorkCounters>();
+    if (launch.timed) timer_ = std::make_unique<LaunchTimer>(launch, blocks_per_multiprocessor(launch));
     if (!shuffled_) return;
     order_.resize(total_);
     std::iota(order_.begin(), order_.end(), 0);
@@ -103,6 +105,7 @@ class Grid {
         usleep(std::clamp(idle_seconds * 1e6 / 4, 50.0, 5000.0));
     }
     if (counters_) counters_->report(launch_, capacity_ / settings().card(launch_.device).multiprocessors);
+    if (timer_) timer_->report();
   }
 
  private:
@@ -125,7 +128,8 @@ class Grid {
     block.checks = settings().checks;
     block.watch = block.checks & (kRaces | kUnwritten) ? &resident.watch : nullptr;
     block.counters = counters_.get();
-    block.watched = block.checks & ~kOrder || block.counters;
+    block.timer = timer_.get();
+    block.watched = block.checks & ~kOrder || block.counters || block.timer;
     block.shared = reinterpret_cast<u8*>(resident.shared.get());
     block.shared_end = kSharedReserved + kernel_.static_shared_bytes + launch_.dynamic_shared_bytes;
     fill_dimensions(block, kBlockSize, launch_.block);
@@ -164,6 +168,7 @@ class Grid {
     block.live_warps = warps_;
     block.exits.clear();
     if (block.watch) block.watch->start_block(block);
+    if (timer_) timer_->start_block(block);
     for (Warp& warp : block.warps) {
       const u32 threads = threads_ - warp.index * kLanes;
       warp.mask = warp.alive = threads >= kLanes ? kAllLanes : (1u << threads) - 1;
@@ -182,6 +187,7 @@ class Grid {
       warp.local = warp.areas[kRegisters] + kernel_.slots * kSlotBytes;
     }
     const Op* op = warp.next;
+    if (timer_) timer_->run(warp, std::exchange(op, nullptr));
     for (WorkCounters* counters = counters_.get(); counters && op; op = op->run(warp, op)) {
       counters->warp_instructions += kernel_.site(op).instructions;
       counters->thread_instructions += kernel_.site(op).instructions * __builtin_popcount(warp.mask);
@@ -211,6 +217,7 @@ class Grid {
       return false;
     }
     std::fill_n(block.barriers, Block::kBarrierCount, Barrier{});
+    if (timer_) timer_->end_block(block);
     idle_.push_back(&block);
     return true;
   }
@@ -243,6 +250,7 @@ class Grid {
   u64 random_, started_ = 0, prepared_ = 0;
   bool progressed_ = false;
   std::unique_ptr<WorkCounters> counters_;
+  std::unique_ptr<LaunchTimer> timer_;
   std::vector<u32> order_;
   std::vector<Block*> idle_, spinning_;
 };

@@ -54,11 +54,20 @@ struct SourceLine {
   u32 file = 0, line = 0;
 };
 
-// Where an operation came from: the innermost inlined line, and the kernel's own.
+// What the timing model charges for. A move is free, since ptxas removes nearly all of them.
+enum class Unit : u8 { kPlain, kMove, kDivision, kShuffle, kRedux, kMma, kBranch, kGuard, kSleep };
+
 struct Site {
+  // Where an operation came from: the innermost inlined line, and the kernel's own.
   SourceLine inner, outer;
   u32 basic_block = 0;
   u32 instructions = 0;  // 1 on the first operation of each PTX instruction
+
+  Unit unit = Unit::kPlain;
+  u8 results = 0, sources = 0;
+  bool issues : 1 = false;  // like `instructions`, but never on a guard
+  bool bypasses_l1 : 1 = false, system_scope : 1 = false, releases : 1 = false, acquires_atomically : 1 = false;
+  bool heads_spin_loop : 1 = false;
 };
 
 struct Dim3 {

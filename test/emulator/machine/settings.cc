@@ -9,14 +9,14 @@ namespace emulator {
 namespace {
 
 constexpr Card kCards[] = {
-    {"rtx-pro-6000", "RTX PRO 6000", 120, 188, 48, 24, 100 << 10, 128 << 20},
-    {"h100", "H100", 90, 132, 64, 32, 228 << 10, 50 << 20},
-    {"rtx-3060", "RTX 3060", 86, 28, 48, 16, 100 << 10, 2304 << 10},
+    {"rtx-pro-6000", "RTX PRO 6000", 120, 188, 48, 24, 100 << 10, 128 << 20, &kRtxPro6000Speeds},
+    {"h100", "H100", 90, 132, 64, 32, 228 << 10, 50 << 20, &kH100Speeds},
+    {"rtx-3060", "RTX 3060", 86, 28, 48, 16, 100 << 10, 2304 << 10, nullptr},
 };
 
 const char* variable(const char* name) {
   const char* value = getenv(format("OCTAVO_EMULATOR_%s", name).c_str());
-  return value && *value ? strdup(value) : nullptr;
+  return value && *value ? value : nullptr;
 }
 
 double number(const char* name, double fallback, double least, double most) {
@@ -110,6 +110,12 @@ Link Settings::link(int from, int to) const {
 bool is_launch_only() {
   const char* value = getenv("OCTAVO_EMULATOR_LAUNCH_ONLY");
   return value && *value;
+}
+
+bool is_skipped(const std::string& kernel) {
+  bool skipped = false;
+  for_each_item("SKIP", [&](const std::string& prefix) { return skipped |= kernel.starts_with(prefix), true; });
+  return skipped;
 }
 
 const Settings& settings() {

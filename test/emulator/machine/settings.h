@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "machine/basics.h"
+#include "timing/constants.h"
 
 namespace emulator {
 
@@ -18,6 +18,7 @@ constexpr u32 kMaxParameterBytes = 32764;
 struct Card {
   const char *id, *name;
   u32 architecture, multiprocessors, warps_per_sm, blocks_per_sm, shared_per_sm, l2_bytes;
+  const Speeds* speeds;  // or null
 
   u32 shared_per_block() const { return shared_per_sm - kSharedReserved; }
 };
@@ -51,6 +52,9 @@ struct Settings {
 
 // Whether work is checked and counted without being done. It is read at each call, so that a program can switch it.
 bool is_launch_only();
+
+// Whether this kernel is, by the prefixes in OCTAVO_EMULATOR_SKIP. That too is read at each call.
+bool is_skipped(const std::string& kernel);
 
 // Read once. Throws on a value that makes no sense.
 const Settings& settings();

@@ -3,10 +3,12 @@
 
 #include "machine/kernel.h"
 #include "machine/settings.h"
+#include "timing/log.h"
 
 namespace emulator {
 
 struct WorkCounters;
+class LaunchTimer;
 class SharedWatch;
 
 struct Launch {
@@ -16,6 +18,8 @@ struct Launch {
   int device;
   std::vector<u8> parameters;
   bool remote_domain = false;
+  bool dependent = false;  // it may start before the launch ahead of it has ended
+  std::optional<TimedCall> timed = {};
 };
 
 // Lanes of a warp that wait while others run.
@@ -73,9 +77,10 @@ struct Block {
   u32 shared_end;
   u32 live_warps;
   bool progressed;  // something happened that a spinning thread might be waiting for
-  bool watched;     // accesses go to the checks or the counters
+  bool watched;     // accesses go to the checks, the counters or the timer
   u32 checks;
   WorkCounters* counters;
+  LaunchTimer* timer;
   SharedWatch* watch;
   std::vector<const Op*> exits;  // where threads have left, under the barrier check
   Barrier barriers[kBarrierCount];

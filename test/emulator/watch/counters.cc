@@ -1,10 +1,8 @@
 #include "watch/counters.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <cstdlib>
 #include <mutex>
 
@@ -19,17 +17,10 @@ constexpr u32 kSectorBytes = 32, kLineBytes = 128, kBanks = 32;
 std::mutex lock;
 auto& path = *new std::string;
 
-// One write a line, so that the lines of several processes do not mix.
 void append(const char* kind, int device, const std::string& fields) {
   const std::lock_guard guard(lock);
   if (path.empty()) return;
-  const std::string line =
-      format("{\"kind\":\"%s\",\"process\":%d,\"device\":%d", kind, getpid(), device) + fields + "}\n";
-  const int file = open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
-  const bool written = file >= 0 && write(file, line.data(), line.size()) == ssize_t(line.size());
-  const int reason = errno;
-  close(file);
-  if (!written) raise(Status::kInvalidValue, "cannot write the counters to %s: %s", path.c_str(), strerror(reason));
+  append_line(path, format("{\"kind\":\"%s\",\"process\":%d,\"device\":%d", kind, getpid(), device) + fields + "}");
 }
 
 std::string quoted(const std::string& text) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "timing/launch_timer.h"
 #include "watch/counters.h"
 #include "watch/shared_watch.h"
 
@@ -44,11 +45,13 @@ bool went_round(const Kernel& kernel, const Op* skipped, const Op* exit) {
 void watch_global(Warp& warp, const Access& access, const Allocation& allocation, const Span& span) {
   if (allocation.written_bytes && !allocation.wholly_written) check_written(warp, access, allocation, span);
   if (warp.block->counters) warp.block->counters->count_global(access, allocation, span);
+  if (warp.block->timer) warp.block->timer->access_global(access, allocation, span);
 }
 
 void watch_shared(Warp& warp, const Access& access, const Span& span) {
   if (warp.block->watch) warp.block->watch->access(warp, access, span);
   if (warp.block->counters) warp.block->counters->count_shared(access, span);
+  if (warp.block->timer) warp.block->timer->access_shared(access, span);
 }
 
 void watch_arrival(Warp& warp, const Op* op, u32 id, u32 threads) {
@@ -61,6 +64,7 @@ void watch_arrival(Warp& warp, const Op* op, u32 id, u32 threads) {
 
 void watch_release(Block& block, u32 id) {
   const Barrier& barrier = block.barriers[id];
+  if (block.timer) block.timer->release_barrier(block, barrier.arrived);
   if (barrier.expected) {
     for_each_lane(barrier.arrived, [&](u32 index) {
       const Warp& warp = block.warps[index];

@@ -1,4 +1,4 @@
-// What the machine tells the checks and the counters. None of it is called unless one of them is on.
+// What the machine tells the checks, the counters and the timer. None of it is called unless one of them is on.
 #pragma once
 
 #include "machine/access.h"

@@ -1,0 +1,159 @@
+// Estimates GLM-5's steps on eight RTX PRO 6000 with the emulator's timing model. Nothing here is a measurement.
+// Usage: npm run bench:estimate -- [--cases PATTERN] [--streams 1,2,9] [--model GLM-5] [--fabric two-switch] [--json]
+import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { parseArgs } from 'node:util';
+import { fixed, type Line } from '../../src/bench/table.js';
+import { EMULATOR_FOLDER } from '../../test/support/emulator/clients.js';
+import { printTable } from '../../test/support/print-table.js';
+import { runRanks } from '../../test/support/ranks.js';
+import { CASES, type Case, isPrefill, streams } from './cases.js';
+import { FABRICS, type Fabric } from './fabric.js';
+import { type Work, workOf } from './launches.js';
+import { MODELS, type ModelName, partsOf, RANKS, repeatsOf, writeHeaders } from './model.js';
+import type { Candidate, Job, StepRecords } from './rank.js';
+import { durationOf } from './timeline.js';
+
+const { values: flags } = parseArgs({
+  options: {
+    cases: { type: 'string', default: '' },
+    streams: { type: 'string' },
+    model: { type: 'string' },
+    fabric: { type: 'string', default: 'two-switch' },
+    route: { type: 'string' },
+    json: { type: 'boolean' },
+  },
+});
+
+function chosen<T extends string>(flag: string, wanted: string | undefined, all: readonly T[]): T[] {
+  const found = all.filter((name) => name === (wanted ?? name));
+  if (found.length === 0) throw new Error(`--${flag} takes one of ${all.join(', ')}`);
+  return found;
+}
+
+const [fabric] = chosen('fabric', flags.fabric, FABRICS) as [Fabric];
+const models = chosen('model', flags.json ? 'GLM-5' : flags.model, Object.keys(MODELS) as ModelName[]);
+const routes = chosen('route', flags.route, ['two-shot', 'push'] as const);
+const kinds = Math.max(...models.map((model) => MODELS[model].length));
+const counts = flags.streams?.split(',').map(Number);
+if (counts?.some((count) => !Number.isInteger(count) || count < 1 || count > 256))
+  throw new Error('--streams takes counts from 1 to 256, with commas between them');
+const cases = counts?.map((count) => streams(count)) ?? CASES.filter(({ name }) => new RegExp(flags.cases).test(name));
+if (cases.length === 0) throw new Error(`no case matches ${flags.cases}: there are ${CASES.map(({ name }) => name)}`);
+
+const BASELINE = JSON.parse(readFileSync(new URL('baseline.json', import.meta.url), 'utf8')) as Readonly<
+  Record<string, Partial<Record<Fabric, number>>>
+>;
+
+interface Run {
+  readonly step: Case;
+  readonly candidate: Candidate;
+  readonly byRank: readonly StepRecords[];
+}
+
+/** One-shot sends seven times the message, so it is tried only on small steps. */
+const suits = ({ allReduce }: Candidate, step: Case): boolean =>
+  routes.length === 1 || allReduce !== 'push' || (!isPrefill(step) && step.sequences <= 4);
+
+async function runAll(path: string): Promise<Run[]> {
+  const LD_LIBRARY_PATH = [EMULATOR_FOLDER, process.env.LD_LIBRARY_PATH].filter(Boolean).join(':');
+  const options = {
+    env: { LD_LIBRARY_PATH, OCTAVO_EMULATOR_CHECKS: 'none', OCTAVO_EMULATOR_DEADLOCK_SECONDS: '7200' },
+  };
+  const runs: Run[] = [];
+  for (const candidate of routes.map((allReduce) => ({ allReduce }))) {
+    const job: Job = { path, candidate, cases: cases.filter((step) => suits(candidate, step)) };
+    if (job.cases.length === 0) continue;
+    const module = new URL('rank.ts', import.meta.url);
+    const ranks = await runRanks<StepRecords[]>(RANKS, module, 'runCases', job, { ...options, timeoutMs: 7_200_000 });
+    for (const [index, step] of job.cases.entries())
+      runs.push({ step, candidate, byRank: ranks.map((steps) => steps[index] as StepRecords) });
+  }
+  return runs;
+}
+
+interface Estimate {
+  readonly candidate: Candidate;
+  readonly parts: readonly Work[][];
+  readonly microseconds: number;
+  readonly tokensPerSecond: number;
+}
+
+/** With the fastest candidate, which a server would find by timing them at its start. */
+function estimate(runs: readonly Run[], step: Case, model: ModelName, on: Fabric): Estimate {
+  const repeats = repeatsOf(model, kinds);
+  const all = runs
+    .filter((run) => run.step === step)
+    .map(({ candidate, byRank }) => {
+      const records = byRank.map((rank) => rank.records);
+      const parts = partsOf(workOf(records, byRank[0]?.operations ?? [], on), kinds);
+      const microseconds = durationOf(
+        parts.flatMap((part, at) =>
+          Array<Work[]>(repeats[at] as number)
+            .fill(part)
+            .flat(),
+        ),
+      );
+      return { candidate, parts, microseconds, tokensPerSecond: (1e6 * step.tokens) / microseconds };
+    });
+  return all.reduce((best, other) => (other.microseconds < best.microseconds ? other : best));
+}
+
+function printLaunches(step: Case, { candidate, parts }: Estimate): void {
+  const lines = parts.flatMap((part, at) =>
+    part
+      .filter((item) => item.kind === 'launch')
+      .map(
+        (launch): Line => ({
+          Operation: launch.operation,
+          Kernel: launch.kernel,
+          Blocks: launch.blocks,
+          us: fixed(launch.time, 1),
+          'Bound by': launch.bound,
+          'DRAM MB': fixed(launch.dramBytes / 1e6, 1),
+          Prefetched: fixed(launch.prefetchedBytes / 1e6, 1),
+          ...Object.fromEntries(models.map((model) => [`x ${model}`, repeatsOf(model, kinds)[at] as number])),
+        }),
+      ),
+  );
+  printTable(
+    `${step.name} on ${fabric}, all-reduce ${candidate.allReduce}: estimated launches, with their gaps`,
+    lines,
+  );
+}
+
+function printSteps(runs: readonly Run[], model: ModelName): void {
+  const lines = cases.map((step): Line => {
+    const { microseconds, tokensPerSecond } = estimate(runs, step, model, fabric);
+    const baseline = model === 'GLM-5' ? BASELINE[step.name]?.[fabric] : undefined;
+    return {
+      Case: step.name,
+      [`ms on ${fabric}`]: fixed(microseconds / 1000),
+      ...Object.fromEntries(
+        FABRICS.map((on) => [`tok/s, ${on}`, fixed(estimate(runs, step, model, on).tokensPerSecond, 1)]),
+      ),
+      ...(baseline && { 'Over the baseline': fixed(tokensPerSecond / baseline) }),
+    };
+  });
+  printTable(`${model}: estimated steps`, lines);
+}
+
+const folder = mkdtempSync(join(tmpdir(), 'octavo-estimate-'));
+try {
+  writeHeaders(join(folder, 'headers.gguf'), kinds);
+  const runs = await runAll(join(folder, 'headers.gguf'));
+  if (flags.json) {
+    const figures = cases.map((step) => ({
+      name: step.name,
+      tokensPerSecond: Number(estimate(runs, step, 'GLM-5', fabric).tokensPerSecond.toFixed(1)),
+      baseline: BASELINE[step.name]?.[fabric],
+    }));
+    console.log(JSON.stringify({ cases: figures }));
+  } else {
+    for (const step of cases) printLaunches(step, estimate(runs, step, models[0] as ModelName, fabric));
+    for (const model of models) printSteps(runs, model);
+  }
+} finally {
+  rmSync(folder, { recursive: true });
+}

@@ -1,0 +1,139 @@
+// One of eight ranks runs the cases under the timing model. Only rank 0 computes: the others run the collectives.
+import type { NamedOperation } from '../../src/addon/ops.js';
+import type { Device, DeviceOptions } from '../../src/addon/types.js';
+import { defaultOutput, StepWriter } from '../../src/channel/step-writer.js';
+import { PARALLEL_FLAGS } from '../../src/engine/config/config.js';
+import { stepLimits } from '../../src/engine/planning/step-limits.js';
+import { randomBlocks } from '../../src/gguf/random-blocks.js';
+import { forward, speculate } from '../../src/model/forward.js';
+import type { StepLimits } from '../../src/model/limits.js';
+import { openModel } from '../../src/model/model.js';
+import { withMtp } from '../../src/model/mtp-block.js';
+import { planShard, type ShardPlan } from '../../src/model/shard-plan.js';
+import { MIB } from '../../src/units.js';
+import { RankTensors } from '../../src/worker/rank-tensors.js';
+import { type TimingRecord, timeWork } from '../../test/support/emulator/timing.js';
+import { filled, openCuda } from '../../test/support/kernels.js';
+import { Random } from '../../test/support/random.js';
+import type { RankContext } from '../../test/support/ranks.js';
+import { type Case, isPrefill } from './cases.js';
+
+export type Candidate = Partial<DeviceOptions & { kind: 'cuda' }>;
+
+export interface Job {
+  readonly path: string;
+  readonly cases: readonly Case[];
+  readonly candidate: Candidate;
+}
+
+export interface StepRecords {
+  readonly records: readonly TimingRecord[];
+  readonly operations: readonly string[];
+}
+
+const PAGE_SIZE = 64;
+/** Decoding steps are planned for the longest context, as a server's graphs are. */
+const LENGTH = 202_752;
+const COMPUTING_KERNELS = 'embed,matmul,gate_up,down_,moe_,route,mla_,indexer,top_k,collect_,mtp_';
+const SETTINGS = { pageSize: PAGE_SIZE, logprobsMode: 'raw_logprobs', sparse: true } as const;
+
+const pagesOf = ({ context, drafts }: Case): number => Math.ceil((context + drafts + 1) / PAGE_SIZE);
+
+/** Layers add little to an embedding, so that rows spread over the experts, and rank 0's logits are the largest. */
+function spreadOf(name: string, columns: number): number {
+  if (name === 'token_embd') return 1;
+  return (/attn_output|ffn_down/.test(name) ? 0.05 : name === 'output' ? 5 : 1) / Math.sqrt(columns);
+}
+
+/** The routed experts stay zeros, as no branch or address depends on their values. */
+function fill(device: Device, plan: ShardPlan, tensors: RankTensors, random: Random): void {
+  for (const [name, { form, shape, tensor }] of plan.weights) {
+    const values = shape.groups * shape.rows * shape.cols;
+    if (form === 'floats') {
+      const floats = random.floats(values, shape.rows > 1 ? shape.cols ** -0.5 : 0.01);
+      device.write(tensors.buffer(name), name.endsWith('norm') ? floats.map((value) => value + 1) : floats);
+    } else if (!name.endsWith('_exps')) {
+      const spread = spreadOf(name, shape.cols);
+      device.load(tensors.matrix(name), randomBlocks({ type: tensor.type, values, seed: name, spread }));
+    }
+  }
+  // Windows of one sequence of values, so that no two keys are equal.
+  const WINDOW = 4096;
+  for (const cache of tensors.paged.filter(({ format }) => format === 'f16')) {
+    const values = random.floats((WINDOW + 1) * cache.width);
+    for (let first = 0; first < cache.rows; first += WINDOW) {
+      const rows = Math.min(WINDOW, cache.rows - first);
+      device.write(cache, values.subarray(first / WINDOW).subarray(0, rows * cache.width), first);
+    }
+  }
+}
+
+function encode({ name, sequences, rows, context, drafts }: Case, limits: StepLimits): Int32Array {
+  const random = new Random(name.length + sequences);
+  const writer = new StepWriter(limits);
+  for (let sequence = 0; sequence < sequences; sequence++) {
+    for (let position = context - rows; position < context; position++) {
+      const row = writer.addRow(random.below(19_000), position, sequence);
+      if (position >= context - 1 - drafts) writer.addOutput(row, { ...defaultOutput(), temperature: 1, topP: 0.95 });
+    }
+    if (drafts > 0) writer.addDraft(drafts, drafts, true);
+  }
+  const words = new Int32Array(limits.stepWords);
+  return words.slice(0, writer.finish(words));
+}
+
+function pageTableOf(step: Case, width: number): Int32Array {
+  const pages = new Int32Array(step.sequences * width);
+  for (let page = 0; page < step.sequences * pagesOf(step); page++)
+    pages[(page % step.sequences) * width + Math.floor(page / step.sequences)] = page;
+  return pages;
+}
+
+/** In prefill the other ranks would select most rows' keys, so attention is given keys of its own, spread evenly. */
+function withOwnSelection(device: Device, operations: NamedOperation[], step: Case, random: Random): NamedOperation[] {
+  const TOP_K = 2048;
+  const slots = Int32Array.from({ length: step.rows * TOP_K }, (_, at) => {
+    const keys = step.context - step.rows + Math.floor(at / TOP_K);
+    return Math.floor((((at % TOP_K) + random.below(256) / 256) * keys) / TOP_K);
+  });
+  const selection = filled(device, 'i32', TOP_K, slots);
+  return operations.map((operation) => (operation.kind === 'mla_attention' ? { ...operation, selection } : operation));
+}
+
+export function runCases({ tpGroup, rank, size }: RankContext, { path, cases, candidate }: Job): StepRecords[] {
+  const device = openCuda({
+    ordinal: rank,
+    tpGroup,
+    prefetchBytes: PARALLEL_FLAGS.weightPrefetchMib.default * MIB,
+    overlapRows: PARALLEL_FLAGS.dboPrefillTokenThreshold.default,
+    ...candidate,
+  });
+  if (rank > 0) process.env.OCTAVO_EMULATOR_SKIP = COMPUTING_KERNELS;
+  const maxOf = (of: (step: Case) => number): number => Math.max(...cases.map(of));
+  const model = maxOf(({ drafts }) => drafts) > 0 ? withMtp(openModel(path)) : openModel(path);
+  const plan = planShard(model, { rank, ranks: size });
+  const shape = { rows: maxOf((step) => step.sequences * step.rows), sequences: maxOf((step) => step.sequences) };
+  const limits = stepLimits({ ...shape, length: LENGTH, pageSize: PAGE_SIZE }, plan.firstToken.at(-1) as number, true);
+  const tensors = new RankTensors(device, model, plan, limits);
+  tensors.allocateCache(PAGE_SIZE * maxOf((step) => step.sequences * pagesOf(step)));
+  const random = new Random(1);
+  if (rank === 0) fill(device, plan, tensors, random);
+
+  const timed = cases.map((step): StepRecords => {
+    const trunk = forward(model, plan, tensors, SETTINGS);
+    const drafting = step.drafts > 0 ? speculate(model, plan, tensors, SETTINGS) : [];
+    const selects = isPrefill(step) && rank === 0;
+    const program = device.compile(selects ? withOwnSelection(device, trunk, step, random) : [...trunk, ...drafting]);
+    device.write(tensors.buffer('pageTable'), pageTableOf(step, tensors.buffer('pageTable').width));
+    const run = (): void => {
+      device.submit(program, encode(step, limits), true);
+      device.collect(new Int32Array(limits.resultWords));
+    };
+    tpGroup.exchange(0);
+    const records = timeWork(run, isPrefill(step) ? 'prefill' : 'decode');
+    return { records, operations: device.operationTimes().map(({ name }) => name) };
+  });
+  tpGroup.exchange(0);
+  device.close();
+  return timed;
+}
