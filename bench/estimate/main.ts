@@ -11,7 +11,7 @@ import { runRanks } from '../../test/support/ranks.js';
 import { CASES, type Case, isPrefill, streams } from './cases.js';
 import { FABRICS, type Fabric } from './fabric.js';
 import { type Work, workOf } from './launches.js';
-import { MODELS, type ModelName, partsOf, RANKS, repeatsOf, writeHeaders } from './model.js';
+import { type Layer, layersFor, MODELS, type ModelName, partsOf, RANKS, repeatsOf, writeHeaders } from './model.js';
 import type { Candidate, Job, StepRecords } from './rank.js';
 import { durationOf } from './timeline.js';
 
@@ -26,6 +26,14 @@ const { values: flags } = parseArgs({
   },
 });
 
+const ROUTES: Readonly<Record<string, Candidate>> = {
+  push: { allReduce: 'push' },
+  'two-shot': { allReduce: 'two-shot' },
+  'two-level': { allReduce: 'two-level' },
+  'two-shot-pull': { allReduce: 'two-shot', pull: true },
+  'two-level-pull': { allReduce: 'two-level', pull: true },
+};
+
 function chosen<T extends string>(flag: string, wanted: string | undefined, all: readonly T[]): T[] {
   const found = all.filter((name) => name === (wanted ?? name));
   if (found.length === 0) throw new Error(`--${flag} takes one of ${all.join(', ')}`);
@@ -33,9 +41,9 @@ function chosen<T extends string>(flag: string, wanted: string | undefined, all:
 }
 
 const [fabric] = chosen('fabric', flags.fabric, FABRICS) as [Fabric];
-const models = chosen('model', flags.json ? 'GLM-5' : flags.model, Object.keys(MODELS) as ModelName[]);
-const routes = chosen('route', flags.route, ['two-shot', 'push'] as const);
-const kinds = Math.max(...models.map((model) => MODELS[model].length));
+const models = chosen('model', flags.json ? 'GLM-5' : flags.model, MODELS);
+const routes = chosen('route', flags.route, Object.keys(ROUTES));
+const layersOf = (step: Case): Layer[] => layersFor(models, isPrefill(step));
 const counts = flags.streams?.split(',').map(Number);
 if (counts?.some((count) => !Number.isInteger(count) || count < 1 || count > 256))
   throw new Error('--streams takes counts from 1 to 256, with commas between them');
@@ -52,9 +60,12 @@ interface Run {
   readonly byRank: readonly StepRecords[];
 }
 
-/** One-shot sends seven times the message, so it is tried only on small steps. */
-const suits = ({ allReduce }: Candidate, step: Case): boolean =>
-  routes.length === 1 || allReduce !== 'push' || (!isPrefill(step) && step.sequences <= 4);
+/** One-shot is tried only on small steps. A prefill takes minutes to emulate, so it gets only the likely routes. */
+function suits({ allReduce, pull }: Candidate, step: Case): boolean {
+  if (routes.length === 1) return true;
+  if (isPrefill(step)) return allReduce === 'two-level' && (!pull || fabric === 'slow-stores');
+  return allReduce !== 'push' || step.sequences <= 4;
+}
 
 async function runAll(path: string): Promise<Run[]> {
   const LD_LIBRARY_PATH = [EMULATOR_FOLDER, process.env.LD_LIBRARY_PATH].filter(Boolean).join(':');
@@ -62,13 +73,20 @@ async function runAll(path: string): Promise<Run[]> {
     env: { LD_LIBRARY_PATH, OCTAVO_EMULATOR_CHECKS: 'none', OCTAVO_EMULATOR_DEADLOCK_SECONDS: '7200' },
   };
   const runs: Run[] = [];
-  for (const candidate of routes.map((allReduce) => ({ allReduce }))) {
-    const job: Job = { path, candidate, cases: cases.filter((step) => suits(candidate, step)) };
-    if (job.cases.length === 0) continue;
-    const module = new URL('rank.ts', import.meta.url);
-    const ranks = await runRanks<StepRecords[]>(RANKS, module, 'runCases', job, { ...options, timeoutMs: 7_200_000 });
-    for (const [index, step] of job.cases.entries())
-      runs.push({ step, candidate, byRank: ranks.map((steps) => steps[index] as StepRecords) });
+  for (const prefill of [false, true]) {
+    writeHeaders(path, layersFor(models, prefill));
+    for (const candidate of routes.map((route) => ROUTES[route] as Candidate)) {
+      const job: Job = {
+        path,
+        candidate,
+        cases: cases.filter((step) => isPrefill(step) === prefill && suits(candidate, step)),
+      };
+      if (job.cases.length === 0) continue;
+      const module = new URL('rank.ts', import.meta.url);
+      const ranks = await runRanks<StepRecords[]>(RANKS, module, 'runCases', job, { ...options, timeoutMs: 7_200_000 });
+      for (const [index, step] of job.cases.entries())
+        runs.push({ step, candidate, byRank: ranks.map((steps) => steps[index] as StepRecords) });
+    }
   }
   return runs;
 }
@@ -82,12 +100,12 @@ interface Estimate {
 
 /** With the fastest candidate, which a server would find by timing them at its start. */
 function estimate(runs: readonly Run[], step: Case, model: ModelName, on: Fabric): Estimate {
-  const repeats = repeatsOf(model, kinds);
+  const repeats = repeatsOf(model, layersOf(step));
   const all = runs
     .filter((run) => run.step === step)
     .map(({ candidate, byRank }) => {
       const records = byRank.map((rank) => rank.records);
-      const parts = partsOf(workOf(records, byRank[0]?.operations ?? [], on), kinds);
+      const parts = partsOf(workOf(records, byRank[0]?.operations ?? [], on), layersOf(step));
       const microseconds = durationOf(
         parts.flatMap((part, at) =>
           Array<Work[]>(repeats[at] as number)
@@ -113,12 +131,12 @@ function printLaunches(step: Case, { candidate, parts }: Estimate): void {
           'Bound by': launch.bound,
           'DRAM MB': fixed(launch.dramBytes / 1e6, 1),
           Prefetched: fixed(launch.prefetchedBytes / 1e6, 1),
-          ...Object.fromEntries(models.map((model) => [`x ${model}`, repeatsOf(model, kinds)[at] as number])),
+          ...Object.fromEntries(models.map((model) => [`x ${model}`, repeatsOf(model, layersOf(step))[at] as number])),
         }),
       ),
   );
   printTable(
-    `${step.name} on ${fabric}, all-reduce ${candidate.allReduce}: estimated launches, with their gaps`,
+    `${step.name} on ${fabric}, all-reduce ${candidate.allReduce}${candidate.pull ? ' by pull' : ''}: estimated launches, with their gaps`,
     lines,
   );
 }
@@ -141,7 +159,6 @@ function printSteps(runs: readonly Run[], model: ModelName): void {
 
 const folder = mkdtempSync(join(tmpdir(), 'octavo-estimate-'));
 try {
-  writeHeaders(join(folder, 'headers.gguf'), kinds);
   const runs = await runAll(join(folder, 'headers.gguf'));
   if (flags.json) {
     const figures = cases.map((step) => ({

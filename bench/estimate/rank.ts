@@ -89,12 +89,15 @@ function pageTableOf(step: Case, width: number): Int32Array {
   return pages;
 }
 
-/** In prefill the other ranks would select most rows' keys, so attention is given keys of its own, spread evenly. */
+/** In a large step the other ranks would select most rows' keys, so attention is given keys of its own, spread evenly. */
 function withOwnSelection(device: Device, operations: NamedOperation[], step: Case, random: Random): NamedOperation[] {
   const TOP_K = 2048;
-  const slots = Int32Array.from({ length: step.rows * TOP_K }, (_, at) => {
-    const keys = step.context - step.rows + Math.floor(at / TOP_K);
-    return Math.floor((((at % TOP_K) + random.below(256) / 256) * keys) / TOP_K);
+  const slots = Int32Array.from({ length: step.sequences * step.rows * TOP_K }, (_, at) => {
+    const row = Math.floor(at / TOP_K);
+    const keys = step.context - step.rows + (row % step.rows);
+    const position = Math.floor((((at % TOP_K) + random.below(256) / 256) * keys) / TOP_K);
+    const page = Math.floor(position / PAGE_SIZE) * step.sequences + Math.floor(row / step.rows);
+    return page * PAGE_SIZE + (position % PAGE_SIZE);
   });
   const selection = filled(device, 'i32', TOP_K, slots);
   return operations.map((operation) => (operation.kind === 'mla_attention' ? { ...operation, selection } : operation));
@@ -122,7 +125,7 @@ export function runCases({ tpGroup, rank, size }: RankContext, { path, cases, ca
   const timed = cases.map((step): StepRecords => {
     const trunk = forward(model, plan, tensors, SETTINGS);
     const drafting = step.drafts > 0 ? speculate(model, plan, tensors, SETTINGS) : [];
-    const selects = isPrefill(step) && rank === 0;
+    const selects = step.sequences * step.rows >= 8 && rank === 0;
     const program = device.compile(selects ? withOwnSelection(device, trunk, step, random) : [...trunk, ...drafting]);
     device.write(tensors.buffer('pageTable'), pageTableOf(step, tensors.buffer('pageTable').width));
     const run = (): void => {

@@ -128,7 +128,9 @@ void LaunchTimer::access_global(const Access& access, const Allocation& allocati
   const bool is_plain_load = access.intent == Intent::kRead;
   if (!is_plain_load || site_->results == 0) start_ = clock.now = std::max(clock.now, start_);
   if (site_->system_scope && !writes(access.intent)) {
-    start_ = clock.now = std::max(clock.now, clock.sent);
+    // What is read from a peer was stored there, and crosses the link with the load.
+    const bool remote = allocation.device != launch_.device && clock.sent > 0;
+    start_ = clock.now = std::max(clock.now, clock.sent - (remote ? link_latency_ : 0));
     clock.hops += std::exchange(clock.awaits_peer, false);
   }
   // The traffic of polls, like their number, would depend on the host.
