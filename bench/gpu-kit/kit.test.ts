@@ -49,7 +49,7 @@ describe.skipIf(NO_CUDA || !FULL || process.arch !== 'x64')('the GPU kit', () =>
       race: '1 passed',
       links: '2 passed',
       constants: '1 passed',
-      routes: '4 passed',
+      routes: '5 passed',
       'full-twins': '1 skipped',
       kernels: '1 passed',
       pytorch: '1 skipped',

@@ -98,7 +98,7 @@ const linkJobs = onSeveralGpus((report, gpus, hasNccl) => [
 ]);
 
 const routeJobs = onSeveralGpus(({ size }, gpus, hasNccl) =>
-  ['auto', 'push', 'two-shot', 'host', ...(hasNccl ? ['nccl'] : [])].map((route) => {
+  ['auto', 'push', 'two-shot', 'two-level', 'host', ...(hasNccl ? ['nccl'] : [])].map((route) => {
     const most = size === 'small' ? 2 : route === 'push' ? MAX_ONE_SHOT_ROWS : Number.POSITIVE_INFINITY;
     return job(route, 'route', route, String(gpus.length), String(ROUTE_ROWS.filter((rows) => rows <= most)));
   }),

@@ -99,7 +99,7 @@ async function countOn(gpu: GpuInfo, path: string): Promise<void> {
       Part: 'a step of two layers',
       Kernels: step.kernels,
       Collectives: step.collectives,
-      'MB prefetched in them': megabytes(step.bytesPrefetched),
+      'MB prefetched': megabytes(step.bytesPrefetched),
       'Graph launches': step.graphLaunches,
       'Other launches': step.launches,
       'Host waits, with the one for the results': step.synchronizations,
@@ -108,7 +108,7 @@ async function countOn(gpu: GpuInfo, path: string): Promise<void> {
       Part: 'its layer with experts',
       Kernels: layer.kernels,
       Collectives: layer.collectives,
-      'MB prefetched in them': megabytes(layer.bytesPrefetched),
+      'MB prefetched': megabytes(layer.bytesPrefetched),
     },
   ]);
 }

@@ -9,7 +9,7 @@ import type { StepCounts } from './step-counts.js';
 const COUNTING = new URL('./step-counts.ts', import.meta.url);
 
 test.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real').each(FULL ? [1, 8, 32] : [1])(
-  'decoding %i rows of GLM-5 on eight ranks is one graph, with 14 kernels and 2 collectives in a layer',
+  'decoding %i rows of GLM-5 on eight ranks is one graph, with 15 kernels and 2 collectives in a layer',
   async (rows) => {
     const path = join(temporaryFolder(), 'headers.gguf');
     writeHeaders(path);
@@ -18,9 +18,8 @@ test.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real').each(FULL ? [1, 8
     for (const { step, layer } of await runRanks<StepCounts>(RANKS, COUNTING, 'countStep', { path, rows }, { env })) {
       // The one wait is for the results, after the step.
       expect(step).toMatchObject({ graphLaunches: 1, launches: 0, synchronizations: 1 });
-      expect(layer.kernels).toBeLessThanOrEqual(14);
+      expect(layer.kernels).toBeLessThanOrEqual(15);
       expect(layer.collectives).toBe(2);
-      // A full budget before attention; the router and the shared expert before the experts.
       expect(layer.bytesPrefetched).toBeGreaterThan(14 * 2 ** 20 + 4 * 256 * 6144);
       expect(step.bytesPrefetchedInVain).toBeLessThan(step.bytesPrefetched / 1000);
     }

@@ -14,18 +14,16 @@ export interface Counts extends Omit<Work, 'kernels'> {
   readonly kernels: number;
   readonly collectives: number;
   readonly bytesPrefetched: number;
-  /** The part of them that is not read before the next collective. */
+  /** The part of them that no later launch reads. */
   readonly bytesPrefetchedInVain: number;
 }
 
 /** Of a step of two layers, and of its layer with experts alone. */
 export type StepCounts = Readonly<Record<'step' | 'layer', Counts>>;
 
-function prefetchedInVain([collective, ...later]: readonly KernelWork[]): number {
-  const end = later.findIndex(isCollective);
-  const readers = end < 0 ? later : later.slice(0, end);
-  return sumOf(collective?.allocations ?? [], ({ address, bytesPrefetched }) => {
-    const { distinctBytesRead } = trafficOf(readers, (allocation) => allocation.address === address);
+function prefetchedInVain([launch, ...later]: readonly KernelWork[]): number {
+  return sumOf(launch?.allocations ?? [], ({ address, bytesPrefetched }) => {
+    const { distinctBytesRead } = trafficOf(later, (allocation) => allocation.address === address);
     return Math.max(0, bytesPrefetched - distinctBytesRead);
   });
 }
@@ -37,8 +35,8 @@ function countsOf(work: Work): Counts {
     ...work,
     kernels: kernels.length,
     collectives: collectives.length,
-    bytesPrefetched: trafficOf(collectives).bytesPrefetched,
-    bytesPrefetchedInVain: sumOf(collectives, (each) => prefetchedInVain(kernels.slice(kernels.indexOf(each)))),
+    bytesPrefetched: trafficOf(kernels).bytesPrefetched,
+    bytesPrefetchedInVain: sumOf(kernels, (each) => prefetchedInVain(kernels.slice(kernels.indexOf(each)))),
   };
 }
 

@@ -7,8 +7,9 @@ namespace octavo::cpu {
 
 class Collectives {
  public:
-  // Half a mailbox: a rank fills one half while the others may still read the last message from the other.
-  static constexpr size_t kMessageBytes = ProcessGroup::kMailboxBytes / 2;
+  // A mailbox holds two: a rank writes one while the others may still read the last.
+  static constexpr size_t kMessageBytes = 4 << 20;
+  static_assert(2 * kMessageBytes <= ProcessGroup::kMailboxBytes);
 
   // A slow rank may still be reading the last message of an earlier device in this process group.
   explicit Collectives(Device& device) : tp_group_(device.tp_group()) { tp_group_.barrier(); }

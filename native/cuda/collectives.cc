@@ -41,6 +41,7 @@ Collectives::Collectives(Device& device) : device_(device), topology_(find_topol
   choose_transport();
   exchange_->set_timeout(tp_group.timeout());
   std::string choice = std::string("all-reduce through ") + (through_host_ ? "host" : "peer") + " memory, ";
+  if (exchange_->pulls()) choice += "read by the receivers, ";
   choice += describe_algorithms() + nccl_outcome_.choice + choose_overlap();
   if (topology_.shares_gpus) {
     device.disable_graphs();
@@ -67,6 +68,9 @@ void Collectives::all_reduce_rms_norm(const AllReduceParams& params, int rows) {
 
 void Collectives::choose_transport() {
   const AllReduce wanted = device_.options().all_reduce;
+  const int ranks = device_.tp_group().size();
+  if (wanted == AllReduce::kTwoLevel && group_size(ranks) == ranks)
+    throw std::runtime_error("--all-reduce two-level needs an even number of ranks, and at least 4");
   if (wanted != AllReduce::kHost) {
     const std::optional<Diagnosis> diagnosis = try_peer_memory();
     if (!diagnosis) return;
@@ -105,13 +109,22 @@ std::string Collectives::prefer_host_if_faster() {
          "and link power saving (boot with pcie_aspm=off).";
 }
 
-std::unique_ptr<Exchange> Collectives::exchange_over(std::unique_ptr<RecvBuffers> recv_buffers) {
-  return std::make_unique<Exchange>(device_, topology_, std::move(recv_buffers), tp_group_header_->on_device());
+// On some of those machines loads from several peers at once stay fast.
+void Collectives::prefer_pull_if_faster() {
+  std::unique_ptr<RecvBuffers> recv_buffers = open_peer_recv_buffers(device_, topology_.ordinals, false);
+  if (agree(device_.tp_group(), topology_.ordinals, recv_buffers->fault())) return;
+  std::unique_ptr<Exchange> pulling = exchange_over(std::move(recv_buffers), true);
+  if (measure_speedup(device_, *pulling, *exchange_) && !test_exchange(device_, topology_, *pulling))
+    exchange_ = std::move(pulling);
 }
 
-std::optional<Diagnosis> Collectives::try_buffers(std::unique_ptr<RecvBuffers> recv_buffers) {
+std::unique_ptr<Exchange> Collectives::exchange_over(std::unique_ptr<RecvBuffers> recv_buffers, bool pull) {
+  return std::make_unique<Exchange>(device_, topology_, std::move(recv_buffers), tp_group_header_->on_device(), pull);
+}
+
+std::optional<Diagnosis> Collectives::try_buffers(std::unique_ptr<RecvBuffers> recv_buffers, bool pull) {
   if (auto diagnosis = agree(device_.tp_group(), topology_.ordinals, recv_buffers->fault())) return diagnosis;
-  std::unique_ptr<Exchange> exchange = exchange_over(std::move(recv_buffers));
+  std::unique_ptr<Exchange> exchange = exchange_over(std::move(recv_buffers), pull);
   if (auto diagnosis = test_exchange(device_, topology_, *exchange)) return diagnosis;
   exchange_ = std::move(exchange);
   return std::nullopt;
@@ -119,9 +132,13 @@ std::optional<Diagnosis> Collectives::try_buffers(std::unique_ptr<RecvBuffers> r
 
 std::optional<Diagnosis> Collectives::try_peer_memory() {
   try {
-    if (auto diagnosis = try_buffers(open_peer_recv_buffers(device_, topology_.ordinals, topology_.one_context)))
+    const GpuOptions& options = device_.options();
+    if (auto diagnosis = try_buffers(open_peer_recv_buffers(device_, topology_.ordinals, topology_.one_context),
+                                     options.pull.value_or(false)))
       return diagnosis;
-    if (device_.options().all_reduce != AllReduce::kPeer && !topology_.shares_gpus)
+    const bool by_timing = options.all_reduce == AllReduce::kAuto || options.all_reduce == AllReduce::kPeer;
+    if (by_timing && !options.pull && !topology_.shares_gpus && !topology_.one_context) prefer_pull_if_faster();
+    if (options.all_reduce != AllReduce::kPeer && !options.pull.value_or(false) && !topology_.shares_gpus)
       peer_warning_ = prefer_host_if_faster();
     return tune();
   } catch (const std::runtime_error& error) {
@@ -137,18 +154,27 @@ void Collectives::choose_algorithms() {
   const int ranks = device_.tp_group().size();
   if (wanted == AllReduce::kOneShot || wanted == AllReduce::kTwoShot) {
     exchange_->one_shot_up_to(wanted == AllReduce::kOneShot ? Exchange::kAlways : 0);
+  } else if (wanted == AllReduce::kTwoLevel) {
+    exchange_->one_shot_up_to(0);
+    exchange_->two_level_from(0);
   } else if (ranks == 2 || topology_.shares_gpus) {
     // Between two ranks one-shot sends no more bytes, and when the host orders the stages it saves a barrier.
     exchange_->one_shot_up_to(kOneShotSlots / ranks);
   } else {
+    if (exchange_->has_two_groups()) exchange_->two_level_from(time_two_level_limit(device_, *exchange_));
     exchange_->one_shot_up_to(time_one_shot_limit(device_, *exchange_));
   }
 }
 
 std::string Collectives::describe_algorithms() const {
-  const int spans = exchange_->one_shot_spans();
-  if (spans == 0 || spans == Exchange::kAlways) return std::string(spans == 0 ? "two-shot" : "push") + " at every size";
-  return "push up to " + std::to_string(spans * kPacketBytes / 1024) + " KiB and two-shot above";
+  const int one_shot = exchange_->one_shot_spans(), two_level = exchange_->two_level_spans();
+  const auto size = [](int spans) { return std::to_string(spans * kPacketBytes / 1024) + " KiB"; };
+  if (one_shot == Exchange::kAlways) return "push at every size";
+  const std::string next = two_level <= one_shot ? "two-level" : "two-shot";
+  const bool changes = two_level > one_shot && two_level != Exchange::kNever;
+  const std::string last = changes ? ", but two-level from " + size(two_level) : "";
+  if (one_shot > 0) return "push up to " + size(one_shot) + " and " + next + " above" + last;
+  return next + (changes ? last : " at every size");
 }
 
 Collectives::NcclOutcome Collectives::choose_nccl() {

@@ -19,8 +19,9 @@ class Collectives {
   std::optional<Diagnosis> try_peer_memory();
   // Gives a warning if it switches from peer memory to host memory.
   std::string prefer_host_if_faster();
-  std::unique_ptr<Exchange> exchange_over(std::unique_ptr<RecvBuffers> recv_buffers);
-  std::optional<Diagnosis> try_buffers(std::unique_ptr<RecvBuffers> recv_buffers);
+  void prefer_pull_if_faster();
+  std::unique_ptr<Exchange> exchange_over(std::unique_ptr<RecvBuffers> recv_buffers, bool pull = false);
+  std::optional<Diagnosis> try_buffers(std::unique_ptr<RecvBuffers> recv_buffers, bool pull = false);
   std::optional<Diagnosis> tune();
   void choose_algorithms();
   std::string describe_algorithms() const;

@@ -76,8 +76,8 @@ void Device::copy(void* to, const void* from, size_t bytes) {
 }
 
 Kernel Device::prepare(const Operation& operation, std::span<const Operation> following) {
-  following_ = following;
-  return std::visit([this](const auto& op) { return bind_rows(op, cuda::prepare(*this, op)); }, operation);
+  Kernel kernel = std::visit([this](const auto& op) { return bind_rows(op, cuda::prepare(*this, op)); }, operation);
+  return prefetcher_.follow(operation, following, std::move(kernel));
 }
 
 GraphReport Device::capture_graphs(std::span<const Program* const> programs) {

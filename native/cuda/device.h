@@ -2,6 +2,7 @@
 
 #include "native/cuda/context.h"
 #include "native/cuda/gpus.h"
+#include "native/cuda/prefetcher.h"
 #include "native/cuda/step_runner.h"
 #include "native/program/shared_objects.h"
 
@@ -26,8 +27,7 @@ class Device final : public Backend {
   const Target& target() const { return target_; }
   const GpuOptions& options() const { return options_; }
 
-  // While an operation is prepared: the program's later ones.
-  std::span<const Operation> following() const { return following_; }
+  Prefetcher& prefetcher() { return prefetcher_; }
 
   void add_to_description(const std::string& clause) { description_ += "; " + clause; }
   // For operations that wait on the host between their launches.
@@ -75,7 +75,7 @@ class Device final : public Backend {
   std::string description_ = info_.name;
   Context context_;
   StepRunner steps_;
-  std::span<const Operation> following_;
+  Prefetcher prefetcher_{*this, target_, options_.prefetch_bytes};
   std::vector<std::function<void()>> checks_;
   SharedObjects shared_;
 };

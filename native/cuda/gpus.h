@@ -18,7 +18,7 @@ struct GpuInfo {
 };
 
 // How ranks exchange data: src/addon/types.ts says what each means.
-enum class AllReduce { kAuto, kPeer, kHost, kOneShot, kTwoShot, kNccl };
+enum class AllReduce { kAuto, kPeer, kHost, kOneShot, kTwoShot, kTwoLevel, kNccl };
 
 struct GpuOptions {
   int ordinal;
@@ -28,8 +28,9 @@ struct GpuOptions {
   std::optional<int> overlap_rows;
   // The file or soname to open. Without one, NCCL is not tried.
   std::optional<std::string> nccl_library;
-  // How much of the next weights a decoding step's all-reduce brings into the L2 cache.
+  // How much of the next weights a one-row all-reduce brings into the L2 cache (prefetcher.h).
   size_t prefetch_bytes = 0;
+  std::optional<bool> pull = {};
 };
 
 GpuInfo describe_gpu(int ordinal);

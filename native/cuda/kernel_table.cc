@@ -36,7 +36,7 @@ constexpr Entry kTable[] = {
     {"matmul", kAny, {"matmul_gemm"}, kGemm},
     {"fused_moe", kMaxGemvRows, {"gate_up_gemv", "down_gemv"}, kGemv},
     {"fused_moe", kAny, {"gate_up_gemm", "down_gemm"}, kGemm},
-    {"route", kMaxGemvRows, {"route_gemv"}, {Form::kGemv, kAny, sizeof(float[kMaxGemvRows][kMaxGemvRows])}},
+    {"route", kMaxGemvRows, {"route_gemv"}, {Form::kGemv, kAny, sizeof(float[kMaxRouteWarps][32])}},
     {"route", kMaxDecodingRows, {"route_batch"}, {Form::kFusedGemm, kAny}},
     {"route", kAny, {"route_logits", "route_top_k"}, kGemm},
     // By a block's rows x heads. Size 0 is up to 8 of those, in a grid that gives each block a multiprocessor.

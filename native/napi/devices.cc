@@ -35,8 +35,10 @@ std::unique_ptr<Backend> open_backend(const Fields& options) {
 #ifdef OCTAVO_HAS_CUDA
   cuda::GpuOptions gpu{options.integer("ordinal"), options.flag("graphs"), cuda::AllReduce::kAuto, {}, {}};
   if (options.has("allReduce")) {
-    gpu.all_reduce = options.choice<cuda::AllReduce>("allReduce", {"auto", "peer", "host", "push", "two-shot", "nccl"});
+    gpu.all_reduce =
+        options.choice<cuda::AllReduce>("allReduce", {"auto", "peer", "host", "push", "two-shot", "two-level", "nccl"});
   }
+  if (options.has("pull")) gpu.pull = options.flag("pull");
   if (options.has("overlapRows")) gpu.overlap_rows = options.integer("overlapRows", 2);
   if (options.has("prefetchBytes")) gpu.prefetch_bytes = options.integer("prefetchBytes");
   if (options.has("ncclLibrary")) gpu.nccl_library = options.text("ncclLibrary");

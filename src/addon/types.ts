@@ -117,11 +117,11 @@ export interface ProcessGroup {
 }
 
 /**
- * How GPUs exchange data. `auto` takes peer memory unless it is broken or slow, else host memory, and times the two
- * algorithms and NCCL by size. `peer` and `host` fix the memory, and `push` (one-shot), `two-shot` and `nccl` the
- * algorithm.
+ * How GPUs exchange data. `auto` takes peer memory unless it is broken or slow, else host memory, and times the
+ * algorithms and NCCL by size. `peer` and `host` fix the memory, and `push` (one-shot), `two-shot`, `two-level` and
+ * `nccl` the algorithm.
  */
-export const ALL_REDUCE_CHOICES = ['auto', 'peer', 'host', 'push', 'two-shot', 'nccl'] as const;
+export const ALL_REDUCE_CHOICES = ['auto', 'peer', 'host', 'push', 'two-shot', 'two-level', 'nccl'] as const;
 export type AllReduceChoice = (typeof ALL_REDUCE_CHOICES)[number];
 
 /** What a CPU rounds activations to, with a scale for each 32, where they meet quantized weights. */
@@ -142,11 +142,13 @@ export type DeviceOptions = { readonly tpGroup?: ProcessGroup | undefined } & (
       readonly graphs: boolean;
       /** The same on every rank. Opening the GPUs tests their links, so the ranks open them together. */
       readonly allReduce?: AllReduceChoice | undefined;
+      /** Whether ranks read their peers' memory in place of writing to it. By default `auto` and `peer` time both. */
+      readonly pull?: boolean | undefined;
       /** NCCL's soname or file. Without one it is not tried. */
       readonly ncclLibrary?: string | undefined;
       /** A step with a prompt's chunk and this many rows runs in halves: one's all-reduce beside the other's compute. */
       readonly overlapRows?: number | undefined;
-      /** How much of the next weights a decoding step's all-reduce brings into the L2 cache. None by default. */
+      /** How much of the next weights a one-row all-reduce brings into the L2 cache. Other launches scale it. None by default. */
       readonly prefetchBytes?: number | undefined;
     }
 );

@@ -19,7 +19,7 @@ interface Settings {
 /** The prompt crosses top-k. */
 const SHORT = { context: 40, promptFrom: 12, selected: TOP_K };
 
-/** Enough keys for split-KV in every row, two rounds of its merge in the first, and ranks that split the indexer's top-k. */
+/** Enough keys for split-KV in every row, several rounds of its merge in the first, and ranks that split the indexer's top-k. */
 const LONG = { context: 1200, promptFrom: 130, selected: 1088 };
 
 const PREFILL_ROWS = 17;
@@ -44,7 +44,7 @@ export function stepsFor({ long }: SmokeCase, onGpu: boolean): [name: string, St
   ];
   if (long === 'prefill' && onGpu) steps.push(['long prefill', { ...SHORT, rows: 257 }]);
   if (long !== 'context') return steps;
-  // A GPU gives a block more heads, and so takes another kernel, each time that the rows double.
+  // A GPU takes another kernel once its blocks outnumber the multiprocessors, and shares the indexer's rows from 8 on.
   for (const rows of onGpu ? [1, 2, 4, 8] : [1]) steps.push(['long-context decoding', { ...LONG, rows }]);
   return [...steps, ['long-context prefill', { ...LONG, rows: PREFILL_ROWS }]];
 }

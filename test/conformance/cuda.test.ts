@@ -14,6 +14,7 @@ const BEYOND_THE_MATRIX: Run[] = [
   ...each(['glm5-small', 'glm5-tp8', 'glm5-overflow'], [1, 8]).map((run) => ({ ...run, unforced: true })),
   { model: 'glm5-sparse', ranks: 2, flags: ['--enforce-eager', '--max-num-batched-tokens', '37'] },
   { model: 'glm5-sparse', ranks: 3, flags: OVERLAP },
+  { model: 'glm5-sparse', ranks: 4, drafts: true, flags: ['--all-reduce', 'two-level', '--all-reduce-pull', 'on'] },
   { model: 'glm45', ranks: 2, flags: OVERLAP },
   { model: 'qwen3', ranks: 3, flags: OVERLAP },
   { model: 'glm5-sparse', ranks: 2, drafts: true, flags: ['--block-size', '16', '--num-gpu-blocks-override', '13'] },

@@ -35,8 +35,8 @@ function plan(
 }
 
 describe('devices', () => {
-  test('prefetch 14 MiB of weights in an all-reduce, or what is asked', () => {
-    expect(plan({}).devices[0]).toMatchObject({ kind: 'cuda', prefetchBytes: 14 << 20 });
+  test('prefetch 8 MiB of weights in an all-reduce, or what is asked', () => {
+    expect(plan({}).devices[0]).toMatchObject({ kind: 'cuda', prefetchBytes: 8 << 20 });
     expect(plan({ weightPrefetchMib: 0 }).devices[0]).toMatchObject({ prefetchBytes: 0 });
   });
 

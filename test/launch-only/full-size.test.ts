@@ -30,7 +30,7 @@ describe.skipIf(NO_COUNTERS)('GLM-5 at full size, with launches checked and not 
     expect(memoryShare).toBeGreaterThan(0.91);
     expect(serving.graphLaunches).toBeGreaterThan(0);
     const domains = serving.kernels.filter(({ syncDomain }) => syncDomain === 'remote').map(({ kernel }) => kernel);
-    expect(new Set(domains)).toEqual(new Set(['all_reduce_two_shot']));
+    expect([...new Set(domains)]).toEqual([expect.stringMatching(/^all_reduce_two_(shot|level)$/)]);
 
     const measured = Number(/^octavo_rank_memory_bytes\{.*kind="graphs".*\} (\S+)$/m.exec(metrics)?.[1]);
     const limits = stepLimits({ rows: 8192, sequences: 256, pageSize: 64, length: CONTEXT }, 154_880, true);

@@ -7,7 +7,7 @@
 // The four warps divide the key's width, 128 latent and 16 RoPE values each. So a warp keeps its slice of the queries
 // and of the output in registers, and copies in only the bytes that it reads. They synchronize once a tile, to add up
 // their partial scores; each then runs the same online softmax. Where blocks would be few, split-KV divides the keys
-// among several, and the last split to finish merges them.
+// among several, and mla_merge_splits.cu follows.
 //
 // In an FP8 cache a warp's 128 latent values are one block. Its codes are widened in registers, for each matmul, and
 // its scale is applied in float32: to the warp's share of the score, and to the key's weight.
@@ -15,6 +15,7 @@
 // At 8 columns the gather from L2 bounds the speed, at 24 the tensor cores do, and at one row, latency.
 #include "kernels/cuda/attention/mla_tiles.cuh"
 #include "kernels/cuda/attention/rope.cuh"
+#include "kernels/cuda/prefetch.cuh"
 
 namespace octavo::cuda {
 namespace {
@@ -106,7 +107,7 @@ struct Group {
 #pragma unroll
     for (int i = 0; i < 2; i++) {
       const float sum = warp_sum<8, 4>(total[i]);
-      inverse[i] = sum > 0 ? __fdividef(ItemOutput::kNarrowing, sum) : 0;
+      inverse[i] = sum > 0 ? __fdividef(kNarrowing, sum) : 0;
       if (lane < 4) output.store_log_sum(first_column + 2 * lane + i, maximum[i] + __log2f(sum));
     }
     if constexpr (kFp8) {
@@ -190,7 +191,7 @@ OCTAVO_DEVICE void mla_attention(const MlaParams& p) {
   static_assert(kGroups * kGroupColumns * kKeyStride <= kStages * kStageBytes, "the stages hold the means at the end");
   extern __shared__ __align__(128) uint8_t stages[];
   WorkItem item;
-  if (!item.find(p)) return;
+  if (prefetched_instead(p.prefetch) || !item.find(p)) return;
   const ItemOutput output(p, item);
   if (item.end_key == 0) return output.store_zeros();
 

@@ -7,6 +7,7 @@
 #include "kernels/cuda/attention/params.h"
 #include "kernels/cuda/attention/rope.cuh"
 #include "kernels/cuda/operand.cuh"
+#include "kernels/cuda/prefetch.cuh"
 
 namespace octavo::cuda {
 namespace {
@@ -113,6 +114,7 @@ OCTAVO_DEVICE void normalize_query(const MlaStoreParams& p, size_t row, bool pad
 }  // namespace
 
 extern "C" __global__ void __launch_bounds__(kThreads) mla_store_kv(const MlaStoreParams p) {
+  if (prefetched_instead(p.prefetch)) return;
   const Row row = p.rows[blockIdx.x];
   if (blockIdx.y == 1) return normalize_query(p, blockIdx.x, row.position < 0);
   if (row.position < 0) return;

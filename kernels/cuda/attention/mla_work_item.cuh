@@ -42,8 +42,13 @@ struct WorkItem {
     const int split_blocks = p.split_items * p.max_splits;
     const bool is_split = static_cast<int>(blockIdx.x) < split_blocks;
     // A prompt's last rows take longest, so they go first.
-    const int item = is_split ? blockIdx.x / p.max_splits : p.split_items + gridDim.x - 1 - blockIdx.x;
-    split = is_split ? blockIdx.x - item * p.max_splits : 0;
+    const int item = is_split ? blockIdx.x / p.max_splits : p.split_items + p.prefetch.first_block - 1 - blockIdx.x;
+    return find(p, item, is_split ? blockIdx.x - item * p.max_splits : 0);
+  }
+
+  // The same for one split of the `item`th along x.
+  OCTAVO_DEVICE bool find(const MlaParams& p, int item, int wanted_split) {
+    split = wanted_split;
     first_row = item * p.item_rows;
     const Row row = p.rows[first_row];
     if (split > 0 && split * MlaParams::kMinSplitKeys >= row.position + p.item_rows) return false;
@@ -62,7 +67,7 @@ struct WorkItem {
     first_row_keys = sparse ? p.top_k : row.position + 1;
     split_item = item * gridDim.y + blockIdx.y;
     splits = 1, first_key = 0, end_key = first_row_keys + rows - 1;
-    if (is_split && end_key > MlaParams::kMinSplitKeys) {
+    if (item < p.split_items && end_key > MlaParams::kMinSplitKeys) {
       const int wanted = min(max(p.min_splits, divide_up(end_key, MlaParams::kLongSplitKeys)), p.max_splits);
       const int split_keys = max(divide_up(end_key, wanted * kTileKeys) * kTileKeys, MlaParams::kMinSplitKeys);
       splits = divide_up(end_key, split_keys);
@@ -79,28 +84,55 @@ struct WorkItem {
     head = first_head + column - offset * p.item_heads;
     return column < columns && head < p.heads;
   }
+
+  // A split's means of a column, and the column's log-sums.
+  OCTAVO_DEVICE uint4* partial(const MlaParams& p, int its_split, int column, int first_value) const {
+    const size_t index = (split_item * p.max_splits + its_split) * (p.item_rows * p.item_heads) + column;
+    return reinterpret_cast<uint4*>(p.partial_outputs + index * kKvLoraRank + first_value);
+  }
+  OCTAVO_DEVICE float* log_sums(const MlaParams& p, int column) const {
+    return p.partial_log_sums + (split_item * (p.item_rows * p.item_heads) + column) * p.max_splits;
+  }
+
+  // The two lanes that hold an operand's block call together.
+  OCTAVO_DEVICE void store(const MlaParams& p, int column, int first_value, const float (&values)[kLaneValues]) const {
+    size_t row;
+    int head;
+    if (!locate(p, column, row, head)) return;
+    const int width = p.heads * kKvLoraRank;
+    store_operand(p.output + row * operand_row_size(width), width, head * kKvLoraRank + first_value, values);
+  }
 };
+
+// Means are stored as float16 at half their value, so that rounding cannot take one past the largest value.
+constexpr float kNarrowing = 0.5f;
+
+OCTAVO_DEVICE void add_means(float (&sums)[kLaneValues], uint4 halves, float weight) {
+  const Half2 pairs[] = {halves.x, halves.y, halves.z, halves.w};
+#pragma unroll
+  for (int i = 0; i < kLaneValues / 2; i++) {
+    sums[2 * i] += weight * low_half(pairs[i]);
+    sums[2 * i + 1] += weight * high_half(pairs[i]);
+  }
+}
 
 // A warp's share of the results: its kWarpLatent values of each column. Warps finish independently.
 class ItemOutput {
  public:
-  // Means are stored as float16 at half their value, so that rounding cannot take one past the largest value.
-  static constexpr float kNarrowing = 0.5f;
-
   OCTAVO_DEVICE ItemOutput(const MlaParams& p, const WorkItem& item)
       : p_(p),
         item_(item),
         warp_(threadIdx.x / kWarpSize),
         lane_(threadIdx.x % kColumnLanes),
-        half_(threadIdx.x % kWarpSize / kColumnLanes),
-        capacity_(p.item_rows * p.item_heads) {}
+        half_(threadIdx.x % kWarpSize / kColumnLanes) {}
 
   OCTAVO_DEVICE void store_zeros() const {
-    for (int column = half_; column < item_.columns; column += 2) store(column, {});
+    for (int column = half_; column < item_.columns; column += 2) item_.store(p_, column, first_value(), {});
   }
 
+  // All warps have the same.
   OCTAVO_DEVICE void store_log_sum(int column, float log_sum) const {
-    if (item_.splits > 1 && column < item_.columns) log_sums(column)[item_.split] = log_sum;
+    if (item_.splits > 1 && warp_ == 0 && column < item_.columns) item_.log_sums(p_, column)[item_.split] = log_sum;
   }
 
   // `means` is this warp's values of each column in shared memory, kKeyStride apart.
@@ -108,94 +140,21 @@ class ItemOutput {
     for (int column = half_; column < item_.columns; column += 2) {
       const uint4 halves = reinterpret_cast<const uint4*>(means + column * MlaParams::kKeyStride)[lane_];
       if (item_.splits > 1) {
-        *partial(item_.split, column) = halves;
+        *item_.partial(p_, item_.split, column, first_value()) = halves;
       } else {
         float values[kLaneValues] = {};
-        add_scaled(values, halves, 1 / kNarrowing);
-        store(column, values);
+        add_means(values, halves, 1 / kNarrowing);
+        item_.store(p_, column, first_value(), values);
       }
-    }
-    if (item_.splits > 1 && arrives_last()) {
-      for (int column = 0; column < item_.columns; column += 2) merge(column + half_);
     }
   }
 
  private:
-  OCTAVO_DEVICE static void add_scaled(float (&sums)[kLaneValues], uint4 halves, float weight) {
-    const Half2 pairs[] = {halves.x, halves.y, halves.z, halves.w};
-#pragma unroll
-    for (int i = 0; i < kLaneValues / 2; i++) {
-      sums[2 * i] += weight * low_half(pairs[i]);
-      sums[2 * i + 1] += weight * high_half(pairs[i]);
-    }
-  }
-
   OCTAVO_DEVICE int first_value() const { return warp_ * kWarpLatent + lane_ * kLaneValues; }
-
-  OCTAVO_DEVICE uint4* partial(int split, int column) const {
-    const size_t index = (item_.split_item * p_.max_splits + split) * capacity_ + column;
-    return reinterpret_cast<uint4*>(p_.partial_outputs + index * kKvLoraRank + first_value());
-  }
-
-  OCTAVO_DEVICE float* log_sums(int column) const {
-    return p_.partial_log_sums + ((item_.split_item * MlaParams::kWarps + warp_) * capacity_ + column) * p_.max_splits;
-  }
-
-  OCTAVO_DEVICE void store(int column, const float (&values)[kLaneValues]) const {
-    size_t row;
-    int head;
-    if (!item_.locate(p_, column, row, head)) return;
-    const int width = p_.heads * kKvLoraRank;
-    store_operand(p_.output + row * operand_row_size(width), width, head * kKvLoraRank + first_value(), values);
-  }
-
-  // The count wraps to zero for the next launch.
-  OCTAVO_DEVICE bool arrives_last() const {
-    const unsigned last = item_.splits - 1;
-    unsigned earlier = 0;
-    __threadfence();
-    __syncwarp();
-    if (threadIdx.x % kWarpSize == 0) {
-      earlier = atomicInc(p_.arrivals + item_.split_item * MlaParams::kWarps + warp_, last);
-    }
-    if (__shfl_sync(kAllLanes, earlier, 0) != last) return false;
-    __threadfence();
-    __syncwarp();
-    return true;
-  }
-
-  // Weighs the splits' means by their log-sum-exps, in the order of the splits whichever arrived last.
-  OCTAVO_DEVICE void merge(int wanted_column) const {
-    const int column = min(wanted_column, item_.columns - 1);
-    float sums[kLaneValues] = {}, maximum = -FLT_MAX, total = 0;
-    for (int first = 0; first < item_.splits; first += kColumnLanes) {
-      const int count = item_.splits - first;
-      const float log_sum = lane_ < count ? __ldcg(log_sums(column) + first + lane_) : minus_infinity();
-      uint4 means[kColumnLanes];
-#pragma unroll
-      for (int i = 0; i < kColumnLanes; i++) {
-        if (i < count) means[i] = __ldcg(partial(first + i, column));
-      }
-      const float new_maximum = fmaxf(maximum, warp_max<kColumnLanes>(log_sum));
-      const float decay = fast_exp2(maximum - new_maximum), weight = fast_exp2(log_sum - new_maximum);
-      maximum = new_maximum;
-      total = total * decay + warp_sum<kColumnLanes>(weight);
-#pragma unroll
-      for (float& sum : sums) sum *= decay;
-#pragma unroll
-      for (int i = 0; i < kColumnLanes; i++) {
-        if (i < count) add_scaled(sums, means[i], __shfl_sync(kAllLanes, weight, i, kColumnLanes));
-      }
-    }
-    const float inverse = __fdividef(1 / kNarrowing, total);
-#pragma unroll
-    for (float& sum : sums) sum *= inverse;
-    store(wanted_column, sums);
-  }
 
   const MlaParams& p_;
   const WorkItem& item_;
-  int warp_, lane_, half_, capacity_;
+  int warp_, lane_, half_;
 };
 
 }  // namespace octavo::cuda

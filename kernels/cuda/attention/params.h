@@ -1,6 +1,7 @@
 // The parameters of the MLA and indexer kernels, and the sizes that the host plans their launches by.
 #pragma once
 
+#include "kernels/cuda/prefetch.h"
 #include "kernels/fp8.h"
 #include "kernels/paging.h"
 
@@ -45,6 +46,8 @@ struct MlaStoreParams {
   uint8_t* index_cache;  // null without an indexer
   float index_epsilon;
   bool index_is_neox, index_fp8;
+
+  Prefetch prefetch;
 };
 
 // A block serves a *work item*: `item_heads` heads of `item_rows` rows, its *columns*, over all of their keys or, under
@@ -54,7 +57,9 @@ struct MlaParams {
   // 16 bytes of padding put the eight rows of an ldmatrix in different banks.
   static constexpr int kKeyStride = 2 * kKeyWidth + 16;
   // Keys are not divided into splits shorter than the first. They are split for length alone only past the second.
-  static constexpr int kMinSplitKeys = 64, kLongSplitKeys = 4096;
+  static constexpr int kMinSplitKeys = 32, kLongSplitKeys = 4096, kMaxSplits = 64;
+  // mla_merge_splits gives a column this many blocks of kThreads.
+  static constexpr int kMergeBlocks = 4;
 
   // An FP8 key's scales are those 16 bytes.
   static constexpr int key_stride(bool fp8) { return fp8 ? Fp8Layout{kKeyWidth}.row_bytes() : kKeyStride; }
@@ -80,8 +85,9 @@ struct MlaParams {
   // The first `split_items` along x get `max_splits` blocks each, and use `min_splits` of them or more.
   int split_items, min_splits, max_splits;
   uint16_t* partial_outputs;  // [split item, split, column, latent]
-  float* partial_log_sums;    // [split item, warp, column, split]
-  uint32_t* arrivals;         // [split item, warp], zero between launches
+  float* partial_log_sums;    // [split item, column, split]
+
+  Prefetch prefetch;
 };
 
 // A slice of rows for the indexer: its row i is the step's row `first_row + i * row_stride`.
@@ -94,6 +100,9 @@ struct IndexerParams {
 
   // A row's scratch: `stride` scores, then their chunks' maxima, then the chunks that are chosen.
   static constexpr size_t row_words(size_t stride) { return stride + 2 * (stride / kChunkKeys); }
+
+  // top_k_per_row holds this many candidates for each thread in shared memory: a score and a position each.
+  static constexpr int kThreadCandidates = 4, kCandidateBytes = 8;
 
   // Whether it pays to choose among chunks first.
   constexpr bool by_chunks(int keys) const { return keys / (2 * kChunkKeys) > top_k; }
@@ -112,11 +121,13 @@ struct IndexerParams {
   uint32_t* scratch;
   int stride;          // a multiple of 256
   int32_t* selection;  // [slice_rows, top_k]
+
+  Prefetch prefetch;  // top_k_per_row's
 };
 
 // selection[row] = gathered[row % ranks, row / ranks], for the rows that select.
 struct CollectSelectionsParams {
-  static constexpr int kThreads = 128;
+  static constexpr int kThreads = 512;
 
   const Row* rows;
   const int32_t* gathered;

@@ -4,11 +4,12 @@
 // warp counts and lists what reaches the threshold in its own segment of the row. Only integers are counted, so the
 // result is exact and deterministic.
 //
-// A long row is first reduced to its top-k chunks of eight scores, ranked by their maxima. No key outside them can be
-// kept, since each of those chunks has a key that beats it. That leaves 41,000 values to search for 200,000 keys.
-// Latency bounds the speed.
+// A long row is first cut down to candidates. The maxima of its chunks of eight scores are folded into four for each
+// thread, and the top-kth of those is a bound that at least top-k scores reach. Only chunks that reach it are read, and
+// their scores that do go to shared memory: about 2,900 for a top-k of 2,048, whatever the length. If too many tie for
+// that, the selection runs over those chunks. Latency and one multiprocessor's issue rate bound the speed.
 #include "kernels/cuda/attention/params.h"
-#include "kernels/cuda/ptx.cuh"
+#include "kernels/cuda/prefetch.cuh"
 
 namespace octavo::cuda {
 namespace {
@@ -171,32 +172,150 @@ OCTAVO_DEVICE void list_top_k(const Values& values, int wanted, Shared& shared, 
   __syncthreads();
 }
 
+// Where this thread's `count` items go, after the earlier threads' and `total` others. `total` grows by all of them.
+OCTAVO_DEVICE int place_in_block(int count, int& total, Shared& shared) {
+  const unsigned lane = threadIdx.x % kWarpSize;
+  const int through = inclusive_scan(count, lane);
+  if (lane == kWarpSize - 1) shared.above[threadIdx.x / kWarpSize] = through;
+  __syncthreads();
+  const int place = total + sum_before(shared.above) + through - count;
+  total += __reduce_add_sync(kAllLanes, lane < blockDim.x / kWarpSize ? shared.above[lane] : 0);
+  __syncthreads();
+  return place;
+}
+
+// A value that at least `wanted` of the maxima reach. Neighbours fall in different folds, since they score alike.
+OCTAVO_DEVICE uint32_t find_bound(const uint4* maxima, int quads, int wanted, Shared& shared, uint32_t* folds) {
+  if (wanted > kQuad * static_cast<int>(blockDim.x)) return 0;
+  uint4 most = {};
+#pragma unroll 8
+  for (int quad = threadIdx.x; quad < quads; quad += blockDim.x) {
+    const uint4 four = maxima[quad];
+    most = {max(most.x, four.x), max(most.y, four.y), max(most.z, four.z), max(most.w, four.w)};
+  }
+  // Each thread reads back only its own.
+  reinterpret_cast<uint4*>(folds)[threadIdx.x] = most;
+  return find_threshold({folds, nullptr, static_cast<int>(blockDim.x)}, wanted, shared).order;
+}
+
+// Lists the chunks that reach the bound, in order, and gives their number. A warp tests 32 neighbours at a time, and
+// one lane keeps the outcome to list them.
+OCTAVO_DEVICE int list_chunks(const uint32_t* maxima, int count, uint32_t bound, Shared& shared, int32_t* chunks) {
+  constexpr int kAtOnce = 8;
+  const int lane = threadIdx.x % kWarpSize, warp = threadIdx.x / kWarpSize, warps = blockDim.x / kWarpSize;
+  const int sets = min(divide_up(count, blockDim.x * kAtOnce) * kAtOnce, kWarpSize);
+  int total = 0;
+#pragma unroll 1
+  for (int first = warp * sets * kWarpSize; first - warp * sets * kWarpSize < count;
+       first += warps * sets * kWarpSize) {
+    unsigned reached = 0;
+#pragma unroll 1
+    for (int set = 0; set < sets && first + set * kWarpSize < count; set += kAtOnce) {
+      uint32_t loaded[kAtOnce];
+#pragma unroll
+      for (int i = 0; i < kAtOnce; i++) loaded[i] = maxima[min(first + (set + i) * kWarpSize + lane, count - 1)];
+#pragma unroll
+      for (int i = 0; i < kAtOnce; i++) {
+        const unsigned lanes = __ballot_sync(kAllLanes, loaded[i] >= bound);
+        if (lane == set + i) reached = lanes;
+      }
+    }
+    const int own = first + lane * kWarpSize;
+    if (count - own < kWarpSize) reached &= (1u << max(count - own, 0)) - 1;
+    for (int place = place_in_block(__popc(reached), total, shared); reached; reached &= reached - 1) {
+      chunks[place++] = own + __ffs(reached) - 1;
+    }
+  }
+  __syncthreads();
+  return total;
+}
+
+struct Candidates {
+  uint32_t* orders;
+  int32_t* positions;
+};
+
+// Lists the chunks' scores that reach the bound, in order, and gives their number. If that is more than there is room
+// for, it lists none.
+OCTAVO_DEVICE int list_candidates(const uint32_t* scores, const int32_t* chunks, int count, uint32_t bound,
+                                  Shared& shared, const Candidates& candidates) {
+  constexpr int kOwn = IndexerParams::kThreadCandidates, kKeys = IndexerParams::kChunkKeys;
+  static_assert(kOwn == 4 && kOwn * kKeys == 32);
+  const int room = kOwn * blockDim.x;
+  if (count > room) return count;
+  // A thread takes neighbouring chunks, and a bit of `reached` stands for each of their scores.
+  const int each = divide_up(count, blockDim.x), first = threadIdx.x * each;
+  int starts[kOwn];
+  unsigned reached = 0;
+#pragma unroll
+  for (int i = 0; i < kOwn; i++) starts[i] = chunks[min(first + i, count - 1)] * kKeys;
+#pragma unroll
+  for (int i = 0; i < kOwn; i++) {
+    const uint4* quads = reinterpret_cast<const uint4*>(scores + starts[i]);
+    const uint4 low = quads[0], high = quads[1];
+    const uint32_t orders[kKeys] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+#pragma unroll
+    for (int key = 0; key < kKeys; key++) {
+      if (orders[key] >= bound) reached |= 1u << (i * kKeys + key);
+    }
+  }
+  const int own = min(each, max(count - first, 0));
+  if (own < kOwn) reached &= (1u << own * kKeys) - 1;
+
+  int total = 0, place = place_in_block(__popc(reached), total, shared);
+  if (total > room) return total;
+  for (; reached; reached &= reached - 1) {
+    const int bit = __ffs(reached) - 1, chunk = bit / kKeys;
+    const int start = chunk == 0 ? starts[0] : chunk == 1 ? starts[1] : chunk == 2 ? starts[2] : starts[3];
+    candidates.positions[place++] = start + bit % kKeys;
+  }
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < kOwn; i++) {
+    const int at = i * blockDim.x + threadIdx.x;
+    candidates.orders[at] = at < total ? scores[candidates.positions[at]] : 0;
+  }
+  __syncthreads();
+  return total;
+}
+
 }  // namespace
 
 extern "C" __global__ void __launch_bounds__(IndexerParams::kMaxTopThreads, 1) top_k_per_row(const IndexerParams p) {
   __shared__ Shared shared;
+  extern __shared__ __align__(16) uint32_t candidate_words[];
+  if (prefetched_instead(p.prefetch)) return;
   const Row row = p.rows[p.first_row + blockIdx.x * p.row_stride];
-  if (row.position < p.top_k) return;
-  uint32_t* scores = p.scores_of(blockIdx.x);
-  uint32_t* maxima = scores + p.stride;
-  int32_t* chunks = reinterpret_cast<int32_t*>(maxima + p.stride / IndexerParams::kChunkKeys);
-  int32_t* selection = p.selection + static_cast<size_t>(blockIdx.x) * p.top_k;
-  const int count = divide_up(row.position + 1, kTileKeys) * kTileKeys, chunk_count = count / IndexerParams::kChunkKeys;
-  const bool by_chunks = p.by_chunks(row.position + 1);
-
-  if (by_chunks && threadIdx.x < -chunk_count % unsigned{kQuad}) maxima[chunk_count + threadIdx.x] = 0;
   for (int i = threadIdx.x; i < kBins * kWarpSize / kQuad; i += blockDim.x) {
     reinterpret_cast<int4*>(shared.histogram)[i] = {};
   }
-  __syncthreads();
+  if (row.position < p.top_k) return;
+  uint32_t* scores = p.scores_of(blockIdx.x);
+  int32_t* selection = p.selection + static_cast<size_t>(blockIdx.x) * p.top_k;
+  const int count = divide_up(row.position + 1, kTileKeys) * kTileKeys;
+  Values values{scores, nullptr, count / kQuad};
+  const int32_t* positions = nullptr;
 
-  Values values{by_chunks ? maxima : scores, nullptr, divide_up(by_chunks ? chunk_count : count, kQuad)};
-#pragma unroll 1
-  for (int rounds = by_chunks ? 2 : 1; rounds > 0; rounds--) {
-    list_top_k(values, p.top_k, shared, rounds == 2 ? chunks : selection);
-    values = {scores, chunks, p.top_k * kChunkQuads};
+  if (p.by_chunks(row.position + 1)) {
+    uint32_t* maxima = scores + p.stride;
+    int32_t* chunks = reinterpret_cast<int32_t*>(maxima + p.stride / IndexerParams::kChunkKeys);
+    const int chunk_count = count / IndexerParams::kChunkKeys, room = IndexerParams::kThreadCandidates * blockDim.x;
+    const Candidates candidates{candidate_words, reinterpret_cast<int32_t*>(candidate_words + room)};
+    __syncthreads();
+    // Leaving the last few maxima out can only lower the bound.
+    const uint32_t bound =
+        find_bound(reinterpret_cast<const uint4*>(maxima), chunk_count / kQuad, p.top_k, shared, candidates.orders);
+    const int listed = list_chunks(maxima, chunk_count, bound, shared, chunks);
+    const int found = list_candidates(scores, chunks, listed, bound, shared, candidates);
+    values = {scores, chunks, listed * kChunkQuads};
+    if (found <= room) values = {candidates.orders, nullptr, divide_up(found, kQuad)}, positions = candidates.positions;
   }
-  for (int i = threadIdx.x; i < p.top_k; i += blockDim.x) selection[i] = p.table.slot(row.sequence, selection[i]);
+  __syncthreads();
+  list_top_k(values, p.top_k, shared, selection);
+#pragma unroll 2
+  for (int i = threadIdx.x; i < p.top_k; i += blockDim.x) {
+    selection[i] = p.table.slot(row.sequence, positions ? positions[selection[i]] : selection[i]);
+  }
 }
 
 // A block copies a row.

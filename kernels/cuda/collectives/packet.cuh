@@ -93,37 +93,37 @@ class Packet {
   uint32_t words_[kWords];
 };
 
-// sums += the packets of `count` ranks from `first_rank` on, which lie end to end at `slots`, in rank order.
-template <int kAtOnce>
-OCTAVO_DEVICE bool receive_packets(const Links& links, uint64_t patience_ns, uint8_t* slots, int first_rank, int count,
-                                   uint32_t writes, LaneValues& sums) {
+// sums += the packets of `count` ranks from `first_rank` on, in rank order. `slot_of(rank)` gives where each lies.
+template <int kAtOnce, typename SlotOf>
+OCTAVO_DEVICE bool receive_packets(const Links& links, uint64_t patience_ns, int first_rank, int count, uint32_t writes,
+                                   const SlotOf& slot_of, LaneValues& sums) {
+  const int end = first_rank + count;
 #pragma unroll 1
-  for (int first = 0; first < count; first += kAtOnce) {
+  for (int first = first_rank; first < end; first += kAtOnce) {
     Packet packets[kAtOnce] = {};
     bool missed = false;
     const bool arrived = wait_for_ranks(links, patience_ns, [&] {
-      // Polling whole packets in host memory would take the writes' bandwidth, so after a miss a lane polls one word.
+      // Polling whole packets over PCIe would take the data's bandwidth, so after a miss a lane polls one word.
       if (missed) {
         const int polled = first + threadIdx.x % kWarpSize;
-        const bool polls = polled < min(count, first + kAtOnce);
-        const unsigned late =
-            __ballot_sync(kAllLanes, polls && Packet::looks_stale(slots + polled * kPacketBytes, writes));
-        if (late != 0) return late << (first_rank + first);
+        const bool polls = polled < min(end, first + kAtOnce);
+        const unsigned late = __ballot_sync(kAllLanes, polls && Packet::looks_stale(slot_of(polled), writes));
+        if (late != 0) return late << first;
       }
       missed = true;
 #pragma unroll
       for (int i = 0; i < kAtOnce; i++) {
-        if (first + i < count) packets[i].load(slots + (first + i) * kPacketBytes);
+        if (first + i < end) packets[i].load(slot_of(first + i));
       }
       unsigned stale = 0;
 #pragma unroll
-      for (int i = 0; i < kAtOnce; i++) stale |= (first + i < count && packets[i].is_stale(writes)) << i;
-      return stale << (first_rank + first);
+      for (int i = 0; i < kAtOnce; i++) stale |= (first + i < end && packets[i].is_stale(writes)) << i;
+      return stale << first;
     });
     if (!arrived) return false;
 #pragma unroll
     for (int i = 0; i < kAtOnce; i++) {
-      if (first + i < count) packets[i].add_to(sums);
+      if (first + i < end) packets[i].add_to(sums);
     }
   }
   return true;

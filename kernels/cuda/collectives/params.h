@@ -1,10 +1,12 @@
 // What the collective kernels share with the host. Each rank has a receive buffer, in its GPU's memory or the host's. A
-// rank only writes to its peers' buffers and only reads its own, so nothing waits for a round trip over PCIe.
+// rank writes to its peers' buffers and reads its own, so that nothing waits for a round trip over PCIe. Where stores
+// to several peers are slow, ranks pull instead: each writes to its own buffer, and reads its peers'.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 
+#include "kernels/cuda/prefetch.h"
 #include "kernels/sampler/problem.h"
 
 namespace octavo::cuda {
@@ -19,6 +21,9 @@ constexpr int kReduceMaxWarps = 16;
 constexpr int kOneShotSlots = 1024;  // channels x ranks
 constexpr int kTwoShotChannels = 1024;
 
+// An even number of ranks from four up are two groups, as their GPUs usually are under two PCIe switches.
+constexpr int group_size(int ranks) { return ranks >= 4 && ranks % 2 == 0 ? ranks / 2 : ranks; }
+
 constexpr int spans_of(int width) { return (width + kSpanColumns - 1) / kSpanColumns; }
 
 // Any other data is sent as messages (signal_buffers.cuh), on a channel for each block. A set of message slots holds
@@ -30,18 +35,20 @@ constexpr size_t kFlagBytes = 128;
 constexpr int message_bytes_for(int ranks) { return static_cast<int>(kMessageSlotsBytes) / ranks / 512 * 512; }
 
 // A receive buffer's layout. No two protocols share a byte, or one's stale data would read as new to the other.
-// Two-shot's terms are its reduce-scatter, and its sums are its all-gather.
-constexpr size_t kOneShotAt = 0;                                                      // packet[2][channel][source]
-constexpr size_t kTermsAt = kOneShotAt + 2 * kOneShotSlots * kPacketBytes;            // packet[channel / ranks][source]
-constexpr size_t kSumsAt = kTermsAt + (kTwoShotChannels + kMaxRanks) * kPacketBytes;  // packet[channel]
-constexpr size_t kMessageSlotsAt = kSumsAt + kTwoShotChannels * kPacketBytes;         // slots[channel][2]
+// Two-shot's terms are its reduce-scatter, and its sums are its all-gather. Two-level has its own of both, after those.
+constexpr size_t kTermsBytes = (kTwoShotChannels + kMaxRanks) * kPacketBytes;    // packet[channel / owners][source]
+constexpr size_t kTwoShotBytes = kTermsBytes + kTwoShotChannels * kPacketBytes;  // and the sums: packet[channel]
+constexpr size_t kOneShotAt = 0;                                                 // packet[2][channel][source]
+constexpr size_t kTwoShotAt = kOneShotAt + 2 * kOneShotSlots * kPacketBytes;
+constexpr size_t kGroupSumsAt = kTwoShotAt + 2 * kTwoShotBytes;                           // packet[channel / owners][2]
+constexpr size_t kMessageSlotsAt = kGroupSumsAt + kTwoShotChannels * kPacketBytes;        // slots[channel][2]
 constexpr size_t kFlagsAt = kMessageSlotsAt + kMessageChannels * 2 * kMessageSlotsBytes;  // flag[channel][source]
 constexpr size_t kRecvBufferBytes = kFlagsAt + kMessageChannels * kMaxRanks * kFlagBytes;
 
 // How often each channel has been used. It lies in device memory, since a CUDA graph freezes its kernels' arguments.
 struct ChannelCounters {
-  uint32_t one_shots[kOneShotSlots];  // [channel][destination]
-  uint32_t two_shots[kTwoShotChannels];
+  uint32_t one_shots[kOneShotSlots];        // [channel][destination]
+  uint32_t two_shots[2][kTwoShotChannels];  // the second are two-level's
   uint32_t messages[kMessageChannels];
   uint32_t broken;  // once a wait has failed, nothing more is sent or waited for
 };
@@ -57,21 +64,15 @@ struct Links {
   int32_t* failure;
   uint64_t patience_ns;
   int rank, ranks, message_bytes;
+  bool pull;
+
+  // Where data from one rank to another lies, and the rank after which its slot there is numbered.
+  constexpr uint8_t* buffer(int from, int to) const { return recv_buffers[pull ? from : to]; }
+  constexpr int visitor(int from, int to) const { return pull ? to : from; }
 };
 
 // A launch runs all of a collective's stages or, where the host synchronizes the ranks, one stage with no waiting.
-enum Stage : int { kSend = 1, kSum = 2, kReceive = 4, kAllStages = 7 };
-
-// What an all-reduce prefetches while it waits (prefetch.cuh).
-struct NextWeights {
-  static constexpr int kMaxRanges = 8;
-
-  struct {
-    const uint8_t* data;
-    uint32_t bytes;
-  } ranges[kMaxRanges];
-  int count;
-};
+enum Stage : int { kSend = 1, kSum = 2, kSumGroups = 4, kReceive = 8, kAllStages = 15 };
 
 struct AllReduceParams {
   Links links;
@@ -84,7 +85,7 @@ struct AllReduceParams {
   float epsilon;
   bool accumulate;
   int first_row, end_row, stages;
-  NextWeights next;
+  Prefetch prefetch;
 };
 
 constexpr int kGatherThreads = 256;

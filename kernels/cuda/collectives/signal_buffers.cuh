@@ -1,6 +1,7 @@
 // A block exchanges messages with the same block of every other rank. The sender writes the data, passes a block
 // barrier and releases a flag; the receiver acquires the flag, passes a block barrier and reads the data. A peer may be
-// one message ahead, so the slots are double-buffered. The whole block makes every call.
+// one message ahead, so the slots are double-buffered. Flags are written to the reader even under pull. The whole block
+// makes every call.
 #pragma once
 
 #include "kernels/cuda/collectives/waiting.cuh"
@@ -48,8 +49,8 @@ class SignalBuffers {
  private:
   OCTAVO_DEVICE uint4* slot(int reader, int writer) const {
     uint8_t* slots =
-        links_.recv_buffers[reader] + kMessageSlotsAt + (blockIdx.x * 2 + message_ % 2) * kMessageSlotsBytes;
-    return reinterpret_cast<uint4*>(slots + writer * links_.message_bytes);
+        links_.buffer(writer, reader) + kMessageSlotsAt + (blockIdx.x * 2 + message_ % 2) * kMessageSlotsBytes;
+    return reinterpret_cast<uint4*>(slots + links_.visitor(writer, reader) * links_.message_bytes);
   }
 
   OCTAVO_DEVICE uint32_t* flag(int reader, int writer) const {

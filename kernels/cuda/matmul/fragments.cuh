@@ -42,12 +42,22 @@ OCTAVO_DEVICE float2 row_scales(const uint8_t* exponents, unsigned lane = lane_i
   return {row_scale(exponents, first), row_scale(exponents, first + 1)};
 }
 
-// The same with the whole of a tensor scale, and times `factor`.
-OCTAVO_DEVICE float2 row_scales(const PackedMatrix& matrix, unsigned strip, float factor = 1) {
-  const float2 weight_scales = row_scales(matrix.strip_exponents(strip));
-  factor *= matrix.strip_mantissa(strip);
-  return {weight_scales.x * factor, weight_scales.y * factor};
-}
+// The same with the whole of a tensor scale, in two steps, so that nothing between them waits for the loads.
+struct RowScaleBytes {
+  uint32_t exponents;
+  float mantissa;
+
+  OCTAVO_DEVICE RowScaleBytes(const PackedMatrix& matrix, unsigned strip)
+      : exponents(__ldg(reinterpret_cast<const uint16_t*>(matrix.strip_exponents(strip)) + lane_index() / 4)),
+        mantissa(matrix.strip_mantissa(strip)) {}
+
+  OCTAVO_DEVICE float2 scales(float factor = 1) const {
+    uint32_t both = exponents;
+    pin_in_register(both);
+    factor *= mantissa;
+    return {__uint_as_float((both & 0xff) << 23) * factor, __uint_as_float(both >> 8 << 23) * factor};
+  }
+};
 
 // 32 columns of one token: two of an operand's blocks.
 struct InputRun {

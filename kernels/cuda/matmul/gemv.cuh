@@ -2,12 +2,11 @@
 //
 // A block makes one strip's sums, and its warps alternate over the tiles. Each warp keeps the next tile on its way into
 // its own shared memory while it decodes the present one in registers, so warps synchronize only once, to add up in a
-// fixed order. Where multiprocessors would stand idle, some strips are split-K over two blocks. Inputs come straight
-// from the cache. Memory bandwidth bounds it: each weight is read once, 16 bytes at a time.
+// fixed order. Inputs come straight from the cache. Memory bandwidth bounds it: each weight is read once, 16 bytes at a
+// time.
 #pragma once
 
 #include "kernels/cuda/matmul/fragments.cuh"
-#include "kernels/cuda/matmul/last_block.cuh"
 
 namespace octavo::cuda {
 
@@ -63,6 +62,7 @@ class GemvMainloop {
 #pragma unroll 1
     for (unsigned index = first + stride;; index += stride) {
       const unsigned first_run = next.first_run, runs = runs_of(next);
+      const uint8_t *bytes = next.bytes, *exponents = next.exponents;
       if (index < end) fetch(next = source.template tile<kType>(index), other, lane);
       commit_copies();
 
@@ -75,11 +75,11 @@ class GemvMainloop {
 
       wait_for_copies<1>();
       __syncwarp();
-      const uint8_t* stage = shared_pointer(present);
+      const uint8_t* stage = kStaged ? shared_pointer(present) : in_global(bytes);
       float part[4] = {};
       multiply(stage, runs, lane, inputs, part);
       if constexpr (Source::kHasExponents) {
-        add_scaled(sums, part, token_scales, row_scales(stage + kTileBytes, lane));
+        add_scaled(sums, part, token_scales, row_scales(kStaged ? stage + kTileBytes : exponents, lane));
       } else {
 #pragma unroll
         for (int i = 0; i < 4; ++i) sums[i] = fmaf(part[i], i % 2 ? token_scales.y : token_scales.x, sums[i]);
@@ -95,11 +95,13 @@ class GemvMainloop {
   static constexpr int kRunBytes = kLayout<kType>.run_bytes(), kHeaderBytes = kLayout<kType>.header_bytes();
   static constexpr int kSlabBytes = kSlabRuns * kRunBytes, kTileBytes = kLayout<kType>.tile_bytes();
   static constexpr int kStageBytes = kTileBytes + kStripRows;
+  static constexpr bool kStaged = is_staged(kTileBytes);
 
   // Rows of 256-weight blocks have only whole tiles.
   OCTAVO_DEVICE static unsigned runs_of(const Tile& tile) { return kHeaderBytes > 0 ? kTileRuns : tile.runs; }
 
   OCTAVO_DEVICE static void fetch(const Tile& tile, uint32_t stage, unsigned lane) {
+    if (!kStaged) return;
     const uint32_t to = stage + 16 * lane;
     const uint8_t* from = tile.bytes + 16 * lane;
     constexpr int kCertain = kHeaderBytes > 0 ? kTileBytes / kWarpCopyBytes * kWarpCopyBytes : 0;
@@ -148,24 +150,12 @@ struct StripSource {
   }
 };
 
-// Which of a launch's jobs a block has, and whether it has all of it.
-struct SplitKJob {
-  unsigned index;
-  bool is_split, second;
-
-  OCTAVO_DEVICE SplitKJob(const SplitK& split_k, unsigned block) : second(block >= split_k.jobs) {
-    index = second ? block - split_k.jobs + split_k.first : block;
-    is_split = index - split_k.first < split_k.count;
-  }
-};
-
 // One warp's part, `share` of `shares`, of the block's sums of a strip, before its row scales.
-OCTAVO_DEVICE void gemv_strip(const PackedMatrix& matrix, unsigned strip, const SplitKJob& job, const TokenInput& input,
-                              int share, int shares, int stage_bytes, float (&sums)[4]) {
+OCTAVO_DEVICE void gemv_strip(const PackedMatrix& matrix, unsigned strip, const TokenInput& input, int share,
+                              int shares, int stage_bytes, float (&sums)[4]) {
   StripSource source = {matrix.strip_tiles(strip), unsigned(matrix.runs)};
   pin_in_register(source.tiles);
-  gemv_tiles(matrix.type, source, input, job.second ? shares + share : share, job.is_split ? 2 * shares : shares,
-             matrix.row_tiles(), stage_bytes, sums);
+  gemv_tiles(matrix.type, source, input, share, shares, matrix.row_tiles(), stage_bytes, sums);
 }
 
 // Shows each warp's sums to the others.
@@ -185,25 +175,6 @@ OCTAVO_DEVICE void reduce_warp_sums(int first_warp, int count, float2 weight_sca
   }
   sums[0] = total.x * weight_scales.x, sums[1] = total.y * weight_scales.x, sums[2] = total.z * weight_scales.y,
   sums[3] = total.w * weight_scales.y;
-}
-
-// One warp of each of a split job's blocks calls. The later gets the total, and true. A sum of two
-// has the same bits in either order.
-template <int kStrips>
-OCTAVO_DEVICE bool reduce_split_k(const SplitK& split_k, const SplitKJob& job, float (&sums)[kStrips][4]) {
-  SplitKWorkspace& workspace = split_k.workspaces[blockIdx.y * split_k.count + job.index - split_k.first];
-#pragma unroll
-  for (int strip = 0; strip < kStrips; ++strip) {
-    reinterpret_cast<float4*>(workspace.sums[job.second][strip])[lane_index()] = {sums[strip][0], sums[strip][1],
-                                                                                  sums[strip][2], sums[strip][3]};
-  }
-  if (!is_last_warp(&workspace.arrivals, 2)) return false;
-#pragma unroll
-  for (int strip = 0; strip < kStrips; ++strip) {
-    const float4 other = __ldcg(reinterpret_cast<const float4*>(workspace.sums[!job.second][strip]) + lane_index());
-    sums[strip][0] += other.x, sums[strip][1] += other.y, sums[strip][2] += other.z, sums[strip][3] += other.w;
-  }
-  return true;
 }
 
 }  // namespace octavo::cuda

@@ -94,37 +94,32 @@ struct DownSource {
 
 }  // namespace
 
-// Grid: one block that lists if there are experts, the dense unit's strips, each choice's units' strips, and then the
-// split-K ones again. Half the warps take the gate.
+// Grid: one block that lists if there are experts, the dense unit's strips, and each choice's units' strips.
+// Half the warps take the gate.
 extern "C" __global__ void __launch_bounds__(kMaxMatmulWarps* kWarpSize, 2) gate_up_gemv(const MoeParams params) {
   const unsigned listers = params.used > 0;
   if (blockIdx.x < listers) {
     if (warp_index() == 0) list_down_tiles(params);
     return;
   }
-  const SplitKJob part(params.split_k, blockIdx.x - listers);
-  const unsigned index = part.index, dense_strips = params.matrices[Kind::kDense][Role::kGate].strips;
+  const unsigned index = blockIdx.x - listers, dense_strips = params.matrices[Kind::kDense][Role::kGate].strips;
   GateUpJob job = {Kind::kDense, index, index * kStripRows, min(int(lane_index() / 4), params.rows - 1), 0.25f};
   if (index >= dense_strips && !find_routed_job(params, index - dense_strips, job)) return;
 
-  float2 weight_scales[2] = {};
-  if (warp_index() == 0) {
-    weight_scales[0] = row_scales(params.matrices[job.kind][Role::kGate], job.strip);
-    weight_scales[1] =
-        row_scales(params.matrices[job.kind][Role::kUp], job.strip, params.down_mantissa(job.kind, job.strip));
-  }
+  const RowScaleBytes gate_scales(params.matrices[job.kind][Role::kGate], job.strip),
+      up_scales(params.matrices[job.kind][Role::kUp], job.strip);
+  const float down_mantissa = params.down_mantissa(job.kind, job.strip);
   const int shares = warp_count() / 2, role = warp_index() >= shares;
   const PackedMatrix matrix = params.matrices[job.kind][role];
   float sums[4] = {};
-  gemv_strip(matrix, job.strip, part, TokenInput(params.input, job.input_row, 0), warp_index() - role * shares, shares,
+  gemv_strip(matrix, job.strip, TokenInput(params.input, job.input_row, 0), warp_index() - role * shares, shares,
              params.stage_bytes, sums);
   store_warp_sums(sums);
   if (warp_index() > 0) return;
 
   float totals[2][4];
-  reduce_warp_sums(0, shares, weight_scales[0], totals[Role::kGate]);
-  reduce_warp_sums(shares, shares, weight_scales[1], totals[Role::kUp]);
-  if (part.is_split && !reduce_split_k(params.split_k, part, totals)) return;
+  reduce_warp_sums(0, shares, gate_scales.scales(), totals[Role::kGate]);
+  reduce_warp_sums(shares, shares, up_scales.scales(down_mantissa), totals[Role::kUp]);
   // A token's weight is the sum over its four lanes.
   const float2 weights = of_summed_tokens(warp_sum<4>(job.weight));
 #pragma unroll

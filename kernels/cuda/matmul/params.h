@@ -3,6 +3,7 @@
 
 #include "kernels/cuda/matmul/packed.h"
 #include "kernels/cuda/operand.h"
+#include "kernels/cuda/prefetch.h"
 #include "kernels/step.h"
 
 namespace octavo::cuda {
@@ -11,8 +12,12 @@ namespace octavo::cuda {
 constexpr int kMaxGemvRows = 8;
 constexpr int kMaxMatmulWarps = 8;
 
-// The GEMV's shared memory, for each warp: two stages, each a tile and its strip's exponents.
-constexpr int gemv_stage_bytes(const PackedMatrix& matrix) { return matrix.tile_bytes() + kStripRows; }
+// The GEMV's shared memory, for each warp: two stages, each a tile and its strip's exponents. Tiles of float weights
+// would leave room for few warps, so they go straight to registers.
+constexpr bool is_staged(int tile_bytes) { return tile_bytes < kStripRows * kTileRuns * kRunWeights * 2; }
+constexpr int gemv_stage_bytes(const PackedMatrix& matrix) {
+  return is_staged(matrix.tile_bytes()) ? matrix.tile_bytes() + kStripRows : 0;
+}
 constexpr int kWarpSumsBytes = 32 * 4 * 4;
 constexpr int gemv_warp_bytes(int stage_bytes) { return 2 * stage_bytes + kWarpSumsBytes; }
 
@@ -28,19 +33,6 @@ constexpr int gemm_input_bytes(int rows) {
 constexpr int gemm_stage_bytes(const PackedMatrix& matrix) {
   return matrix.slab_bytes() + matrix.header_bytes + kStripRows;
 }
-
-// The split-K workspace of one GEMV job, where its two blocks add up: each one's sums of one or two strips, four for
-// each lane.
-struct alignas(128) SplitKWorkspace {
-  float sums[2][2][32 * 4];
-  uint32_t arrivals;  // zero between launches
-};
-
-// The GEMV's split-K. Block j has job j. The `count` jobs from `first` on each have a second block, past all those.
-struct SplitK {
-  uint32_t jobs, first, count;
-  SplitKWorkspace* workspaces;  // [the grid's height, count]
-};
 
 // A buffer of operands or of float32.
 struct Rows {
@@ -73,8 +65,8 @@ struct MatmulParams {
   // Where each part's work starts, in strips or in pairs of them. Parts that are absent start at the end.
   int32_t first_work[kMaxMatmulParts + 1];
   int32_t rows;
+  Prefetch prefetch;  // the GEMV's
   int32_t stage_bytes;
-  SplitK split_k;
   // The GEMM's split-K. The last warp to finish a pair of strips then adds up the splits.
   int32_t splits;
   float* split_k_partials;  // [heads, row tiles, pairs, splits, kSplitKPartialFloats]
@@ -100,8 +92,8 @@ struct RouteTile {
 
 // A batch's tile has a warp for each row, to choose with.
 constexpr RouteTile kBatchRouteTile = {16, 256, 4, 2}, kPromptRouteTile = {64, 64, 8, 4};
-// Of route_gemv: the float4 that a thread loads at once.
-constexpr int kRouteLoads = 6;
+// Of route_gemv: a block's experts and its most warps, and the float4 of each expert that a thread loads at once.
+constexpr int kRouteExperts = 4, kMaxRouteWarps = 16, kRouteLoads = 3;
 
 struct RouteParams {
   const Row* tokens;
@@ -116,6 +108,7 @@ struct RouteParams {
   int32_t top_k_warps;  // of route_batch: the warps that have shared memory to choose with
   float scale;
   bool softmax, normalize;
+  Prefetch prefetch;  // route_gemv's
 
   // The shared memory of a warp that chooses.
   constexpr int choice_words() const { return 2 * experts + groups + used; }
@@ -162,7 +155,6 @@ struct MoeParams {
   // The GEMV's work: the dense unit's tiles, which a block's first warps take, then the routed ones.
   DownTile* down_tiles;
   int32_t dense_warps;
-  SplitK split_k;  // of gate and up
 
   // The grouped GEMM's. It makes `expert_outputs.width` output columns at a time, and `expert_outputs` holds them for
   // each slot.

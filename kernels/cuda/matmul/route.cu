@@ -1,7 +1,7 @@
 // The MoE router, all in float32: logits = weight input, then each row's top-k experts by gate(logits) + bias.
 //
-//   route_gemv     1 to 8 rows in one launch. A block takes an expert, and the last block to finish chooses for
-//                  every row. Memory bandwidth bounds it.
+//   route_gemv     1 to 8 rows in one launch. A block takes four experts, which share its reading of the rows, and the
+//                  last block to finish chooses for every row. Latency and the L2 cache's bandwidth bound it.
 //   route_batch    up to 256 rows in one launch. A block makes 16 rows x 256 experts over its split of K,
 //                  from two stages of shared memory, and the last block to finish those rows chooses for them. The
 //                  L2 cache's bandwidth bounds it.
@@ -9,7 +9,7 @@
 //   route_top_k    a warp adds up a row's splits and chooses.
 #include "kernels/cuda/matmul/last_block.cuh"
 #include "kernels/cuda/matmul/params.h"
-#include "kernels/cuda/ptx.cuh"
+#include "kernels/cuda/prefetch.cuh"
 #include "kernels/score_order.h"
 
 namespace octavo::cuda {
@@ -29,6 +29,12 @@ OCTAVO_DEVICE float dot(float4 a, float4 b, float sum) {
   return fmaf(a.w, b.w, fmaf(a.z, b.z, fmaf(a.y, b.y, fmaf(a.x, b.x, sum))));
 }
 
+// Of two lanes `distance` apart, the lower gets the sum of their `a`, and the higher that of their `b`.
+OCTAVO_DEVICE float sum_in_pairs(float a, float b, unsigned distance) {
+  const bool higher = threadIdx.x & distance;
+  return (higher ? b : a) + __shfl_xor_sync(kAllLanes, higher ? a : b, distance);
+}
+
 // One warp's top-k for one row.
 class TopK {
  public:
@@ -44,36 +50,39 @@ class TopK {
   OCTAVO_DEVICE void choose(int row) const {
     int32_t* chosen = params_.chosen + size_t(row) * params_.used;
     float* weights = params_.weights + size_t(row) * params_.used;
-    if (params_.tokens[row].position < 0) {
+    const int position = params_.tokens[row].position;
+    reduce_split_k<kSplitsAtOnce>(row);
+    if (position < 0) {
       for (int i = lane_; i < params_.used; i += kWarpSize) chosen[i] = -1, weights[i] = 0;
       return;
     }
-    reduce_split_k<kSplitsAtOnce>(row);
-    score();
+    if (params_.softmax) softmax();
+    __syncwarp();
     if (params_.groups > 1) keep_best_groups();
 
-    float total = 0;
-    for (int i = 0; i < params_.used; ++i) {
-      const int expert = best(keys_, 0, params_.experts, -1);
-      total += gates_[expert];
-      __syncwarp();
-      if (lane_ == 0) keys_[expert] = kTaken, chosen[i] = expert, chosen_gates_[i] = gates_[expert];
-      __syncwarp();
-    }
+    const float total = params_.experts <= kExpertsAtOnce * kWarpSize       ? take_best<kExpertsAtOnce>(chosen)
+                        : params_.experts <= 2 * kExpertsAtOnce * kWarpSize ? take_best<2 * kExpertsAtOnce>(chosen)
+                                                                            : take_best<0>(chosen);
     const float divisor = params_.normalize ? total + 1e-20f : 1;
     for (int i = lane_; i < params_.used; i += kWarpSize) weights[i] = params_.scale * chosen_gates_[i] / divisor;
     __syncwarp();
   }
 
  private:
-  // Each round is a trip to the L2 cache, so it asks for many values before it adds any.
+  static constexpr int kExpertsAtOnce = 8;
+
+  // Each round is a trip to the L2 cache, so it asks for many values before it adds any. Under a sigmoid gate this
+  // makes the keys. Under softmax it leaves the logits and the biases for `softmax`.
   template <int kSplitsAtOnce>
   OCTAVO_DEVICE void reduce_split_k(int row) const {
-    constexpr int kExpertsAtOnce = 8;
     const int experts = params_.experts;
 #pragma unroll 1
     for (int first = lane_; first < experts; first += kExpertsAtOnce * kWarpSize) {
-      float sums[kExpertsAtOnce] = {};
+      float sums[kExpertsAtOnce] = {}, biases[kExpertsAtOnce] = {};
+#pragma unroll
+      for (int i = 0; i < kExpertsAtOnce; ++i) {
+        if (params_.bias) biases[i] = __ldg(params_.bias + min(first + i * kWarpSize, experts - 1));
+      }
 #pragma unroll 1
       for (int split = 0; split < params_.splits; split += kSplitsAtOnce) {
         float parts[kSplitsAtOnce][kExpertsAtOnce];
@@ -93,25 +102,61 @@ class TopK {
       }
 #pragma unroll
       for (int i = 0; i < kExpertsAtOnce; ++i) {
-        if (first + i * kWarpSize < experts) gates_[first + i * kWarpSize] = sums[i];
+        const int expert = first + i * kWarpSize;
+        const float gate = params_.softmax ? sums[i] : 1 / (1 + expf(-sums[i]));
+        const uint32_t key = params_.softmax ? __float_as_uint(biases[i]) : key_of(gate + biases[i]);
+        if (expert < experts) gates_[expert] = gate, keys_[expert] = key;
       }
     }
   }
 
-  OCTAVO_DEVICE void score() const {
+  OCTAVO_DEVICE void softmax() const {
     const int experts = params_.experts;
     float largest = -INFINITY, total = 0;
-    if (params_.softmax) {
-      for (int e = lane_; e < experts; e += kWarpSize) largest = fmaxf(largest, gates_[e]);
-      largest = warp_max(largest);
-      for (int e = lane_; e < experts; e += kWarpSize) total += expf(gates_[e] - largest);
-      total = warp_sum(total);
-    }
+    for (int e = lane_; e < experts; e += kWarpSize) largest = fmaxf(largest, gates_[e]);
+    largest = warp_max(largest);
+    for (int e = lane_; e < experts; e += kWarpSize) total += expf(gates_[e] - largest);
+    total = warp_sum(total);
     for (int e = lane_; e < experts; e += kWarpSize) {
-      gates_[e] = params_.softmax ? expf(gates_[e] - largest) / total : 1 / (1 + expf(-gates_[e]));
-      keys_[e] = key_of(gates_[e] + (params_.bias ? params_.bias[e] : 0));
+      gates_[e] = expf(gates_[e] - largest) / total;
+      keys_[e] = key_of(gates_[e] + __uint_as_float(keys_[e]));
+    }
+  }
+
+  // Lists the chosen experts and their gates, and gives the gates' sum. A lane holds its kHeld keys in registers, or
+  // with none reads them again for each choice.
+  template <int kHeld>
+  OCTAVO_DEVICE float take_best(int32_t* chosen) const {
+    uint32_t held[kHeld + 1];
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) {
+      held[i] = lane_ + i * kWarpSize < params_.experts ? keys_[lane_ + i * kWarpSize] : kTaken;
+    }
+    float total = 0;
+#pragma unroll 1
+    for (int place = 0; place < params_.used; ++place) {
+      int expert = INT32_MAX;
+      if constexpr (kHeld > 0) {
+        uint32_t largest = kTaken;
+#pragma unroll
+        for (int i = 0; i < kHeld; ++i) largest = max(largest, held[i]);
+        largest = __reduce_max_sync(kAllLanes, largest);
+#pragma unroll
+        for (int i = kHeld - 1; i >= 0; --i) expert = held[i] == largest ? lane_ + i * kWarpSize : expert;
+        expert = __reduce_min_sync(kAllLanes, expert);
+#pragma unroll
+        for (int i = 0; i < kHeld; ++i) held[i] = expert == lane_ + i * kWarpSize ? kTaken : held[i];
+      } else {
+        // Only the lane that takes a key reads it.
+        expert = best(keys_, 0, params_.experts, -1);
+        if (expert % kWarpSize == lane_) keys_[expert] = kTaken;
+      }
+      const float gate = gates_[expert];
+      total += gate;
+      if (lane_ == 0) chosen[place] = expert, chosen_gates_[place] = gate;
     }
     __syncwarp();
+    return total;
   }
 
   // The lowest index with the largest key in [first, end), other than `skipped`.
@@ -232,41 +277,53 @@ class RouterGemm {
 
 }  // namespace
 
-extern "C" __global__ void __launch_bounds__(kMaxGemvRows* kWarpSize) route_gemv(const RouteParams params) {
-  __shared__ float warp_sums[kMaxGemvRows][kMaxGemvRows];
+extern "C" __global__ void __launch_bounds__(kMaxRouteWarps* kWarpSize, 1) route_gemv(const RouteParams params) {
+  static_assert(kMaxGemvRows * kRouteExperts == kWarpSize && kRouteExperts == 4);
+  __shared__ float warp_sums[kMaxRouteWarps][kWarpSize];
+  if (prefetched_instead(params.prefetch)) return;
   const int lane = threadIdx.x % kWarpSize, warp = threadIdx.x / kWarpSize, warps = blockDim.x / kWarpSize;
-  const int quads = params.hidden / 4;
-  const float4* expert = reinterpret_cast<const float4*>(params.weight) + size_t{blockIdx.x} * quads;
+  const int quads = params.hidden / 4, first_expert = blockIdx.x * kRouteExperts;
 
-  // Lane r keeps row r's sum.
+  // Lane 4r + e keeps row r's sum for expert e.
   float mine = 0;
 #pragma unroll 1
   for (int first = 0; first < quads; first += kRouteLoads * blockDim.x) {
-    float4 weights[kRouteLoads];
+    float4 weights[kRouteLoads][kRouteExperts];
     int at[kRouteLoads];
 #pragma unroll
     for (int i = 0; i < kRouteLoads; ++i) {
       at[i] = first + i * blockDim.x + threadIdx.x;
-      weights[i] = at[i] < quads ? __ldg(expert + at[i]) : float4{};
+#pragma unroll
+      for (int e = 0; e < kRouteExperts; ++e) {
+        const float4* expert = reinterpret_cast<const float4*>(params.weight) + size_t(first_expert + e) * quads;
+        weights[i][e] = at[i] < quads && first_expert + e < params.experts ? __ldg(expert + at[i]) : float4{};
+      }
     }
 #pragma unroll 2
     for (int row = 0; row < params.rows; ++row) {
       const float4* input = reinterpret_cast<const float4*>(params.input) + row * quads;
-      float sum = 0;
+      float sums[kRouteExperts] = {};
 #pragma unroll
-      for (int i = 0; i < kRouteLoads; ++i) sum = dot(weights[i], __ldg(input + min(at[i], quads - 1)), sum);
-      sum = warp_sum(sum);
-      if (lane == row) mine += sum;
+      for (int i = 0; i < kRouteLoads; ++i) {
+        const float4 values = __ldg(input + min(at[i], quads - 1));
+#pragma unroll
+        for (int e = 0; e < kRouteExperts; ++e) sums[e] = dot(weights[i][e], values, sums[e]);
+      }
+      const float sum = warp_sum<kWarpSize / 4, 4>(
+          sum_in_pairs(sum_in_pairs(sums[0], sums[1], 1), sum_in_pairs(sums[2], sums[3], 1), 2));
+      if (lane / kRouteExperts == row) mine += sum;
     }
   }
-  if (lane < kMaxGemvRows) warp_sums[warp][lane] = mine;
+  warp_sums[warp][lane] = mine;
   __syncthreads();
-  if (int(threadIdx.x) < params.rows) {
-    for (int other = 1; other < warps; ++other) mine += warp_sums[other][lane];
-    params.logits[lane * params.experts + blockIdx.x] = mine;
+  const int row = lane / kRouteExperts, expert = first_expert + lane % kRouteExperts;
+  if (warp == 0 && row < params.rows && expert < params.experts) {
+#pragma unroll
+    for (int other = 1; other < kMaxRouteWarps; ++other) mine += other < warps ? warp_sums[other][lane] : 0;
+    params.logits[row * params.experts + expert] = mine;
   }
-  if (!is_last_block(params.arrivals, gridDim.x)) return;
-  for (int row = warp; row < params.rows; row += warps) TopK(params, shared_words).choose<1>(row);
+  if (!is_last_block(params.arrivals, params.prefetch.first_block)) return;
+  for (int own = warp; own < params.rows; own += warps) TopK(params, shared_words).choose<1>(own);
 }
 
 extern "C" __global__ void __launch_bounds__(kBatchRouteTile.threads(), 1) route_batch(const RouteParams params) {
@@ -274,7 +331,7 @@ extern "C" __global__ void __launch_bounds__(kBatchRouteTile.threads(), 1) route
   if (!is_last_block(params.arrivals + blockIdx.y, gridDim.x * gridDim.z)) return;
   const int warp = threadIdx.x / kWarpSize, first = blockIdx.y * kBatchRouteTile.rows;
   const int end = warp < params.top_k_warps ? min(first + kBatchRouteTile.rows, params.rows) : 0;
-  for (int row = first + warp; row < end; row += params.top_k_warps) TopK(params, shared_words).choose<8>(row);
+  for (int row = first + warp; row < end; row += params.top_k_warps) TopK(params, shared_words).choose<4>(row);
 }
 
 extern "C" __global__ void __launch_bounds__(kPromptRouteTile.threads(), 2) route_logits(const RouteParams params) {

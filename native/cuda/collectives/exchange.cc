@@ -9,8 +9,6 @@ namespace octavo::cuda {
 namespace {
 
 constexpr int kWarpThreads = 32;
-// Several times as many as it takes to keep the memory busy, at one line a cycle from each.
-constexpr int kPrefetchBlocks = 32;
 
 int divide_up(size_t count, size_t by) { return static_cast<int>((count + by - 1) / by); }
 
@@ -23,19 +21,21 @@ int reducing_threads(int width) {
 
 // Looking a kernel up loads it, which must not happen while another rank's kernel waits for this one.
 Exchange::Exchange(Device& device, const Topology& topology, std::unique_ptr<RecvBuffers> recv_buffers,
-                   const uint8_t* abort_word)
+                   const uint8_t* abort_word, bool pull)
     : device_(device),
       context_(device.context()),
       recv_buffers_(std::move(recv_buffers)),
       one_rank_(context_.function("all_reduce_one_rank")),
       one_shot_(context_.function("all_reduce_one_shot")),
       two_shot_(context_.function("all_reduce_two_shot")),
+      two_level_(context_.function("all_reduce_two_level")),
       all_gather_(context_.function("all_gather")),
       sample_(context_.function("sample")),
       resident_blocks_(topology.multiprocessors),
       host_ordered_(topology.shares_gpus) {
   links_.rank = device.tp_group().rank();
   links_.ranks = device.tp_group().size();
+  links_.pull = pull;
   if (!recv_buffers_) return;
   for (int rank = 0; rank < links_.ranks; rank++) links_.recv_buffers[rank] = recv_buffers_->of(rank);
   links_.counters = static_cast<ChannelCounters*>(context_.allocate(sizeof(ChannelCounters)));
@@ -83,19 +83,22 @@ void Exchange::all_reduce_rms_norm(AllReduceParams params, int rows) {
   const bool fits = rows * spans <= one_shot_spans_ && rows <= one_shot_capacity(params.width);
   const int one_shot_rows = fits || one_shot_spans_ == kAlways ? one_shot_capacity(params.width) : 0;
   const int blocks = one_shot_rows > 0 ? one_shot_rows : std::min(kTwoShotChannels / spans, reducing_blocks());
-  // Only a two-shot that runs all its stages can take several rows through one channel.
+  // Only a two-shot or two-level that runs all its stages can take several rows through one channel.
   const int batch = one_shot_rows > 0 || host_ordered_ ? blocks : rows;
-  // A prefill's matmuls are not bound by reading their weights.
-  const bool prefetches =
-      params.next.count > 0 && rows <= kMaxDecodingRows && !host_ordered_ && !context_.on_side_stream();
   for (params.first_row = 0; params.first_row < rows; params.first_row += batch) {
     params.end_row = std::min(params.first_row + batch, rows);
     const int count = std::min(blocks, params.end_row - params.first_row);
-    const int spare = prefetches && params.first_row == 0 ? divide_up(kPrefetchBlocks, count) : 0;
+    // Each further row of GLM-5's takes the link for about an eighth of the first one's time.
+    const double wait = Prefetcher::kAllReduceMicroseconds * (1 + (params.end_row - params.first_row - 1) / 8.0);
+    const bool prefetches = !host_ordered_ && !context_.on_side_stream();
+    const Grid grid = device_.prefetcher().widen(Grid(count, one_shot_rows > 0 ? links_.ranks : 1), 1,
+                                                 prefetches ? wait : 0, params.prefetch);
     if (one_shot_rows > 0) {
-      launch_stages(one_shot_, Grid(count, links_.ranks + spare), threads, params, {kSend, kReceive});
+      launch_stages(one_shot_, grid, threads, params, {kSend, kReceive});
+    } else if (rows * spans >= two_level_spans_) {
+      launch_stages(two_level_, grid, threads, params, {kSend, kSum, kSumGroups, kReceive});
     } else {
-      launch_stages(two_shot_, Grid(count, 1 + spare), threads, params, {kSend, kSum, kReceive});
+      launch_stages(two_shot_, grid, threads, params, {kSend, kSum, kReceive});
     }
   }
 }

@@ -20,7 +20,7 @@ class Exchange {
  public:
   // A process group of one has no receive buffers and no abort word.
   Exchange(Device& device, const Topology& topology, std::unique_ptr<RecvBuffers> recv_buffers,
-           const uint8_t* abort_word);
+           const uint8_t* abort_word, bool pull = false);
   ~Exchange();
 
   // Whether the host waits for all ranks between a collective's stages, so that no kernel has to.
@@ -30,6 +30,12 @@ class Exchange {
   static constexpr int kAlways = INT_MAX;
   void one_shot_up_to(int spans) { one_shot_spans_ = spans; }
   int one_shot_spans() const { return one_shot_spans_; }
+  // Other messages go two-level from this many spans on, and two-shot below. It takes two groups of ranks.
+  static constexpr int kNever = INT_MAX;
+  bool has_two_groups() const { return group_size(links_.ranks) < links_.ranks; }
+  void two_level_from(int spans) { two_level_spans_ = spans; }
+  int two_level_spans() const { return two_level_spans_; }
+  bool pulls() const { return links_.pull; }
 
   // An all-reduce in the side stream leaves the other multiprocessors to the main one. At GLM-5's width, these blocks
   // keep 384 KiB in flight.
@@ -65,11 +71,11 @@ class Exchange {
   Device& device_;
   Context& context_;
   std::unique_ptr<RecvBuffers> recv_buffers_;
-  Function one_rank_, one_shot_, two_shot_, all_gather_, sample_;
+  Function one_rank_, one_shot_, two_shot_, two_level_, all_gather_, sample_;
   Links links_{};
   int resident_blocks_;
   bool host_ordered_;
-  int one_shot_spans_ = 0;
+  int one_shot_spans_ = 0, two_level_spans_ = kNever;
 };
 
 }  // namespace octavo::cuda

@@ -17,9 +17,9 @@ constexpr int kRounds = 3;
 // Small whole numbers, whose sums no rounding changes.
 float whole_term(int round, int rank, size_t i) { return static_cast<float>(pattern(round, rank, i) % 127) - 63; }
 
-Fault try_gather(Device& device, Exchange& exchange, int round) {
+Fault try_gather_of(Device& device, Exchange& exchange, int round, int messages) {
   ProcessGroup& tp_group = device.tp_group();
-  const size_t shard = 2 * message_bytes_for(tp_group.size()) / sizeof(uint64_t);
+  const size_t shard = messages * message_bytes_for(tp_group.size()) / sizeof(uint64_t);
   const auto gathered = [&](size_t i) { return pattern(round, i / shard, i % shard); };
   Temporary<uint64_t> data(device, tp_group.size() * shard);
   data.fill([&](size_t i) { return i / shard == static_cast<size_t>(tp_group.rank()) ? gathered(i) : 0; });
@@ -29,6 +29,8 @@ Fault try_gather(Device& device, Exchange& exchange, int round) {
   if (const std::optional<int> peer = exchange.timed_out_peer()) return {Fault::kTimeout, *peer};
   return wrong ? Fault{Fault::kWrongData, static_cast<int>(*wrong / shard)} : Fault{};
 }
+
+Fault try_gather(Device& device, Exchange& exchange, int round) { return try_gather_of(device, exchange, round, 2); }
 
 Fault try_sums(Device& device, Exchange& exchange, int round) {
   // Enough spans for each of 16 ranks to own one.
@@ -111,11 +113,20 @@ std::optional<Diagnosis> test_exchange(Device& device, const Topology& topology,
     exchange.one_shot_up_to(one_shot_spans);
     if (auto diagnosis = repeat(try_sums)) return diagnosis;
   }
-  return std::nullopt;
+  if (!exchange.has_two_groups()) return std::nullopt;
+  exchange.two_level_from(0);
+  const std::optional<Diagnosis> diagnosis = repeat(try_sums);
+  exchange.two_level_from(Exchange::kNever);
+  return diagnosis;
 }
 
 std::optional<Diagnosis> test_under_load(Device& device, const Topology& topology, Exchange& exchange) {
-  return agree(device.tp_group(), topology.ordinals, try_sustained_sums(device, exchange));
+  if (auto diagnosis = agree(device.tp_group(), topology.ordinals, try_sustained_sums(device, exchange)))
+    return diagnosis;
+  // Messages rely on a flag that follows its data, so every channel is kept busy through both of its buffers and again.
+  Fault fault = try_gather_of(device, exchange, -1, kRounds * exchange.message_blocks());
+  if (fault.kind == Fault::kTimeout) fault.kind = Fault::kTimeoutUnderLoad;
+  return agree(device.tp_group(), topology.ordinals, fault);
 }
 
 std::optional<Diagnosis> agree_on_timeout(Device& device, const Topology& topology, const Exchange& exchange) {
@@ -134,6 +145,23 @@ std::optional<double> measure_speedup(Device& device, Exchange& candidate, Excha
     if (current_best < 2 * candidate_worst) return std::nullopt;
   }
   return current_best / candidate_worst;
+}
+
+int time_two_level_limit(Device& device, Exchange& exchange) {
+  // The links bound the largest of these as they do a prefill.
+  constexpr int kSizes[] = {32, 8, 4, 2, 1};
+  constexpr double kLeastGain = 1.03;
+  const Reduction reduction(device, kSizes[0]);
+  const auto time = [&](int rows, int two_level_spans) {
+    exchange.two_level_from(two_level_spans);
+    return time_reduction(device, exchange, reduction, rows, 0);
+  };
+  int limit = Exchange::kNever;
+  for (const int rows : kSizes) {
+    if (kLeastGain * time(rows, 0) > time(rows, Exchange::kNever)) break;
+    limit = rows * spans_of(kWidth);
+  }
+  return limit;
 }
 
 int time_one_shot_limit(Device& device, Exchange& exchange) {

@@ -41,7 +41,6 @@ class MoeKernel {
       : device_(&device),
         target_(device.target()),
         choices_(device, "fused_moe"),
-        workspaces_(device.shared<SplitKWorkspaces>().all),
         arrivals_(device.shared<Arrivals>()) {
     fixed_.output.width = op.output.width;
     if (op.dense) set_matrices(kDense, *op.dense);
@@ -149,19 +148,17 @@ class MoeKernel {
     const auto strips = [&](int units) { return matrix(kDense, kGate).strips + units * matrix(kRouted, kGate).strips; };
     const int tiles = divide_up(params.input.width, kTileRuns * kRunWeights), listers = params.used > 0;
     const unsigned likely = strips(likely_units), jobs = strips(params.rows * params.used * params.max_units);
-    const unsigned split = std::min(likely, jobs_to_split(target_, listers + likely, tiles));
-    params.split_k = {jobs, 0, split, workspaces_};
     params.stage_bytes = std::max(stage_bytes(gemv_stage_bytes, kGate), stage_bytes(gemv_stage_bytes, kUp));
-    launch(choices_[params.rows].kernels[0], listers + jobs + split,
-           gemv_shape(target_, likely + split, tiles, params.stage_bytes, 2), params);
+    launch(choices_[params.rows].kernels[0], listers + jobs,
+           gemv_shape(target_, listers + likely, tiles, params.stage_bytes, 2), params);
   }
 
   void launch_dense_down(const MoeParams& params) const {
     MatmulParams down = matmul_params(params.hidden[0], params.rows);
     down.parts[0] = {matrix(kDense, kDown), params.output};
     down.parts[0].weight.mantissas = nullptr;  // gate_up_gemv has applied it
-    const auto [grid, block] = plan_gemv(target_, down, 1, 1, workspaces_);
-    device_->context().launch(matmul_gemv_, grid, block.threads(), block.shared_bytes, down);
+    const LaunchShape shape = plan_gemv(target_, down, 1, 1);
+    matmul::launch_gemv(*device_, matmul_gemv_, shape, down);
   }
 
   void launch_listed_down(MoeParams params, int likely_units) const {
@@ -211,7 +208,6 @@ class MoeKernel {
   Device* device_;
   Target target_;
   KernelChoices choices_;
-  SplitKWorkspace* workspaces_;
   Arrivals arrivals_;
   MoeParams fixed_ = {};
   int held_experts_ = 0;

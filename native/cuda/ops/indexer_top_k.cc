@@ -1,5 +1,6 @@
 // Plans the indexer's launches: indexer_scores.cu and top_k_per_row.cu, once for each slice of rows that scratch can
-// hold. In prefill the rows are partitioned among the ranks round-robin, which evens out their work.
+// hold. In prefill and in a large batch the rows are partitioned among the ranks round-robin, which evens out their
+// work.
 #include <algorithm>
 
 #include "native/cuda/collectives.h"
@@ -20,6 +21,14 @@ constexpr int kMinWarpKeys = 512;
 // A selection takes about as long to cross PCIe as this many times top-k keys take to score, by their peak rates.
 constexpr int kKeysWorthSharing = 4;
 
+// In decode each rank would read every row's keys from DRAM. From this many rows on, sharing them repays a gather's
+// latency at a few times top-k keys, and a graph does not know how many there are.
+constexpr int kMinSharedDecodingRows = 8;
+
+size_t candidate_bytes(unsigned threads) {
+  return threads * IndexerParams::kThreadCandidates * IndexerParams::kCandidateBytes;
+}
+
 int stride_for(int longest) { return divide_up(longest, 256) * 256; }
 
 class IndexerKernel {
@@ -30,7 +39,7 @@ class IndexerKernel {
         ranks_(device.tp_group().size()),
         context_(context_of(op.paging)),
         score_(KernelChoices(device, is_fp8(op.cache) ? "indexer_top_k fp8" : "indexer_top_k")[op.head_weights.width]),
-        top_k_(device.context().function("top_k_per_row")),
+        top_k_(device.context().function("top_k_per_row", candidate_bytes(IndexerParams::kMaxTopThreads))),
         collect_(device.context().function("collect_selections")) {
     base_.heads = op.head_weights.width;
     base_.top_k = op.selection.width;
@@ -57,7 +66,8 @@ class IndexerKernel {
     p.head_weights = op.head_weights.as<float>();
     p.cache = op.cache.as<uint8_t>();
     p.selection = op.selection.as<int32_t>();
-    if (!is_prefill(extent) || !worth_sharing(std::min(extent.mean_length, longest)))
+    if ((!is_prefill(extent) && extent.rows < kMinSharedDecodingRows) ||
+        !worth_sharing(std::min(extent.mean_length, longest)))
       return select(p, extent, 0, 1, p.selection);
 
     int32_t* gathered = reinterpret_cast<int32_t*>(device_.scratch()) + score_words_;
@@ -94,7 +104,9 @@ class IndexerKernel {
       // Decoding rows lead the step. One long one must not give every later slice a grid of idle blocks.
       const int keys = done == 0 || p.warps_share_row ? longest : std::clamp(extent.mean_length, 1, longest);
       device_.context().launch(score_.kernels[0], scoring_grid(p, keys), IndexerParams::kScoreThreads, 0, p);
-      device_.context().launch(top_k_, p.slice_rows, top_k_threads(p, longest), 0, p);
+      const unsigned threads = top_k_threads(p, longest);
+      const Grid grid = device_.prefetcher().widen(p.slice_rows, 1, 4, p.prefetch);
+      device_.context().launch(top_k_, grid, threads, p.by_chunks(longest) ? candidate_bytes(threads) : 0, p);
     }
   }
 
@@ -109,7 +121,7 @@ class IndexerKernel {
     return Grid(across, std::min(divide_up(8 * resident, across), divide_up(keys, kMinWarpKeys)));
   }
 
-  // About 16 scores a thread, of the most that a row's last round can read.
+  // About 16 scores a thread, and for a long row enough to hold its candidates.
   static unsigned top_k_threads(const IndexerParams& p, int longest) {
     const int scores = p.by_chunks(longest) ? std::max(longest / IndexerParams::kChunkKeys, 16 * p.top_k) : longest;
     return std::clamp(std::bit_ceil(static_cast<unsigned>(scores / 16)), IndexerParams::kMinTopThreads,

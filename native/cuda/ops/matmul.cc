@@ -14,7 +14,6 @@ class MatmulKernel {
       : device_(&device),
         input_(rows_of(input)),
         heads_(parts[0].weight.groups),
-        workspaces_(device.shared<SplitKWorkspaces>().all),
         arrivals_(device.shared<Arrivals>().counts),
         choices_(device, "matmul"),
         cast_to_operand_(device.context().function("cast_to_operand")) {
@@ -33,7 +32,11 @@ class MatmulKernel {
     for (size_t i = 0; i < parts.size() && !straddles(); ++i) launch.params.parts[i].output = rows_of(parts[i].output);
     Context& context = device_->context();
     const auto [grid, block] = launch.shape;
-    context.launch(choices_[rows].kernels[0], grid, block.threads(), block.shared_bytes, launch.params);
+    const KernelChoice& choice = choices_[rows];
+    if (choice.plan.form == Form::kGemv)
+      launch_gemv(*device_, choice.kernels[0], launch.shape, launch.params);
+    else
+      context.launch(choice.kernels[0], grid, block.threads(), block.shared_bytes, launch.params);
     if (!straddles()) return;
 
     const CastToOperandParams cast = {launch.params.parts[0].output, rows_of(parts[0].output)};
@@ -68,15 +71,14 @@ class MatmulKernel {
 
   // No one warp sees the whole of an operand's block that lies across two heads.
   bool straddles() const {
-    const auto& [weight, output] = parts_[0];
-    return heads_ > 1 && output.operand && weight.rows % kOperandBlock != 0;
+    return heads_ > 1 && parts_[0].output.operand && parts_[0].weight.rows % kOperandBlock != 0;
   }
 
   Plan plan(int rows, ScratchLayout& layout) const {
     MatmulParams params = matmul_params(input_, rows);
     std::ranges::copy(parts_, params.parts);
     const LaunchShape shape = choices_[rows].plan.form == Form::kGemv
-                                  ? plan_gemv(device_->target(), params, parts_.size(), heads_, workspaces_)
+                                  ? plan_gemv(device_->target(), params, parts_.size(), heads_)
                                   : plan_gemm(params, layout);
     if (straddles()) params.parts[0].output = layout.floats(rows, parts_[0].output.width);
     return {params, shape};
@@ -85,7 +87,6 @@ class MatmulKernel {
   Device* device_;
   Rows input_;
   int heads_;
-  SplitKWorkspace* workspaces_;
   uint32_t* arrivals_;
   std::vector<MatmulParams::Part> parts_;
   KernelChoices choices_;
@@ -94,14 +95,27 @@ class MatmulKernel {
 
 std::array<Matmul::Part, 1> parts_of(const BatchedMatmul& op) { return {{{.weight = op.weight, .output = op.output}}}; }
 
+// The float parts and the quantized ones, if there are both.
+std::vector<std::vector<Matmul::Part>> parts_by_kind(const Matmul& op) {
+  std::vector<std::vector<Matmul::Part>> kinds(2);
+  for (const Matmul::Part& part : op.parts) kinds[is_staged(packed(part.weight).tile_bytes())].push_back(part);
+  if (kinds[0].empty() || kinds[1].empty()) kinds.clear();
+  return kinds;
+}
+
 }  // namespace
 
 RowKernel<Matmul> prepare(Device& device, const Matmul& op) {
   if (op.parts.size() > kMaxMatmulParts) {
     throw std::runtime_error("a GPU multiplies by at most " + std::to_string(kMaxMatmulParts) + " weights at once");
   }
-  return [kernel = MatmulKernel(device, op.input, op.parts)](const Matmul& op, const Extent& extent) {
-    kernel.launch(op.input, op.parts, extent.rows);
+  // A GEMM's stages fit its widest type, so one small float weight would leave the others a quarter of their warps.
+  std::vector<MatmulKernel> by_kind;
+  for (const std::vector<Matmul::Part>& parts : parts_by_kind(op)) by_kind.emplace_back(device, op.input, parts);
+  return [together = MatmulKernel(device, op.input, op.parts), by_kind](const Matmul& op, const Extent& extent) {
+    if (extent.rows <= kMaxDecodingRows || by_kind.empty()) return together.launch(op.input, op.parts, extent.rows);
+    const auto parts = parts_by_kind(op);
+    for (size_t i = 0; i < parts.size(); i++) by_kind[i].launch(op.input, parts[i], extent.rows);
   };
 }
 

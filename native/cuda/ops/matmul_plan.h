@@ -85,20 +85,6 @@ struct Arrivals {
         counts(static_cast<uint32_t*>(device.allocate(count * sizeof(uint32_t)))) {}
 };
 
-struct SplitKWorkspaces {
-  SplitKWorkspace* all;
-
-  explicit SplitKWorkspaces(Device& device)
-      : all(static_cast<SplitKWorkspace*>(device.allocate(device.target().multiprocessors * sizeof(SplitKWorkspace)))) {
-  }
-};
-
-// How many of `jobs` jobs of `tiles` tiles are split in two along K, where the grid repeats them `repeats` times.
-// Only enough to give each multiprocessor a block: their halves end early, so adding them up delays nothing.
-inline unsigned jobs_to_split(const Target& target, int jobs, int tiles, int repeats = 1) {
-  return tiles < 2 ? 0 : std::clamp(divide_up(target.multiprocessors, repeats) - jobs, 0, jobs);
-}
-
 struct LaunchShape {
   Grid grid;
   BlockShape block;
@@ -111,22 +97,25 @@ inline MatmulParams matmul_params(const Rows& input, int rows) {
 }
 
 // Completes `params`, whose input, rows and first `parts` parts are given, for matmul_gemv.
-inline LaunchShape plan_gemv(const Target& target, MatmulParams& params, int parts, int heads,
-                             SplitKWorkspace* workspaces) {
-  int heaviest = 0;
+inline LaunchShape plan_gemv(const Target& target, MatmulParams& params, int parts, int heads) {
   for (int i = 0; i < kMaxMatmulParts; ++i) {
     const PackedMatrix& weight = params.parts[i].weight;
     params.first_work[i + 1] = params.first_work[i] + (i < parts ? weight.strips : 0);
-    if (i >= parts) continue;
-    params.stage_bytes = std::max(params.stage_bytes, gemv_stage_bytes(weight));
-    if (weight.strip_bytes > params.parts[heaviest].weight.strip_bytes) heaviest = i;
+    if (i < parts) params.stage_bytes = std::max(params.stage_bytes, gemv_stage_bytes(weight));
   }
-  const PackedMatrix& weight = params.parts[0].weight;
-  const unsigned strips = params.first_work[kMaxMatmulParts],
-                 split = jobs_to_split(target, strips, weight.row_tiles(), heads);
-  params.split_k = {strips, std::min<unsigned>(params.first_work[heaviest], strips - split), split, workspaces};
-  return {Grid(strips + split, heads),
-          gemv_shape(target, (strips + split) * heads, weight.row_tiles(), params.stage_bytes)};
+  const int strips = params.first_work[kMaxMatmulParts], tiles = params.parts[0].weight.row_tiles();
+  return {Grid(strips, heads), gemv_shape(target, strips * heads, tiles, params.stage_bytes)};
+}
+
+// With its weights in the L2 cache a GEMV leaves DRAM idle for their time at that cache's rate, and its own latency.
+inline void launch_gemv(Device& device, const Function& function, LaunchShape shape, MatmulParams params) {
+  constexpr double kL2BytesPerMicrosecond = 6e6, kLatency = 1.2;
+  double bytes = 0;
+  for (const MatmulParams::Part& part : params.parts) bytes += double(part.weight.strip_bytes) * part.weight.strips;
+  const int resident = divide_up(shape.grid.x * shape.grid.y, device.target().multiprocessors);
+  const double microseconds = kLatency + bytes * shape.grid.y / kL2BytesPerMicrosecond;
+  const Grid grid = device.prefetcher().widen(shape.grid, resident, microseconds, params.prefetch);
+  device.context().launch(function, grid, shape.block.threads(), shape.block.shared_bytes, params);
 }
 
 // For `repeats` times `pairs` pairs of strips in a GEMM. Wide blocks share their inputs among more warps, and

@@ -1,4 +1,5 @@
 // Plans the launches of kernels/cuda/attention/mla_attention.cu: one in decode, and in prefill another for the bands.
+// Under split-KV, a merge follows each.
 #include <algorithm>
 #include <numeric>
 
@@ -9,36 +10,25 @@ namespace octavo::cuda {
 namespace {
 
 constexpr int kMaxColumns = MlaParams::kMaxGroups * kGroupColumns;
-// One warp merges all of a work item's splits, so more would cost more than they save.
-constexpr int kMaxSplits = 64;
 // Decoding rows lead a step, and only they need their keys split when a chunk follows them.
 constexpr int kMaxSplitRows = 256;
 // The columns of partial results that scratch holds, at about 1 KiB each.
 constexpr int kPartialColumns = 32768;
-// A row's heads are divided among blocks down to this many, to shorten the merge, while multiprocessors would idle.
-constexpr int kMinItemHeads = 4;
-
-// Launches follow one another, so all layers count in the same words. A split item has two or more partial columns.
-struct Arrivals {
-  explicit Arrivals(Device& device)
-      : counts(static_cast<uint32_t*>(device.allocate(kPartialColumns / 2 * MlaParams::kWarps * sizeof(uint32_t)))) {}
-
-  uint32_t* counts;
-};
 
 class MlaKernel {
  public:
   MlaKernel(Device& device, const MlaAttention& op)
-      : device_(device), choices_(device, is_fp8(op.cache) ? "mla_attention fp8" : "mla_attention") {
+      : device_(device),
+        choices_(device, is_fp8(op.cache) ? "mla_attention fp8" : "mla_attention"),
+        merge_(device.context().function("mla_merge_splits")) {
     base_.scale = op.scale;
     base_.heads = op.heads;
     base_.top_k = op.selection ? op.selection->width : INT_MAX;
-    base_.arrivals = device.shared<Arrivals>().counts;
 
     // The last band and the last group of heads may be partly empty.
-    const int64_t columns = int64_t{op.output.rows + kMaxColumns} * (base_.heads + kMinItemHeads);
+    const int64_t columns = int64_t{op.output.rows + kMaxColumns} * (base_.heads + divide_up(base_.heads, kMaxColumns));
     partial_columns_ = std::min<int64_t>(kPartialColumns, columns * splits_for(context_of(op.paging)));
-    device.reserve_scratch(partial_columns_ * (kKvLoraRank * sizeof(uint16_t) + MlaParams::kWarps * sizeof(float)));
+    device.reserve_scratch(partial_columns_ * (kKvLoraRank * sizeof(uint16_t) + sizeof(float)));
   }
 
   void operator()(const MlaAttention& op, const Extent& extent) const {
@@ -56,18 +46,12 @@ class MlaKernel {
     params.band_rows = is_prefill(extent) ? kMaxColumns / band_heads : 1;
     if (params.band_rows > 1) launch(params, params.band_rows, band_heads, extent.longest);
 
-    int item_heads = divide_up(base_.heads, divide_up(base_.heads, kMaxColumns));
-    const int64_t blocks = int64_t{extent.rows} * splits_for(extent.longest);
-    while (blocks > 1 && item_heads >= 2 * kMinItemHeads &&
-           blocks * divide_up(base_.heads, divide_up(item_heads, 2)) <= device_.target().multiprocessors) {
-      item_heads = divide_up(item_heads, 2);
-    }
-    launch(params, 1, item_heads, extent.longest);
+    launch(params, 1, divide_up(base_.heads, divide_up(base_.heads, kMaxColumns)), extent.longest);
   }
 
  private:
   int splits_for(int longest) const {
-    return std::clamp(divide_up(std::min(longest, base_.top_k), MlaParams::kMinSplitKeys), 1, kMaxSplits);
+    return std::clamp(divide_up(std::min(longest, base_.top_k), MlaParams::kMinSplitKeys), 1, MlaParams::kMaxSplits);
   }
 
   void launch(MlaParams p, int item_rows, int item_heads, int longest) const {
@@ -91,12 +75,17 @@ class MlaKernel {
     const int blocks = items + p.split_items * (p.max_splits - 1);
     const bool alone = columns <= kGroupColumns && blocks * head_items <= device_.target().multiprocessors;
     const KernelChoice& choice = choices_[alone ? 0 : columns];
-    device_.context().launch(choice.kernels[0], Grid(blocks, head_items), MlaParams::kThreads, choice.plan.shared_bytes,
-                             p);
+    // One row's keys take DRAM for about half of the launch, and more rows' for all of it.
+    const Grid grid = device_.prefetcher().widen(Grid(blocks, head_items), 1, items == 1 ? 2 : 0, p.prefetch);
+    device_.context().launch(choice.kernels[0], grid, MlaParams::kThreads, choice.plan.shared_bytes, p);
+    if (p.split_items == 0) return;
+    device_.context().launch(merge_, Grid(p.split_items * columns * MlaParams::kMergeBlocks, head_items),
+                             MlaParams::kThreads, 0, p);
   }
 
   Device& device_;
   KernelChoices choices_;
+  Function merge_;
   MlaParams base_{};
   int partial_columns_;
 };

@@ -37,7 +37,9 @@ RowKernel<MlaStoreKv> prepare(Device& device, const MlaStoreKv& op) {
   require_width("the RoPE part", op.cos_sin.width, kQkRopeDim);
   if (op.index) require_width("an index key", op.index->cache.width, kIndexWidth);
   return [&device, function = device.context().function("mla_store_kv")](const MlaStoreKv& op, const Extent& extent) {
-    device.context().launch(function, Grid(extent.rows, op.query ? 2 : 1), MlaStoreParams::kThreads, 0, params_of(op));
+    MlaStoreParams params = params_of(op);
+    const Grid grid = device.prefetcher().widen(Grid(extent.rows, op.query ? 2 : 1), 4, 1.2, params.prefetch);
+    device.context().launch(function, grid, MlaStoreParams::kThreads, 0, params);
   };
 }
 

@@ -32,7 +32,8 @@ RouteParams params_of(const Route& op, uint32_t* arrivals) {
           .top_k_warps = 0,
           .scale = op.scale,
           .softmax = op.gate == RouterGate::kSoftmax,
-          .normalize = op.normalize};
+          .normalize = op.normalize,
+          .prefetch = {}};
 }
 
 RouteParams plan(const Target& target, Form form, RouteParams params, int rows, ScratchLayout& layout) {
@@ -66,8 +67,11 @@ RowKernel<Route> prepare(Device& device, const Route& op) {
     RouteParams params = plan(target, form, params_of(op, arrivals), extent.rows, layout);
     Context& context = device.context();
     if (form == Form::kGemv) {
-      const int warps = std::min(divide_up(params.hidden, 4 * kRouteLoads * kLanes), kMaxGemvRows);
-      return context.launch(choice.kernels[0], params.experts, warps * kLanes, warps * warp_bytes, params);
+      const int warps = std::min(divide_up(params.hidden, 4 * kRouteLoads * kLanes), kMaxRouteWarps);
+      const int blocks = divide_up(params.experts, kRouteExperts);
+      const Grid grid = device.prefetcher().widen(blocks, 1, 4 + 0.4 * extent.rows, params.prefetch);
+      return context.launch(choice.kernels[0], grid, warps * kLanes, std::min(warps, kMaxGemvRows) * warp_bytes,
+                            params);
     }
     const Grid grid = logits_grid(target, form, params);
     if (form == Form::kFusedGemm) {

@@ -39,7 +39,7 @@ export class Field<Value> {
     return new Field(this.type, [...this.checks, [condition, message]], this.isPrefetched);
   }
 
-  /** Marks weights that every step reads, which a GPU's all-reduce before them may bring into the L2 cache. */
+  /** Marks weights that every step reads, which a GPU's earlier launches may bring into the L2 cache. */
   prefetched(): Field<Value> {
     return new Field(this.type, this.checks, true);
   }

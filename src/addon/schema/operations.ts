@@ -130,7 +130,7 @@ export const OPERATIONS = {
     residual: perRow('f32', 'output.width'),
     /** False replaces the residual. */
     accumulate: boolean,
-    weight: buffer('f32', 'output.width'),
+    weight: buffer('f32', 'output.width').prefetched(),
     epsilon: float,
   }),
 
@@ -168,21 +168,21 @@ export const OPERATIONS = {
     rows,
     cosSin,
     epsilon: float,
-    weight: buffer('f32'),
+    weight: buffer('f32').prefetched(),
     input: perRow('f32', 'weight.width + cos_sin.width'),
     /** cache[slot] = [rms(latent) * weight | rope(the rest), interleaved]. */
     cache: buffer(KEY_FORMATS, 'input.width'),
     /** output = rms(input) * weight. */
     query: struct({
       input: perRow('f32'),
-      weight: buffer('f32', 'input.width'),
+      weight: buffer('f32', 'input.width').prefetched(),
       output: perRow('operand', 'input.width'),
     }).optional(),
     /** cache[slot] = layer_norm(input, epsilon 1e-6) * weight + bias, with RoPE on its first values. */
     index: struct({
       input: perRow('f32').require('input.width >= cos_sin.width', 'an index key should be at least as wide as cosSin'),
-      weight: buffer('f32', 'input.width'),
-      bias: buffer('f32', 'input.width'),
+      weight: buffer('f32', 'input.width').prefetched(),
+      bias: buffer('f32', 'input.width').prefetched(),
       ropeStyle,
       cache: buffer(KEY_FORMATS, 'input.width'),
     }).optional(),
@@ -274,7 +274,7 @@ export const OPERATIONS = {
     /** [experts, hidden]. */
     weight: buffer('f32').prefetched(),
     input: perRow('f32', 'weight.width'),
-    bias: buffer('f32', 'weight.rows').optional(),
+    bias: buffer('f32', 'weight.rows').prefetched().optional(),
     gate: oneOf('RouterGate', ['sigmoid', 'softmax']),
     groups: integer(1, 'weight.rows').require('weight.rows % groups == 0', 'groups should divide the experts'),
     groupsUsed: integer(1, 'groups'),

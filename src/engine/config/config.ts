@@ -52,11 +52,20 @@ export const PARALLEL_FLAGS = {
   devices: optional(kinds.indices, 'the first GPUs', 'The GPU of each rank. Ranks may share one, slowly'),
   threads: optional(integer(1, 1024), 'the cores, shared among the ranks', 'CPU threads for each rank'),
   allReduce: flag(choice(ALL_REDUCE_CHOICES), 'auto', 'How GPUs exchange data. `auto` tests the links at the start'),
+  allReducePull: flag(
+    choice(['auto', 'on', 'off']),
+    'auto',
+    "Whether GPUs read their peers' memory in place of writing to it. `auto` does where that is twice as fast",
+  ),
   enableDbo: on('Run long prefill steps in halves, whose all-reduces overlap compute'),
   // Halves read each expert twice, which by GLM-5's roofline costs as much as the all-reduces of about 500 rows.
   dboPrefillTokenThreshold: flag(integer(2), 1024, 'Tokens in a step from which it is halved'),
-  // What an RTX PRO 6000 reads in the 10 microseconds that a small all-reduce takes over PCIe.
-  weightPrefetchMib: flag(integer(0, 1024), 14, 'Weights fetched into the L2 cache during an all-reduce; 0 is off'),
+  // What an RTX PRO 6000 reads while a one-row all-reduce crosses PCIe.
+  weightPrefetchMib: flag(
+    integer(0, 1024),
+    8,
+    'Weights fetched into the L2 cache during a one-row all-reduce, and in proportion during other launches; 0 is off',
+  ),
 };
 
 export const CACHE_FLAGS = {

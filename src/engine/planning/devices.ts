@@ -88,6 +88,7 @@ function onGpus({ model, parallel }: EngineConfig, found: readonly GpuInfo[], no
       ordinal,
       graphs: !model.enforceEager,
       allReduce: parallel.allReduce,
+      pull: parallel.allReducePull === 'auto' ? undefined : parallel.allReducePull === 'on',
       ncclLibrary: ncclLibrary(),
       overlapRows: parallel.enableDbo ? parallel.dboPrefillTokenThreshold : undefined,
       prefetchBytes: parallel.weightPrefetchMib * 2 ** 20,

@@ -121,9 +121,9 @@ export const FAULTS = {
     rank: 1,
     ptx: { entry: 'mla_attention_', from: 'ex2.approx.ftz.f32', to: 'cos.approx.ftz.f32' },
   },
-  'a split-KV merge that never has a last block': {
+  'a split-KV merge with the wrong weights': {
     rank: 1,
-    ptx: { entry: 'mla_attention_', from: 'atom.global.inc.u32', to: 'atom.global.and.b32' },
+    ptx: { entry: 'mla_merge_splits', from: 'ex2.approx.ftz.f32', to: 'sin.approx.ftz.f32' },
   },
   'the indexer turned off': {
     module: ['model/forward.js', 'forward'],

@@ -19,12 +19,12 @@ async function count(problem: { readonly cache: Float32Array; run(device: Device
 }
 
 describe.skipIf(NO_COUNTERS)('mla_attention', () => {
-  test('reads the same bytes at 4K and 40K of context, in one launch', async () => {
+  test('reads the same bytes at 4K and 40K of context, in one launch and its merge', async () => {
     const at = (length: number) => count(new MlaProblem({ ...GRAPH, ranges: decoding(length - 1), heads: 8 }));
     const [short, long] = [await at(4096), await at(40_960)];
     expect(trafficOf(long.kernels).bytesRead).toBe(trafficOf(short.kernels).bytesRead);
     for (const { kernels, cache } of [short, long]) {
-      expect(kernels).toHaveLength(1);
+      expect(kernels).toHaveLength(2);
       expect(cache).toMatchObject({ distinctBytesRead: TOP_K * KEY_BYTES, wideShare: 1, sectorEfficiency: 1 });
       expect(bankConflictRatio(kernels)).toBeLessThanOrEqual(1.1);
     }

@@ -12,6 +12,9 @@ describe.skipIf(NO_CUDA)('indexer_top_k on CUDA keeps the keys that the CPU does
     "GLM-5's prefill across top-k": { ...GLM5, ranges: [[2035, 23]] },
     'a top-k above 2,048': { ranges: decoding(3001, 7000), heads: 4, topK: 3001 },
     'each length around the change to ranges': { ranges: [[250, 40]], heads: 4, topK: 16, distinctKeys: 40 },
+    'more ties than there is room for candidates': { ranges: decoding(9000), heads: 4, topK: 16, distinctKeys: 3 },
+    'more chunks than one round lists': { ranges: decoding(270_000), heads: 4, topK: 16, pageSize: 256 },
+    'a top-k above the folded maxima': { ranges: decoding(70_000), heads: 4, topK: 4100, pageSize: 256 },
     'a batch in several slices of a million positions': {
       ranges: decoding(...Array.from({ length: 60 }, (_, row) => 10 + 7 * row)),
       heads: 4,

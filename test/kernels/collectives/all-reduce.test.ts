@@ -32,7 +32,7 @@ function expectMatchesReference(
   actual: AllReduceOutcome,
 ): void {
   const expected = referenceAllReduce(each, ranks);
-  // Between GPUs each term is rounded to float16, and so is their sum.
+  // Between GPUs each term is rounded to float16, and so are their sums.
   const wire = kind === 'cuda' && ranks > 1 ? 2 * ONE_FLOAT16_ROUNDING : FLOAT32;
   const operand = wire + (kind === 'cuda' ? ONE_FLOAT16_ROUNDING : 0);
   const label = JSON.stringify(each);
@@ -78,15 +78,24 @@ test.each(TP_SIZES)('%i CPU ranks get the sum, with the same bits', async (ranks
   await expectOneSum(ranks, [CPU], [...SMALL, { rows: ranks <= 3 ? 181 : 19, width: 6144, accumulate: true }]);
 });
 
-test.skipIf(NO_CUDA).each(TP_SIZES)('%i GPU ranks get the sum, with the same bits by every route', async (ranks) => {
-  const routes: DeviceChoice[] = [
-    { kind: 'cuda', allReduce: 'push' },
-    { kind: 'cuda', allReduce: 'two-shot' },
-    { kind: 'cuda', allReduce: 'host' },
-    { kind: 'cuda', allReduce: 'two-shot', gpus: 1 },
-    { kind: 'cuda', allReduce: 'push', gpus: 1 },
-  ];
-  // More rows than a launch has blocks, and in the full run more spans than there are channels.
-  const long = FULL && ranks <= 3 ? { rows: 181, width: 6144 } : { rows: 200, width: 64 };
-  await expectOneSum(ranks, routes, [...SMALL, { ...long, accumulate: true }]);
-});
+test.skipIf(NO_CUDA).each([4, ...TP_SIZES])(
+  '%i GPU ranks get the sum, with the same bits by every route',
+  async (ranks) => {
+    const routes: DeviceChoice[] = [
+      { kind: 'cuda', allReduce: 'push' },
+      { kind: 'cuda', allReduce: 'two-shot' },
+      { kind: 'cuda', allReduce: 'host' },
+      { kind: 'cuda', allReduce: 'two-shot', gpus: 1 },
+      { kind: 'cuda', allReduce: 'push', gpus: 1 },
+      { kind: 'cuda', allReduce: 'push', pull: true },
+      { kind: 'cuda', allReduce: 'two-shot', pull: true },
+    ];
+    if (ranks >= 4) {
+      const twoLevel = { kind: 'cuda', allReduce: 'two-level' } as const;
+      routes.push(twoLevel, { ...twoLevel, pull: true }, { ...twoLevel, gpus: 1 });
+    }
+    // More rows than a launch has blocks, and in the full run more spans than there are channels.
+    const long = FULL && ranks <= 3 ? { rows: 181, width: 6144 } : { rows: 200, width: 64 };
+    await expectOneSum(ranks, routes, [...SMALL, { ...long, accumulate: true }]);
+  },
+);

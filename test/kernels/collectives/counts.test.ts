@@ -22,6 +22,8 @@ const inRounds = (settings: Partial<Request>): Counted => ({
 const CASES = {
   push: { choice: { ...GPUS, allReduce: 'push' }, rows: 4, width: WIDTH },
   twoShot: { choice: { ...GPUS, allReduce: 'two-shot' }, rows: 4, width: WIDTH },
+  twoLevel: { choice: { ...GPUS, allReduce: 'two-level' }, rows: 4, width: WIDTH },
+  pull: { choice: { ...GPUS, allReduce: 'two-shot', pull: true }, rows: 4, width: WIDTH },
   report: { choice: GPUS, request: request(logits, { temperature: 1, topP: 0.5, topK: 9, topCount: 5 }) },
   greedy: inRounds({}),
   temperature: inRounds({ temperature: 1, repetitionPenalty: 2 }),
@@ -50,7 +52,7 @@ describe.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real')('the collecti
   const peerTraffic = (name: keyof typeof CASES) =>
     works(name).map(({ kernels }) => trafficOf(kernels, ({ place }) => place === 'peer'));
 
-  test.each(['push', 'twoShot', 'report'] as const)('%s is one launch, and reads no peer', (name) => {
+  test.each(['push', 'twoShot', 'twoLevel', 'report'] as const)('%s is one launch, and reads no peer', (name) => {
     expect(launches(name)).toBe(1);
     expect(sumOf(peerTraffic(name), ({ bytesRead }) => bytesRead)).toBe(0);
   });
@@ -60,10 +62,18 @@ describe.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real')('the collecti
   });
 
   test('a value takes two bytes on the wire', () => {
-    const messagesSent = (name: 'push' | 'twoShot') =>
+    const messagesSent = (name: 'push' | 'twoShot' | 'twoLevel') =>
       peerTraffic(name).map(({ bytesWritten }) => bytesWritten / (2 * WIDTH * CASES[name].rows));
     expect(messagesSent('push')).toEqual(Array(RANKS).fill(RANKS - 1));
     expect(messagesSent('twoShot')).toEqual(Array(RANKS).fill((2 * (RANKS - 1)) / RANKS));
+    expect(messagesSent('twoLevel')).toEqual(messagesSent('twoShot'));
+  });
+
+  test('under pull no rank writes to a peer', () => {
+    for (const { bytesRead, bytesWritten } of peerTraffic('pull')) {
+      expect(bytesRead).toBeGreaterThan(0);
+      expect(bytesWritten).toBe(0);
+    }
   });
 
   test.each([

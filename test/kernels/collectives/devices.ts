@@ -5,6 +5,7 @@ import { type RankContext, type RankOptions, runRanks } from '../../support/rank
 export interface DeviceChoice {
   readonly kind: 'cpu' | 'cuda';
   readonly allReduce?: AllReduceChoice;
+  readonly pull?: boolean;
   readonly ncclLibrary?: string;
   readonly overlapRows?: number;
   readonly prefetchBytes?: number;

@@ -14,6 +14,8 @@ describe.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real')('links betwee
       { ...GPUS, allReduce: 'two-shot' },
       { ...GPUS, allReduce: 'host' },
       { ...GPUS, gpus: 1 },
+      { ...GPUS, allReduce: 'two-shot', pull: true },
+      { ...GPUS, allReduce: 'two-level' },
     ] as const;
     expect(await startWith(choices)).toEqual([
       expect.stringMatching(
@@ -22,6 +24,8 @@ describe.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real')('links betwee
       expect.stringMatching(/peer memory, two-shot at every size$/),
       expect.stringMatching(/; all-reduce through host memory, [^.]*$/),
       expect.stringMatching(/ordered by the host and without graphs since ranks share a GPU$/),
+      expect.stringMatching(/peer memory, read by the receivers, two-shot at every size$/),
+      expect.stringMatching(/^refused: --all-reduce two-level needs an even number of ranks/),
     ]);
   });
 

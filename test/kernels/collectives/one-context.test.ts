@@ -12,9 +12,17 @@ process.env.CUDA_MODULE_LOADING = 'EAGER';
 const ROUTES = (['push', 'two-shot', 'host'] as const).map(
   (allReduce): DeviceChoice => ({ ...GPUS, gpus: 1, allReduce }),
 );
+const TWO_LEVEL: DeviceChoice = { ...GPUS, gpus: 1, allReduce: 'two-level' };
 
 const STEPS = process.env.OCTAVO_TEST_GPU === 'real' ? 512 : 24;
 
 test.skipIf(NO_CUDA).each(FULL ? [2, 8, 3, 4] : [3])('%i ranks on streams of one context stay exact', async (ranks) => {
-  await expectExactUnderStress(ranks, ROUTES, STEPS, { threads: true, timeoutMs: 120_000 }, /memory, [^,]*$/);
+  const routes = ranks === 4 ? [...ROUTES, TWO_LEVEL, { ...TWO_LEVEL, pull: true }] : ROUTES;
+  await expectExactUnderStress(
+    ranks,
+    routes,
+    STEPS,
+    { threads: true, timeoutMs: 120_000 },
+    /(memory|receivers), [^,]*$/,
+  );
 });

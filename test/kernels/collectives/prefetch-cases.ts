@@ -18,7 +18,7 @@ export interface PrefetchCase {
 }
 
 export interface PrefetchOutcome {
-  readonly reductions: KernelWork[];
+  readonly launches: KernelWork[];
   readonly normed: Float32Array;
 }
 
@@ -52,7 +52,7 @@ export async function prefetchOnRank(context: RankContext, cases: readonly Prefe
     const { kernels } = await countWork(() => {
       normed = run(device, context.rank, rows);
     }).finally(() => device.close());
-    outcomes.push({ reductions: kernels.filter(({ kernel }) => kernel.startsWith('all_reduce')), normed });
+    outcomes.push({ launches: [...kernels], normed });
   }
   return outcomes;
 }

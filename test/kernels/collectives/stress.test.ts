@@ -12,5 +12,8 @@ test.each([2, 3, 8])(`%i skewed ranks stay exact over ${STEPS * CALLS_A_STEP} ca
     { ...GPUS, allReduce: 'two-shot' },
   ];
   if (ranks === 3) routes.push({ ...GPUS, allReduce: 'host' }, { ...GPUS, gpus: 2 });
+  if (ranks === 3)
+    routes.push({ ...GPUS, allReduce: 'push', pull: true }, { ...GPUS, allReduce: 'two-shot', pull: true });
+  if (ranks === 8) routes.push({ ...GPUS, allReduce: 'two-level' }, { ...GPUS, allReduce: 'two-level', pull: true });
   await expectExactUnderStress(ranks, NO_CUDA ? [CPU] : [CPU, ...routes], STEPS);
 });

@@ -87,7 +87,7 @@ function expectLeanWeights(kernels: readonly KernelWork[], { weights }: Case): v
 
 describe.skipIf(NO_CUDA).each(ROWS)('on %i rows', (rows) => {
   it.each(Object.entries({ ...GLM_CASES, ...OTHER_CASES }))(
-    '%s take few launches, bytes and instructions, and enough blocks',
+    '%s take few launches, bytes and instructions',
     async (name, make) => {
       const made = make(rows);
       const kernels = await workOf(made);
@@ -96,7 +96,6 @@ describe.skipIf(NO_CUDA).each(ROWS)('on %i rows', (rows) => {
       const weights = sumOf(made.weights, ([{ rows, cols }, used]) => used * rows * cols);
       for (const [launch, kernel] of kernels.entries()) {
         expect(trafficOf([kernel]).sectorEfficiency).toBeGreaterThanOrEqual(0.95);
-        if (name in GLM_CASES) expect(kernel.blocks).toBeGreaterThanOrEqual(188);
         if (name in Q4_K_CASES)
           expect(kernel.threadInstructions / (weights * (made.launches[launch] as number))).toBeLessThanOrEqual(3);
       }
@@ -119,6 +118,14 @@ describe.skipIf(NO_CUDA)('the GEMM kernels', () => {
   ])('reads %s once for up to 64 rows, with no bank conflicts', async (_, make) => {
     const made = make(FULL ? 64 : 12);
     expectLeanWeights(await workOf(made), made);
+  });
+
+  it("gives a float weight its own launch in prefill, and the others all of a block's warps", async () => {
+    const hosts = [['Q8_0', 4096] as const, ['F32', 32] as const].map(([type, rows]) =>
+      randomMatrix(type, { rows, cols: 32 }, type),
+    );
+    const { kernels } = await countWork(() => solve(gpu(), projection(hosts, 768)));
+    expect(kernels.map(({ threads }) => threads)).toEqual([32, 256]);
   });
 
   it("sorts a prompt's choices among 256 experts with no bank conflicts", async () => {

@@ -57,11 +57,10 @@ describe.skipIf(NO_CUDA).each(FORMS)('matmuls by $form', ({ rows }) => {
     expectMatchesCpu(projection([randomMatrix(name, { groups: 4, rows: height, cols }, name)], rows, { format }));
   });
 
-  // With 176 strips, 12 get a second block: the heaviest part's, or the last where that has too few.
   it.each([
     ['F16', 'Q4_K'],
     ['Q4_K', 'F16'],
-  ])('share some strips between two blocks, with %s in the middle and %s last', (middle, last) => {
+  ])('take 176 strips, with %s in the middle and %s last', (middle, last) => {
     const parts = matrices(512, [
       ['Q4_K', 2432],
       [middle, 320],
@@ -200,4 +199,9 @@ describe.skipIf(NO_CUDA)('embed', () => {
 it.runIf(FULL && !NO_CUDA)("batched_matmul takes more rows than a grid's second dimension holds", () => {
   const weight = randomMatrix('Q8_0', { groups: 2, rows: 16, cols: 32 }, 'heads');
   expectMatchesCpu(projection([weight], 65_541, { format: 'operand' }));
+});
+
+it.skipIf(NO_CUDA)('a prompt multiplies by float and quantized weights of one input', () => {
+  const parts = ['Q8_0', 'F32', 'Q5_1', 'BF16'].map((name, index) => [name, 32 + index] as const);
+  expectMatchesCpu(projection(matrices(160, parts), 259));
 });
