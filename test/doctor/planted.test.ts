@@ -145,7 +145,7 @@ describe('the check at start', () => {
     ['a wrong Q5_K mask in the prefill kernel', 'prefill kernel of fused_moe'],
     ['a wrong Q5_K mask in the decoding kernel', 'decoding kernel of matmul'],
     ['a wrong softmax in the attention kernel', 'decoding kernel of mla_attention'],
-    ['a split-KV merge with the wrong weights', 'decoding kernel of mla_attention'],
+    ['a split-KV merge with the wrong weights', 'long-context decoding kernel of mla_attention'],
   ];
   test.skipIf(NO_EMULATOR).each(FULL ? inKernels : inKernels.slice(0, 1))(
     'stops a GPU with %s',
