@@ -74,7 +74,7 @@ export function activationBytes(model: Model, ranks: number, limits: StepLimits)
 
 /** What a CUDA graph is expected to take for each kernel, and the kernels of a layer. */
 const GRAPH_NODE_BYTES = 10_000;
-const LAYER_LAUNCHES = 14;
+const LAYER_LAUNCHES = 15;
 
 /** An estimate of the decoding steps' graphs: see native/cuda/graphs.h. A rank that has opened its GPU measures them. */
 export function graphBytes({ network, topK = Number.POSITIVE_INFINITY }: Model, limits: StepLimits): number {
