@@ -27,6 +27,9 @@ set_target_properties(octavo PROPERTIES PREFIX "" SUFFIX ".node" LIBRARY_OUTPUT_
 target_include_directories(octavo SYSTEM PRIVATE ${CMAKE_JS_INC})
 target_compile_definitions(octavo PRIVATE NAPI_VERSION=8 NODE_ADDON_API_CPP_EXCEPTIONS_ALL NAPI_CPP_EXCEPTIONS)
 target_link_libraries(octavo PRIVATE octavo_options Threads::Threads ${CMAKE_DL_LIBS})
+# Most of these files are short, and would spend their time on the standard library's headers.
+target_precompile_headers(octavo PRIVATE <algorithm> <atomic> <chrono> <cmath> <functional> <memory> <optional> <span>
+                          <stdexcept> <string> <unordered_map> <variant> <vector>)
 # The generated readers are long, and run only at the start.
 set_source_files_properties(native/napi/compile.cc PROPERTIES COMPILE_OPTIONS -O1)
 

@@ -14,16 +14,16 @@ export interface Counts extends Omit<Work, 'kernels'> {
   readonly kernels: number;
   readonly collectives: number;
   readonly bytesPrefetched: number;
-  /** The part of them that no later launch reads. */
+  /** The part of them that neither its own launch nor a later one reads. */
   readonly bytesPrefetchedInVain: number;
 }
 
 /** Of a step of two layers, and of its layer with experts alone. */
 export type StepCounts = Readonly<Record<'step' | 'layer', Counts>>;
 
-function prefetchedInVain([launch, ...later]: readonly KernelWork[]): number {
-  return sumOf(launch?.allocations ?? [], ({ address, bytesPrefetched }) => {
-    const { distinctBytesRead } = trafficOf(later, (allocation) => allocation.address === address);
+function prefetchedInVain(launches: readonly KernelWork[]): number {
+  return sumOf(launches[0]?.allocations ?? [], ({ address, bytesPrefetched }) => {
+    const { distinctBytesRead } = trafficOf(launches, (allocation) => allocation.address === address);
     return Math.max(0, bytesPrefetched - distinctBytesRead);
   });
 }

@@ -24,10 +24,11 @@ function compute(device: Device): Float32Array[] {
   const buffer = (format: 'f32' | 'i32', width: number) => device.createBuffer({ format, rows: ROWS, width });
   const values = new Random(1).floats(ROWS * WIDTH);
   const input = filled(device, 'operand', WIDTH, values);
-  const [projected, mixed] = [buffer('f32', WIDTH), buffer('f32', WIDTH)];
+  // Tall enough that each card splits the GEMM's K differently.
+  const [projected, mixed] = [buffer('f32', 3 * WIDTH), buffer('f32', WIDTH)];
   const choices = { experts: buffer('i32', USED), weights: buffer('f32', USED) };
   const operations: Operation[] = [
-    { kind: 'matmul', over: 'rows', input, parts: [{ weight: matrix('p', 1, WIDTH, WIDTH), output: projected }] },
+    { kind: 'matmul', over: 'rows', input, parts: [{ weight: matrix('p', 1, 3 * WIDTH, WIDTH), output: projected }] },
     {
       kind: 'route',
       rows: buffer('i32', 4),
