@@ -40,7 +40,7 @@ Collectives::Collectives(Device& device) : device_(device), topology_(find_topol
 
   choose_transport();
   exchange_->set_timeout(tp_group.timeout());
-  std::string choice = std::string("all-reduce through ") + (through_host_ ? "host" : "peer") + " memory, ";
+  std::string choice = through_host_ ? "all-reduce through host memory, " : "all-reduce through peer memory, ";
   if (exchange_->pulls()) choice += "read by the receivers, ";
   choice += describe_algorithms() + nccl_outcome_.choice + choose_overlap();
   if (topology_.shares_gpus) {
