@@ -14,11 +14,12 @@ import { larkOf, permitted, sample, schema } from './walk.js';
 const ROUNDS = process.env.OCTAVO_TEST_FULL ? 10 : 1;
 // It is given each schema as it is, with none of the server's own reading.
 const ajv = formats.default(new Ajv2020({ strict: false, validateSchema: false, ownProperties: true }));
-// Ajv's own test is parseInt of the quotient, which reads 1e+21 as 1. The remainder is exact.
+// Ajv's own test is parseInt of the quotient, which reads 1e+21 as 1. The remainder is exact, and a whole number
+// too long for a double is a multiple of whatever divides 1.
 ajv.removeKeyword('multipleOf').addKeyword({
   keyword: 'multipleOf',
   type: 'number',
-  validate: (step: number, value: number) => value % step === 0,
+  validate: (step: number, value: number) => (Number.isFinite(value) ? value : 1) % step === 0,
 });
 
 function samplesOf(grammar: Grammar, random: Random): string[] {
