@@ -13,7 +13,7 @@ import { planShard, type ShardPlan } from '../../src/model/shard-plan.js';
 import { MIB } from '../../src/units.js';
 import { RankTensors } from '../../src/worker/rank-tensors.js';
 import { type TimingRecord, timeWork } from '../../test/support/emulator/timing.js';
-import { filled, openCuda } from '../../test/support/kernels.js';
+import { openCuda } from '../../test/support/kernels.js';
 import { Random } from '../../test/support/random.js';
 import type { RankContext } from '../../test/support/ranks.js';
 import { type Case, isPrefill } from './cases.js';
@@ -99,8 +99,13 @@ function withOwnSelection(device: Device, operations: NamedOperation[], step: Ca
     const page = Math.floor(position / PAGE_SIZE) * step.sequences + Math.floor(row / step.rows);
     return page * PAGE_SIZE + (position % PAGE_SIZE);
   });
-  const selection = filled(device, 'i32', TOP_K, slots);
-  return operations.map((operation) => (operation.kind === 'mla_attention' ? { ...operation, selection } : operation));
+  return operations.map((operation) => {
+    if (operation.kind !== 'mla_attention') return operation;
+    // With fewer rows than the other ranks' buffers, this rank would pad its steps differently.
+    const selection = device.createBuffer({ format: 'i32', rows: operation.output.rows, width: TOP_K });
+    device.write(selection, slots);
+    return { ...operation, selection };
+  });
 }
 
 export function runCases({ tpGroup, rank, size }: RankContext, { path, cases, candidate }: Job): StepRecords[] {
