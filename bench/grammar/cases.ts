@@ -53,6 +53,8 @@ export function toolLists(real: readonly Case<SchemaSource>[]): [string, Grammar
 export function otherCases(): [string, Case][] {
   const prose = readFileSync(packagePath('docs/tuning.md'), 'utf8');
   const code = readFileSync(packagePath('src/text/parsers/scanner.ts'), 'utf8');
+  // A p99 needs more masks than one text has.
+  const pages = ['api', 'models', 'operations'].map((page) => readFileSync(packagePath(`docs/${page}.md`), 'utf8'));
   const words = prose.replace(/[^a-zA-Z]+/g, ' ');
   const call = (text: string): string => writeCalls('glm47', [{ name: 'write', arguments: { text } }]);
   const tool = (text: object): Map<string, SchemaSource> =>
@@ -66,7 +68,17 @@ export function otherCases(): [string, Case][] {
     ],
     [
       'An argument with maxLength',
-      { grammar: callsGrammar(TOOL_FORMATS.glm47, tool({ maxLength: 9999 }), true), texts: [call(prose)] },
+      {
+        grammar: callsGrammar(TOOL_FORMATS.glm47, tool({ maxLength: 9999 }), true),
+        texts: [prose, ...pages].map((text) => call(text.slice(0, 9000))),
+      },
+    ],
+    [
+      'Strings that reach a maxLength of 255',
+      {
+        grammar: schemaOf({ items: { type: 'string', maxLength: 255 } }),
+        texts: [writeJson(prose.match(/.{1,255}/gsu))],
+      },
     ],
     [
       'An argument with a pattern of words',

@@ -3,6 +3,7 @@ import { UserError } from '../../errors.js';
 import { readSchema, type SchemaNode } from '../json/dialects.js';
 import { parseJson } from '../json/parse.js';
 import { within } from '../task-pool.js';
+import { withEarlyForm } from './early-form.js';
 import {
   ANY_OBJECT,
   COMPILE_SECONDS,
@@ -81,25 +82,36 @@ const relaxed = (source: SchemaSource): SchemaSource => ({
   source: source.isArguments ? ANY_OBJECT.source : '{}',
 });
 
-function toLark(grammar: Grammar): Compilation {
-  const made = new Map<string, Grammar>();
+/** `made` has the schemas' grammars, by their sources. It is left with those that no bound was dropped from. */
+function translate(grammar: Grammar, made: Map<string, Grammar>, dropped?: number[]): string {
+  const changed: string[] = [];
   const ofSchema = (source: SchemaSource): Grammar => {
     const key = JSON.stringify(source);
     if (!made.has(key)) {
+      const before = dropped?.length;
       const { schema } = readSchema(parseJson(source.source));
-      const json = new JsonGrammars(schema, (regular) => trials.hasMatch(regular));
+      const json = new JsonGrammars(schema, (regular) => trials.hasMatch(regular), dropped);
       const schemas = [schema, ...(source.isArguments ? [OBJECT] : [])];
       const value = prune(source.layout ? keyedArguments(schemas, source.layout, json) : json.value(schemas));
       // A tool that could not be called would have the model call another. This way the check names the cause.
       const isUncallable = value.kind === 'never' && source.isArguments;
       made.set(key, isUncallable ? ofSchema(relaxed(source)) : rule(value, source.layout ? 'keyed' : 'json'));
+      if (dropped?.length !== before) changed.push(key);
     }
     return made.get(key) as Grammar;
   };
   const pruned = prune(expandSources(grammar, ofSchema));
+  for (const key of changed) made.delete(key);
   if (pruned.kind === 'never') throw new Unsatisfiable(pruned.reason);
   const isUsersOwn = partsOf(grammar).some(({ kind }) => USERS_OWN.includes(kind));
-  const lark = writeLark(isUsersOwn ? divideIntoLexemes(pruned) : pruned);
+  return writeLark(isUsersOwn ? divideIntoLexemes(pruned) : pruned);
+}
+
+function toLark(grammar: Grammar): Compilation {
+  const dropped: number[] = [];
+  const made = new Map<string, Grammar>();
+  const early = translate(grammar, made, dropped);
+  const lark = dropped.length > 0 ? withEarlyForm(translate(grammar, made), early, dropped) : early;
   const started = performance.now();
   trials.run(lark);
   return { lark, isSlow: performance.now() - started > SLOW_MS };

@@ -47,7 +47,11 @@ export function expandText({ stops, end, hasCode }: FreeText): Grammar {
     hasCode
       ? either([characters(complement([...taken, ...charactersIn(TICK)])), CLOSED_CODE])
       : characters(complement(taken));
-  const body = repeated(either([other(firsts), sequence(harmless, other(letters))]));
+  // This allows nothing more. It shows that after the start of a stop, too, most tokens may come.
+  const ends = stops.map((stop) => [...stop]).flatMap((stop) => [stop[0], stop.at(-1)]);
+  const unfinished = sequence(characters(firsts), repeated(outside(ends.join('') + TICK)));
+  const runs = stops.every((stop) => [...stop].length > 1) ? either([harmless, unfinished]) : harmless;
+  const body = repeated(either([other(firsts), sequence(runs, other(letters))]));
   if (end === undefined) return sequence(body, optional(harmless), hasCode ? optional(OPEN_CODE) : '');
   const stopsEarlier = sequence(ANY_TEXT, either(stops), ANY_CHARACTER, ANY_TEXT);
   return sequence(body, all([run, sequence(ANY_TEXT, end), not(stopsEarlier)]));

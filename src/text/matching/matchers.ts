@@ -1,5 +1,6 @@
 import { LRUCache } from 'lru-cache';
 import { UserError } from '../../errors.js';
+import { earlyFormOf } from '../grammar/early-form.js';
 import { type Handle, Llguidance } from '../grammar/llguidance.js';
 import { TOOL_MARKERS } from '../parsers/formats.js';
 import type { Vocabulary } from '../vocabulary.js';
@@ -18,9 +19,10 @@ export const GRAMMAR_CACHE = {
   sizeCalculation: (_: unknown, lark: string): number => Math.min(CACHED_CHARACTERS, lark.length),
 } as const;
 
-/** Text that fits in a JSON string, and that starts no marker of a tool call and no code. */
-const PLAIN = String.raw`[^"\\<\x60\x00-\x1F\x7F]`;
-const SLICES = [`${PLAIN}{1,10}`, `${PLAIN}{1,30}`, `${PLAIN}+`];
+/** Text that fits in a JSON string, and that starts or ends no marker of a tool call and no code. */
+const PLAIN = String.raw`[^"\\<>\x60\x00-\x1F\x7F]`;
+/** Written as one character and a loop, the last is also found among alternatives, such as those after a backtick. */
+const SLICES = ['[a-zA-Z ]{1,10}', `${PLAIN}{1,10}`, `${PLAIN}{1,30}`, `${PLAIN}${PLAIN}*`];
 
 interface Compiled {
   readonly handle: Handle;
@@ -28,7 +30,10 @@ interface Compiled {
 }
 
 interface MatcherState {
-  readonly lark: string;
+  /** The grammar, or its early form while that has `bytesLeft` for another token. */
+  lark: string;
+  readonly exact: string;
+  bytesLeft: number;
   readonly steps: Step[];
   /** The matcher, and how many of the steps it has taken. Absent until it is needed. */
   matcher?: { readonly handle: Handle; taken: number } | undefined;
@@ -41,6 +46,7 @@ interface MatcherState {
 export class Matchers {
   private readonly llguidance: Llguidance;
   private readonly endTokens: readonly number[];
+  private readonly longestToken: number;
   private readonly compiled = new LRUCache<string, Compiled>({
     ...GRAMMAR_CACHE,
     dispose: ({ handle }) => this.llguidance.free(handle),
@@ -57,15 +63,16 @@ export class Matchers {
   /** A state is dropped once its text has ended. */
   private readonly states = new Map<number, MatcherState>();
 
-  constructor(vocabulary: Vocabulary, mebibytes?: number) {
+  constructor(
+    private readonly vocabulary: Vocabulary,
+    mebibytes?: number,
+  ) {
     const { tokens, endTokens } = vocabulary.data;
     this.endTokens = endTokens;
     const isText = (id: number): boolean => vocabulary.isShown(id, TOOL_MARKERS) && !endTokens.includes(id);
-    this.llguidance = new Llguidance(
-      tokens.map((_, id) => (isText(id) ? vocabulary.bytesOf(id) : new Uint8Array())),
-      SLICES,
-      mebibytes,
-    );
+    const spellings = tokens.map((_, id) => (isText(id) ? vocabulary.bytesOf(id) : new Uint8Array()));
+    this.longestToken = spellings.reduce((most, { length }) => Math.max(most, length), 0);
+    this.llguidance = new Llguidance(spellings, SLICES, mebibytes);
   }
 
   get memoryBytes(): number {
@@ -73,13 +80,19 @@ export class Matchers {
   }
 
   open(id: number, lark: string): void {
-    this.states.set(id, { lark, steps: [] });
+    const early = earlyFormOf(lark) ?? { lark, bytes: Number.POSITIVE_INFINITY };
+    this.states.set(id, { lark: early.lark, exact: lark, bytesLeft: early.bytes, steps: [] });
+    this.makeRoom(id, []);
   }
 
   advance(id: number, steps: readonly Step[]): void {
+    this.makeRoom(id, steps);
     for (const step of steps) {
       if (typeof step === 'number' && this.endTokens.includes(step)) this.close(id);
-      this.states.get(id)?.steps.push(step);
+      const state = this.states.get(id);
+      if (!state) return;
+      state.steps.push(step);
+      state.bytesLeft -= this.bytesOf(step);
     }
   }
 
@@ -102,6 +115,7 @@ export class Matchers {
       this.llguidance.rollBack(handle, masks.length);
       return masks;
     };
+    this.makeRoom(id, drafts);
     return this.using(id, look) ?? [];
   }
 
@@ -114,6 +128,20 @@ export class Matchers {
   /** Frees the memory of all matchers for new use. Each is built again when it is next needed. */
   shed(): void {
     for (const state of this.states.values()) this.free(state);
+  }
+
+  private bytesOf(step: Step): number {
+    return typeof step === 'string' ? Buffer.byteLength(step) : this.vocabulary.bytesOf(step).length;
+  }
+
+  /** Leaves the early form if it would not hold for these steps and a mask after them. */
+  private makeRoom(id: number, steps: readonly Step[]): void {
+    const state = this.states.get(id);
+    if (!state || steps.reduce<number>((sum, step) => sum + this.bytesOf(step), this.longestToken) <= state.bytesLeft)
+      return;
+    this.free(state);
+    state.lark = state.exact;
+    state.bytesLeft = Number.POSITIVE_INFINITY;
   }
 
   private free(state: MatcherState): void {

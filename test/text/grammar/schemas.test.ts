@@ -191,3 +191,16 @@ test.each<[unknown, RegExp]>([
 ])('no value fits %j, and the refusal says why', (given, reason) => {
   expect(() => larkOf(schema(given))).toThrow(reason);
 });
+
+test('a large maxLength holds to the character, although a text starts without it', () => {
+  const grammar = schema({ items: { type: 'string', maxLength: 600 } });
+  const texts = [[600], [601], [10, 600], [500, 601]].map(
+    (lengths) => `[${lengths.map((n) => `"${'é'.repeat(n)}"`).join(', ')}]`,
+  );
+  expect(larkOf(grammar)).toMatch(/^\/\/ early/);
+  expect(permitted(grammar, texts)).toEqual([texts[0], texts[2]]);
+});
+
+test('a maxLength beside a pattern binds from the first character', () => {
+  expect(larkOf(schema({ type: 'string', pattern: '^(a{700}|b+c*)$', maxLength: 600 }))).not.toMatch(/^\/\/ early/);
+});

@@ -79,6 +79,8 @@ export class JsonGrammars implements SchemaContext {
   constructor(
     document: SchemaNode,
     readonly hasMatch: HasMatch,
+    /** Given for an early form: it receives the bounds that are left out. */
+    readonly dropped?: number[],
   ) {
     this.listed = new ListedValues(document);
   }
@@ -117,7 +119,7 @@ export class JsonGrammars implements SchemaContext {
   private ofType(branch: Branch, type: SchemaType): Grammar {
     if (type === 'null') return constants(this.listed.admitted(branch, [null]));
     if (type === 'boolean') return constants(this.listed.admitted(branch, [true, false]));
-    if (type === 'string') return lexeme(quoted(stringContent(branch, this.hasMatch)));
+    if (type === 'string') return lexeme(quoted(stringContent(branch, this.hasMatch, this.dropped)));
     if (type === 'array') return this.array(branch);
     if (type === 'object') return sequence('{', membersGrammar(branch, this.syntax, this));
     return numberGrammar(branch, type === 'integer');

@@ -53,7 +53,7 @@ function rawString(branch: Branch, layout: KeyedLayout, types: readonly SchemaTy
   const listed = json.listed.of(branch)?.filter((value) => typeof value === 'string');
   if (listed?.length) return ended(either(listed));
   if (listed || !typesOf(branch).includes('string')) return NO_STRING;
-  const content = stringContent(branch, json.hasMatch);
+  const content = stringContent(branch, json.hasMatch, json.dropped);
   if (content.kind === 'never') return content;
   const rest = freeText([valueEnd], valueEnd);
   const minLength =

@@ -1,6 +1,7 @@
 import { STRING_FORMATS } from '../../json/formats.js';
 import { parsePattern } from '../../json/pattern.js';
 import { charactersIn, complement, includes, without } from '../characters.js';
+import { LARGE_LENGTH } from '../early-form.js';
 import {
   ANY_BYTES,
   ANY_CHARACTER,
@@ -91,17 +92,20 @@ function formatGrammar(format: RegExp): Grammar {
   return formatGrammars.get(format) as Grammar;
 }
 
-/** The text of the strings that fit a branch, as a regular grammar. */
-export function stringContent(branch: Branch, hasMatch: HasMatch): Grammar {
+/** The text of the strings that fit a branch, as a regular grammar. For an early form, `dropped` takes a large bound. */
+export function stringContent(branch: Branch, hasMatch: HasMatch, dropped?: number[]): Grammar {
   const [min, limit] = countsOf(branch, 'Length');
   if (min > limit) return never('minLength is above maxLength');
-  const max = limit > MAX_COUNTED ? Number.POSITIVE_INFINITY : limit;
   const [first, ...others] = [
     ...valuesOf(branch, 'pattern').map((pattern) => searchGrammar(parsePattern(pattern))),
     ...valuesOf(branch, 'format')
       .flatMap((name) => STRING_FORMATS.get(name) ?? [])
       .map(formatGrammar),
   ];
+  // Beside a pattern, a bound can rule out a text's very first character.
+  const isDropped = dropped && !first && limit >= LARGE_LENGTH && limit <= MAX_COUNTED;
+  if (isDropped) dropped.push(limit);
+  const max = isDropped || limit > MAX_COUNTED ? Number.POSITIVE_INFINITY : limit;
   const isBounded = min > 0 || Number.isFinite(max);
   const main = !first ? [repeated(ANY_CHARACTER, min, max)] : isBounded ? withLengths(first, min, max) : [first];
   const excluded = valuesOf(branch, 'excluded')
