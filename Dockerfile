@@ -14,8 +14,10 @@ RUN npm ci --ignore-scripts
 COPY . .
 RUN OCTAVO_CUDA_ARCHS=all npm run build && npm prune --omit=dev --ignore-scripts
 
-# The addon links no NVIDIA library, and the container runtime supplies the driver.
+# The addon links no NVIDIA library, and the container runtime supplies the driver. NCCL is opened if it is faster.
 FROM nvidia/cuda:${CUDA}-base-ubuntu24.04
+COPY --from=build /usr/lib/*-linux-gnu/libnccl.so.2 /usr/local/lib/
+RUN ldconfig
 COPY --from=node /usr/local/bin/node /usr/local/bin/node
 WORKDIR /opt/octavo
 COPY --from=build /opt/octavo/package.json ./

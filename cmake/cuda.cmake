@@ -1,9 +1,6 @@
-# Each .cu file becomes PTX for compute_80, and for any later architecture that it gains by. Each PTX goes into a fatbin
+# Each .cu file becomes PTX for compute_80, and for compute_90, which has dependent launch. Each PTX goes into a fatbin
 # with the machine code made from it, and the addon embeds them all. A GPU, and the emulator, loads the newest that its
 # target allows.
-
-# Entries such as mla_attention:90, in rising order for each file. No kernel has code for a later architecture yet.
-set(newer_ptx "")
 
 execute_process(COMMAND ${OCTAVO_NVCC} --dryrun -ptx probe.cu ERROR_VARIABLE nvcc_plan OUTPUT_QUIET)
 string(REGEX MATCH "INCLUDES=\"-I([^\"]+)\"" matched "${nvcc_plan}")
@@ -49,17 +46,8 @@ file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/kernels)
 foreach(source ${kernel_sources})
   get_filename_component(file ${source} NAME_WE)
-  set(image ${file})
-  set(from 80)
-  foreach(newer ${newer_ptx})
-    if(newer MATCHES "^${file}:([0-9]+)$")
-      set(next ${CMAKE_MATCH_1})
-      add_image(${source} ${image} ${from} ${next})
-      set(image ${file}_${next})
-      set(from ${next})
-    endif()
-  endforeach()
-  add_image(${source} ${image} ${from} 9999)
+  add_image(${source} ${file} 80 90)
+  add_image(${source} ${file}_90 90 9999)
 endforeach()
 
 set(images ${PROJECT_BINARY_DIR}/kernels/images.cc)

@@ -22,6 +22,27 @@ struct PageTable {
   }
 };
 
+// One rank's part of a sequence's keys, which `count` ranks divide among them. It numbers its own in order of position.
+struct KeyShard {
+  int index = 0, count = 1;
+  // They take pages in turn, of 1 << page_shift keys. At 0 each takes one range, of whole tiles of 16.
+  int page_shift = 0;
+
+  // How many of the first `keys` it has.
+  constexpr int keys_of(int keys) const {
+    const int run = run_of(keys), last = keys % (run * count) - index * run;
+    return keys / (run * count) * run + (last < 0 ? 0 : last < run ? last : run);
+  }
+  // The most that any shard has of that many or fewer.
+  constexpr int most_keys_of(int keys) const { return KeyShard{0, count, page_shift}.keys_of(keys); }
+  constexpr int position_of(int own, int keys) const {
+    return own + run_of(keys) * (index + (page_shift ? (own >> page_shift) * (count - 1) : 0));
+  }
+
+ private:
+  constexpr int run_of(int keys) const { return page_shift ? 1 << page_shift : (keys / (16 * count) + 1) * 16; }
+};
+
 constexpr Row padding_row(int sequence = 0) { return {0, -1, sequence, 0}; }
 
 // The part of a step that starts `words` words in.

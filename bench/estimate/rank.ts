@@ -34,7 +34,7 @@ export interface StepRecords {
 const PAGE_SIZE = 64;
 /** Decoding steps are planned for the longest context, as a server's graphs are. */
 const LENGTH = 202_752;
-const COMPUTING_KERNELS = 'embed,matmul,gate_up,down_,moe_,route,mla_,indexer,top_k,collect_,mtp_';
+const COMPUTING_KERNELS = 'embed,matmul,gate_up,down_,moe_,route,mla_,indexer,top_k,mtp_';
 const SETTINGS = { pageSize: PAGE_SIZE, logprobsMode: 'raw_logprobs', sparse: true } as const;
 
 const pagesOf = ({ context, drafts }: Case): number => Math.ceil((context + drafts + 1) / PAGE_SIZE);
@@ -113,6 +113,7 @@ export function runCases({ tpGroup, rank, size }: RankContext, { path, cases, ca
     ordinal: rank,
     tpGroup,
     prefetchBytes: PARALLEL_FLAGS.weightPrefetchMib.default * MIB,
+    dependentLaunch: true,
     overlapRows: PARALLEL_FLAGS.dboPrefillTokenThreshold.default,
     ...candidate,
   });

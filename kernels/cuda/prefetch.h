@@ -10,6 +10,8 @@ struct Prefetch {
 
   // The blocks from here on along x are spare: they prefetch, and do nothing else.
   uint32_t first_block;
+  // What one prefetch is taken to bring.
+  uint32_t stride;
   int count;
   struct {
     const uint8_t* data;

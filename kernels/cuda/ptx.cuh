@@ -13,6 +13,15 @@ using Half2 = uint32_t;
 constexpr int kWarpSize = 32;
 constexpr unsigned kAllLanes = 0xffffffffu;
 
+// Under dependent launch a kernel starts while the one before it still runs. Until it has called this, a thread may
+// read only weights, and write nothing. For the same reason only weights may be read with __ldg.
+OCTAVO_DEVICE void await_previous_launch() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 OCTAVO_DEVICE Half2 pack_halves(float low, float high) {
   Half2 pair;
   asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
@@ -211,6 +220,16 @@ template <int kLanes = kWarpSize, int kStride = 1>
 OCTAVO_DEVICE float warp_sum(float value, unsigned mask = kAllLanes) {
 #pragma unroll
   for (int step = kLanes / 2; step > 0; step /= 2) value += __shfl_xor_sync(mask, value, step * kStride);
+  return value;
+}
+
+// The sum over this lane and those before it.
+OCTAVO_DEVICE int inclusive_scan(int value) {
+#pragma unroll
+  for (int distance = 1; distance < kWarpSize; distance *= 2) {
+    const int earlier = __shfl_up_sync(kAllLanes, value, distance);
+    if (threadIdx.x % kWarpSize >= distance) value += earlier;
+  }
   return value;
 }
 

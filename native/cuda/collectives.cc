@@ -12,6 +12,9 @@
 namespace octavo::cuda {
 namespace {
 
+// A tuned route for decoding holds up to this many rows, which is about as far as it was timed.
+constexpr int kMaxTunedRows = 8;
+
 Topology find_topology(Device& device) {
   ProcessGroup& tp_group = device.tp_group();
   const std::vector<double> ordinals = tp_group.exchange(device.ordinal());
@@ -42,9 +45,12 @@ Collectives::Collectives(Device& device) : device_(device), topology_(find_topol
   exchange_->set_timeout(tp_group.timeout());
   std::string choice = through_host_ ? "all-reduce through host memory, " : "all-reduce through peer memory, ";
   if (exchange_->pulls()) choice += "read by the receivers, ";
+  if (device.options().all_reduce == AllReduce::kRing) choice += "a ring on the copy engines, but in graphs ";
   choice += describe_algorithms() + nccl_outcome_.choice + choose_overlap();
+  // A kernel that started early would hold the multiprocessors that another rank's needs.
+  if (topology_.shares_gpus || topology_.one_context) device.steps().forbid_dependent_launch();
   if (topology_.shares_gpus) {
-    device.disable_graphs();
+    device.steps().disable_graphs();
     choice += ", ordered by the host and without graphs since ranks share a GPU";
   }
   if (!peer_warning_.empty() || !nccl_outcome_.warning.empty()) choice += ".";
@@ -60,6 +66,13 @@ Collectives::Collectives(Device& device) : device_(device), topology_(find_topol
 }
 
 void Collectives::all_reduce_rms_norm(const AllReduceParams& params, int rows) {
+  const Tuning& tuning = device_.tuning();
+  const bool is_long = rows > kMaxDecodingRows ||
+                       (device_.options().all_reduce == AllReduce::kRing && !device_.context().is_capturing());
+  const std::optional<AllReduce> tuned = is_long                 ? tuning.prefill_route
+                                         : rows <= kMaxTunedRows ? tuning.decode_route
+                                                                 : std::nullopt;
+  if (tuned && exchange_->has(*tuned)) return exchange_->all_reduce_rms_norm(params, rows, tuned);
   if (!nccl_ || static_cast<size_t>(rows) * params.width < nccl_values_)
     return exchange_->all_reduce_rms_norm(params, rows);
   nccl_->all_reduce_rms_norm(params, rows);
@@ -71,11 +84,14 @@ void Collectives::choose_transport() {
   const int ranks = device_.tp_group().size();
   if (wanted == AllReduce::kTwoLevel && group_size(ranks) == ranks)
     throw std::runtime_error("--all-reduce two-level needs an even number of ranks, and at least 4");
+  if (wanted == AllReduce::kRing && topology_.shares_gpus)
+    throw std::runtime_error("--all-reduce ring needs a GPU for each rank");
   if (wanted != AllReduce::kHost) {
     const std::optional<Diagnosis> diagnosis = try_peer_memory();
     if (!diagnosis) return;
     peer_warning_ = "Peer memory cannot be used: " + diagnosis->reason + ". " + diagnosis->remedy;
     if (wanted == AllReduce::kPeer) throw std::runtime_error("--all-reduce peer fails. " + peer_warning_);
+    if (wanted == AllReduce::kRing) throw std::runtime_error("--all-reduce ring fails. " + peer_warning_);
     nccl_.reset();
     exchange_.reset();
   }
@@ -95,27 +111,22 @@ std::optional<Diagnosis> Collectives::tune() {
   return agree_on_timeout(device_, topology_, *exchange_);
 }
 
-// On some PCIe switches, writes to several peers at once fall to a tenth of the link's speed.
+std::optional<double> Collectives::switch_if_faster(std::unique_ptr<RecvBuffers> recv_buffers, bool pull) {
+  if (agree(device_.tp_group(), topology_.ordinals, recv_buffers->fault())) return std::nullopt;
+  std::unique_ptr<Exchange> other = exchange_over(std::move(recv_buffers), pull);
+  const std::optional<double> lead = measure_speedup(device_, *other, *exchange_);
+  if (!lead || test_exchange(device_, topology_, *other)) return std::nullopt;
+  exchange_ = std::move(other);
+  return lead;
+}
+
 std::string Collectives::prefer_host_if_faster() {
-  std::unique_ptr<RecvBuffers> recv_buffers = open_host_recv_buffers(device_.tp_group());
-  if (agree(device_.tp_group(), topology_.ordinals, recv_buffers->fault())) return "";
-  std::unique_ptr<Exchange> host = exchange_over(std::move(recv_buffers));
-  const std::optional<double> lead = measure_speedup(device_, *host, *exchange_);
-  if (!lead || test_exchange(device_, topology_, *host)) return "";
-  exchange_ = std::move(host);
-  through_host_ = true;
+  const std::optional<double> lead = switch_if_faster(open_host_recv_buffers(device_.tp_group()), false);
+  through_host_ = lead.has_value();
+  if (!lead) return "";
   return "Peer memory works, but took " + std::to_string(static_cast<int>(*lead)) +
          " times as long. Check for ACS redirect on PCIe switch and root ports, a small BAR1 (turn resizable BAR on), "
          "and link power saving (boot with pcie_aspm=off).";
-}
-
-// On some of those machines loads from several peers at once stay fast.
-void Collectives::prefer_pull_if_faster() {
-  std::unique_ptr<RecvBuffers> recv_buffers = open_peer_recv_buffers(device_, topology_.ordinals, false);
-  if (agree(device_.tp_group(), topology_.ordinals, recv_buffers->fault())) return;
-  std::unique_ptr<Exchange> pulling = exchange_over(std::move(recv_buffers), true);
-  if (measure_speedup(device_, *pulling, *exchange_) && !test_exchange(device_, topology_, *pulling))
-    exchange_ = std::move(pulling);
 }
 
 std::unique_ptr<Exchange> Collectives::exchange_over(std::unique_ptr<RecvBuffers> recv_buffers, bool pull) {
@@ -137,8 +148,11 @@ std::optional<Diagnosis> Collectives::try_peer_memory() {
                                      options.pull.value_or(false)))
       return diagnosis;
     const bool by_timing = options.all_reduce == AllReduce::kAuto || options.all_reduce == AllReduce::kPeer;
-    if (by_timing && !options.pull && !topology_.shares_gpus && !topology_.one_context) prefer_pull_if_faster();
-    if (options.all_reduce != AllReduce::kPeer && !options.pull.value_or(false) && !topology_.shares_gpus)
+    // On some PCIe switches, stores to several peers at once fall to a tenth of the link's speed. Loads may stay fast.
+    if (by_timing && !options.pull && !topology_.shares_gpus && !topology_.one_context)
+      switch_if_faster(open_peer_recv_buffers(device_, topology_.ordinals, false), true);
+    const bool needs_peers = options.all_reduce == AllReduce::kPeer || options.all_reduce == AllReduce::kRing;
+    if (!needs_peers && !options.pull.value_or(false) && !topology_.shares_gpus)
       peer_warning_ = prefer_host_if_faster();
     return tune();
   } catch (const std::runtime_error& error) {
@@ -187,7 +201,7 @@ Collectives::NcclOutcome Collectives::choose_nccl() {
                              (options.nccl_library ? "NCCL needs a GPU for each rank" : "OCTAVO_NCCL is off"));
   }
 
-  nccl_ = std::make_unique<Nccl>(device_, *exchange_, *options.nccl_library);
+  nccl_ = std::make_unique<Nccl>(device_, *options.nccl_library);
   const std::string name = nccl_->name();
   const bool installed =
       *options.nccl_library != Nccl::kSoname || std::ranges::max(device_.tp_group().exchange(nccl_->was_found()));
@@ -223,10 +237,10 @@ std::string Collectives::try_nccl() {
 }
 
 std::string Collectives::choose_overlap() {
-  const std::optional<int> rows = device_.options().overlap_rows;
+  const std::optional<int> rows = device_.tuning().overlap_rows;
   if (!rows || topology_.shares_gpus) return "";
   if (!exchange_->has_room_for_overlap()) return ", with too few multiprocessors to overlap it with compute";
-  device_.overlap_from(*rows);
+  device_.steps().allow_overlap();
   return ", overlapped with compute from " + std::to_string(*rows) + " rows";
 }
 

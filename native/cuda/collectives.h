@@ -19,7 +19,8 @@ class Collectives {
   std::optional<Diagnosis> try_peer_memory();
   // Gives a warning if it switches from peer memory to host memory.
   std::string prefer_host_if_faster();
-  void prefer_pull_if_faster();
+  // Gives how many times as fast those buffers are, if it takes them.
+  std::optional<double> switch_if_faster(std::unique_ptr<RecvBuffers> recv_buffers, bool pull);
   std::unique_ptr<Exchange> exchange_over(std::unique_ptr<RecvBuffers> recv_buffers, bool pull = false);
   std::optional<Diagnosis> try_buffers(std::unique_ptr<RecvBuffers> recv_buffers, bool pull = false);
   std::optional<Diagnosis> tune();

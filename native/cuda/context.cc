@@ -39,6 +39,20 @@ void Context::destroy() {
 
 void Context::make_current() const { OCTAVO_CUDA(cuCtxSetCurrent, primary()); }
 
+bool Context::is_capturing() const {
+  CUstreamCaptureStatus status;
+  OCTAVO_CUDA(cuStreamIsCapturing, stream(), &status);
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+void Context::launch_with(const Function& function, Grid grid, unsigned threads, unsigned shared_bytes, void* params) {
+  CUlaunchAttribute attribute{};
+  attribute.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  attribute.value.programmaticStreamSerializationAllowed = 1;
+  const CUlaunchConfig config{grid.x, grid.y, grid.z, threads, 1, 1, shared_bytes, stream(), &attribute, dependent_};
+  check(driver().cuLaunchKernelEx(&config, function.handle, &params, nullptr), function.name);
+}
+
 void* Context::allocate(size_t bytes) {
   bytes = std::max<size_t>(bytes, 1);
   CUdeviceptr pointer;

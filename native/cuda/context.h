@@ -46,16 +46,25 @@ class Context {
     Context& context_;
   };
 
+  bool is_capturing() const;
+
+  // While this is alive, a kernel may start before the one ahead of it has ended: see `await_previous_launch`.
+  class DependentLaunchGuard {
+   public:
+    DependentLaunchGuard(Context& context, bool on) : context_(context) { context_.dependent_ = on; }
+    ~DependentLaunchGuard() { context_.dependent_ = false; }
+
+   private:
+    Context& context_;
+  };
+
   // The extern "C" kernel of that name, allowed up to `shared_bytes` of dynamic shared memory.
   Function function(const std::string& name, size_t shared_bytes = 0) { return modules_->function(name, shared_bytes); }
 
   template <typename Params>
   void launch(const Function& function, Grid grid, unsigned threads, size_t shared_bytes, const Params& params) {
     static_assert(std::is_trivially_copyable_v<Params> && sizeof params <= 4096);
-    void* arguments[] = {const_cast<Params*>(&params)};
-    check(driver().cuLaunchKernel(function.handle, grid.x, grid.y, grid.z, threads, 1, 1, shared_bytes, stream(),
-                                  arguments, nullptr),
-          function.name);
+    launch_with(function, grid, threads, shared_bytes, const_cast<Params*>(&params));
   }
 
   // Zeroed in the stream's order.
@@ -73,11 +82,12 @@ class Context {
   void drain() const;
 
  private:
+  void launch_with(const Function& function, Grid grid, unsigned threads, unsigned shared_bytes, void* params);
   void destroy();
 
   std::shared_ptr<Modules> modules_;
   CUstream stream_ = nullptr, side_stream_ = nullptr;
-  bool on_side_stream_ = false;
+  bool on_side_stream_ = false, dependent_ = false;
   std::unordered_set<void*> allocations_, pinned_;
   std::vector<CUevent> events_;
 };

@@ -46,7 +46,15 @@ Device::Device(std::shared_ptr<ProcessGroup> tp_group, const GpuOptions& options
       info_(describe_usable_gpu(options.ordinal)),
       target_(agree_on_target(*tp_group_, info_.target)),
       context_(options.ordinal, target_.architecture),
-      steps_(context_, options.graphs) {}
+      steps_(context_, tuning_, options.graphs, tp_group_->size() > 1) {
+  if (target_.architecture < 90) steps_.forbid_dependent_launch();
+  tune(options.tuning);
+}
+
+void Device::tune(const Tuning& tuning) {
+  tuning_ = tuning;
+  if (options_.all_reduce == AllReduce::kRing) tuning_.prefill_route = AllReduce::kRing;
+}
 
 // NCCL does not close while a graph holds one of its calls. Closing it ends a kernel that is stuck, so nothing waits
 // here.
@@ -86,7 +94,7 @@ GraphReport Device::capture_graphs(std::span<const Program* const> programs) {
 }
 
 void Device::run(const Program& program, const Extent& extent) {
-  program.launch(extent);
+  steps_.launch(program, extent);
   context_.synchronize();
   for (const auto& check : checks_) check();
 }

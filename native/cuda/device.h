@@ -30,9 +30,8 @@ class Device final : public Backend {
   Prefetcher& prefetcher() { return prefetcher_; }
 
   void add_to_description(const std::string& clause) { description_ += "; " + clause; }
-  // For operations that wait on the host between their launches.
-  void disable_graphs() { steps_.disable_graphs(); }
-  void overlap_from(int rows) { steps_.overlap_from(rows); }
+  const Tuning& tuning() const { return tuning_; }
+  StepRunner& steps() { return steps_; }
 
   // This device's one T, built from the device on first use.
   template <typename T>
@@ -57,6 +56,7 @@ class Device final : public Backend {
   void fill(const Matrix& matrix, const MatrixPiece& piece) override;
   Kernel prepare(const Operation& operation, std::span<const Operation> following) override;
   int max_launch_rows() const override { return kMaxLaunchRows; }
+  void tune(const Tuning& tuning) override;
   GraphReport capture_graphs(std::span<const Program* const> programs) override;
   void run(const Program& program, const Extent& extent) override;
   double time(const Program& program, const Extent& extent, const Buffer& sweep) override;
@@ -70,12 +70,13 @@ class Device final : public Backend {
  private:
   std::shared_ptr<ProcessGroup> tp_group_;
   GpuOptions options_;
+  Tuning tuning_;
   GpuInfo info_;
   Target target_;
   std::string description_ = info_.name;
   Context context_;
   StepRunner steps_;
-  Prefetcher prefetcher_{*this, target_, options_.prefetch_bytes};
+  Prefetcher prefetcher_{*this, target_, tuning_};
   std::vector<std::function<void()>> checks_;
   SharedObjects shared_;
 };

@@ -42,7 +42,7 @@ namespace octavo::cuda {
   X(cuModuleUnload)                \
   X(cuModuleGetFunction)           \
   X(cuFuncSetAttribute)            \
-  X(cuLaunchKernel)                \
+  X(cuLaunchKernelEx)              \
   X(cuStreamCreate)                \
   X(cuStreamCreateWithPriority)    \
   X(cuStreamSetAttribute)          \

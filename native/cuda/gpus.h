@@ -17,20 +17,14 @@ struct GpuInfo {
   std::string pci_address;
 };
 
-// How ranks exchange data: src/addon/types.ts says what each means.
-enum class AllReduce { kAuto, kPeer, kHost, kOneShot, kTwoShot, kTwoLevel, kNccl };
-
 struct GpuOptions {
   int ordinal;
   bool graphs;
   AllReduce all_reduce;
-  // Prefill steps of this many rows or more run in halves (overlap.h).
-  std::optional<int> overlap_rows;
   // The file or soname to open. Without one, NCCL is not tried.
   std::optional<std::string> nccl_library;
-  // How much of the next weights a one-row all-reduce brings into the L2 cache (prefetcher.h).
-  size_t prefetch_bytes = 0;
   std::optional<bool> pull = {};
+  Tuning tuning = {};
 };
 
 GpuInfo describe_gpu(int ordinal);

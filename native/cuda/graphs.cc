@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <bit>
+#include <set>
+
+#include "native/program/attention.h"
 
 namespace octavo::cuda {
 namespace {
@@ -41,6 +44,13 @@ CUresult capture_graph(Context& context, const std::function<void()>& launch, Gr
   return calls.cuGraphUpload(executable, context.stream());
 }
 
+DecodeGraphs::Key DecodeGraphs::key_for(const Program& program, int rows, int longest, Part part) const {
+  rows = padded_rows(program, rows);
+  const bool is_short =
+      has_peers_ && rows < kMinSharedDecodingRows && part != Part::kSampler && longest <= program.long_context;
+  return {rows, std::min(program.capacity.longest, is_short ? program.long_context : INT_MAX), part, &program};
+}
+
 GraphReport DecodeGraphs::capture(ProcessGroup& tp_group, std::span<const Program* const> programs) {
   clear();
   // The smallest steps first, as they gain most from a graph.
@@ -48,10 +58,13 @@ GraphReport DecodeGraphs::capture(ProcessGroup& tp_group, std::span<const Progra
   for (int rows = 1; rows <= kMaxDecodingRows; rows++) {
     for (const Program* program : programs) {
       if (padded_rows(*program, rows) != rows) continue;
-      keys.emplace_back(rows, Part::kWhole, program);
-      if (rows <= kMaxSplitGraphRows)
-        keys.insert(keys.end(), {{rows, Part::kForward, program}, {rows, Part::kSampler, program}});
-      if (!program->draft_entries.empty()) keys.emplace_back(rows, Part::kDraftPass, program);
+      std::vector parts{Part::kWhole};
+      if (rows <= kMaxSplitGraphRows) parts.insert(parts.end(), {Part::kForward, Part::kSampler});
+      if (!program->draft_entries.empty()) parts.push_back(Part::kDraftPass);
+      for (const Part part : parts) {
+        for (const Key& key : std::set{key_for(*program, rows, 0, part), key_for(*program, rows, INT_MAX, part)})
+          keys.push_back(key);
+      }
     }
   }
   GraphReport report{.wanted = static_cast<int>(keys.size())};
@@ -71,10 +84,10 @@ GraphReport DecodeGraphs::capture(ProcessGroup& tp_group, std::span<const Progra
 }
 
 void DecodeGraphs::launch(const Program& program, const StepHeader& header, Part part, bool eager) const {
-  launch({padded_rows(program, header.row_count), part, &program}, eager);
+  launch(key_for(program, header.row_count, header.longest, part), eager);
   if (part == Part::kForward) return;
   for (int pass = 0; pass < header.draft_passes && !program.draft_entries.empty(); pass++) {
-    launch({padded_rows(program, header.draft_count), Part::kDraftPass, &program}, eager);
+    launch(key_for(program, header.draft_count, header.longest, Part::kDraftPass), eager);
   }
 }
 
@@ -85,9 +98,9 @@ void DecodeGraphs::launch(const Key& key, bool eager) const {
 }
 
 void DecodeGraphs::launch_kernels(const Key& key) {
-  const auto [rows, part, program] = key;
+  const auto [rows, longest, part, program] = key;
   for (const Program::Entry& entry : program->entries_of(part)) {
-    entry.launch({rows, rows, program->capacity.longest});
+    entry.launch({rows, rows, longest});
   }
 }
 

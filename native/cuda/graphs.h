@@ -1,6 +1,6 @@
 // The CUDA graphs of decoding steps: at each padded number of rows, one for a program's entries and one for its draft
-// pass, and for small steps one for each side of the sampler. All are captured before the first step, so their number
-// is fixed and no step waits for one.
+// pass, and for small steps one for each side of the sampler. The smallest have another of each for long contexts. All
+// are captured before the first step, so their number is fixed and no step waits for one.
 #pragma once
 
 #include <functional>
@@ -23,7 +23,7 @@ CUresult capture_graph(Context& context, const std::function<void()>& launch, Gr
 
 class DecodeGraphs {
  public:
-  explicit DecodeGraphs(Context& context) : context_(context) {}
+  DecodeGraphs(Context& context, bool has_peers) : context_(context), has_peers_(has_peers) {}
 
   // See Backend::capture_graphs.
   GraphReport capture(ProcessGroup& tp_group, std::span<const Program* const> programs);
@@ -33,13 +33,16 @@ class DecodeGraphs {
 
  private:
   using Part = Program::Part;
-  // The first is the padded number of rows.
-  using Key = std::tuple<int, Part, const Program*>;
+  // The padded number of rows, and the bound on their positions.
+  using Key = std::tuple<int, int, Part, const Program*>;
+
+  Key key_for(const Program& program, int rows, int longest, Part part) const;
 
   static void launch_kernels(const Key& key);
   void launch(const Key& key, bool eager) const;
 
   Context& context_;
+  bool has_peers_;
   std::map<Key, Graph> graphs_;
 };
 

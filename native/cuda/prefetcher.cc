@@ -44,7 +44,6 @@ size_t Prefetcher::fetched_of(const Weight& weight) const {
 }
 
 Kernel Prefetcher::follow(const Operation& operation, std::span<const Operation> following, Kernel kernel) {
-  if (bytes_per_microsecond_ == 0) return kernel;
   Lookahead lookahead;
   add_weights(operation, 0, lookahead.own);
   size_t experts = expert_bytes_per_row(operation);
@@ -55,7 +54,7 @@ Kernel Prefetcher::follow(const Operation& operation, std::span<const Operation>
   }
   return [this, lookahead = std::move(lookahead), kernel = std::move(kernel)](const Extent& extent) {
     // A prefill's matmuls are not bound by reading their weights.
-    current_ = extent.rows <= kMaxDecodingRows ? &lookahead : nullptr;
+    current_ = extent.rows <= kMaxDecodingRows && tuning_.prefetch_bytes > 0 ? &lookahead : nullptr;
     rows_ = extent.rows;
     const std::unique_ptr<Prefetcher, void (*)(Prefetcher*)> leave(this,
                                                                    [](Prefetcher* it) { it->current_ = nullptr; });
@@ -64,13 +63,14 @@ Kernel Prefetcher::follow(const Operation& operation, std::span<const Operation>
   };
 }
 
-Grid Prefetcher::widen(Grid grid, int resident, double microseconds, Prefetch& prefetch) {
-  prefetch = {.first_block = grid.x, .count = 0, .ranges = {}};
+Grid Prefetcher::with_spare_blocks(Grid grid, int resident, double microseconds, Prefetch& prefetch) {
+  prefetch = {
+      .first_block = grid.x, .stride = static_cast<uint32_t>(tuning_.prefetch_stride), .count = 0, .ranges = {}};
   // Spare blocks that had to wait for a multiprocessor would only lengthen the launch.
   const int64_t vacant = int64_t{resident} * target_.multiprocessors / grid.y - grid.x;
   if (!current_ || microseconds == 0 || vacant * grid.y < kMinSpareBlocks) return grid;
 
-  int64_t budget = microseconds * bytes_per_microsecond_, ahead = 0;
+  int64_t budget = microseconds / all_reduce(1) * tuning_.prefetch_bytes, ahead = 0;
   for (const Weight& weight : current_->own) budget -= weight.bytes - fetched_of(weight);
   for (const Weight& weight : current_->later) {
     // It has to outlast, in the cache, the experts that are read before it.

@@ -13,18 +13,23 @@ namespace octavo::cuda {
 
 class Prefetcher {
  public:
-  // The time of a one-row all-reduce, in which DRAM is taken to deliver `all_reduce_bytes`.
-  static constexpr double kAllReduceMicroseconds = 5.5;
+  // About how many microseconds a launch lasts with its own weights in the cache. The tuning's bytes are those of a
+  // one-row all-reduce, and the others get theirs in proportion.
+  static constexpr double kStoreKv = 1.2, kOneRowAttention = 2, kMessages = 3, kTopK = 4;
+  // Each further row of GLM-5's takes the link for about an eighth of the first one's time.
+  static constexpr double all_reduce(int rows) { return 5.5 * (1 + (rows - 1) / 8.0); }
+  static constexpr double route(int rows) { return 4 + 0.4 * rows; }
+  // Its latency, and its bytes at the L2 cache's rate.
+  static constexpr double gemv(double bytes) { return 1.2 + bytes / 6e6; }
 
-  Prefetcher(const Backend& device, const Target& target, size_t all_reduce_bytes)
-      : device_(device), target_(target), bytes_per_microsecond_(all_reduce_bytes / kAllReduceMicroseconds) {}
+  Prefetcher(const Backend& device, const Target& target, const Tuning& tuning)
+      : device_(device), target_(target), tuning_(tuning) {}
 
-  // Wraps an operation's kernel, so that its launches can call `widen`.
+  // Wraps an operation's kernel, so that its launches can call `with_spare_blocks`.
   Kernel follow(const Operation& operation, std::span<const Operation> following, Kernel kernel);
 
-  // Fills `prefetch`, and adds its spare blocks to `grid`. The launch would last about `microseconds` with its own
-  // weights in the cache, and a multiprocessor holds `resident` of its blocks.
-  Grid widen(Grid grid, int resident, double microseconds, Prefetch& prefetch);
+  // Fills `prefetch`. `microseconds` is one of the above, and a multiprocessor holds `resident` of the launch's blocks.
+  Grid with_spare_blocks(Grid grid, int resident, double microseconds, Prefetch& prefetch);
 
  private:
   struct Weight {
@@ -43,7 +48,7 @@ class Prefetcher {
 
   const Backend& device_;
   const Target& target_;
-  double bytes_per_microsecond_;
+  const Tuning& tuning_;
   // Of the operation that is being launched.
   const Lookahead* current_ = nullptr;
   int rows_ = 0;

@@ -20,13 +20,24 @@ Extent exact_extent(const StepHeader& header) {
 
 }  // namespace
 
-StepRunner::StepRunner(Context& context, bool graphs)
-    : context_(context), use_graphs_(graphs), overlap_(context), graphs_(context), profiler_(context) {
+StepRunner::StepRunner(Context& context, const Tuning& tuning, bool graphs, bool has_peers)
+    : context_(context),
+      tuning_(tuning),
+      use_graphs_(graphs),
+      overlap_(context),
+      graphs_(context, has_peers),
+      profiler_(context) {
   for (StepSlot& slot : slots_) slot.done = context.create_event();
+}
+
+void StepRunner::launch(const Program& program, const Extent& extent) {
+  const auto guard = dependent_launches(extent.rows);
+  program.launch(extent);
 }
 
 GraphReport StepRunner::capture_graphs(ProcessGroup& tp_group, std::span<const Program* const> programs) {
   for (const Program* program : programs) reserve_slots(*program);
+  const auto guard = dependent_launches(kMaxDecodingRows);
   return use_graphs_ ? graphs_.capture(tp_group, programs) : GraphReport{};
 }
 
@@ -88,10 +99,10 @@ double StepRunner::time(const Program& program, const Extent& extent, const Buff
     ended_ = context_.create_event(CU_EVENT_DEFAULT);
   }
   Graph graph;
-  if (use_graphs_) check(capture_graph(context_, [&] { program.launch(extent); }, graph), "making a graph");
+  if (use_graphs_) check(capture_graph(context_, [&] { launch(program, extent); }, graph), "making a graph");
   const CUstream stream = context_.stream();
   const auto start = [&] {
-    if (!graph) return program.launch(extent);
+    if (!graph) return launch(program, extent);
     OCTAVO_CUDA(cuGraphLaunch, graph.get(), stream);
   };
   // The first run warms up. The sweep then keeps the GPU busy while the host queues the second.
@@ -109,7 +120,9 @@ double StepRunner::time(const Program& program, const Extent& extent, const Buff
 void StepRunner::launch(const Program& program, const StepHeader& header, Program::Part part) {
   // A longer step takes long enough to hide its launches.
   const bool decoding = header.output_count == header.row_count && header.row_count <= kMaxDecodingRows;
-  if (!decoding && header.row_count >= overlap_rows_) return overlap_.launch(program, exact_extent(header), part);
+  if (!decoding && may_overlap_ && header.row_count >= tuning_.overlap_rows.value_or(INT_MAX))
+    return overlap_.launch(program, exact_extent(header), part);
+  const auto guard = dependent_launches(header.row_count);
   if (!use_graphs_ || !decoding) return program.launch(exact_extent(header), part);
   graphs_.launch(program, header, part, profiler_.is_on);
 }

@@ -10,7 +10,10 @@ namespace octavo::cuda {
 
 class StepRunner {
  public:
-  StepRunner(Context& context, bool graphs);
+  StepRunner(Context& context, const Tuning& tuning, bool graphs, bool has_peers);
+
+  // On what the buffers hold, with no graph.
+  void launch(const Program& program, const Extent& extent);
 
   GraphReport capture_graphs(ProcessGroup& tp_group, std::span<const Program* const> programs);
   void submit(const Program& program, std::span<const int32_t> step, bool profiled, Program::Part part);
@@ -20,9 +23,11 @@ class StepRunner {
   // See Backend::time.
   double time(const Program& program, const Extent& extent, const Buffer& sweep);
   void clear_graphs() { graphs_.clear(); }
+  // For operations that wait on the host between their launches.
   void disable_graphs() { use_graphs_ = false; }
-  // Steps of this many rows or more run in halves, unless they only decode.
-  void overlap_from(int rows) { overlap_rows_ = rows; }
+  // The tuning turns these two on, where they are allowed.
+  void allow_overlap() { may_overlap_ = true; }
+  void forbid_dependent_launch() { may_launch_early_ = false; }
 
  private:
   struct StepSlot {
@@ -37,11 +42,15 @@ class StepRunner {
   void reserve_slots(const Program& program);
   void enqueue(const Program& program, std::span<const int32_t> step, Program::Part part, StepSlot& slot);
   void launch(const Program& program, const StepHeader& header, Program::Part part);
+  // A longer step hides its gaps, and blocks that had started early would keep the side stream's out.
+  Context::DependentLaunchGuard dependent_launches(int rows) {
+    return {context_, may_launch_early_ && tuning_.dependent_launch && rows <= kMaxDecodingRows};
+  }
 
   Context& context_;
-  bool use_graphs_;
+  const Tuning& tuning_;
+  bool use_graphs_, may_overlap_ = false, may_launch_early_ = true;
   Overlap overlap_;
-  int overlap_rows_ = INT_MAX;
   DecodeGraphs graphs_;
   EventProfiler profiler_;
   StepSlot slots_[Backend::kStepsInFlight];

@@ -12,7 +12,7 @@ namespace octavo {
 class ProcessGroup {
  public:
   static constexpr int kMaxSize = 16;
-  static constexpr size_t kMailboxBytes = 11 << 20;
+  static constexpr size_t kMailboxBytes = 13 << 20;
   static constexpr size_t kHeaderBytes = 64 << 10;
 
   static size_t region_bytes(int size) { return kHeaderBytes + size * kMailboxBytes; }

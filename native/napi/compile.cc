@@ -1,5 +1,6 @@
 #include "generated/read_operation.h"
 #include "native/napi/exports.h"
+#include "native/program/attention.h"
 
 namespace octavo::napi {
 namespace {
@@ -13,6 +14,8 @@ void note(const Op& op, Program& program) {
   }
   if constexpr (std::is_same_v<Op, BeginStep>) program.step = program.step.value_or(op.step);
   if constexpr (std::is_same_v<Op, Sample>) program.results = program.results.value_or(op.results);
+  if constexpr (std::is_same_v<Op, IndexerTopK>)
+    program.long_context = std::min<int64_t>(INT_MAX, int64_t{kLongContextTopKs} * op.selection.width);
   program.looks_up |= std::is_same_v<Op, LookUpDrafts>;
 }
 

@@ -101,6 +101,8 @@ class OpenDevice {
     return resources_.programs.add(Napi::Object::New(call.Env()), napi::compile(*backend_, resources_, call[0]));
   }
 
+  void tune(Call call) { backend_->tune(read_tuning(Fields(call[0], "tuning"))); }
+
   Napi::Value capture_graphs(Call call) {
     std::vector<const Program*> programs;
     for (const Napi::Value& item : to_items(call[0], "programs")) {
@@ -243,6 +245,7 @@ Napi::Object wrap_device(Napi::Env env, std::unique_ptr<Backend> backend) {
   define("load", &OpenDevice::load);
   define("copy", &OpenDevice::copy);
   define("compile", &OpenDevice::compile);
+  define("tune", &OpenDevice::tune);
   define("captureGraphs", &OpenDevice::capture_graphs);
   define("run", &OpenDevice::run);
   define("time", &OpenDevice::time);

@@ -26,6 +26,11 @@ cpu::Isa choose_isa(const Fields& options) {
   throw std::runtime_error("this processor cannot run " + wanted);
 }
 
+std::optional<AllReduce> read_route(const Fields& fields, const char* key) {
+  if (!fields.has(key)) return std::nullopt;
+  return fields.choice<AllReduce>(key, {"auto", "peer", "host", "push", "two-shot", "two-level", "ring", "nccl"});
+}
+
 std::unique_ptr<Backend> open_backend(const Fields& options) {
   auto tp_group = options.has("tpGroup") ? unwrap_process_group(options.child("tpGroup")) : ProcessGroup::alone();
   if (!options.choice<bool>("kind", {"cpu", "cuda"})) {
@@ -33,14 +38,12 @@ std::unique_ptr<Backend> open_backend(const Fields& options) {
                                          options.choice<cpu::Operands>("operands", {"float32", "int16", "int8"}));
   }
 #ifdef OCTAVO_HAS_CUDA
-  cuda::GpuOptions gpu{options.integer("ordinal"), options.flag("graphs"), cuda::AllReduce::kAuto, {}, {}};
-  if (options.has("allReduce")) {
-    gpu.all_reduce =
-        options.choice<cuda::AllReduce>("allReduce", {"auto", "peer", "host", "push", "two-shot", "two-level", "nccl"});
-  }
+  cuda::GpuOptions gpu{options.integer("ordinal"),
+                       options.flag("graphs"),
+                       read_route(options, "allReduce").value_or(AllReduce::kAuto),
+                       {}};
   if (options.has("pull")) gpu.pull = options.flag("pull");
-  if (options.has("overlapRows")) gpu.overlap_rows = options.integer("overlapRows", 2);
-  if (options.has("prefetchBytes")) gpu.prefetch_bytes = options.integer("prefetchBytes");
+  gpu.tuning = read_tuning(options);
   if (options.has("ncclLibrary")) gpu.nccl_library = options.text("ncclLibrary");
   return cuda::open_gpu(tp_group, gpu);
 #else
@@ -74,6 +77,15 @@ Napi::Value list_gpus([[maybe_unused]] Call call) {
 }
 
 }  // namespace
+
+Tuning read_tuning(const Fields& fields) {
+  Tuning tuning{.decode_route = read_route(fields, "decodeRoute"), .prefill_route = read_route(fields, "prefillRoute")};
+  if (fields.has("prefetchBytes")) tuning.prefetch_bytes = fields.integer("prefetchBytes");
+  if (fields.has("prefetchStride")) tuning.prefetch_stride = fields.integer("prefetchStride", 32, 128);
+  if (fields.has("dependentLaunch")) tuning.dependent_launch = fields.flag("dependentLaunch");
+  if (fields.has("overlapRows")) tuning.overlap_rows = fields.integer("overlapRows", 2);
+  return tuning;
+}
 
 void export_devices(Napi::Object exports) {
   exports.Set("hasCuda", kHasCuda);

@@ -19,6 +19,8 @@ Napi::Object wrap_device(Napi::Env env, std::unique_ptr<Backend> backend);
 // Reads a list of operations, checks every format and shape, and has the back end prepare each.
 Program compile(Backend& backend, const Resources& resources, const Napi::Value& operations);
 
+Tuning read_tuning(const Fields& fields);
+
 // The process group behind an object that joinProcessGroup gave.
 std::shared_ptr<ProcessGroup> unwrap_process_group(const Fields& tp_group);
 

@@ -24,6 +24,10 @@ inline EarlierSamples earlier_samples_of(const BeginStep& op) {
 // The most positions that a sequence can have.
 inline int context_of(const Paging& paging) { return paging.page_table.width * paging.page_size; }
 
+// In decode each rank would read all of every row's index keys from DRAM. From this many rows on, the ranks divide the
+// rows. With fewer they divide each row's keys, once those are so many times top-k that it repays a second selection.
+constexpr int kMinSharedDecodingRows = 8, kLongContextTopKs = 24;
+
 // Whether a step holds a prompt's chunk that is worth more launches and an exchange. In decode every row has an output.
 inline bool is_prefill(const Extent& extent) {
   constexpr int kMinChunkRows = 16;

@@ -11,6 +11,7 @@
 #include "generated/ops.h"
 #include "kernels/step.h"
 #include "native/program/profiler.h"
+#include "native/program/tuning.h"
 
 namespace octavo {
 
@@ -50,6 +51,8 @@ struct Program {
   std::vector<Entry> draft_entries;
   // Whether one of `entries` makes the drafts instead.
   bool looks_up = false;
+  // Past this many positions, the ranks share the indexer's scan of even one row.
+  int long_context = INT_MAX;
   // The most that its buffers hold.
   Extent capacity{INT_MAX, INT_MAX, INT_MAX};
   // Those of its first begin_step and its first sample.
@@ -118,6 +121,8 @@ class Backend {
 
   // The most rows that an operation which works row by row may be given at once.
   virtual int max_launch_rows() const { return INT_MAX; }
+  // It holds for later launches and captures. Every rank is given the same.
+  virtual void tune(const Tuning&) {}
   // Captures the graphs of these programs' decoding steps, in place of any earlier ones. Every rank calls it together.
   virtual GraphReport capture_graphs(std::span<const Program* const>) { return {}; }
 

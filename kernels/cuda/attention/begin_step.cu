@@ -44,6 +44,7 @@ OCTAVO_DEVICE float2 cos_and_sin(float angle) {
 }  // namespace
 
 extern "C" __global__ void __launch_bounds__(kThreads) begin_step(const BeginStepParams p) {
+  await_previous_launch();
   if (blockIdx.x == 0) return lay_out_rows(p);
   const int index = (blockIdx.x - 1) * kThreads + threadIdx.x, row = index / p.pairs;
   if (row >= p.launched_rows) return;

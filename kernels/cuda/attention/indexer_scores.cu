@@ -119,7 +119,7 @@ struct Tile {
 #pragma unroll
     for (int i = 0; i < 2 * kSpans; i++) {
       const int half = i / kSpans, span = i % kSpans;
-      keys[half][span] = __ldg(reinterpret_cast<const uint4*>(first + half * 8 * kIndexWidth + span * kSpan));
+      keys[half][span] = *in_global(reinterpret_cast<const uint4*>(first + half * 8 * kIndexWidth + span * kSpan));
     }
   }
 
@@ -157,9 +157,9 @@ struct Fp8Tile {
 #pragma unroll
     for (int i = 0; i < kSpans; i++) {
       const uint8_t* key = tile + kLayout.codes_at(lane / 4 + i / 2 * 8);
-      codes[i / 2][i % 2] = __ldg(reinterpret_cast<const uint4*>(key + column_of<true>(i % 2 * 2, lane)));
+      codes[i / 2][i % 2] = *in_global(reinterpret_cast<const uint4*>(key + column_of<true>(i % 2 * 2, lane)));
     }
-    scale = __ldg(reinterpret_cast<const float*>(tile + kLayout.scales_at(lane / 4 + lane % 2 * 8)));
+    scale = *in_global(reinterpret_cast<const float*>(tile + kLayout.scales_at(lane / 4 + lane % 2 * 8)));
   }
 
   template <int kGroups>
@@ -184,14 +184,15 @@ OCTAVO_DEVICE void indexer_scores(const IndexerParams& p) {
   if (slice_row >= p.slice_rows) return;
   const int row_index = p.first_row + slice_row * p.row_stride;
   const Row row = p.rows[row_index];
-  const int count = row.position + 1;
+  const int count = p.shard.keys_of(row.position + 1);
   const int blocks = min(gridDim.y, divide_up(count, IndexerParams::kMinBlockKeys));
-  if (count <= p.top_k || static_cast<int>(blockIdx.y) >= blocks) return;
+  if (row.position < p.top_k || static_cast<int>(blockIdx.y) >= blocks) return;
 
   // The row's warps take its tiles round-robin.
   const int stride = (p.warps_share_row ? blocks * kWarps : blocks) * kTileKeys;
   int first = (p.warps_share_row ? blockIdx.y * kWarps + warp : blockIdx.y) * kTileKeys;
-  const auto slot_of = [&](int key) { return key < count ? p.table.slot(row.sequence, key) : 0; };
+  const int skipped = p.shard.page_shift ? 0 : p.shard.position_of(0, row.position + 1);
+  const auto slot_of = [&](int key) { return key < count ? p.key_table.slot(row.sequence, skipped + key) : 0; };
   std::conditional_t<kFp8, Fp8Tile, Tile> next;
   if (first < count) next.load(p.cache, slot_of(first), lane);
   int next_slot = slot_of(first + stride);
@@ -223,6 +224,7 @@ OCTAVO_DEVICE void indexer_scores(const IndexerParams& p) {
 
 #define OCTAVO_INDEXER_SCORES(name, fp8, groups)                                                                      \
   extern "C" __global__ void __launch_bounds__(IndexerParams::kScoreThreads) name##_##groups(const IndexerParams p) { \
+    await_previous_launch();                                                                                          \
     indexer_scores<fp8, groups>(p);                                                                                   \
   }
 OCTAVO_INDEXER_SCORES(indexer_scores, false, 1)

@@ -269,6 +269,7 @@ OCTAVO_DEVICE void mla_attention(const MlaParams& p) {
 // FP8 stages are small enough for two blocks to have three or four.
 #define OCTAVO_MLA(name, fp8, groups, stages)                                                            \
   extern "C" __global__ void __launch_bounds__(kThreads) name##_##groups##_##stages(const MlaParams p) { \
+    await_previous_launch();                                                                             \
     mla_attention<fp8, groups, stages>(p);                                                               \
   }
 OCTAVO_MLA(mla_attention, false, 1, 2)

@@ -8,6 +8,7 @@
 namespace octavo::cuda {
 
 extern "C" __global__ void __launch_bounds__(MlaParams::kThreads) mla_merge_splits(const MlaParams p) {
+  await_previous_launch();
   constexpr int kValueLanes = 4, kSplitLanes = kWarpSize / kValueLanes, kRounds = MlaParams::kMaxSplits / kSplitLanes;
   constexpr int kWarpValues = kValueLanes * kLaneValues, kBlockValues = MlaParams::kWarps * kWarpValues;
   static_assert(MlaParams::kMergeBlocks * kBlockValues == kKvLoraRank);

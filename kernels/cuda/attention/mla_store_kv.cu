@@ -114,6 +114,7 @@ OCTAVO_DEVICE void normalize_query(const MlaStoreParams& p, size_t row, bool pad
 }  // namespace
 
 extern "C" __global__ void __launch_bounds__(kThreads) mla_store_kv(const MlaStoreParams p) {
+  await_previous_launch();
   if (prefetched_instead(p.prefetch)) return;
   const Row row = p.rows[blockIdx.x];
   if (blockIdx.y == 1) return normalize_query(p, blockIdx.x, row.position < 0);

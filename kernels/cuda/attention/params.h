@@ -110,6 +110,10 @@ struct IndexerParams {
 
   const Row* rows;
   PageTable table;
+  // The keys that this rank scores, and where they lie in `cache`: by position, or in a sharded cache by their own
+  // order.
+  KeyShard shard;
+  PageTable key_table;
   const float *cos_sin, *queries, *head_weights;
   const uint8_t* cache;
   int heads, top_k;
@@ -120,20 +124,15 @@ struct IndexerParams {
   bool warps_share_row;
   uint32_t* scratch;
   int stride;          // a multiple of 256
-  int32_t* selection;  // [slice_rows, top_k]
+  int32_t* selection;  // [the step's rows, top_k]
+  // Where the ranks divide the keys: each one's best, as [slice_rows, scores or positions, shards, candidate_words].
+  uint32_t* candidates;
+  Prefetch prefetch;  // not indexer_scores'
 
-  Prefetch prefetch;  // top_k_per_row's
-};
-
-// selection[row] = gathered[row % ranks, row / ranks], for the rows that select.
-struct CollectSelectionsParams {
-  static constexpr int kThreads = 512;
-
-  const Row* rows;
-  const int32_t* gathered;
-  int32_t* selection;
-  size_t rank_words;
-  int ranks, top_k;
+  constexpr int candidate_words() const { return (top_k + 3) / 4 * 4; }
+  constexpr uint32_t* candidates_of(int slice_row, int kind) const {
+    return candidates + size_t(2 * slice_row + kind) * shard.count * candidate_words();
+  }
 };
 
 }  // namespace octavo::cuda

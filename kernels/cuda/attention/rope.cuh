@@ -5,8 +5,8 @@
 
 namespace octavo::cuda {
 
-OCTAVO_DEVICE float2 load_pair(const float* from) { return __ldg(reinterpret_cast<const float2*>(from)); }
-OCTAVO_DEVICE float4 load_quad(const float* from) { return __ldg(reinterpret_cast<const float4*>(from)); }
+OCTAVO_DEVICE float2 load_pair(const float* from) { return *in_global(reinterpret_cast<const float2*>(from)); }
+OCTAVO_DEVICE float4 load_quad(const float* from) { return *in_global(reinterpret_cast<const float4*>(from)); }
 
 // kCount is a multiple of 4.
 template <int kCount>

@@ -7,7 +7,11 @@
 // A long row is first cut down to candidates. The maxima of its chunks of eight scores are folded into four for each
 // thread, and the top-kth of those is a bound that at least top-k scores reach. Only chunks that reach it are read, and
 // their scores that do go to shared memory: about 2,900 for a top-k of 2,048, whatever the length. If too many tie for
-// that, the selection runs over those chunks. Latency and one multiprocessor's issue rate bound the speed.
+// that, the selection runs over those chunks.
+//
+// Where the ranks divide a row's keys, each lists its own top-k, and after an all-gather top_k_of_shards selects among
+// those. That is exact, since a key in the row's top-k is in its rank's. Latency and one multiprocessor's issue rate
+// bound the speed.
 #include "kernels/cuda/attention/params.h"
 #include "kernels/cuda/prefetch.cuh"
 
@@ -55,15 +59,6 @@ struct Shared {
   int above[kWarpSize], equal[kWarpSize];
 };
 
-OCTAVO_DEVICE int inclusive_scan(int value, int lane) {
-#pragma unroll
-  for (int distance = 1; distance < kWarpSize; distance *= 2) {
-    const int earlier = __shfl_up_sync(kAllLanes, value, distance);
-    if (lane >= distance) value += earlier;
-  }
-  return value;
-}
-
 // The sum of the counts of the warps before this one.
 OCTAVO_DEVICE int sum_before(const int* counts) {
   const unsigned lane = threadIdx.x % kWarpSize;
@@ -90,7 +85,7 @@ OCTAVO_DEVICE ThresholdBin find_threshold_bin(Shared& shared, int wanted) {
   int count = 0, through = 0;
   if (bin >= 0) {
     count = drain(shared.histogram[bin]);
-    through = inclusive_scan(count, lane);
+    through = inclusive_scan(count);
     if (lane == kWarpSize - 1) shared.above[threadIdx.x / kWarpSize] = through;
   }
   __syncthreads();
@@ -126,9 +121,8 @@ OCTAVO_DEVICE Threshold find_threshold(const Values& values, int wanted, Shared&
   return {prefix, wanted};
 }
 
-// chosen[i] = the index of the ith of the best `wanted` values.
-OCTAVO_DEVICE void list_top_k(const Values& values, int wanted, Shared& shared, int32_t* chosen) {
-  const Threshold threshold = find_threshold(values, wanted, shared);
+// chosen[i] = the index of the ith of the values that the threshold keeps.
+OCTAVO_DEVICE void list_kept(const Values& values, Threshold threshold, Shared& shared, int32_t* chosen) {
   const int warp = threadIdx.x / kWarpSize, lane = threadIdx.x % kWarpSize;
   const int segment = divide_up(values.quads, blockDim.x) * kWarpSize;
   const int first = warp * segment, end = min(first + segment, values.quads);
@@ -156,7 +150,7 @@ OCTAVO_DEVICE void list_top_k(const Values& values, int wanted, Shared& shared, 
 #pragma unroll
       for (const uint32_t order : orders) counts += order > threshold.order ? 1 : order == threshold.order ? kEqual : 0;
     }
-    const unsigned through = inclusive_scan(counts, lane), before = through - counts;
+    const unsigned through = inclusive_scan(counts), before = through - counts;
     if (counts != 0) {
       int ties = equal + before / kEqual, place = above + before % kEqual + min(ties, threshold.ties);
       const int index = values.first_of(quad);
@@ -175,7 +169,7 @@ OCTAVO_DEVICE void list_top_k(const Values& values, int wanted, Shared& shared, 
 // Where this thread's `count` items go, after the earlier threads' and `total` others. `total` grows by all of them.
 OCTAVO_DEVICE int place_in_block(int count, int& total, Shared& shared) {
   const unsigned lane = threadIdx.x % kWarpSize;
-  const int through = inclusive_scan(count, lane);
+  const int through = inclusive_scan(count);
   if (lane == kWarpSize - 1) shared.above[threadIdx.x / kWarpSize] = through;
   __syncthreads();
   const int place = total + sum_before(shared.above) + through - count;
@@ -279,24 +273,20 @@ OCTAVO_DEVICE int list_candidates(const uint32_t* scores, const int32_t* chunks,
   return total;
 }
 
-}  // namespace
-
-extern "C" __global__ void __launch_bounds__(IndexerParams::kMaxTopThreads, 1) top_k_per_row(const IndexerParams p) {
-  __shared__ Shared shared;
-  extern __shared__ __align__(16) uint32_t candidate_words[];
-  if (prefetched_instead(p.prefetch)) return;
-  const Row row = p.rows[p.first_row + blockIdx.x * p.row_stride];
-  for (int i = threadIdx.x; i < kBins * kWarpSize / kQuad; i += blockDim.x) {
+OCTAVO_DEVICE void clear(Shared& shared) {
+  for (int i = threadIdx.x; i < kBins * kWarpSize / kQuad; i += blockDim.x)
     reinterpret_cast<int4*>(shared.histogram)[i] = {};
-  }
-  if (row.position < p.top_k) return;
-  uint32_t* scores = p.scores_of(blockIdx.x);
-  int32_t* selection = p.selection + static_cast<size_t>(blockIdx.x) * p.top_k;
-  const int count = divide_up(row.position + 1, kTileKeys) * kTileKeys;
-  Values values{scores, nullptr, count / kQuad};
-  const int32_t* positions = nullptr;
+}
 
-  if (p.by_chunks(row.position + 1)) {
+// Lists the best top-k of the row's `keys` scores. Gives a table to look the list's entries up in, or null if they are
+// the keys' own indices.
+OCTAVO_DEVICE const int32_t* list_top_k(const IndexerParams& p, int keys, Shared& shared, int32_t* chosen) {
+  extern __shared__ __align__(16) uint32_t candidate_words[];
+  uint32_t* scores = p.scores_of(blockIdx.x);
+  const int count = divide_up(keys, kTileKeys) * kTileKeys;
+  Values values{scores, nullptr, count / kQuad};
+  const int32_t* indices = nullptr;
+  if (p.by_chunks(keys)) {
     uint32_t* maxima = scores + p.stride;
     int32_t* chunks = reinterpret_cast<int32_t*>(maxima + p.stride / IndexerParams::kChunkKeys);
     const int chunk_count = count / IndexerParams::kChunkKeys, room = IndexerParams::kThreadCandidates * blockDim.x;
@@ -308,23 +298,74 @@ extern "C" __global__ void __launch_bounds__(IndexerParams::kMaxTopThreads, 1) t
     const int listed = list_chunks(maxima, chunk_count, bound, shared, chunks);
     const int found = list_candidates(scores, chunks, listed, bound, shared, candidates);
     values = {scores, chunks, listed * kChunkQuads};
-    if (found <= room) values = {candidates.orders, nullptr, divide_up(found, kQuad)}, positions = candidates.positions;
+    if (found <= room) values = {candidates.orders, nullptr, divide_up(found, kQuad)}, indices = candidates.positions;
   }
   __syncthreads();
-  list_top_k(values, p.top_k, shared, selection);
+  list_kept(values, find_threshold(values, p.top_k, shared), shared, chosen);
+  return indices;
+}
+
+// A shard with fewer keys than top-k pads its list with this position, and a score of zero.
+constexpr uint32_t kNoPosition = INT32_MAX;
+
+}  // namespace
+
+extern "C" __global__ void __launch_bounds__(IndexerParams::kMaxTopThreads, 1) top_k_per_row(const IndexerParams p) {
+  await_previous_launch();
+  __shared__ Shared shared;
+  if (prefetched_instead(p.prefetch)) return;
+  const size_t index = p.first_row + blockIdx.x * p.row_stride;
+  const Row row = p.rows[index];
+  clear(shared);
+  if (row.position < p.top_k) return;
+  int32_t* selection = p.selection + index * p.top_k;
+  const int keys = p.shard.keys_of(row.position + 1);
+  const int32_t* indices = keys > p.top_k ? list_top_k(p, keys, shared, selection) : nullptr;
+  const auto key_at = [&](int i) { return keys <= p.top_k ? i : indices ? indices[selection[i]] : selection[i]; };
+  if (p.shard.count == 1) {
 #pragma unroll 2
-  for (int i = threadIdx.x; i < p.top_k; i += blockDim.x) {
-    selection[i] = p.table.slot(row.sequence, positions ? positions[selection[i]] : selection[i]);
+    for (int i = threadIdx.x; i < p.top_k; i += blockDim.x) selection[i] = p.table.slot(row.sequence, key_at(i));
+    return;
+  }
+  const int own = p.shard.index * p.candidate_words();
+  for (int i = threadIdx.x; i < p.candidate_words(); i += blockDim.x) {
+    const int key = i < min(keys, p.top_k) ? key_at(i) : -1;
+    p.candidates_of(blockIdx.x, 0)[own + i] = key < 0 ? 0 : p.scores_of(blockIdx.x)[key];
+    p.candidates_of(blockIdx.x, 1)[own + i] = key < 0 ? kNoPosition : p.shard.position_of(key, row.position + 1);
   }
 }
 
-// A block copies a row.
-extern "C" __global__ void collect_selections(const CollectSelectionsParams p) {
-  if (p.rows[blockIdx.x].position < p.top_k) return;
-  const int32_t* from = p.gathered + blockIdx.x % p.ranks * p.rank_words + size_t{blockIdx.x / p.ranks} * p.top_k;
-  int32_t* to = p.selection + size_t{blockIdx.x} * p.top_k;
-#pragma unroll 4
-  for (int i = threadIdx.x; i < p.top_k; i += CollectSelectionsParams::kThreads) to[i] = __ldg(from + i);
+// The selection comes out by shard, and within each in order of position.
+extern "C" __global__ void __launch_bounds__(IndexerParams::kMaxTopThreads, 1) top_k_of_shards(const IndexerParams p) {
+  await_previous_launch();
+  __shared__ Shared shared;
+  if (prefetched_instead(p.prefetch)) return;
+  const size_t index = p.first_row + blockIdx.x * p.row_stride;
+  const Row row = p.rows[index];
+  clear(shared);
+  if (row.position < p.top_k) return;
+  int32_t* selection = p.selection + index * p.top_k;
+  uint32_t* orders = p.candidates_of(blockIdx.x, 0);
+  const uint32_t* positions = p.candidates_of(blockIdx.x, 1);
+  const Values values{orders, nullptr, p.shard.count * p.candidate_words() / kQuad};
+  __syncthreads();
+  Threshold threshold = find_threshold(values, p.top_k, shared);
+  if (threshold.ties != kWholeBin) {
+    // Only some of the ties are wanted, so those are ranked again, by position.
+    for (int i = threadIdx.x; i < values.quads * kQuad; i += blockDim.x) {
+      orders[i] = orders[i] > threshold.order    ? UINT32_MAX
+                  : orders[i] == threshold.order ? kNoPosition + 1 - positions[i]
+                                                 : 0;
+    }
+    __syncthreads();
+    threshold = find_threshold(values, p.top_k, shared);
+  }
+  list_kept(values, threshold, shared, selection);
+#pragma unroll 2
+  for (int i = threadIdx.x; i < p.top_k; i += blockDim.x) {
+    // After a failed all-gather, padding may be chosen.
+    selection[i] = p.table.slot(row.sequence, min(positions[selection[i]], row.position));
+  }
 }
 
 }  // namespace octavo::cuda

@@ -27,8 +27,9 @@ constexpr int group_size(int ranks) { return ranks >= 4 && ranks % 2 == 0 ? rank
 constexpr int spans_of(int width) { return (width + kSpanColumns - 1) / kSpanColumns; }
 
 // Any other data is sent as messages (signal_buffers.cuh), on a channel for each block. A set of message slots holds
-// one message from each rank.
-constexpr int kMessageChannels = 48;
+// one message from each rank. The side stream has channels of its own, after the main stream's.
+constexpr int kMessageChannels = 48, kSideMessageChannels = 32;
+constexpr int kAllMessageChannels = kMessageChannels + kSideMessageChannels;
 constexpr size_t kMessageSlotsBytes = 32 << 10;
 constexpr size_t kFlagBytes = 128;
 
@@ -40,16 +41,21 @@ constexpr size_t kTermsBytes = (kTwoShotChannels + kMaxRanks) * kPacketBytes;   
 constexpr size_t kTwoShotBytes = kTermsBytes + kTwoShotChannels * kPacketBytes;  // and the sums: packet[channel]
 constexpr size_t kOneShotAt = 0;                                                 // packet[2][channel][source]
 constexpr size_t kTwoShotAt = kOneShotAt + 2 * kOneShotSlots * kPacketBytes;
-constexpr size_t kGroupSumsAt = kTwoShotAt + 2 * kTwoShotBytes;                           // packet[channel / owners][2]
-constexpr size_t kMessageSlotsAt = kGroupSumsAt + kTwoShotChannels * kPacketBytes;        // slots[channel][2]
-constexpr size_t kFlagsAt = kMessageSlotsAt + kMessageChannels * 2 * kMessageSlotsBytes;  // flag[channel][source]
-constexpr size_t kRecvBufferBytes = kFlagsAt + kMessageChannels * kMaxRanks * kFlagBytes;
+constexpr size_t kGroupSumsAt = kTwoShotAt + 2 * kTwoShotBytes;                     // packet[channel / owners][2]
+constexpr size_t kMessageSlotsAt = kGroupSumsAt + kTwoShotChannels * kPacketBytes;  // slots[channel][2]
+constexpr size_t kFlagsAt = kMessageSlotsAt + kAllMessageChannels * 2 * kMessageSlotsBytes;  // flag[channel][source]
+constexpr size_t kRecvBufferBytes = kFlagsAt + kAllMessageChannels * kMaxRanks * kFlagBytes;
+
+// In a GPU's memory the ring's slots follow, one for each step of it that receives.
+constexpr size_t kRingAt = kRecvBufferBytes, kRingBytes = 48 << 20, kPeerRecvBufferBytes = kRingAt + kRingBytes;
+constexpr int ring_slot_packets(int ranks) { return kRingBytes / kPacketBytes / (2 * ranks - 2); }
 
 // How often each channel has been used. It lies in device memory, since a CUDA graph freezes its kernels' arguments.
 struct ChannelCounters {
-  uint32_t one_shots[kOneShotSlots];        // [channel][destination]
-  uint32_t two_shots[2][kTwoShotChannels];  // the second are two-level's
-  uint32_t messages[kMessageChannels];
+  uint32_t one_shots[kOneShotSlots];                  // [channel][destination]
+  uint32_t two_shots[2][kTwoShotChannels];            // the second are two-level's
+  uint32_t messages[kAllMessageChannels][kMaxRanks];  // with each peer
+  uint32_t ring[ring_slot_packets(2)];
   uint32_t broken;  // once a wait has failed, nothing more is sent or waited for
 };
 
@@ -88,13 +94,49 @@ struct AllReduceParams {
   Prefetch prefetch;
 };
 
+// One step of the ring, over `part_rows` rows from `first_row` on. Those from `end_row` on are zeros.
+struct RingStepParams : AllReduceParams {
+  int part_rows;
+  uint8_t* received;  // or null in the first step
+  uint8_t* sums;      // or null once they are whole: this rank's partial sums are added on the way there
+  bool finishes, is_last;
+};
+
+// Of the kernels around NCCL's sums.
+struct NcclParams : AllReduceParams {
+  float* largest;    // [rows, spans]: the greatest magnitude, on this rank and then on any
+  uint16_t* halves;  // [rows, spans, kSpanColumns]
+};
+
+// Some of the ranks: `count` of them, `stride` apart.
+struct Peers {
+  int first, count, stride = 1;
+
+  constexpr int rank(int index) const { return first + index * stride; }
+  constexpr int index_of(int rank) const { return (rank - first) / stride; }
+  // The `count` consecutive ranks that `rank` is among.
+  static constexpr Peers group_of(int rank, int count) { return {rank / count * count, count}; }
+};
+
+// A kernel whose first `blocks` blocks take messages round-robin, and exchange each with the peers.
+struct MessageParams {
+  Links links;
+  Peers peers;
+  int first_channel, blocks;
+  int first_message, end_message, stages;
+  Prefetch prefetch;
+};
+
 constexpr int kGatherThreads = 256;
 
-struct AllGatherParams {
-  Links links;
+// Item k of `data` comes from the peer whose rank is k modulo `period`.
+struct AllGatherParams : MessageParams {
   uint8_t* data;
-  size_t rank_bytes;
-  int first_message, end_message, stages;
+  int item_vectors;  // of 16 bytes
+  int items, period;
+  // If not null, this rank's jth item is first fetched from item source_items[j] of `source`.
+  const uint8_t* source;
+  const int32_t* source_items;
 };
 
 constexpr int kSampleMaxThreads = 1024;

@@ -92,13 +92,14 @@ OCTAVO_DEVICE bool receive(SignalBuffers& signals, int ranks, uint64_t* combined
 }  // namespace
 
 extern "C" __global__ void __launch_bounds__(kSampleMaxThreads, 1) sample(const __grid_constant__ SampleParams p) {
+  await_previous_launch();
   __shared__ sampler::Progress progress;
   __shared__ alignas(16) uint64_t message[kMessageWords];
   const Block block;
   const int ranks = p.links.ranks;
   const size_t workspace_at = size_t(blockIdx.x) * p.problem.tokens;
   const int end_output = min(p.end_output, sampler::Plan::header(p.problem).output_count);
-  SignalBuffers signals(p.links);
+  SignalBuffers signals(p.links, {0, ranks}, blockIdx.x);
 
   if (p.paused && !p.resumes && threadIdx.x == 0) p.paused[blockIdx.x].round = sampler::Round::kDone;
   for (int output = p.first_output + blockIdx.x; output < end_output && signals.alive(); output += gridDim.x) {
@@ -121,6 +122,7 @@ extern "C" __global__ void __launch_bounds__(kSampleMaxThreads, 1) sample(const 
 }
 
 extern "C" __global__ void __launch_bounds__(kPickThreads) pick_outputs(const __grid_constant__ PickOutputsParams p) {
+  await_previous_launch();
   const StepHeader& header = *reinterpret_cast<const StepHeader*>(p.step);
   const int output = blockIdx.x;
   const bool padding = output >= header.output_count;

@@ -24,14 +24,17 @@ OCTAVO_DEVICE float squares_of(float4 x) { return x.x * x.x + x.y * x.y + x.z * 
 }  // namespace
 
 extern "C" __global__ void __launch_bounds__(kDraftThreads) accept_drafts(const Drafter drafter) {
+  await_previous_launch();
   drafter.accept(WholeBlock{});
 }
 
 extern "C" __global__ void __launch_bounds__(kDraftThreads) next_draft(const NextDraftParams p) {
+  await_previous_launch();
   p.drafter.advance(WholeBlock{}, p.sampled);
 }
 
 extern "C" __global__ void __launch_bounds__(kDraftThreads) mtp_concat(const MtpConcatProblem p) {
+  await_previous_launch();
   __shared__ float2 warp_squares[kWarps];
   const int row = blockIdx.x, first = 4 * threadIdx.x;
   uint8_t* output = p.output + size_t(row) * operand_row_size(p.width);

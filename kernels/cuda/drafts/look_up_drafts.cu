@@ -6,6 +6,7 @@
 namespace octavo::cuda {
 
 extern "C" __global__ void __launch_bounds__(kLookupThreads) look_up_drafts(const Lookup lookup) {
+  await_previous_launch();
   lookup.run(WholeBlock{}, blockIdx.x);
 }
 

@@ -293,6 +293,7 @@ OCTAVO_DEVICE void gqa_attention(const Params& p) {
 
 #define OCTAVO_GQA(form, bands, width)                                                                    \
   extern "C" __global__ void __launch_bounds__(kThreads) gqa_attention_##form##_##width(const Params p) { \
+    await_previous_launch();                                                                              \
     gqa_attention<width, bands>(p);                                                                       \
   }
 OCTAVO_GQA(rows, false, 64)

@@ -4,6 +4,7 @@
 namespace octavo::cuda {
 
 extern "C" __global__ void __launch_bounds__(GqaParams::kThreads) gqa_merge_splits(const GqaParams p) {
+  await_previous_launch();
   const int row = blockIdx.x, splits = p.row_splits[row], width = p.heads.width;
   const int column = 4 * (blockIdx.y * GqaParams::kThreads + threadIdx.x);
   const int head = column / width, value = column % width;

@@ -40,6 +40,7 @@ OCTAVO_DEVICE void rope_head(const GqaStoreParams& p, const float* cos_sin, int 
 }  // namespace
 
 extern "C" __global__ void __launch_bounds__(GqaStoreParams::kThreads) gqa_store_kv(const GqaStoreParams p) {
+  await_previous_launch();
   const size_t index = blockIdx.x;
   const Row row = p.rows[index];
   // Query heads come first, and then each key head's key and value, as in the cache.

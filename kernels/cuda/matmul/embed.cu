@@ -5,6 +5,7 @@
 namespace octavo::cuda {
 
 extern "C" __global__ void embed(const EmbedParams params) {
+  await_previous_launch();
   const PackedMatrix& table = params.table;
   const Row token = params.rows[blockIdx.x];
   const unsigned index = token.token - params.first_token, strip = index / kStripRows, row = index % kStripRows;

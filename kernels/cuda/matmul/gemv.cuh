@@ -59,6 +59,7 @@ class GemvMainloop {
     Tile next = source.template tile<kType>(first);
     fetch(next, present, lane);
     commit_copies();
+    await_previous_launch();
 #pragma unroll 1
     for (unsigned index = first + stride;; index += stride) {
       const unsigned first_run = next.first_run, runs = runs_of(next);

@@ -49,6 +49,7 @@ OCTAVO_DEVICE void reduce_split_k(const float4* lane_sums, int splits, int group
 }  // namespace
 
 extern "C" __global__ void __launch_bounds__(kMaxMatmulWarps* kWarpSize, 1) matmul_gemm(const MatmulParams params) {
+  await_previous_launch();
   const int wanted = blockIdx.x * warp_count() + warp_index();
   const int pair = min(wanted, params.first_work[kMaxMatmulParts] - 1), index = part_of(params, pair);
   const PackedMatrix weight = params.parts[index].weight;
@@ -94,6 +95,7 @@ extern "C" __global__ void __launch_bounds__(kMaxMatmulWarps* kWarpSize, 1) matm
 
 // From float32 to operands. Grid: (columns, rows).
 extern "C" __global__ void cast_to_operand(const CastToOperandParams params) {
+  await_previous_launch();
   const int column = blockIdx.x * blockDim.x + threadIdx.x, width = params.operands.width;
   if (column / kOperandBlock >= operand_blocks(width)) return;
   const float value[] = {column < width ? reinterpret_cast<const float*>(params.floats.row(blockIdx.y))[column] : 0};

@@ -10,6 +10,7 @@ namespace octavo::cuda {
 // A counting sort in one block. Lanes have counters of their own, `1 << counter_shift` for each expert, so the
 // choices cause no bank conflicts. Latency bounds it.
 extern "C" __global__ void __launch_bounds__(1024) moe_sort(const MoeParams params) {
+  await_previous_launch();
   extern __shared__ int counts[];
   int* const counters = counts + params.experts;
   const int choices = params.rows * params.used, shift = params.counter_shift;
@@ -66,6 +67,7 @@ extern "C" __global__ void __launch_bounds__(1024) moe_sort(const MoeParams para
 // Grid: (the slice's columns, four for each thread; rows). The bandwidth of the L2 cache, which a slice is sized to
 // fit, bounds it.
 extern "C" __global__ void moe_combine(const MoeParams params) {
+  await_previous_launch();
   const int quad = blockIdx.x * blockDim.x + threadIdx.x;
   if (4 * quad < params.expert_outputs.width) moe_sum<1>(params, blockIdx.y, quad);
 }

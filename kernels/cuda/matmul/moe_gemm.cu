@@ -53,6 +53,7 @@ OCTAVO_DEVICE void multiply_down(const MoeParams& params, Kind kind, const Exper
 }  // namespace
 
 extern "C" __global__ void __launch_bounds__(kMaxMatmulWarps* kWarpSize, 1) gate_up_gemm(const MoeParams params) {
+  await_previous_launch();
   const int routed = blockIdx.y - params.dense_batches;
   const bool searches = params.arrivals && routed >= 0;
   const BatchFinder finder(params, shared_bytes + kTokenAddressBytes, blockIdx.x == 0);
@@ -95,6 +96,7 @@ extern "C" __global__ void __launch_bounds__(kMaxMatmulWarps* kWarpSize, 1) gate
 }
 
 extern "C" __global__ void __launch_bounds__(kMaxMatmulWarps* kWarpSize, 1) down_gemm(const MoeParams params) {
+  await_previous_launch();
   Kind kind;
   const ExpertBatch batch = find_batch(params, kind);
   if (batch.units > 0) multiply_down(params, kind, batch);

@@ -97,6 +97,7 @@ struct DownSource {
 // Grid: one block that lists if there are experts, the dense unit's strips, and each choice's units' strips.
 // Half the warps take the gate.
 extern "C" __global__ void __launch_bounds__(kMaxMatmulWarps* kWarpSize, 2) gate_up_gemv(const MoeParams params) {
+  await_previous_launch();
   const unsigned listers = params.used > 0;
   if (blockIdx.x < listers) {
     if (warp_index() == 0) list_down_tiles(params);
@@ -132,6 +133,7 @@ extern "C" __global__ void __launch_bounds__(kMaxMatmulWarps* kWarpSize, 2) gate
 
 // Grid: the output's strips.
 extern "C" __global__ void __launch_bounds__(kMaxMatmulWarps* kWarpSize, 2) down_gemv(const MoeParams params) {
+  await_previous_launch();
   const TokenInput input(params.hidden[0], min(int(lane_index() / 4), params.rows - 1), 0);
   float sums[4] = {};
   const bool dense = warp_index() < params.dense_warps;

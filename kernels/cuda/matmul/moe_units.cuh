@@ -22,12 +22,7 @@ OCTAVO_DEVICE UnitRange units_of(const MoeParams& params, int expert) {
 
 // The sum over the lanes before this one. `total` grows by the whole warp's.
 OCTAVO_DEVICE int exclusive_scan(int count, int& total) {
-  int through = count;
-#pragma unroll
-  for (int step = 1; step < kWarpSize; step *= 2) {
-    const int before = __shfl_up_sync(kAllLanes, through, step);
-    if (threadIdx.x % kWarpSize >= step) through += before;
-  }
+  const int through = inclusive_scan(count);
   const int first = total + through - count;
   total += __shfl_sync(kAllLanes, through, kWarpSize - 1);
   return first;

@@ -299,13 +299,14 @@ extern "C" __global__ void __launch_bounds__(kMaxRouteWarps* kWarpSize, 1) route
         weights[i][e] = at[i] < quads && first_expert + e < params.experts ? __ldg(expert + at[i]) : float4{};
       }
     }
+    await_previous_launch();
 #pragma unroll 2
     for (int row = 0; row < params.rows; ++row) {
       const float4* input = reinterpret_cast<const float4*>(params.input) + row * quads;
       float sums[kRouteExperts] = {};
 #pragma unroll
       for (int i = 0; i < kRouteLoads; ++i) {
-        const float4 values = __ldg(input + min(at[i], quads - 1));
+        const float4 values = input[min(at[i], quads - 1)];
 #pragma unroll
         for (int e = 0; e < kRouteExperts; ++e) sums[e] = dot(weights[i][e], values, sums[e]);
       }
@@ -327,6 +328,7 @@ extern "C" __global__ void __launch_bounds__(kMaxRouteWarps* kWarpSize, 1) route
 }
 
 extern "C" __global__ void __launch_bounds__(kBatchRouteTile.threads(), 1) route_batch(const RouteParams params) {
+  await_previous_launch();
   RouterGemm<kBatchRouteTile>::run(params);
   if (!is_last_block(params.arrivals + blockIdx.y, gridDim.x * gridDim.z)) return;
   const int warp = threadIdx.x / kWarpSize, first = blockIdx.y * kBatchRouteTile.rows;
@@ -334,12 +336,14 @@ extern "C" __global__ void __launch_bounds__(kBatchRouteTile.threads(), 1) route
   for (int row = first + warp; row < end; row += params.top_k_warps) TopK(params, shared_words).choose<4>(row);
 }
 
-extern "C" __global__ void __launch_bounds__(kPromptRouteTile.threads(), 2) route_logits(const RouteParams params) {
+extern "C" __global__ void __launch_bounds__(kPromptRouteTile.threads(), 4) route_logits(const RouteParams params) {
+  await_previous_launch();
   RouterGemm<kPromptRouteTile>::run(params);
 }
 
 // Grid: rows, one for each warp.
 extern "C" __global__ void route_top_k(const RouteParams params) {
+  await_previous_launch();
   const int row = (blockIdx.x * blockDim.x + threadIdx.x) / kWarpSize;
   if (row < params.rows) TopK(params, shared_words).choose<4>(row);
 }

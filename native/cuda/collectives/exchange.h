@@ -16,6 +16,9 @@ struct Topology {
   bool one_context;
 };
 
+// Of a block that finishes rows of that width.
+int reducing_threads(int width);
+
 class Exchange {
  public:
   // A process group of one has no receive buffers and no abort word.
@@ -35,6 +38,11 @@ class Exchange {
   bool has_two_groups() const { return group_size(links_.ranks) < links_.ranks; }
   void two_level_from(int spans) { two_level_spans_ = spans; }
   int two_level_spans() const { return two_level_spans_; }
+  // The ring needs peer memory, and kernels that may wait for each other.
+  bool has(AllReduce algorithm) const {
+    return algorithm == AllReduce::kRing ? ring_sums_ && !host_ordered_
+                                         : algorithm != AllReduce::kTwoLevel || has_two_groups();
+  }
   bool pulls() const { return links_.pull; }
 
   // An all-reduce in the side stream leaves the other multiprocessors to the main one. At GLM-5's width, these blocks
@@ -48,12 +56,28 @@ class Exchange {
   int message_blocks() const;
 
   // These fill in the links and each launch's part of the work.
-  void all_reduce_rms_norm(AllReduceParams params, int rows);
-  // `data` is one shard for each rank, in rank order. Each rank has filled its own, and receives the others. Both the
-  // address and the size are multiples of 16.
-  void all_gather(void* data, size_t rank_bytes);
-  // Sums nothing: `params.partial` already holds the sum over ranks.
-  void finish_norm(const AllReduceParams& params, int rows);
+  // Without an algorithm, it takes the one that the limits above give.
+  void all_reduce_rms_norm(AllReduceParams params, int rows, std::optional<AllReduce> algorithm = {});
+  // Item k of `data` is this rank's if k is its place among `group` consecutive ranks, modulo their number. It receives
+  // the others. Both the address and an item's size are multiples of 16.
+  void all_gather(void* data, size_t item_bytes, int items, int group);
+  // The same, where its own jth item is item `source_items[j]` of `source`.
+  void all_gather(void* data, size_t item_bytes, int items, int group, const void* source, const int32_t* source_items);
+  // Launches a kernel that calls `exchange_messages`. Its first launch has `more_blocks` after those that do.
+  template <typename Params>
+  void exchange_messages(const Function& function, int threads, Params params, int messages, int more_blocks = 0) {
+    params.first_channel = context_.on_side_stream() ? kMessageChannels : 0;
+    const int most = context_.on_side_stream() ? kSideMessageChannels : message_blocks();
+    const int batch = host_ordered_ ? most : messages;
+    for (params.first_message = 0; params.first_message < messages; params.first_message += batch) {
+      params.end_message = std::min(params.first_message + batch, messages);
+      params.blocks = std::min(most, params.end_message - params.first_message);
+      const Grid grid =
+          with_spare_blocks(params.blocks + std::exchange(more_blocks, 0), Prefetcher::kMessages, params.prefetch);
+      launch_stages(function, grid, threads, params, {kSend, kReceive});
+    }
+  }
+  int message_bytes() const { return links_.message_bytes; }
   // `params.paused` must have room, and is used only if the host orders the ranks.
   void sample(SampleParams params, int outputs);
 
@@ -64,14 +88,27 @@ class Exchange {
   int reducing_blocks() const { return context_.on_side_stream() ? kSideStreamBlocks : resident_blocks_; }
   template <typename Params>
   void launch_stages(const Function& function, Grid grid, int threads, Params params,
-                     std::initializer_list<int> stages);
+                     std::initializer_list<int> stages) {
+    params.links = links_;
+    params.stages = kAllStages;
+    if (!host_ordered_) return context_.launch(function, grid, threads, 0, params);
+    for (int stage : stages) {
+      if (stage != kSend) host_barrier();
+      params.stages = stage;
+      context_.launch(function, grid, threads, 0, params);
+    }
+  }
+  Grid with_spare_blocks(Grid grid, double microseconds, Prefetch& prefetch);
+  void all_reduce_by_ring(const AllReduceParams& params, int rows);
+  void gather_among(Peers peers, int period, AllGatherParams params);
   void host_barrier();
   bool any_paused(const sampler::Progress* paused, int blocks);
 
   Device& device_;
   Context& context_;
   std::unique_ptr<RecvBuffers> recv_buffers_;
-  Function one_rank_, one_shot_, two_shot_, two_level_, all_gather_, sample_;
+  Function one_rank_, one_shot_, two_shot_, two_level_, ring_step_, all_gather_, sample_;
+  uint8_t* ring_sums_ = nullptr;
   Links links_{};
   int resident_blocks_;
   bool host_ordered_;

@@ -13,8 +13,8 @@ namespace octavo::cuda {
 namespace {
 
 // The sums wait here for the norm. Longer messages go in slices.
-constexpr size_t kSumsBytes = 32 << 20;
-static_assert(kSumsBytes >= kTwoShotChannels * kSpanColumns * sizeof(float));
+constexpr size_t kMaxSpans = 32 << 10;
+static_assert(kMaxSpans >= kTwoShotChannels);
 
 // The mailboxes may be in use as receive buffers, so these few bytes go by the process group's exchanges.
 std::string broadcast(ProcessGroup& tp_group, int from, std::string bytes) {
@@ -41,8 +41,12 @@ AllReduceParams from_row(AllReduceParams params, size_t row) {
 
 }  // namespace
 
-Nccl::Nccl(Device& device, Exchange& exchange, const std::string& library)
-    : device_(device), exchange_(exchange), timeout_(device.tp_group().timeout()) {
+Nccl::Nccl(Device& device, const std::string& library)
+    : device_(device),
+      largest_(device.context().function("nccl_largest")),
+      narrow_(device.context().function("nccl_narrow")),
+      finish_(device.context().function("nccl_finish")),
+      timeout_(device.tp_group().timeout()) {
   if (!open(library)) return;
   calls_.ncclGetVersion(&version_);
   if (version_ < nccl::kOldestVersion) fail("it is older than 2.17");
@@ -106,7 +110,7 @@ void Nccl::connect(bool use_peer_memory) {
   setenv("NCCL_SOCKET_IFNAME", "lo", false);
   setenv("NCCL_RAS_ENABLE", "0", false);
   if (!use_peer_memory) setenv("NCCL_P2P_DISABLE", "1", false);
-  sums_ = static_cast<float*>(device_.allocate(kSumsBytes));
+  sums_ = static_cast<uint16_t*>(device_.allocate(kMaxSpans * (kPacketBytes + sizeof(float))));
 
   ProcessGroup& tp_group = device_.tp_group();
   nccl::UniqueId id{};
@@ -119,20 +123,21 @@ void Nccl::connect(bool use_peer_memory) {
 }
 
 void Nccl::all_reduce_rms_norm(const AllReduceParams& params, int rows) {
-  const CUstream stream = device_.context().stream();
-  CUstreamCaptureStatus capture;
-  OCTAVO_CUDA(cuStreamIsCapturing, stream, &capture);
-  in_graphs_ |= capture != CU_STREAM_CAPTURE_STATUS_NONE;
-  const int slice_rows = kSumsBytes / sizeof(float) / params.width;
+  Context& context = device_.context();
+  in_graphs_ |= context.is_capturing();
+  const int spans = spans_of(params.width), slice_rows = kMaxSpans / spans, threads = reducing_threads(params.width);
+  const auto reduce = [&](void* values, size_t count, int type, int operation) {
+    if (is_open())
+      settle(calls_.ncclAllReduce(values, values, count, type, operation, comm_, context.stream()), "ncclAllReduce");
+  };
   for (int first = 0; first < rows && is_open(); first += slice_rows) {
-    AllReduceParams slice = from_row(params, first);
+    const NcclParams slice{from_row(params, first), reinterpret_cast<float*>(sums_ + kMaxSpans * kSpanColumns), sums_};
     const int count = std::min(slice_rows, rows - first);
-    const size_t values = static_cast<size_t>(count) * params.width;
-    if (!slice.partial) OCTAVO_CUDA(cuMemsetD8Async, address(sums_), 0, values * sizeof(float), stream);
-    const float* terms = slice.partial ? slice.partial : sums_;
-    settle(calls_.ncclAllReduce(terms, sums_, values, nccl::kFloat32, nccl::kSum, comm_, stream), "ncclAllReduce");
-    slice.partial = sums_;
-    exchange_.finish_norm(slice, count);
+    context.launch(largest_, count, threads, 0, slice);
+    reduce(slice.largest, count * spans, nccl::kFloat32, nccl::kMax);
+    context.launch(narrow_, count, threads, 0, slice);
+    reduce(slice.halves, count * spans * kSpanColumns, nccl::kFloat16, nccl::kSum);
+    context.launch(finish_, count, threads, 0, slice);
   }
 }
 

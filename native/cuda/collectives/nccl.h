@@ -12,8 +12,8 @@ class Nccl {
  public:
   static constexpr char kSoname[] = "libnccl.so.2";
 
-  // Opens the library and nothing more. `exchange` finishes each row.
-  Nccl(Device& device, Exchange& exchange, const std::string& library);
+  // Opens the library and nothing more.
+  Nccl(Device& device, const std::string& library);
   ~Nccl();
   Nccl(const Nccl&) = delete;
   Nccl& operator=(const Nccl&) = delete;
@@ -46,12 +46,12 @@ class Nccl {
   void close();
 
   Device& device_;
-  Exchange& exchange_;
+  Function largest_, narrow_, finish_;
   nccl::Calls calls_{};
   nccl::Comm comm_ = nullptr;
   bool found_ = false, in_graphs_ = false;
   int version_ = 0;
-  float* sums_ = nullptr;
+  uint16_t* sums_ = nullptr;
   std::chrono::nanoseconds timeout_;
   std::string failure_;
 };

@@ -11,7 +11,7 @@ namespace octavo::cuda::nccl {
 
 constexpr int kOldestVersion = 21700;
 constexpr int kSuccess = 0, kInProgress = 7;
-constexpr int kFloat32 = 7, kSum = 0;
+constexpr int kFloat16 = 6, kFloat32 = 7, kSum = 0, kMax = 2;
 
 using Comm = struct OpaqueComm*;
 

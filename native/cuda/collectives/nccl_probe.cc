@@ -19,8 +19,8 @@ constexpr double kMinSpeedup = 1.1;
 float term(int round, int rank, size_t index) { return std::ldexp(pattern(round, rank, index) % (1 << 25), -24) - 1; }
 
 bool are_right(const std::vector<float>& sums, int round, int ranks) {
-  // Each addition rounds a sum of at most `ranks`.
-  const double tolerance = std::ldexp(ranks * ranks, -24);
+  // Each term is rounded to float16, and so is each sum of the first so many.
+  const double tolerance = std::ldexp(ranks + ranks * (ranks + 1) / 2, -11);
   for (size_t i = 0; i < sums.size(); i++) {
     double exact = 0;
     for (int rank = 0; rank < ranks; rank++) exact += term(round, rank, i);

@@ -24,7 +24,7 @@ Fault try_gather_of(Device& device, Exchange& exchange, int round, int messages)
   Temporary<uint64_t> data(device, tp_group.size() * shard);
   data.fill([&](size_t i) { return i / shard == static_cast<size_t>(tp_group.rank()) ? gathered(i) : 0; });
   tp_group.barrier();
-  exchange.all_gather(data.data(), shard * sizeof(uint64_t));
+  exchange.all_gather(data.data(), shard * sizeof(uint64_t), tp_group.size(), tp_group.size());
   const std::optional<size_t> wrong = data.mismatch(gathered);
   if (const std::optional<int> peer = exchange.timed_out_peer()) return {Fault::kTimeout, *peer};
   return wrong ? Fault{Fault::kWrongData, static_cast<int>(*wrong / shard)} : Fault{};
@@ -32,14 +32,14 @@ Fault try_gather_of(Device& device, Exchange& exchange, int round, int messages)
 
 Fault try_gather(Device& device, Exchange& exchange, int round) { return try_gather_of(device, exchange, round, 2); }
 
-Fault try_sums(Device& device, Exchange& exchange, int round) {
+Fault try_sums(Device& device, Exchange& exchange, int round, AllReduce algorithm) {
   // Enough spans for each of 16 ranks to own one.
   constexpr int kRows = 2;
   ProcessGroup& tp_group = device.tp_group();
   Reduction reduction(device, kRows);
   reduction.partial.fill([&](size_t i) { return whole_term(round, tp_group.rank(), i); });
   tp_group.barrier();
-  exchange.all_reduce_rms_norm(reduction.params, kRows);
+  exchange.all_reduce_rms_norm(reduction.params, kRows, algorithm);
   const std::optional<size_t> wrong = reduction.residual.mismatch([&](size_t i) {
     float sum = 0;
     for (int rank = 0; rank < tp_group.size(); rank++) sum += whole_term(round, rank, i);
@@ -109,15 +109,12 @@ std::optional<Diagnosis> test_exchange(Device& device, const Topology& topology,
   exchange.order_on_host(topology.shares_gpus);
   exchange.set_timeout(deadline(tp_group));
   if (auto diagnosis = repeat(try_gather)) return diagnosis;
-  for (int one_shot_spans : {Exchange::kAlways, 0}) {
-    exchange.one_shot_up_to(one_shot_spans);
-    if (auto diagnosis = repeat(try_sums)) return diagnosis;
+  for (const AllReduce algorithm : {AllReduce::kOneShot, AllReduce::kTwoShot, AllReduce::kTwoLevel, AllReduce::kRing}) {
+    if (!exchange.has(algorithm)) continue;
+    const auto attempt = [&](Device&, Exchange&, int round) { return try_sums(device, exchange, round, algorithm); };
+    if (auto diagnosis = repeat(attempt)) return diagnosis;
   }
-  if (!exchange.has_two_groups()) return std::nullopt;
-  exchange.two_level_from(0);
-  const std::optional<Diagnosis> diagnosis = repeat(try_sums);
-  exchange.two_level_from(Exchange::kNever);
-  return diagnosis;
+  return std::nullopt;
 }
 
 std::optional<Diagnosis> test_under_load(Device& device, const Topology& topology, Exchange& exchange) {

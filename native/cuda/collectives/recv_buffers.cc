@@ -10,8 +10,8 @@ static_assert(kMaxRanks == ProcessGroup::kMaxSize && kRecvBufferBytes <= Process
 
 uint8_t* allocate_recv_buffer(Device& device) {
   CUdeviceptr recv_buffer;
-  OCTAVO_CUDA(cuMemAlloc, &recv_buffer, kRecvBufferBytes);
-  OCTAVO_CUDA(cuMemsetD8Async, recv_buffer, 0, kRecvBufferBytes, device.context().stream());
+  OCTAVO_CUDA(cuMemAlloc, &recv_buffer, kPeerRecvBufferBytes);
+  OCTAVO_CUDA(cuMemsetD8Async, recv_buffer, 0, kPeerRecvBufferBytes, device.context().stream());
   device.context().synchronize();
   return reinterpret_cast<uint8_t*>(recv_buffer);
 }
@@ -100,6 +100,8 @@ class HostRecvBuffers final : public RecvBuffers {
     for (int rank = 0; rank < tp_group.size(); rank++)
       recv_buffers_[rank] = pinned.on_device() + rank * ProcessGroup::kMailboxBytes;
   }
+
+  bool has_ring() const override { return false; }
 
  private:
   std::optional<PinnedRange> pinned_;

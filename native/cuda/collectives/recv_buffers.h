@@ -30,6 +30,8 @@ class RecvBuffers {
   virtual ~RecvBuffers() = default;
 
   uint8_t* of(int rank) const { return recv_buffers_[rank]; }
+  // Whether they are kPeerRecvBufferBytes long.
+  virtual bool has_ring() const { return true; }
   const Fault& fault() const { return fault_; }
 
  protected:

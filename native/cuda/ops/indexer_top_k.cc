@@ -1,6 +1,6 @@
 // Plans the indexer's launches: indexer_scores.cu and top_k_per_row.cu, once for each slice of rows that scratch can
 // hold. In prefill and in a large batch the rows are partitioned among the ranks round-robin, which evens out their
-// work.
+// work. A few long rows have their keys divided instead, among the ranks of one PCIe switch.
 #include <algorithm>
 
 #include "native/cuda/collectives.h"
@@ -21,10 +21,6 @@ constexpr int kMinWarpKeys = 512;
 // A selection takes about as long to cross PCIe as this many times top-k keys take to score, by their peak rates.
 constexpr int kKeysWorthSharing = 4;
 
-// In decode each rank would read every row's keys from DRAM. From this many rows on, sharing them repays a gather's
-// latency at a few times top-k keys, and a graph does not know how many there are.
-constexpr int kMinSharedDecodingRows = 8;
-
 size_t candidate_bytes(unsigned threads) {
   return threads * IndexerParams::kThreadCandidates * IndexerParams::kCandidateBytes;
 }
@@ -35,12 +31,12 @@ class IndexerKernel {
  public:
   IndexerKernel(Device& device, const IndexerTopK& op)
       : device_(device),
-        collectives_(device.shared<Collectives>()),
+        exchange_(device.shared<Collectives>().exchange()),
         ranks_(device.tp_group().size()),
         context_(context_of(op.paging)),
         score_(KernelChoices(device, is_fp8(op.cache) ? "indexer_top_k fp8" : "indexer_top_k")[op.head_weights.width]),
         top_k_(device.context().function("top_k_per_row", candidate_bytes(IndexerParams::kMaxTopThreads))),
-        collect_(device.context().function("collect_selections")) {
+        top_k_of_shards_(device.context().function("top_k_of_shards")) {
     base_.heads = op.head_weights.width;
     base_.top_k = op.selection.width;
     base_.is_neox = op.rope_style == RopeStyle::kNeox;
@@ -50,9 +46,8 @@ class IndexerKernel {
     score_words_ =
         std::clamp<size_t>(std::max(prefill_score_words() / row_words, decoding_rows), 1, op.selection.rows) *
         row_words;
-    const size_t gathered_words =
-        worth_sharing(context_) ? ranks_ * rank_words(std::min(op.selection.rows, kMaxLaunchRows)) : 0;
-    if (context_ > base_.top_k) device.reserve_scratch((score_words_ + gathered_words) * sizeof(uint32_t));
+    const size_t candidate_words = size_t{2} * kMinSharedDecodingRows * group_size(ranks_) * base_.candidate_words();
+    if (context_ > base_.top_k) device.reserve_scratch((score_words_ + candidate_words) * sizeof(uint32_t));
   }
 
   void operator()(const IndexerTopK& op, const Extent& extent) const {
@@ -60,22 +55,18 @@ class IndexerKernel {
     if (longest <= base_.top_k) return;
     IndexerParams p = base_;
     p.rows = op.paging.rows.as<Row>();
-    p.table = page_table_of(op.paging);
+    p.table = p.key_table = page_table_of(op.paging);
     p.cos_sin = op.cos_sin.as<float>();
     p.queries = op.queries.as<float>();
     p.head_weights = op.head_weights.as<float>();
     p.cache = op.cache.as<uint8_t>();
     p.selection = op.selection.as<int32_t>();
-    if ((!is_prefill(extent) && extent.rows < kMinSharedDecodingRows) ||
-        !worth_sharing(std::min(extent.mean_length, longest)))
-      return select(p, extent, 0, 1, p.selection);
-
-    int32_t* gathered = reinterpret_cast<int32_t*>(device_.scratch()) + score_words_;
-    const size_t words_per_rank = rank_words(extent.rows);
-    select(p, extent, rank, ranks_, gathered + rank * words_per_rank);
-    collectives_.exchange().all_gather(gathered, words_per_rank * sizeof(int32_t));
-    device_.context().launch(collect_, extent.rows, CollectSelectionsParams::kThreads, 0,
-                             CollectSelectionsParams{p.rows, gathered, p.selection, words_per_rank, ranks_, p.top_k});
+    const bool few_rows = !is_prefill(extent) && extent.rows < kMinSharedDecodingRows;
+    if (few_rows && longest > int64_t{kLongContextTopKs} * p.top_k)
+      p.shard = {rank % group_size(ranks_), group_size(ranks_)};
+    if (few_rows || !worth_sharing(std::min(extent.mean_length, longest))) return select(p, extent, 0, 1);
+    select(p, extent, rank, ranks_);
+    exchange_.all_gather(p.selection, op.selection.row_bytes, extent.rows, ranks_);
   }
 
  private:
@@ -83,31 +74,39 @@ class IndexerKernel {
     return std::clamp(device_.target().l2_bytes, kMinScoreBytes, kMaxScoreBytes) / sizeof(uint32_t);
   }
 
-  bool worth_sharing(int keys) const { return ranks_ > 1 && keys > int64_t{kKeysWorthSharing} * base_.top_k; }
+  bool worth_sharing(int keys) const {
+    return ranks_ > 1 && keys > int64_t{kKeysWorthSharing} * base_.top_k && base_.top_k == base_.candidate_words();
+  }
 
-  // One rank's selections, rounded up to 16 bytes.
-  size_t rank_words(int rows) const { return (static_cast<size_t>(divide_up(rows, ranks_)) * base_.top_k + 3) / 4 * 4; }
-
-  // Rows `first`, `first + stride` and so on, into consecutive rows of `selection`.
-  void select(IndexerParams p, const Extent& extent, int first, int stride, int32_t* selection) const {
-    const int longest = std::min(extent.longest, context_), rows = divide_up(extent.rows - first, stride);
+  // Rows `first`, `first + stride` and so on.
+  void select(IndexerParams p, const Extent& extent, int first, int stride) const {
+    const int longest = p.shard.most_keys_of(std::min(extent.longest, context_));
+    const int rows = divide_up(extent.rows - first, stride);
     p.row_stride = stride;
     p.warps_share_row = !is_prefill(extent);
     p.scratch = reinterpret_cast<uint32_t*>(device_.scratch());
+    p.candidates = p.scratch + score_words_;
     p.stride = stride_for(longest);
     const size_t words = is_prefill(extent) ? std::min(score_words_, prefill_score_words()) : score_words_;
     const int max_rows = std::max<size_t>(1, words / IndexerParams::row_words(p.stride));
     for (int done = 0, slices = divide_up(rows, max_rows); done < rows; done += p.slice_rows, slices--) {
       p.slice_rows = divide_up(rows - done, slices);
       p.first_row = first + done * stride;
-      p.selection = selection + static_cast<size_t>(done) * p.top_k;
       // Decoding rows lead the step. One long one must not give every later slice a grid of idle blocks.
       const int keys = done == 0 || p.warps_share_row ? longest : std::clamp(extent.mean_length, 1, longest);
       device_.context().launch(score_.kernels[0], scoring_grid(p, keys), IndexerParams::kScoreThreads, 0, p);
       const unsigned threads = top_k_threads(p, longest);
-      const Grid grid = device_.prefetcher().widen(p.slice_rows, 1, 4, p.prefetch);
-      device_.context().launch(top_k_, grid, threads, p.by_chunks(longest) ? candidate_bytes(threads) : 0, p);
+      launch_top_k(top_k_, threads, p.by_chunks(longest) ? candidate_bytes(threads) : 0, p);
+      if (p.shard.count == 1) continue;
+      exchange_.all_gather(p.candidates, p.candidate_words() * sizeof(uint32_t), 2 * p.slice_rows * p.shard.count,
+                           p.shard.count);
+      launch_top_k(top_k_of_shards_, threads_for(p.shard.count * p.top_k), 0, p);
     }
+  }
+
+  void launch_top_k(const Function& function, unsigned threads, size_t shared_bytes, IndexerParams p) const {
+    const Grid grid = device_.prefetcher().with_spare_blocks(p.slice_rows, 1, Prefetcher::kTopK, p.prefetch);
+    device_.context().launch(function, grid, threads, shared_bytes, p);
   }
 
   Grid scoring_grid(const IndexerParams& p, int keys) const {
@@ -121,18 +120,23 @@ class IndexerKernel {
     return Grid(across, std::min(divide_up(8 * resident, across), divide_up(keys, kMinWarpKeys)));
   }
 
-  // About 16 scores a thread, and for a long row enough to hold its candidates.
-  static unsigned top_k_threads(const IndexerParams& p, int longest) {
-    const int scores = p.by_chunks(longest) ? std::max(longest / IndexerParams::kChunkKeys, 16 * p.top_k) : longest;
-    return std::clamp(std::bit_ceil(static_cast<unsigned>(scores / 16)), IndexerParams::kMinTopThreads,
+  // About 8 scores a thread.
+  static unsigned threads_for(int scores) {
+    return std::clamp(std::bit_ceil(static_cast<unsigned>(scores / 8)), IndexerParams::kMinTopThreads,
                       IndexerParams::kMaxTopThreads);
   }
 
+  // For a long row, enough to hold its candidates.
+  static unsigned top_k_threads(const IndexerParams& p, int longest) {
+    return threads_for(p.by_chunks(longest) ? std::max(longest / IndexerParams::kChunkKeys, 16 * p.top_k) / 2
+                                            : longest / 2);
+  }
+
   Device& device_;
-  Collectives& collectives_;
+  Exchange& exchange_;
   int ranks_, context_;
   KernelChoice score_;
-  Function top_k_, collect_;
+  Function top_k_, top_k_of_shards_;
   IndexerParams base_{};
   size_t score_words_;
 };

@@ -107,14 +107,12 @@ inline LaunchShape plan_gemv(const Target& target, MatmulParams& params, int par
   return {Grid(strips, heads), gemv_shape(target, strips * heads, tiles, params.stage_bytes)};
 }
 
-// With its weights in the L2 cache a GEMV leaves DRAM idle for their time at that cache's rate, and its own latency.
 inline void launch_gemv(Device& device, const Function& function, LaunchShape shape, MatmulParams params) {
-  constexpr double kL2BytesPerMicrosecond = 6e6, kLatency = 1.2;
   double bytes = 0;
   for (const MatmulParams::Part& part : params.parts) bytes += double(part.weight.strip_bytes) * part.weight.strips;
   const int resident = divide_up(shape.grid.x * shape.grid.y, device.target().multiprocessors);
-  const double microseconds = kLatency + bytes * shape.grid.y / kL2BytesPerMicrosecond;
-  const Grid grid = device.prefetcher().widen(shape.grid, resident, microseconds, params.prefetch);
+  const Grid grid = device.prefetcher().with_spare_blocks(shape.grid, resident, Prefetcher::gemv(bytes * shape.grid.y),
+                                                          params.prefetch);
   device.context().launch(function, grid, shape.block.threads(), shape.block.shared_bytes, params);
 }
 

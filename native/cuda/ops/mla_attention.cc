@@ -76,7 +76,8 @@ class MlaKernel {
     const bool alone = columns <= kGroupColumns && blocks * head_items <= device_.target().multiprocessors;
     const KernelChoice& choice = choices_[alone ? 0 : columns];
     // One row's keys take DRAM for about half of the launch, and more rows' for all of it.
-    const Grid grid = device_.prefetcher().widen(Grid(blocks, head_items), 1, items == 1 ? 2 : 0, p.prefetch);
+    const Grid grid = device_.prefetcher().with_spare_blocks(Grid(blocks, head_items), 1,
+                                                             items == 1 ? Prefetcher::kOneRowAttention : 0, p.prefetch);
     device_.context().launch(choice.kernels[0], grid, MlaParams::kThreads, choice.plan.shared_bytes, p);
     if (p.split_items == 0) return;
     device_.context().launch(merge_, Grid(p.split_items * columns * MlaParams::kMergeBlocks, head_items),

@@ -38,7 +38,8 @@ RowKernel<MlaStoreKv> prepare(Device& device, const MlaStoreKv& op) {
   if (op.index) require_width("an index key", op.index->cache.width, kIndexWidth);
   return [&device, function = device.context().function("mla_store_kv")](const MlaStoreKv& op, const Extent& extent) {
     MlaStoreParams params = params_of(op);
-    const Grid grid = device.prefetcher().widen(Grid(extent.rows, op.query ? 2 : 1), 4, 1.2, params.prefetch);
+    const Grid grid = device.prefetcher().with_spare_blocks(Grid(extent.rows, op.query ? 2 : 1), 4,
+                                                            Prefetcher::kStoreKv, params.prefetch);
     device.context().launch(function, grid, MlaStoreParams::kThreads, 0, params);
   };
 }

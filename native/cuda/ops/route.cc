@@ -10,7 +10,10 @@ using namespace matmul;
 Grid logits_grid(const Target& target, Form form, const RouteParams& params) {
   const RouteTile tile = form == Form::kFusedGemm ? kBatchRouteTile : kPromptRouteTile;
   const int across = divide_up(params.experts, tile.experts), down = divide_up(params.rows, tile.rows);
-  return Grid(across, down, k_splits(target, across * down, divide_up(params.hidden, RouteTile::kColumns)));
+  // A prompt's blocks have four warps, so a multiprocessor needs several to keep its schedulers busy.
+  const int together = form == Form::kFusedGemm ? 1 : 4;
+  return Grid(across, down,
+              k_splits(target, divide_up(across * down, together), divide_up(params.hidden, RouteTile::kColumns)));
 }
 
 RouteParams params_of(const Route& op, uint32_t* arrivals) {
@@ -69,7 +72,8 @@ RowKernel<Route> prepare(Device& device, const Route& op) {
     if (form == Form::kGemv) {
       const int warps = std::min(divide_up(params.hidden, 4 * kRouteLoads * kLanes), kMaxRouteWarps);
       const int blocks = divide_up(params.experts, kRouteExperts);
-      const Grid grid = device.prefetcher().widen(blocks, 1, 4 + 0.4 * extent.rows, params.prefetch);
+      const Grid grid =
+          device.prefetcher().with_spare_blocks(blocks, 1, Prefetcher::route(extent.rows), params.prefetch);
       return context.launch(choice.kernels[0], grid, warps * kLanes, std::min(warps, kMaxGemvRows) * warp_bytes,
                             params);
     }

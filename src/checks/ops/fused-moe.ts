@@ -77,7 +77,7 @@ export const fusedMoe: OpCheck<'fused_moe'> = {
     const namesOf = (types?: Types): string => types?.map(({ name }) => name).join('/') ?? 'none';
     return [
       smokeCase(`dense ${namesOf(dense)}, routed ${namesOf(routed)}`, dense, routed),
-      smokeCase('split-K', ANY_TYPES, undefined, SPLIT_K_COLS),
+      smokeCase('several tiles a row', ANY_TYPES, undefined, SPLIT_K_COLS),
       ...(routed ? [{ ...smokeCase('rows sorted by expert', undefined, ANY_TYPES), long: 'prefill' } as const] : []),
     ];
   },

@@ -38,6 +38,37 @@ KERNEL(unknown_instruction) {
 
 KERNEL(failed_assertion) { assert(!bug); }
 
+// Each block writes a word, and the last to arrive reads them all.
+__device__ void hand_over(int* out, bool barrier, bool release, bool acquire) {
+  if (threadIdx.x == 32) out[1 + blockIdx.x] = blockIdx.x;
+  if (barrier) __syncthreads();
+  bool last = false;
+  if (threadIdx.x == 0) {
+    if (release) __threadfence();
+    last = atomicAdd(out, 1) == gridDim.x - 1;
+    if (acquire) __threadfence();
+  }
+  if (__syncthreads_or(last) && threadIdx.x < gridDim.x) out[32 + threadIdx.x] = __ldcg(out + 1 + threadIdx.x);
+}
+
+KERNEL(release_before_barrier) { hand_over(out, !bug, true, true); }
+KERNEL(missing_fence) { hand_over(out, true, !bug, true); }
+KERNEL(missing_acquire_fence) { hand_over(out, true, true, !bug); }
+
+KERNEL(relaxed_flag) {
+  if (threadIdx.x > 0 || blockIdx.x > 1) return;
+  if (blockIdx.x == 0) {
+    out[1] = 7;
+    asm volatile("st.release.gpu.global.u32 [%0], 1;" ::"l"(out) : "memory");
+    return;
+  }
+  for (int flag = 0; !flag; __nanosleep(10)) {
+    if (bug) asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(flag) : "l"(out) : "memory");
+    if (!bug) asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(flag) : "l"(out) : "memory");
+  }
+  out[2] = out[1];
+}
+
 KERNEL(read_after_write) {
   __shared__ int tile[64];
   tile[threadIdx.x] = 0;

@@ -21,6 +21,8 @@ Site with_costs(Site site, Text opcode) {
   site.system_scope = has(".sys");
   site.releases = !is("fence") && has(".release", ".acq_rel");
   site.acquires_atomically = is("atom") && has(".acquire", ".acq_rel");
+  site.acquires = has(".acquire", ".acq_rel");
+  site.non_coherent = has(".nc");
   return site;
 }
 

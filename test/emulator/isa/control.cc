@@ -4,6 +4,7 @@
 #include "machine/flow.h"
 #include "timing/launch_timer.h"
 #include "watch/counters.h"
+#include "watch/global_order.h"
 
 namespace emulator {
 namespace {
@@ -54,7 +55,14 @@ void decode_barrier(Instruction& in) {
 
 const Op* run_fence(Warp& warp, const Op* op) {
   if (warp.block->timer) warp.block->timer->fence();
+  if (warp.block->order) warp.block->order->fence(warp);
   __atomic_thread_fence(__ATOMIC_SEQ_CST);
+  return op + 1;
+}
+
+// Launches never overlap here, so only the check needs to know.
+const Op* run_dependency_wait(Warp& warp, const Op* op) {
+  if (warp.block->order) warp.block->order->await_previous_launch(warp);
   return op + 1;
 }
 
@@ -106,6 +114,8 @@ bool decode_control(Instruction& in) {
     in.ignore_starting("");
     const Address line = in.address(0, Space::kGlobal);
     in.emit(run_prefetch, {}, {line.base}, {u32(line.displacement)});
+  } else if (name == "griddepcontrol" && in.take("wait")) {
+    in.emit(run_dependency_wait, {}, {});
   } else if (name == "prefetch" || name == "prefetchu" || name == "applypriority" || name == "griddepcontrol") {
     in.ignore_starting("");
     in.emit(run_nothing, {}, {});

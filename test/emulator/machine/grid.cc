@@ -13,6 +13,7 @@
 #include "machine/lanes.h"
 #include "timing/launch_timer.h"
 #include "watch/counters.h"
+#include "watch/global_order.h"
 #include "watch/shared_watch.h"
 
 namespace emulator {
@@ -75,6 +76,7 @@ class Grid {
     frames_.resize(u64(kernel_.slots) * kSlotBytes + u64(kernel_.local_bytes) * kLanes);
     if (is_counting() && !launch.timed) counters_ = std::make_unique<WorkCounters>();
     if (launch.timed) timer_ = std::make_unique<LaunchTimer>(launch, blocks_per_multiprocessor(launch));
+    if (settings().checks & kFences) global_order_ = std::make_unique<GlobalOrder>(launch);
     if (!shuffled_) return;
     order_.resize(total_);
     std::iota(order_.begin(), order_.end(), 0);
@@ -106,6 +108,7 @@ class Grid {
     }
     if (counters_) counters_->report(launch_, capacity_ / settings().card(launch_.device).multiprocessors);
     if (timer_) timer_->report();
+    if (global_order_) global_order_->end();
   }
 
  private:
@@ -129,6 +132,7 @@ class Grid {
     block.watch = block.checks & (kRaces | kUnwritten) ? &resident.watch : nullptr;
     block.counters = counters_.get();
     block.timer = timer_.get();
+    block.order = global_order_.get();
     block.watched = block.checks & ~kOrder || block.counters || block.timer;
     block.shared = reinterpret_cast<u8*>(resident.shared.get());
     block.shared_end = kSharedReserved + kernel_.static_shared_bytes + launch_.dynamic_shared_bytes;
@@ -169,6 +173,7 @@ class Grid {
     block.exits.clear();
     if (block.watch) block.watch->start_block(block);
     if (timer_) timer_->start_block(block);
+    if (global_order_) global_order_->start_block(block);
     for (Warp& warp : block.warps) {
       const u32 threads = threads_ - warp.index * kLanes;
       warp.mask = warp.alive = threads >= kLanes ? kAllLanes : (1u << threads) - 1;
@@ -251,6 +256,7 @@ class Grid {
   bool progressed_ = false;
   std::unique_ptr<WorkCounters> counters_;
   std::unique_ptr<LaunchTimer> timer_;
+  std::unique_ptr<GlobalOrder> global_order_;
   std::vector<u32> order_;
   std::vector<Block*> idle_, spinning_;
 };

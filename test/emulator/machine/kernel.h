@@ -67,6 +67,7 @@ struct Site {
   u8 results = 0, sources = 0;
   bool issues : 1 = false;  // like `instructions`, but never on a guard
   bool bypasses_l1 : 1 = false, system_scope : 1 = false, releases : 1 = false, acquires_atomically : 1 = false;
+  bool acquires : 1 = false, non_coherent : 1 = false;
   bool heads_spin_loop : 1 = false;
 };
 

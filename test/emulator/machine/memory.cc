@@ -70,6 +70,8 @@ void open_address_space() {
 u64 granules_for(u64 bytes) { return (bytes >> kGranuleBits) + 1; }
 
 // Addresses are reused as late as possible, so that a stale pointer faults.
+u64 stamp_bytes(const Allocation& allocation) { return (allocation.bytes / 4 + 1) * sizeof(u64); }
+
 Allocation& place(Allocation::Kind kind, u64 bytes, int owner, int reader) {
   open_address_space();
   const u64 needed = granules_for(bytes) + 1;
@@ -104,6 +106,12 @@ Allocation& allocate_device(u64 bytes, int device) {
   if (settings().checks & kUnwritten) {
     allocation.written_bytes = allocation.data + kWrittenBytes * kBytes;
     allocation.written_pages = allocation.data + kWrittenPages * kBytes;
+  }
+  if (settings().checks & kFences) {
+    void* stamps = mmap(nullptr, stamp_bytes(allocation), PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (stamps == MAP_FAILED) raise(Status::kOutOfMemory, "the host has no room to check the order of accesses");
+    allocation.stamps = static_cast<u64*>(stamps);
   }
   return allocation;
 }
@@ -153,6 +161,7 @@ void release(Allocation& allocation) {
   if (allocation.kind == Allocation::kPeer)
     for (u8* view : {allocation.data, allocation.written_bytes, allocation.written_pages})
       if (view) munmap(view, allocation.bytes);
+  if (allocation.stamps) munmap(allocation.stamps, stamp_bytes(allocation));
   delete &allocation;
 }
 

@@ -16,6 +16,9 @@ struct Allocation {
   u8* written_pages;  // under the check for unwritten memory: a flag for each wholly written page,
   u8* written_bytes;  // and for each byte of the others
   bool wholly_written = false;
+  // Under the check of global memory's order: a stamp for each word, and the latest launch among them.
+  u64* stamps = nullptr;
+  mutable u64 last_writer = 0;
 };
 
 constexpr u64 kPageBytes = 4096;

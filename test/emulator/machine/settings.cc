@@ -41,7 +41,8 @@ void for_each_item(const char* name, Visit visit) {
 }
 
 bool read_check(Settings& chosen, const std::string& item) {
-  const u32 check = item == "all"         ? kRaces | kUnwritten | kBarriers | kOrder
+  const u32 check = item == "all"         ? kRaces | kUnwritten | kBarriers | kOrder | kFences
+                    : item == "fences"    ? kFences
                     : item == "races"     ? kRaces
                     : item == "unwritten" ? kUnwritten
                     : item == "barriers"  ? kBarriers

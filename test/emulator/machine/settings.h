@@ -23,7 +23,7 @@ struct Card {
   u32 shared_per_block() const { return shared_per_sm - kSharedReserved; }
 };
 
-enum Check : u32 { kRaces = 1, kUnwritten = 2, kBarriers = 4, kOrder = 8 };
+enum Check : u32 { kRaces = 1, kUnwritten = 2, kBarriers = 4, kOrder = 8, kFences = 16 };
 
 // What a link between two devices does with the bytes sent over it.
 enum class Link { kWorking, kAbsent, kStale, kSilent, kSlow, kDying };

@@ -8,6 +8,7 @@
 namespace emulator {
 
 struct WorkCounters;
+class GlobalOrder;
 class LaunchTimer;
 class SharedWatch;
 
@@ -82,6 +83,7 @@ struct Block {
   WorkCounters* counters;
   LaunchTimer* timer;
   SharedWatch* watch;
+  GlobalOrder* order;
   std::vector<const Op*> exits;  // where threads have left, under the barrier check
   Barrier barriers[kBarrierCount];
   std::vector<Warp> warps;

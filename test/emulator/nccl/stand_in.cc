@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <bit>
 #include <cstdlib>
@@ -21,10 +22,10 @@ namespace {
 using namespace std::chrono_literals;
 
 enum Result { kSuccess, kCudaError, kSystemError, kInternalError, kBadArgument, kBadUsage, kRemoteError, kInProgress };
-constexpr int kFloat32 = 7, kSum = 0, kMaxRanks = 16;
-constexpr size_t kMaxValues = 8 << 20;
+constexpr int kFloat16 = 6, kFloat32 = 7, kSum = 0, kMax = 2, kMaxRanks = 16;
+constexpr size_t kMaxValues = 16 << 20;
 // More than a probe makes.
-constexpr size_t kCallsBeforeDeath = 6;
+constexpr size_t kCallsBeforeDeath = 12;
 
 struct UniqueId {
   int process, descriptor;
@@ -53,6 +54,7 @@ struct Comm {
   struct Call {
     Comm* comm;
     size_t count;
+    bool is_sum;
   };
 
   int rank, ranks;
@@ -91,19 +93,26 @@ struct Comm {
     return kInProgress;
   }
 
-  void sum(size_t count) {
+  // The sum of float16 values, or the maximum of float32 ones.
+  void reduce(size_t count, bool is_sum) {
     if (has_fault("dies") && ++sums > kCallsBeforeDeath) return;
     if (has_fault("stuck") && is_last()) stall(1h);
     if (has_fault("slow")) stall(5s);
-    std::memcpy(board->terms[rank], values, count * sizeof(float));
+    _Float16* halves = reinterpret_cast<_Float16*>(values);
+    for (size_t i = 0; i < count; i++) board->terms[rank][i] = is_sum ? halves[i] : values[i];
     meet();
     const bool own_order = has_fault("disagrees");
     for (size_t i = 0; i < count; i++) {
       const int first = own_order ? rank : i * ranks / count;
-      values[i] = 0;
-      for (int turn = 0; turn < ranks; turn++) values[i] += board->terms[(first + turn) % ranks][i];
+      float total = 0;
+      for (int turn = 0; turn < ranks; turn++) {
+        const float term = board->terms[(first + turn) % ranks][i];
+        total = is_sum ? static_cast<_Float16>(total + term) : std::max(total, term);
+      }
+      if (is_sum) halves[i] = total;
+      if (!is_sum) values[i] = total;
     }
-    if (has_fault("wrong")) values[count - 1] += 0.001f;
+    if (has_fault("wrong") && is_sum) halves[count - 1] += 100;
     meet();
   }
 };
@@ -188,15 +197,17 @@ int ncclCommAbort(void* handle) {
 int ncclAllReduce(const void* from, void* to, size_t count, int type, int operation, void* handle, CUstream stream) {
   Comm& comm = *static_cast<Comm*>(handle);
   if (comm.state != kSuccess || comm.aborted) return kBadUsage;
-  if (type != kFloat32 || operation != kSum || count > kMaxValues || !from || !to) return kBadArgument;
-  Comm::Call& call = comm.calls.emplace_back(Comm::Call{&comm, count});
+  const bool is_sum = operation == kSum;
+  if (type != (is_sum ? kFloat16 : kFloat32) || (!is_sum && operation != kMax) || count > kMaxValues || !from || !to)
+    return kBadArgument;
+  Comm::Call& call = comm.calls.emplace_back(Comm::Call{&comm, count, is_sum});
   return comm.in_background([=, &comm, &call] {
     if (!note_capture(comm, stream)) return kCudaError;
     const auto sum = [](void* data) {
-      const auto& [its_comm, its_count] = *static_cast<Comm::Call*>(data);
-      its_comm->sum(its_count);
+      const auto& [its_comm, its_count, sums] = *static_cast<Comm::Call*>(data);
+      its_comm->reduce(its_count, sums);
     };
-    const size_t bytes = count * sizeof(float);
+    const size_t bytes = count * (is_sum ? sizeof(_Float16) : sizeof(float));
     const bool failed = cuMemcpyDtoHAsync(comm.values, address(from), bytes, stream) ||
                         cuLaunchHostFunc(stream, sum, &call) ||
                         cuMemcpyHtoDAsync(address(to), comm.values, bytes, stream);

@@ -10,6 +10,7 @@ namespace ours = octavo::cuda::nccl;
 static_assert(ours::kOldestVersion == NCCL_VERSION(2, 17, 0));
 static_assert(ours::kSuccess == ncclSuccess && ours::kInProgress == ncclInProgress);
 static_assert(ours::kFloat32 == ncclFloat32 && ours::kSum == ncclSum);
+static_assert(ours::kFloat16 == ncclFloat16 && ours::kMax == ncclMax);
 
 constexpr ncclConfig_t kTheirs = NCCL_CONFIG_INITIALIZER;
 constexpr ours::Config kOurs;

@@ -4,6 +4,7 @@
 
 #include "timing/launch_timer.h"
 #include "watch/counters.h"
+#include "watch/global_order.h"
 #include "watch/shared_watch.h"
 
 namespace emulator {
@@ -44,6 +45,7 @@ bool went_round(const Kernel& kernel, const Op* skipped, const Op* exit) {
 
 void watch_global(Warp& warp, const Access& access, const Allocation& allocation, const Span& span) {
   if (allocation.written_bytes && !allocation.wholly_written) check_written(warp, access, allocation, span);
+  if (warp.block->order) warp.block->order->access(warp, access, allocation, span);
   if (warp.block->counters) warp.block->counters->count_global(access, allocation, span);
   if (warp.block->timer) warp.block->timer->access_global(access, allocation, span);
 }
@@ -65,6 +67,7 @@ void watch_arrival(Warp& warp, const Op* op, u32 id, u32 threads) {
 void watch_release(Block& block, u32 id) {
   const Barrier& barrier = block.barriers[id];
   if (block.timer) block.timer->release_barrier(block, barrier.arrived);
+  if (block.order) block.order->barrier(block);
   if (barrier.expected) {
     for_each_lane(barrier.arrived, [&](u32 index) {
       const Warp& warp = block.warps[index];

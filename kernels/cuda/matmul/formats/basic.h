@@ -80,7 +80,8 @@ OCTAVO_DEVICE void put_floats(const Run<kType>& run, Pair* weights, std::integer
     if constexpr (kType == F32) weights[i] = Pair::of(__uint_as_float(word(2 * i)), __uint_as_float(word(2 * i + 1)));
     if constexpr (kType == BF16)
       weights[i] = Pair::of(__uint_as_float(word(i) << 16), __uint_as_float(word(i) & ~0xffffu));
-    if constexpr (kType == F16) weights[i] = Pair::of(word(i));
+    // Without an instruction between its loads and the mma, ptxas ties every type's fragments to the loads' registers.
+    if constexpr (kType == F16) weights[i] = Pair::of(word(i)) * Pair::of(twice(0x3c00));
   }
 }
 
