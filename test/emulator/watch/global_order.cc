@@ -87,13 +87,16 @@ void GlobalOrder::synchronize(BlockState& block, WarpState& warp, const Access& 
   for_each_lane(span.lanes, [&](u32 lane) {
     const u8* place = span.base + span.offsets.lane[lane];
     const auto found = published_.find(place);
-    if (reads(access.intent) && found != published_.end()) add(warp.observed, {found->second, found->second->size()});
+    if (reads(access.intent) && found != published_.end()) add(warp.observed, {found->second.list, found->second.list->size()});
     if (!writes(access.intent) || warp.released.empty() || access.width > 8) return;
     // A read-modify-write keeps what others have released there.
-    std::shared_ptr<Epochs>& list = published_[place];
-    if (!list || !reads(access.intent)) list = std::make_shared<Epochs>();
-    for (const Prefix& prefix : warp.released)
-      if (prefix.list != list) list->insert(list->end(), prefix.list->begin(), prefix.list->begin() + prefix.size);
+    auto& [list, members] = published_[place];
+    if (!list || !reads(access.intent)) list = std::make_shared<Epochs>(), members.clear();
+    for (const Prefix& prefix : warp.released) {
+      if (prefix.list == list) continue;
+      for (const u32 epoch : std::span(*prefix.list).first(prefix.size))
+        if (members.insert(epoch).second) list->push_back(epoch);
+    }
   });
   if (site.acquires) acquire(warp);
 }

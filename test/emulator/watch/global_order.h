@@ -10,6 +10,7 @@
 
 #include <memory>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "machine/access.h"
 #include "machine/memory.h"
@@ -38,6 +39,11 @@ class GlobalOrder {
   struct Prefix {
     std::shared_ptr<const Epochs> list;
     size_t size;
+  };
+  // What has been released at an address.
+  struct Published {
+    std::shared_ptr<Epochs> list;
+    std::unordered_set<u32> members;
   };
   struct WarpState {
     u32 epoch = 0;  // 0 until it writes
@@ -69,8 +75,7 @@ class GlobalOrder {
   u32 blocks_started_ = 0;
   std::vector<Epoch> epochs_{1};
   std::unordered_map<const Block*, BlockState> blocks_;
-  // What has been released at each address.
-  std::unordered_map<const u8*, std::shared_ptr<Epochs>> published_;
+  std::unordered_map<const u8*, Published> published_;
 };
 
 }  // namespace emulator
