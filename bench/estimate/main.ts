@@ -30,6 +30,7 @@ const ROUTES: Readonly<Record<string, Candidate>> = {
   push: { allReduce: 'push' },
   'two-shot': { allReduce: 'two-shot' },
   'two-level': { allReduce: 'two-level' },
+  ring: { allReduce: 'two-level', prefillRoute: 'ring' },
   'two-shot-pull': { allReduce: 'two-shot', pull: true },
   'two-level-pull': { allReduce: 'two-level', pull: true },
 };
@@ -60,10 +61,10 @@ interface Run {
   readonly byRank: readonly StepRecords[];
 }
 
-/** One-shot is tried only on small steps. A prefill takes minutes to emulate, so it gets only the likely routes. */
-function suits({ allReduce, pull }: Candidate, step: Case): boolean {
+/** One-shot is tried only on small steps. A prefill takes minutes to emulate, so it gets only the ring. */
+function suits({ allReduce, prefillRoute }: Candidate, step: Case): boolean {
   if (routes.length === 1) return true;
-  if (isPrefill(step)) return allReduce === 'two-level' && (!pull || fabric === 'slow-stores');
+  if (isPrefill(step) || prefillRoute) return isPrefill(step) && prefillRoute !== undefined;
   return allReduce !== 'push' || step.sequences <= 4;
 }
 
@@ -136,7 +137,7 @@ function printLaunches(step: Case, { candidate, parts }: Estimate): void {
       ),
   );
   printTable(
-    `${step.name} on ${fabric}, all-reduce ${candidate.allReduce}${candidate.pull ? ' by pull' : ''}: estimated launches, with their gaps`,
+    `${step.name} on ${fabric}, all-reduce ${candidate.prefillRoute ?? candidate.allReduce}${candidate.pull ? ' by pull' : ''}: estimated launches, with their gaps`,
     lines,
   );
 }

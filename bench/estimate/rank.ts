@@ -2,15 +2,14 @@
 import type { NamedOperation } from '../../src/addon/ops.js';
 import type { Device, DeviceOptions } from '../../src/addon/types.js';
 import { defaultOutput, StepWriter } from '../../src/channel/step-writer.js';
-import { PARALLEL_FLAGS } from '../../src/engine/config/config.js';
 import { stepLimits } from '../../src/engine/planning/step-limits.js';
+import { DEFAULT_TUNING } from '../../src/engine/planning/tuning.js';
 import { randomBlocks } from '../../src/gguf/random-blocks.js';
 import { forward, speculate } from '../../src/model/forward.js';
 import type { StepLimits } from '../../src/model/limits.js';
 import { openModel } from '../../src/model/model.js';
 import { withMtp } from '../../src/model/mtp-block.js';
 import { planShard, type ShardPlan } from '../../src/model/shard-plan.js';
-import { MIB } from '../../src/units.js';
 import { RankTensors } from '../../src/worker/rank-tensors.js';
 import { type TimingRecord, timeWork } from '../../test/support/emulator/timing.js';
 import { openCuda } from '../../test/support/kernels.js';
@@ -109,14 +108,7 @@ function withOwnSelection(device: Device, operations: NamedOperation[], step: Ca
 }
 
 export function runCases({ tpGroup, rank, size }: RankContext, { path, cases, candidate }: Job): StepRecords[] {
-  const device = openCuda({
-    ordinal: rank,
-    tpGroup,
-    prefetchBytes: PARALLEL_FLAGS.weightPrefetchMib.default * MIB,
-    dependentLaunch: true,
-    overlapRows: PARALLEL_FLAGS.dboPrefillTokenThreshold.default,
-    ...candidate,
-  });
+  const device = openCuda({ ordinal: rank, tpGroup, ...DEFAULT_TUNING, ...candidate });
   if (rank > 0) process.env.OCTAVO_EMULATOR_SKIP = COMPUTING_KERNELS;
   const maxOf = (of: (step: Case) => number): number => Math.max(...cases.map(of));
   const model = maxOf(({ drafts }) => drafts) > 0 ? withMtp(openModel(path)) : openModel(path);

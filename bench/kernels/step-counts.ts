@@ -1,6 +1,6 @@
 // What a decoding step asks of the driver, on one of eight ranks.
 import { sumOf } from '../../src/bench/sum.js';
-import { PARALLEL_FLAGS } from '../../src/engine/config/config.js';
+import { DEFAULT_TUNING } from '../../src/engine/planning/tuning.js';
 import { countWork, type KernelWork, trafficOf, type Work } from '../../test/support/emulator/counters.js';
 import { openCuda } from '../../test/support/kernels.js';
 import type { RankContext } from '../../test/support/ranks.js';
@@ -47,7 +47,7 @@ export async function countStep(
   const device = openCuda({
     ordinal: rank,
     tpGroup,
-    prefetchBytes: PARALLEL_FLAGS.weightPrefetchMib.default * 2 ** 20,
+    prefetchBytes: DEFAULT_TUNING.prefetchBytes,
   });
   try {
     const { operations } = new RankShare(device, path, [rows], rank);

@@ -70,6 +70,8 @@ export interface Device {
   copy<T extends DeviceBuffer | Matrix>(to: T, from: T): void;
   /** Checks the operations' shapes and reserves their scratch memory, so that a step allocates nothing. */
   compile(operations: readonly NamedOperation[]): Program;
+  /** It holds for later launches and captures. Every rank is given the same. */
+  tune(tuning: Tuning): void;
   /**
    * Captures a GPU's graphs for every decoding step of these programs, in place of any earlier ones. Every rank calls it
    * together.
@@ -118,11 +120,26 @@ export interface ProcessGroup {
 
 /**
  * How GPUs exchange data. `auto` takes peer memory unless it is broken or slow, else host memory, and times the
- * algorithms and NCCL by size. `peer` and `host` fix the memory, and `push` (one-shot), `two-shot`, `two-level` and
- * `nccl` the algorithm.
+ * algorithms and NCCL by size. `peer` and `host` fix the memory, and `push` (one-shot), `two-shot`, `two-level`,
+ * `ring` and `nccl` the algorithm.
  */
-export const ALL_REDUCE_CHOICES = ['auto', 'peer', 'host', 'push', 'two-shot', 'two-level', 'nccl'] as const;
+export const ALL_REDUCE_CHOICES = ['auto', 'peer', 'host', 'push', 'two-shot', 'two-level', 'ring', 'nccl'] as const;
 export type AllReduceChoice = (typeof ALL_REDUCE_CHOICES)[number];
+
+/** A GPU's settings that help on one machine and hurt on another. Each is off where it is absent. */
+export interface Tuning {
+  /** How much of the next weights a one-row all-reduce brings into the L2 cache. Other launches scale it. */
+  readonly prefetchBytes?: number | undefined;
+  /** What one prefetch is taken to bring: 32, 64 or 128 bytes. */
+  readonly prefetchStride?: number | undefined;
+  /** Whether a decoding step's kernels may start before the one ahead has ended, from sm_90 on. */
+  readonly dependentLaunch?: boolean | undefined;
+  /** A step with a prompt's chunk and this many rows runs in halves: one's all-reduce beside the other's compute. */
+  readonly overlapRows?: number | undefined;
+  /** In place of the probe's choice: for up to 8 rows, and for more than 256. */
+  readonly decodeRoute?: 'push' | 'two-shot' | 'two-level' | undefined;
+  readonly prefillRoute?: 'two-shot' | 'two-level' | 'ring' | undefined;
+}
 
 /** What a CPU rounds activations to, with a scale for each 32, where they meet quantized weights. */
 export type CpuOperands = 'float32' | 'int16' | 'int8';
@@ -135,7 +152,7 @@ export type DeviceOptions = { readonly tpGroup?: ProcessGroup | undefined } & (
       /** The best that the processor has, by default. */
       readonly isa?: CpuIsa | undefined;
     }
-  | {
+  | (Tuning & {
       readonly kind: 'cuda';
       readonly ordinal: number;
       /** Whether small steps are captured and replayed as graphs. */
@@ -146,11 +163,7 @@ export type DeviceOptions = { readonly tpGroup?: ProcessGroup | undefined } & (
       readonly pull?: boolean | undefined;
       /** NCCL's soname or file. Without one it is not tried. */
       readonly ncclLibrary?: string | undefined;
-      /** A step with a prompt's chunk and this many rows runs in halves: one's all-reduce beside the other's compute. */
-      readonly overlapRows?: number | undefined;
-      /** How much of the next weights a one-row all-reduce brings into the L2 cache. Other launches scale it. None by default. */
-      readonly prefetchBytes?: number | undefined;
-    }
+    })
 );
 
 export interface GpuInfo {

@@ -6,6 +6,7 @@ import { EngineDeadError } from './errors.js';
 import { Executor } from './executor/executor.js';
 import { Profiler } from './executor/profiler.js';
 import type { EnginePlan } from './planning/plan.js';
+import { saveTuning, withTuned } from './planning/saved-tuning.js';
 import { checkRequest } from './requests/check-request.js';
 import { RequestTable } from './requests/request-table.js';
 import { BatchReader } from './thread/batch-reader.js';
@@ -50,7 +51,7 @@ class RunningEngine implements Engine {
   private ending: { readonly error: EngineDeadError; readonly done: Promise<unknown> } | undefined;
 
   constructor(
-    private readonly plan: EnginePlan,
+    private plan: EnginePlan,
     private readonly observer: EngineObserver,
   ) {
     const { limits } = plan;
@@ -146,16 +147,19 @@ class RunningEngine implements Engine {
   }
 
   private startScheduler(summaries: readonly RankSummary[], ringFd: number): void {
-    const { plan, observer } = this;
-    const { limits, vocabularySize } = plan;
-    const { cachePages, warning } = summaries[0] as RankSummary;
-    const cacheTokens = cachePages * limits.pageSize;
-    const maxModelLen = Math.min(limits.length, cacheTokens);
+    const { observer } = this;
+    const { cachePages, warning, tuned } = summaries[0] as RankSummary;
     for (const device of new Set(summaries.map((summary) => summary.device))) {
       const count = summaries.filter((summary) => summary.device === device).length;
       observer.notice('info', `${count === 1 ? '1 rank' : `${count} ranks`} on ${device}`);
     }
     if (warning) observer.notice('warn', warning);
+    saveTuning(this.plan, tuned, (level, message) => observer.notice(level, message));
+    if (this.plan.autotune) this.plan = withTuned(this.plan, tuned);
+    const { plan } = this;
+    const { limits, vocabularySize } = plan;
+    const cacheTokens = cachePages * limits.pageSize;
+    const maxModelLen = Math.min(limits.length, cacheTokens);
     observer.notice('info', `the cache holds ${cacheTokens} tokens`);
     if (maxModelLen < plan.wantedLength)
       observer.notice(
@@ -228,7 +232,7 @@ class RunningEngine implements Engine {
     } else if (message.type === 'detached') {
       this.detached?.();
     } else {
-      this.executor.allowRestarts(this.info.cachePages, this.info.maxModelLen);
+      this.executor.allowRestarts(this.plan, this.info.cachePages, this.info.maxModelLen);
       this.starting?.resolve();
       this.starting = undefined;
     }

@@ -5,6 +5,7 @@ import { currentHost } from './planning/host.js';
 import type { ModelFootprint } from './planning/memory-plan.js';
 import { ModelStamp } from './planning/model-stamp.js';
 import { planEngine } from './planning/plan.js';
+import { withSavedTuning } from './planning/saved-tuning.js';
 import { launchEngine } from './running-engine.js';
 import { chooseSpeculation, type ServedModel } from './speculation/choose.js';
 import type { Engine, EngineObserver, Notify } from './types.js';
@@ -24,7 +25,7 @@ export async function startEngine(
   const served = chooseSpeculation(opened, config, notify);
   const files = new ModelStamp(served.model.file.paths);
   const plan = planEngine(config, footprintOf(served, config.parallel.tensorParallelSize), currentHost(), notify);
-  return launchEngine({ ...plan, files }, observer, signal);
+  return launchEngine(withSavedTuning({ ...plan, files }, notify), observer, signal);
 }
 
 export function footprintOf({ model, speculation }: ServedModel, rankCount: number = 1): ModelFootprint {

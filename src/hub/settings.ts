@@ -1,9 +1,8 @@
 // The Hugging Face client's own environment variables, so that both use one cache and one login.
 import { readFileSync } from 'node:fs';
-import { homedir } from 'node:os';
 import { join } from 'node:path';
 import { UserError } from '../errors.js';
-import { expandHome } from '../paths.js';
+import { expandHome, userCacheFolder } from '../paths.js';
 
 export interface HubSettings {
   /** With no slash at its end. */
@@ -23,7 +22,7 @@ function savedToken(path: string): string | undefined {
 }
 
 export function hubSettings(env: NodeJS.ProcessEnv, cache?: string): HubSettings {
-  const home = expandHome(env.HF_HOME || join(env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'huggingface'));
+  const home = expandHome(env.HF_HOME || join(userCacheFolder(env), 'huggingface'));
   const endpoint = (env.HF_ENDPOINT || 'https://huggingface.co').trim().replace(/\/+$/, '');
   if (!/^https?:\/\//.test(endpoint) || !URL.canParse(endpoint)) {
     throw new UserError(`HF_ENDPOINT is ${JSON.stringify(endpoint)}, and should start with https:// or http://`);

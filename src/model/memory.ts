@@ -83,7 +83,10 @@ export function graphBytes({ network, topK = Number.POSITIVE_INFINITY }: Model, 
     .map((maxRows) => Math.min(maxRows, limits.outputs))
     .reduce((sum, rows) => sum + (rows <= 8 ? rows : 8 + Math.ceil(4 * Math.log2(rows / 8))), 0);
   const programs = limits.length > topK ? 2 : 1;
-  return sizes * programs * (network.layers.length + (network.mtp ? 3 : 1)) * LAYER_LAUNCHES * GRAPH_NODE_BYTES;
+  // Under 8 rows, a long context has a step's and a forward pass's of its own, with two more launches in a layer.
+  const long = limits.length > 24 * topK ? 2 * Math.min(7, limits.outputs) : 0;
+  const launches = sizes * programs * LAYER_LAUNCHES + long * (LAYER_LAUNCHES + 2);
+  return launches * (network.layers.length + (network.mtp ? 3 : 1)) * GRAPH_NODE_BYTES;
 }
 
 /** The weights that a pass reads on a rank. */

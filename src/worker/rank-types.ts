@@ -1,10 +1,28 @@
 // The boundary between a worker process and the model that it runs.
 import type { LogprobsMode, MatchLengths } from '../addon/ops.js';
-import type { CacheFormat, Device, DeviceOptions, OperationTime, ProcessGroupOptions } from '../addon/types.js';
+import type { CacheFormat, Device, DeviceOptions, OperationTime, ProcessGroupOptions, Tuning } from '../addon/types.js';
 import type { StepLimits } from '../model/limits.js';
 
 /** A fixed number of pages, or what is left of this share of the GPU's memory. */
 export type CacheSize = { readonly pages: number } | { readonly utilization: number; readonly maxPages: number };
+
+export interface AutotuneRequest {
+  readonly defaults: Tuning;
+  /** The settings that no flag has fixed. */
+  readonly open: readonly (keyof Tuning)[];
+  readonly seconds: number;
+}
+
+/** The seconds that a decoding step of so many rows takes, and one draft pass for so many sequences. */
+export type StepTimes = Readonly<Record<'rows' | 'trunk' | 'draft', number>>;
+
+export interface Tuned {
+  readonly tuning: Tuning;
+  /** By rising rows. */
+  readonly stepTimes?: readonly StepTimes[] | undefined;
+  /** How long the tuning took. */
+  readonly seconds: number;
+}
 
 /** Plain JSON, the same for every rank but for `tpGroup.rank`, the GPU and `cpus`. */
 export interface RankSettings {
@@ -25,6 +43,7 @@ export interface RankSettings {
   readonly draftBlock?: boolean | undefined;
   /** Present where prompt lookup runs after every step instead. */
   readonly lookup?: MatchLengths | undefined;
+  readonly autotune?: AutotuneRequest | undefined;
 }
 
 /** Bytes of a rank's device, by use. */
@@ -37,6 +56,7 @@ export interface RankSummary {
   readonly memory: RankMemory;
   /** The same on every rank. */
   readonly warning?: string | undefined;
+  readonly tuned?: Tuned | undefined;
 }
 
 /** One rank's share of the model, loaded. Every rank must be given the same steps in the same order. */

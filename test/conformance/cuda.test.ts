@@ -21,12 +21,30 @@ const BEYOND_THE_MATRIX: Run[] = [
   { model: 'glm5-sparse', ranks: 2, drafts: true, flags: OVERLAP },
 ];
 
+/** What tuning may choose in place of the defaults. */
+const CANDIDATES = [
+  '',
+  '--all-reduce push --weight-prefetch-stride 32',
+  '--all-reduce two-shot --dependent-launch off',
+  '--all-reduce two-level --weight-prefetch-mib 16',
+  '--all-reduce ring --weight-prefetch-mib 0',
+  '--all-reduce ring --dbo-prefill-token-threshold 16',
+  '--all-reduce-pull on --dbo-prefill-token-threshold 16 --weight-prefetch-stride 64',
+];
+
+/** The runs take them in turn. Their number is a prime, so each meets every rank count, cache format and draft. */
+const TUNED_MATRIX = MATRIX.map((run, index): Run => {
+  const candidate = CANDIDATES[index % CANDIDATES.length] as string;
+  const flags = run.ranks < 4 ? candidate.replace('two-level', 'host') : candidate;
+  return { ...run, flags: flags.split(' ').filter(Boolean) };
+});
+
 /** The whole matrix takes hours on the virtual GPU, so `test:full` takes one run of each model, going round the cases. */
 const ONE_OF_EACH = ALL_MODELS.flatMap((name, index) => {
-  const runs = MATRIX.filter(({ model }) => model === name);
+  const runs = TUNED_MATRIX.filter(({ model }) => model === name);
   return runs[(5 * index) % runs.length] ?? [];
 });
 
-const runs = process.env.OCTAVO_TEST_MATRIX ? MATRIX : FULL ? [...ONE_OF_EACH, ...BEYOND_THE_MATRIX] : QUICK;
+const runs = process.env.OCTAVO_TEST_MATRIX ? TUNED_MATRIX : FULL ? [...ONE_OF_EACH, ...BEYOND_THE_MATRIX] : QUICK;
 
 describe.skipIf(NO_CUDA)('on CUDA', () => testRuns('cuda', runs));

@@ -1,7 +1,9 @@
-import { readFileSync } from 'node:fs';
-import { describe, expect, test } from 'vitest';
+import { readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { describe, expect, test, vi } from 'vitest';
 import { type KernelRun, type Outcome, PLANTED, runKernel, wordsOf } from '../support/emulator/clients.js';
 import { NO_CUDA } from '../support/kernels.js';
+import { temporaryFolder } from '../support/temporary.js';
 
 function run(kernel: string, bug: number, rest: Partial<KernelRun> = {}): Outcome {
   const parameters = ['@0', bug, '+256'];
@@ -44,6 +46,32 @@ describe.skipIf(NO_CUDA)('a planted bug is caught, and the kernel without it run
       expect(error).toMatch(message);
       expect(error).toMatch(new RegExp(`in kernel ${kernel} at .*planted\\.cu:\\d+`));
     }
+  });
+
+  test.each(['release_before_barrier', 'missing_fence', 'missing_acquire_fence', 'relaxed_flag'])('%s', (kernel) => {
+    for (const SEED of [1, 2, 3]) {
+      expect(run(kernel, 0, { grid: 4, settings: { SEED } }).error).toBe('');
+      expect(run(kernel, 1, { grid: 4, settings: { SEED } }).error).toMatch(/race: .* with no release and acquire/);
+    }
+  });
+
+  const [WAIT, READ, WRITE] = ['griddepcontrol.wait;', 'ld.global.b32 %r, [%d];', 'st.global.b32 [%d], 1;'];
+
+  test.each([
+    [[WAIT, READ, WRITE], /^$/],
+    [[READ, WAIT, WRITE], /race: read of what the launch before wrote, before griddepcontrol.wait/],
+    [[WRITE, WAIT], /race: write to global memory before griddepcontrol.wait/],
+    [[WAIT, READ.replace('.b32', '.nc.b32'), WRITE], /race: read .* through the non-coherent cache/],
+    [[READ], /is a dependent launch, and never waits/],
+  ])('under dependent launch: %j', (lines, message) => {
+    const image = join(temporaryFolder(), 'dependent.ptx');
+    const start = '.reg .b32 %r; .reg .b64 %d; ld.param.u64 %d, [words];';
+    const entry = `.visible .entry lines(.param .u64 words) { ${start} ${lines.join(' ')} ret; }`;
+    writeFileSync(image, `.version 8.7\n.target sm_90\n.address_size 64\n${entry}`);
+    vi.stubEnv('DEPENDENT', '1');
+    const { error } = runKernel({ image, kernel: 'lines', threads: 1, memory: new Int32Array(1), parameters: ['@0'] });
+    vi.unstubAllEnvs();
+    expect(error).toMatch(message);
   });
 
   test('the line named is the faulty one, and bounds need no switch', () => {

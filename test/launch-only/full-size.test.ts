@@ -58,6 +58,7 @@ describe.skipIf(NO_COUNTERS)('GLM-5 at full size, with launches checked and not 
     ['--max-logprobs -1', { prompts: [200], streams: 0, fields: { logprobs: 154_880 } }],
     ['--enforce-eager --weight-prefetch-mib 1024 --dbo-prefill-token-threshold 2', USUAL],
     ['--tp 16', USUAL],
+    ['--autotune-seconds 3000 --all-reduce ring', USUAL],
   ])('%s', async (flags, workload) => {
     await expectSound(flags, workload);
   });

@@ -61,9 +61,10 @@ export async function serveLaunchOnly(
     string,
   ];
   const server = await startServer(
-    [modelPath, '--device', 'cuda', '--dtype', 'float16', '--max-restarts', '0', ...flags],
+    [modelPath, '--device', 'cuda', '--dtype', 'float16', '--max-restarts', '0', '--autotune-seconds', '0', ...flags],
     {
       NODE_OPTIONS: `--import ${PRELOAD}`,
+      XDG_CACHE_HOME: temporaryFolder(),
       OCTAVO_EMULATOR_CHECKS: 'none',
       OCTAVO_EMULATOR_DEVICES: '16',
       OCTAVO_EMULATOR_COUNTERS: counters,

@@ -6,8 +6,8 @@ import { splitRows } from '../../checks/formulas.js';
 import { Noise } from '../../checks/noise.js';
 import { blockSizes, describeMiss, dotProduct, excess, matmulFactor } from '../../checks/tolerance.js';
 import type { WeightShare } from '../../model/shard-plan.js';
-import type { Shard } from '../../worker/rank.js';
 import type { RankSettings } from '../../worker/rank-types.js';
+import type { Shard } from '../../worker/shard.js';
 import { locate, ReferenceFile } from '../reference/file.js';
 
 /** For a weight, but at least two in every head or slice of an expert. */

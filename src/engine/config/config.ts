@@ -49,7 +49,11 @@ export const PARALLEL_FLAGS = {
     'auto',
     'Where the model runs. Without CUDA, `auto` takes the CPU with a warning; but on a machine with an NVIDIA GPU it does so only for the demo',
   ),
-  devices: optional(kinds.indices, 'the first GPUs', 'The GPU of each rank. Ranks may share one, slowly'),
+  devices: optional(
+    kinds.indices,
+    'the first GPUs, in PCIe order',
+    'The GPU of each rank. Ranks may share one, slowly',
+  ),
   threads: optional(integer(1, 1024), 'the cores, shared among the ranks', 'CPU threads for each rank'),
   allReduce: flag(choice(ALL_REDUCE_CHOICES), 'auto', 'How GPUs exchange data. `auto` tests the links at the start'),
   allReducePull: flag(
@@ -58,13 +62,22 @@ export const PARALLEL_FLAGS = {
     "Whether GPUs read their peers' memory in place of writing to it. `auto` does where that is twice as fast",
   ),
   enableDbo: on('Run long prefill steps in halves, whose all-reduces overlap compute'),
-  // Halves read each expert twice, which by GLM-5's roofline costs as much as the all-reduces of about 500 rows.
-  dboPrefillTokenThreshold: flag(integer(2), 1024, 'Tokens in a step from which it is halved'),
-  // What an RTX PRO 6000 reads while a one-row all-reduce crosses PCIe.
-  weightPrefetchMib: flag(
+  dboPrefillTokenThreshold: optional(integer(2), '1024, or as tuned', 'Tokens in a step from which it is halved'),
+  weightPrefetchMib: optional(
     integer(0, 1024),
-    8,
+    '8, or as tuned',
     'Weights fetched into the L2 cache during a one-row all-reduce, and in proportion during other launches; 0 is off',
+  ),
+  weightPrefetchStride: optional(kinds.powerOfTwo(32, 128), '128, or as tuned', 'Bytes between two such prefetches'),
+  dependentLaunch: flag(
+    choice(['auto', 'on', 'off']),
+    'auto',
+    "Whether a decoding step's kernels start before the one ahead has ended, from sm_90 on. `auto` is on, or as tuned",
+  ),
+  autotuneSeconds: flag(
+    integer(0, 86_400),
+    30,
+    'The most time spent on tuning GPUs to the machine, at the first start; 0 keeps the defaults',
   ),
 };
 

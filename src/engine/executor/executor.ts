@@ -59,11 +59,11 @@ export class Executor {
   }
 
   /** From now on a failure is met with a restart, whose cache has at most `cachePages` and holds `longest` tokens. */
-  allowRestarts(cachePages: number, longest: number): void {
-    const { cache, limits, files } = this.plan;
+  allowRestarts(plan: EnginePlan, cachePages: number, longest: number): void {
+    const { cache, limits, files } = plan;
     // To get the same cache again, a GPU may use the share of its memory that was left spare.
     this.plan = {
-      ...this.plan,
+      ...plan,
       cache: 'pages' in cache ? cache : { utilization: 1, maxPages: cachePages },
       minPages: Math.ceil(longest / limits.pageSize),
     };

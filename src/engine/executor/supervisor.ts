@@ -54,9 +54,9 @@ export class Supervisor {
 
   start(): void {
     const { plan } = this;
-    const { config, limits, cache, minPages, draftBlock, lookup } = plan;
+    const { config, limits, cache, minPages, draftBlock, lookup, autotune } = plan;
     const [modelPath, cacheFormat, logprobsMode] = [config.modelPath, config.cache.format, config.model.logprobsMode];
-    const shared = { modelPath, limits, cache, cacheFormat, minPages, logprobsMode, draftBlock, lookup };
+    const shared = { modelPath, limits, cache, cacheFormat, minPages, logprobsMode, draftBlock, lookup, autotune };
     for (const [rank, device] of plan.devices.entries()) {
       // The server's watchdog keeps a step's own deadline.
       const tpGroup = {

@@ -5,6 +5,7 @@ import { messageOf, UserError } from '../../errors.js';
 import type { EngineConfig } from '../config/config.js';
 import type { Notify } from '../types.js';
 import type { Host } from './host.js';
+import { tuningRequest } from './tuning.js';
 
 export interface ChosenGpu extends GpuInfo {
   readonly ordinal: number;
@@ -66,7 +67,7 @@ function onGpus({ model, parallel }: EngineConfig, found: readonly GpuInfo[], no
   const present = found.length === 1 ? 'there is only 1 GPU' : `there are only ${found.length} GPUs`;
   if (!parallel.devices && ranks > found.length)
     throw new UserError(`${ranks} ranks need ${ranks} GPUs, but ${present}: lower --tp, or pass --device cpu`);
-  const ordinals = parallel.devices ?? Array.from({ length: ranks }, (_, rank) => rank);
+  const ordinals = parallel.devices ?? inPcieOrder(found.slice(0, ranks));
   if (ordinals.length !== ranks)
     throw new UserError(
       `the list of GPUs must name one for each of the ${ranks} ranks, but it is ${ordinals.join(',')}`,
@@ -90,10 +91,15 @@ function onGpus({ model, parallel }: EngineConfig, found: readonly GpuInfo[], no
       allReduce: parallel.allReduce,
       pull: parallel.allReducePull === 'auto' ? undefined : parallel.allReducePull === 'on',
       ncclLibrary: ncclLibrary(),
-      overlapRows: parallel.enableDbo ? parallel.dboPrefillTokenThreshold : undefined,
-      prefetchBytes: parallel.weightPrefetchMib * 2 ** 20,
+      ...tuningRequest(parallel).defaults,
     })),
   };
+}
+
+/** Bus numbers follow the PCIe tree, so neighbouring ranks then share a switch where they can. */
+function inPcieOrder(gpus: readonly GpuInfo[]): number[] {
+  const addressOf = (ordinal: number): bigint => BigInt(`0x${gpus[ordinal]?.pciAddress.replace(/\W/g, '')}`);
+  return [...gpus.keys()].sort((a, b) => Number(addressOf(a) - addressOf(b)));
 }
 
 function ncclLibrary(): string | undefined {

@@ -63,6 +63,12 @@ export class ModelStamp {
     this.stamps = new Map(paths.map((path) => [path, stampOf(path)]));
   }
 
+  /** The same for a copy of the files: their sizes, their headers and samples of their weights. */
+  get identity(): string {
+    const parts = [...this.stamps.values()].map(({ stats, digest }) => `${stats.size} ${digest}`);
+    return createHash('sha256').update(parts.join()).digest('hex');
+  }
+
   /** What has happened to the first file whose bytes are no longer as they were. */
   change(): string | undefined {
     for (const [path, before] of this.stamps) {

@@ -7,7 +7,7 @@ import { UserError } from '../../errors.js';
 import type { StepLimits } from '../../model/limits.js';
 import { packagePath } from '../../package-root.js';
 import { GIB } from '../../units.js';
-import type { CacheSize } from '../../worker/rank-types.js';
+import type { AutotuneRequest, CacheSize } from '../../worker/rank-types.js';
 import { CACHE_FLAGS, type DeviceClass, type EngineConfig, LARGE_GPU_GIB, SCHEDULER_FLAGS } from '../config/config.js';
 import type { SchedulerSettings } from '../scheduler/types.js';
 import type { Notify, ProfilePlan } from '../types.js';
@@ -16,6 +16,7 @@ import type { Host } from './host.js';
 import { type ModelFootprint, planCache } from './memory-plan.js';
 import type { ModelStamp } from './model-stamp.js';
 import { stepLimits } from './step-limits.js';
+import { tuningRequest } from './tuning.js';
 
 export interface EnginePlan {
   readonly config: EngineConfig;
@@ -25,6 +26,9 @@ export interface EnginePlan {
   readonly device: 'cpu' | 'cuda';
   /** One for each rank. */
   readonly devices: readonly DeviceOptions[];
+  readonly gpus: readonly ChosenGpu[];
+  /** Present where the workers are to time their settings. */
+  readonly autotune?: AutotuneRequest | undefined;
   /** For each rank, the processors that it is bound to, if it is. */
   readonly cpus: readonly (readonly number[] | undefined)[];
   readonly vocabularySize: number;
@@ -81,6 +85,8 @@ export function planEngine(config: EngineConfig, model: ModelFootprint, host: Ho
     workerScript: packagePath('dist/worker/main.js'),
     device,
     devices,
+    gpus,
+    autotune: device === 'cuda' && config.parallel.autotuneSeconds > 0 ? tuningRequest(config.parallel) : undefined,
     cpus: gpus.map((gpu) => host.cpusNear(gpu)),
     vocabularySize: model.vocabularySize,
     weightBytes: model.weightBytes(devices.length).reduce((sum, bytes) => sum + bytes, 0),

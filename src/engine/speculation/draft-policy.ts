@@ -1,6 +1,7 @@
 // How many drafts a step should carry: the number that gives the most tokens for its cost. Acceptance is measured. Cost
-// is estimated from the weights that a step reads, so that the scheduler needs no clock.
+// is measured at the start, or else estimated from the weights that a step reads, so the scheduler needs no clock.
 import type { PassBytes } from '../../model/memory.js';
+import type { StepTimes } from '../../worker/rank-types.js';
 import type { SpeculationSettings } from './types.js';
 
 /**
@@ -21,6 +22,13 @@ const DECAY = 0.99;
 
 /** A further draft must gain this much, as the costs are rough. */
 const MIN_GAIN = 1.02;
+
+/** Past the last time, it follows the line from the first, since two neighbours' noise would grow. */
+function interpolate(times: readonly StepTimes[], part: 'trunk' | 'draft', rows: number): number {
+  const above = times.findIndex((time, at) => at > 0 && time.rows >= rows);
+  const [low, high] = [times[Math.max(above - 1, 0)], times.at(above)] as [StepTimes, StepTimes];
+  return Math.max(0, low[part] + ((high[part] - low[part]) * (rows - low.rows)) / (high.rows - low.rows));
+}
 
 export class DraftPolicy {
   /** By place, among drafts whose predecessors were accepted. */
@@ -47,12 +55,10 @@ export class DraftPolicy {
 
   /** Drafts for each of `sequences` sequences, where at most `room` fit. */
   depth(sequences: number, room: number): number {
-    const { maxDrafts, maxSequences, adaptive, bytes } = this.settings;
+    const { maxDrafts, maxSequences, adaptive } = this.settings;
     const limit = sequences > maxSequences ? 0 : Math.min(room, maxDrafts);
     if (!adaptive) return limit;
-    const draftCost = this.costOf(bytes.draft, sequences);
-    const stepCost = (depth: number): number =>
-      DEVICES[this.settings.device].stepBytes + this.costOf(bytes.trunk, sequences * (1 + depth)) + depth * draftCost;
+    const stepCost = (depth: number): number => this.stepCost(sequences, depth);
     let best = 0;
     let bestSpeed = 1 / stepCost(0);
     let rate = PRIOR_ACCEPTANCE;
@@ -69,6 +75,13 @@ export class DraftPolicy {
       bestSpeed = speed;
     }
     return best;
+  }
+
+  private stepCost(sequences: number, depth: number): number {
+    const { stepTimes, bytes, device } = this.settings;
+    const rows = sequences * (1 + depth);
+    if (stepTimes) return interpolate(stepTimes, 'trunk', rows) + depth * interpolate(stepTimes, 'draft', sequences);
+    return DEVICES[device].stepBytes + this.costOf(bytes.trunk, rows) + depth * this.costOf(bytes.draft, sequences);
   }
 
   /** Rows share the experts that they have in common, so a large batch pays less for a further row. */

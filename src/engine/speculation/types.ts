@@ -1,4 +1,5 @@
 import type { StepBytes } from '../../model/memory.js';
+import type { StepTimes } from '../../worker/rank-types.js';
 
 export interface SpeculationSettings {
   readonly method: 'mtp' | 'ngram';
@@ -9,6 +10,8 @@ export interface SpeculationSettings {
   readonly minNgram: number;
   readonly maxNgram: number;
   readonly bytes: StepBytes;
+  /** Where they were measured, they take the place of an estimate from `bytes`. */
+  readonly stepTimes?: readonly StepTimes[] | undefined;
   readonly device: 'cpu' | 'cuda';
 }
 

@@ -99,3 +99,9 @@ test.skipIf(NO_CUDA).each([4, ...TP_SIZES])(
     await expectOneSum(ranks, routes, [...SMALL, { ...long, accumulate: true }]);
   },
 );
+
+test.skipIf(NO_CUDA).each(FULL ? [2, 3, 8] : [3])('a ring of %i GPUs gives every rank the same sum', async (ranks) => {
+  // In the full run, more rows than one lap holds.
+  const long = FULL && ranks === 2 ? { rows: 4200, width: 6144 } : { rows: 200, width: 64 };
+  await expectOneSum(ranks, [{ kind: 'cuda', allReduce: 'ring' }], [...SMALL, { ...long, accumulate: true }]);
+});

@@ -11,6 +11,9 @@ import { CASES, startWith } from './start-with.js';
 const TRIED: DeviceChoice = { kind: 'cuda', ncclLibrary: join(EMULATOR_FOLDER, 'libnccl-stand-in.so') };
 const FORCED: DeviceChoice = { ...TRIED, allReduce: 'nccl' };
 
+/** Two roundings of a row's largest values, which are about 4 times its root mean square: as Octavo's own routes. */
+const FLOAT16_SUMS = 2 * 4 * 2 ** -11;
+
 const planted = (fault: string) => ({ env: { OCTAVO_EMULATOR_NCCL: fault, OCTAVO_EMULATOR_CHECKS: 'none' } });
 
 describe.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real')('NCCL', () => {
@@ -18,7 +21,7 @@ describe.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real')('NCCL', () =>
     expect(await startWith([FORCED], planted(''))).toEqual([expect.stringMatching(/by NCCL 2.27.3 at every size$/)]);
   });
 
-  test('gives float32 sums with the same bits on every rank, in slices, and for a rank with no share', async () => {
+  test('gives float16 sums with the same bits on every rank, in slices, and for a rank with no share', async () => {
     const cases: AllReduceCase[] = [
       { rows: 3, width: 6144, accumulate: true, idleRank: 1 },
       { rows: FULL ? 1400 : 37, width: 6144, accumulate: false },
@@ -28,8 +31,8 @@ describe.skipIf(NO_CUDA || process.env.OCTAVO_TEST_GPU === 'real')('NCCL', () =>
     for (const [index, each] of cases.entries()) {
       const { residual, output } = referenceAllReduce(each, 3);
       const actual = first[index] as (typeof first)[number];
-      expect(worstError(actual.residual, residual, each.width)).toBeLessThan(16 * 2 ** -22);
-      expect(worstError(actual.exactOutput, output, each.width)).toBeLessThan(16 * 2 ** -22);
+      expect(worstError(actual.residual, residual, each.width)).toBeLessThan(FLOAT16_SUMS);
+      expect(worstError(actual.exactOutput, output, each.width)).toBeLessThan(FLOAT16_SUMS);
       for (const other of others)
         expect(Buffer.from(other[index]?.residual.buffer ?? '').equals(Buffer.from(actual.residual.buffer))).toBe(true);
     }

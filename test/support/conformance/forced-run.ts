@@ -65,7 +65,7 @@ export async function runForced(model: string, args: readonly string[], options:
   const env = { ...process.env, ...options.env };
   let server: RunningServer | undefined;
   try {
-    server = await startServer([modelPath(model), '--max-restarts', '0', ...args], {
+    server = await startServer([modelPath(model), '--max-restarts', '0', '--autotune-seconds', '0', ...args], {
       ...options.env,
       NODE_OPTIONS: `${env.NODE_OPTIONS ?? ''} --import ${PRELOAD}`,
       OCTAVO_TEST_REFERENCE: model,
