@@ -38,6 +38,11 @@ struct KeyShard {
   constexpr int position_of(int own, int keys) const {
     return own + run_of(keys) * (index + (page_shift ? (own >> page_shift) * (count - 1) : 0));
   }
+  // Where they take pages in turn: its own slot for a slot of the whole cache, or -1 if that is another's.
+  constexpr int own_slot(unsigned slot) const {
+    const unsigned page = slot >> page_shift, own = page / count;
+    return page - own * count == unsigned(index) ? int(own << page_shift | (slot - (page << page_shift))) : -1;
+  }
 
  private:
   constexpr int run_of(int keys) const { return page_shift ? 1 << page_shift : (keys / (16 * count) + 1) * 16; }

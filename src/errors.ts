@@ -3,6 +3,9 @@ export class UserError extends Error {
   override readonly name: string = 'UserError';
 }
 
+/** The cache cannot hold `--max-model-len`. A sharded one might. */
+export class CacheTooSmallError extends UserError {}
+
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
 }

@@ -1,5 +1,6 @@
 // Estimates GLM-5's steps on eight RTX PRO 6000 with the emulator's timing model. Nothing here is a measurement.
-// Usage: npm run bench:estimate -- [--cases PATTERN] [--streams 1,2,9] [--model GLM-5] [--fabric two-switch] [--json]
+// Usage: npm run bench:estimate -- [--cases PATTERN] [--streams 1,2,9] [--model GLM-5] [--fabric two-switch] [--dcp 4]
+// [--route two-level] [--json]
 import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
@@ -22,6 +23,7 @@ const { values: flags } = parseArgs({
     model: { type: 'string' },
     fabric: { type: 'string', default: 'two-switch' },
     route: { type: 'string' },
+    dcp: { type: 'string', default: '1' },
     json: { type: 'boolean' },
   },
 });
@@ -44,6 +46,7 @@ function chosen<T extends string>(flag: string, wanted: string | undefined, all:
 const [fabric] = chosen('fabric', flags.fabric, FABRICS) as [Fabric];
 const models = chosen('model', flags.json ? 'GLM-5' : flags.model, MODELS);
 const routes = chosen('route', flags.route, Object.keys(ROUTES));
+const dcp = Number(chosen('dcp', flags.dcp, ['1', '2', '4', '8'])[0]);
 const layersOf = (step: Case): Layer[] => layersFor(models, isPrefill(step));
 const counts = flags.streams?.split(',').map(Number);
 if (counts?.some((count) => !Number.isInteger(count) || count < 1 || count > 256))
@@ -80,6 +83,7 @@ async function runAll(path: string): Promise<Run[]> {
       const job: Job = {
         path,
         candidate,
+        dcp,
         cases: cases.filter((step) => isPrefill(step) === prefill && suits(candidate, step)),
       };
       if (job.cases.length === 0) continue;

@@ -1,12 +1,14 @@
 // One of eight ranks runs the cases under the timing model. Only rank 0 computes: the others run the collectives.
 import type { NamedOperation } from '../../src/addon/ops.js';
-import type { Device, DeviceOptions } from '../../src/addon/types.js';
+import type { Device, DeviceBuffer, DeviceOptions } from '../../src/addon/types.js';
 import { defaultOutput, StepWriter } from '../../src/channel/step-writer.js';
+import { indices } from '../../src/checks/formulas.js';
 import { stepLimits } from '../../src/engine/planning/step-limits.js';
 import { DEFAULT_TUNING } from '../../src/engine/planning/tuning.js';
 import { randomBlocks } from '../../src/gguf/random-blocks.js';
 import { forward, speculate } from '../../src/model/forward.js';
 import type { StepLimits } from '../../src/model/limits.js';
+import { cacheShardsOf } from '../../src/model/memory.js';
 import { openModel } from '../../src/model/model.js';
 import { withMtp } from '../../src/model/mtp-block.js';
 import { planShard, type ShardPlan } from '../../src/model/shard-plan.js';
@@ -23,6 +25,7 @@ export interface Job {
   readonly path: string;
   readonly cases: readonly Case[];
   readonly candidate: Candidate;
+  readonly dcp: number;
 }
 
 export interface StepRecords {
@@ -30,13 +33,14 @@ export interface StepRecords {
   readonly operations: readonly string[];
 }
 
-const PAGE_SIZE = 64;
+const BLOCK_SIZE = 64;
 /** Decoding steps are planned for the longest context, as a server's graphs are. */
 const LENGTH = 202_752;
-const COMPUTING_KERNELS = 'embed,matmul,gate_up,down_,moe_,route,mla_,indexer,top_k,mtp_';
-const SETTINGS = { pageSize: PAGE_SIZE, logprobsMode: 'raw_logprobs', sparse: true } as const;
+const COMPUTING_KERNELS =
+  'embed,matmul,gate_up,down_,moe_,route,mla_attention,mla_merge_splits,mla_store,indexer,top_k,mtp_';
 
-const pagesOf = ({ context, drafts }: Case): number => Math.ceil((context + drafts + 1) / PAGE_SIZE);
+const pagesOf = ({ context, drafts }: Case, dcp: number): number =>
+  Math.ceil((context + drafts + 1) / BLOCK_SIZE / dcp);
 
 /** Layers add little to an embedding, so that rows spread over the experts, and rank 0's logits are the largest. */
 function spreadOf(name: string, columns: number): number {
@@ -67,7 +71,8 @@ function fill(device: Device, plan: ShardPlan, tensors: RankTensors, random: Ran
   }
 }
 
-function encode({ name, sequences, rows, context, drafts }: Case, limits: StepLimits): Int32Array {
+function encode(step: Case, limits: StepLimits): Int32Array {
+  const { name, sequences, rows, context, drafts } = step;
   const random = new Random(name.length + sequences);
   const writer = new StepWriter(limits);
   for (let sequence = 0; sequence < sequences; sequence++) {
@@ -77,55 +82,67 @@ function encode({ name, sequences, rows, context, drafts }: Case, limits: StepLi
     }
     if (drafts > 0) writer.addDraft(drafts, drafts, true);
   }
+  if (limits.dcp > 1 && isPrefill(step)) writer.gather(indices(pagesOf(step, limits.dcp)), 0);
   const words = new Int32Array(limits.stepWords);
   return words.slice(0, writer.finish(words));
 }
 
-function pageTableOf(step: Case, width: number): Int32Array {
-  const pages = new Int32Array(step.sequences * width);
-  for (let page = 0; page < step.sequences * pagesOf(step); page++)
-    pages[(page % step.sequences) * width + Math.floor(page / step.sequences)] = page;
-  return pages;
+const pageOf = (step: Case, sequence: number, index: number, dcp: number): number =>
+  (Math.floor(index / dcp) * step.sequences + sequence) * dcp + (index % dcp);
+
+function writePageTable(device: Device, table: DeviceBuffer, step: Case, dcp: number): void {
+  const pages = indices(step.sequences).flatMap((sequence) =>
+    indices(table.width).map((index) => pageOf(step, sequence, index, dcp)),
+  );
+  device.write(table, Int32Array.from(pages));
 }
 
-/** In a large step the other ranks would select most rows' keys, so attention is given keys of its own, spread evenly. */
-function withOwnSelection(device: Device, operations: NamedOperation[], step: Case, random: Random): NamedOperation[] {
-  const TOP_K = 2048;
+/** In a large step, or under a sharded cache, the other ranks would select most keys. So attention is given keys of its own, spread evenly. */
+function withOwnSelection(device: Device, operations: NamedOperation[], step: Case, dcp: number): NamedOperation[] {
+  const [TOP_K, random] = [2048, new Random(2)];
   const slots = Int32Array.from({ length: step.sequences * step.rows * TOP_K }, (_, at) => {
     const row = Math.floor(at / TOP_K);
     const keys = step.context - step.rows + (row % step.rows);
     const position = Math.floor((((at % TOP_K) + random.below(256) / 256) * keys) / TOP_K);
-    const page = Math.floor(position / PAGE_SIZE) * step.sequences + Math.floor(row / step.rows);
-    return page * PAGE_SIZE + (position % PAGE_SIZE);
+    return (
+      pageOf(step, Math.floor(row / step.rows), Math.floor(position / BLOCK_SIZE), dcp) * BLOCK_SIZE +
+      (position % BLOCK_SIZE)
+    );
   });
   return operations.map((operation) => {
-    if (operation.kind !== 'mla_attention') return operation;
+    if ((operation.kind !== 'mla_attention' && operation.kind !== 'mla_shard_attention') || !operation.selection)
+      return operation;
     // With fewer rows than the other ranks' buffers, this rank would pad its steps differently.
-    const selection = device.createBuffer({ format: 'i32', rows: operation.output.rows, width: TOP_K });
+    const selection = device.createBuffer({ format: 'i32', rows: operation.selection.rows, width: TOP_K });
     device.write(selection, slots);
     return { ...operation, selection };
   });
 }
 
-export function runCases({ tpGroup, rank, size }: RankContext, { path, cases, candidate }: Job): StepRecords[] {
+export function runCases({ tpGroup, rank, size }: RankContext, { path, cases, candidate, dcp }: Job): StepRecords[] {
   const device = openCuda({ ordinal: rank, tpGroup, ...DEFAULT_TUNING, ...candidate });
   if (rank > 0) process.env.OCTAVO_EMULATOR_SKIP = COMPUTING_KERNELS;
   const maxOf = (of: (step: Case) => number): number => Math.max(...cases.map(of));
   const model = maxOf(({ drafts }) => drafts) > 0 ? withMtp(openModel(path)) : openModel(path);
   const plan = planShard(model, { rank, ranks: size });
+  const pageSize = BLOCK_SIZE * dcp;
+  const shards = cacheShardsOf(model, { rank, ranks: size }, dcp);
   const shape = { rows: maxOf((step) => step.sequences * step.rows), sequences: maxOf((step) => step.sequences) };
-  const limits = stepLimits({ ...shape, length: LENGTH, pageSize: PAGE_SIZE }, plan.firstToken.at(-1) as number, true);
+  const limits = stepLimits({ ...shape, length: LENGTH, pageSize, dcp }, plan.firstToken.at(-1) as number, true);
   const tensors = new RankTensors(device, model, plan, limits);
-  tensors.allocateCache(PAGE_SIZE * maxOf((step) => step.sequences * pagesOf(step)));
+  tensors.allocateCache(pageSize * maxOf((step) => step.sequences * pagesOf(step, dcp)));
   const random = new Random(1);
   if (rank === 0) fill(device, plan, tensors, random);
 
   const timed = cases.map((step): StepRecords => {
-    const trunk = forward(model, plan, tensors, SETTINGS);
-    const drafting = step.drafts > 0 ? speculate(model, plan, tensors, SETTINGS) : [];
-    const selects = step.sequences * step.rows >= 8 && rank === 0;
-    const program = device.compile(selects ? withOwnSelection(device, trunk, step, random) : [...trunk, ...drafting]);
-    device.write(tensors.buffer('pageTable'), pageTableOf(step, tensors.buffer('pageTable').width));
+    const gathers = dcp > 1 && isPrefill(step);
+    const settings = { pageSize, logprobsMode: 'raw_logprobs', sparse: true, shards, gathers } as const;
+    const trunk = forward(model, plan, tensors, settings);
+    const drafting = step.drafts > 0 ? speculate(model, plan, tensors, settings) : [];
+    const selects = (step.sequences * step.rows >= 8 || dcp > 1) && rank === 0;
+    const program = device.compile([...(selects ? withOwnSelection(device, trunk, step, dcp) : trunk), ...drafting]);
+    writePageTable(device, tensors.buffer('pageTable'), step, dcp);
+    if (shards) writePageTable(device, tensors.buffer('ownPageTable'), step, 1);
     const run = (): void => {
       device.submit(program, encode(step, limits), true);
       device.collect(new Int32Array(limits.resultWords));

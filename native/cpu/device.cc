@@ -124,9 +124,7 @@ void Device::launch(const QueuedStep& step, Program::Part part) {
   upload(step.program->step->data, step.words.data(), step.words.size() * sizeof(int32_t));
   if (part != Program::Part::kSampler) profiler_.times.clear();
   profiler_.is_on = step.profiled;
-  step.program->launch(
-      {header.row_count, header.output_count, header.longest, header.longest, header.draft_passes, header.draft_count},
-      part);
+  step.program->launch(extent_of(header), part);
   profiler_.is_on = false;
 }
 

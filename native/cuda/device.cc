@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "generated/cuda_ops.h"
+#include "native/cuda/copy_stream.h"
 
 namespace octavo::cuda {
 namespace {
@@ -81,6 +82,12 @@ void Device::download(void* to, const void* from, size_t bytes) {
 
 void Device::copy(void* to, const void* from, size_t bytes) {
   OCTAVO_CUDA(cuMemcpyDtoDAsync, address(to), address(from), bytes, context_.stream());
+}
+
+// The caches are zeroed in the main stream, which this one does not follow.
+std::unique_ptr<CopyStream> Device::open_copy_stream(size_t bytes) {
+  context_.synchronize();
+  return std::make_unique<StagedCopyStream>(context_, bytes);
 }
 
 Kernel Device::prepare(const Operation& operation, std::span<const Operation> following) {

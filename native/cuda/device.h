@@ -49,6 +49,7 @@ class Device final : public Backend {
   void upload(void* to, const void* from, size_t bytes) override;
   void download(void* to, const void* from, size_t bytes) override;
   void copy(void* to, const void* from, size_t bytes) override;
+  std::unique_ptr<CopyStream> open_copy_stream(size_t bytes) override;
   size_t operand_row_bytes(int width) const override;
   void pack_operand(const float* values, int width, void* row) const override;
   void unpack_operand(const void* row, int width, float* values) const override;

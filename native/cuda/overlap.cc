@@ -9,9 +9,9 @@ namespace octavo::cuda {
 using enum Scope;
 
 Overlap::Overlap(Context& context) : context_(context) {
-  for (Half& half : halves_) {
-    half.computed = context.create_event();
-    half.reduced = context.create_event();
+  for (Half* half : {&halves_[0], &halves_[1], &gather_}) {
+    half->computed = context.create_event();
+    half->exchanged = context.create_event();
   }
 }
 
@@ -20,6 +20,12 @@ void Overlap::launch(const Program& program, const Extent& extent, Program::Part
   const std::span entries = program.entries_of(part);
   const auto end = entries.end();
   for (auto entry = entries.begin(); entry != end;) {
+    if (entry->scope == kGather) {
+      await(gather_);
+      gather_.extent = extent;
+      launch_on_side_stream(*entry++, gather_);
+      continue;
+    }
     if (entry->scope == kStep || entry->scope == kOutputs) {
       for (Half& half : halves_) await(half);
       (entry++)->launch(extent);
@@ -30,11 +36,12 @@ void Overlap::launch(const Program& program, const Extent& extent, Program::Part
     for (Half& half : halves_) {
       await(half);
       std::for_each(entry, next, [&](const Program::Entry& its) { its.launch(half.extent); });
-      if (reduces) reduce_on_side_stream(*next, half);
+      if (reduces) launch_on_side_stream(*next, half);
     }
     entry = next + reduces;
   }
   for (Half& half : halves_) await(half);
+  await(gather_);
   if (part != Program::Part::kForward) program.launch_draft_passes(extent);
 }
 
@@ -50,18 +57,18 @@ void Overlap::halve(const Extent& extent) {
   halves_[1].extent.rows -= first;
 }
 
-void Overlap::reduce_on_side_stream(const Program::Entry& entry, Half& half) {
+void Overlap::launch_on_side_stream(const Program::Entry& entry, Half& half) {
   OCTAVO_CUDA(cuEventRecord, half.computed, context_.stream());
   const Context::SideStreamGuard guard(context_);
   OCTAVO_CUDA(cuStreamWaitEvent, context_.stream(), half.computed, 0);
   entry.launch(half.extent);
-  OCTAVO_CUDA(cuEventRecord, half.reduced, context_.stream());
-  half.reducing = true;
+  OCTAVO_CUDA(cuEventRecord, half.exchanged, context_.stream());
+  half.exchanging = true;
 }
 
 void Overlap::await(Half& half) {
-  if (half.reducing) OCTAVO_CUDA(cuStreamWaitEvent, context_.stream(), half.reduced, 0);
-  half.reducing = false;
+  if (half.exchanging) OCTAVO_CUDA(cuStreamWaitEvent, context_.stream(), half.exchanged, 0);
+  half.exchanging = false;
 }
 
 }  // namespace octavo::cuda

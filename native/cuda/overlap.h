@@ -3,7 +3,8 @@
 //   main stream   attention A | attention B | experts A   | experts B   | attention A
 //   side stream               | reduce A    | reduce B    | reduce A    | reduce B
 //
-// Only all-reduces use the side stream. They use no scratch memory, and the halves share no row of any buffer.
+// Only all-reduces, and the gathers of a sharded cache's next layer, use the side stream. They use no scratch memory,
+// and the halves share no row of any buffer.
 #pragma once
 
 #include "native/cuda/context.h"
@@ -21,16 +22,18 @@ class Overlap {
  private:
   struct Half {
     Extent extent{};
-    CUevent computed, reduced;
-    bool reducing = false;
+    CUevent computed, exchanged;
+    bool exchanging = false;
   };
 
   void halve(const Extent& extent);
-  void reduce_on_side_stream(const Program::Entry& entry, Half& half);
+  void launch_on_side_stream(const Program::Entry& entry, Half& half);
   void await(Half& half);
 
   Context& context_;
   Half halves_[2];
+  // The last gather, whose events mean the same.
+  Half gather_;
 };
 
 }  // namespace octavo::cuda

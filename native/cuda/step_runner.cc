@@ -13,9 +13,9 @@ Extent exact_extent(const StepHeader& header) {
   for (const StepRow& row : std::span(step_part<StepRow>(&header, header.rows_at), header.row_count)) {
     seen += row.position + 1;
   }
-  return {header.row_count,    header.output_count,
-          header.longest,      static_cast<int>(seen / std::max(header.row_count, 1)),
-          header.draft_passes, header.draft_count};
+  Extent extent = extent_of(header);
+  extent.mean_length = seen / std::max(header.row_count, 1);
+  return extent;
 }
 
 }  // namespace
@@ -119,7 +119,8 @@ double StepRunner::time(const Program& program, const Extent& extent, const Buff
 
 void StepRunner::launch(const Program& program, const StepHeader& header, Program::Part part) {
   // A longer step takes long enough to hide its launches.
-  const bool decoding = header.output_count == header.row_count && header.row_count <= kMaxDecodingRows;
+  const bool decoding =
+      header.output_count == header.row_count && header.row_count <= kMaxDecodingRows && header.gather_count == 0;
   if (!decoding && may_overlap_ && header.row_count >= tuning_.overlap_rows.value_or(INT_MAX))
     return overlap_.launch(program, exact_extent(header), part);
   const auto guard = dependent_launches(header.row_count);

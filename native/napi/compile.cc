@@ -14,8 +14,10 @@ void note(const Op& op, Program& program) {
   }
   if constexpr (std::is_same_v<Op, BeginStep>) program.step = program.step.value_or(op.step);
   if constexpr (std::is_same_v<Op, Sample>) program.results = program.results.value_or(op.results);
-  if constexpr (std::is_same_v<Op, IndexerTopK>)
-    program.long_context = std::min<int64_t>(INT_MAX, int64_t{kLongContextTopKs} * op.selection.width);
+  if constexpr (std::is_same_v<Op, MapGathered>) program.capacity.gathered_pages = op.pages.width;
+  if constexpr (std::is_same_v<Op, IndexerTopK>) {
+    if (!op.shards) program.long_context = std::min<int64_t>(INT_MAX, int64_t{kLongContextTopKs} * op.selection.width);
+  }
   program.looks_up |= std::is_same_v<Op, LookUpDrafts>;
 }
 

@@ -5,6 +5,7 @@
 #include "kernels/int16_keys.h"
 #include "native/load/transfer.h"
 #include "native/napi/exports.h"
+#include "native/offload/page_copier.h"
 #include "native/program/check_step.h"
 
 namespace octavo::napi {
@@ -182,10 +183,40 @@ class OpenDevice {
     });
   }
 
+  void start_copier(Call call) {
+    if (copier_) throw std::runtime_error("the device has a copier already");
+    const Fields in(call[0], "options");
+    const auto words = [&](const char* key, size_t bytes) {
+      const std::span<uint8_t> found = to_bytes(in.value(key), napi_int32_array, key);
+      if (found.size() < bytes) throw std::runtime_error(std::string(key) + " is too short");
+      return found.data();
+    };
+    PageCopier::Options options{in.integer("fd"),
+                                in.size("blockBytes"),
+                                in.integer("pageSize", 1),
+                                in.integer("shards", 1),
+                                in.integer("rank"),
+                                in.integer("ranks", 1),
+                                {},
+                                reinterpret_cast<Word*>(words("published", sizeof(Word))),
+                                reinterpret_cast<Word*>(words("done", sizeof(Word))),
+                                reinterpret_cast<PageCopy*>(words("queue", kCopyQueueLength * sizeof(PageCopy)))};
+    for (const Fields& part : in.children("parts")) {
+      options.parts.push_back({resources_.buffers.get(part.value("buffer"), "buffer"), part.flag("sharded"),
+                               part.size("offset"), part.size("stride"),
+                               part.has("storedFrom") ? std::optional(part.size("storedFrom")) : std::nullopt});
+    }
+    copier_.emplace(*backend_, std::move(options));
+  }
+
  private:
   static Extent extent_for(const Program& program, const Napi::Value& value) {
     const Fields fields(value, "extent");
-    const Extent extent{fields.integer("rows"), fields.integer("outputs"), fields.integer("longest")};
+    Extent extent{fields.integer("rows"), fields.integer("outputs"), fields.integer("longest")};
+    if (fields.has("gathered")) {
+      extent.gathered_pages = fields.child("gathered").integer("pages");
+      extent.gathered_from = fields.child("gathered").integer("from");
+    }
     check_extent(program, extent);
     return extent;
   }
@@ -220,6 +251,7 @@ class OpenDevice {
   size_t in_flight_ = 0;
   // The step that has stopped before its sampler.
   std::optional<std::pair<const Program*, StepHeader>> paused_;
+  std::optional<PageCopier> copier_;
 };
 
 }  // namespace
@@ -253,6 +285,7 @@ Napi::Object wrap_device(Napi::Env env, std::unique_ptr<Backend> backend) {
   define("resume", &OpenDevice::resume);
   define("isIdle", &OpenDevice::is_idle);
   define("collect", &OpenDevice::collect);
+  define("startCopier", &OpenDevice::start_copier);
   define("operationTimes", &OpenDevice::operation_times);
   object.Set("close", Napi::Function::New(env, [device](Call) { device->reset(); }));
   return object;

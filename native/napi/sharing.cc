@@ -69,7 +69,7 @@ std::shared_ptr<ProcessGroup> unwrap_process_group(const Fields& tp_group) {
 
 void export_sharing(Napi::Object exports) {
   export_function(exports, "createRegion", [](Call call) {
-    return Napi::Number::New(call.Env(), create_region(to_integer(call[0], "bytes", 1)));
+    return Napi::Number::New(call.Env(), create_region(to_integer(call[0], "bytes", 1, int64_t{1} << 46)));
   });
   export_function(exports, "mapRegion", map_region);
   export_function(exports, "waitWhile", wait_while);

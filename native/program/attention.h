@@ -1,10 +1,12 @@
 // What the two back ends' attention operations have in common.
 #pragma once
 
+#include <algorithm>
 #include <bit>
+#include <stdexcept>
 
 #include "generated/ops.h"
-#include "kernels/paging.h"
+#include "kernels/gather_map.h"
 
 namespace octavo {
 
@@ -12,9 +14,41 @@ constexpr float kIndexNormEpsilon = 1e-6f;
 
 inline bool is_fp8(const Buffer& cache) { return cache.format == Format::kFp8; }
 
-inline PageTable page_table_of(const Paging& paging) {
-  return {paging.page_table.as<int32_t>(), paging.page_table.width,
+// Of a Paging, or the rank's own of Shards.
+PageTable page_table_of(const auto& paging) {
+  return {static_cast<int32_t*>(paging.page_table.data), paging.page_table.width,
           std::countr_zero(static_cast<unsigned>(paging.page_size))};
+}
+
+inline KeyShard key_shard_of(const std::optional<Shards>& shards) {
+  return shards ? KeyShard{shards->index, shards->count, page_table_of(*shards).page_shift} : KeyShard{};
+}
+
+// A collective's shards must be the ranks' own.
+inline void require_own_shard(const Shards& shards, int rank, int ranks) {
+  if (ranks % shards.count != 0 || rank % shards.count != shards.index)
+    throw std::runtime_error("the shards should be those of consecutive ranks");
+}
+
+// How many of a launch's rows attend to a sharded cache where it lies.
+inline int ungathered_rows(const Extent& extent) {
+  return std::clamp(extent.gathered_from - extent.first_row, 0, extent.rows);
+}
+
+inline int gathered_pages(const GatherKv& op, const Extent& extent) {
+  if (extent.gathered_pages > op.pages.width) throw std::runtime_error("the workspace holds fewer pages");
+  return extent.gathered_pages;
+}
+
+inline GatherMap problem_of(const MapGathered& op) {
+  return {.step = op.step.as<StepHeader>(),
+          .rows = op.paging.rows.as<Row>(),
+          .table = page_table_of(op.paging),
+          .shards = op.shards.count,
+          .pages = op.pages.as<int32_t>(),
+          .gathered_rows = op.gathered.rows.as<Row>(),
+          .stored_rows = op.stored_rows.as<Row>(),
+          .gathered_table = page_table_of(op.gathered)};
 }
 
 inline EarlierSamples earlier_samples_of(const BeginStep& op) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <climits>
 #include <functional>
+#include <memory>
 #include <span>
 #include <stdexcept>
 #include <string>
@@ -75,6 +76,18 @@ struct GraphReport {
   std::string failure = {};
 };
 
+// Copies between a device and the host beside its steps, for one thread. As it stands it serves a device whose memory
+// is the host's. Any other passes the bytes through a staging area, at an offset in that.
+class CopyStream {
+ public:
+  virtual ~CopyStream() = default;
+  // Where the host writes what `upload` then sends to `data`, and reads what `download` has fetched from there.
+  virtual uint8_t* staged(uint8_t* data, size_t) { return data; }
+  virtual void upload(uint8_t*, size_t, size_t) {}
+  virtual void download(const uint8_t*, size_t, size_t) {}
+  virtual void wait() {}
+};
+
 // One rank's device. Errors are thrown as std::runtime_error.
 class Backend {
  public:
@@ -94,6 +107,9 @@ class Backend {
   virtual void download(void* to, const void* from, size_t bytes) = 0;
   // Within the device, in order with its other work.
   virtual void copy(void* to, const void* from, size_t bytes) = 0;
+
+  // With a staging area of that many bytes.
+  virtual std::unique_ptr<CopyStream> open_copy_stream(size_t) { return std::make_unique<CopyStream>(); }
 
   virtual size_t operand_row_bytes(int width) const = 0;
   virtual void pack_operand(const float* values, int width, void* row) const = 0;
@@ -152,6 +168,16 @@ class Backend {
 
 inline const StepHeader& header_of(std::span<const int32_t> step) {
   return *reinterpret_cast<const StepHeader*>(step.data());
+}
+
+inline Extent extent_of(const StepHeader& header) {
+  return {.rows = header.row_count,
+          .outputs = header.output_count,
+          .longest = header.longest,
+          .draft_passes = header.draft_passes,
+          .drafts = header.draft_count,
+          .gathered_pages = header.gather_count,
+          .gathered_from = header.gather_count > 0 ? header.gathered_from : INT_MAX};
 }
 
 }  // namespace octavo

@@ -65,6 +65,8 @@ void check_step(const Program& program, std::span<const int32_t> step) {
   require_array<StepRow>("rows", header, header.rows_at, header.row_count);
   require_array<StepOutput>("outputs", header, header.outputs_at, header.output_count);
   require_array<StepPage>("page changes", header, header.pages_at, header.page_count);
+  require_array<int32_t>("gathered pages", header, header.gather_at, header.gather_count);
+  require_within("gathered pages", header.gather_count, program.capacity.gathered_pages);
   check_drafts(program, header);
   check_carried_rows(program, header);
 }

@@ -1,6 +1,7 @@
 // What operations work on. Pointers are in the back end's address space: on a GPU, never follow one on the host.
 #pragma once
 
+#include <climits>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -77,6 +78,8 @@ enum class Scope {
   kRows,
   // The same, and bound by the links between ranks.
   kAllReduce,
+  // Of the whole step, and bound by the links. It need not end until the next one starts.
+  kGather,
 };
 
 // How much of the buffers a launch covers. On a GPU these are upper bounds, frozen into a graph that serves many steps.
@@ -91,6 +94,9 @@ struct Extent {
   int drafts = 0;
   // Where the rows start in their buffers. Only on a GPU is it ever past 0: see RowKernel.
   int first_row = 0;
+  // The step's gathered pages of a sharded cache, and the first row that reads them.
+  int gathered_pages = 0;
+  int gathered_from = INT_MAX;
 };
 
 }  // namespace octavo

@@ -1,6 +1,6 @@
 // The types of the operations that schema/operations.ts declares.
 import type { Infer } from './schema/fields.js';
-import type { draftState, gatedUnits, headGroups, OPERATIONS, paging, ropeStyle } from './schema/operations.js';
+import type { draftState, gatedUnits, headGroups, OPERATIONS, paging, ropeStyle, shards } from './schema/operations.js';
 
 type Schemas = typeof OPERATIONS;
 
@@ -18,6 +18,7 @@ export type NamedOperation = Operation & {
 };
 
 export type Paging = Infer<typeof paging>;
+export type Shards = Infer<typeof shards>;
 export type RopeStyle = Infer<typeof ropeStyle>;
 export type HeadGroups = Infer<typeof headGroups>;
 export type GatedUnits = Infer<typeof gatedUnits>;
@@ -28,9 +29,11 @@ export type MatchLengths = Pick<OperationOf<'look_up_drafts'>, 'minNgram' | 'max
 
 export type BeginStep = OperationOf<'begin_step'>;
 export type Embed = OperationOf<'embed'>;
+export type GatherKv = OperationOf<'gather_kv'>;
 export type MlaStoreKv = OperationOf<'mla_store_kv'>;
 export type IndexerTopK = OperationOf<'indexer_top_k'>;
 export type MlaAttention = OperationOf<'mla_attention'>;
+export type MlaShardAttention = OperationOf<'mla_shard_attention'>;
 export type GqaStoreKv = OperationOf<'gqa_store_kv'>;
 export type GqaAttention = OperationOf<'gqa_attention'>;
 export type Route = OperationOf<'route'>;

@@ -24,6 +24,8 @@ export interface Extent {
   readonly outputs: number;
   /** No row's position reaches this. */
   readonly longest: number;
+  /** Of a sharded cache: how many pages are gathered, and the first row that reads them. */
+  readonly gathered?: { readonly pages: number; readonly from: number } | undefined;
 }
 
 export interface Program {
@@ -49,6 +51,33 @@ export interface GraphReport {
   readonly captured: number;
   /** The driver's error, where fewer were captured. Steps that have no graph are launched kernel by kernel. */
   readonly failure?: string;
+}
+
+/** Where a page of one of a rank's caches lies in a block of the host tier. */
+export interface BlockPart {
+  readonly buffer: DeviceBuffer;
+  /** The rank holds only its shard's pages of it. */
+  readonly sharded: boolean;
+  /** In bytes: of the first row, and from one row to the next. */
+  readonly offset: number;
+  readonly stride: number;
+  /** The rank stores each row from this byte on. Absent: the ranks take turns to store whole pages. */
+  readonly storedFrom?: number | undefined;
+}
+
+/** Shared memory: the count of copies asked for, the count that this rank has made, and a ring of `PageCopy`. */
+export type CopyWords = Readonly<Record<'published' | 'done' | 'queue', Int32Array>>;
+
+export interface CopierOptions extends CopyWords {
+  /** The host tier's region. */
+  readonly fd: number;
+  readonly blockBytes: number;
+  readonly parts: readonly BlockPart[];
+  /** As in `Shards`. */
+  readonly pageSize: number;
+  readonly shards: number;
+  readonly rank: number;
+  readonly ranks: number;
 }
 
 /** One rank's back end. */
@@ -98,6 +127,8 @@ export interface Device {
   collect(results: Int32Array): void;
   /** Those of the step that was collected last, if it was profiled. */
   operationTimes(): OperationTime[];
+  /** Starts a thread that copies pages beside the steps. The buffers and the words must outlive the device. */
+  startCopier(options: CopierOptions): void;
   close(): void;
 }
 

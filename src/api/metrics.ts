@@ -51,7 +51,8 @@ export class Metrics {
 
   record(report: EngineReport): void {
     const { series } = this;
-    for (const name of ['running', 'waiting', 'cacheUsage'] as const) series[name].set(report[name]);
+    for (const name of ['running', 'waiting', 'cacheUsage', 'hostUsage', 'diskUsage'] as const)
+      series[name].set(report[name]);
     for (const name of COUNTER_NAMES) if (report[name] > 0) series[name].inc(report[name]);
     this.prefixQueries += report.prefixQueries;
     this.prefixHits += report.prefixHits;

@@ -1,7 +1,9 @@
 // The shared memory between the scheduler and the ranks: two slots, each holding a step and then its results.
 // The scheduler publishes a step once and every rank reads it. Rank 0 returns the results, and all return a checksum.
+// The queue of copies to and from the host tier lies here too.
 import { loadAddon } from '../addon/load.js';
-import { asFloats } from './layout.js';
+import type { CopyWords } from '../addon/types.js';
+import { asFloats, COPY_QUEUE_LENGTH, PageCopy } from './layout.js';
 
 /** One step runs while the next is planned and queued. */
 export const STEPS_IN_FLIGHT = 2;
@@ -46,6 +48,7 @@ export interface Slot {
 }
 
 const CONTROL_WORDS = 2 * LINE;
+const QUEUE_WORDS = COPY_QUEUE_LENGTH * PageCopy.size;
 
 function wholeLines(words: number): number {
   return Math.ceil(words / LINE) * LINE;
@@ -54,12 +57,16 @@ function wholeLines(words: number): number {
 /** Returns the file descriptor of a new ring. */
 export function createRing({ ranks, stepWords, resultWords }: RingShape): number {
   const slotWords = 4 * LINE + ranks * RankReport.size + wholeLines(stepWords) + wholeLines(resultWords);
-  return loadAddon().createRegion((CONTROL_WORDS + STEPS_IN_FLIGHT * slotWords) * Int32Array.BYTES_PER_ELEMENT);
+  const copyWords = QUEUE_WORDS + (1 + ranks) * LINE;
+  return loadAddon().createRegion(
+    (CONTROL_WORDS + copyWords + STEPS_IN_FLIGHT * slotWords) * Int32Array.BYTES_PER_ELEMENT,
+  );
 }
 
 /** One thread's mapping of a ring. */
 export class Ring {
   readonly control: Int32Array;
+  private readonly copies: readonly CopyWords[];
   private readonly slots: readonly Slot[];
   private readonly addon = loadAddon();
 
@@ -75,6 +82,8 @@ export class Ring {
       return part;
     };
     this.control = take(CONTROL_WORDS);
+    const [queue, published] = [take(QUEUE_WORDS), take(1)];
+    this.copies = Array.from({ length: shape.ranks }, () => ({ queue, published, done: take(1) }));
     this.slots = Array.from({ length: STEPS_IN_FLIGHT }, () => {
       const [finished, profiled, pauses, idle] = [take(1), take(1), take(1), take(1)];
       const reports = take(shape.ranks * RankReport.size);
@@ -85,6 +94,10 @@ export class Ring {
 
   slot(step: number): Slot {
     return this.slots[step % STEPS_IN_FLIGHT] as Slot;
+  }
+
+  copyWords(rank: number): CopyWords {
+    return this.copies[rank] as CopyWords;
   }
 
   read(at: number): number {

@@ -1,3 +1,4 @@
+import { CopyQueue } from './copy-queue.js';
 import { ResultReader } from './result-reader.js';
 import { DOORBELL_AT, RankReport, type Ring, Signal, STEPS_IN_FLIGHT } from './ring.js';
 import { encodeMasks, encodePlan, type StepMask, type StepPlan } from './step-plan.js';
@@ -5,6 +6,7 @@ import { type StepCapacity, StepWriter } from './step-writer.js';
 
 /** The scheduler's end of the ring. */
 export class SchedulerEnd {
+  readonly copies: CopyQueue;
   private published = 0;
   private retired = 0;
   private settled = false;
@@ -15,6 +17,7 @@ export class SchedulerEnd {
     private readonly ring: Ring,
     capacity: StepCapacity,
   ) {
+    this.copies = new CopyQueue(ring);
     this.writer = new StepWriter(capacity);
     this.readers = Array.from(
       { length: STEPS_IN_FLIGHT },

@@ -33,6 +33,8 @@ export interface StepPlan {
   readonly sequences: readonly SequencePlan[];
   readonly rows: number;
   readonly outputs: number;
+  /** The pages of a sharded cache that hold all the keys of the rows from `from` on. */
+  readonly gathered?: { readonly pages: ReadonlySet<number>; readonly from: number } | undefined;
 }
 
 /** A constraint's mask. It may come after its step, whose forward pass runs meanwhile. An output with none is unconstrained. */
@@ -46,8 +48,9 @@ export function outputsOf({ promptLogprobs, sampling, drafts }: SequencePlan): n
 }
 
 /** Lays the step out at the start of `step`, with room for its masks, and returns its size in words. */
-export function encodePlan({ sequences }: StepPlan, writer: StepWriter, step: Int32Array): number {
+export function encodePlan({ sequences, gathered }: StepPlan, writer: StepWriter, step: Int32Array): number {
   for (const sequence of sequences) encodeSequence(sequence, writer);
+  if (gathered) writer.gather(gathered.pages, gathered.from);
   return writer.finish(step);
 }
 

@@ -20,6 +20,7 @@ export interface StepCapacity {
   readonly outputs: number;
   readonly stepWords: number;
   readonly resultWords: number;
+  readonly gatheredPages?: number;
 }
 
 /** A `Ban`. Without `until` it holds at every position. */
@@ -128,6 +129,8 @@ export function resultWordsFor(output: OutputSettings): number {
   return OutputResult.size + CHECKSUM_WORDS + (output.topCount + (output.logprobTokens?.length ?? 0)) * TokenValue.size;
 }
 
+const NOT_GATHERED = { count: 0, at: 0, from: 0 };
+
 /** Gathers one step after another, in any order of rows, pages and outputs, without allocating. */
 export class StepWriter {
   rowCount = 0;
@@ -150,6 +153,7 @@ export class StepWriter {
   private reportWords = 0;
   private laterMaskWords = 0;
   private longest = 0;
+  private gathered = NOT_GATHERED;
 
   constructor(private readonly capacity: StepCapacity) {
     this.rows = new Int32Array(capacity.rows * StepRow.size);
@@ -179,6 +183,13 @@ export class StepWriter {
     this.pages[at + StepPage.sequence] = sequence;
     this.pages[at + StepPage.index] = index;
     this.pages[at + StepPage.page] = page;
+  }
+
+  /** The rows from `from` on read these pages of a sharded cache from a workspace. Call it at most once a step. */
+  gather(pages: Iterable<number>, from: number): void {
+    const list = Int32Array.from(pages).sort();
+    this.spend(list.length, 0, true);
+    this.gathered = { count: list.length, at: this.addList(list), from };
   }
 
   /** Returns the output's index. */
@@ -253,6 +264,9 @@ export class StepWriter {
     step[StepHeader.draftsAt] = draftsAt;
     step[StepHeader.draftPasses] = this.draftPasses;
     step[StepHeader.draftedAt] = reportsAt + this.reportWords;
+    step[StepHeader.gatherCount] = this.gathered.count;
+    step[StepHeader.gatherAt] = this.gathered.at;
+    step[StepHeader.gatheredFrom] = this.gathered.from;
     this.clear();
     return words;
   }
@@ -267,6 +281,7 @@ export class StepWriter {
     this.reportWords = 0;
     this.laterMaskWords = 0;
     this.longest = 0;
+    this.gathered = NOT_GATHERED;
     this.freeStepWords = this.capacity.stepWords - StepHeader.size;
     this.freeResultWords = this.capacity.resultWords;
   }

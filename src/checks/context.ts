@@ -1,6 +1,6 @@
 // What a reference can read: an operation's buffers and weights, as plain numbers.
-import type { Paging } from '../addon/ops.js';
-import type { Device, DeviceBuffer, Matrix } from '../addon/types.js';
+import type { Paging, Shards } from '../addon/ops.js';
+import type { Device, DeviceBuffer, Extent, Matrix } from '../addon/types.js';
 import { indices, splitRows } from './formulas.js';
 
 export type Values = Float32Array | Int32Array;
@@ -11,6 +11,7 @@ export type Row = Readonly<Record<'token' | 'position' | 'sequence' | 'slot', nu
 export interface CheckSetup {
   /** The rows that get a reference. */
   readonly rows: readonly number[];
+  readonly extent?: Extent;
   /** The tolerance's factor for a matmul. */
   readonly factor: number;
   /** Picks `count` indices below `total`, where a whole reference would cost too much. */
@@ -32,6 +33,12 @@ export function readRows(device: Device, buffer: DeviceBuffer, first: number = 0
   const values = new (buffer.format === 'i32' ? Int32Array : Float32Array)(count * buffer.width);
   device.read(buffer, values, first);
   return values;
+}
+
+/** A rank's own slot for one of the whole cache, if it holds that. */
+export function ownSlotOf({ count, index, pageSize }: Omit<Shards, 'pageTable'>, slot: number): number | undefined {
+  const page = Math.floor(slot / pageSize);
+  return page % count === index ? Math.floor(page / count) * pageSize + (slot % pageSize) : undefined;
 }
 
 export class CheckContext {
@@ -73,6 +80,11 @@ export class CheckContext {
   row(rows: DeviceBuffer, row: number): Row | undefined {
     const [token = 0, position = -1, sequence = 0, slot = 0] = this.ints(rows, row);
     return position < 0 ? undefined : { token, position, sequence, slot };
+  }
+
+  /** Whether the row reads a sharded cache from the workspace. */
+  isGathered(row: number): boolean {
+    return row >= (this.setup.extent?.gathered?.from ?? Number.POSITIVE_INFINITY);
   }
 
   /** The slots of every position up to a row's own. */

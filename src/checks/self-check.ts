@@ -72,9 +72,11 @@ function firstDifference(actual: Values, expected: Values, step: number): number
 export function runCase(name: string, { build }: SmokeCase, data: SmokeData): { values: Values; isFp8: boolean }[] {
   const { device, shape } = data;
   const program = device.compile([{ ...build(data), name }]);
-  device.run(program, { rows: shape.rows, outputs: OUTPUTS, longest: shape.context });
+  const gathered = { pages: data.gatheredPages, from: shape.rows };
+  device.run(program, { rows: shape.rows, outputs: OUTPUTS, longest: shape.context, gathered });
   const outputs = [...data.outputs].flatMap(([buffer, rows]) => {
     const all = splitRows(readRows(device, buffer), buffer.width);
+    if (data.unordered.has(buffer)) for (const values of all) values.sort();
     return rows.map((row) => ({ values: all[row] as Values, isFp8: buffer.format === 'fp8' }));
   });
   data.release();

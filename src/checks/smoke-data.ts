@@ -15,7 +15,7 @@ export const OUTPUTS = 2;
 export const WIDTH = 64;
 /** The indexer's. */
 export const TOP_K = 24;
-const PAGE_SIZE = 16;
+export const PAGE_SIZE = 16;
 const PROMPT_TOKENS = 27;
 
 /** Where a step's rows lie. The first decodes at the context's end, and the others are a prompt's, over and over. */
@@ -33,6 +33,9 @@ export class SmokeData {
   readonly rows: readonly Row[];
   /** What is compared: whole buffers, or the rows that are specified. */
   readonly outputs = new Map<DeviceBuffer, readonly number[]>();
+  /** Those of `outputs` whose rows may come in any order. */
+  readonly unordered = new Set<DeviceBuffer>();
+  gatheredPages = 0;
   /** Both sequences have these pages. */
   private readonly pages: readonly number[];
   private readonly buffers: DeviceBuffer[] = [];
@@ -42,7 +45,7 @@ export class SmokeData {
     readonly device: Device,
     readonly shape: StepShape,
     readonly ranks: number,
-    private readonly rank?: number,
+    readonly rank?: number,
   ) {
     const pageCount = Math.ceil(shape.context / PAGE_SIZE);
     this.slots = pageCount * PAGE_SIZE;
@@ -122,10 +125,14 @@ export class SmokeData {
 
   /** As `whole`, but with every third block doubled, so that an FP8 cache's scales differ. */
   keysLike({ format, width }: DeviceBuffer): DeviceBuffer {
-    const values = this.noise.floats(this.slots * width);
+    return this.holding(format, width, this.keys(this.slots, width));
+  }
+
+  keys(slots: number, width: number): Float32Array {
+    const values = this.noise.floats(slots * width);
     for (let i = 0; i < values.length; i++)
       values[i] = Math.round(values[i] as number) * (Math.floor(i / FP8_BLOCK) % 3 === 0 ? 2 : 1);
-    return this.holding(format, width, values);
+    return values;
   }
 
   matrix(type: TensorType, groups: number, rows: number, cols: number): Matrix {
@@ -150,7 +157,7 @@ export class SmokeData {
   }
 
   /** A greedy output whose best token is banned, and one that goes through the penalties, top-k and sampling. */
-  step(draftPasses: number = 0): DeviceBuffer {
+  step(draftPasses: number = 0, gathered: readonly number[] = []): DeviceBuffer {
     const { rows } = this.shape;
     const writer = new StepWriter({ rows, outputs: OUTPUTS, stepWords: STEP_WORDS, resultWords: STEP_WORDS });
     for (const { token, position, sequence } of this.rows) writer.addRow(token, position, sequence, token + 1);
@@ -159,6 +166,7 @@ export class SmokeData {
     writer.addOutput(0, { ...defaultOutput(), topCount: 1, logitBias, bans: encodeBans([{ token: 5, phrase: [] }]) });
     writer.addOutput(rows - 1, { ...defaultOutput(), temperature: 0.8, topK: 8, presencePenalty: 1, seedLow: 1 });
     if (draftPasses > 0) writer.addDraft(0, draftPasses, false);
+    if (gathered.length > 0) writer.gather(gathered, 1);
     const words = new Int32Array(STEP_WORDS);
     writer.finish(words);
     return this.ints(STEP_WORDS, words);

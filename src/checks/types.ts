@@ -1,6 +1,6 @@
 // An operation's check. Every start runs its smoke cases on the device and on the CPU reference, which is the portable
 // CPU kernel. The tests hold that kernel, and the doctor the model's own operations, against its plain reference.
-import type { Operation, OperationOf } from '../addon/ops.js';
+import type { Operation, OperationOf, Shards } from '../addon/ops.js';
 import type { DeviceBuffer, Matrix } from '../addon/types.js';
 import type { CheckContext } from './context.js';
 import type { SmokeData } from './smoke-data.js';
@@ -14,6 +14,8 @@ export interface OpCheck<Kind extends Operation['kind'] = Operation['kind']> {
   over?(op: OperationOf<Kind>): 'rows' | 'outputs';
   /** The input that a collective needs from every rank. */
   gathers?(op: OperationOf<Kind>): DeviceBuffer | undefined;
+  /** The caches of which a collective needs every shard. Its reference reads each as a whole, by `Paging`'s slots. */
+  sharded?(op: OperationOf<Kind>): { shards: Shards; caches: DeviceBuffer[] } | undefined;
 }
 
 /** Drafts are verified, so they cannot make a token wrong, and the doctor does not trace them. */

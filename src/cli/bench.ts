@@ -33,6 +33,13 @@ const URL_FLAGS = {
   inputLen: flag(counts(2 ** 21), [256, 2048], "Tokens in a prompt, roughly: random words, by the first URL's count"),
   outputLen: flag(counts(2 ** 20), [128], 'Tokens in a reply, which is greedy and asks for `ignore_eos`'),
   rounds: flag(integer(1, 10_000), 3, 'Waves for each combination. With under 100 samples, p99 is the largest'),
+  agents: optional(
+    integer(1, 4096),
+    'none',
+    'In place of waves, this many agents take turns with growing histories. The first of `--input-len`, `--output-len` and `--concurrency` counts',
+  ),
+  turns: flag(integer(1, 10_000), 4, "Each agent's turns"),
+  turnLen: flag(size(2 ** 20), 64, 'Tokens that a later turn adds, after the last reply'),
   chat: off('Use `/chat/completions` in place of `/completions`'),
   model: optional(text('NAME'), 'the first listed', "The model's name at `URL`"),
   apiKey: optional(text('KEY'), 'none', 'Sent to `URL` alone'),
@@ -65,14 +72,24 @@ async function benchUrls(flags: Config<typeof URL_FLAGS>, urls: readonly string[
   const { drive } = await import('../bench/url/drive.js');
   const { formatUrlReport, loadName } = await import('../bench/url/format.js');
   const { concurrency, inputLen, outputLen, chat, rounds, timeout: timeoutSeconds, seed = randomInt(2 ** 31) } = flags;
-  const loads = inputLen.flatMap((promptLength) =>
-    outputLen.flatMap((outputLength) => concurrency.map((each) => ({ concurrency: each, promptLength, outputLength }))),
-  );
   const targets = urls.map((url, peer) => ({
     url,
     model: peer ? flags.peerModel : flags.model,
     apiKey: peer ? flags.peerApiKey : flags.apiKey,
   }));
+  if (flags.agents) {
+    const { driveAgents, formatAgentReport } = await import('../bench/url/agents.js');
+    const { agents, turns, turnLen: turnLength } = flags;
+    const [[promptLength = 1], [outputLength = 1], [atOnce = 1]] = [inputLen, outputLen, concurrency];
+    const workload = { agents, turns, concurrency: atOnce, promptLength, turnLength, outputLength };
+    const report = await driveAgents({ targets, chat, timeoutSeconds, seed, ...workload }, (turn) =>
+      console.error(`octavo: turn ${turn} of ${turns}`),
+    );
+    return { report, table: formatAgentReport(report) };
+  }
+  const loads = inputLen.flatMap((promptLength) =>
+    outputLen.flatMap((outputLength) => concurrency.map((each) => ({ concurrency: each, promptLength, outputLength }))),
+  );
   const report = await drive({ targets, loads, chat, rounds, timeoutSeconds, seed }, (load) =>
     console.error(`octavo: ${loadName(load)}`),
   );

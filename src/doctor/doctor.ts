@@ -2,9 +2,8 @@
 
 import type { EngineConfig } from '../engine/config/config.js';
 import { currentHost } from '../engine/planning/host.js';
-import { planEngine } from '../engine/planning/plan.js';
+import { withFittingPlan } from '../engine/planning/sharding.js';
 import { chooseSpeculation } from '../engine/speculation/choose.js';
-import { footprintOf } from '../engine/start.js';
 import { UserError } from '../errors.js';
 import { type Model, openModel } from '../model/model.js';
 import { inUnits } from '../units.js';
@@ -66,7 +65,7 @@ async function* runStages(
   }
   const notify = (_: string, notice: string): number => early.push(notice);
   const served = chooseSpeculation(opened, config, notify);
-  const plan = planEngine(config, footprintOf(served, config.parallel.tensorParallelSize), currentHost(), notify);
+  const plan = await withFittingPlan(served, config, currentHost(), notify, (fitting) => fitting);
   const ranks = new RemoteRanks(plan, (bytes) =>
     progress(`loading: ${inUnits(bytes)} of ${inUnits(plan.weightBytes)}`),
   );

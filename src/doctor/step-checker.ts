@@ -1,7 +1,7 @@
 // Has the ranks run one step's operations one at a time, each against its reference, and compares the ranks.
 import type { Embed, GqaAttention, GqaStoreKv, HeadGroups, NamedOperation } from '../addon/ops.js';
-import type { DeviceOptions } from '../addon/types.js';
-import { sum } from '../checks/formulas.js';
+import type { DeviceBuffer, DeviceOptions } from '../addon/types.js';
+import { joined, splitRows, sum } from '../checks/formulas.js';
 import type { Noise } from '../checks/noise.js';
 import { CHECKS } from '../checks/table.js';
 import { matmulFactor } from '../checks/tolerance.js';
@@ -53,6 +53,8 @@ export class StepChecker {
     private readonly remote: RemoteRanks,
     private readonly model: ReferenceModel,
     private readonly step: TestStep,
+    /** The cache's rows that the step's pages cover. */
+    private readonly slots: number,
     programs: readonly RankProgram[],
     private readonly noise: Noise,
   ) {
@@ -75,15 +77,46 @@ export class StepChecker {
     });
     const factor = matmulFactor(remote.plan.devices[0] as DeviceOptions);
     const common = { extent, rowCount, rows, factor, gathered: await Promise.all(inputs) };
+    const wholeCaches = await this.readShardedCaches(shares);
     const verdicts = await Promise.all(
       shares.map(async ({ rank, index, op }, at) => {
         const own = placements.filter((placement) => placement.rank === rank);
-        const task = { ...common, op: this.restate(op, shares.slice(0, at)), placements: own };
+        const task = {
+          ...common,
+          op: this.restate(op, shares.slice(0, at)),
+          placements: own,
+          wholeCaches: wholeCaches[rank] ?? [],
+        };
         return { rank, ...(await remote.call(rank, 'checkOperation', index, task)) };
       }),
     );
     if (!verdicts.some(({ complaint }) => complaint)) compareRanks(verdicts);
     return verdicts;
+  }
+
+  /** By rank: its group's. */
+  private async readShardedCaches(shares: readonly Share[]): Promise<Float32Array[][]> {
+    const { dcp, pageSize } = this.remote.plan.limits;
+    const { kind } = (shares[0] as Share).op;
+    // Where all rows are gathered, only the gather reads the cache.
+    if (dcp === 1 || (this.step.gathered && kind !== 'gather_kv')) return [];
+    const pagesOf = async (rank: number, cache: DeviceBuffer): Promise<Float32Array[]> =>
+      splitRows(
+        (await this.remote.call(rank, 'readBlock', cache, this.slots / dcp)) as Float32Array,
+        (pageSize / dcp) * cache.width,
+      );
+    const held = await Promise.all(
+      shares.map(({ rank, op }) => {
+        const caches = (CHECKS[op.kind] as OpCheck).sharded?.(op)?.caches ?? [];
+        return Promise.all(caches.map((cache) => pagesOf(rank, cache)));
+      }),
+    );
+    return held.map((own, rank) => {
+      const group = held.slice(rank - (rank % dcp)).slice(0, dcp);
+      return own.map((pages, at) =>
+        joined(pages.flatMap((_, page) => group.map((its) => its[at]?.[page] as Float32Array))),
+      );
+    });
   }
 
   /** The operation that the reference gets. Fields that a layer could have set wrongly are derived again. */
@@ -106,6 +139,7 @@ export class StepChecker {
       case 'indexer_top_k':
         return { ...op, ropeStyle: indexerRopeStyle };
       case 'mla_attention':
+      case 'mla_shard_attention':
         return { ...op, scale: attention.scale };
       case 'gqa_store_kv':
         return { ...op, heads: headsOf(op), ropeStyle: architecture === 'llama' ? 'interleaved' : 'neox' };
@@ -122,7 +156,8 @@ export class StepChecker {
   private requireSelection(op: NamedOperation): void {
     const [{ config, topK = Infinity }, layer = 0] = [this.model.model, layerOf(op.name)];
     if (op.kind === 'indexer_top_k') this.selectedBy = layer;
-    if (op.kind !== 'mla_attention' || extentOf(this.step).longest <= topK) return;
+    if ((op.kind !== 'mla_attention' && op.kind !== 'mla_shard_attention') || extentOf(this.step).longest <= topK)
+      return;
     const selectingLayer = config.layers
       .slice(0, layer + 1)
       .findLastIndex(({ indexer }) => indexer?.selection === 'own');

@@ -2,6 +2,7 @@
 import type { Extent } from '../addon/types.js';
 import { SAMPLE } from '../channel/layout.js';
 import { defaultOutput, StepWriter } from '../channel/step-writer.js';
+import { indices } from '../checks/formulas.js';
 import type { StepLimits } from '../model/limits.js';
 
 /** Enough rows for the prefill kernels, which start at 16. */
@@ -20,12 +21,14 @@ export interface TestStep {
   readonly outputs: readonly { readonly row: number; readonly target: number }[];
   /** Whether it follows synthetic keys rather than the text. */
   readonly sparse: boolean;
+  readonly gathered?: Extent['gathered'];
 }
 
-export const extentOf = ({ tokens, firstPosition, outputs }: TestStep): Extent => ({
+export const extentOf = ({ tokens, firstPosition, outputs, gathered }: TestStep): Extent => ({
   rows: tokens.length,
   outputs: outputs.length,
   longest: firstPosition + tokens.length,
+  gathered,
 });
 
 export class Script {
@@ -50,8 +53,8 @@ export class Script {
     const sparse = topK !== undefined && capacity > topK && room >= prompt.length;
     this.textLength = prompt.length;
     this.historyEnd = sparse ? Math.min(wanted, room) : prompt.length;
-    this.steps = [...this.stepsOver(prompt, 0, false), ...(sparse ? this.stepsOver(more, this.historyEnd, true) : [])];
     this.slots = Math.ceil((this.historyEnd + (sparse ? more.length : 0)) / limits.pageSize) * limits.pageSize;
+    this.steps = [...this.stepsOver(prompt, 0, false), ...(sparse ? this.stepsOver(more, this.historyEnd, true) : [])];
   }
 
   /** Pages run backwards, so that a kernel which takes a position for a slot is wrong. */
@@ -64,7 +67,7 @@ export class Script {
     return Array.from({ length: end - first }, (_, index) => this.slotOf(first + index));
   }
 
-  encode({ tokens, firstPosition, outputs }: TestStep): Int32Array {
+  encode({ tokens, firstPosition, outputs, gathered }: TestStep): Int32Array {
     const { limits } = this;
     const writer = new StepWriter(limits);
     for (const [row, token] of tokens.entries()) writer.addRow(token, firstPosition + row, 0);
@@ -72,13 +75,14 @@ export class Script {
       writer.addPage(0, page, this.slotOf(page * limits.pageSize) / limits.pageSize);
     for (const { row, target } of outputs)
       writer.addOutput(row, { ...defaultOutput(), target, topCount: REPORTED_TOKENS });
+    if (gathered) writer.gather(indices(gathered.pages), gathered.from);
     const words = new Int32Array(limits.stepWords);
     return words.slice(0, writer.finish(words));
   }
 
   /** All tokens but the last as prefill, and that one as decoding. */
   private stepsOver(tokens: readonly number[], start: number, sparse: boolean): TestStep[] {
-    const { rows, outputs: maxOutputs } = this.limits;
+    const { rows, outputs: maxOutputs, dcp, pageSize } = this.limits;
     const last = tokens.length - 1;
     const step = (kind: string, first: number, end: number, outputs: TestStep['outputs']): TestStep => ({
       name: sparse ? `sparse ${kind}` : kind,
@@ -86,6 +90,7 @@ export class Script {
       firstPosition: start + first,
       outputs,
       sparse,
+      gathered: dcp > 1 && kind === 'prefill' ? { pages: this.slots / pageSize, from: 0 } : undefined,
     });
     const steps: TestStep[] = [];
     for (let first = 0; first < last; first += rows) {

@@ -63,10 +63,7 @@ export class Trace {
     const { remote, script, counts } = this;
     const facts: string[] = [];
     for (const step of script.steps) {
-      if (step.sparse && step.firstPosition === script.historyEnd) {
-        const { textLength, historyEnd, slots } = script;
-        await remote.all('fillCache', script.slotsOf(0, textLength), script.slotsOf(textLength, historyEnd), slots);
-      }
+      if (step.sparse && step.firstPosition === script.historyEnd) await this.fillCache();
       const fault = await this.checkStep(step);
       if (fault) return { facts, findings: [fault] };
       const { rows, longest } = extentOf(step);
@@ -84,11 +81,23 @@ export class Trace {
     return { facts, findings: message ? [{ ...faultOnRanks(ranks, verdicts.length), message }] : [] };
   }
 
+  /** Of a sharded cache, the first rank has the text's first keys. */
+  private async fillCache(): Promise<void> {
+    const { remote, script } = this;
+    const { dcp, pageSize } = remote.plan.limits;
+    const real = script.slotsOf(0, Math.min(script.textLength, dcp > 1 ? pageSize / dcp : Number.POSITIVE_INFINITY));
+    const keys = await remote.all('readKeys', real);
+    const slots = script.slotsOf(script.textLength, script.historyEnd);
+    await Promise.all(
+      remote.ranks.map((rank) => remote.call(rank, 'fillCache', keys[dcp > 1 ? 0 : rank] ?? [], slots, script.slots)),
+    );
+  }
+
   private async checkStep(step: TestStep): Promise<Finding | undefined> {
     const { remote, model, script, noise, counts } = this;
     const words = script.encode(step);
-    const programs = await remote.all('program', extentOf(step).longest);
-    const checker = new StepChecker(remote, model, step, programs, noise);
+    const programs = await remote.all('program', extentOf(step));
+    const checker = new StepChecker(remote, model, step, script.slots, programs, noise);
     await remote.all('placeStep', words);
     for (const shares of alignPrograms(programs)) {
       const { name } = (shares[0] as Share).op;

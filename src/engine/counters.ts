@@ -7,6 +7,10 @@ export const ZERO_COUNTERS = {
   nonFiniteOutputs: 0,
   prefixQueries: 0,
   prefixHits: 0,
+  /** Restored from each tier. */
+  hostTokens: 0,
+  diskTokens: 0,
+  offloadFailures: 0,
 } as const;
 
 export type Counters = Record<keyof typeof ZERO_COUNTERS, number>;

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { Worker } from 'node:worker_threads';
 import { messageOf, UserError } from '../errors.js';
 import { packagePath } from '../package-root.js';
@@ -5,6 +6,7 @@ import type { RankSummary } from '../worker/rank-types.js';
 import { EngineDeadError } from './errors.js';
 import { Executor } from './executor/executor.js';
 import { Profiler } from './executor/profiler.js';
+import { Tiers } from './offload/tiers.js';
 import type { EnginePlan } from './planning/plan.js';
 import { saveTuning, withTuned } from './planning/saved-tuning.js';
 import { checkRequest } from './requests/check-request.js';
@@ -18,14 +20,21 @@ interface Waiter {
   reject(error: unknown): void;
 }
 
+/** The longest that a shutdown waits for the cache to reach the disk. */
+const FLUSH_MS = 5000;
+
 /** Starts the workers and the scheduler of a plan. If it rejects, no worker is left. */
 export async function launchEngine(plan: EnginePlan, observer: EngineObserver, signal?: AbortSignal): Promise<Engine> {
   signal?.throwIfAborted();
-  const engine = new RunningEngine(plan, observer);
+  const tiers =
+    plan.offload && (await Tiers.open(plan, plan.offload, (level, message) => observer.notice(level, message)));
+  const engine = new RunningEngine({ ...plan, offload: tiers?.plan }, observer, tiers);
   const abort = (): void => engine.die(signal?.reason);
   signal?.addEventListener('abort', abort);
   try {
-    await engine.start();
+    const started = engine.start();
+    if (signal?.aborted) abort();
+    await started;
     return engine;
   } catch (error) {
     engine.die(error);
@@ -48,11 +57,13 @@ class RunningEngine implements Engine {
   private starting: Waiter | undefined;
   /** Tells the executor that the scheduler has detached from a ring. */
   private detached: (() => void) | undefined;
+  private flushed: (() => void) | undefined;
   private ending: { readonly error: EngineDeadError; readonly done: Promise<unknown> } | undefined;
 
   constructor(
     private plan: EnginePlan,
     private readonly observer: EngineObserver,
+    private readonly tiers: Tiers | undefined,
   ) {
     const { limits } = plan;
     const { maxNumQueuedSeqs } = plan.config.scheduler;
@@ -105,6 +116,11 @@ class RunningEngine implements Engine {
   }
 
   async close(): Promise<void> {
+    if (this.tiers?.disk && this.health() === 'ready') {
+      const flushed = new Promise<void>((resolve) => (this.flushed = resolve));
+      this.send({ type: 'flush' });
+      await Promise.race([flushed, sleep(FLUSH_MS, undefined, { ref: false })]);
+    }
     this.end(new EngineDeadError('the server is shutting down'), true);
     await this.ending?.done;
   }
@@ -118,7 +134,9 @@ class RunningEngine implements Engine {
 
   private end(error: EngineDeadError, gracefully: boolean): void {
     if (this.ending) return;
-    this.ending = { error, done: Promise.all([this.executor.stop(gracefully), this.thread?.terminate()]) };
+    const stopped = Promise.all([this.executor.stop(gracefully), this.thread?.terminate()]);
+    this.ending = { error, done: stopped.then(() => this.tiers?.close()) };
+    this.flushed?.();
     this.detached?.();
     this.profiler?.abandon(error);
     for (const reset of this.resets.splice(0)) reset.reject(error);
@@ -161,6 +179,7 @@ class RunningEngine implements Engine {
     const cacheTokens = cachePages * limits.pageSize;
     const maxModelLen = Math.min(limits.length, cacheTokens);
     observer.notice('info', `the cache holds ${cacheTokens} tokens`);
+    if (this.tiers) observer.notice('info', this.tiers.describe());
     if (maxModelLen < plan.wantedLength)
       observer.notice(
         'warn',
@@ -179,7 +198,7 @@ class RunningEngine implements Engine {
     };
     if (this.ending) return;
     const workerData: ThreadSettings = {
-      scheduler: { ...plan.scheduling, limits, vocabularySize, cachePages },
+      scheduler: { ...plan.scheduling, limits, vocabularySize, cachePages, offload: this.tiers?.settings },
       ranks: summaries.length,
       ringFd,
       constraints: plan.config.constraints,
@@ -226,7 +245,13 @@ class RunningEngine implements Engine {
     } else if (message.type === 'failed') {
       this.requests.fail(message.id, message.byUser ? new UserError(message.message) : new Error(message.message));
     } else if (message.type === 'reset') {
-      this.resets.shift()?.resolve();
+      const reset = this.resets.shift();
+      Promise.resolve(this.tiers?.disk?.clear()).then(reset?.resolve, reset?.reject);
+    } else if (message.type === 'disk') {
+      for (const job of message.jobs)
+        this.tiers?.disk?.run(job).then((ok) => job.type === 'delete' || this.send({ type: 'disk', id: job.id, ok }));
+    } else if (message.type === 'flushed') {
+      this.flushed?.();
     } else if (message.type === 'profiled') {
       this.profiler?.recorded();
     } else if (message.type === 'detached') {

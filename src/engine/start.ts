@@ -1,13 +1,11 @@
-import { activationBytes, cacheBytesPerToken, graphBytes, weightBytes } from '../model/memory.js';
 import { openModel } from '../model/model.js';
 import type { EngineConfig } from './config/config.js';
 import { currentHost } from './planning/host.js';
-import type { ModelFootprint } from './planning/memory-plan.js';
 import { ModelStamp } from './planning/model-stamp.js';
-import { planEngine } from './planning/plan.js';
 import { withSavedTuning } from './planning/saved-tuning.js';
+import { withFittingPlan } from './planning/sharding.js';
 import { launchEngine } from './running-engine.js';
-import { chooseSpeculation, type ServedModel } from './speculation/choose.js';
+import { chooseSpeculation } from './speculation/choose.js';
 import type { Engine, EngineObserver, Notify } from './types.js';
 
 /**
@@ -24,19 +22,7 @@ export async function startEngine(
   for (const notice of opened.config.notices) notify('warn', notice);
   const served = chooseSpeculation(opened, config, notify);
   const files = new ModelStamp(served.model.file.paths);
-  const plan = planEngine(config, footprintOf(served, config.parallel.tensorParallelSize), currentHost(), notify);
-  return launchEngine(withSavedTuning({ ...plan, files }, notify), observer, signal);
-}
-
-export function footprintOf({ model, speculation }: ServedModel, rankCount: number = 1): ModelFootprint {
-  return {
-    speculation,
-    vocabularySize: model.config.vocabularySize,
-    contextLength: model.config.contextLength,
-    defaultLength: model.config.defaultLength,
-    cacheBytesPerToken: cacheBytesPerToken(model, rankCount),
-    weightBytes: (ranks) => weightBytes(model, ranks),
-    activationBytes: (ranks, limits) => activationBytes(model, ranks, limits),
-    graphBytes: (limits) => graphBytes(model, limits),
-  };
+  return withFittingPlan(served, config, currentHost(), notify, (plan) =>
+    launchEngine(withSavedTuning({ ...plan, files }, notify), observer, signal),
+  );
 }

@@ -140,6 +140,8 @@ export interface EngineReport extends Readonly<Counters> {
   readonly waiting: number;
   /** From 0 to 1. */
   readonly cacheUsage: number;
+  readonly hostUsage: number;
+  readonly diskUsage: number;
   readonly steps: readonly { readonly tokens: number; readonly rankSeconds: readonly number[] }[];
   /** For each sequence whose drafts a step verified. */
   readonly drafts?: readonly { readonly checked: number; readonly accepted: number }[];

@@ -54,6 +54,7 @@ function real(placeholder: string, expected: string, low: number, high: number):
 }
 
 export const share: Kind<number> = real('SHARE', 'a number above 0 and at most 1', Number.MIN_VALUE, 1);
+export const gibibytes: Kind<number> = real('GIB', 'a number of GiB', 0, 2 ** 20);
 export const seconds: Kind<number> = real('SECONDS', 'a number of seconds, up to a week', 0, 604_800);
 
 export const seed: Kind<bigint> = word('N', 'a signed 64-bit integer', (given) =>

@@ -57,6 +57,11 @@ export function declareSeries(registry: Registry, contextLength: number) {
     prefixQueries: counter('vllm:prefix_cache_queries_total', 'Tokens looked up.'),
     prefixHits: counter('vllm:prefix_cache_hits_total', 'Tokens found cached.'),
     hitRate: gauge('vllm:gpu_prefix_cache_hit_rate', 'Share of all tokens looked up that were found cached.'),
+    hostTokens: counter('octavo_kv_offload_host_tokens_total', 'Tokens restored from host memory.'),
+    diskTokens: counter('octavo_kv_offload_disk_tokens_total', 'Tokens restored from disk.'),
+    offloadFailures: counter('octavo_kv_offload_failures_total', 'Blocks that could not be stored or restored.'),
+    hostUsage: gauge('octavo_kv_offload_host_usage_perc', 'Share of the host tier that is filled, 0 to 1.'),
+    diskUsage: gauge('octavo_kv_offload_disk_usage_perc', 'Share of the disk tier that is filled, 0 to 1.'),
     preemptions: counter('vllm:num_preemptions_total', 'Running requests sent back to the queue.'),
     nonFiniteOutputs: counter(
       'octavo_non_finite_logits_total',

@@ -18,11 +18,22 @@ export interface TensorLookup {
   get(name: string): DeviceBuffer | Matrix;
 }
 
+/** A rank's place among those that shard the cache. */
+export interface CacheShards {
+  readonly count: number;
+  readonly index: number;
+  /** The most attention heads that any rank has. */
+  readonly maxHeads: number;
+}
+
 export interface ProgramSettings {
   readonly pageSize: number;
   readonly logprobsMode: LogprobsMode;
   /** False leaves out the selection of keys, for steps in which no token sees more than the model's `topK`. */
   readonly sparse: boolean;
+  readonly shards?: CacheShards | undefined;
+  /** For steps that gather pages of a sharded cache. */
+  readonly gathers?: boolean | undefined;
 }
 
 export class Builder {

@@ -1,7 +1,7 @@
 // The forward pass of every architecture, for both back ends. It runs at load, and yields a rank's program.
 import type { MatchLengths, NamedOperation } from '../addon/ops.js';
 import { Builder, type ProgramSettings, type TensorLookup } from './builder.js';
-import { emitPromptLookup } from './layers/step.js';
+import { emitGather, emitPromptLookup } from './layers/step.js';
 import type { Model } from './model.js';
 import type { ShardPlan } from './shard-plan.js';
 
@@ -13,10 +13,16 @@ export function forward(
   settings: ProgramSettings,
 ): NamedOperation[] {
   const b = new Builder(plan, tensors, settings);
+  const gatherFor = (index: number): void => {
+    const layer = network.layers[index];
+    emitGather(b, layer ? `blk.${index}.gather_keys` : 'await_keys', layer?.attention.gathers?.(b) ?? []);
+  };
   network.inputs.emit(b);
+  gatherFor(0);
   let partial = network.embedding.emit(b);
   for (const [index, { attentionNorm, attention, ffnNorm, ffn }] of network.layers.entries()) {
     attentionNorm.emit(b, partial, { first: index === 0 });
+    gatherFor(index + 1);
     partial = attention.emit(b);
     ffnNorm.emit(b, partial, { exact: ffn.needsExactInput });
     partial = ffn.emit(b);
@@ -34,7 +40,7 @@ export function speculate(
   settings: ProgramSettings,
   lookup?: MatchLengths,
 ): NamedOperation[] {
-  const b = new Builder(plan, tensors, settings);
+  const b = new Builder(plan, tensors, { ...settings, gathers: false });
   network.mtp?.emit(b);
   if (lookup) emitPromptLookup(b, lookup);
   return b.operations;

@@ -5,7 +5,11 @@ export interface StepLimits {
   readonly sequences: number;
   readonly stepWords: number;
   readonly resultWords: number;
+  /** Under a sharded cache, each of its `dcp` ranks holds an equal part of every page. */
   readonly pageSize: number;
+  readonly dcp: number;
+  /** How many of those pages a step may gather; 0 without such a cache. */
+  readonly gatheredPages: number;
   /** The longest sequence, in tokens. */
   readonly length: number;
 }

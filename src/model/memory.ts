@@ -1,8 +1,10 @@
 // What a model takes on each rank, from its layers' specs alone.
 import { type BufferShape, FP8_BLOCK } from '../addon/types.js';
+import type { CacheShards } from './builder.js';
 import { combine, type Layer } from './layers/layer.js';
 import type { StepLimits } from './limits.js';
 import type { Model } from './model.js';
+import type { TpRank } from './partition.js';
 import { partitionAxes, planShard, rangeOf, type ShardPlan } from './shard-plan.js';
 import type { ActivationSpec, Axis, CacheSpec } from './specs.js';
 
@@ -24,19 +26,26 @@ export function fixedBuffers(
   return [...model.activations, ...states].flatMap((spec) => {
     const rows = spec.role === 'cache' ? 'sequences' : (spec.rows ?? 'rows');
     const width = timesHeld(plan, spec.axis) * (typeof spec.width === 'number' ? spec.width : spec.width(limits));
-    return width > 0 ? { spec, format: spec.format, rows: rows === 1 ? 1 : limits[rows], width } : [];
+    const height = rows === 1 ? 1 : rows === 'gathered' ? limits.gatheredPages * limits.pageSize : limits[rows];
+    return width > 0 ? { spec, format: spec.format, rows: height, width } : [];
   });
 }
 
-/** With a row for each of `slots` tokens. */
-export function pagedBuffers(model: Model, plan: Partition, slots: number): RankBuffer<CacheSpec>[] {
-  return model.cache
-    .map((spec) => ({ spec, format: spec.format, rows: slots, width: timesHeld(plan, spec.axis) * spec.width }))
-    .filter(({ spec, width }) => spec.per === 'token' && width > 0);
+/** For `slots` tokens, of which the rank holds one in `dcp` where a cache is sharded by position. */
+export function pagedBuffers(model: Model, plan: Partition, slots: number, dcp: number = 1): RankBuffer<CacheSpec>[] {
+  return model.cache.flatMap((spec) => {
+    const width = timesHeld(plan, spec.axis) * spec.width;
+    const rows = spec.byPosition ? slots / dcp : slots;
+    return spec.per === 'token' && width > 0 ? { spec, format: spec.format, rows, width } : [];
+  });
 }
 
+/** Whether decode context parallelism shards all of its keys. */
+export const canShardCache = ({ cache }: Model): boolean =>
+  cache.every(({ format, byPosition }) => byPosition || format === 'i32');
+
 /** An operand is counted at its size on the CPU; a GPU's is a little over half of that. */
-function rowBytes({ format, width }: BufferShape): number {
+export function rowBytes({ format, width }: Pick<BufferShape, 'format' | 'width'>): number {
   if (format === 'fp8') return Math.floor(width / FP8_BLOCK) * (FP8_BLOCK + 4) + 2 * (width % FP8_BLOCK);
   return (format === 'f16' || format === 'i16' ? 2 : 4) * width;
 }
@@ -63,8 +72,13 @@ function widest(model: Model, ranks: number): Partition {
 }
 
 /** On the rank that holds the most. All ranks have the same number of pages. */
-export function cacheBytesPerToken(model: Model, ranks: number = 1): number {
-  return bufferBytes(pagedBuffers(model, widest(model, ranks), 1));
+export function cacheBytesPerToken(model: Model, ranks: number = 1, dcp: number = 1): number {
+  return bufferBytes(pagedBuffers(model, widest(model, ranks), dcp, dcp)) / dcp;
+}
+
+export function cacheShardsOf(model: Model, { rank, ranks }: TpRank, dcp: number): CacheShards | undefined {
+  if (dcp === 1) return undefined;
+  return { count: dcp, index: rank % dcp, maxHeads: rangeOf(widest(model, ranks), { name: 'heads' }).count };
 }
 
 /** An upper bound for every rank. Scratch memory comes on top. */
@@ -82,10 +96,12 @@ export function graphBytes({ network, topK = Number.POSITIVE_INFINITY }: Model, 
   const sizes = [256, 32]
     .map((maxRows) => Math.min(maxRows, limits.outputs))
     .reduce((sum, rows) => sum + (rows <= 8 ? rows : 8 + Math.ceil(4 * Math.log2(rows / 8))), 0);
-  const programs = limits.length > topK ? 2 : 1;
-  // Under 8 rows, a long context has a step's and a forward pass's of its own, with two more launches in a layer.
-  const long = limits.length > 24 * topK ? 2 * Math.min(7, limits.outputs) : 0;
-  const launches = sizes * programs * LAYER_LAUNCHES + long * (LAYER_LAUNCHES + 2);
+  const isSparse = limits.length > topK;
+  // Sharing a row's keys takes two more launches, and so does attending to a shard.
+  const [dense, sparse] = limits.dcp > 1 ? [LAYER_LAUNCHES + 2, LAYER_LAUNCHES + 4] : [LAYER_LAUNCHES, LAYER_LAUNCHES];
+  // Under 8 rows, a long context has a step's and a forward pass's of its own.
+  const long = limits.dcp === 1 && limits.length > 24 * topK ? 2 * Math.min(7, limits.outputs) : 0;
+  const launches = sizes * (dense + (isSparse ? sparse : 0)) + long * (LAYER_LAUNCHES + 2);
   return launches * (network.layers.length + (network.mtp ? 3 : 1)) * GRAPH_NODE_BYTES;
 }
 

@@ -74,19 +74,21 @@ export interface ActivationSpec {
   readonly name: string;
   readonly format: BufferFormat;
   /** A row for each of a step's tokens by default. */
-  readonly rows?: 'outputs' | 'sequences' | 1;
+  readonly rows?: 'outputs' | 'sequences' | 'gathered' | 1;
   readonly width: number | ((limits: StepLimits) => number);
   /** The width is for each index of this axis that the rank holds. */
   readonly axis?: Axis;
   /** Written once, at load. */
   readonly constant?: Float32Array;
+  /** As a cache's. */
+  readonly allowsInt16?: boolean;
 }
 
 export function activation(
   name: string,
   format: BufferFormat,
   width: ActivationSpec['width'],
-  more?: Pick<ActivationSpec, 'rows' | 'axis' | 'constant'>,
+  more?: Pick<ActivationSpec, 'rows' | 'axis' | 'constant' | 'allowsInt16'>,
 ): ActivationSpec {
   return { role: 'activation', name, format, width, ...more };
 }
@@ -101,6 +103,8 @@ export interface CacheSpec {
   readonly width: number;
   /** A sharded cache has `width` for each index of this axis that the rank holds. Without one it is replicated. */
   readonly axis?: Axis;
+  /** Decode context parallelism shards it by position. */
+  readonly byPosition?: boolean;
   /** A back end that supports it may hold float16 as scaled int16. */
   readonly allowsInt16?: boolean;
 }
@@ -109,7 +113,7 @@ export function cache(
   name: string,
   format: BufferFormat,
   width: number,
-  more?: Partial<Pick<CacheSpec, 'per' | 'axis' | 'allowsInt16'>>,
+  more?: Partial<Pick<CacheSpec, 'per' | 'axis' | 'byPosition' | 'allowsInt16'>>,
 ): CacheSpec {
   return { role: 'cache', name, format, per: 'token', width, ...more };
 }

@@ -1,6 +1,6 @@
 // What a GPU really has free, which only a rank that has opened it can know. Every rank calls these together.
 import type { Device, ProcessGroup } from '../addon/types.js';
-import { UserError } from '../errors.js';
+import { CacheTooSmallError, UserError } from '../errors.js';
 import { GIB, inUnits, MIB } from '../units.js';
 import type { RankSettings } from './rank-types.js';
 
@@ -46,7 +46,7 @@ export class GpuMemory {
     const fitting = Math.max(0, Math.floor((free - keptFree) / this.sharers / pageBytes));
     const needed = 'pages' in cache ? cache.pages : minPages;
     if (fitting < needed) {
-      throw new UserError(
+      throw new ('pages' in cache ? UserError : CacheTooSmallError)(
         `a cache of ${needed * limits.pageSize} tokens does not fit on GPU ${this.ordinal}: beside the model, ` +
           `${inUnits(free)} is free and ${inUnits(keptFree)} has to stay so, which leaves room for ${fitting * limits.pageSize}; ` +
           'see --max-model-len, --gpu-memory-utilization and --kv-cache-memory-bytes',

@@ -2,7 +2,7 @@
 import type { RankSettings, RankSummary } from './rank-types.js';
 
 /** The descriptors that a worker inherits. */
-export const WorkerFd = { tpGroup: 3, ring: 4, status: 5 } as const;
+export const WorkerFd = { tpGroup: 3, ring: 4, status: 5, hostTier: 6 } as const;
 
 /** A worker's one argument, as JSON. */
 export interface WorkerLaunch {
@@ -14,4 +14,4 @@ export interface WorkerLaunch {
 export type WorkerStatus =
   | { readonly type: 'loading'; readonly bytes: number }
   | { readonly type: 'ready'; readonly summary: RankSummary }
-  | { readonly type: 'failed'; readonly message: string; readonly byUser: boolean };
+  | { readonly type: 'failed'; readonly message: string; readonly byUser: boolean; readonly cacheTooSmall: boolean };

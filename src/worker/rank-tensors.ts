@@ -1,9 +1,10 @@
-import type { Device, DeviceBuffer, Matrix } from '../addon/types.js';
+import type { BufferShape, Device, DeviceBuffer, Matrix } from '../addon/types.js';
 import type { TensorLookup } from '../model/builder.js';
 import type { StepLimits } from '../model/limits.js';
 import { fixedBuffers, pagedBuffers } from '../model/memory.js';
 import type { Model } from '../model/model.js';
 import type { ShardPlan } from '../model/shard-plan.js';
+import type { ActivationSpec, CacheSpec } from '../model/specs.js';
 
 /** A rank's weights, activations and caches, allocated on its device, by name. The weights start out as zeros. */
 export class RankTensors implements TensorLookup {
@@ -14,14 +15,14 @@ export class RankTensors implements TensorLookup {
     private readonly device: Device,
     private readonly model: Model,
     private readonly plan: ShardPlan,
-    limits: StepLimits,
+    private readonly limits: StepLimits,
   ) {
     for (const [name, { form, shape }] of plan.weights) {
       const asFloats = { format: 'f32', rows: shape.rows, width: shape.cols } as const;
       this.tensors.set(name, form === 'floats' ? device.createBuffer(asFloats) : device.createMatrix(shape));
     }
     for (const { spec, ...shape } of fixedBuffers(model, plan, limits)) {
-      this.tensors.set(spec.name, device.createBuffer(shape));
+      this.create(spec, shape);
       if (spec.role === 'activation' && spec.constant) device.write(this.buffer(spec.name), spec.constant);
     }
   }
@@ -29,11 +30,14 @@ export class RankTensors implements TensorLookup {
   /** Replaces the paged caches with ones for `slots` tokens. Programs compiled before this must not run again. */
   allocateCache(slots: number): void {
     for (const buffer of this.paged) this.device.release(buffer);
-    this.paged = pagedBuffers(this.model, this.plan, slots).map(({ spec, ...shape }) => {
-      const asInt16 = spec.allowsInt16 && shape.format === 'f16' && this.device.hasInt16Keys();
-      this.tensors.set(spec.name, this.device.createBuffer(asInt16 ? { ...shape, format: 'i16' } : shape));
-      return this.buffer(spec.name);
-    });
+    const buffers = pagedBuffers(this.model, this.plan, slots, this.limits.dcp);
+    this.paged = buffers.map(({ spec, ...shape }) => this.create(spec, shape));
+  }
+
+  private create({ name, allowsInt16 }: ActivationSpec | CacheSpec, shape: BufferShape): DeviceBuffer {
+    const asInt16 = allowsInt16 && shape.format === 'f16' && this.device.hasInt16Keys();
+    this.tensors.set(name, this.device.createBuffer(asInt16 ? { ...shape, format: 'i16' } : shape));
+    return this.buffer(name);
   }
 
   get(name: string): DeviceBuffer | Matrix {

@@ -1,7 +1,16 @@
 // The boundary between a worker process and the model that it runs.
 import type { LogprobsMode, MatchLengths } from '../addon/ops.js';
-import type { CacheFormat, Device, DeviceOptions, OperationTime, ProcessGroupOptions, Tuning } from '../addon/types.js';
+import type {
+  CacheFormat,
+  CopyWords,
+  Device,
+  DeviceOptions,
+  OperationTime,
+  ProcessGroupOptions,
+  Tuning,
+} from '../addon/types.js';
 import type { StepLimits } from '../model/limits.js';
+import type { TpRank } from '../model/partition.js';
 
 /** A fixed number of pages, or what is left of this share of the GPU's memory. */
 export type CacheSize = { readonly pages: number } | { readonly utilization: number; readonly maxPages: number };
@@ -44,7 +53,10 @@ export interface RankSettings {
   /** Present where prompt lookup runs after every step instead. */
   readonly lookup?: MatchLengths | undefined;
   readonly autotune?: AutotuneRequest | undefined;
+  readonly hasHostTier?: boolean | undefined;
 }
+
+export const tpRankOf = ({ tpGroup }: RankSettings): TpRank => ({ rank: tpGroup.rank, ranks: tpGroup.size });
 
 /** Bytes of a rank's device, by use. */
 export type RankMemory = Readonly<Record<'weights' | 'cache' | 'activations' | 'graphs', number>>;
@@ -69,6 +81,8 @@ export interface Rank {
   /** As `Device.collect`. Every rank gets the same results. */
   collect(results: Int32Array): void;
   operationTimes(): OperationTime[];
+  /** As `Device.startCopier`, for the host tier in that region. */
+  startCopier(fd: number, words: CopyWords): void;
 }
 
 /** Loads a rank in lockstep with the others, and tells `progress` how many bytes of its weights are in. */

@@ -5,7 +5,7 @@ import type { OperationTime } from '../addon/types.js';
 import { RankEnd } from '../channel/rank-end.js';
 import { Ring, STEPS_IN_FLIGHT } from '../channel/ring.js';
 import { type Slice, TracePart } from '../channel/trace-part.js';
-import { messageOf, UserError } from '../errors.js';
+import { CacheTooSmallError, messageOf, UserError } from '../errors.js';
 import { WorkerFd, type WorkerLaunch, type WorkerStatus } from './protocol.js';
 import type { Rank, RankLoader, RankSettings } from './rank-types.js';
 
@@ -32,7 +32,8 @@ export function runWorker(loadRank: RankLoader): never {
     sendStatus({ type: 'ready', summary: rank.summary });
     runSteps(rank, settings);
   } catch (error) {
-    sendStatus({ type: 'failed', message: messageOf(error), byUser: error instanceof UserError });
+    const cause = { byUser: error instanceof UserError, cacheTooSmall: error instanceof CacheTooSmallError };
+    sendStatus({ type: 'failed', message: messageOf(error), ...cause });
     process.exit(1);
   }
   process.exit(0);
@@ -46,8 +47,9 @@ function slicesOf(step: number, times: readonly OperationTime[]): Slice[] {
   return [{ name: `step ${step}`, track: TRACKS[0], start, end }, ...operations];
 }
 
-function runSteps(rank: Rank, { tpGroup, device, limits, traceFolder = '' }: RankSettings): void {
+function runSteps(rank: Rank, { tpGroup, device, limits, traceFolder = '', hasHostTier }: RankSettings): void {
   const ring = new Ring(WorkerFd.ring, { ...limits, ranks: tpGroup.size });
+  if (hasHostTier) rank.startCopier(WorkerFd.hostTier, ring.copyWords(tpGroup.rank));
   // A CPU computes on this thread, where queueing the next step would only hold back this one's results.
   const channel = new RankEnd(ring, tpGroup.rank, device.kind === 'cuda' ? STEPS_IN_FLIGHT : 1, rank.isIdle);
   const trace = new TracePart(traceFolder, 2 + tpGroup.rank, `rank ${tpGroup.rank}`, TRACKS);

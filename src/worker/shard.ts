@@ -4,15 +4,16 @@ import type { NamedOperation } from '../addon/ops.js';
 import type { Device, GraphReport, ProcessGroup, Program } from '../addon/types.js';
 import { StepHeader } from '../channel/layout.js';
 import { messageOf, UserError } from '../errors.js';
+import { blockLayoutOf, blockPartsOf } from '../model/block-layout.js';
 import { forward, speculate } from '../model/forward.js';
-import { bufferBytes, fixedBuffers, pagedBuffers, shardBytes } from '../model/memory.js';
+import { bufferBytes, cacheShardsOf, fixedBuffers, pagedBuffers, shardBytes } from '../model/memory.js';
 import { type Model, openModel } from '../model/model.js';
 import { withMtp } from '../model/mtp-block.js';
 import { planShard, type ShardPlan } from '../model/shard-plan.js';
 import { GpuMemory } from './gpu-memory.js';
 import { loadWeight } from './load-weight.js';
 import { RankTensors } from './rank-tensors.js';
-import type { Rank, RankSettings } from './rank-types.js';
+import { type Rank, type RankSettings, tpRankOf } from './rank-types.js';
 
 export interface RankDevice {
   readonly tpGroup: ProcessGroup;
@@ -38,8 +39,8 @@ interface CompiledPass {
   readonly program: Program;
 }
 
-/** Gives the forward pass for a step whose positions are all below `longest`. */
-type Passes = (longest: number) => CompiledPass;
+/** Gives the forward pass for a step whose positions are all below `longest`, and that may gather pages. */
+type Passes = (longest: number, gathers?: boolean) => CompiledPass;
 
 function compilePasses(
   device: Device,
@@ -49,8 +50,9 @@ function compilePasses(
   settings: RankSettings,
 ): Passes {
   const { limits, logprobsMode, lookup } = settings;
-  const compile = (sparse: boolean): CompiledPass => {
-    const pass = { pageSize: limits.pageSize, logprobsMode, sparse };
+  const shards = cacheShardsOf(model, tpRankOf(settings), limits.dcp);
+  const compile = (sparse: boolean, gathers: boolean): CompiledPass => {
+    const pass = { pageSize: limits.pageSize, logprobsMode, sparse, shards, gathers };
     const operations = forward(model, plan, tensors, pass);
     const everyOperation = [...operations, ...speculate(model, plan, tensors, pass, lookup)];
     try {
@@ -59,10 +61,15 @@ function compilePasses(
       throw new UserError(`${device.describe()} cannot run this model: ${messageOf(error)}`);
     }
   };
-  const dense = compile(false);
   const { topK = Number.POSITIVE_INFINITY } = model;
-  const sparse = limits.length > topK ? compile(true) : dense;
-  return (longest) => (longest > topK ? sparse : dense);
+  const byLength = (gathers: boolean): Passes => {
+    const dense = compile(false, gathers);
+    const sparse = limits.length > topK ? compile(true, gathers) : dense;
+    return (longest) => (longest > topK ? sparse : dense);
+  };
+  const plain = byLength(false);
+  const gathering = shards ? byLength(true) : plain;
+  return (longest, gathers) => (gathers ? gathering : plain)(longest);
 }
 
 function graphWarning({ wanted, captured, failure }: GraphReport): string | undefined {
@@ -91,9 +98,9 @@ export function loadShard(
   const { limits, cache } = settings;
   const opened = openModel(settings.modelPath, settings.cacheFormat);
   const model = settings.draftBlock ? withMtp(opened) : opened;
-  const plan = planShard(model, { rank: settings.tpGroup.rank, ranks: settings.tpGroup.size });
+  const plan = planShard(model, tpRankOf(settings));
   const bytes = { weights: shardBytes(plan), activations: bufferBytes(fixedBuffers(model, plan, limits)) };
-  const pageBytes = bufferBytes(pagedBuffers(model, plan, limits.pageSize));
+  const pageBytes = bufferBytes(pagedBuffers(model, plan, limits.pageSize, limits.dcp));
 
   const gpuMemory =
     settings.device.kind === 'cuda' ? new GpuMemory(device, tpGroup, settings.device.ordinal) : undefined;
@@ -108,7 +115,7 @@ export function loadShard(
   let passes = compileWithCache(gpuMemory ? 1 : cachePages);
   const captureGraphs = (): GraphReport =>
     device.captureGraphs([...new Set([passes(0).program, passes(limits.length).program])]);
-  beforeWeights?.(passes(limits.length).everyOperation);
+  beforeWeights?.(passes(limits.length, true).everyOperation);
   let graphs = 0;
   if (gpuMemory) {
     graphs = gpuMemory.takenBy(captureGraphs);
@@ -136,12 +143,23 @@ export function loadShard(
       memory: { ...bytes, graphs, cache: cachePages * pageBytes },
       warning,
     },
-    submit: (step, profiled, pauses) =>
-      device.submit(passes(step[StepHeader.longest] as number).program, step, profiled, pauses),
+    submit(step, profiled, pauses) {
+      const { program } = passes(step[StepHeader.longest] as number, step[StepHeader.gatherCount] !== 0);
+      device.submit(program, step, profiled, pauses);
+    },
     resume: (step) => device.resume(step),
     isIdle: () => device.isIdle(),
     collect: (results) => device.collect(results),
     operationTimes: () => device.operationTimes(),
+    startCopier(fd, words) {
+      const [tp, pageSize] = [tpRankOf(settings), limits.pageSize / limits.dcp];
+      const parts = [...blockPartsOf(model, tp, pageSize)].map(([name, part]) => ({
+        ...part,
+        buffer: tensors.buffer(name),
+      }));
+      const blockBytes = pageSize * blockLayoutOf(model).bytesPerToken;
+      device.startCopier({ fd, blockBytes, parts, pageSize, shards: limits.dcp, ...tp, ...words });
+    },
   };
   return { rank, model, plan, tensors, passes, captureGraphs };
 }

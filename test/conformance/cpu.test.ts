@@ -1,5 +1,5 @@
 import { FULL } from '../support/kernels.js';
-import { ALL_MODELS, each, MATRIX, RANK_COUNTS, type Run, testRuns } from './runs.js';
+import { ALL_MODELS, each, MATRIX, MLA_MODELS, RANK_COUNTS, type Run, sharded, testRuns } from './runs.js';
 
 const preempting = ['--block-size', '16', '--num-gpu-blocks-override', '13'];
 
@@ -14,6 +14,8 @@ const QUICK: Run[] = [
   { model: 'glm52-implied-index', ranks: 7 },
   { model: 'glm45', ranks: 4 },
   { model: 'glm5-sparse', ranks: 3, drafts: true, flags: preempting },
+  { model: 'glm52-implied-index', ranks: 6, drafts: true, flags: sharded(3, '--max-num-batched-tokens', '37') },
+  { model: 'glm5-sparse', ranks: 4, unforced: true, flags: sharded(4, '--num-gpu-blocks-override', '4') },
   ...each(['deepseek32', 'glm47-flash', 'every-type'], [3]),
   ...each(['deepseek2-lite', 'kimi-k2', 'every-iq'], [1]),
 ];
@@ -30,4 +32,14 @@ const BEYOND_THE_MATRIX: Run[] = [
   ...['glm5-small', 'glm45', 'deepseek32', 'kimi-k2'].map((model) => unforced({ model, ranks: 3, drafts: true })),
 ];
 
-testRuns('cpu', FULL ? [...MATRIX, ...BEYOND_THE_MATRIX] : QUICK);
+const SHARDED: Run[] = [
+  ...MLA_MODELS.flatMap((model) => [
+    ...[2, 4, 8].map((dcp) => ({ model, ranks: 8, flags: sharded(dcp) })),
+    { model, ranks: 6, flags: sharded(3) },
+  ]),
+  { model: 'glm5-sparse', ranks: 4, lossy: 'fp8', drafts: true, flags: sharded(2) },
+  { model: 'kimi-k2', ranks: 2, drafts: true, flags: sharded(2, '--max-num-batched-tokens', '9') },
+  ...QUICK.filter(({ flags }) => flags?.includes('-dcp')),
+];
+
+testRuns('cpu', FULL ? [...SHARDED, ...MATRIX, ...BEYOND_THE_MATRIX] : QUICK);

@@ -1,6 +1,6 @@
 import { describe } from 'vitest';
 import { FULL, NO_CUDA } from '../support/kernels.js';
-import { ALL_MODELS, each, MATRIX, type Run, testRuns } from './runs.js';
+import { ALL_MODELS, each, MATRIX, MLA_MODELS, type Run, sharded, testRuns } from './runs.js';
 
 /** Steps of an odd size, each run in two halves. */
 const OVERLAP = ['--dbo-prefill-token-threshold', '16', '--max-num-batched-tokens', '75'];
@@ -8,6 +8,7 @@ const OVERLAP = ['--dbo-prefill-token-threshold', '16', '--max-num-batched-token
 const QUICK: Run[] = [
   { model: 'glm5-small', ranks: 8, tokens: 48, unforced: true },
   { model: 'glm52-implied-index', ranks: 2, drafts: true, flags: OVERLAP },
+  { model: 'glm5-sparse', ranks: 2, drafts: true, flags: sharded(2, ...OVERLAP) },
 ];
 
 const BEYOND_THE_MATRIX: Run[] = [
@@ -19,6 +20,22 @@ const BEYOND_THE_MATRIX: Run[] = [
   { model: 'qwen3', ranks: 3, flags: OVERLAP },
   { model: 'glm5-sparse', ranks: 2, drafts: true, flags: ['--block-size', '16', '--num-gpu-blocks-override', '13'] },
   { model: 'glm5-sparse', ranks: 2, drafts: true, flags: OVERLAP },
+];
+
+const SHARDINGS: Readonly<Record<string, Partial<Run>>> = {
+  'glm5-long': { ranks: 4, flags: ['-dcp', '4'] },
+  'glm5-sparse': { ranks: 4, drafts: true, flags: sharded(2, ...OVERLAP, '--all-reduce-pull', 'on') },
+  // One rank has no heads.
+  'glm52-implied-index': { ranks: 6, flags: sharded(3, '--max-num-batched-tokens', '37') },
+  'glm52-shared-index': { flags: sharded(2, '--devices', '0,0') },
+  'glm5-tp8': { ranks: 8, flags: sharded(8) },
+  'glm47-flash': { ranks: 3, flags: sharded(3) },
+  deepseek32: { drafts: true, flags: sharded(2, '--num-gpu-blocks-override', '7') },
+};
+
+const SHARDED: Run[] = [
+  ...MLA_MODELS.map((model) => ({ model, ranks: 2, flags: sharded(2), ...SHARDINGS[model] })),
+  { model: 'glm5-sparse', ranks: 2, lossy: 'fp8', flags: sharded(2) },
 ];
 
 /** What tuning may choose in place of the defaults. */
@@ -45,6 +62,10 @@ const ONE_OF_EACH = ALL_MODELS.flatMap((name, index) => {
   return runs[(5 * index) % runs.length] ?? [];
 });
 
-const runs = process.env.OCTAVO_TEST_MATRIX ? TUNED_MATRIX : FULL ? [...ONE_OF_EACH, ...BEYOND_THE_MATRIX] : QUICK;
+const runs = process.env.OCTAVO_TEST_MATRIX
+  ? TUNED_MATRIX
+  : FULL
+    ? [...SHARDED, ...ONE_OF_EACH, ...BEYOND_THE_MATRIX]
+    : QUICK;
 
 describe.skipIf(NO_CUDA)('on CUDA', () => testRuns('cuda', runs));

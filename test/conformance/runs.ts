@@ -30,9 +30,19 @@ export interface Run extends Pick<CheckOptions, 'tokens'> {
 export const each = (models: readonly string[], counts: readonly number[]): Run[] =>
   models.flatMap((model) => counts.map((ranks) => ({ model, ranks })));
 
+export const MLA_MODELS = ALL_MODELS.filter((model) => sizeIn(readSpec(model), 'attention.kv_lora_rank') > 0);
+
+/** Pages of 16 tokens, so that a short sequence reaches every shard. */
+export const sharded = (dcp: number, ...more: string[]): string[] => [
+  '-dcp',
+  String(dcp),
+  '--block-size',
+  '16',
+  ...more,
+];
+
 /** The server refuses an FP8 cache for grouped-query attention. */
-const cachesOf = (model: string): Run['lossy'][] =>
-  sizeIn(readSpec(model), 'attention.kv_lora_rank') > 0 ? [undefined, 'fp8'] : [undefined];
+const cachesOf = (model: string): Run['lossy'][] => (MLA_MODELS.includes(model) ? [undefined, 'fp8'] : [undefined]);
 
 /** Every model at every rank count, in each cache format that it has, with and without drafts. */
 export const MATRIX: Run[] = each(ALL_MODELS, RANK_COUNTS).flatMap((run) =>

@@ -46,6 +46,10 @@ test.each(NO_CUDA || !FULL ? ['cpu'] : ['cpu', 'cuda'])('no fault with an FP8 ca
   expectHealthy(await diagnose(smallModel(), ['--device', device, '--kv-cache-dtype', 'fp8']));
 });
 
+test.each(NO_CUDA || !FULL ? ['cpu'] : ['cpu', 'cuda'])('no fault with a sharded cache on %s', async (device) => {
+  expectHealthy(await diagnose(smallModel(), ['--device', device, '--tp', '4', '-dcp', '2', '--block-size', '16']));
+});
+
 for (const [index, model] of FULL ? ALL_MODELS.entries() : []) {
   // Passing a top-k of 2,048 is slow, so one model does it for all.
   const length = model === 'glm5-long' ? '4096' : '256';

@@ -91,6 +91,7 @@ export class FakeModel {
     }
     const rows = rowsOf(step).map((row) => this.resolve(row));
     const live = rows.filter(({ position }) => position >= 0);
+    this.checkGathered(step, rows);
     checkRows(live, word(StepHeader.longest));
     for (const { token, position, sequence } of live) this.tokens[this.slot(sequence, position)] = token;
     for (const row of live) this.prefixes[this.slot(row.sequence, row.position)] = this.fold(this.tokens, row);
@@ -100,6 +101,21 @@ export class FakeModel {
     this.accept(step, rows, results);
     for (let draft = 0; draft < word(StepHeader.draftCount); draft++) this.draft(step, rows, draft, results);
     return results;
+  }
+
+  /** Views of the two caches' slots from `first` on. */
+  slotsAt(first: number, count: number): Int32Array[] {
+    return [this.tokens, this.prefixes].map((cache) => cache.subarray(first, first + count));
+  }
+
+  private checkGathered(step: Int32Array, rows: readonly FakeRow[]): void {
+    const pages = step.subarray(step[StepHeader.gatherAt]).subarray(0, step[StepHeader.gatherCount]);
+    if (pages.some((page, at) => page <= (pages[at - 1] ?? -1))) throw new Error('the gathered pages do not rise');
+    for (const { sequence, position } of pages.length > 0 ? rows.slice(step[StepHeader.gatheredFrom]) : []) {
+      const seen = this.tables[sequence]?.slice(0, Math.floor(position / this.pageSize) + 1);
+      if (position < 0 || !seen?.every((page) => pages.includes(page)))
+        throw new Error('a row sees a page that is not gathered');
+    }
   }
 
   private resolve(row: FakeRow): FakeRow {

@@ -174,15 +174,21 @@ function check({ request, outcome, constraints, ended }: Case): void {
   expect(outcome.cachedTokens).toBeLessThan(scored.length > 0 ? 1 : request.prompt.length);
 }
 
-async function runScenario(seed: number, method?: 'mtp' | 'ngram'): Promise<Simulation> {
+async function runScenario(seed: number, method?: 'mtp' | 'ngram', tiered: boolean = false): Promise<Simulation> {
   const random = new Random(seed);
-  const pageSize = 2 << random.below(3);
+  const dcp = tiered ? 1 + (seed % 3) : 1;
+  const blockSize = 2 << random.below(tiered ? 2 : 3);
+  const pageSize = dcp * blockSize;
   const length = 16 + 8 * random.below(6);
   const sequences = 1 + random.below(8);
   const rows = sequences + random.below(40);
   const minPages = Math.ceil(length / pageSize);
   const sparePages = random.below((random.below(2) ? length : 6 * length) / pageSize);
+  const blocks = (): number => 1 + random.below((4 * length) / blockSize);
+  const disk = tiered && seed % 4 > 0 ? { slots: 3 * blocks(), files: [] } : undefined;
   const simulation = new Simulation({
+    dcp,
+    offload: tiered ? { blockSize, hostBlocks: blocks(), identity: '', maxDiskJobs: 4, disk } : undefined,
     pageSize,
     length,
     sequences,
@@ -214,6 +220,11 @@ async function runScenario(seed: number, method?: 'mtp' | 'ngram'): Promise<Simu
   };
 
   for (let turn = 0; turn < 300; turn++) {
+    for (let moves = tiered ? random.below(4) : 0; moves > 0; moves--) {
+      const works = seed % 5 < 2 || random.below(10) > 0;
+      if (random.below(2)) simulation.tiers?.copy(works);
+      else simulation.tiers?.runJob(random.below(4), works);
+    }
     const dice = random.below(100);
     const some = cases[cases.length - 1 - random.below(6)];
     if (dice < 7) {
@@ -250,6 +261,8 @@ async function runScenario(seed: number, method?: 'mtp' | 'ngram'): Promise<Simu
   expect(scheduler.openRequests).toBe(0);
   expect(scheduler.queues.activeRequests).toBe(0);
   expect(scheduler.cache.available).toBe(scheduler.cache.pool.size);
+  const { offloader } = scheduler.cache;
+  for (const tier of [offloader?.host, offloader?.disk]) expect(tier?.pool.idleCount).toBe(tier?.size);
   cases.forEach(check);
   return simulation;
 }
@@ -275,5 +288,19 @@ describe('over random arrivals, cancellations, pauses, preemptions and restarts'
     if (method) expect(Math.min(accepted, rejected)).toBeGreaterThan(SCENARIOS);
     expect(preemptions).toBeGreaterThan(SCENARIOS);
     expect(prefixHits).toBeGreaterThan(10 * SCENARIOS);
+  });
+
+  test(`${claim}, with a sharded cache, and tiers whose copies are slow and fail`, async () => {
+    const totals = { hostTokens: 0, diskTokens: 0, offloadFailures: 0, preemptions: 0, gathers: 0 };
+    for (let seed = 0; seed < SCENARIOS; seed++) {
+      const method = ([undefined, 'mtp', 'ngram', undefined, 'mtp', undefined, 'mtp'] as const)[seed % 7];
+      const { scheduler, plans } = await runScenario(seed, method, true).catch((error: Error) => {
+        error.message = `scenario ${seed}: ${error.message}`;
+        throw error;
+      });
+      const counts = { ...scheduler.counters, gathers: plans.filter(({ gathered }) => gathered).length };
+      for (const name of Object.keys(totals) as (keyof typeof totals)[]) totals[name] += counts[name];
+    }
+    for (const [name, total] of Object.entries(totals)) expect(total, name).toBeGreaterThan(SCENARIOS / 2);
   });
 });

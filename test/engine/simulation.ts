@@ -9,6 +9,7 @@ import type { Sequence } from '../../src/engine/scheduler/sequence.js';
 import type { Finish, SchedulerSettings, SchedulerSink } from '../../src/engine/scheduler/types.js';
 import type { Constraint, GenerationRequest } from '../../src/engine/types.js';
 import { FakeModel, type FakeRow, rowsOf, VOCABULARY } from './fake-model.js';
+import { FakeTiers } from './fake-tiers.js';
 
 export interface Outcome {
   readonly id: number;
@@ -27,6 +28,7 @@ export type SimulationSettings = Partial<StepShape & Omit<SchedulerSettings, 'li
 export class Simulation {
   readonly scheduler: Scheduler;
   readonly settings: SchedulerSettings;
+  readonly tiers: FakeTiers | undefined;
   /** The rows of every step planned so far. */
   readonly steps: FakeRow[][] = [];
   readonly plans: StepPlan[] = [];
@@ -37,8 +39,16 @@ export class Simulation {
   private model: FakeModel;
   private completed = 0;
 
-  constructor({ rows = 64, sequences = 4, pageSize = 16, length = 1024, outputs, ...rest }: SimulationSettings = {}) {
-    const limits = stepLimits({ rows, sequences, pageSize, length }, VOCABULARY);
+  constructor({
+    rows = 64,
+    sequences = 4,
+    pageSize = 16,
+    length = 1024,
+    dcp,
+    outputs,
+    ...rest
+  }: SimulationSettings = {}) {
+    const limits = stepLimits({ rows, sequences, pageSize, length, dcp }, VOCABULARY);
     this.settings = {
       limits: { ...limits, outputs: outputs ?? limits.outputs },
       vocabularySize: VOCABULARY,
@@ -54,6 +64,8 @@ export class Simulation {
     this.writer = new StepWriter(this.settings.limits);
     this.model = this.freshModel(this.settings.cachePages);
     this.scheduler = new Scheduler(this.settings, this.sink(), () => {});
+    const { offloader } = this.scheduler.cache;
+    this.tiers = offloader && new FakeTiers(offloader, pageSize / limits.dcp, () => this.model);
   }
 
   get totalRows(): number {
@@ -75,6 +87,8 @@ export class Simulation {
     const plan = this.scheduler.schedule();
     if (!plan) return false;
     this.plans.push(plan);
+    if ((plan.gathered?.pages.size ?? 0) > this.settings.limits.gatheredPages)
+      throw new Error('the workspace overflows');
     const step = new Int32Array(this.settings.limits.stepWords);
     this.inFlight.push(step.subarray(0, encodePlan(plan, this.writer, step)));
     const rows = rowsOf(step);
@@ -100,16 +114,21 @@ export class Simulation {
   /** The workers fail, and come back with an empty cache of this many pages. */
   restart(cachePages: number = this.settings.cachePages): void {
     this.inFlight.length = 0;
+    this.tiers?.crash();
     this.scheduler.dropSteps('a crash');
     this.scheduler.cache.resize(cachePages);
     this.model = this.freshModel(cachePages);
     this.checkHolders();
   }
 
-  /** Plans as far ahead as it may, and completes one step. */
+  /** Plans as far ahead as it may, completes one step, and then every copy. */
   advance(): boolean {
     while (this.plan());
-    return this.complete();
+    let changed = this.complete();
+    const wasBusy = this.scheduler.cache.offloader?.isBusy === true;
+    while (this.tiers?.copy() || this.tiers?.runJob());
+    changed ||= wasBusy;
+    return changed;
   }
 
   drain(): void {
@@ -160,7 +179,7 @@ export class Simulation {
 
   private checkHolders(): void {
     const { cache, queues } = this.scheduler;
-    const holders = new Int32Array(cache.pool.size);
+    const holders = new Int32Array(cache.pool.size).map((_, page) => Number(cache.offloader?.isRestoring(page) ?? 0));
     let reserved = 0;
     for (const sequence of queues.running.items) {
       reserved += sequence.reservedPages;

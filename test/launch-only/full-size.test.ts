@@ -58,9 +58,37 @@ describe.skipIf(NO_COUNTERS)('GLM-5 at full size, with launches checked and not 
     ['--max-logprobs -1', { prompts: [200], streams: 0, fields: { logprobs: 154_880 } }],
     ['--enforce-eager --weight-prefetch-mib 1024 --dbo-prefill-token-threshold 2', USUAL],
     ['--tp 16', USUAL],
+    ['--tp 16 -dcp 16 --autotune-seconds 3000', USUAL],
     ['--autotune-seconds 3000 --all-reduce ring', USUAL],
   ])('%s', async (flags, workload) => {
     await expectSound(flags, workload);
+  });
+
+  test.runIf(FULL)('-dcp 8 in FP8 holds over 4.2 million tokens, as inspect says', async () => {
+    const flags = '-dcp 8 --kv-cache-dtype fp8';
+    const { metrics } = await expectSound(flags, { prompts: [CONTEXT - 8, 3000], streams: 256 });
+    const labelOf = (name: string): number =>
+      Number(new RegExp(`cache_config_info.*${name}="(\\d+)"`).exec(metrics)?.[1]);
+    const held = labelOf('block_size') * labelOf('num_gpu_blocks');
+    const { stdout } = await runCli(['inspect', writeEdited(MODEL), ...`--tp 8 --json ${flags}`.split(' ')]);
+    const planned = JSON.parse(stdout).fit.cacheTokens;
+    console.log({ held, planned });
+    expect(held).toBeGreaterThanOrEqual(4.2e6);
+    expect(held / planned).toBeGreaterThan(0.95);
+    expect(held).toBeLessThanOrEqual(planned);
+  });
+
+  test.runIf(FULL)("GLM-5.2's shape serves a million tokens, on the shards that it takes for them", async () => {
+    const types = Array.from({ length: 79 }, (_, layer) => layer < 3 || layer % 4 === 2 || layer === 78);
+    const metadata = { 'glm-dsa.context_length': 2 ** 20, 'glm-dsa.attention.indexer.types': types };
+    const flags = ['--tp', '8', '--max-model-len', String(2 ** 20)];
+    const served = await serveLaunchOnly(writeEdited(MODEL, { metadata }), flags, {
+      prompts: [2 ** 20 - 8],
+      streams: 8,
+    });
+    expect(served.metrics).toContain('block_size="256"');
+    expect(served.memoryShare).toBeLessThanOrEqual(0.92);
+    expect(uncheckedKernels(served)).toEqual([]);
   });
 
   test.runIf(FULL).each(['h100', 'rtx-3060', 'h100,rtx-pro-6000'])('on the cards %s', async (cards) => {

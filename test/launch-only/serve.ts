@@ -61,7 +61,20 @@ export async function serveLaunchOnly(
     string,
   ];
   const server = await startServer(
-    [modelPath, '--device', 'cuda', '--dtype', 'float16', '--max-restarts', '0', '--autotune-seconds', '0', ...flags],
+    [
+      modelPath,
+      '--device',
+      'cuda',
+      '--dtype',
+      'float16',
+      '--max-restarts',
+      '0',
+      '--autotune-seconds',
+      '0',
+      '--kv-offloading-size',
+      '0.1',
+      ...flags,
+    ],
     {
       NODE_OPTIONS: `--import ${PRELOAD}`,
       XDG_CACHE_HOME: temporaryFolder(),

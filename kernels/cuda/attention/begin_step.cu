@@ -1,7 +1,9 @@
 // Block 0 applies the step's page-table changes and then lays out its rows. The other blocks need neither: a thread
 // each, they fill cos_sin[row, pair] = cos and sin of position x frequency. Latency bounds it.
+// map_gathered follows it in a step that gathers pages, with a block for each row.
 #include "kernels/cuda/attention/params.h"
 #include "kernels/cuda/ptx.cuh"
+#include "kernels/gather_map.h"
 
 namespace octavo::cuda {
 namespace {
@@ -15,8 +17,10 @@ OCTAVO_DEVICE StepRow row_of(const BeginStepParams& p, int index) {
 OCTAVO_DEVICE void lay_out_rows(const BeginStepParams& p) {
   const StepHeader header = *p.step;
   for (int i = threadIdx.x; i < header.page_count; i += kThreads) {
-    const StepPage change = step_part<StepPage>(p.step, header.pages_at)[i];
-    p.table.of(change.sequence)[change.index] = change.page;
+    const auto [sequence, index, page] = step_part<StepPage>(p.step, header.pages_at)[i];
+    p.own_table.of(sequence)[index] = page;
+    for (int shard = 0; shard < p.shards; shard++)
+      p.table.of(sequence)[index * p.shards + shard] = page * p.shards + shard;
   }
   __syncthreads();
   for (int i = threadIdx.x; i < p.launched_rows; i += kThreads) {
@@ -50,6 +54,11 @@ extern "C" __global__ void __launch_bounds__(kThreads) begin_step(const BeginSte
   if (row >= p.launched_rows) return;
   const int position = row < p.step->row_count ? max(row_of(p, row).position, 0) : 0;
   reinterpret_cast<float2*>(p.cos_sin)[index] = cos_and_sin(__fmul_rn(position, p.frequencies[index % p.pairs]));
+}
+
+extern "C" __global__ void __launch_bounds__(kMapGatheredThreads) map_gathered(const GatherMap map) {
+  await_previous_launch();
+  map.map_row(blockIdx.x, threadIdx.x, kMapGatheredThreads);
 }
 
 }  // namespace octavo::cuda

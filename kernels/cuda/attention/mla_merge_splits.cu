@@ -40,7 +40,9 @@ extern "C" __global__ void __launch_bounds__(MlaParams::kThreads) mla_merge_spli
     total += weight;
     add_means(sums, means[round], weight);
   }
-  const float inverse = __fdividef(1 / kNarrowing, warp_sum<kSplitLanes, kValueLanes>(total));
+  total = warp_sum<kSplitLanes, kValueLanes>(total);
+  const float inverse = __fdividef(1 / kNarrowing, total);
+  if (lane == 0 && first_value == 0) item.store_log_sum(p, column, maximum + __log2f(total));
 #pragma unroll
   for (float& sum : sums) sum = warp_sum<kSplitLanes, kValueLanes>(sum) * inverse;
   if (lane < kValueLanes) item.store(p, column, first_value, sums);

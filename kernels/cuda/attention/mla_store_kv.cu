@@ -118,10 +118,11 @@ extern "C" __global__ void __launch_bounds__(kThreads) mla_store_kv(const MlaSto
   if (prefetched_instead(p.prefetch)) return;
   const Row row = p.rows[blockIdx.x];
   if (blockIdx.y == 1) return normalize_query(p, blockIdx.x, row.position < 0);
-  if (row.position < 0) return;
+  const int slot = p.shard.count == 1 ? row.slot : p.shard.own_slot(row.slot);
+  if (row.position < 0 || slot < 0) return;
   const int warp = threadIdx.x / kWarpSize, lane = threadIdx.x % kWarpSize;
-  if (warp == 0) store_latent_key(p, blockIdx.x, row.slot, lane);
-  if (warp == 1 && p.index_cache) store_index_key(p, blockIdx.x, row.slot, lane);
+  if (warp == 0) store_latent_key(p, blockIdx.x, slot, lane);
+  if (warp == 1 && p.index_cache) store_index_key(p, blockIdx.x, slot, lane);
 }
 
 }  // namespace octavo::cuda

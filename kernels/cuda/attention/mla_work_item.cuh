@@ -62,9 +62,9 @@ struct WorkItem {
     columns = rows * p.item_heads;
     first_head = blockIdx.y * p.item_heads;
     sequence = row.sequence;
-    const bool sparse = row.position >= p.top_k;
-    slots = sparse ? p.selection + static_cast<size_t>(first_row) * p.top_k : nullptr;
-    first_row_keys = sparse ? p.top_k : row.position + 1;
+    const int listed = p.counts ? p.counts[first_row] : row.position >= p.top_k ? p.top_k : -1;
+    slots = listed >= 0 ? p.selection + static_cast<size_t>(first_row) * p.top_k : nullptr;
+    first_row_keys = listed >= 0 ? listed : row.position + 1;
     split_item = item * gridDim.y + blockIdx.y;
     splits = 1, first_key = 0, end_key = first_row_keys + rows - 1;
     if (item < p.split_items && end_key > MlaParams::kMinSplitKeys) {
@@ -92,6 +92,13 @@ struct WorkItem {
   }
   OCTAVO_DEVICE float* log_sums(const MlaParams& p, int column) const {
     return p.partial_log_sums + (split_item * (p.item_rows * p.item_heads) + column) * p.max_splits;
+  }
+
+  // Over all of the column's keys.
+  OCTAVO_DEVICE void store_log_sum(const MlaParams& p, int column, float log_sum) const {
+    size_t row;
+    int head;
+    if (p.log_sums && locate(p, column, row, head)) p.log_sums[row * p.heads + head] = log_sum;
   }
 
   // The two lanes that hold an operand's block call together.
@@ -128,11 +135,14 @@ class ItemOutput {
 
   OCTAVO_DEVICE void store_zeros() const {
     for (int column = half_; column < item_.columns; column += 2) item_.store(p_, column, first_value(), {});
+    item_.store_log_sum(p_, threadIdx.x, minus_infinity());
   }
 
   // All warps have the same.
   OCTAVO_DEVICE void store_log_sum(int column, float log_sum) const {
-    if (item_.splits > 1 && warp_ == 0 && column < item_.columns) item_.log_sums(p_, column)[item_.split] = log_sum;
+    if (warp_ > 0) return;
+    if (item_.splits == 1) return item_.store_log_sum(p_, column, log_sum);
+    if (column < item_.columns) item_.log_sums(p_, column)[item_.split] = log_sum;
   }
 
   // `means` is this warp's values of each column in shared memory, kKeyStride apart.

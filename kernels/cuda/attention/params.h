@@ -25,7 +25,12 @@ struct BeginStepParams {
   const float* frequencies;
   float* cos_sin;
   int launched_rows, pairs;
+  // Of a sharded cache. Without one they are 1 and `table`.
+  int shards;
+  PageTable own_table;
 };
+
+constexpr int kMapGatheredThreads = 128;
 
 struct MlaStoreParams {
   static constexpr int kThreads = 128;
@@ -46,6 +51,7 @@ struct MlaStoreParams {
   uint8_t* index_cache;  // null without an indexer
   float index_epsilon;
   bool index_is_neox, index_fp8;
+  KeyShard shard;
 
   Prefetch prefetch;
 };
@@ -77,6 +83,10 @@ struct MlaParams {
   float scale;
   int row_count, heads;
   int top_k;  // INT_MAX without a selection
+  // For a shard of the keys: how many each row's selection lists, or -1 where it attends to all. The output is then
+  // merged with the other shards', by these log-sums. Otherwise both are null.
+  const int32_t* counts;
+  float* log_sums;  // [row, head]
 
   // A *band* is the neighbouring dense rows of one sequence that follow a multiple of `band_rows`. A launch with that
   // many `item_rows` serves the bands, and one with 1 serves the other rows. 1 means that there are no bands.

@@ -17,8 +17,9 @@ struct TokenInput {
 
   OCTAVO_DEVICE TokenInput(const Rows& input, unsigned row, unsigned first_run) {
     const unsigned run = first_run + lane_index() % 4;
-    values = input.row(row) + 2 * operand_value_index(run * kRunWeights);
-    scales = reinterpret_cast<const float2*>(input.row(row) + unsigned(operand_scales_offset(input.width))) + run;
+    const uint8_t* start = input.row(row);
+    values = start + 2 * operand_value_index(run * kRunWeights);
+    scales = reinterpret_cast<const float2*>(start + unsigned(operand_scales_offset(input.width))) + run;
     pin_in_register(values), pin_in_register(scales);
   }
 
@@ -59,7 +60,8 @@ class GemvMainloop {
     Tile next = source.template tile<kType>(first);
     fetch(next, present, lane);
     commit_copies();
-    await_previous_launch();
+    // A source with exponents is a list, which the launch before has made, so its kernel has waited already.
+    if constexpr (!Source::kHasExponents) await_previous_launch();
 #pragma unroll 1
     for (unsigned index = first + stride;; index += stride) {
       const unsigned first_run = next.first_run, runs = runs_of(next);

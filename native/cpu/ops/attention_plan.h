@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <stdexcept>
 #include <string>
 
@@ -36,11 +37,12 @@ inline int kv_splits(int rows, int keys, int threads) {
 // thread's workspace, and then the partial results.
 class SplitKv {
  public:
-  SplitKv(Device& device, int heads, int key_width, int width)
+  // A workspace starts with `spare` floats more.
+  SplitKv(Device& device, int heads, int key_width, int width, size_t spare = 0)
       : device_(device),
         heads_(heads),
         width_(width),
-        thread_floats_(heads * key_width + tile_workspace(heads, key_width)),
+        thread_floats_(spare + heads * key_width + tile_workspace(heads, key_width)),
         partial_floats_(round_to_cache_lines(heads * (width + 2))) {
     const int threads = device.pool().size();
     // Rounding the splits up can nearly double the tasks.
@@ -71,6 +73,23 @@ class SplitKv {
     OCTAVO_FOR_ISA(device_.isa(), merge_attention)(first, splits, partial_floats_, heads, width_, output);
   }
 
+  // Merges the splits into one, whose total is 1 if it has any keys.
+  void merge(const PartialAttention& first, int splits, const PartialAttention& result) const {
+    OCTAVO_FOR_ISA(device_.isa(), merge_attention)(first, splits, partial_floats_, heads_, width_, result.sums);
+    for (int head = 0; head < heads_; head++) {
+      const auto at = [&](int split) { return split * partial_floats_ + head; };
+      float maximum = -INFINITY, total = 0;
+      for (int split = 0; split < splits; split++) maximum = std::max(maximum, first.maxima[at(split)]);
+      for (int split = 0; split < splits; split++) {
+        if (first.totals[at(split)] != 0)
+          total += std::exp(first.maxima[at(split)] - maximum) * first.totals[at(split)];
+      }
+      result.maxima[head] = maximum + std::log(total);
+      result.totals[head] = total != 0;
+      if (total == 0) std::fill_n(result.sums + head * width_, width_, 0.0f);
+    }
+  }
+
  private:
   float* workspace(int thread) const { return reinterpret_cast<float*>(device_.scratch()) + thread * thread_floats_; }
 
@@ -83,6 +102,19 @@ class SplitKv {
   int heads_, width_;
   size_t thread_floats_, partial_floats_;
 };
+
+// queries[head] = scale * [absorbed | rope(the rest)], for one row of an operation's.
+inline void concat_queries(const auto& op, const auto& own, int row, float* queries) {
+  const int rope_dim = op.cos_sin.width, latent = op.kv_lora_rank;
+  const auto scaled = [scale = op.scale](float value) { return value * scale; };
+  for (int head = 0; head < own.heads; head++, queries += latent + rope_dim) {
+    const float* absorbed = own.q_absorbed.template row<float>(row) + head * latent;
+    const float* q_rope = own.q_rope.template row<float>(row) + head * rope_dim;
+    std::transform(absorbed, absorbed + latent, queries, scaled);
+    std::transform(q_rope, q_rope + rope_dim, queries + latent, scaled);
+    apply_rope(queries + latent, op.cos_sin.template row<float>(row), rope_dim, false);
+  }
+}
 
 // Where a split of `keys` keys starts, on the edge of a tile; split `splits` starts at their end.
 inline int split_start(int keys, int split, int splits) {

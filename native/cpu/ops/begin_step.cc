@@ -16,12 +16,13 @@ void require_below(const char* what, int value, int limit) {
 void lay_out_rows(const BeginStep& op, int launched_rows) {
   const auto* step = op.step.as<const StepHeader>();
   const PageTable table = page_table_of(op.paging);
-  const int sequences = op.paging.page_table.rows;
+  const int sequences = op.paging.page_table.rows, shards = key_shard_of(op.shards).count;
   for (const StepPage& change : std::span(step_part<StepPage>(step, step->pages_at), step->page_count)) {
     require_below("sequence", change.sequence, sequences);
-    require_below("page index", change.index, table.width);
-    require_below("page", change.page, op.token_cache.rows / op.paging.page_size);
-    table.of(change.sequence)[change.index] = change.page;
+    require_below("page index", change.index, table.width / shards);
+    require_below("page", change.page, op.token_cache.rows / op.paging.page_size / shards);
+    if (op.shards) page_table_of(*op.shards).of(change.sequence)[change.index] = change.page;
+    for (int i = 0; i < shards; i++) table.of(change.sequence)[change.index * shards + i] = change.page * shards + i;
   }
   Row* rows = op.paging.rows.as<Row>();
   std::fill_n(rows, launched_rows, padding_row());

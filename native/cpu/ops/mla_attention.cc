@@ -22,18 +22,6 @@ class MlaKernel {
   }
 
  private:
-  void concat_queries(int row, float* queries) const {
-    const int rope_dim = op_.cos_sin.width;
-    const auto scaled = [scale = op_.scale](float value) { return value * scale; };
-    for (int head = 0; head < heads_; head++, queries += op_.cache.width) {
-      const float* absorbed = op_.q_absorbed.row<float>(row) + head * kv_lora_rank_;
-      const float* q_rope = op_.q_rope.row<float>(row) + head * rope_dim;
-      std::transform(absorbed, absorbed + kv_lora_rank_, queries, scaled);
-      std::transform(q_rope, q_rope + rope_dim, queries + kv_lora_rank_, scaled);
-      apply_rope(queries + kv_lora_rank_, op_.cos_sin.row<float>(row), rope_dim, false);
-    }
-  }
-
   void attend_split(int index, int split, int splits, float* queries, const PartialAttention& result) const {
     const Row& row = op_.paging.rows.as<Row>()[index];
     if (row.position < 0) return;
@@ -45,7 +33,7 @@ class MlaKernel {
                        row.sequence,
                        sparse ? op_.selection->row<int32_t>(index) : nullptr,
                        key_format(op_.cache)};
-    concat_queries(index, queries);
+    concat_queries(op_, op_, index, queries);
     const auto attend = OCTAVO_FOR_ISA(device_.isa(), attend_keys);
     attend(queries, heads_, kv_lora_rank_, keys, split_start(count, split, splits),
            split_start(count, split + 1, splits), queries + heads_ * keys.width, result);

@@ -15,10 +15,12 @@ void store_row(const MlaStoreKv& op, Isa isa, int index, float* key) {
   }
   const auto rms = OCTAVO_FOR_ISA(isa, normalize_rms);
   const auto layer_norm = OCTAVO_FOR_ISA(isa, normalize_layer);
+  const int slot = key_shard_of(op.shards).own_slot(row.slot);
   const auto store_in = [&](const Buffer& cache) {
-    if (is_fp8(cache)) return pack_fp8(key, {cache.width}, cache.as<uint8_t>(), row.slot);
-    if (cache.format == Format::kI16) return pack_int16_key(key, cache.width, cache.row<int16_t>(row.slot));
-    OCTAVO_FOR_ISA(isa, narrow_key)(key, cache.width, cache.row<uint16_t>(row.slot));
+    if (slot < 0) return;
+    if (is_fp8(cache)) return pack_fp8(key, {cache.width}, cache.as<uint8_t>(), slot);
+    if (cache.format == Format::kI16) return pack_int16_key(key, cache.width, cache.row<int16_t>(slot));
+    OCTAVO_FOR_ISA(isa, narrow_key)(key, cache.width, cache.row<uint16_t>(slot));
   };
   const int kv_lora_rank = op.weight.width, rope_dim = op.cos_sin.width;
   const float* cos_sin = op.cos_sin.row<float>(index);

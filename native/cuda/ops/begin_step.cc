@@ -14,7 +14,9 @@ Kernel prepare(Device& device, const BeginStep& op) {
                                  .frequencies = op.frequencies.as<float>(),
                                  .cos_sin = op.cos_sin.as<float>(),
                                  .launched_rows = extent.rows,
-                                 .pairs = op.frequencies.width};
+                                 .pairs = op.frequencies.width,
+                                 .shards = key_shard_of(op.shards).count,
+                                 .own_table = op.shards ? page_table_of(*op.shards) : page_table_of(op.paging)};
     const int blocks = 1 + divide_up(extent.rows * params.pairs, BeginStepParams::kThreads);
     device.context().launch(function, blocks, BeginStepParams::kThreads, 0, params);
   };

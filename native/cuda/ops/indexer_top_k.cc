@@ -1,6 +1,7 @@
 // Plans the indexer's launches: indexer_scores.cu and top_k_per_row.cu, once for each slice of rows that scratch can
 // hold. In prefill and in a large batch the rows are partitioned among the ranks round-robin, which evens out their
-// work. A few long rows have their keys divided instead, among the ranks of one PCIe switch.
+// work. A few long rows have their keys divided instead, among the ranks of one PCIe switch, as all rows' are
+// under a sharded cache.
 #include <algorithm>
 
 #include "native/cuda/collectives.h"
@@ -46,7 +47,9 @@ class IndexerKernel {
     score_words_ =
         std::clamp<size_t>(std::max(prefill_score_words() / row_words, decoding_rows), 1, op.selection.rows) *
         row_words;
-    const size_t candidate_words = size_t{2} * kMinSharedDecodingRows * group_size(ranks_) * base_.candidate_words();
+    candidate_rows_ = op.shards ? std::min(op.selection.rows, kMaxDecodingRows) : kMinSharedDecodingRows;
+    const int shards = op.shards ? op.shards->count : group_size(ranks_);
+    const size_t candidate_words = size_t{2} * candidate_rows_ * shards * base_.candidate_words();
     if (context_ > base_.top_k) device.reserve_scratch((score_words_ + candidate_words) * sizeof(uint32_t));
   }
 
@@ -61,6 +64,12 @@ class IndexerKernel {
     p.head_weights = op.head_weights.as<float>();
     p.cache = op.cache.as<uint8_t>();
     p.selection = op.selection.as<int32_t>();
+    if (op.shards) {
+      p.shard = key_shard_of(op.shards);
+      p.key_table = page_table_of(*op.shards);
+      const int rows = ungathered_rows(extent);
+      return rows > 0 ? select(p, {rows, rows, longest}, 0, 1) : void();
+    }
     const bool few_rows = !is_prefill(extent) && extent.rows < kMinSharedDecodingRows;
     if (few_rows && longest > int64_t{kLongContextTopKs} * p.top_k)
       p.shard = {rank % group_size(ranks_), group_size(ranks_)};
@@ -88,7 +97,8 @@ class IndexerKernel {
     p.candidates = p.scratch + score_words_;
     p.stride = stride_for(longest);
     const size_t words = is_prefill(extent) ? std::min(score_words_, prefill_score_words()) : score_words_;
-    const int max_rows = std::max<size_t>(1, words / IndexerParams::row_words(p.stride));
+    const int max_rows = std::clamp<size_t>(words / IndexerParams::row_words(p.stride), 1,
+                                            p.shard.count > 1 ? candidate_rows_ : INT_MAX);
     for (int done = 0, slices = divide_up(rows, max_rows); done < rows; done += p.slice_rows, slices--) {
       p.slice_rows = divide_up(rows - done, slices);
       p.first_row = first + done * stride;
@@ -134,7 +144,7 @@ class IndexerKernel {
 
   Device& device_;
   Exchange& exchange_;
-  int ranks_, context_;
+  int ranks_, context_, candidate_rows_;
   KernelChoice score_;
   Function top_k_, top_k_of_shards_;
   IndexerParams base_{};
@@ -151,6 +161,7 @@ RowKernel<IndexerTopK> prepare(Device& device, const IndexerTopK& op) {
     throw std::runtime_error("the indexer has " + std::to_string(op.head_weights.width) +
                              " heads, but the CUDA kernels serve at most " + std::to_string(kMaxHeads));
   }
+  if (op.shards) require_own_shard(*op.shards, device.tp_group().rank(), device.tp_group().size());
   return IndexerKernel(device, op);
 }
 

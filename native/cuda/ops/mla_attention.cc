@@ -1,102 +1,20 @@
-// Plans the launches of kernels/cuda/attention/mla_attention.cu: one in decode, and in prefill another for the bands.
-// Under split-KV, a merge follows each.
-#include <algorithm>
-#include <numeric>
-
-#include "native/cuda/kernel_table.h"
-#include "native/cuda/ops/attention_widths.h"
+#include "native/cuda/ops/mla_launcher.h"
 
 namespace octavo::cuda {
-namespace {
 
-constexpr int kMaxColumns = MlaParams::kMaxGroups * kGroupColumns;
-// Decoding rows lead a step, and only they need their keys split when a chunk follows them.
-constexpr int kMaxSplitRows = 256;
-// The columns of partial results that scratch holds, at about 1 KiB each.
-constexpr int kPartialColumns = 32768;
-
-class MlaKernel {
- public:
-  MlaKernel(Device& device, const MlaAttention& op)
-      : device_(device),
-        choices_(device, is_fp8(op.cache) ? "mla_attention fp8" : "mla_attention"),
-        merge_(device.context().function("mla_merge_splits")) {
-    base_.scale = op.scale;
-    base_.heads = op.heads;
-    base_.top_k = op.selection ? op.selection->width : INT_MAX;
-
-    // The last band and the last group of heads may be partly empty.
-    const int64_t columns = int64_t{op.output.rows + kMaxColumns} * (base_.heads + divide_up(base_.heads, kMaxColumns));
-    partial_columns_ = std::min<int64_t>(kPartialColumns, columns * splits_for(context_of(op.paging)));
-    device.reserve_scratch(partial_columns_ * (kKvLoraRank * sizeof(uint16_t) + sizeof(float)));
-  }
-
-  void operator()(const MlaAttention& op, const Extent& extent) const {
-    const int band_heads = std::gcd(base_.heads, kMaxColumns);
-    MlaParams params = base_;
+RowKernel<MlaAttention> prepare(Device& device, const MlaAttention& op) {
+  return [launcher = MlaLauncher(device, op, op.heads, op.output.rows)](const MlaAttention& op, const Extent& extent) {
+    MlaParams params = launcher.base();
     params.rows = op.paging.rows.as<Row>();
     params.table = page_table_of(op.paging);
     params.cos_sin = op.cos_sin.as<float>();
     params.q_absorbed = op.q_absorbed.as<float>();
     params.q_rope = op.q_rope.as<float>();
-    params.cache = op.cache.as<uint8_t>();
     params.selection = op.selection ? op.selection->as<int32_t>() : nullptr;
     params.output = op.output.as<uint8_t>();
     params.row_count = extent.rows;
-    params.band_rows = is_prefill(extent) ? kMaxColumns / band_heads : 1;
-    if (params.band_rows > 1) launch(params, params.band_rows, band_heads, extent.longest);
-
-    launch(params, 1, divide_up(base_.heads, divide_up(base_.heads, kMaxColumns)), extent.longest);
-  }
-
- private:
-  int splits_for(int longest) const {
-    return std::clamp(divide_up(std::min(longest, base_.top_k), MlaParams::kMinSplitKeys), 1, MlaParams::kMaxSplits);
-  }
-
-  void launch(MlaParams p, int item_rows, int item_heads, int longest) const {
-    const int items = divide_up(p.row_count, item_rows), head_items = divide_up(p.heads, item_heads);
-    const int columns = item_rows * item_heads;
-    p.item_rows = item_rows;
-    p.item_heads = item_heads;
-
-    // Keys are split to fill the GPU, and so that one long row does not keep a batch of short ones waiting.
-    p.split_items = std::min(items, kMaxSplitRows);
-    const int to_fill =
-        choices_[columns].plan.blocks_per_multiprocessor * device_.target().multiprocessors / (items * head_items);
-    const int for_length = item_rows > 1 ? 1 : divide_up(std::min(longest, p.top_k), MlaParams::kLongSplitKeys);
-    const int room = partial_columns_ / (p.split_items * head_items * columns);
-    p.max_splits = std::max(1, std::min({std::max(to_fill, for_length), splits_for(longest), room}));
-    p.min_splits = std::clamp(to_fill, 1, p.max_splits);
-    if (p.max_splits == 1) p.split_items = 0;
-    p.partial_outputs = reinterpret_cast<uint16_t*>(device_.scratch());
-    p.partial_log_sums = reinterpret_cast<float*>(p.partial_outputs + partial_columns_ * kKvLoraRank);
-
-    const int blocks = items + p.split_items * (p.max_splits - 1);
-    const bool alone = columns <= kGroupColumns && blocks * head_items <= device_.target().multiprocessors;
-    const KernelChoice& choice = choices_[alone ? 0 : columns];
-    // One row's keys take DRAM for about half of the launch, and more rows' for all of it.
-    const Grid grid = device_.prefetcher().with_spare_blocks(Grid(blocks, head_items), 1,
-                                                             items == 1 ? Prefetcher::kOneRowAttention : 0, p.prefetch);
-    device_.context().launch(choice.kernels[0], grid, MlaParams::kThreads, choice.plan.shared_bytes, p);
-    if (p.split_items == 0) return;
-    device_.context().launch(merge_, Grid(p.split_items * columns * MlaParams::kMergeBlocks, head_items),
-                             MlaParams::kThreads, 0, p);
-  }
-
-  Device& device_;
-  KernelChoices choices_;
-  Function merge_;
-  MlaParams base_{};
-  int partial_columns_;
-};
-
-}  // namespace
-
-RowKernel<MlaAttention> prepare(Device& device, const MlaAttention& op) {
-  require_width("the latent", op.kv_lora_rank, kKvLoraRank);
-  require_width("the RoPE part", op.cos_sin.width, kQkRopeDim);
-  return MlaKernel(device, op);
+    launcher(params, is_prefill(extent), extent.longest);
+  };
 }
 
 }  // namespace octavo::cuda

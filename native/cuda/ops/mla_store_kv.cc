@@ -12,6 +12,7 @@ MlaStoreParams params_of(const MlaStoreKv& op) {
   params.weight = op.weight.as<float>();
   params.cache = op.cache.as<uint8_t>();
   params.fp8 = is_fp8(op.cache);
+  params.shard = key_shard_of(op.shards);
   if (op.query) {
     params.query_input = op.query->input.as<float>();
     params.query_weight = op.query->weight.as<float>();

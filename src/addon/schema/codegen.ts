@@ -173,7 +173,8 @@ function readers(): string[] {
 function prototypes(slicesRows: boolean): string[] {
   return operations.map(([kind, { scope }]) => {
     const name = pascalCase(kind);
-    const kernel = slicesRows && scope !== 'step' && scope !== 'outputs' ? `RowKernel<${name}>` : 'Kernel';
+    const kernel =
+      slicesRows && scope !== 'step' && scope !== 'outputs' && scope !== 'gather' ? `RowKernel<${name}>` : 'Kernel';
     return `${kernel} prepare(Device& device, const ${name}& op);`;
   });
 }

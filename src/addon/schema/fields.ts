@@ -109,7 +109,7 @@ export const struct = <F extends Fields, Base = unknown>(
 ): Field<Base & Shape<F>> => new Field({ is: 'struct', fields, ...options });
 
 /** `Scope` in native/program/tensors.h, or the name of a field that is an `Over`. */
-export type Scope = 'step' | 'outputs' | 'rows' | 'all_reduce' | { readonly field: string };
+export type Scope = 'step' | 'outputs' | 'rows' | 'all_reduce' | 'gather' | { readonly field: string };
 
 export type OperationSchema<Value = unknown> = { readonly scope: Scope; readonly struct: Field<Value> };
 

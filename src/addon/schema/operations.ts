@@ -39,15 +39,32 @@ const cosSin = perRow('f32');
 /** RoPE rotates (2i, 2i + 1), or (i, i + rope_dim / 2). */
 export const ropeStyle = oneOf('RopeStyle', ['interleaved', 'neox']);
 
+const pageSize = integer(16).require('std::has_single_bit(unsigned(page_size))', 'pageSize should be a power of two');
+
 /** Where the rows' tokens lie in the paged caches. */
 export const paging = struct(
   {
     rows,
     /** [sequences, pages a sequence]. */
     pageTable: buffer('i32'),
-    pageSize: integer(16).require('std::has_single_bit(unsigned(page_size))', 'pageSize should be a power of two'),
+    pageSize,
   },
   { name: 'Paging' },
+);
+
+/**
+ * A cache that `count` consecutive ranks shard by position. A step's page p is then `count` pages in `Paging`, from
+ * p * count on, of which the rank holds the `index`th, as its own page p.
+ */
+export const shards = struct(
+  {
+    count: integer(1, 16),
+    index: integer(0, 'count - 1'),
+    /** Of the step's pages. */
+    pageTable: buffer('i32'),
+    pageSize,
+  },
+  { name: 'Shards' },
 );
 
 /**
@@ -110,6 +127,40 @@ export const OPERATIONS = {
     frequencies: buffer('f32'),
     /** Receives cos and sin, interleaved, of the float32 product position x frequency. */
     cosSin: perRow('f32', '2 * frequencies.width'),
+    shards: shards
+      .require('shards.page_table.width * shards.count == paging.page_table.width', 'the page tables should agree')
+      .optional(),
+  }),
+
+  /** Lays the rows out again for a workspace that holds the step's gathered pages, whole and in their order. */
+  map_gathered: operation('step', {
+    step,
+    paging,
+    shards,
+    /** Receives those pages. */
+    pages: buffer('i32'),
+    /** The rows before `gatheredFrom` are padding here. */
+    gathered: paging.require('gathered.page_table.width == paging.page_table.width', 'the page tables should agree'),
+    /** Here only those whose page is not gathered are. */
+    storedRows: rows,
+  }),
+
+  /**
+   * Fills each output with the gathered pages of its cache. A collective. It may go on until the next `gather_kv`, so
+   * nothing before that one may use its buffers.
+   */
+  gather_kv: operation('gather', {
+    shards,
+    pages: buffer('i32'),
+    parts: list(
+      struct({
+        cache: buffer(KEY_FORMATS),
+        output: buffer(KEY_FORMATS, 'cache.width').require(
+          'output.format == cache.format && output.rows >= int64_t{pages.width} * shards.count * shards.page_size',
+          "an output should hold that many pages, in its cache's format",
+        ),
+      }),
+    ),
   }),
 
   /** output[r] = table[token - firstToken], or zeros where another rank holds the token or the row is padding. */
@@ -186,6 +237,8 @@ export const OPERATIONS = {
       ropeStyle,
       cache: buffer(KEY_FORMATS, 'input.width'),
     }).optional(),
+    /** Only the rank's own keys are stored. */
+    shards: shards.optional(),
   }),
 
   /**
@@ -201,6 +254,8 @@ export const OPERATIONS = {
     cache: buffer(KEY_FORMATS),
     queries: perRow('f32', 'head_weights.width * cache.width'),
     selection: perRow('i32'),
+    /** It then covers the rows before the step's `gatheredFrom`, and gives `paging`'s slots in any order. */
+    shards: shards.optional(),
   }),
 
   /** Absorbed MLA: output[head] = sum over t of softmax(scale * [qAbsorbed | rope(qRope)] . cache[t]) latent[t]. */
@@ -218,6 +273,30 @@ export const OPERATIONS = {
     scale: float,
     /** Zeros for padding. */
     output: perRow('operand', 'heads * kv_lora_rank'),
+  }),
+
+  /** `mla_attention` over a sharded cache, for the rows before the step's `gatheredFrom`. A collective. */
+  mla_shard_attention: operation('rows', {
+    paging,
+    shards,
+    cosSin,
+    cache: buffer(KEY_FORMATS).require('cache.width > cos_sin.width', 'cache should be wider than cosSin'),
+    kvLoraRank: derived('cache.width - cos_sin.width'),
+    /** Of any rank. */
+    maxHeads: integer(1, MAX_HEADS),
+    /** Of `paging`'s slots. */
+    selection: perRow('i32').optional(),
+    scale: float,
+    /** Absent on a rank with no heads, which still attends for the others. */
+    own: struct({
+      qRope: perRow('f32').require(
+        'q_rope.width % cos_sin.width == 0 && q_rope.width <= max_heads * cos_sin.width',
+        'qRope should be whole heads, and at most maxHeads',
+      ),
+      heads: derived('q_rope.width / cos_sin.width'),
+      qAbsorbed: perRow('f32', 'heads * kv_lora_rank'),
+      output: perRow('operand', 'heads * kv_lora_rank'),
+    }).optional(),
   }),
 
   /** Adds the biases, normalises each query head and key head, applies RoPE to their first values, and fills the cache. */

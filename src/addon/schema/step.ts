@@ -23,6 +23,10 @@ export const StepHeader = wordStruct({
   draftPasses: 'i32',
   /** In the results: i32[draftPasses][draftCount]. */
   draftedAt: 'i32',
+  /** i32[gatherCount], rising: the pages of a sharded cache that hold the keys of the rows from `gatheredFrom` on. */
+  gatherCount: 'i32',
+  gatherAt: 'i32',
+  gatheredFrom: 'i32',
 });
 
 /** Stands for the token that an earlier step last sampled for the row's sequence, which the host may not have seen yet. */
@@ -133,3 +137,7 @@ export const OutputResult = wordStruct({
 
 /** The results end with this many words for each output: the checksum of its hidden state. */
 export const CHECKSUM_WORDS = 1;
+
+/** Copies a rank's page into a block of the host tier or, if it `loads`, out of one. Any rank may mark it `failed`. */
+export const PageCopy = wordStruct({ loads: 'i32', page: 'i32', block: 'i32', failed: 'i32' });
+export const COPY_QUEUE_LENGTH = 1024;

@@ -26,6 +26,7 @@ export interface Stream {
   readonly promptTokens: number | undefined;
   readonly outputTokens: number | undefined;
   readonly cachedTokens: number;
+  readonly text: string;
 }
 
 interface Chunk {
@@ -106,15 +107,18 @@ export class Client {
     }
   }
 
-  async complete(prompt: string, maxTokens: number): Promise<Stream> {
+  /** A list is a conversation: the user's turns, with the replies between them. */
+  async complete(prompt: string | readonly string[], maxTokens: number): Promise<Stream> {
     const { chat } = this.settings;
     const url = `${this.root}${chat ? '/chat' : ''}/completions`;
-    const input = chat ? { messages: [{ role: 'user', content: prompt }] } : { prompt };
+    const turns = [prompt].flat();
+    const messages = turns.map((content, at) => ({ role: at % 2 ? 'assistant' : 'user', content }));
+    const input = chat ? { messages } : { prompt: turns.join('') };
     const body = { model: this.model, ...input, max_tokens: maxTokens, temperature: 0, stream: true, ...this.extras };
     const sentAt = performance.now();
     const arrivals: number[] = [];
     let usage: Chunk['usage'];
-    let finished = false;
+    let [finished, reply] = [false, ''];
     await this.send(url, JSON.stringify(body), async (response) => {
       for await (const line of createInterface({ input: response, crlfDelay: Number.POSITIVE_INFINITY })) {
         const data = /^\uFEFF?data:(.*)/s.exec(line)?.[1]?.trim();
@@ -123,6 +127,7 @@ export class Client {
         const chunk = parse<Chunk>(url, data);
         if (chunk.error) throw new UserError(`${url} failed in mid-stream: ${JSON.stringify(chunk.error)}`);
         if (chunk.choices?.some(holdsOutput)) arrivals.push(performance.now());
+        reply += chunk.choices?.[0]?.text ?? chunk.choices?.[0]?.delta?.content ?? '';
         finished ||= Boolean(chunk.choices?.some((choice) => choice.finish_reason));
         usage = chunk.usage ?? usage;
       }
@@ -130,7 +135,14 @@ export class Client {
     if (arrivals.length === 0) throw new UserError(`${url} streamed no text`);
     if (!finished) throw new UserError(`${url} ended a stream before it had finished`);
     const { prompt_tokens: promptTokens, completion_tokens: outputTokens, prompt_tokens_details } = usage ?? {};
-    return { sentAt, arrivals, promptTokens, outputTokens, cachedTokens: prompt_tokens_details?.cached_tokens ?? 0 };
+    return {
+      sentAt,
+      arrivals,
+      promptTokens,
+      outputTokens,
+      cachedTokens: prompt_tokens_details?.cached_tokens ?? 0,
+      text: reply,
+    };
   }
 
   private async firstModel(): Promise<string> {

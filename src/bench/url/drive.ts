@@ -4,6 +4,7 @@ import { Noise } from '../../checks/noise.js';
 import { UserError } from '../../errors.js';
 import { Client, type ClientSettings, type Stream, type Target } from './client.js';
 import { type Figures, figuresOf } from './figures.js';
+import { promptOf, wordCounter } from './prompts.js';
 
 export interface Load {
   readonly concurrency: number;
@@ -27,32 +28,6 @@ export interface UrlReport {
   readonly loads: readonly (Load & { readonly outcomes: readonly Outcome[] })[];
 }
 
-const WORDS = (
-  'the of and to in is for on with as at by from that this it be are was not or an but all can one two new time year ' +
-  'day way part place work case point group number world house water light city road river north small large long ' +
-  'good first last next old high open make take find give keep show turn move read write'
-).split(' ');
-
-/** Of the two prompts that show what a word costs in tokens, and what a template adds. */
-const TRIAL_WORDS = [32, 96] as const;
-
-/** Random words, so that no prefix cache can serve a prompt. */
-function promptOf(noise: Noise, words: number): string {
-  return Array.from({ length: words }, () => WORDS[noise.below(WORDS.length)]).join(' ');
-}
-
-/** Warms the server up, and gives the number of words that make a prompt of so many tokens. */
-async function calibrate(client: Client, prompts: readonly [string, string]): Promise<(tokens: number) => number> {
-  const few = (await client.warmUp(prompts[0])).promptTokens;
-  const many = (await client.warmUp(prompts[1])).promptTokens;
-  if (few === undefined || many === undefined || many <= few) {
-    client.notes.add('it reports no usage, so a prompt is taken to be as long as was asked, and a chunk to be a token');
-    return (tokens) => tokens;
-  }
-  const wordsPerToken = (TRIAL_WORDS[1] - TRIAL_WORDS[0]) / (many - few);
-  return (tokens) => Math.max(1, Math.round(TRIAL_WORDS[1] + (tokens - many) * wordsPerToken));
-}
-
 /** Waits for every request even after one has failed, so that none is left to disturb the next wave. */
 async function sendWave(client: Client, prompts: readonly string[], outputLength: number): Promise<Stream[] | string> {
   const streams: Stream[] = [];
@@ -70,11 +45,7 @@ async function sendWave(client: Client, prompts: readonly string[], outputLength
 export async function drive(settings: DriveSettings, starting?: (load: Load) => void): Promise<UrlReport> {
   const noise = new Noise(settings.seed);
   const clients = settings.targets.map((target) => new Client(target, settings));
-  const trials = [promptOf(noise, TRIAL_WORDS[0]), promptOf(noise, TRIAL_WORDS[1])] as const;
-  const scales: ((tokens: number) => number)[] = [];
-  for (const client of clients) scales.push(await calibrate(client, trials));
-  const [wordsFor] = scales as [(tokens: number) => number];
-
+  const wordsFor = await wordCounter(clients, noise);
   const loads: (Load & { outcomes: Outcome[] })[] = [];
   for (const load of settings.loads) {
     starting?.(load);

@@ -1,22 +1,29 @@
 import { StepHeader, StepPage, StepRow } from '../../channel/layout.js';
 import { splitRows } from '../formulas.js';
-import type { Expected, OpCheck } from '../types.js';
+import { PAGE_SIZE } from '../smoke-data.js';
+import { SmokeShards } from '../smoke-shards.js';
+import type { Expected, OpCheck, SmokeCase } from '../types.js';
 
 export const beginStep: OpCheck<'begin_step'> = {
-  cases: (op) => [
-    {
-      build: (data) =>
-        data.like(op, {
-          paging: { ...data.paging(), rows: data.output('i32', 4) },
-          lastSampled: data.zeros('i32', 2, 1),
-          carried: undefined,
-          cosSin: data.output('f32', op.cosSin.width),
-        }),
-    },
-  ],
+  cases(op) {
+    const build: SmokeCase['build'] = (data) => {
+      const sharded = op.shards && new SmokeShards(data, op.shards, false);
+      if (sharded) data.compared(sharded.shards.pageTable);
+      return data.like(op, {
+        paging: { ...(sharded?.paging ?? data.paging()), rows: data.output('i32', 4) },
+        shards: sharded?.shards,
+        tokenCache: data.output('i32', 1, (data.slots + PAGE_SIZE) * (op.shards?.count ?? 1)),
+        lastSampled: data.zeros('i32', 2, 1),
+        carried: undefined,
+        cosSin: data.output('f32', op.cosSin.width),
+      });
+    };
+    return [{ build }];
+  },
 
   // For a step that gives its rows' tokens and pages.
-  reference({ step, paging: { rows, pageSize }, frequencies, cosSin }, context) {
+  reference({ step, paging, frequencies, cosSin, shards }, context) {
+    const [rows, pageSize] = [paging.rows, paging.pageSize * (shards?.count ?? 1)];
     const words = context.ints(step);
     const list = (at: number, count: number, size: number): Int32Array[] =>
       splitRows(words.subarray(words[at]).subarray(0, (words[count] as number) * size), size);

@@ -2,6 +2,7 @@ import type { IndexerTopK } from '../../addon/ops.js';
 import type { CheckContext } from '../context.js';
 import { largest, rope, splitRows, topK } from '../formulas.js';
 import { TOP_K } from '../smoke-data.js';
+import { SHARDED, SmokeShards } from '../smoke-shards.js';
 import { dotProduct, type Estimate, HALF } from '../tolerance.js';
 import type { Expected, OpCheck, SmokeCase } from '../types.js';
 
@@ -23,10 +24,21 @@ export const indexerTopK: OpCheck<'indexer_top_k'> = {
       const [queries, headWeights] = [data.whole('f32', op.queries.width), data.whole('f32', op.headWeights.width)];
       const selecting = data.rows.flatMap(({ position }, row) => (position >= TOP_K ? row : []));
       const selection = data.compared(data.zeros('i32', TOP_K), selecting);
-      return data.like(op, { queries, headWeights, cache: data.keysLike(op.cache), selection });
+      const given = { queries, headWeights, selection };
+      if (!op.shards) return data.like(op, { ...given, cache: data.keysLike(op.cache) });
+      const sharded = new SmokeShards(data, op.shards);
+      data.unordered.add(selection);
+      return data.like(op, {
+        ...given,
+        paging: sharded.paging,
+        shards: sharded.shards,
+        cache: sharded.keysLike(op.cache),
+      });
     };
-    return [{ long: 'context', build }];
+    return [{ variant: op.shards && SHARDED, long: 'context', build }];
   },
+
+  sharded: ({ shards, cache }) => shards && { shards, caches: [cache] },
 
   reference(op, context) {
     const { width } = op.selection;
@@ -47,7 +59,9 @@ export const indexerTopK: OpCheck<'indexer_top_k'> = {
       return { values: keys.flatMap(({ slot }, position) => (best.has(position) ? slot : [])), objection };
     };
     const placeOf = (row: number): number | undefined =>
-      (context.row(op.paging.rows, row)?.position ?? 0) >= width ? row : undefined;
+      (context.row(op.paging.rows, row)?.position ?? 0) >= width && !(op.shards && context.isGathered(row))
+        ? row
+        : undefined;
     return [{ what: 'the selection', buffer: op.selection, replicated: true, placeOf, expected }];
   },
 };

@@ -1,5 +1,7 @@
+import { ownSlotOf } from '../context.js';
 import { joined, rmsNorm, rope, sum } from '../formulas.js';
 import { WIDTH } from '../smoke-data.js';
+import { SHARDED, SmokeShards } from '../smoke-shards.js';
 import type { Expected, OpCheck, Output } from '../types.js';
 
 const LAYER_NORM_EPSILON = 1e-6;
@@ -13,13 +15,20 @@ function layerNorm(values: Float32Array, weight: Float32Array, bias: Float32Arra
 export const mlaStoreKv: OpCheck<'mla_store_kv'> = {
   cases: (op) => [
     {
-      variant: op.index && "with the indexer's keys",
-      build: (data) => data.like(op, { query: op.query && data.like(op.query, {}, WIDTH) }),
+      variant: [op.index && "with the indexer's keys", op.shards && SHARDED].filter(Boolean).join(', '),
+      build: (data) =>
+        data.like(op, {
+          query: op.query && data.like(op.query, {}, WIDTH),
+          shards: op.shards && new SmokeShards(data, op.shards, false).shards,
+        }),
     },
   ],
 
-  reference({ rows, cosSin, epsilon, input, weight, cache, query, index }, context) {
-    const placeOf = (row: number): number | undefined => context.row(rows, row)?.slot;
+  reference({ rows, cosSin, epsilon, input, weight, cache, query, index, shards }, context) {
+    const placeOf = (row: number): number | undefined => {
+      const slot = context.row(rows, row)?.slot;
+      return shards && slot !== undefined ? ownSlotOf(shards, slot) : slot;
+    };
     const latent = (row: number): Expected => {
       const key = context.floats(input, row);
       const normed = rmsNorm(key.subarray(0, weight.width), context.floats(weight), epsilon);
@@ -41,6 +50,6 @@ export const mlaStoreKv: OpCheck<'mla_store_kv'> = {
       };
       outputs.push({ what: "the indexer's cached key", buffer: index.cache, weight: index.weight, placeOf, expected });
     }
-    return outputs.map((output) => ({ ...output, replicated: true }));
+    return outputs.map((output) => ({ ...output, replicated: !shards || !output.placeOf }));
   },
 };

@@ -22,7 +22,7 @@ const ALWAYS_ON = 'this is always on';
 const TEXT_ONLY = 'the served models read only text';
 const ONE_MACHINE = 'only tensor parallelism on one machine is served: use --tp';
 const NO_LORA = 'LoRA adapters are not served';
-const NO_OFFLOAD = "the weights and the cache must fit the devices' memory";
+const NO_OFFLOAD = "the weights must fit the devices' memory";
 
 /** Each `help` is the reason, and follows a colon. */
 export const FOREIGN_FLAGS: Readonly<Record<string, ForeignFlag>> = {
@@ -46,7 +46,7 @@ export const FOREIGN_FLAGS: Readonly<Record<string, ForeignFlag>> = {
   disableCustomAllReduce: ignored(toggle, OWN_RANKS),
   distributedExecutorBackend: ignored(anything, OWN_RANKS),
   enableExpertParallel: ignored(toggle, 'experts are always partitioned among the ranks', 'ep'),
-  swapSpace: ignored(anything, 'a preempted request is computed again, not swapped out'),
+  swapSpace: ignored(anything, 'a preempted request comes back from the host memory of --kv-offloading-size'),
   apiServerCount: ignored(anything, 'one API process prepares large requests on threads', 'asc'),
   asyncScheduling: ignored(toggle, ALWAYS_ON),
   enableAutoToolChoice: ignored(toggle, ALWAYS_ON),
@@ -63,9 +63,9 @@ export const FOREIGN_FLAGS: Readonly<Record<string, ForeignFlag>> = {
 
   pipelineParallelSize: refused(anything, ['1'], ONE_MACHINE, 'pp'),
   dataParallelSize: refused(anything, ['1'], ONE_MACHINE, 'dp'),
-  decodeContextParallelSize: refused(anything, ['1'], ONE_MACHINE, 'dcp'),
   nnodes: refused(anything, ['1'], ONE_MACHINE),
   cpuOffloadGb: refused(anything, ['0', '0.0'], NO_OFFLOAD),
+  kvOffloadingBackend: refused(anything, ['native'], 'Octavo has its own tiers'),
   kvTransferConfig: refused(json, [], 'the cache is not shared with other servers'),
   kvEventsConfig: refused(json, [], 'cache events are not published'),
   enableLora: refused(toggle, ['false'], NO_LORA),

@@ -54,6 +54,19 @@ function verdict(fit: Fit | undefined): string {
   return `${cards}, the model and ${count(neededTokens)} tokens of cache do not fit, by ${inUnits(missingBytes)} a GPU${most}.`;
 }
 
+function shardingTable({ shardings, dcp: chosen }: Summary): string[] {
+  const length = count(shardings[0]?.length ?? 0);
+  const rows = shardings.map(({ dcp, cacheTokens, conversations, floorSeconds }) => [
+    dcp === chosen ? `${dcp} (chosen)` : dcp,
+    cacheTokens === undefined ? '' : count(cacheTokens),
+    conversations ?? '',
+    `${(1000 * floorSeconds).toPrecision(3)} ms`,
+  ]);
+  return rows.length > 1
+    ? [table([['-dcp', 'tokens held', `conversations of ${length}`, "a token's floor there"], ...rows])]
+    : [];
+}
+
 export function formatSummary(summary: Summary): string {
   const { name, parts, bytes, parameters, config, groups, ranks, floor } = summary;
   const files = parts === 1 ? '1 file' : `${parts} files`;
@@ -81,10 +94,11 @@ export function formatSummary(summary: Summary): string {
       ]),
     ]),
     [
-      `The cache takes ${count(summary.cacheBytesPerToken)} bytes a token on ${holder}${summary.cacheFormat === 'fp8' ? ', in FP8' : ''}.`,
+      `The cache takes ${count(Math.ceil(summary.cacheBytesPerToken))} bytes a token on ${holder}${summary.cacheFormat === 'fp8' ? ', in FP8' : ''}.`,
       verdict(summary.fit),
       `At ${floor.bandwidth / 1e9} GB/s a GPU, reading the weights takes ${milliseconds} ms a token: one stream cannot pass ${rate} tok/s without drafts.`,
     ].join('\n'),
+    ...shardingTable(summary),
   ].join('\n\n');
 }
 

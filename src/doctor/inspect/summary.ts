@@ -5,6 +5,7 @@ import type { EngineConfig } from '../../engine/config/config.js';
 import { hostOfGpus } from '../../engine/planning/host.js';
 import { askedCache } from '../../engine/planning/memory-plan.js';
 import { planEngine } from '../../engine/planning/plan.js';
+import { allowedDcps, possibleDcps, withDcp } from '../../engine/planning/sharding.js';
 import { chooseSpeculation, type ServedModel } from '../../engine/speculation/choose.js';
 import type { TensorInfo } from '../../gguf/header.js';
 import type { ModelConfig } from '../../model/config.js';
@@ -21,6 +22,7 @@ import {
 import type { Model } from '../../model/model.js';
 import { rangeOf, type ShardPlan } from '../../model/shard-plan.js';
 import { GIB } from '../../units.js';
+import { tokenFloor } from './token-floor.js';
 
 /** Where no card's size is known, steps are sized as for this one. */
 const ASSUMED_GPU_BYTES = 96 * GIB;
@@ -65,6 +67,17 @@ export interface Fit {
   readonly missingBytes: number;
 }
 
+/** With one `--decode-context-parallel-size`. */
+export interface Sharding {
+  readonly dcp: number;
+  readonly cacheTokens: number | undefined;
+  /** Of `length` tokens each. */
+  readonly conversations: number | undefined;
+  readonly length: number;
+  /** At that length. */
+  readonly floorSeconds: number;
+}
+
 export interface Summary {
   readonly name: string;
   readonly parts: number;
@@ -77,6 +90,9 @@ export interface Summary {
   readonly cacheBytesPerToken: number;
   readonly cacheFormat: CacheFormat;
   readonly cacheIsSharded: boolean;
+  /** What a server would take, and what else it could. */
+  readonly dcp: number;
+  readonly shardings: readonly Sharding[];
   readonly fit: Fit | undefined;
   readonly floor: { readonly bandwidth: number; readonly secondsPerToken: number };
 }
@@ -120,15 +136,19 @@ function limitsOn(memory: number, { model, speculation }: ServedModel, engine: E
   return planEngine(onCards, weightless, host, () => {}).limits;
 }
 
-export function summarize(opened: Model, engine: EngineConfig, { memory, bandwidth }: Card): Summary {
-  const { tensorParallelSize, devices } = engine.parallel;
+type Needs = Pick<Summary, 'dcp' | 'ranks' | 'cacheBytesPerToken' | 'fit'>;
+
+function needsOf(
+  served: ServedModel,
+  plans: readonly ShardPlan[],
+  engine: EngineConfig,
+  memory: number | undefined,
+): Needs {
+  const { tensorParallelSize, devices, decodeContextParallelSize: dcp = 1 } = engine.parallel;
   const { maxModelLen, enforceEager } = engine.model;
-  const served = chooseSpeculation(opened, engine, () => {});
   const { model } = served;
-  const { file, config } = model;
-  const tensors = [...file.tensors.values()];
   const limits = limitsOn(memory ?? ASSUMED_GPU_BYTES, served, engine);
-  const ranks = planShards(model, tensorParallelSize).map((plan) => ({
+  const ranks = plans.map((plan) => ({
     heads: rangeOf(plan, { name: 'heads' }).count,
     keyHeads: rangeOf(plan, { name: 'kvHeads' }).count,
     weights: shardBytes(plan),
@@ -136,7 +156,7 @@ export function summarize(opened: Model, engine: EngineConfig, { memory, bandwid
     graphs: enforceEager ? 0 : graphBytes(model, limits),
     readPerToken: readPerToken(model, plan),
   }));
-  const tokenBytes = cacheBytesPerToken(model, tensorParallelSize);
+  const tokenBytes = cacheBytesPerToken(model, tensorParallelSize, dcp);
   const fitIn = (gpuMemory: number): Fit => {
     const { pageSize } = limits;
     const { given, utilization } = askedCache(engine.cache, pageSize * tokenBytes);
@@ -155,6 +175,32 @@ export function summarize(opened: Model, engine: EngineConfig, { memory, bandwid
     const fits = missingBytes === 0 && neededTokens >= leastTokens;
     return { fits, gpuMemory, utilization, cacheTokens, neededTokens, leastTokens, missingBytes };
   };
+  return { dcp, ranks, cacheBytesPerToken: tokenBytes, fit: memory === undefined ? undefined : fitIn(memory) };
+}
+
+export function summarize(opened: Model, engine: EngineConfig, { memory, bandwidth }: Card): Summary {
+  const { tensorParallelSize } = engine.parallel;
+  const served = chooseSpeculation(opened, engine, () => {});
+  const { model } = served;
+  const { file, config } = model;
+  const tensors = [...file.tensors.values()];
+  const plans = planShards(model, tensorParallelSize);
+  const all = possibleDcps(model, tensorParallelSize).map((dcp) =>
+    needsOf(served, plans, withDcp(engine, dcp), memory),
+  );
+  const allowed = all.filter(({ dcp }) => allowedDcps(model, engine).includes(dcp));
+  // Sharding is taken only for a context that would not fit otherwise.
+  const fitting = engine.model.maxModelLen === 'auto' ? undefined : allowed.find(({ fit }) => fit?.fits);
+  const chosen = (fitting ?? allowed[0]) as Needs;
+  const weightBytes = Math.max(...chosen.ranks.map((rank) => rank.readPerToken));
+  const length = engine.model.maxModelLen === 'auto' ? config.defaultLength : engine.model.maxModelLen;
+  const shardings = all.map(({ dcp, fit }) => ({
+    dcp,
+    cacheTokens: fit?.cacheTokens,
+    conversations: fit && Math.floor(fit.cacheTokens / length),
+    length,
+    floorSeconds: tokenFloor(model, { ranks: tensorParallelSize, dcp, length, weightBytes, bandwidth }),
+  }));
   return {
     name: file.metadata.string('general.name', config.architecture),
     parts: file.paths.length,
@@ -162,11 +208,10 @@ export function summarize(opened: Model, engine: EngineConfig, { memory, bandwid
     parameters: sum(tensors.map(({ shape }) => shape.reduce((product, size) => product * size, 1))),
     config,
     groups: groupTensors(tensors),
-    ranks,
-    cacheBytesPerToken: tokenBytes,
+    ...chosen,
+    shardings,
     cacheFormat: model.options.cacheFormat,
     cacheIsSharded: model.cache.some(({ axis }) => axis),
-    fit: memory === undefined ? undefined : fitIn(memory),
-    floor: { bandwidth, secondsPerToken: Math.max(...ranks.map((rank) => rank.readPerToken)) / bandwidth },
+    floor: { bandwidth, secondsPerToken: weightBytes / bandwidth },
   };
 }

@@ -19,6 +19,8 @@ export interface CheckTask {
   /** The rows that get a reference. `gathered` has those rows of a collective's input, by rank. */
   readonly rows: readonly number[];
   readonly gathered: readonly Values[][];
+  /** Those that the check calls `sharded`, with every rank's part in its place. */
+  readonly wholeCaches: readonly Float32Array[];
   readonly placements: readonly Placement[];
   readonly factor: number;
 }
@@ -83,8 +85,10 @@ export function checkOnRank(
   const { op, rows, factor } = task;
   const matrices = new Map(task.placements.map((each) => [each.matrix.id, { ...each, ...model.matrix(each.name) }]));
   const tensorIn = ({ id }: DeviceBuffer): string | undefined => names.get(id)?.replace(/(?<!\.bias)$/, '.weight');
+  const sharded = (CHECKS[op.kind] as OpCheck).sharded?.(op)?.caches ?? [];
   const context = new CheckContext(device, {
     rows,
+    extent: task.extent,
     factor,
     sample: (total, count) => noise.sample(total, count),
     gathered: (row) => task.gathered.map((ofRank) => ofRank[rows.indexOf(row)] as Float32Array),
@@ -95,7 +99,7 @@ export function checkOnRank(
     known(buffer) {
       if (op.kind === 'begin_step' && buffer.id === op.frequencies.id) return model.config.ropeFrequencies;
       const name = names.get(buffer.id);
-      if (!name) return undefined;
+      if (!name) return task.wholeCaches[sharded.findIndex(({ id }) => id === buffer.id)];
       return buffer.rows > 1
         ? joined(model.matrix(name).read(0, buffer.rows))
         : model.vector(tensorIn(buffer) as string);

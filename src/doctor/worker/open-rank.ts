@@ -1,8 +1,8 @@
 // What the doctor can ask of a rank. Arguments and results are cloned between the processes.
 import type { NamedOperation } from '../../addon/ops.js';
-import type { DeviceBuffer, Program } from '../../addon/types.js';
+import type { DeviceBuffer, Extent, Program } from '../../addon/types.js';
 import { resultWordsOf } from '../../channel/layout.js';
-import { readRows, type Values } from '../../checks/context.js';
+import { ownSlotOf, readRows, type Values } from '../../checks/context.js';
 import { findBrokenLinks } from '../../checks/links.js';
 import { Noise } from '../../checks/noise.js';
 import { findBrokenKernel } from '../../checks/self-check.js';
@@ -42,14 +42,18 @@ export class OpenRank {
   /** The check that every start makes. */
   checkKernels(): string | undefined {
     const { settings } = this;
-    return findBrokenKernel(this.rankDevice.device, settings, this.shard.passes(settings.limits.length).everyOperation);
+    return findBrokenKernel(
+      this.rankDevice.device,
+      settings,
+      this.shard.passes(settings.limits.length, true).everyOperation,
+    );
   }
 
-  program(longest: number): RankProgram {
+  program({ longest, gathered }: Extent): RankProgram {
     const { plan, tensors, passes } = this.shard;
     const matrices = [...plan.weights].filter(([, { form }]) => form !== 'floats');
     return {
-      operations: passes(longest).operations,
+      operations: passes(longest, gathered !== undefined).operations,
       matrixNames: new Map(matrices.map(([name]) => [tensors.matrix(name).id, name])),
     };
   }
@@ -65,7 +69,9 @@ export class OpenRank {
   /** Runs one operation of the step's program by itself. */
   checkOperation(index: number, task: CheckTask): Verdict {
     const [{ device }, { model, plan, tensors, passes }] = [this.rankDevice, this.shard];
-    const operation = passes(task.extent.longest).operations[index] as NamedOperation;
+    const operation = passes(task.extent.longest, task.extent.gathered !== undefined).operations[
+      index
+    ] as NamedOperation;
     const program = this.singleOpPrograms.get(operation) ?? device.compile([operation]);
     this.singleOpPrograms.set(operation, program);
     const floats = [...plan.weights].filter(([, { form }]) => form === 'floats');
@@ -87,25 +93,48 @@ export class OpenRank {
     return rows.map((row) => readRows(this.rankDevice.device, buffer, row, 1));
   }
 
+  readBlock(buffer: DeviceBuffer, rows: number): Values {
+    return readRows(this.rankDevice.device, buffer, 0, rows);
+  }
+
+  /** For each cache, the keys in those of the slots that the rank holds. */
+  readKeys(slots: readonly number[]): Values[][] {
+    const own = slots.flatMap((slot) => this.ownSlot(slot) ?? []);
+    return this.keyCaches.map((cache) => this.readRows(cache, own));
+  }
+
   /**
    * Fills the KV cache with synthetic keys, so that a step far into it needs no long prompt. In every cache, each of `slots`
    * becomes a real key with each value scaled at random: distinct keys, of the sizes that this model's have.
    */
-  fillCache(realSlots: readonly number[], slots: readonly number[], height: number): void {
-    const caches = this.shard.tensors.paged.filter(({ format }) => format !== 'i32');
+  fillCache(realKeys: readonly Values[][], slots: readonly number[], height: number): void {
+    const caches = this.keyCaches;
     const noise = new Noise(1).floats(slots.length * Math.max(...caches.map(({ width }) => width)));
-    for (const cache of caches) {
-      const { width } = cache;
-      const keys = readRows(this.rankDevice.device, cache, 0, height);
+    for (const [at, cache] of caches.entries()) {
+      const [{ width }, reals = []] = [cache, realKeys[at]];
+      const keys = this.readBlock(cache, height / this.settings.limits.dcp);
       for (const [index, slot] of slots.entries()) {
-        const real = (realSlots[index % realSlots.length] as number) * width;
-        for (let i = 0; i < width; i++) {
-          // Never larger than the real value, which the cache is known to hold.
-          keys[slot * width + i] = ((keys[real + i] as number) * (noise[index * width + i] as number)) / Math.sqrt(3);
-        }
+        const own = this.ownSlot(slot);
+        // Never larger than the real value, which the cache is known to hold.
+        const key = reals[index % reals.length]?.map(
+          (value, i) => (value * (noise[index * width + i] as number)) / Math.sqrt(3),
+        );
+        if (key && own !== undefined) keys.set(key, own * width);
       }
       this.rankDevice.device.write(cache, keys);
     }
+  }
+
+  private get keyCaches(): DeviceBuffer[] {
+    return this.shard.tensors.paged.filter(({ format }) => format !== 'i32');
+  }
+
+  private ownSlot(slot: number): number | undefined {
+    const { limits, tpGroup } = this.settings;
+    return ownSlotOf(
+      { count: limits.dcp, index: tpGroup.rank % limits.dcp, pageSize: limits.pageSize / limits.dcp },
+      slot,
+    );
   }
 
   private get rankDevice(): RankDevice {

@@ -44,6 +44,12 @@ export const MODEL_FLAGS = {
 
 export const PARALLEL_FLAGS = {
   tensorParallelSize: optional(integer(1, 16), '1, or the length of `--devices`', 'Ranks. Each is a process', 'tp'),
+  decodeContextParallelSize: optional(
+    integer(1, 16),
+    '1, or the least that holds `--max-model-len`',
+    "Ranks that shard an MLA model's cache among them, and so hold that many times the tokens. It divides `--tp`",
+    'dcp',
+  ),
   device: flag(
     choice(['auto', 'cuda', 'cpu'], { gpu: 'cuda' }),
     'auto',
@@ -90,8 +96,27 @@ export const CACHE_FLAGS = {
   ),
   kvCacheMemoryBytes: optional(kinds.size(), 'from free memory', "The cache's size on each rank"),
   numGpuBlocksOverride: optional(integer(1), 'none', "The cache's size in pages. It beats the other sizes"),
-  blockSize: byDevice(kinds.powerOfTwo(16, 4096), { cpu: 16, gpu: 64 }, 'Tokens in a cache page'),
+  blockSize: byDevice(
+    kinds.powerOfTwo(16, 4096),
+    { cpu: 16, gpu: 64 },
+    'Tokens in a cache page, on each rank that shards it',
+  ),
   enablePrefixCaching: on('Reuse the cache of prompts that start alike'),
+  kvOffloadingSize: optional(
+    kinds.gibibytes,
+    'a quarter of the free memory with GPUs or a folder, else 0',
+    'Host memory for the prefix cache, over all ranks; 0 is off',
+  ),
+  kvOffloadingDir: optional(
+    kinds.text('FOLDER'),
+    'off',
+    'Keeps the prefix cache on disk too, where it outlives the server',
+  ),
+  kvOffloadingDiskSize: optional(
+    kinds.gibibytes,
+    'half of the room on its disk',
+    "The most that the folder's files may take",
+  ),
 };
 
 export const SCHEDULER_FLAGS = {

@@ -5,7 +5,7 @@ import type { Readable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { loadAddon } from '../../addon/load.js';
 import { createRing, Ring } from '../../channel/ring.js';
-import { UserError } from '../../errors.js';
+import { CacheTooSmallError, UserError } from '../../errors.js';
 import { WorkerFd, type WorkerLaunch, type WorkerStatus } from '../../worker/protocol.js';
 import type { RankSummary } from '../../worker/rank-types.js';
 import type { EnginePlan } from '../planning/plan.js';
@@ -65,7 +65,14 @@ export class Supervisor {
         size: plan.devices.length,
         timeoutMs: plan.loadTimeoutSeconds * 1000,
       };
-      const settings = { ...shared, tpGroup, device, cpus: plan.cpus[rank], traceFolder: plan.profile?.partsFolder };
+      const settings = {
+        ...shared,
+        tpGroup,
+        device,
+        cpus: plan.cpus[rank],
+        traceFolder: plan.profile?.partsFolder,
+        hasHostTier: plan.offload?.fd !== undefined,
+      };
       this.workers.push(this.spawn(rank, { serverPid: process.pid, settings }));
     }
   }
@@ -106,6 +113,7 @@ export class Supervisor {
     stdio[WorkerFd.tpGroup] = this.tpGroupFd;
     stdio[WorkerFd.ring] = this.ringFd;
     stdio[WorkerFd.status] = 'pipe';
+    stdio[WorkerFd.hostTier] = this.plan.offload?.fd ?? 'ignore';
     if (this.events.message) stdio.push('ipc');
     const child = spawn(process.execPath, [this.plan.workerScript, JSON.stringify(launch)], {
       stdio,
@@ -143,7 +151,8 @@ export class Supervisor {
     const status = parseStatus(line);
     if (this.stopping || !status) return;
     if (status.type === 'failed') {
-      this.fail(status.byUser ? new UserError(status.message) : new Error(`rank ${rank} failed: ${status.message}`));
+      const Refusal = status.cacheTooSmall ? CacheTooSmallError : UserError;
+      this.fail(status.byUser ? new Refusal(status.message) : new Error(`rank ${rank} failed: ${status.message}`));
     } else if (status.type === 'loading') {
       worker.loadedBytes = status.bytes;
       this.events.loading(this.workers.reduce((bytes, { loadedBytes }) => bytes + loadedBytes, 0));

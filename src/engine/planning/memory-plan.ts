@@ -1,5 +1,6 @@
 // Whether a model fits, and how large its cache can be.
-import { UserError } from '../../errors.js';
+import { CacheTooSmallError, UserError } from '../../errors.js';
+import type { BlockLayout } from '../../model/block-layout.js';
 import type { StepLimits } from '../../model/limits.js';
 import { inUnits, MIB } from '../../units.js';
 import type { CacheSize } from '../../worker/rank-types.js';
@@ -13,8 +14,10 @@ export interface ModelFootprint {
   readonly contextLength: number;
   /** The context without `--max-model-len`, if that is not all of it. */
   readonly defaultLength?: number;
-  /** On the rank that needs most, at the rank count to be planned for. */
+  /** On the rank that needs most, at the counts of ranks and shards to be planned for. */
   readonly cacheBytesPerToken: number;
+  /** Without one, nothing is offloaded. */
+  readonly blockLayout?: BlockLayout;
   readonly speculation?: SpeculationChoice | undefined;
   weightBytes(ranks: number): readonly number[];
   activationBytes(ranks: number, limits: StepLimits): number;
@@ -29,7 +32,7 @@ export interface CachePlan {
 }
 
 /** Allowed for a worker's Node runtime and scratch space. */
-const WORKER_BYTES = 96 * MIB;
+export const WORKER_BYTES = 96 * MIB;
 
 /** The share of the host's spare memory that the cache takes by default. The machine has other uses. */
 const HOST_CACHE_SHARE = 0.5;
@@ -77,7 +80,7 @@ export function planCache(
     const pages = Math.min(given, maxPages);
     if (pages < 1) throw new UserError(`the cache is too small: one page of ${pageSize} tokens is ${pageBytes} bytes`);
     if (pages < minPages)
-      throw new UserError(
+      throw new CacheTooSmallError(
         `the cache holds ${pages * pageSize} tokens, fewer than the --max-model-len of ${length}: ` +
           `lower that, or give the cache at least ${minPages * pageBytes} bytes`,
       );
@@ -90,7 +93,7 @@ export function planCache(
   }
 
   if (fitting < minPages)
-    throw new UserError(
+    throw new CacheTooSmallError(
       `a --max-model-len of ${length} does not fit: ${room.describe(minPages * pageBytes)}; ` +
         `lower it to ${fitting * pageSize} or less`,
     );

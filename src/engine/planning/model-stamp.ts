@@ -63,9 +63,11 @@ export class ModelStamp {
     this.stamps = new Map(paths.map((path) => [path, stampOf(path)]));
   }
 
-  /** The same for a copy of the files: their sizes, their headers and samples of their weights. */
+  /** A digest cannot vouch for all of a large file, so there its date counts too. */
   get identity(): string {
-    const parts = [...this.stamps.values()].map(({ stats, digest }) => `${stats.size} ${digest}`);
+    const parts = [...this.stamps.values()].map(({ stats: { size, mtimeNs }, digest }) =>
+      [size, digest, isHashedWhole(size) ? '' : mtimeNs].join(),
+    );
     return createHash('sha256').update(parts.join()).digest('hex');
   }
 

@@ -13,8 +13,9 @@ import type { SchedulerSettings } from '../scheduler/types.js';
 import type { Notify, ProfilePlan } from '../types.js';
 import { type ChosenGpu, chooseDevices } from './devices.js';
 import type { Host } from './host.js';
-import { type ModelFootprint, planCache } from './memory-plan.js';
+import { type ModelFootprint, planCache, WORKER_BYTES } from './memory-plan.js';
 import type { ModelStamp } from './model-stamp.js';
+import { type OffloadPlan, planOffload } from './offload.js';
 import { stepLimits } from './step-limits.js';
 import { tuningRequest } from './tuning.js';
 
@@ -39,6 +40,7 @@ export interface EnginePlan {
   readonly limits: StepLimits;
   readonly cache: CacheSize;
   readonly minPages: number;
+  readonly offload?: OffloadPlan | undefined;
   readonly draftBlock: boolean;
   readonly lookup?: MatchLengths | undefined;
   readonly scheduling: Omit<SchedulerSettings, 'limits' | 'vocabularySize' | 'cachePages'>;
@@ -62,7 +64,13 @@ export function planEngine(config: EngineConfig, model: ModelFootprint, host: Ho
   const { devices, gpus } = chooseDevices(config, host, notify);
   const deviceClass = classOf(gpus);
   const device = gpus.length > 0 ? 'cuda' : 'cpu';
-  const pageSize = config.cache.blockSize ?? CACHE_FLAGS.blockSize.defaults[deviceClass];
+  const blockSize = config.cache.blockSize ?? CACHE_FLAGS.blockSize.defaults[deviceClass];
+  const { decodeContextParallelSize: dcp = 1 } = config.parallel;
+  const pageSize = blockSize * dcp;
+  const weightBytes = model.weightBytes(devices.length).reduce((sum, bytes) => sum + bytes, 0);
+  const free = Math.max(0, host.availableMemory - devices.length * WORKER_BYTES - (device === 'cpu' ? weightBytes : 0));
+  const offload = model.blockLayout && planOffload(config.cache, model.blockLayout, blockSize, device === 'cuda', free);
+  const hostMemory = host.availableMemory - (offload ? offload.hostBlocks * offload.blockBytes : 0);
   const askedSequences = maxNumSeqs ?? SCHEDULER_FLAGS.maxNumSeqs.defaults[deviceClass];
   const askedRows =
     maxNumBatchedTokens ?? Math.max(SCHEDULER_FLAGS.maxNumBatchedTokens.defaults[deviceClass], askedSequences);
@@ -71,13 +79,13 @@ export function planEngine(config: EngineConfig, model: ModelFootprint, host: Ho
     notify('warn', `at most ${sequences} sequences will run at once, since a step holds only that many tokens`);
   const limitsFor = (length: number): StepLimits =>
     stepLimits(
-      { rows: Math.min(askedRows, sequences * length), sequences, pageSize, length },
+      { rows: Math.min(askedRows, sequences * length), sequences, pageSize, length, dcp },
       model.vocabularySize,
       speculation !== undefined,
     );
 
   const wantedLength = maxModelLen === 'auto' ? (model.defaultLength ?? contextLength) : maxModelLen;
-  const { cache, minPages, maxPages } = planCache(config, model, limitsFor(wantedLength), gpus, host.availableMemory);
+  const { cache, minPages, maxPages } = planCache(config, model, limitsFor(wantedLength), gpus, hostMemory);
   const limits = limitsFor(Math.min(wantedLength, maxPages * pageSize));
   const { stepTimeout, profilerConfig } = config.executor;
   return {
@@ -89,11 +97,12 @@ export function planEngine(config: EngineConfig, model: ModelFootprint, host: Ho
     autotune: device === 'cuda' && config.parallel.autotuneSeconds > 0 ? tuningRequest(config.parallel) : undefined,
     cpus: gpus.map((gpu) => host.cpusNear(gpu)),
     vocabularySize: model.vocabularySize,
-    weightBytes: model.weightBytes(devices.length).reduce((sum, bytes) => sum + bytes, 0),
+    weightBytes,
     wantedLength,
     limits,
     cache,
     minPages,
+    offload,
     draftBlock: speculation?.method === 'mtp',
     lookup:
       speculation?.method === 'ngram' ? { minNgram: speculation.minNgram, maxNgram: speculation.maxNgram } : undefined,

@@ -11,7 +11,7 @@ import {
 } from '../../channel/layout.js';
 import type { StepLimits } from '../../model/limits.js';
 
-export type StepShape = Pick<StepLimits, 'rows' | 'sequences' | 'pageSize' | 'length'>;
+export type StepShape = Pick<StepLimits, 'rows' | 'sequences' | 'pageSize' | 'length'> & { readonly dcp?: number };
 
 /** A step has room for this many prompt logprobs, even when few sequences may run. */
 const MIN_OUTPUTS = 128;
@@ -26,9 +26,13 @@ export const MAX_BANNED_TOKENS = 32_768;
 /** How many whole page tables a step can carry, as it does for prompts that the prefix cache holds. */
 const WHOLE_TABLES = 4;
 
+/** A step's prompts can gather the longest context and their own rows, in this many sequences with a page part full. */
+const GATHERING_SEQUENCES = 32;
+
 /** Sizes a step for a full batch of typical requests and, beside them, for the largest request that there can be. */
 export function stepLimits(shape: StepShape, vocabularySize: number, speculates: boolean = false): StepLimits {
-  const { rows, sequences, pageSize, length } = shape;
+  const { rows, sequences, pageSize, length, dcp = 1 } = shape;
+  const gatheredPages = dcp > 1 ? Math.ceil((length + rows) / pageSize) + Math.min(sequences, GATHERING_SEQUENCES) : 0;
   const outputs = Math.min(rows, Math.max((speculates ? 2 : 1) * sequences, MIN_OUTPUTS));
   const pages = rows + WHOLE_TABLES * Math.ceil(length / pageSize);
   const typicalOutput = StepOutput.size + maskWords(vocabularySize) + TYPICAL_BIASES * TokenValue.size;
@@ -37,7 +41,15 @@ export function stepLimits(shape: StepShape, vocabularySize: number, speculates:
   return {
     ...shape,
     outputs,
-    stepWords: StepHeader.size + rows * StepRow.size + pages * StepPage.size + outputs * typicalOutput + longestLists,
+    dcp,
+    gatheredPages,
+    stepWords:
+      StepHeader.size +
+      gatheredPages +
+      rows * StepRow.size +
+      pages * StepPage.size +
+      outputs * typicalOutput +
+      longestLists,
     resultWords: outputs * (OutputResult.size + CHECKSUM_WORDS + TYPICAL_LOGPROBS * TokenValue.size) + longestLogprobs,
   };
 }

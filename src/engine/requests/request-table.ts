@@ -64,7 +64,7 @@ export class RequestTable {
   /** Fails every request, and returns the last report. */
   failAll(error: Error): EngineReport {
     for (const id of [...this.open.keys()]) this.fail(id, error);
-    const idle = { ...ZERO_COUNTERS, running: 0, waiting: 0, cacheUsage: 0 };
+    const idle = { ...ZERO_COUNTERS, running: 0, waiting: 0, cacheUsage: 0, hostUsage: 0, diskUsage: 0 };
     return { ...idle, steps: [], firstTokenSeconds: [], interTokenSeconds: [], finished: this.finished.splice(0) };
   }
 

@@ -1,9 +1,18 @@
-import { PagePool } from './page-pool.js';
+import type { Counters } from '../counters.js';
+import { type DevicePages, Offloader } from './offload/offloader.js';
+import { PagePool, type StepClock } from './page-pool.js';
 import { EMPTY_PREFIX, NO_PAGE, type PageKey, type PrefixId, PrefixIndex } from './prefix-index.js';
 import type { Sequence } from './sequence.js';
 import type { SchedulerSettings } from './types.js';
 
 const NO_PAGES: readonly number[] = [];
+
+export interface CacheEvents {
+  /** A page that it waits for could not be restored, so it must give up its pages. */
+  restoreFailed(sequence: Sequence): void;
+  /** Sequences may be able to run, or to be admitted. */
+  changed(): void;
+}
 
 /**
  * Gives sequences their pages, and shares full ones between sequences that start alike.
@@ -13,17 +22,36 @@ const NO_PAGES: readonly number[] = [];
  */
 export class PagedCache {
   pool: PagePool;
+  readonly clock: StepClock = { planned: 0, completed: 0 };
+  readonly offloader: Offloader | undefined;
   private readonly index: PrefixIndex;
   private readonly pageSize: number;
   private readonly sharing: boolean;
   /** Idle pages reserved for admitted prompts. They are taken late, so that what they hold stays usable until then. */
   private reserved = 0;
 
-  constructor({ cachePages, limits, enablePrefixCaching, seed }: SchedulerSettings) {
+  constructor(
+    { cachePages, limits, enablePrefixCaching, seed, offload }: SchedulerSettings,
+    counters: Counters,
+    events: CacheEvents,
+  ) {
     this.pageSize = limits.pageSize;
     this.sharing = enablePrefixCaching;
     this.index = new PrefixIndex(cachePages, limits.pageSize, Number(BigInt.asIntN(32, seed)));
-    this.pool = new PagePool(cachePages, this.index);
+    this.pool = new PagePool(cachePages, this.index, this.clock);
+    const pages: DevicePages = {
+      versionOf: (page) => this.pool.versionOf(page),
+      lastUseOf: (page) => this.pool.lastUseOf(page),
+      lost: (page, waiters) => {
+        this.index.remove(page);
+        for (const sequence of waiters) events.restoreFailed(sequence);
+      },
+      settled: (page) => {
+        this.pool.release(page);
+        events.changed();
+      },
+    };
+    if (offload && this.sharing) this.offloader = new Offloader(offload, limits.dcp, this.clock, pages, counters);
   }
 
   /** Pages that are neither referenced nor reserved. */
@@ -42,19 +70,23 @@ export class PagedCache {
     if (shortfall > 0 && this.referencedMatches(sequence) < shortfall) return false;
     sequence.reservedPages = pages;
     this.reserved += pages;
-    this.matchPrefix(sequence);
+    this.matchPrefix(sequence, true);
+    sequence.isLate = this.pool.comesLate(sequence.cachedPages, this.matchablePages(sequence), (at) =>
+      this.index.fingerprintOf(this.keyOf(sequence, at, EMPTY_PREFIX)),
+    );
+    if (this.offloader) this.restore(sequence, this.offloader);
     return true;
   }
 
   /** Moves a sequence past the cached pages that hold its next tokens. Returns whether there were any. */
-  matchPrefix(sequence: Sequence): boolean {
+  matchPrefix(sequence: Sequence, canWait: boolean = false): boolean {
     if (!this.sharing) return false;
     const { pages } = sequence;
     const first = sequence.cachedPages;
     const limit = this.matchablePages(sequence);
     for (let at = first; at < limit; at++) {
       const page = this.index.find(this.keyOf(sequence, at, sequence.prefix));
-      if (page === NO_PAGE) break;
+      if (page === NO_PAGE || (!canWait && this.offloader?.isRestoring(page))) break;
       sequence.prefix = this.index.idOf(page);
       this.pool.hold(page);
       if (at < pages.length) this.pool.release(pages[at] as number);
@@ -89,22 +121,22 @@ export class PagedCache {
   cacheFullPages(sequence: Sequence, computedTokens: number = sequence.computedTokens): void {
     if (!this.sharing) return;
     const filled = Math.min(computedTokens, sequence.tokenCount);
-    while ((sequence.cachedPages + 1) * this.pageSize <= filled) {
-      const at = sequence.cachedPages++;
-      sequence.prefix = this.index.add(sequence.pages[at] as number, this.keyOf(sequence, at, sequence.prefix));
-    }
+    while ((sequence.cachedPages + 1) * this.pageSize <= filled) this.addNextPage(sequence);
+    this.offloader?.publish(sequence, this.isIndexed);
   }
 
   /** Keeps later requests from reusing what a sequence computed or read. */
   invalidate(sequence: Sequence): void {
-    this.cacheFullPages(sequence);
+    if (sequence.state === 'running') this.cacheFullPages(sequence);
+    this.offloader?.invalidate(sequence);
     for (const page of sequence.pages) this.index.remove(page);
   }
 
   release(sequence: Sequence): void {
     this.cacheFullPages(sequence);
-    // Last page first: it is evicted first, and a prefix stays useful without its tail.
-    for (let page = sequence.pages.pop(); page !== undefined; page = sequence.pages.pop()) this.pool.release(page);
+    this.offloader?.close(sequence);
+    this.pool.releaseAll(sequence.pages);
+    sequence.pages.length = 0;
     this.reserved -= sequence.reservedPages;
     sequence.reservedPages = 0;
     sequence.cachedPages = 0;
@@ -117,12 +149,45 @@ export class PagedCache {
   resize(pages: number): void {
     if (this.available < this.pool.size) throw new Error('the cache cannot be resized while it is in use');
     this.index.clear();
-    this.pool = new PagePool(pages, this.index);
+    this.pool = new PagePool(pages, this.index, this.clock);
   }
 
+  /** In every tier. */
   forgetPrefixes(): void {
     this.index.clear();
+    this.offloader?.clear();
   }
+
+  /** The device's pages are lost, and no sequence holds any. */
+  dropPages(): void {
+    this.index.clear();
+    this.clock.completed = this.clock.planned;
+    this.offloader?.dropCopies();
+  }
+
+  /** The pages are in the index at once, so that a second sequence waits for the same copies. */
+  private restore(sequence: Sequence, offloader: Offloader): void {
+    const limit = this.matchablePages(sequence);
+    offloader.open(sequence, limit);
+    for (let at = sequence.cachedPages; at < limit && offloader.canRestore(sequence, at); at++) {
+      this.useReservation(sequence);
+      const page = this.pool.take();
+      this.pool.hold(page);
+      sequence.pages.push(page);
+      this.addNextPage(sequence);
+      offloader.restore(sequence, at, page);
+      sequence.startAt(sequence.cachedPages * this.pageSize);
+    }
+  }
+
+  private addNextPage(sequence: Sequence): void {
+    const key = this.keyOf(sequence, sequence.cachedPages, sequence.prefix);
+    const page = sequence.pages[sequence.cachedPages++] as number;
+    sequence.prefix = this.index.add(page, key);
+    this.pool.label(page, this.index.fingerprintOf(key), sequence.isLate);
+  }
+
+  private readonly isIndexed = (page: number): boolean => this.index.has(page);
 
   /** How many of the pages that a sequence would match are referenced already, and so cost nothing. */
   private referencedMatches(sequence: Sequence): number {

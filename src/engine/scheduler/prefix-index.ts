@@ -96,6 +96,13 @@ export class PrefixIndex {
     this.salts.clear();
   }
 
+  /** Unlike an id, it is the same whenever those tokens come at that place. */
+  fingerprintOf({ tokens, start }: PageKey): number {
+    let hash = mix(this.hashSeed, start);
+    for (let at = start; at < start + this.pageSize; at++) hash = mix(hash, tokens[at] as number);
+    return hash;
+  }
+
   private findIn(bucket: number, key: PageKey): number {
     let page = this.buckets[bucket] as number;
     while (page !== NO_PAGE && !this.holds(page, key)) page = this.nextInBucket[page] as number;

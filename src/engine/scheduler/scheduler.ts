@@ -43,13 +43,19 @@ export class Scheduler {
   private readonly isolation = new CrashIsolation();
   private arrivals = 0;
 
-  /** `wake` is called when a constraint has done its work or failed, so that there may be more to do. */
+  /** `wake` is called when a constraint or a restore has ended, so that there may be more to do. */
   constructor(
     private readonly settings: SchedulerSettings,
     private readonly sink: SchedulerSink,
     private readonly wake: () => void,
   ) {
-    this.cache = new PagedCache(settings);
+    this.cache = new PagedCache(settings, this.counters, {
+      restoreFailed: (sequence) => this.queues.preempt(sequence),
+      changed: () => {
+        this.queues.reconsider();
+        wake();
+      },
+    });
     this.queues = new RequestQueues(settings, this.cache);
     this.speculator = settings.speculation && new Speculator(settings, settings.speculation, this.cache, sink);
     this.planner = new StepPlanner(settings, this.queues, this.cache, this.counters, this.speculator, sink, (request) =>
@@ -103,7 +109,7 @@ export class Scheduler {
     this.enqueueHeld(request);
   }
 
-  /** The workers have failed, so the cache and the steps in flight are lost. Every sequence is recomputed. */
+  /** The workers have failed, so the devices' cache and the steps in flight are lost. Every sequence is recomputed. */
   dropSteps(cause: string): void {
     const requests = [...this.requests.values()];
     const running = requests.filter(({ sequences }) =>
@@ -113,7 +119,7 @@ export class Scheduler {
     this.inFlight.length = 0;
     this.unmasked = undefined;
     for (const sequence of [...this.queues.running.items]) this.queues.preempt(sequence);
-    this.cache.forgetPrefixes();
+    this.cache.dropPages();
     for (const request of requests) {
       request.promptLogprobsPlanned = request.promptLogprobsDone;
       for (const sequence of request.sequences) sequence.forgetSteps();
@@ -150,6 +156,7 @@ export class Scheduler {
     const step = this.inFlight.length < STEPS_IN_FLIGHT ? this.planner.plan() : undefined;
     if (!step) return undefined;
     this.inFlight.push(step);
+    this.cache.clock.planned++;
     if (step.plan.sequences.some(({ maskWords }) => maskWords > 0)) this.unmasked = step;
     this.queues.age();
     this.speculator?.stepPlanned();
@@ -190,6 +197,7 @@ export class Scheduler {
   /** Takes the results of the oldest step in flight. */
   complete(results: ResultReader): void {
     const { plan, sequences } = this.inFlight.shift() as PlannedStep;
+    this.cache.clock.completed++;
     let [output, draftSlot] = [0, 0];
     for (let at = 0; at < sequences.length; at++) {
       const sequence = sequences[at] as Sequence;

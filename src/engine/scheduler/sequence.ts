@@ -17,6 +17,8 @@ export class Request {
   /** How far into the prompt any sample has got. Until that is the end, only one sample runs. */
   reached = 0;
   cachedTokens = 0;
+  /** The tiers' keys of the prompt's blocks, as far as they have been needed. */
+  readonly blockKeys: string[] = [];
   openSamples: number;
   /** Samples that have been given rows since they were admitted. */
   activeSamples = 0;
@@ -70,6 +72,10 @@ export class Sequence implements Ranked {
   cachedPages = 0;
   prefix = EMPTY_PREFIX;
   reservedPages = 0;
+  /** How many of `pages` are still on their way from the host tier. */
+  awaitedPages = 0;
+  /** See `PagePool`. */
+  isLate = false;
 
   // The speculator writes these.
   /** The drafts that came with the last results. A step that was planned before then takes them from the device. */

@@ -8,8 +8,8 @@ export class StepBudget {
   freeStepWords: number;
   freeResultWords: number;
 
-  constructor({ stepWords, resultWords }: StepCapacity) {
-    this.freeStepWords = stepWords - StepHeader.size;
+  constructor({ stepWords, resultWords, gatheredPages = 0 }: StepCapacity) {
+    this.freeStepWords = stepWords - StepHeader.size - gatheredPages;
     this.freeResultWords = resultWords;
   }
 

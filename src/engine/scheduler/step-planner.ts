@@ -2,6 +2,7 @@ import { CARRIED, LAST_SAMPLED, maskWords, StepPage, StepRow } from '../../chann
 import type { SequencePlan, StepPlan } from '../../channel/step-plan.js';
 import { resultWordsFor, stepWordsFor } from '../../channel/step-writer.js';
 import type { Counters } from '../counters.js';
+import { GatherList } from './gather-list.js';
 import type { PagedCache } from './paged-cache.js';
 import type { RequestQueues } from './request-queues.js';
 import type { Request, Sequence } from './sequence.js';
@@ -22,7 +23,7 @@ function rowsLeft(sequence: Sequence): number {
 }
 
 function canRun(sequence: Sequence): boolean {
-  return rowsLeft(sequence) > 0 && !sequence.constraint?.isLate;
+  return rowsLeft(sequence) > 0 && sequence.awaitedPages === 0 && !sequence.constraint?.isLate;
 }
 
 function shortestFirst(a: Sequence, b: Sequence): number {
@@ -39,6 +40,7 @@ export class StepPlanner {
   private parts: SequencePlan[] = [];
   private sequences: Sequence[] = [];
   private budget: StepBudget;
+  private gathers: GatherList;
 
   constructor(
     private readonly settings: SchedulerSettings,
@@ -51,6 +53,7 @@ export class StepPlanner {
     private readonly promptPlanned: (request: Request) => void,
   ) {
     this.budget = new StepBudget(settings.limits);
+    this.gathers = new GatherList(settings.limits);
   }
 
   /** Undefined means that there is nothing to run. */
@@ -64,11 +67,13 @@ export class StepPlanner {
     this.queues.admit();
     this.planPrefills();
     const { parts, sequences, budget } = this;
+    const gathered = this.gathers.planned;
     if (parts.length === 0) return undefined;
     this.parts = [];
     this.sequences = [];
     this.budget = new StepBudget(this.settings.limits);
-    return { plan: { sequences: parts, rows: budget.rows, outputs: budget.outputs }, sequences };
+    if (gathered) this.gathers = new GatherList(this.settings.limits);
+    return { plan: { sequences: parts, rows: budget.rows, outputs: budget.outputs, gathered }, sequences };
   }
 
   private isDecoding(sequence: Sequence): boolean {
@@ -136,8 +141,10 @@ export class StepPlanner {
   }
 
   private addChunk(sequence: Sequence, rows: number): number {
-    const added = this.addRows(sequence, Math.min(rows, rowsLeft(sequence)));
+    const [wanted, firstRow] = [Math.min(rows, rowsLeft(sequence)), this.budget.rows];
+    const added = this.gathers.hasRoom(sequence, sequence.computedTokens + wanted) ? this.addRows(sequence, wanted) : 0;
     if (added === 0) return 0;
+    this.gathers.add(sequence, firstRow, added, sequence.computedTokens);
     const { request } = sequence;
     if (!sequence.active) this.queues.activate(sequence);
     if (!request.started) this.sink.started(request.id);

@@ -2,6 +2,7 @@ import type { ResultReader } from '../../channel/result-reader.js';
 import type { StepLimits } from '../../model/limits.js';
 import type { SpeculationSettings } from '../speculation/types.js';
 import type { GenerationRequest } from '../types.js';
+import type { OffloadSettings } from './offload/types.js';
 
 export interface SchedulerSettings {
   readonly limits: StepLimits;
@@ -17,6 +18,7 @@ export interface SchedulerSettings {
   readonly maxOvertakes: number;
   /** Seeds the requests that bring no seed. */
   readonly seed: bigint;
+  readonly offload?: OffloadSettings | undefined;
   readonly speculation?: SpeculationSettings | undefined;
 }
 

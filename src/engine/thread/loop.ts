@@ -1,10 +1,12 @@
 import { type MessagePort, receiveMessageOnPort } from 'node:worker_threads';
+import { COPY_QUEUE_LENGTH } from '../../channel/layout.js';
 import { Ring } from '../../channel/ring.js';
 import { SchedulerEnd } from '../../channel/scheduler-end.js';
 import { traceClock } from '../../channel/trace-part.js';
 import { messageOf, UserError } from '../../errors.js';
 import { ZERO_COUNTERS } from '../counters.js';
 import { disposeOf } from '../scheduler/constraint-state.js';
+import type { Tier } from '../scheduler/offload/tier.js';
 import { Scheduler } from '../scheduler/scheduler.js';
 import type { ScheduledRequest } from '../scheduler/types.js';
 import type { Constraint, ConstraintFactory } from '../types.js';
@@ -12,7 +14,7 @@ import { BatchWriter } from './batch-writer.js';
 import { type BatchHeader, type Command, HEADER_FIELDS, type Notice, type ThreadSettings } from './protocol.js';
 import { StepTracer } from './step-tracer.js';
 
-/** The longest that this thread's event loop is blocked, and the same while a constraint is being made. */
+/** The longest that this thread's event loop is blocked, and the same while a constraint or a copy is being made. */
 const WAIT_MS = 1000;
 const WAIT_WHILE_PREPARING_MS = 2;
 
@@ -25,6 +27,8 @@ const POLLS_WHILE_ALONE = 30;
 
 /** Commands are interleaved with steps, so that a burst of them does not leave the devices idle. */
 const COMMANDS_PER_ITERATION = 256;
+
+const usageOf = (tier: Tier | undefined): number => (tier ? tier.fullCount / tier.size : 0);
 
 /**
  * Runs the scheduler against the ring. While a step is in flight it sleeps on the ring's doorbell, a futex that ranks
@@ -42,6 +46,8 @@ export class SchedulerLoop {
   private idlePolls = 0;
   /** Present while a profile is recorded. */
   private tracer: StepTracer | undefined;
+  private copyTimer: NodeJS.Timeout | undefined;
+  private isFlushing = false;
   private iterationQueued = false;
   private changed = false;
 
@@ -78,12 +84,18 @@ export class SchedulerLoop {
     const { channel } = this;
     const doorbell = channel?.doorbell ?? 0;
     const drained = this.advance();
-    if (drained && channel && channel === this.channel && this.awaitsResults) {
-      channel.wait(doorbell, this.preparing.size > 0 ? WAIT_WHILE_PREPARING_MS : WAIT_MS);
+    if (drained && !this.iterationQueued && channel && channel === this.channel && this.awaitsResults) {
+      channel.wait(doorbell, this.preparing.size + channel.copies.inFlight > 0 ? WAIT_WHILE_PREPARING_MS : WAIT_MS);
       // Answer the ranks before yielding to the event loop, since they are waiting.
       this.advance();
     }
     if (this.awaitsResults) this.queueIteration();
+    else if (this.channel?.copies.inFlight) this.copyTimer ??= setTimeout(this.pollCopies, 1);
+  };
+
+  private readonly pollCopies = (): void => {
+    this.copyTimer = undefined;
+    if (!this.channel?.closed) this.queueIteration();
   };
 
   private get awaitsResults(): boolean {
@@ -100,6 +112,7 @@ export class SchedulerLoop {
   private advance(): boolean {
     const drained = this.takeCommands();
     if (this.channel && !this.channel.closed) this.exchangeSteps(this.channel);
+    this.sendDiskJobs();
     if (this.changed || this.batch.hasRecords) this.sendBatch();
     if (this.tracer?.isDone) {
       this.tracer = undefined;
@@ -118,6 +131,11 @@ export class SchedulerLoop {
       channel.retire();
       tracer?.completed(start);
     }
+    const { offloader } = scheduler.cache;
+    for (const ok of channel.copies.retire()) {
+      offloader?.finishCopy(ok);
+      this.changed = true;
+    }
     if (scheduler.awaitsMasks) this.sendMasks(channel);
     for (let start = now(), plan = scheduler.schedule(); plan; start = now(), plan = scheduler.schedule()) {
       const { running, waiting } = scheduler.queues;
@@ -127,7 +145,17 @@ export class SchedulerLoop {
       this.changed = true;
     }
     if (channel.inFlight === 1) channel.settle();
+    if (offloader?.isBusy) channel.copies.publish(offloader.takeCopies(COPY_QUEUE_LENGTH - channel.copies.inFlight));
     if (this.awaitsConstraints) this.maskTimer ??= setTimeout(() => this.pollMasks(), MASK_POLL_MS);
+  }
+
+  private sendDiskJobs(): void {
+    const { offloader } = this.scheduler.cache;
+    const jobs = offloader?.disk?.takeJobs();
+    if (jobs?.length) this.post({ type: 'disk', jobs });
+    if (!this.isFlushing || offloader?.isBusy) return;
+    this.isFlushing = false;
+    this.post({ type: 'flushed' });
   }
 
   private sendMasks(channel: SchedulerEnd): void {
@@ -165,8 +193,14 @@ export class SchedulerLoop {
     const { scheduler } = this;
     this.changed = true;
     if (command.type === 'reset') {
+      // Jobs that were made before must not follow the deleting of the files.
+      this.sendDiskJobs();
       scheduler.cache.forgetPrefixes();
       this.post({ type: 'reset' });
+    } else if (command.type === 'disk') {
+      scheduler.cache.offloader?.disk?.finish(command.id, command.ok);
+    } else if (command.type === 'flush') {
+      this.isFlushing = true;
     } else if (command.type === 'start profile') {
       this.tracer = new StepTracer(command.plan, this.channel?.inFlight ?? 0);
     } else if (command.type === 'stop profile') {
@@ -250,6 +284,8 @@ export class SchedulerLoop {
       running: queues.activeRequests,
       waiting: openRequests - queues.activeRequests + this.preparing.size,
       cacheUsage: 1 - cache.pool.idleCount / cache.pool.size,
+      hostUsage: usageOf(cache.offloader?.host),
+      diskUsage: usageOf(cache.offloader?.disk),
       ...counters,
     };
     Object.assign(counters, ZERO_COUNTERS);

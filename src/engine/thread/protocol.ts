@@ -1,5 +1,6 @@
 // What passes between the main thread and the scheduler's.
 import { COUNTER_NAMES } from '../counters.js';
+import type { DiskJob } from '../scheduler/offload/types.js';
 import type { ScheduledRequest, SchedulerSettings } from '../scheduler/types.js';
 import type { ConstraintModule, ProfilePlan } from '../types.js';
 
@@ -16,6 +17,9 @@ export type Command =
   | { readonly type: 'stop'; readonly id: number; readonly sample: number }
   | { readonly type: 'cancel' | 'pause' | 'resume'; readonly id: number; readonly count: number }
   | { readonly type: 'reset' }
+  | { readonly type: 'disk'; readonly id: number; readonly ok: boolean }
+  /** Asks to be told once all that is cached has reached the tiers. */
+  | { readonly type: 'flush' }
   | { readonly type: 'start profile'; readonly plan: ProfilePlan }
   | { readonly type: 'stop profile' }
   /** The workers have failed. No step is planned until the new workers' ring is attached. */
@@ -23,7 +27,8 @@ export type Command =
   | { readonly type: 'attach'; readonly ringFd: number; readonly cachePages: number };
 
 export type Notice =
-  | { readonly type: 'ready' | 'reset' | 'detached' | 'profiled' }
+  | { readonly type: 'ready' | 'reset' | 'detached' | 'profiled' | 'flushed' }
+  | { readonly type: 'disk'; readonly jobs: readonly DiskJob[] }
   | { readonly type: 'failed'; readonly id: number; readonly message: string; readonly byUser: boolean };
 
 /** A batch is one array of numbers, as that crosses threads far more cheaply than objects do. */
@@ -37,6 +42,8 @@ export const HEADER_FIELDS = [
   'running',
   'waiting',
   'cacheUsage',
+  'hostUsage',
+  'diskUsage',
   ...COUNTER_NAMES,
 ] as const;
 

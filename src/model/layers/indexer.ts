@@ -3,7 +3,7 @@ import type { MlaStoreKv, Projection, RopeStyle } from '../../addon/ops.js';
 import type { Builder, Unbound } from '../builder.js';
 import { type ActivationSpec, activation, cache, floats, matrix } from '../specs.js';
 import { type BlockContext, type Layer, notServed } from './layer.js';
-import { pagingOf } from './step.js';
+import { gatheredPagingOf, pagingOf, shardsOf, workspaceOf } from './step.js';
 
 export interface IndexerSpec {
   readonly heads: number;
@@ -21,6 +21,7 @@ export interface Indexer extends Layer {
   /** Of the query LoRA. */
   queryProjections(sparse: boolean): Unbound<Projection>[];
   readonly store?: Unbound<MlaStoreKv['index']>;
+  readonly workspace?: ActivationSpec;
   /** Gives the selection to attend to, if there is one. */
   emit(b: Builder): ActivationSpec | undefined;
 }
@@ -41,7 +42,8 @@ export function indexer(spec: IndexerSpec, qLoraRank: number, context: BlockCont
   const queries = ifSparse('indexQueries', 'f32', heads * headDim);
   const headWeights = ifSparse('indexHeadWeights', 'f32', heads);
   const selection = ifSparse('selection', 'i32', topK);
-  const keys = cache(`${at}index_keys`, context.cacheFormat, headDim);
+  const keys = cache(`${at}index_keys`, context.cacheFormat, headDim, { byPosition: true });
+  const workspace = workspaceOf(keys, 'gatheredIndexKeys', context.index);
 
   if (spec.selection !== 'own') {
     return {
@@ -53,8 +55,9 @@ export function indexer(spec: IndexerSpec, qLoraRank: number, context: BlockCont
   }
   return {
     weights,
-    activations: [key, queries, headWeights, selection],
+    activations: [key, queries, headWeights, selection, workspace],
     cache: [keys],
+    workspace,
     keyProjections: (sparse) => [
       { weight: wk, output: key },
       ...(sparse ? [{ weight: weightsProj, output: headWeights }] : []),
@@ -63,8 +66,10 @@ export function indexer(spec: IndexerSpec, qLoraRank: number, context: BlockCont
     store: { input: key, weight: kNorm, bias: kBias, ropeStyle, cache: keys },
     emit(b) {
       if (!b.settings.sparse) return undefined;
-      const inputs = { paging: pagingOf(b), cosSin, ropeStyle, queries, headWeights, cache: keys };
-      b.emit(`${at}select_keys`, { kind: 'indexer_top_k', ...inputs, selection });
+      const select = { kind: 'indexer_top_k', cosSin, ropeStyle, queries, headWeights, selection } as const;
+      if (b.settings.gathers)
+        b.emit(`${at}select_gathered`, { ...select, paging: gatheredPagingOf(b), cache: workspace });
+      b.emit(`${at}select_keys`, { ...select, paging: pagingOf(b), cache: keys, shards: shardsOf(b) });
       return selection;
     },
   };

@@ -1,6 +1,7 @@
 // What every layer gives, and what it is given.
+import type { GatherKv } from '../../addon/ops.js';
 import type { CacheFormat } from '../../addon/types.js';
-import type { Builder } from '../builder.js';
+import type { Builder, Unbound } from '../builder.js';
 import type { ActivationSpec, CacheSpec, UnusedTensor, WeightSpec } from '../specs.js';
 
 export interface Layer {
@@ -18,6 +19,8 @@ export interface ParallelLayer extends Layer {
 export interface Attention extends ParallelLayer {
   /** Only as far as the cache writes. */
   emitCacheWrite(b: Builder): void;
+  /** The caches that must have been gathered before it runs, where they are sharded. */
+  gathers?(b: Builder): Unbound<GatherKv['parts']>;
   /** Whether a trained MTP block has been tried with it. */
   readonly draftsByDefault: boolean;
   /** Beyond this many tokens it attends to a selection. */

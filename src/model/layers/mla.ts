@@ -4,10 +4,19 @@ import type { MlaStoreKv, Projection } from '../../addon/ops.js';
 import { FP8_BLOCK } from '../../addon/types.js';
 import { UserError } from '../../errors.js';
 import type { Builder, Unbound } from '../builder.js';
-import { activation, cache, floats, type MatrixSpec, matrix, type Split, tensorName } from '../specs.js';
+import {
+  type ActivationSpec,
+  activation,
+  cache,
+  floats,
+  type MatrixSpec,
+  matrix,
+  type Split,
+  tensorName,
+} from '../specs.js';
 import { type IndexerSpec, indexer } from './indexer.js';
 import { type Attention, type BlockContext, combine } from './layer.js';
-import { pagingOf, rows } from './step.js';
+import { gatheredPagingOf, pagingOf, rows, shardsOf, storedRows, workspaceOf } from './step.js';
 
 export interface MlaSpec {
   readonly kind: 'mla';
@@ -73,12 +82,27 @@ export function mla(spec: MlaSpec, indexerSpec: IndexerSpec | undefined, context
   const qAbsorbed = activation('qAbsorbed', 'f32', kvLoraRank, { axis });
   const attended = activation('attendedLatents', 'operand', kvLoraRank, { axis });
   const values = activation('attendedValues', 'operand', vHeadDim, { axis });
-  const latents = cache(`${at}latents`, cacheFormat, kvLoraRank + qkRopeDim, { allowsInt16: true });
+  const latents = cache(`${at}latents`, cacheFormat, kvLoraRank + qkRopeDim, { allowsInt16: true, byPosition: true });
+  const workspace = workspaceOf(latents, 'gatheredLatents', context.index);
   const index = indexerSpec && indexer(indexerSpec, qLoraRank ?? hiddenSize, context);
 
   const mlaStoreKv = (b: Builder, query?: Unbound<MlaStoreKv['query']>): void => {
-    const key = { input: kvLora, weight: kvNorm, cache: latents };
-    b.emit(`${at}store_keys`, { kind: 'mla_store_kv', rows, cosSin, epsilon, ...key, query, index: index?.store });
+    const store = { kind: 'mla_store_kv', cosSin, epsilon, input: kvLora, weight: kvNorm } as const;
+    b.emit(`${at}store_keys`, { ...store, rows, cache: latents, query, index: index?.store, shards: shardsOf(b) });
+    if (!b.settings.gathers) return;
+    // The pages were gathered before the step's own keys were made.
+    const indexKeys = index?.store && index.workspace && { ...index.store, cache: index.workspace };
+    b.emit(`${at}store_gathered`, { ...store, rows: storedRows, cache: workspace, index: indexKeys });
+  };
+  const attend = (b: Builder, selection: ActivationSpec | undefined): void => {
+    const [shards, maxHeads = 0] = [shardsOf(b), b.settings.shards?.maxHeads];
+    const own = b.holds(wo) ? { qAbsorbed, qRope, output: attended } : undefined;
+    const common = { paging: pagingOf(b), cosSin, cache: latents, selection, scale };
+    if (own && !shards) b.emit(`${at}attend`, { kind: 'mla_attention', ...common, ...own });
+    const gathered = { paging: gatheredPagingOf(b), cache: workspace };
+    if (own && b.settings.gathers)
+      b.emit(`${at}attend_gathered`, { kind: 'mla_attention', ...common, ...own, ...gathered });
+    if (shards) b.emit(`${at}attend`, { kind: 'mla_shard_attention', ...common, shards, maxHeads, own });
   };
   const keys = (sparse: boolean): Unbound<Projection>[] => [
     { weight: wkvA, output: kvLora },
@@ -88,7 +112,7 @@ export function mla(spec: MlaSpec, indexerSpec: IndexerSpec | undefined, context
   const otherForm = spec.fusedKvB ? ['attn_k_b', 'attn_v_b'] : ['attn_kv_b'];
   const own = {
     weights: [...(qLoraRank ? [wqA, qNorm] : []), wqNope, wqRope, wkvA, kvNorm, wkB, wvB, wo],
-    activations: [qLora, qLoraNormed, kvLora, qNope, qRope, qAbsorbed, attended, values],
+    activations: [qLora, qLoraNormed, kvLora, qNope, qRope, qAbsorbed, attended, values, workspace],
     cache: [latents],
     unused: otherForm.map((name) => ({ tensor: tensorName(at + name) })),
   };
@@ -96,6 +120,12 @@ export function mla(spec: MlaSpec, indexerSpec: IndexerSpec | undefined, context
     ...combine(own, index),
     draftsByDefault: true,
     topK: indexerSpec?.topK,
+    gathers: (b) => [
+      { cache: latents, output: workspace },
+      ...(b.settings.sparse && index?.store && index.workspace
+        ? [{ cache: index.store.cache, output: index.workspace }]
+        : []),
+    ],
     emitCacheWrite(b) {
       b.linear(`${at}project_keys`, normed, keys(false));
       mlaStoreKv(b);
@@ -112,13 +142,11 @@ export function mla(spec: MlaSpec, indexerSpec: IndexerSpec | undefined, context
       b.linear(`${at}project_keys`, normed, [...first, ...keys(sparse)], true);
       mlaStoreKv(b, qLoraRank ? { input: qLora, weight: qNorm, output: qLoraNormed } : undefined);
       if (qLoraRank) b.linear(`${at}project_queries`, qLoraNormed, queries);
-      // A rank with no heads still takes its part in selecting keys.
+      // A rank with no heads still takes its part in selecting keys, and in attending to a sharded cache.
       const selection = index?.emit(b);
+      if (b.holds(wo)) b.emit(wkB.name, { kind: 'batched_matmul', input: qNope, weight: wkB, output: qAbsorbed });
+      attend(b, selection);
       if (!b.holds(wo)) return undefined;
-
-      b.emit(wkB.name, { kind: 'batched_matmul', input: qNope, weight: wkB, output: qAbsorbed });
-      const inputs = { paging: pagingOf(b), cosSin, qAbsorbed, qRope, cache: latents };
-      b.emit(`${at}attend`, { kind: 'mla_attention', ...inputs, selection, scale, output: attended });
       b.emit(wvB.name, { kind: 'batched_matmul', input: attended, weight: wvB, output: values });
       b.linear(wo.name, values, [{ weight: wo, output: partial }]);
       return partial;

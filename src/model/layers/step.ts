@@ -1,8 +1,9 @@
 // A step's inputs and results, and what a sequence keeps between steps. src/addon/schema/step.ts has their layouts.
-import type { MatchLengths, Paging } from '../../addon/ops.js';
+import type { GatherKv, MatchLengths, Paging, Shards } from '../../addon/ops.js';
 import { Carried, Row } from '../../addon/schema/step.js';
 import type { Builder, Unbound } from '../builder.js';
-import { activation, type CacheSpec, cache } from '../specs.js';
+import type { StepLimits } from '../limits.js';
+import { type ActivationSpec, activation, type CacheSpec, cache } from '../specs.js';
 import type { Layer, LayerContext } from './layer.js';
 
 export const step = activation('step', 'i32', ({ stepWords }) => stepWords, { rows: 1 });
@@ -11,11 +12,54 @@ export const rows = activation('rows', 'i32', Row.size);
 export const lastSampled = activation('lastSampled', 'i32', ({ sequences }) => sequences, { rows: 1 });
 export const tokenCache = cache('tokens', 'i32', 1);
 export const carried = cache('carried', 'i32', Carried.size, { per: 'sequence' });
-const pageTable = activation('pageTable', 'i32', ({ length, pageSize }) => Math.ceil(length / pageSize), {
-  rows: 'sequences',
+const pagesOf = ({ length, pageSize }: StepLimits): number => Math.ceil(length / pageSize);
+const ifSharded =
+  (width: (limits: StepLimits) => number) =>
+  (limits: StepLimits): number =>
+    limits.dcp > 1 ? width(limits) : 0;
+const tableOf = (name: string, width: ActivationSpec['width']): ActivationSpec =>
+  activation(name, 'i32', width, { rows: 'sequences' });
+
+const pageTable = tableOf('pageTable', (limits) => pagesOf(limits) * limits.dcp);
+const ownPageTable = tableOf('ownPageTable', ifSharded(pagesOf));
+const gatheredTable = tableOf(
+  'gatheredPageTable',
+  ifSharded((limits) => pagesOf(limits) * limits.dcp),
+);
+const rowWidth = ifSharded(() => Row.size);
+const gatheredRows = activation('gatheredRows', 'i32', rowWidth);
+export const storedRows = activation('storedRows', 'i32', rowWidth);
+const gatheredPages = activation('gatheredPages', 'i32', (limits) => limits.gatheredPages, { rows: 1 });
+
+export const pagingOf = ({ settings }: Builder): Unbound<Paging> => ({
+  rows,
+  pageTable,
+  pageSize: settings.pageSize / (settings.shards?.count ?? 1),
 });
 
-export const pagingOf = (b: Builder): Unbound<Paging> => ({ rows, pageTable, pageSize: b.settings.pageSize });
+export const gatheredPagingOf = (b: Builder): Unbound<Paging> => ({
+  ...pagingOf(b),
+  rows: gatheredRows,
+  pageTable: gatheredTable,
+});
+
+export function shardsOf(b: Builder): Unbound<Shards> | undefined {
+  const { shards } = b.settings;
+  return (
+    shards && { count: shards.count, index: shards.index, pageTable: ownPageTable, pageSize: pagingOf(b).pageSize }
+  );
+}
+
+/** Where a layer's gathered pages go. Layers take two in turn, so that the next one's are gathered while it computes. */
+export function workspaceOf({ format, width, allowsInt16 }: CacheSpec, role: string, layer: number): ActivationSpec {
+  const gathered = ifSharded(() => width);
+  return activation(`${role}${layer % 2}`, format, gathered, { rows: 'gathered', allowsInt16 });
+}
+
+export function emitGather(b: Builder, name: string, parts: Unbound<GatherKv['parts']>): void {
+  const shards = shardsOf(b);
+  if (shards && b.settings.gathers) b.emit(name, { kind: 'gather_kv', shards, pages: gatheredPages, parts });
+}
 
 export interface StepInputs extends Layer {
   /** `tokens` receives each row's token. */
@@ -24,12 +68,17 @@ export interface StepInputs extends Layer {
 
 export function stepInputs({ cosSin }: LayerContext, ropeFrequencies: Float32Array): StepInputs {
   const frequencies = activation('frequencies', 'f32', ropeFrequencies.length, { rows: 1, constant: ropeFrequencies });
+  const sharding = [ownPageTable, gatheredTable, gatheredRows, storedRows, gatheredPages];
   return {
-    activations: [step, results, rows, pageTable, lastSampled, frequencies, cosSin],
+    activations: [step, results, rows, pageTable, lastSampled, frequencies, cosSin, ...sharding],
     cache: [tokenCache, carried],
     emit(b, tokens = tokenCache) {
       const state = { step, lastSampled, carried, tokenCache: tokens };
-      b.emit('begin_step', { kind: 'begin_step', paging: pagingOf(b), ...state, frequencies, cosSin });
+      const [paging, shards] = [pagingOf(b), shardsOf(b)];
+      b.emit('begin_step', { kind: 'begin_step', paging, ...state, frequencies, cosSin, shards });
+      if (!shards || !b.settings.gathers) return;
+      const outputs = { pages: gatheredPages, gathered: gatheredPagingOf(b), storedRows };
+      b.emit('map_gathered', { kind: 'map_gathered', step, paging, shards, ...outputs });
     },
   };
 }

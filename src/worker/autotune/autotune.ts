@@ -1,10 +1,12 @@
 // Times a loaded model's first layers under each candidate setting, and then its whole steps. Every rank runs this
 // together, and all go by rank 0's clock.
 import type { Device, Extent, ProcessGroup, Program, Tuning } from '../../addon/types.js';
+import { StepHeader } from '../../channel/layout.js';
 import { defaultOutput, StepWriter } from '../../channel/step-writer.js';
 import { Noise } from '../../checks/noise.js';
 import { forward } from '../../model/forward.js';
-import type { AutotuneRequest, RankSettings, StepTimes, Tuned } from '../rank-types.js';
+import { cacheShardsOf } from '../../model/memory.js';
+import { type AutotuneRequest, type RankSettings, type StepTimes, type Tuned, tpRankOf } from '../rank-types.js';
 import type { Shard } from '../shard.js';
 import { chooseTuning, type Timer } from './choose.js';
 
@@ -25,6 +27,7 @@ class Tuner implements Timer {
   private readonly words: Int32Array;
   private readonly results: Int32Array;
   private readonly layers: Program;
+  private readonly gatheringLayers: Program | undefined;
   private readonly context: number;
   private deadline: number;
 
@@ -44,7 +47,14 @@ class Tuner implements Timer {
     this.deadline = SEARCH_SHARE * request.seconds;
     const cut = { ...model, network: { ...model.network, layers: model.network.layers.slice(0, LAYERS) } };
     const sparse = this.context > (model.topK ?? this.context);
-    this.layers = device.compile(forward(cut, plan, tensors, { pageSize: limits.pageSize, logprobsMode, sparse }));
+    const pass = {
+      pageSize: limits.pageSize,
+      logprobsMode,
+      sparse,
+      shards: cacheShardsOf(model, tpRankOf(settings), limits.dcp),
+    };
+    this.layers = device.compile(forward(cut, plan, tensors, pass));
+    this.gatheringLayers = pass.shards && device.compile(forward(cut, plan, tensors, { ...pass, gathers: true }));
   }
 
   tune(): Tuned | undefined {
@@ -128,11 +138,14 @@ class Tuner implements Timer {
       }
       if (drafts > 0) writer.addDraft(0, drafts, true);
     }
+    const pages = Array.from({ length: Math.ceil(end / this.settings.limits.pageSize) }, (_, page) => page);
+    if (this.gatheringLayers && rows > outputs) writer.gather(pages, 0);
     return words.slice(0, writer.finish(words));
   }
 
   private runLayers(step: Int32Array): void {
-    this.device.submit(this.layers, step);
+    const gathering = step[StepHeader.gatherCount] === 0 ? undefined : this.gatheringLayers;
+    this.device.submit(gathering ?? this.layers, step);
     this.device.collect(this.results);
   }
 }

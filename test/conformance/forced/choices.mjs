@@ -127,8 +127,11 @@ export class ForcedChoices {
     const replaced = (buffer) => replacements.get(buffer?.id) ?? buffer;
     const rewired = operations.map((operation, index) => {
       if (index > trunkEnd) return operation;
-      const { kind, name, routed, selection } = operation;
-      if (kind === 'mla_attention') return { ...operation, selection: replaced(selection) };
+      const { kind, routed, selection } = operation;
+      // Under a sharded cache, two operations each select for some of the rows.
+      const name = operation.name.replace('select_gathered', 'select_keys');
+      if (kind === 'mla_attention' || kind === 'mla_shard_attention')
+        return { ...operation, selection: replaced(selection) };
       if (routed)
         return {
           ...operation,
@@ -136,9 +139,9 @@ export class ForcedChoices {
         };
       const Kind = { route: Router, indexer_top_k: Indexer }[kind];
       if (!Kind) return operation;
-      if (!this.#choosers.has(name)) this.#choosers.set(name, new Kind(this.device, operation));
+      if (!this.#choosers.has(name)) this.#choosers.set(name, new Kind(this.device, { ...operation, name }));
       const chooser = this.#choosers.get(name);
-      choosers.push(chooser);
+      if (!choosers.includes(chooser)) choosers.push(chooser);
       for (const [field, buffer] of Object.entries(chooser.forced)) replacements.set(operation[field].id, buffer);
       return { ...operation, ...chooser.own };
     });

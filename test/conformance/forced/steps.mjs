@@ -34,7 +34,7 @@ export function readRows(device, buffer, count, first = 0) {
  * Runs `begin_step` early, which changes nothing, since only the device knows the tokens that earlier steps sampled.
  * A row `follows` the reference unless it is padding, past the end, or at or after a wrong draft.
  */
-export function placeRows(device, { step: buffer, paging, tokenCache }, beginAlone, step, sequences) {
+export function placeRows(device, { step: buffer, paging, tokenCache, shards }, beginAlone, step, sequences) {
   const count = step[StepHeader.rowCount];
   const words = new Int32Array(buffer.width);
   words.set(step.subarray(0, step[StepHeader.words]));
@@ -42,6 +42,10 @@ export function placeRows(device, { step: buffer, paging, tokenCache }, beginAlo
   device.run(beginAlone, { rows: count, outputs: 0, longest: step[StepHeader.longest] });
   const laidOut = readRows(device, paging.rows, count);
   const { pageSize } = paging;
+  const list = step.subarray(step[StepHeader.gatherAt]).subarray(0, step[StepHeader.gatherCount]);
+  const gathered = [...list].map((page, place) => [page, place]);
+  const [places, whole] = [new Map(gathered), pageSize * (shards?.count ?? 1)];
+  const inWorkspace = (slot) => places.get(Math.floor(slot / whole)) * whole + (slot % whole);
   const states = new Map();
   return Array.from({ length: count }, (_, index) => {
     const [token, position, sequence] = laidOut.subarray(index * ROW_WORDS);
@@ -54,7 +58,8 @@ export function placeRows(device, { step: buffer, paging, tokenCache }, beginAlo
     }
     const state = states.get(sequence);
     state.follows &&= token === state.tokens[position];
-    return { ...state, position };
+    const isGathered = gathered.length > 0 && index >= step[StepHeader.gatheredFrom];
+    return { ...state, position, slotOf: isGathered ? (at) => inWorkspace(state.slotOf(at)) : state.slotOf };
   });
 }
 

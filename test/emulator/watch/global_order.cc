@@ -87,7 +87,8 @@ void GlobalOrder::synchronize(BlockState& block, WarpState& warp, const Access& 
   for_each_lane(span.lanes, [&](u32 lane) {
     const u8* place = span.base + span.offsets.lane[lane];
     const auto found = published_.find(place);
-    if (reads(access.intent) && found != published_.end()) add(warp.observed, {found->second.list, found->second.list->size()});
+    if (reads(access.intent) && found != published_.end())
+      add(warp.observed, {found->second.list, found->second.list->size()});
     if (!writes(access.intent) || warp.released.empty() || access.width > 8) return;
     // A read-modify-write keeps what others have released there.
     auto& [list, members] = published_[place];

@@ -19,7 +19,7 @@ const PREFILLS: IndexerCase[] = [
       [100, 37],
     ],
     heads: 8,
-    topK: 17,
+    topK: 20,
     padding: 1,
   },
   // Most ranks find nothing to select.

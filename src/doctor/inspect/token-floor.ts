@@ -1,0 +1,33 @@
+// The least time that one stream's token can take: what a rank reads, and what a sharded cache has it exchange.
+import { cacheBytesPerToken, cacheShardsOf, canShardCache, rowBytes } from '../../model/memory.js';
+import type { Model } from '../../model/model.js';
+
+/** PCIe 5 x16: bytes a second, and the seconds of one hop. */
+const [LINK_RATE, LINK_LATENCY] = [45e9, 1e-6];
+
+interface Setup {
+  readonly ranks: number;
+  readonly dcp: number;
+  readonly length: number;
+  readonly weightBytes: number;
+  readonly bandwidth: number;
+}
+
+export function tokenFloor(model: Model, { ranks, dcp, length, weightBytes, bandwidth }: Setup): number {
+  if (!canShardCache(model)) return (weightBytes + length * cacheBytesPerToken(model, ranks)) / bandwidth;
+  const { cacheFormat: format } = model.options;
+  const { maxHeads = 0 } = cacheShardsOf(model, { rank: 0, ranks }, dcp) ?? {};
+  const exchange = (bytes: number): number => (dcp > 1 ? LINK_LATENCY + ((dcp - 1) * bytes) / LINK_RATE : 0);
+  // With the whole cache, the ranks under one PCIe switch share the indexer's scan.
+  const scanners = dcp > 1 ? dcp : ranks >= 4 && ranks % 2 === 0 ? ranks / 2 : ranks;
+  let seconds = weightBytes / bandwidth;
+  for (const { attention, indexer } of model.config.layers) {
+    if (attention.kind !== 'mla') continue;
+    const width = attention.kvLoraRank + attention.qkRopeDim;
+    const keys = indexer && indexer.selection !== 'none' ? Math.min(length, indexer.topK) : length;
+    seconds += (keys * rowBytes({ format, width })) / dcp / bandwidth + 2 * exchange(2 * maxHeads * width);
+    if (indexer?.selection !== 'own' || keys === length) continue;
+    seconds += (length * rowBytes({ format, width: indexer.headDim })) / scanners / bandwidth + exchange(8 * keys);
+  }
+  return seconds;
+}

@@ -1,0 +1,77 @@
+// Plans a model's engine with as few shards of its cache as will do.
+import { CacheTooSmallError, UserError } from '../../errors.js';
+import { blockLayoutOf } from '../../model/block-layout.js';
+import { activationBytes, cacheBytesPerToken, canShardCache, graphBytes, weightBytes } from '../../model/memory.js';
+import type { Model } from '../../model/model.js';
+import type { EngineConfig } from '../config/config.js';
+import type { ServedModel } from '../speculation/choose.js';
+import type { Notify } from '../types.js';
+import type { Host } from './host.js';
+import type { ModelFootprint } from './memory-plan.js';
+import { type EnginePlan, planEngine } from './plan.js';
+
+export function footprintOf(
+  { model, speculation }: ServedModel,
+  rankCount: number = 1,
+  dcp: number = 1,
+): ModelFootprint {
+  return {
+    speculation,
+    vocabularySize: model.config.vocabularySize,
+    contextLength: model.config.contextLength,
+    defaultLength: model.config.defaultLength,
+    cacheBytesPerToken: cacheBytesPerToken(model, rankCount, dcp),
+    blockLayout: blockLayoutOf(model),
+    weightBytes: (ranks) => weightBytes(model, ranks),
+    activationBytes: (ranks, limits) => activationBytes(model, ranks, limits),
+    graphBytes: (limits) => graphBytes(model, limits),
+  };
+}
+
+/** Rising. */
+export const possibleDcps = (model: Model, ranks: number): number[] =>
+  Array.from({ length: canShardCache(model) ? ranks : 1 }, (_, at) => at + 1).filter((dcp) => ranks % dcp === 0);
+
+/** Those that the flags allow. */
+export function allowedDcps(model: Model, { parallel }: EngineConfig): number[] {
+  const { tensorParallelSize: ranks, decodeContextParallelSize: asked } = parallel;
+  const possible = possibleDcps(model, ranks);
+  if (asked === undefined) return possible;
+  if (possible.includes(asked)) return [asked];
+  const why = canShardCache(model) ? `does not divide --tp ${ranks}` : 'needs latent attention, which this model lacks';
+  throw new UserError(`--decode-context-parallel-size ${asked} ${why}`);
+}
+
+export const withDcp = (config: EngineConfig, decodeContextParallelSize: number): EngineConfig => ({
+  ...config,
+  parallel: { ...config.parallel, decodeContextParallelSize },
+});
+
+/** `use` may find that a GPU has less room than was planned for, and is then given the next plan. */
+export async function withFittingPlan<Result>(
+  served: ServedModel,
+  config: EngineConfig,
+  host: Host,
+  notify: Notify,
+  use: (plan: EnginePlan) => Result | Promise<Result>,
+): Promise<Result> {
+  const said = new Set<string>();
+  const notifyOnce: Notify = (level, message) => {
+    if (!said.has(message)) notify(level, message);
+    said.add(message);
+  };
+  const sizes = allowedDcps(served.model, config);
+  for (let at = 0; ; at++) {
+    const dcp = sizes[at] as number;
+    try {
+      const footprint = footprintOf(served, config.parallel.tensorParallelSize, dcp);
+      const plan = planEngine(withDcp(config, dcp), footprint, host, notifyOnce);
+      const reason = `so that it holds --max-model-len ${config.model.maxModelLen}`;
+      if (at > 0) notify('info', `the cache is sharded with --decode-context-parallel-size ${dcp}, ${reason}`);
+      return await use(plan);
+    } catch (error) {
+      if (!(error instanceof CacheTooSmallError)) throw error;
+      if (at + 1 === sizes.length) throw at > 0 ? new UserError(`even with -dcp ${dcp}, ${error.message}`) : error;
+    }
+  }
+}
