@@ -1,6 +1,6 @@
 # GLM-5.2 on eight RTX PRO 6000:
 #   octavo serve MODEL --config configs/glm-5.2-8x-rtx-pro-6000.yaml
-# A 4-bit file leaves room for less cache than the model's 1,048,576 tokens; the log gives the length that fits.
+# Beside a 4-bit file, the model's 1,048,576 tokens need a sharded cache: add --max-model-len 1048576.
 served-model-name: glm-5.2
 device: cuda
 tensor-parallel-size: 8

@@ -33,6 +33,7 @@ const ROUTES: Readonly<Record<string, Candidate>> = {
   'two-shot': { allReduce: 'two-shot' },
   'two-level': { allReduce: 'two-level' },
   ring: { allReduce: 'two-level', prefillRoute: 'ring' },
+  'ring-pull': { allReduce: 'two-level', prefillRoute: 'ring', pull: true },
   'two-shot-pull': { allReduce: 'two-shot', pull: true },
   'two-level-pull': { allReduce: 'two-level', pull: true },
 };
@@ -64,10 +65,11 @@ interface Run {
   readonly byRank: readonly StepRecords[];
 }
 
-/** One-shot is tried only on small steps. A prefill takes minutes to emulate, so it gets only the ring. */
-function suits({ allReduce, prefillRoute }: Candidate, step: Case): boolean {
+/** One-shot is tried only on small steps. A prefill takes minutes to emulate, so it gets the one ring that suits `--fabric`. */
+function suits({ allReduce, prefillRoute, pull = false }: Candidate, step: Case): boolean {
   if (routes.length === 1) return true;
-  if (isPrefill(step) || prefillRoute) return isPrefill(step) && prefillRoute !== undefined;
+  if (isPrefill(step)) return prefillRoute !== undefined && pull === (fabric === 'slow-stores');
+  if (prefillRoute) return false;
   return allReduce !== 'push' || step.sequences <= 4;
 }
 

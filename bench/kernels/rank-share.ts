@@ -62,7 +62,8 @@ export class RankShare {
     const sequences = Math.max(...rowCounts.map(sequencesOf));
     const words = { stepWords: 1 << 16, resultWords: 1 << 16 };
     const rows = Math.max(...rowCounts);
-    this.limits = { rows, outputs: sequences, sequences, ...words, pageSize: PAGE_SIZE, length: CONTEXT };
+    const paging = { pageSize: PAGE_SIZE, dcp: 1, gatheredPages: 0, length: CONTEXT };
+    this.limits = { rows, outputs: sequences, sequences, ...words, ...paging };
     this.model = openModel(path);
     const plan = planShard(this.model, { rank: rank ?? 0, ranks: RANKS });
     this.plan = rank === undefined ? { ...plan, firstToken: plan.firstToken.slice(0, 2) } : plan;

@@ -45,7 +45,11 @@ spec:
             - --config=configs/glm-5-8x-rtx-pro-6000.yaml
             - --device=cuda
             - --host=0.0.0.0
+            # Within the memory that the pod requests.
+            - --kv-offloading-size=128
           env:
+            - name: XDG_CACHE_HOME
+              value: /cache
             - name: OCTAVO_API_KEY
               valueFrom:
                 secretKeyRef:
@@ -57,7 +61,7 @@ spec:
           resources:
             requests:
               cpu: "16"
-              memory: 32Gi
+              memory: 160Gi
             limits:
               nvidia.com/gpu: 8
           securityContext:
@@ -89,7 +93,11 @@ spec:
             - name: models
               mountPath: /models
               readOnly: true
+            - name: cache
+              mountPath: /cache
       volumes:
+        - name: cache
+          emptyDir: {}
         - name: models
           hostPath:
             path: /srv/models

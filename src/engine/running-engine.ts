@@ -249,7 +249,9 @@ class RunningEngine implements Engine {
       Promise.resolve(this.tiers?.disk?.clear()).then(reset?.resolve, reset?.reject);
     } else if (message.type === 'disk') {
       for (const job of message.jobs)
-        this.tiers?.disk?.run(job).then((ok) => job.type === 'delete' || this.send({ type: 'disk', id: job.id, ok }));
+        void this.tiers?.disk
+          ?.run(job)
+          .then((ok) => job.type === 'delete' || this.send({ type: 'disk', id: job.id, ok }));
     } else if (message.type === 'flushed') {
       this.flushed?.();
     } else if (message.type === 'profiled') {

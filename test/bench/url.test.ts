@@ -5,6 +5,7 @@ import type { AddressInfo } from 'node:net';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { expect, onTestFinished, test } from 'vitest';
+import type { AgentReport } from '../../src/bench/url/agents.js';
 import { apiRoot, type Stream } from '../../src/bench/url/client.js';
 import { type DriveSettings, drive, type UrlReport } from '../../src/bench/url/drive.js';
 import { figuresOf } from '../../src/bench/url/figures.js';
@@ -87,6 +88,28 @@ test('our own server is compared with a peer, which alone gets its key', async (
   );
   expect(new Set(peer.asked.map(({ key }) => key))).toEqual(new Set(['Bearer second']));
   expect((await driveOne(ours.url, { chat: true })).loads[0]?.outcomes).toMatchObject([{ outputTokens: 3 }]);
+});
+
+test('agents that take turns find their histories cached, and miss them on a server without a prefix cache', async () => {
+  const flags = ['--device', 'cpu', '--threads', '1'];
+  const servers = await Promise.all([startServer(flags), startServer([...flags, '--no-enable-prefix-caching'])]);
+  onTestFinished(async () => void (await Promise.all(servers.map((server) => server.stop()))));
+  const output = join(temporaryFolder(), 'figures.json');
+  const load = '--agents 3 --turns 3 --input-len 200 --turn-len 20 --output-len 4 --seed 1'.split(' ');
+  const { code, stdout, stderr } = await runCli([
+    'bench',
+    ...servers.map(({ url }) => url),
+    ...load,
+    '--output',
+    output,
+  ]);
+  expect(code, stdout + stderr).toBe(0);
+  expect(stdout).toContain('History cached');
+  const [cached, cold] = (JSON.parse(readFileSync(output, 'utf8')) as AgentReport).servers.map(({ turns }) => turns);
+  expect(cached?.map(({ cachedShare }) => cachedShare && cachedShare.least > 0.85)).toEqual([undefined, true, true]);
+  expect(cold?.map(({ cachedShare }) => cachedShare?.mean)).toEqual([undefined, 0, 0]);
+  const lengths = cached?.map(({ promptTokens }) => promptTokens) ?? [];
+  expect(lengths[2]).toBeGreaterThan((lengths[0] as number) + 30);
 });
 
 test('prompts are all different, and as long in tokens as was asked', async () => {

@@ -38,6 +38,21 @@ test('GLM-5 on eight cards of 96 GiB', async () => {
   expect((inFp8.fit?.cacheTokens ?? 0) / (fit?.cacheTokens ?? 0)).toBeCloseTo(1408 / 788, 2);
 });
 
+test('each sharding of the cache has a row, and a long context takes the least that holds it', () => {
+  const model = openEdited('plan-glm5-full');
+  const summary = summarize(model, options(8, 200_000, 0.7), { memory: 96 * GIB, bandwidth: 1.5e12 });
+  const { shardings } = summary;
+  const [whole = 0] = shardings.map(({ cacheTokens }) => cacheTokens);
+  expect(shardings.map(({ dcp, cacheTokens = 0 }) => [dcp, cacheTokens / whole / dcp > 0.8])).toEqual(
+    [1, 2, 4, 8].map((dcp) => [dcp, true]),
+  );
+  for (const { cacheTokens = 0, conversations } of shardings)
+    expect(conversations).toBe(Math.floor(cacheTokens / 200_000));
+  expect(whole).toBeLessThan(200_000);
+  expect(summary.dcp).toBe(shardings.find(({ conversations }) => conversations)?.dcp);
+  for (const { cacheTokens } of shardings) expect(formatSummary(summary)).toContain(cacheTokens?.toLocaleString('en'));
+});
+
 test("the cache that fits is the most that the server's planner accepts", () => {
   const model = openEdited('plan-glm5-full');
   const memory = 72 * GIB;

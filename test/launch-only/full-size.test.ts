@@ -64,7 +64,7 @@ describe.skipIf(NO_COUNTERS)('GLM-5 at full size, with launches checked and not 
     await expectSound(flags, workload);
   });
 
-  test.runIf(FULL)('-dcp 8 in FP8 holds over 4.2 million tokens, as inspect says', async () => {
+  test.runIf(FULL)('-dcp 8 in FP8 holds over 4.2 million tokens, as inspect says', async ({ annotate }) => {
     const flags = '-dcp 8 --kv-cache-dtype fp8';
     const { metrics } = await expectSound(flags, { prompts: [CONTEXT - 8, 3000], streams: 256 });
     const labelOf = (name: string): number =>
@@ -72,7 +72,7 @@ describe.skipIf(NO_COUNTERS)('GLM-5 at full size, with launches checked and not 
     const held = labelOf('block_size') * labelOf('num_gpu_blocks');
     const { stdout } = await runCli(['inspect', writeEdited(MODEL), ...`--tp 8 --json ${flags}`.split(' ')]);
     const planned = JSON.parse(stdout).fit.cacheTokens;
-    console.log({ held, planned });
+    await annotate(`${held} tokens held, of ${planned} planned`);
     expect(held).toBeGreaterThanOrEqual(4.2e6);
     expect(held / planned).toBeGreaterThan(0.95);
     expect(held).toBeLessThanOrEqual(planned);
