@@ -109,8 +109,10 @@ export class Speculator {
   ): void {
     const { drafts, constraint } = sequence;
     const verified = Math.min(plan.drafts.length, drafts.length);
-    // Those that a constraint forbids say nothing of how well drafts are made.
-    const counted = sequence.state === 'ended' ? 0 : Math.min(verified, constraint?.maxDrafts ?? verified);
+    // Those that a constraint forbids say nothing of how well drafts are made. Those past `maxTokens` are there only if
+    // the step was planned before the last one ended, so counting them would make the figures depend on timing.
+    const useful = sequence.state === 'ended' ? 0 : sequence.request.spec.maxTokens - sequence.generated - 1;
+    const counted = Math.min(verified, useful, constraint?.maxDrafts ?? verified);
 
     let accepted = 0;
     let continues = true;
