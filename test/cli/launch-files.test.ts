@@ -13,6 +13,7 @@ const LAUNCH_FILES = [
   { file: 'glm-4.7-flash-1x.yaml', name: 'glm-4.7-flash', ranks: 1, model: 'glm47-flash' },
   { file: 'glm-5-8x-rtx-pro-6000.yaml', name: 'glm-5', ranks: 8, model: 'glm5-small' },
   { file: 'glm-5.2-8x-rtx-pro-6000.yaml', name: 'glm-5.2', ranks: 8, model: 'glm52-shared-index' },
+  { file: 'glm-5.3-8x-rtx-pro-6000.yaml', name: 'glm-5.3', ranks: 8, model: 'glm52-implied-index' },
   { file: 'kimi-k2-8x-rtx-pro-6000.yaml', name: 'kimi-k2', ranks: 8, model: 'kimi-k2' },
 ];
 

@@ -9,10 +9,13 @@ import { chooseSpeculation } from '../../src/engine/speculation/choose.js';
 import { openModelFile } from '../../src/gguf/model-file.js';
 import { tensorTypeNamed } from '../../src/gguf/tensor-types.js';
 import { openModel } from '../../src/model/model.js';
+import { withMtp } from '../../src/model/mtp-block.js';
 import { diagnose } from '../doctor/small-models.js';
-import { writeEdited } from '../model/edited-model.js';
+import { openEdited, writeEdited } from '../model/edited-model.js';
 import { acceptanceAt, answers, DEMO, END_TOKENS, observedEngine } from '../speculation/demo.js';
 import { checkLogprobs, describeResult, readReference } from '../support/conformance/check-logprobs.js';
+import { readSpec } from '../support/conformance/model-spec.js';
+import { specTensors } from '../support/conformance/synth-model.js';
 import { collect, requestFor } from '../support/engine/requests.js';
 import { type TensorToWrite, type Value, writeGguf } from '../support/gguf-writer.js';
 import { metricOf, type RunningServer, startServer } from '../support/server.js';
@@ -162,6 +165,28 @@ describe('an mtp file beside the model', () => {
         expect.stringMatching(/mtp-M-Q4_K.gguf cannot be used: it holds no MTP block for .*Q8_0.gguf is empty/),
       ],
     });
+  });
+});
+
+describe('GLM-5.3, with an indexer in every block and no list of those that select', () => {
+  test('conforms from parts of which the first has no tensors', async () => {
+    const model = 'glm52-implied-index';
+    const [folder, tensors] = [temporaryFolder(), specTensors(readSpec(model), false)];
+    const pathOf = (part: number): string => join(folder, `M-0000${part + 1}-of-00002.gguf`);
+    const keysOf = (part: number) => ({ 'split.no': part, 'split.count': 2, 'split.tensors.count': tensors.length });
+    writeEdited(model, { path: pathOf(0), metadata: keysOf(0), tensors: () => [] });
+    writeGguf(pathOf(1), keysOf(1), tensors);
+    await expectConformance(await serve(pathOf(0), '--tp', '2'), model);
+  });
+
+  test('at full size, loads 21 indexers in the trunk, and one for the MTP block', () => {
+    const metadata = { 'glm-dsa.context_length': 2 ** 20, 'glm-dsa.rope.freq_base': { f32: 8e6 } };
+    const { file, weights } = withMtp(openEdited('plan-glm5-full', { metadata }));
+    const blocksOf = (names: string[]): number[] =>
+      names.flatMap((name) => /^blk\.(\d+)\.indexer\.attn_k\./.exec(name)?.[1] ?? []).map(Number);
+    expect(blocksOf([...file.tensors.keys()])).toHaveLength(79);
+    const everyFourth = Array.from({ length: 19 }, (_, at) => 2 + 4 * at);
+    expect(blocksOf(weights.map(({ tensor }) => tensor))).toEqual([0, 1, ...everyFourth, 78]);
   });
 });
 
