@@ -6,7 +6,7 @@ import { describeTensor } from '../../src/doctor/inspect/tensor.js';
 import { type EngineConfig, engineConfig } from '../../src/engine/config/config.js';
 import { hostOfGpus } from '../../src/engine/planning/host.js';
 import { planEngine } from '../../src/engine/planning/plan.js';
-import { footprintOf } from '../../src/engine/planning/sharding.js';
+import { footprintOf, withDcp } from '../../src/engine/planning/sharding.js';
 import { chooseSpeculation } from '../../src/engine/speculation/choose.js';
 import { openModel } from '../../src/model/model.js';
 import { GIB } from '../../src/units.js';
@@ -53,18 +53,27 @@ test('each sharding of the cache has a row, and a long context takes the least t
   for (const { cacheTokens } of shardings) expect(formatSummary(summary)).toContain(cacheTokens?.toLocaleString('en'));
 });
 
-test("the cache that fits is the most that the server's planner accepts", () => {
+test.each([
+  [1, 72],
+  [2, 68],
+])("with -dcp %d, the cache that fits is the most that the server's planner accepts", (dcp, gib) => {
   const model = openEdited('plan-glm5-full');
-  const memory = 72 * GIB;
-  const tokens = summarize(model, options(8, 120_000), { memory, bandwidth: 1 }).fit?.cacheTokens ?? 0;
-  const gpus = Array(8).fill({ name: 'GPU', memory, architecture: 120, multiprocessors: 188 });
+  const memory = gib * GIB;
+  const configFor = (length: number): EngineConfig => withDcp(options(8, length), dcp);
+  const heldFor = (length: number) =>
+    summarize(model, configFor(length), { memory, bandwidth: 1 }).fit?.cacheTokens ?? 0;
+  // A sharded cache's workspace grows with the context.
+  const tokens = heldFor(heldFor(120_000));
+  const gpus = Array(8).fill({
+    name: 'GPU',
+    memory,
+    architecture: 120,
+    multiprocessors: 188,
+    pciAddress: '0000:01:00.0',
+  });
+  const served = chooseSpeculation(model, options(8), () => {});
   const plan = (length: number) => () =>
-    planEngine(
-      options(8, length),
-      footprintOf(chooseSpeculation(model, options(8), () => {})),
-      hostOfGpus(gpus),
-      () => {},
-    );
+    planEngine(configFor(length), footprintOf(served, 8, dcp), hostOfGpus(gpus), () => {});
   expect(plan(tokens - 640)).not.toThrow();
   expect(plan(tokens + 640)).toThrow(/does not fit/);
 });

@@ -50,7 +50,7 @@ describe.skipIf(NO_COUNTERS)('GLM-5 at full size, with launches checked and not 
       { prompts: [131_072], streams: 8 },
     ],
     [
-      `--max-model-len ${CONTEXT} --block-size 4096 --gpu-memory-utilization 1`,
+      `--max-model-len ${CONTEXT} --block-size 4096 --gpu-memory-utilization 1 --kv-offloading-size 0.5`,
       { prompts: [CONTEXT - 8], streams: 40 },
     ],
     ['--block-size 16 --speculative-config.num_speculative_tokens 16', { ...USUAL, streams: 256 }],

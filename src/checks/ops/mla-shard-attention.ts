@@ -1,5 +1,4 @@
 import type { DeviceBuffer } from '../../addon/types.js';
-import { indices } from '../formulas.js';
 import { Noise } from '../noise.js';
 import { SmokeShards } from '../smoke-shards.js';
 import type { OpCheck, SmokeCase } from '../types.js';
@@ -8,9 +7,8 @@ import { mlaAttention } from './mla-attention.js';
 export const mlaShardAttention: OpCheck<'mla_shard_attention'> = {
   cases(op) {
     const build: SmokeCase['build'] = (data) => {
-      const { rows, selected } = data.shape;
+      const { rows } = data.shape;
       const sharded = new SmokeShards(data, op.shards);
-      const slots = indices(op.selection ? rows * selected : 0).map((i) => (7 * i) % sharded.slots);
       // Each rank's own, so that one which gets another's heads is wrong.
       const noise = new Noise(1 + op.shards.index);
       const queries = ({ width }: DeviceBuffer): DeviceBuffer => data.holding('f32', width, noise.floats(rows * width));
@@ -18,7 +16,7 @@ export const mlaShardAttention: OpCheck<'mla_shard_attention'> = {
         paging: sharded.paging,
         shards: sharded.shards,
         cache: sharded.keysLike(op.cache),
-        selection: op.selection && data.ints(selected, slots),
+        selection: op.selection && sharded.selection(),
         scale: 1 / 16,
         own: op.own && data.like(op.own, { qRope: queries(op.own.qRope), qAbsorbed: queries(op.own.qAbsorbed) }),
       });

@@ -117,7 +117,7 @@ function readPerToken(model: Model, plan: ShardPlan): number {
 
 /** The step that a server would plan on such cards. Told that nothing takes memory, the planner cannot refuse. */
 function limitsOn(memory: number, { model, speculation }: ServedModel, engine: EngineConfig): StepLimits {
-  const gpu: GpuInfo = { name: 'GPU', memory, architecture: 120, multiprocessors: 1, pciAddress: '' };
+  const gpu: GpuInfo = { name: 'GPU', memory, architecture: 120, multiprocessors: 1, pciAddress: '0000:00:00.0' };
   const host = hostOfGpus(Array.from({ length: engine.parallel.tensorParallelSize }, () => gpu));
   const weightless = {
     ...model.config,
