@@ -78,6 +78,23 @@ test.each([
   expect(plan(tokens + 640)).toThrow(/does not fit/);
 });
 
+test('a sharded cache that cannot hold the whole context gets a workspace for what it can hold', () => {
+  const model = openEdited('plan-glm5-full', { metadata: { 'glm-dsa.context_length': 2 ** 20 } });
+  // The workspace for a million tokens would leave these cards no cache at all.
+  const memory = 62 * GIB;
+  const config = withDcp(options(8), 2);
+  const gpu = { name: 'GPU', memory, architecture: 120, multiprocessors: 188, pciAddress: '0000:01:00.0' };
+  const footprint = footprintOf(
+    chooseSpeculation(model, config, () => {}),
+    8,
+    2,
+  );
+  const { length } = planEngine(config, footprint, hostOfGpus(Array(8).fill(gpu)), () => {}).limits;
+  const held = summarize(model, config, { memory, bandwidth: 1 }).fit?.cacheTokens ?? 0;
+  expect(length).toBeGreaterThan(10_000);
+  expect(Math.abs(held - length)).toBeLessThanOrEqual(256);
+});
+
 test('a model that does not fit would with just the bytes that are said to be missing', () => {
   const model = openEdited('plan-glm5-full');
   const on = (memory: number): Summary => summarize(model, options(4, undefined, 1), { memory, bandwidth: 1 });

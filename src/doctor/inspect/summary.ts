@@ -3,7 +3,7 @@ import type { CacheFormat, GpuInfo } from '../../addon/types.js';
 import { sum } from '../../checks/formulas.js';
 import type { EngineConfig } from '../../engine/config/config.js';
 import { hostOfGpus } from '../../engine/planning/host.js';
-import { askedCache } from '../../engine/planning/memory-plan.js';
+import { askedCache, longestHeld } from '../../engine/planning/memory-plan.js';
 import { planEngine } from '../../engine/planning/plan.js';
 import { allowedDcps, possibleDcps, withDcp } from '../../engine/planning/sharding.js';
 import { chooseSpeculation, type ServedModel } from '../../engine/speculation/choose.js';
@@ -138,16 +138,16 @@ function limitsOn(memory: number, { model, speculation }: ServedModel, engine: E
 
 type Needs = Pick<Summary, 'dcp' | 'ranks' | 'cacheBytesPerToken' | 'fit'>;
 
-function needsOf(
+function needsUnder(
   served: ServedModel,
   plans: readonly ShardPlan[],
   engine: EngineConfig,
   memory: number | undefined,
+  limits: StepLimits,
 ): Needs {
   const { tensorParallelSize, devices, decodeContextParallelSize: dcp = 1 } = engine.parallel;
   const { maxModelLen, enforceEager } = engine.model;
   const { model } = served;
-  const limits = limitsOn(memory ?? ASSUMED_GPU_BYTES, served, engine);
   const ranks = plans.map((plan) => ({
     heads: rangeOf(plan, { name: 'heads' }).count,
     keyHeads: rangeOf(plan, { name: 'kvHeads' }).count,
@@ -176,6 +176,17 @@ function needsOf(
     return { fits, gpuMemory, utilization, cacheTokens, neededTokens, leastTokens, missingBytes };
   };
   return { dcp, ranks, cacheBytesPerToken: tokenBytes, fit: memory === undefined ? undefined : fitIn(memory) };
+}
+
+/** For the context that the server would take. */
+function needsOf(served: ServedModel, plans: readonly ShardPlan[], engine: EngineConfig, memory?: number): Needs {
+  const limitsFor = (maxModelLen: number | 'auto'): StepLimits =>
+    limitsOn(memory ?? ASSUMED_GPU_BYTES, served, { ...engine, model: { ...engine.model, maxModelLen } });
+  const under = (limits: StepLimits): Needs => needsUnder(served, plans, engine, memory, limits);
+  const wanted = limitsFor(engine.model.maxModelLen);
+  if (engine.model.maxModelLen !== 'auto' || wanted.dcp === 1 || memory === undefined) return under(wanted);
+  const tokensFor = (length: number): number => under(limitsFor(length)).fit?.cacheTokens ?? 0;
+  return under(limitsFor(longestHeld(wanted.length, wanted.pageSize, tokensFor)));
 }
 
 export function summarize(opened: Model, engine: EngineConfig, { memory, bandwidth }: Card): Summary {

@@ -102,6 +102,21 @@ export function planCache(
   return { cache: { pages }, minPages, maxPages: pages };
 }
 
+/**
+ * The longest context up to `wanted`, and at least a page, for which the cache has as many tokens. A sharded cache's
+ * workspace grows with the context, so one that the cache could not hold would only take the cache's memory.
+ */
+export function longestHeld(wanted: number, pageSize: number, tokensFor: (length: number) => number): number {
+  if (tokensFor(wanted) >= wanted) return wanted;
+  let [low, high] = [1, Math.ceil(wanted / pageSize)];
+  while (high - low > 1) {
+    const pages = (low + high) >> 1;
+    if (tokensFor(pages * pageSize) >= pages * pageSize) low = pages;
+    else high = pages;
+  }
+  return Math.min(wanted, low * pageSize);
+}
+
 function roomOnGpus(needs: readonly number[], gpus: readonly ChosenGpu[], utilization: number): Room {
   const rooms = gpus.map((gpu) => {
     const own = needs.filter((_, rank) => gpus[rank]?.ordinal === gpu.ordinal);

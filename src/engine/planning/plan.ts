@@ -13,7 +13,7 @@ import type { SchedulerSettings } from '../scheduler/types.js';
 import type { Notify, ProfilePlan } from '../types.js';
 import { type ChosenGpu, chooseDevices } from './devices.js';
 import type { Host } from './host.js';
-import { type ModelFootprint, planCache, WORKER_BYTES } from './memory-plan.js';
+import { type CachePlan, longestHeld, type ModelFootprint, planCache, WORKER_BYTES } from './memory-plan.js';
 import type { ModelStamp } from './model-stamp.js';
 import { type OffloadPlan, planOffload } from './offload.js';
 import { stepLimits } from './step-limits.js';
@@ -85,8 +85,18 @@ export function planEngine(config: EngineConfig, model: ModelFootprint, host: Ho
     );
 
   const wantedLength = maxModelLen === 'auto' ? (model.defaultLength ?? contextLength) : maxModelLen;
-  const { cache, minPages, maxPages } = planCache(config, model, limitsFor(wantedLength), gpus, hostMemory);
-  const limits = limitsFor(Math.min(wantedLength, maxPages * pageSize));
+  const cacheFor = (length: number): CachePlan => planCache(config, model, limitsFor(length), gpus, hostMemory);
+  const tokensFor = (length: number): number => {
+    try {
+      return cacheFor(length).maxPages * pageSize;
+    } catch (error) {
+      if (error instanceof UserError) return 0;
+      throw error;
+    }
+  };
+  const length = maxModelLen === 'auto' && dcp > 1 ? longestHeld(wantedLength, pageSize, tokensFor) : wantedLength;
+  const { cache, minPages, maxPages } = cacheFor(length);
+  const limits = limitsFor(Math.min(length, maxPages * pageSize));
   const { stepTimeout, profilerConfig } = config.executor;
   return {
     config,
