@@ -7,7 +7,7 @@ import { FULL, NO_CUDA } from './support/kernels.js';
 function kernelNames(): string[] {
   const files = readdirSync(packagePath('.build/kernels')).filter((file) => file.endsWith('.ptx'));
   const ptx = files.map((file) => readFileSync(packagePath(`.build/kernels/${file}`), 'utf8')).join('');
-  return [...ptx.matchAll(/\.entry (\w+)/g)].map(([, name]) => name as string);
+  return [...new Set(Array.from(ptx.matchAll(/\.entry (\w+)/g), ([, name]) => name as string))];
 }
 
 // In CI, the build itself fails on a spill for the architecture that it targets.

@@ -104,8 +104,18 @@ describe.skipIf(NO_CUDA)('the counters', () => {
     { stride: 32, sectorBytes: 1024, conflicts: 32 },
   ])('measure words read $stride apart', async ({ stride, sectorBytes, conflicts }) => {
     const parameters = ['@0', stride, '@4096'];
+    // The blocks race for the same words, so that distinct bytes differ from all bytes.
+    const settings = { CHECKS: 'none' };
     const { kernels } = await countWork(() =>
-      runKernel({ image: PLANTED, kernel: 'strided', grid: 3, threads: 32, memory: new Int32Array(1088), parameters }),
+      runKernel({
+        image: PLANTED,
+        kernel: 'strided',
+        grid: 3,
+        threads: 32,
+        memory: new Int32Array(1088),
+        parameters,
+        settings,
+      }),
     );
     expect(kernels).toMatchObject([{ kernel: 'strided', blocks: 3, threads: 32, sharedBytes: 4096 }]);
     expect(trafficOf(kernels)).toMatchObject({

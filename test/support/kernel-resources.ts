@@ -23,7 +23,9 @@ function reportFor(ptx: string, architecture: number): string {
 export function readResources(architecture: number): Map<string, Resources> {
   const folder = packagePath('.build/kernels');
   const found = new Map<string, Resources>();
-  for (const name of readdirSync(folder).filter((file) => file.endsWith('.ptx'))) {
+  // Each source has two images, and a GPU loads the newer if it can.
+  const isLoaded = (file: string): boolean => file.endsWith('.ptx') && file.endsWith('_90.ptx') === architecture >= 90;
+  for (const name of readdirSync(folder).filter(isLoaded)) {
     const report = reportFor(join(folder, name), architecture);
     const entries = /Compiling entry function '(\w+)'.*?(\d+) bytes spill stores.*?Used (\d+) registers/gs;
     for (const [, kernel = '', spills, registers] of report.matchAll(entries))
