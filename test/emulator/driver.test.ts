@@ -105,7 +105,7 @@ describe.skipIf(NO_CUDA)('the counters', () => {
   ])('measure words read $stride apart', async ({ stride, sectorBytes, conflicts }) => {
     const parameters = ['@0', stride, '@4096'];
     // The blocks race for the same words, so that distinct bytes differ from all bytes.
-    const settings = { CHECKS: 'none' };
+    const settings = { CHECKS: 'races,unwritten,barriers,order' };
     const { kernels } = await countWork(() =>
       runKernel({
         image: PLANTED,
