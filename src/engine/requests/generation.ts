@@ -59,7 +59,7 @@ export interface GenerationHost {
 
 /** Requests as the main thread holds them: what has come from the scheduler and has not been read. Times are seconds. */
 export class OpenGeneration implements Generation, AsyncIterator<GenerationEvent> {
-  readonly stats: GenerationStats = { arrivedAt: process.uptime(), preemptions: 0, acceptedDrafts: 0 };
+  readonly stats: GenerationStats;
   readonly prompts: OpenPrompt[];
 
   private readonly samples: Sample[] = [];
@@ -74,8 +74,10 @@ export class OpenGeneration implements Generation, AsyncIterator<GenerationEvent
 
   constructor(
     requests: readonly GenerationRequest[],
+    arrivedAt: number,
     private readonly host: GenerationHost,
   ) {
+    this.stats = { arrivedAt, preemptions: 0, acceptedDrafts: 0 };
     this.prompts = requests.map((request, index) => {
       const logprobs = request.promptLogprobs === undefined ? undefined : new LogprobList();
       const prompt: OpenPrompt = { index, request, generation: this, samples: [], openSamples: request.n, logprobs };

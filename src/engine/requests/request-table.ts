@@ -37,12 +37,14 @@ export class RequestTable {
       throw new QueueFullError(`the queue is full: at most ${maxNumQueuedSeqs} sequences may wait`);
     const id = this.lastId + 1;
     this.lastId += requests.length;
+    // Before it is sent: the scheduler's thread may start it before this one goes on.
+    const arrivedAt = process.uptime();
     this.send({
       type: 'add',
       id,
       requests: requests.map((request) => ({ ...request, prompt: new Int32Array(request.prompt) })),
     });
-    const generation = new OpenGeneration(requests, {
+    const generation = new OpenGeneration(requests, arrivedAt, {
       stop: (prompt, sample) => this.send({ type: 'stop', id: id + prompt, sample }),
       command: (type) => this.send({ type, id, count: requests.length }),
       queued: (change) => {
