@@ -49,6 +49,12 @@ bool has_fault(const char* name) {
   return fault && std::strcmp(fault, name) == 0;
 }
 
+// A sum is a kernel of NCCL's, and in this mode no kernel runs.
+bool is_launch_only() {
+  const char* value = std::getenv("OCTAVO_EMULATOR_LAUNCH_ONLY");
+  return value && *value;
+}
+
 struct Comm {
   // A graph may run one many times.
   struct Call {
@@ -201,8 +207,10 @@ int ncclAllReduce(const void* from, void* to, size_t count, int type, int operat
   if (type != (is_sum ? kFloat16 : kFloat32) || (!is_sum && operation != kMax) || count > kMaxValues || !from || !to)
     return kBadArgument;
   Comm::Call& call = comm.calls.emplace_back(Comm::Call{&comm, count, is_sum});
+  const bool runs = !is_launch_only();
   return comm.in_background([=, &comm, &call] {
     if (!note_capture(comm, stream)) return kCudaError;
+    if (!runs) return kSuccess;
     const auto sum = [](void* data) {
       const auto& [its_comm, its_count, sums] = *static_cast<Comm::Call*>(data);
       its_comm->reduce(its_count, sums);
