@@ -48,6 +48,29 @@ struct KeyShard {
   constexpr int run_of(int keys) const { return page_shift ? 1 << page_shift : (keys / (16 * count) + 1) * 16; }
 };
 
+// The keys that a row attends to under sparse attention. The indexer lists `width` pools of 1 << pool_shift tokens, by
+// their first slot >> pool_shift. The tokens of the row's unfinished pool follow those.
+struct Selection {
+  int width = 0, pool_shift = 0;
+
+  // The most that a row attends to. One that sees no more than this attends to all.
+  constexpr int max_keys() const { return ((width + 1) << pool_shift) - 1; }
+  constexpr int keys_at(int position) const { return (width << pool_shift) + within_pool(position + 1); }
+  constexpr int32_t slot(const int32_t* listed, const PageTable& table, int sequence, int position, int key) const {
+    if (key >> pool_shift < width) return listed[key >> pool_shift] << pool_shift | within_pool(key);
+    return table.slot(sequence, position + 1 - within_pool(position + 1) + within_pool(key));
+  }
+
+ private:
+  constexpr int within_pool(int index) const { return index & ((1 << pool_shift) - 1); }
+};
+
+// A row as the indexer sees it, whose position is its last finished pool.
+constexpr Row pooled(Row row, int pool_shift) {
+  row.position = ((row.position + 1) >> pool_shift) - 1;
+  return row;
+}
+
 constexpr Row padding_row(int sequence = 0) { return {0, -1, sequence, 0}; }
 
 // The part of a step that starts `words` words in.

@@ -76,12 +76,19 @@ def describe_router(module: torch.nn.Module, inputs: list[torch.Tensor], output:
             "weights": [[float(f"{weight:.6g}") for weight in row] for row in in_order.tolist()]}
 
 
-def describe_indexer(_: torch.nn.Module, inputs: list[torch.Tensor], output: torch.Tensor) -> dict[str, list[Any]]:
-    """A position that sees no more than top-k keys chooses nothing, and has an empty string."""
+def describe_indexer(module: torch.nn.Module, inputs: list[torch.Tensor], output: torch.Tensor) -> dict[str, list[Any]]:
+    """The candidates are keys, or finished pools. A position that sees no more than top-k has an empty string."""
+    pool = getattr(module, "index_kpool", 1)
+    wanted = module.index_topk // pool
     keys = []
     for position, (row, indices) in enumerate(zip(inputs[-1][0], output[0], strict=True)):
-        scores, chosen = row[:position + 1], as_mask(indices, row)[:position + 1]
-        keys.append(spell(scores, chosen, margins(scores, chosen)) if position >= len(indices) else "")
+        seen = (position + 1) // pool
+        if seen <= wanted:
+            keys.append("")
+            continue
+        scores = row[:seen]
+        chosen = as_mask(indices[(indices >= 0) & (indices < seen * pool)] // pool, scores)
+        keys.append(spell(scores, chosen, margins(scores, chosen)))
     return {"keys": keys}
 
 

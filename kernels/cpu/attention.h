@@ -53,6 +53,9 @@ OCTAVO_PER_ISA(void normalize_rms(const float* input, const float* weight, int w
 OCTAVO_PER_ISA(void normalize_layer(const float* input, const float* weight, const float* bias, int width,
                                     float epsilon, float* output))
 
+// Replaces the first of `count` keys by their mean, weighed in each channel by the softmax of `logits`.
+OCTAVO_PER_ISA(void pool_keys(float* keys, const float* logits, int count, int width))
+
 OCTAVO_PER_ISA(void narrow_key(const float* values, int width, uint16_t* key))
 
 // RoPE, in place. `cos_sin` alternates cos and sin. Pairs are (2i, 2i + 1), or for NeoX (i, i + rope_dim / 2).

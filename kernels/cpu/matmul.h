@@ -62,6 +62,6 @@ OCTAVO_PER_ISA(void make_int8_runs(const float* values, int count, void* runs))
 OCTAVO_PER_ISA(void make_int16_runs(const float* values, int count, void* runs))
 OCTAVO_PER_ISA(void make_float_runs(const float* values, int count, void* runs))
 // gate = silu(gate) * up
-OCTAVO_PER_ISA(void swiglu(float* gate, const float* up, int count))
+OCTAVO_PER_ISA(void swiglu(float* gate, const float* up, int count, float limit))
 
 }  // namespace octavo::cpu

@@ -49,6 +49,12 @@ OCTAVO_DEVICE float2 widen_halves(Half2 pair) {
 OCTAVO_DEVICE float low_half(Half2 pair) { return widen_halves(pair).x; }
 OCTAVO_DEVICE float high_half(Half2 pair) { return widen_halves(pair).y; }
 
+OCTAVO_DEVICE float min_or_nan(float a, float b) {
+  float result;
+  asm("min.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+  return result;
+}
+
 template <int kBits>
 OCTAVO_DEVICE uint32_t rotate_left(uint32_t word) {
   uint32_t rotated;
@@ -109,6 +115,30 @@ OCTAVO_DEVICE void mma(float (&c)[4], Half2 a0, Half2 a1, Half2 a2, Half2 a3, Ha
 
 OCTAVO_DEVICE void mma(float (&c)[4], const Half2 (&a)[4], Half2 b0, Half2 b1) {
   mma(c, a[0], a[1], a[2], a[3], b0, b1);
+}
+
+// To the 10 bits of mantissa that a TF32 mma reads.
+OCTAVO_DEVICE float round_to_tf32(float value) {
+  uint32_t bits;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+  return __uint_as_float(bits);
+}
+
+// c[16 x 8] += a[16 x 8] b[8 x 8] in TF32. `a` lies as `c` does, and b0 and b1 are (2t, g) and (2t + 1, g). The
+// instruction has those at k = t and t + 4, but the order along k changes no sum.
+OCTAVO_DEVICE void mma_tf32(float (&c)[4], float4 a, float b0, float b1) {
+  asm volatile(
+      "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+      "{%0, %1, %2, %3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(__float_as_uint(a.x)), "r"(__float_as_uint(a.z)), "r"(__float_as_uint(a.y)), "r"(__float_as_uint(a.w)),
+        "r"(__float_as_uint(b0)), "r"(__float_as_uint(b1)));
+}
+
+// A barrier of a block's first kThreads threads.
+template <int kThreads>
+OCTAVO_DEVICE void sync_first_threads() {
+  asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
 }
 
 OCTAVO_DEVICE uint32_t shared_address(const void* pointer) {

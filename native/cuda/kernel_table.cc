@@ -47,6 +47,13 @@ constexpr Entry kTable[] = {
     {"mla_attention fp8", 8, {"mla_attention_fp8_1_4"}, mla(true, 1, 4)},
     {"mla_attention fp8", 16, {"mla_attention_fp8_2_3"}, mla(true, 2, 3)},
     {"mla_attention fp8", 24, {"mla_attention_fp8_3_3"}, mla(true, 3, 3)},
+    {"mla_attention nope", 0, {"mla_attention_nope_1_4"}, mla(false, 1, 4)},
+    {"mla_attention nope", 8, {"mla_attention_nope_1_2"}, mla(false, 1, 2)},
+    {"mla_attention nope", 16, {"mla_attention_nope_2_2"}, mla(false, 2, 2)},
+    {"mla_attention nope", 24, {"mla_attention_nope_3_2"}, mla(false, 3, 2)},
+    {"mla_attention nope fp8", 8, {"mla_attention_fp8_nope_1_4"}, mla(true, 1, 4)},
+    {"mla_attention nope fp8", 16, {"mla_attention_fp8_nope_2_3"}, mla(true, 2, 3)},
+    {"mla_attention nope fp8", 24, {"mla_attention_fp8_nope_3_3"}, mla(true, 3, 3)},
     // By a head's width.
     {"gqa_attention", 64, {"gqa_attention_rows_64"}, gqa(64, false)},
     {"gqa_attention", 128, {"gqa_attention_rows_128"}, gqa(128, false)},

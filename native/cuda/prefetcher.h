@@ -15,7 +15,7 @@ class Prefetcher {
  public:
   // About how many microseconds a launch lasts with its own weights in the cache. The tuning's bytes are those of a
   // one-row all-reduce, and the others get theirs in proportion.
-  static constexpr double kStoreKv = 1.2, kOneRowAttention = 2, kMessages = 3, kTopK = 4;
+  static constexpr double kStoreKv = 1.2, kOneRowAttention = 2, kMessages = 3, kTopK = 4, kKda = 3, kHyperNorm = 4;
   // Each further row of GLM-5's takes the link for about an eighth of the first one's time.
   static constexpr double all_reduce(int rows) { return 5.5 * (1 + (rows - 1) / 8.0); }
   static constexpr double route(int rows) { return 4 + 0.4 * rows; }

@@ -16,8 +16,11 @@ void note(const Op& op, Program& program) {
   if constexpr (std::is_same_v<Op, Sample>) program.results = program.results.value_or(op.results);
   if constexpr (std::is_same_v<Op, MapGathered>) program.capacity.gathered_pages = op.pages.width;
   if constexpr (std::is_same_v<Op, IndexerTopK>) {
-    if (!op.shards) program.long_context = std::min<int64_t>(INT_MAX, int64_t{kLongContextTopKs} * op.selection.width);
+    const int64_t selected = int64_t{op.selection.width} * op.pool_size.value_or(1);
+    if (!op.shards) program.long_context = std::min<int64_t>(INT_MAX, kLongContextTopKs * selected);
   }
+  if constexpr (std::is_same_v<Op, MapRuns>) program.capacity.runs = op.runs.rows;
+  if constexpr (std::is_same_v<Op, Kda>) program.snapshots = op.snapshots ? op.snapshots->rows : 0;
   program.looks_up |= std::is_same_v<Op, LookUpDrafts>;
 }
 

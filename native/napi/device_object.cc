@@ -43,7 +43,7 @@ class OpenDevice {
   Napi::Value create_buffer(Call call) {
     const Fields shape(call[0], "shape");
     Buffer buffer{shape.choice<Format>("format", {"f32", "i32", "f16", "operand", "fp8", "i16"}),
-                  shape.integer("rows", 1), shape.integer("width", 1)};
+                  shape.integer("rows", 1), shape.integer("width", 0)};
     if (buffer.format == Format::kOperand) {
       if (buffer.width % 32 != 0) throw std::runtime_error("an operand's width should be a multiple of 32");
       buffer.row_bytes = backend_->operand_row_bytes(buffer.width);
@@ -193,19 +193,21 @@ class OpenDevice {
     };
     PageCopier::Options options{in.integer("fd"),
                                 in.size("blockBytes"),
-                                in.integer("pageSize", 1),
                                 in.integer("shards", 1),
                                 in.integer("rank"),
                                 in.integer("ranks", 1),
+                                {},
                                 {},
                                 reinterpret_cast<Word*>(words("published", sizeof(Word))),
                                 reinterpret_cast<Word*>(words("done", sizeof(Word))),
                                 reinterpret_cast<PageCopy*>(words("queue", kCopyQueueLength * sizeof(PageCopy)))};
     for (const Fields& part : in.children("parts")) {
       options.parts.push_back({resources_.buffers.get(part.value("buffer"), "buffer"), part.flag("sharded"),
-                               part.size("offset"), part.size("stride"),
+                               part.size("offset"), part.size("stride"), part.integer("rows", 1),
                                part.has("storedFrom") ? std::optional(part.size("storedFrom")) : std::nullopt});
     }
+    for (const Fields& part : in.children("stateParts"))
+      options.state_parts.push_back({resources_.buffers.get(part.value("buffer"), "buffer"), part.size("offset")});
     copier_.emplace(*backend_, std::move(options));
   }
 
@@ -237,8 +239,9 @@ class OpenDevice {
     const auto type = buffer.format == Format::kI32 ? napi_int32_array : napi_float32_array;
     const auto values = to_span<uint32_t>(call[1], type, "values");
     const size_t first_row = call[2].IsUndefined() ? 0 : to_integer(call[2], "firstRow");
-    const size_t rows = values.size() / buffer.width;
-    if (values.size() % buffer.width != 0 || first_row + rows > static_cast<size_t>(buffer.rows)) {
+    if (buffer.width == 0 && values.empty()) return;
+    const size_t rows = values.size() / std::max(buffer.width, 1);
+    if (rows * buffer.width != values.size() || first_row + rows > static_cast<size_t>(buffer.rows)) {
       throw std::runtime_error("values should be whole rows within the buffer");
     }
     if (rows > 0) copy(*backend_, buffer, first_row, rows, values.data());

@@ -16,13 +16,21 @@ class PageCopier {
     Buffer buffer;
     bool sharded;
     size_t offset, stride;
+    int rows;
     std::optional<size_t> stored_from;
+
+    size_t bytes() const { return rows * buffer.row_bytes; }
+  };
+  struct StatePart {
+    Buffer buffer;
+    size_t offset;
   };
   struct Options {
     int fd;
     size_t block_bytes;
-    int page_size, shards, rank, ranks;
+    int shards, rank, ranks;
     std::vector<Part> parts;
+    std::vector<StatePart> state_parts;
     const Word* published;
     Word* done;
     PageCopy* queue;
@@ -37,8 +45,7 @@ class PageCopier {
   void store(int page, uint8_t* block);
   // Null if the rank does not hold that page of it.
   uint8_t* page_of(const Part& part, int page) const;
-  size_t bytes_of(const Part& part) const { return options_.page_size * part.buffer.row_bytes; }
-  void copy_rows(uint8_t* to, size_t to_stride, const uint8_t* from, size_t from_stride, size_t bytes) const;
+  void copy_piece(const PageCopy& copy, uint8_t* block);
 
   Options options_;
   Mapping tier_;

@@ -7,6 +7,7 @@
 
 #include "generated/ops.h"
 #include "kernels/gather_map.h"
+#include "kernels/pools.h"
 
 namespace octavo {
 
@@ -22,6 +23,35 @@ PageTable page_table_of(const auto& paging) {
 
 inline KeyShard key_shard_of(const std::optional<Shards>& shards) {
   return shards ? KeyShard{shards->index, shards->count, page_table_of(*shards).page_shift} : KeyShard{};
+}
+
+inline int pool_shift_of(const std::optional<int>& pool_size) {
+  return std::countr_zero(static_cast<unsigned>(pool_size.value_or(1)));
+}
+
+// A page table or a shard, for a cache that has a row for each pool.
+template <typename Paged>
+Paged of_pools(Paged paged, int pool_shift) {
+  if (paged.page_shift > 0) paged.page_shift -= pool_shift;
+  return paged;
+}
+
+// For either MLA operation. Without a selection no row has more keys than it allows.
+Selection selection_of(const auto& op) {
+  return op.selection ? Selection{op.selection->width, pool_shift_of(op.pool_size)} : Selection{INT_MAX - 1, 0};
+}
+
+inline PoolInputs pool_inputs_of(const MlaStoreKv& op, int rows) {
+  const MlaStoreKv::Index::Pool& pool = *op.index->pool;
+  const int width = op.index->input.width;
+  return {op.rows.as<Row>(),
+          op.index->input.as<float>(),
+          pool.gates.as<float>(),
+          pool.recent.as<float>(),
+          rows,
+          width,
+          pool.recent.width / (2 * width),
+          pool.pool_size};
 }
 
 // A collective's shards must be the ranks' own.

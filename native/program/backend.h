@@ -56,6 +56,8 @@ struct Program {
   int long_context = INT_MAX;
   // The most that its buffers hold.
   Extent capacity{INT_MAX, INT_MAX, INT_MAX};
+  // Of recurrent state: how many a step may start from or write.
+  int snapshots = 0;
   // Those of its first begin_step and its first sample.
   std::optional<Buffer> step, results;
 
@@ -177,7 +179,8 @@ inline Extent extent_of(const StepHeader& header) {
           .draft_passes = header.draft_passes,
           .drafts = header.draft_count,
           .gathered_pages = header.gather_count,
-          .gathered_from = header.gather_count > 0 ? header.gathered_from : INT_MAX};
+          .gathered_from = header.gather_count > 0 ? header.gathered_from : INT_MAX,
+          .runs = header.run_count};
 }
 
 }  // namespace octavo

@@ -42,6 +42,26 @@ void check_carried_rows(const Program& program, const StepHeader& header) {
   }
 }
 
+// A rank that has no heads has no snapshots either.
+void check_runs(const Program& program, const StepHeader& header) {
+  require_array<StepRun>("runs", header, header.runs_at, header.run_count);
+  require_within("runs", header.run_count, program.capacity.runs);
+  if (program.capacity.runs == INT_MAX) return;
+  int rows = 0;
+  for (const StepRun& run : std::span(step_part<StepRun>(&header, header.runs_at), header.run_count)) {
+    if (run.first_row != rows) throw std::runtime_error("the step's runs should follow one another");
+    require_within("rows in a run", run.row_count - 1, header.row_count - rows - 1);
+    rows += run.row_count;
+    require_array<StepSnapshot>("snapshots", header, run.snapshots_at, run.snapshot_count);
+    if (program.snapshots == 0) continue;
+    require_within("snapshots", std::max(run.source + 1, 0), program.snapshots);
+    for (const auto& [position, slot] :
+         std::span(step_part<StepSnapshot>(&header, run.snapshots_at), run.snapshot_count))
+      require_within("snapshots before one", slot, program.snapshots - 1);
+  }
+  if (rows != header.row_count) throw std::runtime_error("the step's runs should cover its rows");
+}
+
 }  // namespace
 
 void check_extent(const Program& program, const Extent& extent) {
@@ -69,6 +89,7 @@ void check_step(const Program& program, std::span<const int32_t> step) {
   require_within("gathered pages", header.gather_count, program.capacity.gathered_pages);
   check_drafts(program, header);
   check_carried_rows(program, header);
+  check_runs(program, header);
 }
 
 }  // namespace octavo

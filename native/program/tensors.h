@@ -97,6 +97,8 @@ struct Extent {
   // The step's gathered pages of a sharded cache, and the first row that reads them.
   int gathered_pages = 0;
   int gathered_from = INT_MAX;
+  // The whole step has at most so many runs.
+  int runs = INT_MAX;
 };
 
 }  // namespace octavo

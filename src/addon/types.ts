@@ -61,8 +61,16 @@ export interface BlockPart {
   /** In bytes: of the first row, and from one row to the next. */
   readonly offset: number;
   readonly stride: number;
+  /** In a page of `Shards`. */
+  readonly rows: number;
   /** The rank stores each row from this byte on. Absent: the ranks take turns to store whole pages. */
   readonly storedFrom?: number | undefined;
+}
+
+/** A rank's part of a snapshot: a row of `buffer`, which lies `offset` bytes into the whole. */
+export interface StatePart {
+  readonly buffer: DeviceBuffer;
+  readonly offset: number;
 }
 
 /** Shared memory: the count of copies asked for, the count that this rank has made, and a ring of `PageCopy`. */
@@ -73,8 +81,7 @@ export interface CopierOptions extends CopyWords {
   readonly fd: number;
   readonly blockBytes: number;
   readonly parts: readonly BlockPart[];
-  /** As in `Shards`. */
-  readonly pageSize: number;
+  readonly stateParts: readonly StatePart[];
   readonly shards: number;
   readonly rank: number;
   readonly ranks: number;

@@ -1,12 +1,13 @@
 import { loadAddon } from '../addon/load.js';
 import type { CopyWords } from '../addon/types.js';
-import { COPY_QUEUE_LENGTH, PageCopy } from './layout.js';
+import { COPY_QUEUE_LENGTH, NO_PIECE, PageCopy } from './layout.js';
 import type { Ring } from './ring.js';
 
 /** A `PageCopy`. Under a sharded cache, the page is one shard's part of the scheduler's. */
 export interface Copy {
   readonly loads: boolean;
   readonly page: number;
+  readonly piece?: number | undefined;
   readonly block: number;
 }
 
@@ -30,10 +31,11 @@ export class CopyQueue {
     if (copies.length === 0) return;
     if (this.inFlight + copies.length > COPY_QUEUE_LENGTH) throw new Error('the queue of copies is full');
     const { queue, published } = this.words;
-    for (const { loads, page, block } of copies) {
+    for (const { loads, page, piece = NO_PIECE, block } of copies) {
       const at = placeOf(this.published);
       queue[at + PageCopy.loads] = Number(loads);
       queue[at + PageCopy.page] = page;
+      queue[at + PageCopy.piece] = piece;
       queue[at + PageCopy.block] = block;
       queue[at + PageCopy.failed] = 0;
       this.published = (this.published + 1) | 0;

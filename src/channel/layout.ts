@@ -1,4 +1,4 @@
-import { StepHeader } from '../addon/schema/step.js';
+import { StepHeader, StepRun, StepSnapshot } from '../addon/schema/step.js';
 
 export * from '../addon/schema/step.js';
 
@@ -9,6 +9,17 @@ export function shortMatchOf(drafted: number): number {
 
 export function maskWords(vocabularySize: number): number {
   return Math.ceil(vocabularySize / 32);
+}
+
+/** The most that a step's runs take of it. No two write the same snapshot. */
+export function runWords({
+  sequences,
+  recurrent,
+}: {
+  sequences: number;
+  recurrent?: { snapshots: number } | undefined;
+}): number {
+  return recurrent ? sequences * StepRun.size + recurrent.snapshots * StepSnapshot.size : 0;
 }
 
 /** The same words, seen as float32. */

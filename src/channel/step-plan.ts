@@ -1,6 +1,6 @@
 // A step as the scheduler plans it, as vLLM's `SchedulerOutput`, and its encoding.
 import { StepHeader, StepOutput } from './layout.js';
-import { defaultOutput, type OutputSettings, type Seed, type StepWriter } from './step-writer.js';
+import { defaultOutput, type OutputSettings, type RunState, type Seed, type StepWriter } from './step-writer.js';
 
 /** One sequence's rows in a step. Its outputs are its prompt logprobs, then its sample, then one for each draft. */
 export interface SequencePlan {
@@ -27,6 +27,8 @@ export interface SequencePlan {
   readonly drafts: readonly number[];
   /** How many drafts the step makes for it. */
   readonly newDrafts: number;
+  /** For a model with recurrent state. */
+  readonly state?: RunState | undefined;
 }
 
 export interface StepPlan {
@@ -49,7 +51,10 @@ export function outputsOf({ promptLogprobs, sampling, drafts }: SequencePlan): n
 
 /** Lays the step out at the start of `step`, with room for its masks, and returns its size in words. */
 export function encodePlan({ sequences, gathered }: StepPlan, writer: StepWriter, step: Int32Array): number {
-  for (const sequence of sequences) encodeSequence(sequence, writer);
+  for (const sequence of sequences) {
+    encodeSequence(sequence, writer);
+    if (sequence.state) writer.setRunState(sequence.state);
+  }
   if (gathered) writer.gather(gathered.pages, gathered.from);
   return writer.finish(step);
 }

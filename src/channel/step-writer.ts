@@ -6,12 +6,15 @@ import {
   maskWords,
   NO_MASK,
   OutputResult,
+  OWN_STATE,
   SAMPLE,
   StepDraft,
   StepHeader,
   StepOutput,
   StepPage,
   StepRow,
+  StepRun,
+  StepSnapshot,
   TokenValue,
 } from './layout.js';
 
@@ -21,6 +24,15 @@ export interface StepCapacity {
   readonly stepWords: number;
   readonly resultWords: number;
   readonly gatheredPages?: number;
+  /** With this, each sequence's rows make a `StepRun`. */
+  readonly recurrent?: object | undefined;
+}
+
+/** What a `StepRun` does with its sequence's state. */
+export interface RunState {
+  readonly source: number;
+  readonly committedRows: number;
+  readonly snapshots: readonly { readonly position: number; readonly slot: number }[];
 }
 
 /** A `Ban`. Without `until` it holds at every position. */
@@ -146,6 +158,8 @@ export class StepWriter {
   /** Masks, logit biases, bans and logprob token ids. They follow the header, so their offsets are known as they are added. */
   private readonly lists: Int32Array;
   private readonly drafts: Int32Array;
+  private readonly runs: Int32Array;
+  private runCount = 0;
   private draftCount = 0;
   private draftPasses = 0;
   private pageCount = 0;
@@ -162,6 +176,7 @@ export class StepWriter {
     this.outputFloats = asFloats(this.outputs);
     this.lists = new Int32Array(capacity.stepWords);
     this.drafts = new Int32Array(capacity.outputs * StepDraft.size);
+    this.runs = new Int32Array(capacity.recurrent ? capacity.rows * StepRun.size : 0);
     this.clear();
   }
 
@@ -173,8 +188,22 @@ export class StepWriter {
     this.rows[at + StepRow.position] = position;
     this.rows[at + StepRow.sequence] = sequence;
     this.rows[at + StepRow.next] = next;
+    if (this.capacity.recurrent) this.extendRun(at > 0 && this.rows[at - StepRow.size + StepRow.sequence] === sequence);
     if (position >= this.longest) this.longest = position + 1;
     return this.rowCount++;
+  }
+
+  /** For the last row's run, once it is whole. By default it goes on from the sequence's own state, and commits all. */
+  setRunState({ source, committedRows, snapshots }: RunState): void {
+    this.spend(snapshots.length * StepSnapshot.size, 0, true);
+    const at = (this.runCount - 1) * StepRun.size;
+    this.runs[at + StepRun.source] = source;
+    this.runs[at + StepRun.committedRows] = committedRows;
+    this.runs[at + StepRun.snapshotCount] = snapshots.length;
+    if (snapshots.length > 0)
+      this.runs[at + StepRun.snapshotsAt] = this.addList(
+        Int32Array.from(snapshots.flatMap(({ position, slot }) => [position, slot])),
+      );
   }
 
   addPage(sequence: number, index: number, page: number): void {
@@ -243,7 +272,8 @@ export class StepWriter {
   finish(step: Int32Array): number {
     const rowsAt = copyWords(this.lists, this.listWords, step, StepHeader.size);
     const pagesAt = copyWords(this.rows, this.rowCount * StepRow.size, step, rowsAt);
-    const draftsAt = copyWords(this.pages, this.pageCount * StepPage.size, step, pagesAt);
+    const runsAt = copyWords(this.pages, this.pageCount * StepPage.size, step, pagesAt);
+    const draftsAt = copyWords(this.runs, this.runCount * StepRun.size, step, runsAt);
     const outputsAt = copyWords(this.drafts, this.draftCount * StepDraft.size, step, draftsAt);
     const masksAt = copyWords(this.outputs, this.outputCount * StepOutput.size, step, outputsAt);
     const words = masksAt + this.laterMaskWords;
@@ -267,11 +297,26 @@ export class StepWriter {
     step[StepHeader.gatherCount] = this.gathered.count;
     step[StepHeader.gatherAt] = this.gathered.at;
     step[StepHeader.gatheredFrom] = this.gathered.from;
+    step[StepHeader.runCount] = this.runCount;
+    step[StepHeader.runsAt] = runsAt;
     this.clear();
     return words;
   }
 
+  private extendRun(continues: boolean): void {
+    const { runs } = this;
+    if (!continues) this.spend(StepRun.size, 0, true);
+    const at = (continues ? this.runCount - 1 : this.runCount++) * StepRun.size;
+    if (!continues) {
+      runs.fill(0, at, at + StepRun.size);
+      runs[at + StepRun.firstRow] = this.rowCount;
+      runs[at + StepRun.source] = OWN_STATE;
+    }
+    runs[at + StepRun.committedRows] = ++(runs[at + StepRun.rowCount] as number);
+  }
+
   private clear(): void {
+    this.runCount = 0;
     this.rowCount = 0;
     this.outputCount = 0;
     this.pageCount = 0;

@@ -56,6 +56,7 @@ export class CheckContext {
   }
 
   read(buffer: DeviceBuffer, row: number): Values {
+    if (buffer.width === 0) return new Float32Array();
     const rows =
       this.held.get(buffer.id) ?? splitRows<Values>(this.setup.known?.(buffer) ?? new Float32Array(), buffer.width);
     this.held.set(buffer.id, rows);
@@ -85,6 +86,17 @@ export class CheckContext {
   /** Whether the row reads a sharded cache from the workspace. */
   isGathered(row: number): boolean {
     return row >= (this.setup.extent?.gathered?.from ?? Number.POSITIVE_INFINITY);
+  }
+
+  /** The slots that a row attends to. Under a selection of pools, those of its unfinished pool follow theirs. */
+  slotsAttended(paging: Paging, row: number, selection: DeviceBuffer | undefined, poolSize: number = 1): number[] {
+    const seen = this.slotsSeen(paging, row);
+    const pools = Math.floor(seen.length / poolSize);
+    if (!selection || pools <= selection.width) return seen;
+    const selected = [...this.ints(selection, row)].flatMap((pool) =>
+      indices(poolSize).map((at) => pool * poolSize + at),
+    );
+    return [...selected, ...seen.slice(pools * poolSize)];
   }
 
   /** The slots of every position up to a row's own. */

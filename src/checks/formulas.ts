@@ -49,5 +49,5 @@ export function joined(parts: readonly Float32Array[]): Float32Array {
 }
 
 export function splitRows<T extends Float32Array | Int32Array>(values: T, width: number): T[] {
-  return indices(values.length / width).map((row) => values.subarray(row * width, (row + 1) * width) as T);
+  return indices(values.length / width || 0).map((row) => values.subarray(row * width, (row + 1) * width) as T);
 }

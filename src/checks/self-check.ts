@@ -37,16 +37,23 @@ const FP8_STEP = 1 / 16;
 const MIN_FLOAT_BITS = 1 << 23;
 
 /** Each of an operation's kernels, with the fewest rows that reach it. */
-export function stepsFor({ long }: SmokeCase, onGpu: boolean): [name: string, StepShape][] {
+export function stepsFor({ long, poolSize = 1 }: SmokeCase, onGpu: boolean): [name: string, StepShape][] {
+  const inPools = (shape: typeof SHORT, scale: number): typeof SHORT => ({
+    context: shape.context * scale,
+    // Within a pool, so that one straddles two steps.
+    promptFrom: shape.promptFrom * scale + (poolSize > 1 ? 1 : 0) + 12 * (scale - 1),
+    selected: Math.ceil((shape.selected * scale) / poolSize) * poolSize,
+  });
+  const [short, far] = [inPools(SHORT, poolSize), inPools(LONG, Math.ceil(poolSize / 4))];
   const steps: [string, StepShape][] = [
-    ['decoding', { ...SHORT, rows: 2 }],
-    ['prefill', { ...SHORT, rows: PREFILL_ROWS }],
+    ['decoding', { ...short, rows: 2 }],
+    ['prefill', { ...short, rows: PREFILL_ROWS }],
   ];
-  if (long === 'prefill' && onGpu) steps.push(['long prefill', { ...SHORT, rows: 257 }]);
+  if (long === 'prefill' && onGpu) steps.push(['long prefill', { ...short, rows: 257 }]);
   if (long !== 'context') return steps;
   // A GPU takes another kernel once its blocks outnumber the multiprocessors, and shares the indexer's rows from 8 on.
-  for (const rows of onGpu ? [1, 2, 4, 8] : [1]) steps.push(['long-context decoding', { ...LONG, rows }]);
-  return [...steps, ['long-context prefill', { ...LONG, rows: PREFILL_ROWS }]];
+  for (const rows of onGpu ? [1, 2, 4, 8] : [1]) steps.push(['long-context decoding', { ...far, rows }]);
+  return [...steps, ['long-context prefill', { ...far, rows: PREFILL_ROWS }]];
 }
 
 /** The first column where two rows differ by more than rounding, or -1. */
@@ -103,8 +110,16 @@ export function findBrokenKernel(device: Device, settings: Settings, ops: readon
   try {
     for (const [name, smokeCase] of smokeCasesOf(ops)) {
       for (const [step, shape] of stepsFor(smokeCase, options.kind === 'cuda')) {
-        const expected = runCase(name, smokeCase, new SmokeData(reference, shape, tpGroup.size));
-        const actual = runCase(name, smokeCase, new SmokeData(device, shape, tpGroup.size, tpGroup.rank));
+        const expected = runCase(
+          name,
+          smokeCase,
+          new SmokeData(reference, shape, tpGroup.size, undefined, smokeCase.poolSize),
+        );
+        const actual = runCase(
+          name,
+          smokeCase,
+          new SmokeData(device, shape, tpGroup.size, tpGroup.rank, smokeCase.poolSize),
+        );
         for (const [row, { values, isFp8 }] of actual.entries()) {
           const expectedRow = expected[row]?.values as Values;
           const column = firstDifference(values, expectedRow, isFp8 ? FP8_STEP : 0);

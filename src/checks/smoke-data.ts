@@ -15,6 +15,7 @@ export const OUTPUTS = 2;
 export const WIDTH = 64;
 /** The indexer's. */
 export const TOP_K = 24;
+/** In keys. With pools it has that many times the tokens. */
 export const PAGE_SIZE = 16;
 const PROMPT_TOKENS = 27;
 
@@ -29,6 +30,7 @@ export interface StepShape {
 
 export class SmokeData {
   readonly noise = new Noise(0);
+  readonly pageSize: number;
   readonly slots: number;
   readonly rows: readonly Row[];
   /** What is compared: whole buffers, or the rows that are specified. */
@@ -46,13 +48,16 @@ export class SmokeData {
     readonly shape: StepShape,
     readonly ranks: number,
     readonly rank?: number,
+    readonly poolSize: number = 1,
   ) {
-    const pageCount = Math.ceil(shape.context / PAGE_SIZE);
-    this.slots = pageCount * PAGE_SIZE;
+    this.pageSize = PAGE_SIZE * poolSize;
+    const pageCount = Math.ceil(shape.context / this.pageSize);
+    this.slots = pageCount * this.pageSize;
     this.pages = indices(pageCount).map((index) => (index + pageCount - 1) % pageCount);
     this.rows = indices(shape.rows).map((row) => {
       const position = row === 0 ? shape.context - 1 : shape.promptFrom + ((row - 1) % PROMPT_TOKENS);
-      const slot = (this.pages[Math.floor(position / PAGE_SIZE)] as number) * PAGE_SIZE + (position % PAGE_SIZE);
+      const slot =
+        (this.pages[Math.floor(position / this.pageSize)] as number) * this.pageSize + (position % this.pageSize);
       return { token: (7 * row + 3) % 32, position, sequence: row === 0 ? 1 : 0, slot };
     });
   }
@@ -83,7 +88,7 @@ export class SmokeData {
   }
 
   holding(format: BufferFormat, width: number, values: Values): DeviceBuffer {
-    const buffer = this.zeros(format, width, values.length / width);
+    const buffer = this.zeros(format, width, width > 0 ? values.length / width : undefined);
     this.device.write(buffer, values);
     return buffer;
   }
@@ -124,8 +129,8 @@ export class SmokeData {
   }
 
   /** As `whole`, but with every third block doubled, so that an FP8 cache's scales differ. */
-  keysLike({ format, width }: DeviceBuffer): DeviceBuffer {
-    return this.holding(format, width, this.keys(this.slots, width));
+  keysLike({ format, width }: DeviceBuffer, poolSize: number = 1): DeviceBuffer {
+    return this.holding(format, width, this.keys(this.slots / poolSize, width));
   }
 
   keys(slots: number, width: number): Float32Array {
@@ -146,7 +151,7 @@ export class SmokeData {
   /** With the rows as `begin_step` lays them out. */
   paging(): Paging {
     const rows = this.ints(4, this.rows.flatMap(Object.values));
-    return { rows, pageTable: this.ints(this.pages.length, [...this.pages, ...this.pages]), pageSize: PAGE_SIZE };
+    return { rows, pageTable: this.ints(this.pages.length, [...this.pages, ...this.pages]), pageSize: this.pageSize };
   }
 
   /** Multiples of a right angle, which keep whole numbers whole. */

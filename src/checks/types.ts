@@ -26,6 +26,8 @@ export interface SmokeCase {
   readonly variant?: string;
   /** It has other kernels past the rows that a decoding batch can have, or for rows that see many keys. */
   readonly long?: 'prefill' | 'context';
+  /** Its pages, and its steps' positions and selections, are this many times as long. */
+  readonly poolSize?: number | undefined;
   build(data: SmokeData): Operation;
 }
 

@@ -1,12 +1,15 @@
 // Has the ranks run one step's operations one at a time, each against its reference, and compares the ranks.
-import type { Embed, GqaAttention, GqaStoreKv, HeadGroups, NamedOperation } from '../addon/ops.js';
+import type { Embed, GqaAttention, GqaStoreKv, HeadGroups, Kda, NamedOperation } from '../addon/ops.js';
 import type { DeviceBuffer, DeviceOptions } from '../addon/types.js';
-import { joined, splitRows, sum } from '../checks/formulas.js';
+import { joined, sum } from '../checks/formulas.js';
 import type { Noise } from '../checks/noise.js';
 import { CHECKS } from '../checks/table.js';
 import { matmulFactor } from '../checks/tolerance.js';
 import type { OpCheck } from '../checks/types.js';
 import type { LayerSpec } from '../model/layers/decoder.js';
+import type { HyperConnectionSpec } from '../model/layers/hyper-connection.js';
+import type { KdaSpec } from '../model/layers/kda.js';
+import type { MlaSpec } from '../model/layers/mla.js';
 import { layerOf } from './findings.js';
 import { Placer, ProgramError, type RankProgram, type Share } from './operations/placement.js';
 import type { Verdict } from './operations/rank-check.js';
@@ -101,10 +104,7 @@ export class StepChecker {
     // Where all rows are gathered, only the gather reads the cache.
     if (dcp === 1 || (this.step.gathered && kind !== 'gather_kv')) return [];
     const pagesOf = async (rank: number, cache: DeviceBuffer): Promise<Float32Array[]> =>
-      splitRows(
-        (await this.remote.call(rank, 'readBlock', cache, this.slots / dcp)) as Float32Array,
-        (pageSize / dcp) * cache.width,
-      );
+      (await this.remote.call(rank, 'readPages', cache, this.slots / pageSize)) as Float32Array[];
     const held = await Promise.all(
       shares.map(({ rank, op }) => {
         const caches = (CHECKS[op.kind] as OpCheck).sharded?.(op)?.caches ?? [];
@@ -122,7 +122,8 @@ export class StepChecker {
   /** The operation that the reference gets. Fields that a layer could have set wrongly are derived again. */
   private restate(op: NamedOperation, before: readonly Share[]): NamedOperation {
     const { architecture, epsilon, layers } = this.model.config;
-    const { attention, ffn } = layers[layerOf(op.name) ?? 0] as LayerSpec;
+    const { attention, ffn, indexer, residual } = layers[layerOf(op.name) ?? 0] as LayerSpec;
+    const { scale } = attention as MlaSpec;
     const indexerRopeStyle = architecture === 'deepseek32' ? 'neox' : 'interleaved';
     const total = (sizeOf: (other: never) => number): number => sum(before.map((share) => sizeOf(share.op as never)));
     const headsOf = ({ heads }: GqaStoreKv | GqaAttention): HeadGroups => ({
@@ -134,17 +135,37 @@ export class StepChecker {
         return { ...op, firstToken: total(({ table }: Embed) => table.rows) };
       case 'all_reduce_rms_norm':
         return { ...op, epsilon };
+      case 'hyper_norm': {
+        const { iterations, epsilon: sumEpsilon } = residual as HyperConnectionSpec;
+        return {
+          ...op,
+          epsilon,
+          accumulate: op.name !== 'blk.0.attn_norm',
+          gates: op.gates && { ...op.gates, iterations, sumEpsilon },
+        };
+      }
+      case 'kda':
+        return {
+          ...op,
+          epsilon,
+          gateBound: (attention as KdaSpec).gateBound,
+          firstHead: total(({ beta }: Kda) => beta.width),
+        };
+      case 'fused_moe': {
+        const dense = op.dense && { ...op.dense, limit: ffn.kind === 'moe' ? ffn.sharedLimit : ffn.limit };
+        return { ...op, dense, routed: op.routed && { ...op.routed, limit: ffn.limit } };
+      }
       case 'mla_store_kv':
         return { ...op, epsilon, index: op.index && { ...op.index, ropeStyle: indexerRopeStyle } };
       case 'indexer_top_k':
         return { ...op, ropeStyle: indexerRopeStyle };
       case 'mla_attention':
       case 'mla_shard_attention':
-        return { ...op, scale: attention.scale };
+        return { ...op, scale, poolSize: indexer?.poolSize };
       case 'gqa_store_kv':
         return { ...op, heads: headsOf(op), ropeStyle: architecture === 'llama' ? 'interleaved' : 'neox' };
       case 'gqa_attention':
-        return { ...op, heads: headsOf(op), scale: attention.scale };
+        return { ...op, heads: headsOf(op), scale };
       case 'route':
         return { ...op, ...ffn, kind: op.kind };
       default:
@@ -161,7 +182,14 @@ export class StepChecker {
     const selectingLayer = config.layers
       .slice(0, layer + 1)
       .findLastIndex(({ indexer }) => indexer?.selection === 'own');
-    if (op.selection?.width === topK && this.selectedBy === selectingLayer) return;
+    if (op.selection && this.selectedBy === selectingLayer) {
+      const [selected, wanted] = [
+        op.selection.width * (op.poolSize ?? 1),
+        config.layers[layer]?.indexer?.topK as number,
+      ];
+      if (selected === wanted - (wanted % (op.poolSize ?? 1))) return;
+      throw new ProgramError(`the indexer selects ${selected} tokens, and the model's top-k is ${wanted}`);
+    }
     const why = `past ${topK} tokens, attention without it is another model`;
     throw new ProgramError(`the indexer has selected no keys for this layer: ${why}`);
   }

@@ -99,6 +99,7 @@ export class Trace {
     const programs = await remote.all('program', extentOf(step));
     const checker = new StepChecker(remote, model, step, script.slots, programs, noise);
     await remote.all('placeStep', words);
+    await remote.all('saveState');
     for (const shares of alignPrograms(programs)) {
       const { name } = (shares[0] as Share).op;
       this.progress(`${step.name}: ${name}`);
@@ -131,6 +132,7 @@ export class Trace {
       return (await Promise.all(reads)).flat() as Float32Array[];
     };
     const expected = await lastLogits();
+    await this.remote.all('restoreState');
     const results = await this.remote.all('runStep', words);
     if (!step.sparse) this.results.push(new ResultReader(words, results[0] as Int32Array));
     return (await lastLogits()).map((actual, rank) => {

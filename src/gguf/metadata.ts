@@ -64,6 +64,13 @@ export class Metadata {
     return this.get(key, 'a list of integers', listOf<number>(isInteger), fallback);
   }
 
+  /** A single number counts as a list of one. */
+  numbers(key: string, fallback?: number): readonly number[] {
+    const isEither = (value: MetadataValue): value is number | readonly number[] =>
+      isNumber(value) || listOf<number>(isNumber)(value);
+    return [this.get<number | readonly number[]>(key, 'a number or a list of numbers', isEither, fallback)].flat();
+  }
+
   strings(key: string, fallback?: readonly string[]): readonly string[] {
     return this.get(key, 'a list of strings', listOf<string>(isString), fallback);
   }

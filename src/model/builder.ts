@@ -34,6 +34,8 @@ export interface ProgramSettings {
   readonly shards?: CacheShards | undefined;
   /** For steps that gather pages of a sharded cache. */
   readonly gathers?: boolean | undefined;
+  /** Whether there are slots for snapshots of recurrent state. */
+  readonly snapshots?: boolean | undefined;
 }
 
 export class Builder {

@@ -27,7 +27,7 @@ const MAX_LAYERS = 1024;
 export function readConfig(file: ModelFile): ModelConfig {
   const architecture = file.metadata.string('general.architecture');
   const read = architectureNamed(architecture);
-  const unknown = checkKeys(file.metadata, architecture).join(', ');
+  const unknown = checkKeys(file.metadata, architecture, read.ownKeys).join(', ');
   const notices = unknown ? [`these keys of the model are unknown, and are ignored: ${unknown}`] : [];
   const keys = file.metadata.under(architecture);
   const contextLength = size(keys, 'context_length');

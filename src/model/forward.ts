@@ -18,6 +18,7 @@ export function forward(
     emitGather(b, layer ? `blk.${index}.gather_keys` : 'await_keys', layer?.attention.gathers?.(b) ?? []);
   };
   network.inputs.emit(b);
+  network.runs?.emit(b);
   gatherFor(0);
   let partial = network.embedding.emit(b);
   for (const [index, { attentionNorm, attention, ffnNorm, ffn }] of network.layers.entries()) {

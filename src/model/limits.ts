@@ -12,4 +12,13 @@ export interface StepLimits {
   readonly gatheredPages: number;
   /** The longest sequence, in tokens. */
   readonly length: number;
+  /** Present for a model with recurrent state. */
+  readonly recurrent?: RecurrentLimits | undefined;
+}
+
+export interface RecurrentLimits {
+  /** Slots for snapshots, beside the running sequences' own states. */
+  readonly snapshots: number;
+  /** The most that a sequence verifies in a step. */
+  readonly drafts: number;
 }

@@ -16,33 +16,56 @@ export interface RankBuffer<Spec> extends BufferShape {
 
 const timesHeld = (plan: Partition, axis?: Axis): number => (axis ? rangeOf(plan, axis).count : 1);
 
-/** The activations and the sequences' states, whose sizes the limits fix. */
+/** A grammar's late verdict can take back two steps, each with its drafts. */
+const pendingPositions = ({ recurrent }: Pick<StepLimits, 'recurrent'>): number => 2 * (1 + (recurrent?.drafts ?? 0));
+
+/** The sequences' states and the snapshots, whose sizes the limits fix. */
+export function stateBuffers(
+  model: Model,
+  plan: Partition,
+  limits: Pick<StepLimits, 'sequences' | 'recurrent'>,
+): RankBuffer<CacheSpec>[] {
+  return model.cache.flatMap((spec) => {
+    const rows = { token: 0, sequence: limits.sequences, snapshot: limits.recurrent?.snapshots ?? 0 }[spec.per];
+    const width = timesHeld(plan, spec.axis) * spec.width * (spec.byPendingPosition ? pendingPositions(limits) : 1);
+    return rows > 0 && width > 0 ? { spec, format: spec.format, rows, width } : [];
+  });
+}
+
+/** Those, and the activations. One that the limits or the rank's share leave no width is absent. */
 export function fixedBuffers(
   model: Model,
   plan: Partition,
   limits: StepLimits,
 ): RankBuffer<ActivationSpec | CacheSpec>[] {
-  const states = model.cache.filter(({ per }) => per === 'sequence');
-  return [...model.activations, ...states].flatMap((spec) => {
-    const rows = spec.role === 'cache' ? 'sequences' : (spec.rows ?? 'rows');
+  const activations = model.activations.flatMap((spec) => {
+    const { rows = 'rows', poolSize = 1 } = spec;
     const width = timesHeld(plan, spec.axis) * (typeof spec.width === 'number' ? spec.width : spec.width(limits));
-    const height = rows === 1 ? 1 : rows === 'gathered' ? limits.gatheredPages * limits.pageSize : limits[rows];
-    return width > 0 ? { spec, format: spec.format, rows: height, width } : [];
+    const gathered = (limits.gatheredPages * limits.pageSize) / poolSize;
+    const height = rows === 1 ? 1 : rows === 'gathered' ? gathered : limits[rows];
+    return width > 0 || spec.width === 0 ? { spec, format: spec.format, rows: height, width } : [];
   });
+  return [...activations, ...stateBuffers(model, plan, limits)];
 }
 
 /** For `slots` tokens, of which the rank holds one in `dcp` where a cache is sharded by position. */
 export function pagedBuffers(model: Model, plan: Partition, slots: number, dcp: number = 1): RankBuffer<CacheSpec>[] {
   return model.cache.flatMap((spec) => {
     const width = timesHeld(plan, spec.axis) * spec.width;
-    const rows = spec.byPosition ? slots / dcp : slots;
+    const rows = (spec.byPosition ? slots / dcp : slots) / (spec.poolSize ?? 1);
     return spec.per === 'token' && width > 0 ? { spec, format: spec.format, rows, width } : [];
   });
 }
 
 /** Whether decode context parallelism shards all of its keys. */
 export const canShardCache = ({ cache }: Model): boolean =>
-  cache.every(({ format, byPosition }) => byPosition || format === 'i32');
+  cache.some(({ byPosition }) => byPosition) &&
+  cache.every(({ per, format, byPosition }) => per !== 'token' || byPosition || format === 'i32');
+
+export const isRecurrent = ({ cache }: Model): boolean => cache.some(({ per }) => per === 'snapshot');
+
+/** The kernels take keys 16 at a time from a page. */
+export const minBlockSize = ({ cache }: Model): number => 16 * Math.max(...cache.map(({ poolSize = 1 }) => poolSize));
 
 /** An operand is counted at its size on the CPU; a GPU's is a little over half of that. */
 export function rowBytes({ format, width }: Pick<BufferShape, 'format' | 'width'>): number {
@@ -84,6 +107,11 @@ export function cacheShardsOf(model: Model, { rank, ranks }: TpRank, dcp: number
 /** An upper bound for every rank. Scratch memory comes on top. */
 export function activationBytes(model: Model, ranks: number, limits: StepLimits): number {
   return bufferBytes(fixedBuffers(model, widest(model, ranks), limits));
+}
+
+/** The part of that which is the sequences' states and the snapshots. */
+export function stateBytes(model: Model, ranks: number, limits: Pick<StepLimits, 'sequences' | 'recurrent'>): number {
+  return bufferBytes(stateBuffers(model, widest(model, ranks), limits));
 }
 
 /** What a CUDA graph is expected to take for each kernel, and the kernels of a layer. */

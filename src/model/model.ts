@@ -4,10 +4,11 @@ import { type ModelFile, openModelFile } from '../gguf/model-file.js';
 import { type ModelConfig, readConfig } from './config.js';
 import { type DecoderLayer, decoderLayer } from './layers/decoder.js';
 import { embedding, lmHead } from './layers/embedding.js';
+import { hyperNorm } from './layers/hyper-connection.js';
 import { type BlockContext, combine, notServed } from './layers/layer.js';
 import { type ModelEnds, type Mtp, mtp } from './layers/mtp.js';
 import { hiddenStates, type ResidualNorm, residualNorm } from './layers/residual.js';
-import { stepInputs } from './layers/step.js';
+import { stepInputs, stepRuns } from './layers/step.js';
 import { type ActivationSpec, type CacheSpec, tensorName } from './specs.js';
 import { checkTensors, type TensorTable } from './tensor-table.js';
 
@@ -19,6 +20,7 @@ export interface ModelOptions {
 }
 
 export interface Network extends ModelEnds {
+  readonly runs: typeof stepRuns | undefined;
   readonly layers: readonly DecoderLayer[];
   readonly outputNorm: ResidualNorm;
   readonly mtp: Mtp | undefined;
@@ -53,13 +55,17 @@ export function buildModel(file: ModelFile, config: ModelConfig, options: ModelO
     lmHead: lmHead(has('output') ? 'output' : 'token_embd', context),
   };
   const layers = config.layers.map((spec, index) => decoderLayer(spec, block(index)));
-  const outputNorm = residualNorm('output_norm', context);
+  const streams = config.layers[0]?.residual;
+  const outputNorm = streams
+    ? hyperNorm('output_norm', undefined, streams, context)
+    : residualNorm('output_norm', context);
+  const runs = combine(...layers).cache.some(({ per }) => per === 'snapshot') ? stepRuns : undefined;
   const mtpLayers = config.mtpLayers.map((spec, index) => {
     const own = block(layers.length + index);
     return mtp(decoderLayer(spec, own), ends, own);
   });
-  const network = { ...ends, layers, outputNorm, mtp: options.mtp ? mtpLayers[0] : undefined };
-  const trunk = [ends.inputs, ends.embedding, ...layers, outputNorm, ends.lmHead];
+  const network = { ...ends, runs, layers, outputNorm, mtp: options.mtp ? mtpLayers[0] : undefined };
+  const trunk = [ends.inputs, runs, ends.embedding, ...layers, outputNorm, ends.lmHead];
   const { weights, activations, cache, unused } = combine(...trunk, network.mtp, ...mtpLayers.map(notServed));
   const tables = { weights: distinct(weights), activations: distinct(activations), cache, unused };
   const topK = layers.find(({ attention }) => attention.topK)?.attention.topK;

@@ -2,6 +2,7 @@
 import { UserError } from '../errors.js';
 import { draftFilesBeside } from '../gguf/locate.js';
 import { type ModelFile, openModelFile } from '../gguf/model-file.js';
+import { architectureNamed } from './architectures/index.js';
 import { type ModelConfig, readConfig } from './config.js';
 import { buildModel, type Model } from './model.js';
 import { checkTensors } from './tensor-table.js';
@@ -24,15 +25,19 @@ const drafting = ({ options }: Model, file: ModelFile, config: ModelConfig): Mod
 function withSideFile(model: Model, path: string): Model {
   const side = openModelFile(path);
   const [{ architecture, layers }, its] = [model.config, readConfig(side)];
-  if (its.architecture !== architecture || its.layers.length !== layers.length || !holdsBlock(side, its))
+  if (
+    architectureNamed(its.architecture) !== architectureNamed(architecture) ||
+    its.layers.length !== layers.length ||
+    !holdsBlock(side, its)
+  )
     throw new UserError(`it holds no MTP block for a ${architecture} model of ${layers.length} layers`);
   const blocks = [...side.tensors].filter(([name]) => Number(/^blk\.(\d+)\./.exec(name)?.[1]) >= layers.length);
   const { paths, metadata, tensors } = model.file;
   const file = { paths: [...paths, ...side.paths], metadata, tensors: new Map([...tensors, ...blocks]) };
   // The side file says which blocks there are. Their sizes are the trunk's, or they could not share its buffers.
-  const counts = [...side.metadata.values].filter(([key]) =>
-    /\.(block_count|nextn_predict_layers|indexer\.types)$/.test(key),
-  );
+  const counts = [...side.metadata.values]
+    .filter(([key]) => /\.(block_count|nextn_predict_layers|indexer\.types)$/.test(key))
+    .map(([key, value]) => [key.replace(its.architecture, architecture), value] as const);
   const { mtpLayers } = readConfig({ ...file, metadata: metadata.with(counts) });
   return drafting(model, file, { ...model.config, mtpLayers });
 }

@@ -57,7 +57,7 @@ export interface Fused {
   readonly slice: Range;
 }
 
-export const tensorName = (name: string): string => (name.endsWith('.bias') ? name : `${name}.weight`);
+export const tensorName = (name: string): string => (/\.(bias|ssm_a)$/.test(name) ? name : `${name}.weight`);
 
 export function matrix(name: string, shape: readonly number[], split?: Split, fused?: Fused): MatrixSpec {
   const tensor = tensorName(fused?.tensor ?? name);
@@ -68,7 +68,7 @@ export function floats(name: string, shape: readonly number[], fused?: Fused): W
   return { ...matrix(name, shape, undefined, fused), form: 'floats' };
 }
 
-/** Layers run one after another, so those that declare the same name share the buffer. A width of 0 takes none. */
+/** Layers run one after another, so those that declare the same name share the buffer. */
 export interface ActivationSpec {
   readonly role: 'activation';
   readonly name: string;
@@ -80,6 +80,8 @@ export interface ActivationSpec {
   readonly axis?: Axis;
   /** Written once, at load. */
   readonly constant?: Float32Array;
+  /** As a cache's, for gathered rows. */
+  readonly poolSize?: number | undefined;
   /** As a cache's. */
   readonly allowsInt16?: boolean;
 }
@@ -88,7 +90,7 @@ export function activation(
   name: string,
   format: BufferFormat,
   width: ActivationSpec['width'],
-  more?: Pick<ActivationSpec, 'rows' | 'axis' | 'constant' | 'allowsInt16'>,
+  more?: Pick<ActivationSpec, 'rows' | 'axis' | 'constant' | 'allowsInt16' | 'poolSize'>,
 ): ActivationSpec {
   return { role: 'activation', name, format, width, ...more };
 }
@@ -98,9 +100,16 @@ export interface CacheSpec {
   readonly role: 'cache';
   readonly name: string;
   readonly format: BufferFormat;
-  /** A row for each token, in pages, or one state for each sequence. */
-  readonly per: 'token' | 'sequence';
+  /**
+   * A row for each token, in pages; one for each running sequence; or one for each snapshot of recurrent state, which the
+   * prefix cache keeps.
+   */
+  readonly per: 'token' | 'sequence' | 'snapshot';
   readonly width: number;
+  /** A paged cache has one row for this many tokens. */
+  readonly poolSize?: number | undefined;
+  /** The width is for each position that a step may take back. */
+  readonly byPendingPosition?: boolean;
   /** A sharded cache has `width` for each index of this axis that the rank holds. Without one it is replicated. */
   readonly axis?: Axis;
   /** Decode context parallelism shards it by position. */
@@ -113,7 +122,7 @@ export function cache(
   name: string,
   format: BufferFormat,
   width: number,
-  more?: Partial<Pick<CacheSpec, 'per' | 'axis' | 'byPosition' | 'allowsInt16'>>,
+  more?: Partial<Pick<CacheSpec, 'per' | 'axis' | 'byPosition' | 'allowsInt16' | 'poolSize' | 'byPendingPosition'>>,
 ): CacheSpec {
   return { role: 'cache', name, format, per: 'token', width, ...more };
 }

@@ -87,13 +87,13 @@ function changesNothing(keys: Metadata, key: string, value: MetadataValue): bool
 }
 
 /** Refuses a key that changes the formulas, and gives the architecture's keys of which nothing is known. */
-export function checkKeys(metadata: Metadata, architecture: string): string[] {
+export function checkKeys(metadata: Metadata, architecture: string, own: readonly string[] = []): string[] {
   const keys = metadata.under(architecture);
   const unknown: string[] = [];
   for (const [fullKey, value] of metadata.values) {
     if (fullKey.startsWith(HADAMARD)) throw metadata.unsupported(fullKey);
     const key = fullKey.slice(architecture.length + 1);
-    if (keys.fullKey(key) !== fullKey || KNOWN.has(key)) continue;
+    if (keys.fullKey(key) !== fullKey || KNOWN.has(key) || own.includes(key)) continue;
     if (!Object.hasOwn(UNSERVED, key) && !UNSERVED_FAMILY.test(key)) unknown.push(fullKey);
     else if (!changesNothing(keys, key, value)) throw keys.unsupported(key);
   }

@@ -23,7 +23,7 @@ export class RankTensors implements TensorLookup {
     }
     for (const { spec, ...shape } of fixedBuffers(model, plan, limits)) {
       this.create(spec, shape);
-      if (spec.role === 'activation' && spec.constant) device.write(this.buffer(spec.name), spec.constant);
+      if (spec.role === 'activation' && spec.constant?.length) device.write(this.buffer(spec.name), spec.constant);
     }
   }
 

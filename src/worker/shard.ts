@@ -1,10 +1,10 @@
 // Turns a model file into one rank's programs. Everything that can be refused is refused before a weight is read.
 import { loadAddon } from '../addon/load.js';
 import type { NamedOperation } from '../addon/ops.js';
-import type { Device, GraphReport, ProcessGroup, Program } from '../addon/types.js';
+import type { Device, DeviceBuffer, GraphReport, ProcessGroup, Program } from '../addon/types.js';
 import { StepHeader } from '../channel/layout.js';
 import { messageOf, UserError } from '../errors.js';
-import { blockLayoutOf, blockPartsOf } from '../model/block-layout.js';
+import { blockBytesOf, blockLayoutOf, blockPartsOf, statePartsOf } from '../model/block-layout.js';
 import { forward, speculate } from '../model/forward.js';
 import { bufferBytes, cacheShardsOf, fixedBuffers, pagedBuffers, shardBytes } from '../model/memory.js';
 import { type Model, openModel } from '../model/model.js';
@@ -51,8 +51,9 @@ function compilePasses(
 ): Passes {
   const { limits, logprobsMode, lookup } = settings;
   const shards = cacheShardsOf(model, tpRankOf(settings), limits.dcp);
+  const snapshots = Boolean(limits.recurrent?.snapshots);
   const compile = (sparse: boolean, gathers: boolean): CompiledPass => {
-    const pass = { pageSize: limits.pageSize, logprobsMode, sparse, shards, gathers };
+    const pass = { pageSize: limits.pageSize, logprobsMode, sparse, shards, gathers, snapshots };
     const operations = forward(model, plan, tensors, pass);
     const everyOperation = [...operations, ...speculate(model, plan, tensors, pass, lookup)];
     try {
@@ -153,12 +154,12 @@ export function loadShard(
     operationTimes: () => device.operationTimes(),
     startCopier(fd, words) {
       const [tp, pageSize] = [tpRankOf(settings), limits.pageSize / limits.dcp];
-      const parts = [...blockPartsOf(model, tp, pageSize)].map(([name, part]) => ({
-        ...part,
-        buffer: tensors.buffer(name),
-      }));
-      const blockBytes = pageSize * blockLayoutOf(model).bytesPerToken;
-      device.startCopier({ fd, blockBytes, parts, pageSize, shards: limits.dcp, ...tp, ...words });
+      const bound = <Part>(parts: Map<string, Part>): (Part & { buffer: DeviceBuffer })[] =>
+        [...parts].map(([name, part]) => ({ ...part, buffer: tensors.buffer(name) }));
+      const parts = bound(blockPartsOf(model, tp, pageSize));
+      const stateParts = limits.recurrent?.snapshots ? bound(statePartsOf(model, tp)) : [];
+      const blockBytes = blockBytesOf(blockLayoutOf(model), pageSize);
+      device.startCopier({ fd, blockBytes, parts, stateParts, shards: limits.dcp, ...tp, ...words });
     },
   };
   return { rank, model, plan, tensors, passes, captureGraphs };

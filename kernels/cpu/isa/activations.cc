@@ -77,10 +77,12 @@ void make_float_runs(const float* values, int count, void* runs) {
   }
 }
 
-void swiglu(float* gate, const float* up, int count) {
+void swiglu(float* gate, const float* up, int count, float limit) {
+  // A NaN passes through.
+  const auto capped = [limit](Floats values) { return values > limit ? splat(limit) : values; };
   for (int i = 0; i < count; i += kLanes) {
-    const Floats value = load(gate + i);
-    store(gate + i, value / (1.0f + exp(-value)) * load(up + i));
+    const Floats value = capped(load(gate + i));
+    store(gate + i, value / (1.0f + exp(-value)) * -capped(-capped(load(up + i))));
   }
 }
 

@@ -31,6 +31,19 @@ void normalize_layer(const float* input, const float* weight, const float* bias,
   }
 }
 
+void pool_keys(float* keys, const float* logits, int count, int width) {
+  for (int i = 0; i < width; i += kLanes) {
+    Floats largest = load(logits + i), sum{}, total{};
+    for (int place = 1; place < count; place++) largest = max(largest, load(logits + place * width + i));
+    for (int place = 0; place < count; place++) {
+      const Floats weight = exp(load(logits + place * width + i) - largest);
+      sum += weight * load(keys + place * width + i);
+      total += weight;
+    }
+    store(keys + i, sum / total);
+  }
+}
+
 void narrow_key(const float* values, int width, uint16_t* key) {
 #if defined(__AVX2__)
   for (int i = 0; i < width; i += 8) {

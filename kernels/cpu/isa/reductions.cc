@@ -29,6 +29,29 @@ void normalize_row(float* output, const float* input, const float* weight, float
   for (int i = 0; i < width; i += kLanes) store(output + i, load(input + i) * scale * load(weight + i));
 }
 
+float mix_streams(float* streams, const float* input, const float* mix, int count, int width) {
+  Floats squares{};
+  for (int at = 0; at < width; at += kLanes) {
+    Floats old[4];
+    for (int i = 0; i < count; i++) old[i] = load(streams + i * width + at);
+    for (int j = 0; j < count; j++) {
+      Floats sum = load(input + at) * (mix ? mix[j] : 1);
+      for (int i = 0; mix && i < count; i++) sum += old[i] * mix[(1 + i) * count + j];
+      squares += sum * sum;
+      store(streams + j * width + at, sum);
+    }
+  }
+  return lane_sum(squares);
+}
+
+void weigh_rows(float* total, const float* rows, const float* weights, int count, int width) {
+  for (int at = 0; at < width; at += kLanes) {
+    Floats sum{};
+    for (int i = 0; i < count; i++) sum += load(rows + i * width + at) * weights[i];
+    store(total + at, sum);
+  }
+}
+
 float highest(const float* values, int count) {
   const int whole = count - count % kLanes;
   Floats best = load_tail(values + whole, count - whole, -__builtin_inff());

@@ -59,7 +59,7 @@ OCTAVO_DEVICE Group load_group(const IndexerParams& p, size_t row, int head, int
     for (int i = 0; i < kLaneValues; i++) {
       apply_rope(values[0][i], values[1][i], load_pair(cos_sin + 2 * (column_of<kFp8>(0, lane) + i)));
     }
-  } else {
+  } else if (p.cos_sin) {
 #pragma unroll
     for (int i = 0; i < 2 * kLaneValues; i += 2) {
       const int span = i / kLaneValues, at = i % kLaneValues;
@@ -183,7 +183,7 @@ OCTAVO_DEVICE void indexer_scores(const IndexerParams& p) {
   const int slice_row = p.warps_share_row ? blockIdx.x : blockIdx.x * kWarps + warp;
   if (slice_row >= p.slice_rows) return;
   const int row_index = p.first_row + slice_row * p.row_stride;
-  const Row row = p.rows[row_index];
+  const Row row = p.row(row_index);
   const int count = p.shard.keys_of(row.position + 1);
   const int blocks = min(gridDim.y, divide_up(count, IndexerParams::kMinBlockKeys));
   if (row.position < p.top_k || static_cast<int>(blockIdx.y) >= blocks) return;

@@ -1,8 +1,9 @@
 // Absorbed MLA: output[column] = sum over t of softmax(scale * query[column] . key[t]) key[t][:512].
 //
-// Keys are 576 float16 values in the paged cache, taken in order or gathered by a selection. A block serves up to 24
-// columns that see the same keys: heads of one row, or of a prompt's neighbouring rows. Columns lie along an mma's n,
-// so eight heads fill it: scores = K Q^T and output^T = V^T P, both from one copy of a 16-key tile in shared memory.
+// Keys are 576 float16 values, or 512 without RoPE, in the paged cache, taken in order or gathered by a selection. A
+// block serves up to 24 columns that see the same keys: heads of one row, or of a prompt's neighbouring rows. Columns
+// lie along an mma's n, so eight heads fill it: scores = K Q^T and output^T = V^T P, both from one copy of a 16-key
+// tile in shared memory.
 //
 // The four warps divide the key's width, 128 latent and 16 RoPE values each. So a warp keeps its slice of the queries
 // and of the output in registers, and copies in only the bytes that it reads. They synchronize once a tile, to add up
@@ -41,6 +42,7 @@ struct Group {
   float sums[kLatentSteps][4] = {};
   float maximum[2] = {-FLT_MAX, -FLT_MAX}, total[2] = {};
 
+  template <bool kRope>
   OCTAVO_DEVICE void load_queries(const MlaParams& p, const WorkItem& item, int first_column, int warp, int lane) {
     float2 values[kSteps][2] = {};
     size_t row;
@@ -54,6 +56,7 @@ struct Group {
             p.q_absorbed + column * kKvLoraRank + warp * kWarpLatent + TileReader<kFp8>::query_offset(lane, half);
 #pragma unroll
         for (int step = 0; step < kLatentSteps; step++) values[step][half] = load_pair(latent + step * kStepValues);
+        if (!kRope) continue;
         float2& pair = values[kLatentSteps][half];
         pair = load_pair(p.q_rope + column * kQkRopeDim + warp * kWarpRope + offset);
         apply_rope(pair.x, pair.y, load_pair(p.cos_sin + row * kQkRopeDim + warp * kWarpRope + offset));
@@ -148,13 +151,13 @@ OCTAVO_DEVICE void take_gains(const TileReader<true>& tile, Gains& gains, Group<
 }
 
 // Leaves this warp's partial scores for a tile at `exchange[group * kThreads]`.
-template <bool kFp8, int kGroups>
+template <bool kRope, bool kFp8, int kGroups>
 OCTAVO_DEVICE void score_tile(const Group<kFp8> (&groups)[kGroups], const TileReader<kFp8>& tile, const Gains& gains,
                               float4* exchange) {
   // One group alone would wait for each mma before the next.
   constexpr int kChains = kGroups == 1 ? 2 : 1;
   float scores[kGroups][kChains][4] = {};
-  tile.for_keys([&](int step, const Half2(&fragment)[4]) {
+  tile.template for_keys<kRope>([&](int step, const Half2(&fragment)[4]) {
 #pragma unroll
     for (int g = 0; g < kGroups; g++) {
       if (kFp8 && step == kLatentSteps) {
@@ -168,7 +171,7 @@ OCTAVO_DEVICE void score_tile(const Group<kFp8> (&groups)[kGroups], const TileRe
   for (int g = 0; g < kGroups; g++) {
     const auto scaled = [&](int i) {
       return (kChains == 1 ? scores[g][0][i] : scores[g][0][i] + scores[g][kChains - 1][i]) *
-             groups[g].score_scale[i % 2];
+             groups[g].score_scale[i % 2] * (kFp8 && !kRope ? gains.of_keys[i / 2] : 1);
     };
     exchange[g * kThreads] = {scaled(0), scaled(1), scaled(2), scaled(3)};
   }
@@ -185,7 +188,7 @@ OCTAVO_DEVICE void add_partial_scores(const float4* shares, float (&scores)[4]) 
   scores[0] = sum.x, scores[1] = sum.y, scores[2] = sum.z, scores[3] = sum.w;
 }
 
-template <bool kFp8, int kGroups, int kStages>
+template <bool kFp8, bool kRope, int kGroups, int kStages>
 OCTAVO_DEVICE void mla_attention(const MlaParams& p) {
   constexpr int kStageBytes = kTileKeys * TileShape<kFp8>::kStride;
   static_assert(kGroups * kGroupColumns * kKeyStride <= kStages * kStageBytes, "the stages hold the means at the end");
@@ -197,7 +200,7 @@ OCTAVO_DEVICE void mla_attention(const MlaParams& p) {
 
   const int warp = threadIdx.x / kWarpSize, lane = threadIdx.x % kWarpSize;
   const auto stage_of = [](unsigned tile) { return shared_address(stages) + tile % kStages * kStageBytes; };
-  const TileCopier<kFp8> copier(p, item, warp, lane);
+  const TileCopier<kFp8, kRope> copier(p, item, warp, lane);
   int slots[kStages + 1];
 #pragma unroll
   for (int tile = 0; tile <= kStages; tile++) slots[tile] = copier.look_up(item.first_key + tile * kTileKeys);
@@ -211,7 +214,7 @@ OCTAVO_DEVICE void mla_attention(const MlaParams& p) {
   Gains gains;
   Group<kFp8> groups[kGroups];
 #pragma unroll
-  for (int g = 0; g < kGroups; g++) groups[g].load_queries(p, item, g * kGroupColumns, warp, lane);
+  for (int g = 0; g < kGroups; g++) groups[g].template load_queries<kRope>(p, item, g * kGroupColumns, warp, lane);
 
   for (int tile = 0, first = item.first_key; first < item.end_key; tile++, first += kTileKeys) {
     const uint32_t stage = stage_of(tile);
@@ -221,7 +224,7 @@ OCTAVO_DEVICE void mla_attention(const MlaParams& p) {
     __syncwarp();
     const TileReader<kFp8> reader(stage, warp, lane);
     if constexpr (kFp8) take_gains(reader, gains, groups);
-    score_tile(groups, reader, gains, exchange + threadIdx.x);
+    score_tile<kRope>(groups, reader, gains, exchange + threadIdx.x);
     __syncthreads();
 
     Half2 weights[kGroups][2];
@@ -267,11 +270,14 @@ OCTAVO_DEVICE void mla_attention(const MlaParams& p) {
 
 // Two blocks of two stages share a multiprocessor. Where a block has one to itself, four stages hide more latency.
 // FP8 stages are small enough for two blocks to have three or four.
-#define OCTAVO_MLA(name, fp8, groups, stages)                                                            \
+#define OCTAVO_MLA_KERNEL(name, fp8, rope, groups, stages)                                               \
   extern "C" __global__ void __launch_bounds__(kThreads) name##_##groups##_##stages(const MlaParams p) { \
     await_previous_launch();                                                                             \
-    mla_attention<fp8, groups, stages>(p);                                                               \
+    mla_attention<fp8, rope, groups, stages>(p);                                                         \
   }
+#define OCTAVO_MLA(name, fp8, groups, stages)        \
+  OCTAVO_MLA_KERNEL(name, fp8, true, groups, stages) \
+  OCTAVO_MLA_KERNEL(name##_nope, fp8, false, groups, stages)
 OCTAVO_MLA(mla_attention, false, 1, 2)
 OCTAVO_MLA(mla_attention, false, 2, 2)
 OCTAVO_MLA(mla_attention, false, 3, 2)

@@ -67,7 +67,7 @@ OCTAVO_DEVICE void send_query(const Params& p, const Item& item, uint4* to) {
   const size_t column = size_t(item.row) * p.own_heads + item.head;
 #pragma unroll
   for (int part = 0; part < kLaneVectors; part++) {
-    if (item.head < p.own_heads && vector_of(part) < kLastVector)
+    if (item.head < p.own_heads && vector_of(part) < (p.has_rope ? kLastVector : kLatentVectors))
       load_floats(values[part], values_of(p.q_absorbed, p.q_rope, column, vector_of(part)));
 #pragma unroll
     for (const float value : values[part]) largest = fmaxf(largest, fabsf(value));
@@ -103,23 +103,27 @@ OCTAVO_DEVICE void pick_own_keys(const Params& p, size_t index) {
   __shared__ int warp_counts[Params::kWarps];
   const Row row = p.rows[index];
   if (threadIdx.x == 0) p.own_rows[index] = {row.token, p.shard.keys_of(row.position + 1) - 1, row.sequence, 0};
-  if (row.position < p.top_k) {
+  if (row.position < p.selected.max_keys()) {
     if (threadIdx.x == 0) p.counts[index] = -1;
     return;
   }
-  const int each = divide_up(p.top_k, Params::kThreads), first = threadIdx.x * each, end = min(first + each, p.top_k);
-  const int32_t* selection = p.selection + index * p.top_k;
+  const int keys = p.selected.keys_at(row.position);
+  const int each = divide_up(keys, Params::kThreads), first = threadIdx.x * each, end = min(first + each, keys);
+  const auto own_slot = [&](int key) {
+    const int32_t* listed = p.selection + index * p.selected.width;
+    return p.shard.own_slot(p.selected.slot(listed, p.table, row.sequence, row.position, key));
+  };
   int count = 0;
 #pragma unroll 6
-  for (int i = first; i < end; i++) count += p.shard.own_slot(selection[i]) >= 0;
+  for (int i = first; i < end; i++) count += own_slot(i) >= 0;
   const int through = inclusive_scan(count), warp = threadIdx.x / kWarpSize;
   if (lane() == kWarpSize - 1) warp_counts[warp] = through;
   __syncthreads();
   int place = __reduce_add_sync(kAllLanes, lane() < warp ? warp_counts[lane()] : 0) + through - count;
 #pragma unroll 6
   for (int i = first; i < end; i++) {
-    const int slot = p.shard.own_slot(selection[i]);
-    if (slot >= 0) p.own_selection[index * p.top_k + place++] = slot;
+    const int slot = own_slot(i);
+    if (slot >= 0) p.own_selection[index * p.selected.max_keys() + place++] = slot;
   }
   if (threadIdx.x == Params::kThreads - 1) p.counts[index] = place;
 }

@@ -12,13 +12,15 @@ struct MlaExchangeParams : MessageParams {
   static constexpr int kItemVectors = kKeyWidth / 8 + 1;
 
   int items, message_items, max_heads, own_heads;
+  bool has_rope;  // if not, that part of a query travels as zeros
 
   const float *q_absorbed, *q_rope;  // [row, own head]
   float *all_absorbed, *all_rope;    // [row, shard, head]
 
   const Row* rows;
   const int32_t* selection;
-  int top_k;
+  Selection selected;
+  PageTable table;
   KeyShard shard;
   // What MlaParams takes for the rank's own keys.
   Row* own_rows;

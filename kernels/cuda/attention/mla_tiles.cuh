@@ -11,7 +11,8 @@ namespace octavo::cuda {
 constexpr int kStepValues = 16, kLatentSteps = kWarpLatent / kStepValues, kSteps = kLatentSteps + 1;
 static_assert(kWarpRope == kStepValues && kWarpLatent == kFp8Block);
 
-// In shared memory a key is its latent, its RoPE part, and 16 bytes that are padding or its scales.
+// In shared memory a key is its latent, its RoPE part, and 16 bytes that are padding or its scales. Without
+// RoPE that part is left unused.
 template <bool kFp8>
 struct TileShape {
   static constexpr int kStride = MlaParams::key_stride(kFp8), kValueBytes = kFp8 ? 1 : 2;
@@ -22,7 +23,7 @@ struct TileShape {
   OCTAVO_DEVICE static int scale_of(int warp) { return kScalesAt + 4 * warp; }
 };
 
-template <bool kFp8>
+template <bool kFp8, bool kRope>
 class TileCopier {
  public:
   OCTAVO_DEVICE TileCopier(const MlaParams& p, const WorkItem& item, int warp, int lane) : p_(p), item_(item) {
@@ -39,7 +40,9 @@ class TileCopier {
   OCTAVO_DEVICE int look_up(int first) const {
     const int key = first + own_key_;
     if (key >= item_.end_key) return -1;
-    return item_.slots ? item_.slots[key] : p_.table.slot(item_.sequence, key);
+    if (!item_.slots) return p_.table.slot(item_.sequence, key);
+    // Only keys without RoPE are pooled.
+    return kRope ? item_.slots[key] : p_.selected.slot(item_.slots, p_.table, item_.sequence, item_.position, key);
   }
 
   // Keys past the end become zeros, since the cache may hold NaN there.
@@ -52,15 +55,15 @@ class TileCopier {
       if constexpr (!kFp8) copy_async_or_zero(stage + latent_to_ + key * Shape::kStride + 128, from + 128, slot >= 0);
     }
     if constexpr (kFp8) {
-      constexpr Fp8Layout kLayout{kKeyWidth};
+      constexpr Fp8Layout kLayout{key_width(kRope)};
       const unsigned slot = max(own_slot, 0), warp = threadIdx.x / kWarpSize;
       const uint8_t* rope = p_.cache + kLayout.halves_at(slot) + (rope_from_ - Shape::kRopeAt);
-      copy_async_or_zero(stage + rope_to_, rope, own_slot >= 0);
+      if constexpr (kRope) copy_async_or_zero(stage + rope_to_, rope, own_slot >= 0);
       if (threadIdx.x % 2 == 0) {
         copy_async_word_or_zero(stage + own_key_ * Shape::kStride + Shape::scale_of(warp),
                                 p_.cache + kLayout.scales_at(slot) + 4 * warp, own_slot >= 0);
       }
-    } else {
+    } else if constexpr (kRope) {
       copy_async_or_zero(stage + rope_to_, key_at(own_slot) + rope_from_, own_slot >= 0);
     }
   }
@@ -70,7 +73,7 @@ class TileCopier {
 
   OCTAVO_DEVICE const uint8_t* key_at(int slot) const {
     const size_t row = static_cast<unsigned>(max(slot, 0));
-    return p_.cache + (kFp8 ? Fp8Layout{kKeyWidth}.codes_at(row) : row * (2 * kKeyWidth));
+    return p_.cache + (kFp8 ? Fp8Layout{key_width(kRope)}.codes_at(row) : row * (2 * key_width(kRope)));
   }
 
   const MlaParams& p_;
@@ -96,7 +99,7 @@ class TileReader {
   }
 
   // Keys along m.
-  template <typename Use>
+  template <bool kRope, typename Use>
   OCTAVO_DEVICE void for_keys(Use use) const {
     Half2 loaded[4];
 #pragma unroll
@@ -112,8 +115,10 @@ class TileReader {
         use(step, loaded);
       }
     }
-    load_matrices(loaded, by_key() + Shape::rope_of(warp_));
-    use(kLatentSteps, loaded);
+    if constexpr (kRope) {
+      load_matrices(loaded, by_key() + Shape::rope_of(warp_));
+      use(kLatentSteps, loaded);
+    }
   }
 
   // Values along m. ldmatrix moves codes in twos, so in FP8 rows g and g + 8 are the values 2g and 2g + 1.

@@ -31,7 +31,7 @@ OCTAVO_DEVICE int band_length(const MlaParams& p, int first) {
 struct WorkItem {
   int first_row, first_head;
   int columns;  // column c is row c / item_heads and head c % item_heads, which may be past the last head
-  int sequence;
+  int sequence, position;
   const int32_t* slots;  // null for dense rows
   int first_row_keys;    // each later row sees one more; 0 for padding
   int split_item, split, splits;
@@ -61,9 +61,9 @@ struct WorkItem {
     }
     columns = rows * p.item_heads;
     first_head = blockIdx.y * p.item_heads;
-    sequence = row.sequence;
-    const int listed = p.counts ? p.counts[first_row] : row.position >= p.top_k ? p.top_k : -1;
-    slots = listed >= 0 ? p.selection + static_cast<size_t>(first_row) * p.top_k : nullptr;
+    sequence = row.sequence, position = row.position;
+    const int listed = p.counts ? p.counts[first_row] : row.position >= p.top_k ? p.selected.keys_at(row.position) : -1;
+    slots = listed >= 0 ? p.selection + static_cast<size_t>(first_row) * p.selected.width : nullptr;
     first_row_keys = listed >= 0 ? listed : row.position + 1;
     split_item = item * gridDim.y + blockIdx.y;
     splits = 1, first_key = 0, end_key = first_row_keys + rows - 1;

@@ -3,11 +3,14 @@
 
 #include "kernels/cuda/prefetch.h"
 #include "kernels/fp8.h"
-#include "kernels/paging.h"
+#include "kernels/pools.h"
 
 namespace octavo::cuda {
 
 constexpr int kKvLoraRank = 512, kQkRopeDim = 64, kKeyWidth = kKvLoraRank + kQkRopeDim, kIndexWidth = 128;
+
+// A model without RoPE caches the latent alone.
+constexpr int key_width(bool rope) { return rope ? kKeyWidth : kKvLoraRank; }
 
 // The keys in one mma. A page holds whole tiles.
 constexpr int kTileKeys = 16;
@@ -36,7 +39,7 @@ struct MlaStoreParams {
   static constexpr int kThreads = 128;
 
   const Row* rows;
-  const float* cos_sin;
+  const float* cos_sin;  // null without RoPE
   float epsilon;
 
   const float *input, *weight;
@@ -52,6 +55,11 @@ struct MlaStoreParams {
   float index_epsilon;
   bool index_is_neox, index_fp8;
   KeyShard shard;
+
+  PoolInputs pool;  // of size 0 where each token has its own index key
+  const float* ape;
+  const Row* gathered_rows;  // or null
+  uint8_t* gathered_cache;
 
   Prefetch prefetch;
 };
@@ -82,7 +90,8 @@ struct MlaParams {
   uint8_t* output;
   float scale;
   int row_count, heads;
-  int top_k;  // INT_MAX without a selection
+  Selection selected;
+  int top_k;  // the most keys that `selected` allows
   // For a shard of the keys: how many each row's selection lists, or -1 where it attends to all. The output is then
   // merged with the other shards', by these log-sums. Otherwise both are null.
   const int32_t* counts;
@@ -116,6 +125,7 @@ struct IndexerParams {
 
   // Whether it pays to choose among chunks first.
   constexpr bool by_chunks(int keys) const { return keys / (2 * kChunkKeys) > top_k; }
+  constexpr Row row(size_t index) const { return pooled(rows[index], pool_shift); }
   constexpr uint32_t* scores_of(int slice_row) const { return scratch + slice_row * row_words(stride); }
 
   const Row* rows;
@@ -124,9 +134,10 @@ struct IndexerParams {
   // order.
   KeyShard shard;
   PageTable key_table;
-  const float *cos_sin, *queries, *head_weights;
+  const float *cos_sin, *queries, *head_weights;  // the first is null without RoPE
   const uint8_t* cache;
-  int heads, top_k;
+  // With pools, every key, position and slot here is a pool's.
+  int heads, top_k, pool_shift;
   bool is_neox;
 
   int first_row, row_stride, slice_rows;

@@ -315,7 +315,7 @@ extern "C" __global__ void __launch_bounds__(IndexerParams::kMaxTopThreads, 1) t
   __shared__ Shared shared;
   if (prefetched_instead(p.prefetch)) return;
   const size_t index = p.first_row + blockIdx.x * p.row_stride;
-  const Row row = p.rows[index];
+  const Row row = p.row(index);
   clear(shared);
   if (row.position < p.top_k) return;
   int32_t* selection = p.selection + index * p.top_k;
@@ -341,7 +341,7 @@ extern "C" __global__ void __launch_bounds__(IndexerParams::kMaxTopThreads, 1) t
   __shared__ Shared shared;
   if (prefetched_instead(p.prefetch)) return;
   const size_t index = p.first_row + blockIdx.x * p.row_stride;
-  const Row row = p.rows[index];
+  const Row row = p.row(index);
   clear(shared);
   if (row.position < p.top_k) return;
   int32_t* selection = p.selection + index * p.top_k;

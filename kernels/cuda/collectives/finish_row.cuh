@@ -76,6 +76,7 @@ OCTAVO_DEVICE void finish_row(const AllReduceParams& p, int row, const Fetch& fe
     store_span(values, p.residual, row, p.width, span);
     if (span + warp_count() >= spans_of(p.width)) break;
   }
+  if (!p.weight) return;
   const float scale = 1 / sqrtf(block_sum(squares) / p.width + p.epsilon);
 
   // The last span is still in registers, and up to 8,192 columns it is the only one.

@@ -84,7 +84,7 @@ struct AllReduceParams {
   Links links;
   const float* partial;  // or null
   float* residual;
-  const float* weight;
+  const float* weight;  // or null, for no norm and no outputs
   uint8_t* output;
   float* exact_output;  // or null
   int width;

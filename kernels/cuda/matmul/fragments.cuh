@@ -112,7 +112,12 @@ OCTAVO_DEVICE void add_scaled(float (&sums)[4], const float (&part)[4], float2 t
     sums[i] = fmaf(part[i] * (i % 2 ? tokens.y : tokens.x), i / 2 ? weight_scales.y : weight_scales.x, sums[i]);
 }
 
-OCTAVO_DEVICE float swiglu(float gate, float up) { return __fdividef(gate, 1 + __expf(-gate)) * up; }
+// `up` comes multiplied by `up_factor`, so its limit is too.
+OCTAVO_DEVICE float swiglu(float gate, float up, float limit, float up_factor) {
+  const float up_limit = fmaxf(limit * fabsf(up_factor), 0);
+  gate = min_or_nan(gate, limit);
+  return __fdividef(gate, 1 + __expf(-gate)) * -min_or_nan(-min_or_nan(up, up_limit), up_limit);
+}
 
 // Stores a strip's sums for 8 tokens, of which `tokens` exist, to the rows from `first_row` on. The strip starts at
 // `column` and has `columns` real rows; for an operand it is one whole block. The whole warp calls.
@@ -138,7 +143,10 @@ OCTAVO_DEVICE void store_sums(const Rows& output, int first_row, int tokens, int
 }
 
 OCTAVO_DEVICE int part_of(const MatmulParams& params, int work) {
-  return (work >= params.first_work[1]) + (work >= params.first_work[2]) + (work >= params.first_work[3]);
+  int part = 0;
+#pragma unroll
+  for (int i = 1; i < kMaxMatmulParts; ++i) part += work >= params.first_work[i];
+  return part;
 }
 
 }  // namespace octavo::cuda

@@ -13,7 +13,9 @@ extern "C" __global__ void __launch_bounds__(kMaxMatmulWarps* kWarpSize, 2) matm
   const unsigned strip = head * weight.strips + local;
   const RowScaleBytes scale_bytes(weight, strip);
 
-  const TokenInput input(params.input, min(int(lane_index() / 4), params.rows - 1), head * weight.runs);
+  Rows rows = params.input;
+  rows.data += params.parts[index].input_offset;
+  const TokenInput input(rows, min(int(lane_index() / 4), params.rows - 1), head * weight.runs);
   float sums[4] = {};
   gemv_strip(weight, strip, input, warp_index(), warp_count(), params.stage_bytes, sums);
   store_warp_sums(sums);

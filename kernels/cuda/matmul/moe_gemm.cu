@@ -84,11 +84,13 @@ extern "C" __global__ void __launch_bounds__(kMaxMatmulWarps* kWarpSize, 1) gate
   if (!job.has_strips) return;
 
   scale_gemm_sums(sums[0], params.matrices[kind][Role::kGate].strip_mantissa(strip));
-  scale_gemm_sums(sums[1], params.matrices[kind][Role::kUp].strip_mantissa(strip) * params.down_mantissa(kind, strip));
+  const float down_mantissa = params.down_mantissa(kind, strip);
+  scale_gemm_sums(sums[1], params.matrices[kind][Role::kUp].strip_mantissa(strip) * down_mantissa);
 #pragma unroll
   for (int group = 0; group < kTokenGroups; ++group) {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) sums[0][group][i] = swiglu(sums[0][group][i], sums[1][group][i]);
+    for (int i = 0; i < 4; ++i)
+      sums[0][group][i] = swiglu(sums[0][group][i], sums[1][group][i], params.limits[kind], down_mantissa);
   }
   Rows hidden = params.hidden[kind];
   hidden.operand = true;

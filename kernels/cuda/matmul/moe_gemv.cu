@@ -126,7 +126,9 @@ extern "C" __global__ void __launch_bounds__(kMaxMatmulWarps* kWarpSize, 2) gate
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     const float weight = i % 2 ? weights.y : weights.x;
-    sums[i] = weight == 0 ? 0 : weight * swiglu(totals[Role::kGate][i], totals[Role::kUp][i]);
+    sums[i] = weight == 0 ? 0
+                          : weight * swiglu(totals[Role::kGate][i], totals[Role::kUp][i], params.limits[job.kind],
+                                            down_mantissa);
   }
   store_sums(params.hidden[0], 0, params.rows, job.column, kStripRows, sums);
 }

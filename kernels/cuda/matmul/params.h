@@ -51,13 +51,15 @@ struct EmbedParams {
   Rows output;
 };
 
-constexpr int kMaxMatmulParts = 4;
+constexpr int kMaxMatmulParts = 6;
 
 // With several heads, there is one part, with a group for each.
 struct MatmulParams {
   struct Part {
     PackedMatrix weight;
     Rows output;
+    // The GEMV's: from `input` to the part's own, in bytes.
+    int64_t input_offset = 0;
   };
 
   Rows input;
@@ -140,6 +142,7 @@ struct MoeParams {
 
   Rows input, output;
   PackedMatrix matrices[2][3];  // [Kind][Role]; all zeros for a kind that is absent
+  float limits[2];              // SwiGLU's, by Kind
   const int32_t* first_unit;
   const int32_t* chosen;
   const float* weights;

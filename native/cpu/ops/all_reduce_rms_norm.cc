@@ -6,6 +6,7 @@
 #include "generated/cpu_ops.h"
 #include "kernels/cpu/reductions.h"
 #include "native/cpu/collectives.h"
+#include "native/program/recurrent.h"
 
 namespace octavo::cpu {
 namespace {
@@ -84,6 +85,7 @@ class AllReduceKernel {
     float* residual = op_.residual.row<float>(row);
     float* output = op_.output.row<float>(row);
     OCTAVO_FOR_ISA(device_.isa(), add_rows)(residual, op_.accumulate ? residual : nullptr, terms, count, width_);
+    if (!op_.weight.data) return;
     OCTAVO_FOR_ISA(device_.isa(), normalize_row)(output, residual, op_.weight.as<float>(), op_.epsilon, width_);
     if (op_.exact_output) std::memcpy(op_.exact_output->row<float>(row), output, op_.residual.row_bytes);
   }
@@ -97,5 +99,7 @@ class AllReduceKernel {
 }  // namespace
 
 Kernel prepare(Device& device, const AllReduceRmsNorm& op) { return AllReduceKernel(device, op); }
+
+Kernel prepare(Device& device, const AllReduceSum& op) { return AllReduceKernel(device, without_norm(op)); }
 
 }  // namespace octavo::cpu

@@ -1,6 +1,7 @@
 // Rows are grouped by expert, and each unit with rows becomes a job, so its weights are read once for all of them.
 // Then two passes run on the pool. In the first, a task is a slice of a job's width: gate, up, SiLU and rounding. In
 // the second, a task is a slice of the output, to which it adds every job in order: no two threads touch one sum.
+#include <cmath>
 #include <stdexcept>
 
 #include "generated/cpu_ops.h"
@@ -14,9 +15,13 @@ constexpr int kMaxTaskWidth = 256;
 
 struct PackedUnits {
   PackedMatrix gate, up, down;
+  float limit;
 
   PackedUnits(const Device& device, const GatedUnits& units, const ActivationFormat& format)
-      : gate(device, units.gate, format), up(device, units.up, format), down(device, units.down, format) {}
+      : gate(device, units.gate, format),
+        up(device, units.up, format),
+        down(device, units.down, format),
+        limit(units.limit.value_or(INFINITY)) {}
 
   bool takes_runs() const { return gate.takes_runs() || up.takes_runs(); }
 };
@@ -160,7 +165,7 @@ class MoeKernel {
     multiply(job.units->gate, gate);
     multiply(job.units->up, up);
     for (int i = 0; i < batch.size(); i++) {
-      OCTAVO_FOR_ISA(device_.isa(), swiglu)(gate[i], up[i], slice.size());
+      OCTAVO_FOR_ISA(device_.isa(), swiglu)(gate[i], up[i], slice.size(), job.units->limit);
       if (job.units->down.takes_runs()) {
         format_.make(gate[i], slice.size(), job.activations[batch.first + i] + format_.bytes(slice.first));
       } else {

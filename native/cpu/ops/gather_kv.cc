@@ -9,7 +9,7 @@ namespace {
 
 void gather(Device& device, const GatherKv& op, const GatherKv::Part& part, int pages) {
   Collectives& collectives = device.shared<Collectives>();
-  const int page_tiles = op.shards.page_size / kTileKeys, tiles = pages * page_tiles;
+  const int page_tiles = part.page_rows / kTileKeys, tiles = pages * page_tiles;
   const int first_rank = device.tp_group().rank() - op.shards.index;
   const size_t tile_bytes = kTileKeys * part.cache.row_bytes;
   const int batch = Collectives::kMessageBytes / tile_bytes;
@@ -20,7 +20,7 @@ void gather(Device& device, const GatherKv& op, const GatherKv::Part& part, int 
     const int count = std::min(batch, tiles - first);
     for (int i = 0; i < count; i++) {
       const int page = op.pages.as<int32_t>()[(first + i) / page_tiles];
-      if (page < 0 || page >= part.cache.rows / op.shards.page_size) throw std::runtime_error("there is no such page");
+      if (page < 0 || page >= part.cache.rows / part.page_rows) throw std::runtime_error("there is no such page");
       std::memcpy(collectives.outbox<uint8_t>() + i * tile_bytes, tile_of(part.cache, page, first + i), tile_bytes);
     }
     collectives.publish();

@@ -17,15 +17,17 @@ class IndexerKernel {
         collectives_(device.shared<Collectives>()),
         op_(op),
         heads_(op.head_weights.width),
-        context_(context_of(op.paging)),
-        shard_(key_shard_of(op.shards)),
+        pool_shift_(pool_shift_of(op.pool_size)),
+        context_(context_of(op.paging) >> pool_shift_),
+        shard_(of_pools(key_shard_of(op.shards), pool_shift_)),
         choice_floats_(op.shards ? 2 * std::max(context_, shard_.count * op.selection.width) : context_),
         thread_floats_(op.queries.width + tile_workspace(heads_, op.cache.width) + choice_floats_) {
     const int threads = device.pool().size();
     device.reserve_scratch((threads * thread_floats_ + size_t{1} * enough_tasks(threads) * context_) * sizeof(float));
   }
 
-  void operator()(const Extent& extent) {
+  void operator()(Extent extent) {
+    extent.longest >>= pool_shift_;
     if (op_.shards) return select_among_shards(extent);
     list_selecting(0, extent.rows);
     const size_t ranks = device_.tp_group().size();
@@ -37,7 +39,7 @@ class IndexerKernel {
   }
 
  private:
-  const Row& row(int index) const { return op_.paging.rows.as<Row>()[index]; }
+  Row row(int index) const { return pooled(op_.paging.rows.as<Row>()[index], pool_shift_); }
   float* workspace(int thread) const { return reinterpret_cast<float*>(device_.scratch()) + thread * thread_floats_; }
   float* scores(size_t index) const { return workspace(device_.pool().size()) + index * context_; }
 
@@ -75,7 +77,7 @@ class IndexerKernel {
   }
 
   void to_slots(int index, std::span<int32_t> positions) const {
-    const PageTable table = page_table_of(op_.paging);
+    const PageTable table = of_pools(page_table_of(op_.paging), pool_shift_);
     for (int32_t& key : positions) key = table.slot(row(index).sequence, key);
   }
 
@@ -120,7 +122,7 @@ class IndexerKernel {
       apply_rope(queries + head * width, op_.cos_sin.row<float>(index), op_.cos_sin.width,
                  op_.rope_style == RopeStyle::kNeox);
     }
-    const PageTable table = op_.shards ? page_table_of(*op_.shards) : page_table_of(op_.paging);
+    const PageTable table = of_pools(op_.shards ? page_table_of(*op_.shards) : page_table_of(op_.paging), pool_shift_);
     const KeyList keys{op_.cache.as<uint16_t>(), width, table, row(index).sequence, nullptr, key_format(op_.cache)};
     const auto score = OCTAVO_FOR_ISA(device_.isa(), indexer_scores);
     score(queries, op_.head_weights.row<float>(index), heads_, keys, split_start(count, split, splits),
@@ -148,7 +150,7 @@ class IndexerKernel {
   Device& device_;
   Collectives& collectives_;
   IndexerTopK op_;
-  int heads_, context_;
+  int heads_, pool_shift_, context_;
   KeyShard shard_;
   size_t choice_floats_, thread_floats_;
   int batch_start_ = 0;

@@ -1,6 +1,7 @@
 // A task is a slice of one weight's rows, times all the step's rows.
 #include "generated/cpu_ops.h"
 #include "native/cpu/ops/matmul_plan.h"
+#include "native/program/matmul_parts.h"
 
 namespace octavo::cpu {
 namespace {
@@ -11,9 +12,7 @@ struct SlicedPart {
   Slices slices;
 };
 
-}  // namespace
-
-Kernel prepare(Device& device, const Matmul& op) {
+Kernel prepare_one_input(Device& device, const Matmul& op) {
   const ActivationFormat format = ActivationFormat::of(device, op.precise.value_or(false));
   size_t total_bytes = 0;
   for (const Matmul::Part& part : op.parts) total_bytes += device.matrix_bytes(part.weight);
@@ -42,6 +41,16 @@ Kernel prepare(Device& device, const Matmul& op) {
             0, rows, count, [&](int i) { return Binding{input[i], part->output.row<float>(first + i) + rows.first}; });
       });
     }
+  };
+}
+
+}  // namespace
+
+Kernel prepare(Device& device, const Matmul& op) {
+  std::vector<Kernel> kernels;
+  for (const Matmul& its : split_by_input(op)) kernels.push_back(prepare_one_input(device, its));
+  return [kernels](const Extent& extent) {
+    for (const Kernel& kernel : kernels) kernel(extent);
   };
 }
 

@@ -11,10 +11,12 @@ class MlaKernel {
         op_(op),
         heads_(op.heads),
         kv_lora_rank_(op.kv_lora_rank),
-        split_kv_(device, heads_, op.cache.width, kv_lora_rank_) {}
+        selected_(selection_of(op)),
+        list_floats_(op.selection ? round_to_cache_lines(selected_.max_keys()) : 0),
+        split_kv_(device, heads_, op.cache.width, kv_lora_rank_, list_floats_) {}
 
   void operator()(const Extent& extent) const {
-    const int keys = op_.selection ? std::min(extent.longest, op_.selection->width) : extent.longest;
+    const int keys = std::min(extent.longest, selected_.max_keys());
     const auto merge = [&](int row, const PartialAttention& first, int splits) {
       split_kv_.merge(op_.paging.rows.as<Row>()[row], first, splits, heads_, op_.output.row<float>(row));
     };
@@ -22,26 +24,28 @@ class MlaKernel {
   }
 
  private:
-  void attend_split(int index, int split, int splits, float* queries, const PartialAttention& result) const {
+  void attend_split(int index, int split, int splits, float* workspace, const PartialAttention& result) const {
     const Row& row = op_.paging.rows.as<Row>()[index];
     if (row.position < 0) return;
-    const bool sparse = op_.selection && row.position >= op_.selection->width;
-    const int count = sparse ? op_.selection->width : row.position + 1;
-    const KeyList keys{op_.cache.as<uint16_t>(),
-                       op_.cache.width,
-                       page_table_of(op_.paging),
-                       row.sequence,
-                       sparse ? op_.selection->row<int32_t>(index) : nullptr,
-                       key_format(op_.cache)};
+    const bool sparse = row.position >= selected_.max_keys();
+    const int count = sparse ? selected_.keys_at(row.position) : row.position + 1;
+    const int first = split_start(count, split, splits), end = split_start(count, split + 1, splits);
+    const PageTable table = page_table_of(op_.paging);
+    int32_t* slots = sparse ? reinterpret_cast<int32_t*>(workspace) : nullptr;
+    for (int key = first; sparse && key < end; key++)
+      slots[key] = selected_.slot(op_.selection->row<int32_t>(index), table, row.sequence, row.position, key);
+    const KeyList keys{op_.cache.as<uint16_t>(), op_.cache.width, table, row.sequence, slots, key_format(op_.cache)};
+    float* queries = workspace + list_floats_;
     concat_queries(op_, op_, index, queries);
     const auto attend = OCTAVO_FOR_ISA(device_.isa(), attend_keys);
-    attend(queries, heads_, kv_lora_rank_, keys, split_start(count, split, splits),
-           split_start(count, split + 1, splits), queries + heads_ * keys.width, result);
+    attend(queries, heads_, kv_lora_rank_, keys, first, end, queries + heads_ * keys.width, result);
   }
 
   Device& device_;
   MlaAttention op_;
   int heads_, kv_lora_rank_;
+  Selection selected_;
+  size_t list_floats_;
   SplitKv split_kv_;
 };
 

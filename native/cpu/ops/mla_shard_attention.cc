@@ -15,7 +15,7 @@ class ShardKernel {
         shard_(key_shard_of(op.shards)),
         first_rank_(device.tp_group().rank() - shard_.index),
         heads_(shard_.count * op.max_heads),
-        top_k_(op.selection ? op.selection->width : INT_MAX),
+        top_k_(selection_of(op).max_keys()),
         list_floats_(op.selection ? round_to_cache_lines(top_k_) : 0),
         query_floats_(op.max_heads * op.cache.width),
         result_floats_(round_to_cache_lines(heads_ * (op.kv_lora_rank + 2))),
@@ -59,8 +59,11 @@ class ShardKernel {
     const bool sparse = row(index).position >= top_k_;
     int32_t* slots = reinterpret_cast<int32_t*>(workspace);
     int count = sparse ? 0 : shard_.keys_of(row(index).position + 1);
-    for (int i = 0; sparse && i < top_k_; i++) {
-      slots[count] = shard_.own_slot(op_.selection->row<int32_t>(index)[i]);
+    const Selection selected = selection_of(op_);
+    const PageTable table = page_table_of(op_.paging);
+    const auto [token, position, sequence, slot] = row(index);
+    for (int i = 0; sparse && i < selected.keys_at(position); i++) {
+      slots[count] = shard_.own_slot(selected.slot(op_.selection->row<int32_t>(index), table, sequence, position, i));
       count += slots[count] >= 0;
     }
     float* queries = workspace + list_floats_;

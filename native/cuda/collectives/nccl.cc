@@ -35,7 +35,7 @@ AllReduceParams from_row(AllReduceParams params, size_t row) {
   if (params.partial) params.partial += values;
   if (params.exact_output) params.exact_output += values;
   params.residual += values;
-  params.output += row * operand_row_size(params.width);
+  if (params.output) params.output += row * operand_row_size(params.width);
   return params;
 }
 

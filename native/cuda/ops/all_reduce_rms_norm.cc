@@ -2,6 +2,7 @@
 
 #include "generated/cuda_ops.h"
 #include "native/cuda/collectives.h"
+#include "native/program/recurrent.h"
 
 namespace octavo::cuda {
 
@@ -19,6 +20,12 @@ RowKernel<AllReduceRmsNorm> prepare(Device& device, const AllReduceRmsNorm& op) 
     params.epsilon = op.epsilon;
     params.accumulate = op.accumulate;
     collectives.all_reduce_rms_norm(params, extent.rows);
+  };
+}
+
+RowKernel<AllReduceSum> prepare(Device& device, const AllReduceSum& op) {
+  return [kernel = prepare(device, without_norm(op))](const AllReduceSum& op, const Extent& extent) {
+    kernel(without_norm(op), extent);
   };
 }
 

@@ -16,4 +16,12 @@ inline void require_width(const char* what, int width, int supported) {
                            std::to_string(supported) + "; --device cpu serves other widths");
 }
 
+// Whether there is a RoPE part.
+inline bool require_rope_width(const Buffer& cos_sin) {
+  if (cos_sin.width > 0) require_width("the RoPE part", cos_sin.width, kQkRopeDim);
+  return cos_sin.width > 0;
+}
+
+inline const float* floats_or_null(const Buffer& buffer) { return buffer.width > 0 ? buffer.as<float>() : nullptr; }
+
 }  // namespace octavo::cuda

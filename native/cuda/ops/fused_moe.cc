@@ -72,6 +72,7 @@ class MoeKernel {
     fixed_.matrices[kind][kGate] = packed(units.gate);
     fixed_.matrices[kind][kUp] = packed(units.up);
     fixed_.matrices[kind][kDown] = packed(units.down);
+    fixed_.limits[kind] = units.limit.value_or(INFINITY);
   }
 
   void set_experts(const FusedMoe::Routed& routed) {

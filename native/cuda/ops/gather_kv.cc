@@ -14,10 +14,9 @@ Kernel prepare(Device& device, const GatherKv& op) {
   require_own_shard(op.shards, device.tp_group().rank(), device.tp_group().size());
   if (op.shards.count == 1) throw std::runtime_error("there should be several shards");
   return [&exchange = device.shared<Collectives>().exchange(), op](const Extent& extent) {
-    for (const auto& [cache, output] : op.parts) {
-      exchange.all_gather(output.data, op.shards.page_size * cache.row_bytes,
-                          gathered_pages(op, extent) * op.shards.count, op.shards.count, cache.data,
-                          op.pages.as<int32_t>());
+    for (const auto& [cache, pool_size, page_rows, output] : op.parts) {
+      exchange.all_gather(output.data, page_rows * cache.row_bytes, gathered_pages(op, extent) * op.shards.count,
+                          op.shards.count, cache.data, op.pages.as<int32_t>());
     }
   };
 }

@@ -34,13 +34,14 @@ class IndexerKernel {
       : device_(device),
         exchange_(device.shared<Collectives>().exchange()),
         ranks_(device.tp_group().size()),
-        context_(context_of(op.paging)),
+        context_(context_of(op.paging) >> pool_shift_of(op.pool_size)),
         score_(KernelChoices(device, is_fp8(op.cache) ? "indexer_top_k fp8" : "indexer_top_k")[op.head_weights.width]),
         top_k_(device.context().function("top_k_per_row", candidate_bytes(IndexerParams::kMaxTopThreads))),
         top_k_of_shards_(device.context().function("top_k_of_shards")) {
     base_.heads = op.head_weights.width;
     base_.top_k = op.selection.width;
-    base_.is_neox = op.rope_style == RopeStyle::kNeox;
+    base_.pool_shift = pool_shift_of(op.pool_size);
+    base_.is_neox = op.cos_sin.width > 0 && op.rope_style == RopeStyle::kNeox;
 
     const size_t row_words = IndexerParams::row_words(stride_for(context_));
     const size_t decoding_rows = std::min<size_t>(kDecodingScoreWords / row_words, kMaxDecodingRows);
@@ -53,20 +54,21 @@ class IndexerKernel {
     if (context_ > base_.top_k) device.reserve_scratch((score_words_ + candidate_words) * sizeof(uint32_t));
   }
 
-  void operator()(const IndexerTopK& op, const Extent& extent) const {
+  void operator()(const IndexerTopK& op, Extent extent) const {
+    extent.longest >>= base_.pool_shift, extent.mean_length >>= base_.pool_shift;
     const int longest = std::min(extent.longest, context_), rank = device_.tp_group().rank();
     if (longest <= base_.top_k) return;
     IndexerParams p = base_;
     p.rows = op.paging.rows.as<Row>();
-    p.table = p.key_table = page_table_of(op.paging);
-    p.cos_sin = op.cos_sin.as<float>();
+    p.table = p.key_table = of_pools(page_table_of(op.paging), p.pool_shift);
+    p.cos_sin = floats_or_null(op.cos_sin);
     p.queries = op.queries.as<float>();
     p.head_weights = op.head_weights.as<float>();
     p.cache = op.cache.as<uint8_t>();
     p.selection = op.selection.as<int32_t>();
     if (op.shards) {
-      p.shard = key_shard_of(op.shards);
-      p.key_table = page_table_of(*op.shards);
+      p.shard = of_pools(key_shard_of(op.shards), p.pool_shift);
+      p.key_table = of_pools(page_table_of(*op.shards), p.pool_shift);
       const int rows = ungathered_rows(extent);
       return rows > 0 ? select(p, {rows, rows, longest}, 0, 1) : void();
     }
@@ -155,7 +157,7 @@ class IndexerKernel {
 
 RowKernel<IndexerTopK> prepare(Device& device, const IndexerTopK& op) {
   require_width("an index key", op.cache.width, kIndexWidth);
-  require_width("the RoPE part", op.cos_sin.width, kQkRopeDim);
+  require_rope_width(op.cos_sin);
   constexpr int kMaxHeads = IndexerParams::kMaxGroups * kGroupColumns;
   if (op.head_weights.width > kMaxHeads) {
     throw std::runtime_error("the indexer has " + std::to_string(op.head_weights.width) +

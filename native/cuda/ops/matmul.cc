@@ -2,6 +2,7 @@
 #include <array>
 
 #include "native/cuda/ops/matmul_plan.h"
+#include "native/program/matmul_parts.h"
 
 namespace octavo::cuda {
 namespace {
@@ -29,7 +30,10 @@ class MatmulKernel {
     ScratchLayout layout(device_->scratch());
     Plan launch = plan(rows, layout);
     launch.params.input = rows_of(input);
-    for (size_t i = 0; i < parts.size() && !straddles(); ++i) launch.params.parts[i].output = rows_of(parts[i].output);
+    for (size_t i = 0; i < parts.size() && !straddles(); ++i) {
+      launch.params.parts[i].output = rows_of(parts[i].output);
+      launch.params.parts[i].input_offset = address(parts[i].own_input.value_or(input).data) - address(input.data);
+    }
     Context& context = device_->context();
     const auto [grid, block] = launch.shape;
     const KernelChoice& choice = choices_[rows];
@@ -93,14 +97,22 @@ class MatmulKernel {
   Function cast_to_operand_;
 };
 
-std::array<Matmul::Part, 1> parts_of(const BatchedMatmul& op) { return {{{.weight = op.weight, .output = op.output}}}; }
+std::array<Matmul::Part, 1> parts_of(const BatchedMatmul& op) { return {{{op.weight, op.output, std::nullopt}}}; }
 
-// The float parts and the quantized ones, if there are both.
-std::vector<std::vector<Matmul::Part>> parts_by_kind(const Matmul& op) {
-  std::vector<std::vector<Matmul::Part>> kinds(2);
-  for (const Matmul::Part& part : op.parts) kinds[is_staged(packed(part.weight).tile_bytes())].push_back(part);
-  if (kinds[0].empty() || kinds[1].empty()) kinds.clear();
-  return kinds;
+// A GEMM's warps share one input. Its stages fit its widest type, so in prefill one small float weight would leave the
+// others a quarter of their warps.
+std::vector<Matmul> split_for_gemm(const Matmul& op, bool by_kind) {
+  std::vector<Matmul> split;
+  for (const Matmul& its : split_by_input(op)) {
+    for (const bool staged : {false, true}) {
+      Matmul kind = its;
+      std::erase_if(kind.parts, [&](const Matmul::Part& part) {
+        return (by_kind && is_staged(packed(part.weight).tile_bytes())) != staged;
+      });
+      if (!kind.parts.empty()) split.push_back(kind);
+    }
+  }
+  return split;
 }
 
 }  // namespace
@@ -109,13 +121,17 @@ RowKernel<Matmul> prepare(Device& device, const Matmul& op) {
   if (op.parts.size() > kMaxMatmulParts) {
     throw std::runtime_error("a GPU multiplies by at most " + std::to_string(kMaxMatmulParts) + " weights at once");
   }
-  // A GEMM's stages fit its widest type, so one small float weight would leave the others a quarter of their warps.
-  std::vector<MatmulKernel> by_kind;
-  for (const std::vector<Matmul::Part>& parts : parts_by_kind(op)) by_kind.emplace_back(device, op.input, parts);
-  return [together = MatmulKernel(device, op.input, op.parts), by_kind](const Matmul& op, const Extent& extent) {
-    if (extent.rows <= kMaxDecodingRows || by_kind.empty()) return together.launch(op.input, op.parts, extent.rows);
-    const auto parts = parts_by_kind(op);
-    for (size_t i = 0; i < parts.size(); i++) by_kind[i].launch(op.input, parts[i], extent.rows);
+  std::array<std::vector<MatmulKernel>, 2> gemms;
+  for (const bool by_kind : {false, true}) {
+    const std::vector<Matmul> split = split_for_gemm(op, by_kind);
+    for (size_t i = 0; split.size() > 1 && i < split.size(); i++)
+      gemms[by_kind].emplace_back(device, split[i].input, split[i].parts);
+  }
+  return [together = MatmulKernel(device, op.input, op.parts), gemms](const Matmul& op, const Extent& extent) {
+    const bool by_kind = extent.rows > kMaxDecodingRows;
+    if (extent.rows <= kMaxGemvRows || gemms[by_kind].empty()) return together.launch(op.input, op.parts, extent.rows);
+    const std::vector<Matmul> split = split_for_gemm(op, by_kind);
+    for (size_t i = 0; i < split.size(); i++) gemms[by_kind][i].launch(split[i].input, split[i].parts, extent.rows);
   };
 }
 

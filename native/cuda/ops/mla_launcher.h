@@ -15,14 +15,16 @@ class MlaLauncher {
   // For either operation, with that many heads in up to that many rows.
   MlaLauncher(Device& device, const auto& op, int heads, int rows)
       : device_(device),
-        choices_(device, is_fp8(op.cache) ? "mla_attention fp8" : "mla_attention"),
+        choices_(device, std::string(op.cos_sin.width > 0 ? "mla_attention" : "mla_attention nope") +
+                             (is_fp8(op.cache) ? " fp8" : "")),
         merge_(device.context().function("mla_merge_splits")) {
     require_width("the latent", op.kv_lora_rank, kKvLoraRank);
-    require_width("the RoPE part", op.cos_sin.width, kQkRopeDim);
+    if (require_rope_width(op.cos_sin)) require_width("a pool of keys with RoPE", op.pool_size.value_or(1), 1);
     base_.cache = static_cast<const uint8_t*>(op.cache.data);
     base_.scale = op.scale;
     base_.heads = heads;
-    base_.top_k = op.selection ? op.selection->width : INT_MAX;
+    base_.selected = selection_of(op);
+    base_.top_k = base_.selected.max_keys();
     // The last band and the last group of heads may be partly empty.
     const int64_t columns = int64_t{rows + kMaxColumns} * (heads + divide_up(heads, kMaxColumns));
     partial_columns_ = std::min<int64_t>(kPartialColumns, columns * splits_for(context_of(op.paging)));

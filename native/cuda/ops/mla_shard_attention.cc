@@ -40,7 +40,7 @@ class ShardKernel {
     place(p.all_absorbed, heads * kKvLoraRank);
     place(p.all_rope, heads * kQkRopeDim);
     place(p.own_rows, 1);
-    place(p.own_selection, op.selection ? op.selection->width : 0);
+    place(p.own_selection, op.selection ? attend_.base().top_k : 0);
     place(p.counts, 1);
     place(p.results, operand_row_size(heads * kKvLoraRank));
     place(p.log_sums, heads);
@@ -63,7 +63,9 @@ class ShardKernel {
     }
     p.rows = op.paging.rows.as<Row>();
     p.selection = op.selection ? op.selection->as<int32_t>() : nullptr;
-    p.top_k = attend_.base().top_k;
+    p.selected = attend_.base().selected;
+    p.table = page_table_of(op.paging);
+    p.has_rope = op.cos_sin.width > 0;
     p.shard = key_shard_of(op.shards);
 
     MlaParams own = attend_.base();
@@ -73,6 +75,7 @@ class ShardKernel {
     own.q_absorbed = p.all_absorbed;
     own.q_rope = p.all_rope;
     own.selection = p.own_selection;
+    own.selected = {own.top_k, 0};
     own.counts = p.counts;
     own.output = const_cast<uint8_t*>(p.results);
     own.log_sums = const_cast<float*>(p.log_sums);

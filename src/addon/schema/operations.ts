@@ -16,7 +16,7 @@ import {
   perRow,
   struct,
 } from './fields.js';
-import { Carried, OutputResult, Row } from './step.js';
+import { Carried, OutputResult, Row, Run } from './step.js';
 
 const KEY_FORMATS = ['f16', 'fp8', 'i16'] as const;
 const MATMUL_OUTPUT_FORMATS = ['f32', 'operand'] as const;
@@ -34,7 +34,18 @@ const carried = buffer('i32', Carried.size).require(
   'carried.rows == paging.page_table.rows',
   'carried should have a row for each sequence',
 );
+/** It is 0 wide in a model without RoPE. */
 const cosSin = perRow('f32');
+const runs = buffer('i32', Run.size);
+
+/** The indexer scores and selects *pools* of this many consecutive tokens. Its cache then has a row for each pool. */
+const poolSize = integer(1, 256).require(
+  'std::has_single_bit(unsigned(pool_size))',
+  'poolSize should be a power of two',
+);
+const pagedPoolSize = poolSize
+  .require('paging.page_size >= 16 * pool_size', 'a page should hold 16 pools or more')
+  .optional();
 
 /** RoPE rotates (2i, 2i + 1), or (i, i + rope_dim / 2). */
 export const ropeStyle = oneOf('RopeStyle', ['interleaved', 'neox']);
@@ -83,7 +94,7 @@ export const headGroups = struct(
   { name: 'HeadGroups', header: 'kernels/head_groups.h' },
 );
 
-/** Each group of the three is one unit: down(silu(gate x) * up x). Their types may differ. */
+/** Each group of the three is one unit: down(silu(min(gate x, limit)) * clamp(up x, limit)). Their types may differ. */
 export const gatedUnits = struct(
   {
     gate: matrix.require('gate.cols == input.width', 'gate should be as wide as the input'),
@@ -92,6 +103,7 @@ export const gatedUnits = struct(
       'down.has_shape(gate.groups, gate.cols, gate.rows)',
       "down should have gate's shape, transposed",
     ),
+    limit: float.optional(),
   },
   { name: 'GatedUnits' },
 );
@@ -145,6 +157,15 @@ export const OPERATIONS = {
     storedRows: rows,
   }),
 
+  /** Lays out the step's runs, and notes how far each commits its sequence's state. Unused entries have no rows. */
+  map_runs: operation('step', {
+    step,
+    rows,
+    runs,
+    /** A position for each sequence. */
+    committed: buffer('i32', 1),
+  }),
+
   /**
    * Fills each output with the gathered pages of its cache. A collective. It may go on until the next `gather_kv`, so
    * nothing before that one may use its buffers.
@@ -155,8 +176,12 @@ export const OPERATIONS = {
     parts: list(
       struct({
         cache: buffer(KEY_FORMATS),
+        poolSize: poolSize
+          .require('shards.page_size >= 16 * pool_size', 'a page should hold 16 pools or more')
+          .optional(),
+        pageRows: derived('shards.page_size / pool_size.value_or(1)'),
         output: buffer(KEY_FORMATS, 'cache.width').require(
-          'output.format == cache.format && output.rows >= int64_t{pages.width} * shards.count * shards.page_size',
+          'output.format == cache.format && output.rows >= int64_t{pages.width} * shards.count * page_rows',
           "an output should hold that many pages, in its cache's format",
         ),
       }),
@@ -185,7 +210,44 @@ export const OPERATIONS = {
     epsilon: float,
   }),
 
-  /** output = weight input, for weights of any types that read one input. */
+  /** output = the sum of every rank's partial, as `all_reduce_rms_norm` makes it. A collective. */
+  all_reduce_sum: operation('all_reduce', {
+    output: perRow('f32').require('output.width % 32 == 0', "output's width should be a multiple of 32"),
+    partial: perRow('f32', 'output.width').optional(),
+  }),
+
+  /**
+   * mHC between two sublayers. The first one's output goes into the residual's streams, X'[j] = post[j] input + sum over
+   * i of C[i, j] X[i]. The second then reads output = rms(sum over i of pre[i] X'[i]) * weight.
+   */
+  hyper_norm: operation('rows', {
+    output: perRow('operand'),
+    exactOutput: perRow('f32', 'output.width').optional(),
+    input: perRow('f32', 'output.width'),
+    streams: perRow('f32').require(
+      'streams.width % output.width == 0 && streams.width > 0 && streams.width <= 4 * output.width',
+      'there should be one to four streams',
+    ),
+    count: derived('streams.width / output.width'),
+    /** post, and then C. It is read as the first sublayer's, and receives the second's. */
+    mix: perRow('f32', 'count * (count + 1)'),
+    /** False makes every stream the input. */
+    accumulate: boolean,
+    /** They make pre, post and C of the new streams: see kernels/hyper_gates.h. Without them pre gives the mean. */
+    gates: struct({
+      fn: buffer('f32', 'streams.width')
+        .require('fn.rows == count * (count + 2)', 'fn should have a row for each gate')
+        .prefetched(),
+      base: buffer('f32', 'fn.rows').prefetched(),
+      scale: buffer('f32', 3).prefetched(),
+      iterations: integer(1),
+      sumEpsilon: float,
+    }).optional(),
+    weight: buffer('f32', 'output.width').prefetched(),
+    epsilon: float,
+  }),
+
+  /** output = weight input, for weights of any types. */
   matmul: operation(
     { field: 'over' },
     {
@@ -200,6 +262,8 @@ export const OPERATIONS = {
             )
             .prefetched(),
           output: batched('over', MATMUL_OUTPUT_FORMATS, 'weight.rows'),
+          /** In place of `input`. */
+          ownInput: batched('over', 'operand', 'input.width').optional(),
         }),
       ).require('!parts.empty()', 'there should be at least one part'),
       /** Its input keeps 16 bits even where operands have 8. */
@@ -236,6 +300,22 @@ export const OPERATIONS = {
       bias: buffer('f32', 'input.width').prefetched(),
       ropeStyle,
       cache: buffer(KEY_FORMATS, 'input.width'),
+      /**
+       * The row that ends a pool stores, for each channel, the mean of its tokens' keys weighed by softmax over r of
+       * (gates(r) + ape[r]). See kernels/pools.h.
+       */
+      pool: struct({
+        poolSize: poolSize.require('cos_sin.width == 0', 'pooled keys take no RoPE'),
+        gates: perRow('f32', 'input.width'),
+        ape: buffer('f32', 'input.width').require('ape.rows == pool_size', 'ape should cover a pool').prefetched(),
+        /** For each sequence, its latest tokens' `input` and `gates`, which a later step's pool may need. */
+        recent: buffer('f32').require(
+          'recent.width % (2 * input.width) == 0 && recent.width / (2 * input.width) >= pool_size + 3 * kMaxDrafts',
+          'recent should hold a pool and three steps of drafts',
+        ),
+        /** A workspace that gets the keys too. */
+        gathered: struct({ rows, cache: buffer(KEY_FORMATS, 'input.width') }).optional(),
+      }).optional(),
     }).optional(),
     /** Only the rank's own keys are stored. */
     shards: shards.optional(),
@@ -244,10 +324,12 @@ export const OPERATIONS = {
   /**
    * The indexer. A row that sees more tokens than the selection is wide gets the cache slots of those with the best
    * score(t) = sum over heads j of headWeights[j] * relu(rope(queries[j]) . cache[t]), ties to the lower position, in
-   * order of position. Other rows' selections are unspecified. A collective: ranks may partition the rows.
+   * order of position. Other rows' selections are unspecified. A collective: ranks may partition the rows. With pools, the
+   * same holds of the finished pools in place of tokens.
    */
   indexer_top_k: operation('rows', {
     paging,
+    poolSize: pagedPoolSize,
     cosSin,
     ropeStyle,
     headWeights: perRow('f32'),
@@ -263,13 +345,17 @@ export const OPERATIONS = {
     paging,
     cosSin,
     cache: buffer(KEY_FORMATS).require('cache.width > cos_sin.width', 'cache should be wider than cosSin'),
-    /** Before RoPE, interleaved. */
-    qRope: perRow('f32').require('q_rope.width % cos_sin.width == 0', 'qRope should be whole heads'),
-    heads: derived('q_rope.width / cos_sin.width'),
     kvLoraRank: derived('cache.width - cos_sin.width'),
-    qAbsorbed: perRow('f32', 'heads * kv_lora_rank'),
-    /** Used by rows that see more tokens than it is wide. The others attend to every position up to their own. */
+    qAbsorbed: perRow('f32').require('q_absorbed.width % kv_lora_rank == 0', 'qAbsorbed should be whole heads'),
+    heads: derived('q_absorbed.width / kv_lora_rank'),
+    /** Before RoPE, interleaved. */
+    qRope: perRow('f32', 'heads * cos_sin.width'),
+    /**
+     * Used by rows that see more tokens, or finished pools, than it is wide. With pools they attend to the unfinished one
+     * too. The other rows attend to every position up to their own.
+     */
     selection: perRow('i32').optional(),
+    poolSize: pagedPoolSize,
     scale: float,
     /** Zeros for padding. */
     output: perRow('operand', 'heads * kv_lora_rank'),
@@ -286,17 +372,64 @@ export const OPERATIONS = {
     maxHeads: integer(1, MAX_HEADS),
     /** Of `paging`'s slots. */
     selection: perRow('i32').optional(),
+    poolSize: pagedPoolSize,
     scale: float,
     /** Absent on a rank with no heads, which still attends for the others. */
     own: struct({
-      qRope: perRow('f32').require(
-        'q_rope.width % cos_sin.width == 0 && q_rope.width <= max_heads * cos_sin.width',
-        'qRope should be whole heads, and at most maxHeads',
+      qAbsorbed: perRow('f32').require(
+        'q_absorbed.width % kv_lora_rank == 0 && q_absorbed.width <= max_heads * kv_lora_rank',
+        'qAbsorbed should be whole heads, and at most maxHeads',
       ),
-      heads: derived('q_rope.width / cos_sin.width'),
-      qAbsorbed: perRow('f32', 'heads * kv_lora_rank'),
+      heads: derived('q_absorbed.width / kv_lora_rank'),
+      qRope: perRow('f32', 'heads * cos_sin.width'),
       output: perRow('operand', 'heads * kv_lora_rank'),
     }).optional(),
+  }),
+
+  /**
+   * Kimi Delta Attention, between its projections. For each head, with S as [key, value]:
+   *
+   *   q, k, v = silu(a causal convolution of `queries`, `keys`, `values`), with |k| = 1 and |q| = headDim^-0.5
+   *   g = gateBound * sigmoid(-rates * (forget + forgetBias)),  b = sigmoid(beta)
+   *   S = diag(exp g) S;  S += b k (v - S^T k)^T;  output = rms(S^T q) * norm * sigmoid(gate)
+   *
+   * kernels/kda.h has the layouts of the three buffers that outlive a step.
+   */
+  kda: operation('rows', {
+    step,
+    rows,
+    runs,
+    norm: buffer('f32')
+      .require('norm.width > 0 && norm.width % 32 == 0', 'a head should be a multiple of 32 wide')
+      .prefetched(),
+    headDim: derived('norm.width'),
+    epsilon: float,
+    beta: perRow('f32'),
+    heads: derived('beta.width'),
+    queries: perRow('f32', 'heads * head_dim'),
+    keys: perRow('f32', 'queries.width'),
+    values: perRow('f32', 'queries.width'),
+    forget: perRow('f32', 'queries.width'),
+    gate: perRow('f32', 'queries.width'),
+    gateBound: float,
+    /** Which of the model's heads is the rank's first. The weights that follow are for all of them. */
+    firstHead: integer(0, MAX_HEADS),
+    rates: buffer('f32').require('rates.width >= first_head + heads', 'rates should cover the heads').prefetched(),
+    forgetBias: buffer('f32', 'rates.width * head_dim').prefetched(),
+    /** [channels, taps], with the oldest input's tap first. */
+    convolutions: list(struct({ taps: buffer('f32') })).require(
+      'convolutions.size() == 3 && std::ranges::all_of(convolutions, [&](const auto& it) { return it.taps.rows == forget_bias.width && it.taps.width > 0 && it.taps.width == convolutions[0].taps.width; })',
+      'queries, keys and values should each have a convolution of every channel',
+    ),
+    taps: derived('convolutions[0].taps.width'),
+    state: buffer('f32', 'heads * head_dim * (head_dim + 3 * (taps - 1))'),
+    snapshots: buffer('f32', 'state.width').optional(),
+    pending: buffer('f32').require(
+      'pending.rows == state.rows && pending.width > 0 && pending.width % (heads * 4 * (head_dim + 1)) == 0',
+      'pending should hold whole positions for each sequence',
+    ),
+    /** Zeros for padding. */
+    output: perRow('operand', 'queries.width'),
   }),
 
   /** Adds the biases, normalises each query head and key head, applies RoPE to their first values, and fills the cache. */

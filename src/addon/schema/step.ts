@@ -27,6 +27,9 @@ export const StepHeader = wordStruct({
   gatherCount: 'i32',
   gatherAt: 'i32',
   gatheredFrom: 'i32',
+  /** StepRun[runCount], in the order of their rows. Only a model with recurrent state has any. */
+  runCount: 'i32',
+  runsAt: 'i32',
 });
 
 /** Stands for the token that an earlier step last sampled for the row's sequence, which the host may not have seen yet. */
@@ -48,6 +51,42 @@ export const StepRow = wordStruct({
 
 /** pageTable[sequence][index] = page. The table stays on the device, so a step carries only its changes. */
 export const StepPage = wordStruct({ sequence: 'i32', index: 'i32', page: 'i32' });
+
+/** The sequence's own state, as of the run's first position. At position 0 that is zeros. */
+export const OWN_STATE = -1;
+/** The same, as far as the sequence's last run committed it. The inputs from there on are replayed. */
+export const PENDING_STATE = -2;
+
+/** One sequence's rows, for the layers that have recurrent state. */
+export const StepRun = wordStruct({
+  firstRow: 'i32',
+  rowCount: 'i32',
+  /** Where it starts from: one of the two above, or a snapshot's slot. */
+  source: 'i32',
+  /**
+   * The state cannot be rewound, so it takes in only the positions before this many rows past the first. Later ones may
+   * yet be run again, as after a rejected draft, and their inputs are kept instead. It may be negative.
+   */
+  committedRows: 'i32',
+  snapshotCount: 'i32',
+  snapshotsAt: 'i32',
+});
+
+/** Asks for a copy of the state before `position`, a multiple of 16, if the run commits as far as that. */
+export const StepSnapshot = wordStruct({ position: 'i32', slot: 'i32' });
+
+/** A `StepRun` as `map_runs` lays it out, without padding. The state is at `from` before it, and at `commit` after. */
+export const Run = wordStruct({
+  firstRow: 'i32',
+  rowCount: 'i32',
+  sequence: 'i32',
+  position: 'i32',
+  from: 'i32',
+  commit: 'i32',
+  source: 'i32',
+  snapshotCount: 'i32',
+  snapshotsAt: 'i32',
+});
 
 export const SAMPLE = -1;
 export const NO_MASK = -1;
@@ -138,6 +177,11 @@ export const OutputResult = wordStruct({
 /** The results end with this many words for each output: the checksum of its hidden state. */
 export const CHECKSUM_WORDS = 1;
 
-/** Copies a rank's page into a block of the host tier or, if it `loads`, out of one. Any rank may mark it `failed`. */
-export const PageCopy = wordStruct({ loads: 'i32', page: 'i32', block: 'i32', failed: 'i32' });
+export const NO_PIECE = -1;
+
+/**
+ * Copies a rank's page into a block of the host tier or, if it `loads`, out of one. With a `piece`, `page` is a snapshot's
+ * slot, and the block is that piece of it. Any rank may mark it `failed`.
+ */
+export const PageCopy = wordStruct({ loads: 'i32', page: 'i32', piece: 'i32', block: 'i32', failed: 'i32' });
 export const COPY_QUEUE_LENGTH = 1024;

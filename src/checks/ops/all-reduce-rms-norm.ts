@@ -1,5 +1,6 @@
+import type { DeviceBuffer } from '../../addon/types.js';
 import { rmsNorm } from '../formulas.js';
-import { WIDTH } from '../smoke-data.js';
+import { type SmokeData, WIDTH } from '../smoke-data.js';
 import { blockSizes, HALF, SINGLE } from '../tolerance.js';
 import type { Expected, OpCheck, SmokeCase } from '../types.js';
 
@@ -15,13 +16,27 @@ function allReduce(residual: Float32Array, partials: readonly Float32Array[]): E
   return { values, allowed: () => residual.map(errorOf) };
 }
 
+function partialOf(data: SmokeData): DeviceBuffer {
+  const [first, ...others] = data.shares(data.shape.rows * WIDTH);
+  return data.holding('f32', WIDTH, added(first as Float32Array, others));
+}
+
+export const allReduceSum: OpCheck<'all_reduce_sum'> = {
+  gathers: (op) => op.partial,
+  cases: (op) => [{ long: 'prefill', build: (data) => data.like(op, { partial: partialOf(data) }, WIDTH) }],
+
+  reference({ output }, context) {
+    const expected = (row: number): Expected => allReduce(new Float32Array(output.width), context.setup.gathered(row));
+    return [{ what: "the sum of the ranks' partial sums", buffer: output, replicated: true, expected }];
+  },
+};
+
 export const allReduceRmsNorm: OpCheck<'all_reduce_rms_norm'> = {
   gathers: (op) => op.partial,
 
   cases(op) {
     const build: SmokeCase['build'] = (data) => {
-      const [first, ...others] = data.shares(data.shape.rows * WIDTH);
-      const partial = data.holding('f32', WIDTH, added(first as Float32Array, others));
+      const partial = partialOf(data);
       const [residual, exactOutput] = [data.compared(data.random('f32', WIDTH)), data.output('f32', WIDTH)];
       return data.like(op, { partial, residual, accumulate: true, exactOutput }, WIDTH);
     };

@@ -15,7 +15,7 @@ export const beginStep: OpCheck<'begin_step'> = {
         tokenCache: data.output('i32', 1, (data.slots + PAGE_SIZE) * (op.shards?.count ?? 1)),
         lastSampled: data.zeros('i32', 2, 1),
         carried: undefined,
-        cosSin: data.output('f32', op.cosSin.width),
+        cosSin: op.cosSin.width > 0 ? data.output('f32', op.cosSin.width) : data.zeros('f32', 0),
       });
     };
     return [{ build }];

@@ -13,16 +13,20 @@ const SILU_SLOPE = 1.1;
 /** Dequantized at once, and a divisor of every width. One at a time, allocating them costs more than decoding does. */
 const ROWS_AT_ONCE = 32;
 
+/** Low enough that most of a smoke case's values meet it. */
+const SMOKE_LIMIT = 0.5;
+
 type Types = readonly [gate: TensorType, up: TensorType, down: TensorType];
 const ANY_TYPES: Types = [ANY_TYPE, ANY_TYPE, ANY_TYPE];
 
-function smokeCase(variant: string, dense?: Types, routed?: Types, width?: number): SmokeCase {
+function smokeCase(variant: string, dense?: Types, routed?: Types, width?: number, limit?: number): SmokeCase {
   const hidden = width ?? narrowest(...[dense, routed].flatMap((types) => types?.slice(0, 2) ?? []));
   const build: SmokeCase['build'] = (data) => {
     const mlp = ([gate, up, down]: Types): GatedUnits => ({
       gate: data.matrix(gate, 1, narrowest(down), hidden),
       up: data.matrix(up, 1, narrowest(down), hidden),
       down: data.matrix(down, 1, hidden, narrowest(down)),
+      limit,
     });
     const choices = data.rows.flatMap((_, row) => [row % 2, 1 - (row % 2)]);
     return {
@@ -44,10 +48,10 @@ function smokeCase(variant: string, dense?: Types, routed?: Types, width?: numbe
 
 type Columns = (column: number) => Estimate;
 
-/** scale * down(silu(gate x) * up x). Any one column needs all of `gate` and `up`. */
+/** scale * down(silu(gate x) * up x), clamped. Any one column needs all of `gate` and `up`. */
 function swiglu(
   setup: CheckSetup,
-  { gate, up, down }: GatedUnits,
+  { gate, up, down, limit = Number.POSITIVE_INFINITY }: GatedUnits,
   group: number,
   x: Float32Array,
   scale: number,
@@ -60,7 +64,8 @@ function swiglu(
   };
   const [ups, values, errors] = [times(up), new Float32Array(down.cols), new Float32Array(down.cols)];
   for (const [i, gated] of times(gate).entries()) {
-    const [silu, { value, spread }] = [gated.value * sigmoid(gated.value), ups[i] as Estimate];
+    const [capped, { value: unclamped, spread }] = [Math.min(gated.value, limit), ups[i] as Estimate];
+    const [silu, value] = [capped * sigmoid(capped), Math.max(-limit, Math.min(unclamped, limit))];
     values[i] = scale * silu * value;
     errors[i] = scale * Math.hypot(SILU_SLOPE * value * gated.spread, silu * spread);
   }
@@ -78,6 +83,7 @@ export const fusedMoe: OpCheck<'fused_moe'> = {
     return [
       smokeCase(`dense ${namesOf(dense)}, routed ${namesOf(routed)}`, dense, routed),
       smokeCase('several tiles a row', ANY_TYPES, undefined, SPLIT_K_COLS),
+      ...((op.dense ?? op.routed)?.limit ? [smokeCase('clamped', ANY_TYPES, ANY_TYPES, undefined, SMOKE_LIMIT)] : []),
       ...(routed ? [{ ...smokeCase('rows sorted by expert', undefined, ANY_TYPES), long: 'prefill' } as const] : []),
     ];
   },

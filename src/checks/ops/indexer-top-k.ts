@@ -6,11 +6,14 @@ import { SHARDED, SmokeShards } from '../smoke-shards.js';
 import { dotProduct, type Estimate, HALF } from '../tolerance.js';
 import type { Expected, OpCheck, SmokeCase } from '../types.js';
 
-/** Each key that a row sees, in order. */
+/** Each key that a row sees, in order: of a token, or of a finished pool. */
 export function indexerScores(op: IndexerTopK, context: CheckContext, row: number): (Estimate & { slot: number })[] {
   const [weights, cosSin] = [context.floats(op.headWeights, row), context.floats(op.cosSin, row)];
   const queries = splitRows(context.floats(op.queries, row), op.cache.width).map((q) => rope(q, cosSin, op.ropeStyle));
-  return context.slotsSeen(op.paging, row).map((slot) => {
+  const { poolSize = 1 } = op;
+  const ends = context.slotsSeen(op.paging, row).filter((_, position) => (position + 1) % poolSize === 0);
+  return ends.map((end) => {
+    const slot = Math.floor(end / poolSize);
     const key = context.floats(op.cache, slot);
     const dots = queries.map((query) => dotProduct(query, key, key));
     const value = dots.reduce((total, dot, head) => total + (weights[head] as number) * Math.max(0, dot.value), 0);
@@ -22,20 +25,22 @@ export const indexerTopK: OpCheck<'indexer_top_k'> = {
   cases(op) {
     const build: SmokeCase['build'] = (data) => {
       const [queries, headWeights] = [data.whole('f32', op.queries.width), data.whole('f32', op.headWeights.width)];
-      const selecting = data.rows.flatMap(({ position }, row) => (position >= TOP_K ? row : []));
+      const selecting = data.rows.flatMap(({ position }, row) =>
+        position + 1 >= (TOP_K + 1) * data.poolSize ? row : [],
+      );
       const selection = data.compared(data.zeros('i32', TOP_K), selecting);
       const given = { queries, headWeights, selection };
-      if (!op.shards) return data.like(op, { ...given, cache: data.keysLike(op.cache) });
+      if (!op.shards) return data.like(op, { ...given, cache: data.keysLike(op.cache, op.poolSize) });
       const sharded = new SmokeShards(data, op.shards);
       data.unordered.add(selection);
       return data.like(op, {
         ...given,
         paging: sharded.paging,
         shards: sharded.shards,
-        cache: sharded.keysLike(op.cache),
+        cache: sharded.keysLike(op.cache, op.poolSize),
       });
     };
-    return [{ variant: op.shards && SHARDED, long: 'context', build }];
+    return [{ variant: op.shards && SHARDED, long: 'context', poolSize: op.poolSize, build }];
   },
 
   sharded: ({ shards, cache }) => shards && { shards, caches: [cache] },
@@ -59,7 +64,8 @@ export const indexerTopK: OpCheck<'indexer_top_k'> = {
       return { values: keys.flatMap(({ slot }, position) => (best.has(position) ? slot : [])), objection };
     };
     const placeOf = (row: number): number | undefined =>
-      (context.row(op.paging.rows, row)?.position ?? 0) >= width && !(op.shards && context.isGathered(row))
+      (context.row(op.paging.rows, row)?.position ?? 0) + 1 >= (width + 1) * (op.poolSize ?? 1) &&
+      !(op.shards && context.isGathered(row))
         ? row
         : undefined;
     return [{ what: 'the selection', buffer: op.selection, replicated: true, placeOf, expected }];

@@ -21,7 +21,7 @@ export const mlaShardAttention: OpCheck<'mla_shard_attention'> = {
         own: op.own && data.like(op.own, { qRope: queries(op.own.qRope), qAbsorbed: queries(op.own.qAbsorbed) }),
       });
     };
-    return [{ variant: op.selection && 'over selected keys', long: 'context', build }];
+    return [{ variant: op.selection && 'over selected keys', long: 'context', poolSize: op.poolSize, build }];
   },
 
   sharded: ({ shards, cache }) => ({ shards, caches: [cache] }),

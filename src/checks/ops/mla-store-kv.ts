@@ -1,6 +1,8 @@
-import { ownSlotOf } from '../context.js';
-import { joined, rmsNorm, rope, sum } from '../formulas.js';
-import { WIDTH } from '../smoke-data.js';
+import type { MlaStoreKv } from '../../addon/ops.js';
+import type { DeviceBuffer } from '../../addon/types.js';
+import { type CheckContext, ownSlotOf, type Row } from '../context.js';
+import { indices, joined, rmsNorm, rope, softmax, splitRows, sum } from '../formulas.js';
+import { type SmokeData, WIDTH } from '../smoke-data.js';
 import { SHARDED, SmokeShards } from '../smoke-shards.js';
 import type { Expected, OpCheck, Output } from '../types.js';
 
@@ -12,13 +14,65 @@ function layerNorm(values: Float32Array, weight: Float32Array, bias: Float32Arra
   return rmsNorm(centred, weight, LAYER_NORM_EPSILON).map((value, i) => value + (bias[i] as number));
 }
 
+type Index = NonNullable<MlaStoreKv['index']>;
+
+function smokeIndex(data: SmokeData, index: Index): Index {
+  const { pool, cache } = index;
+  if (!pool) return data.like(index);
+  const pooled = (): DeviceBuffer => data.output(cache.format, cache.width, data.slots / pool.poolSize);
+  const given = {
+    ape: data.random('f32', cache.width, pool.poolSize),
+    recent: data.compared(data.random('f32', pool.recent.width, 2)),
+    gathered: pool.gathered && { rows: data.paging().rows, cache: pooled() },
+  };
+  return data.like(index, { cache: pooled(), pool: data.like(pool, given) });
+}
+
+/** The key of the pool that each of those rows ends. Earlier steps' inputs are read before they are overwritten. */
+function pooledKeys(rows: DeviceBuffer, index: Index, context: CheckContext): (row: number) => Expected {
+  const { input, weight, bias } = index;
+  const { poolSize, gates, ape, recent } = index.pool as NonNullable<Index['pool']>;
+  const all = indices(context.setup.extent?.rows ?? rows.rows).map((row) => context.row(rows, row));
+  const rings = new Map(
+    all.flatMap((row) => (row ? [[row.sequence, context.floats(recent, row.sequence)] as const] : [])),
+  );
+  return (row) => {
+    const { sequence, position } = all[row] as Row;
+    const ring = splitRows(rings.get(sequence) as Float32Array, 2 * input.width);
+    const tokens = indices(poolSize).map((place) => {
+      const back = poolSize - 1 - place;
+      const isInStep = all[row - back]?.sequence === sequence && all[row - back]?.position === position - back;
+      const [key, logits] = isInStep
+        ? [context.floats(input, row - back), context.floats(gates, row - back)]
+        : splitRows(ring[(position - back) % ring.length] as Float32Array, input.width);
+      const offsets = context.floats(ape, place);
+      return {
+        key: layerNorm(key as Float32Array, context.floats(weight), context.floats(bias)),
+        logits: offsets.map((offset, at) => offset + (logits?.[at] as number)),
+      };
+    });
+    const values = indices(input.width).map((at) =>
+      sum(
+        softmax(tokens.map(({ logits }) => logits[at] as number)).map(
+          (share, place) => share * (tokens[place]?.key[at] as number),
+        ),
+      ),
+    );
+    return { values };
+  };
+}
+
 export const mlaStoreKv: OpCheck<'mla_store_kv'> = {
-  cases: (op) => [
+  cases: ({ index, ...op }) => [
     {
-      variant: [op.index && "with the indexer's keys", op.shards && SHARDED].filter(Boolean).join(', '),
+      variant: [index && "with the indexer's keys", index?.pool?.gathered && 'gathered', op.shards && SHARDED]
+        .filter(Boolean)
+        .join(', '),
+      poolSize: index?.pool?.poolSize,
       build: (data) =>
-        data.like(op, {
+        data.like<MlaStoreKv>(op, {
           query: op.query && data.like(op.query, {}, WIDTH),
+          index: index && smokeIndex(data, index),
           shards: op.shards && new SmokeShards(data, op.shards, false).shards,
         }),
     },
@@ -42,7 +96,26 @@ export const mlaStoreKv: OpCheck<'mla_store_kv'> = {
       };
       outputs.push({ what: 'the normalized query', buffer: query.output, weight: query.weight, expected });
     }
-    if (index) {
+    if (index?.pool) {
+      const { poolSize, ape, gathered } = index.pool;
+      const pooled = {
+        what: "the indexer's pooled key",
+        weight: ape,
+        everyRow: true,
+        expected: pooledKeys(rows, index, context),
+      };
+      const poolOf = (row: number, slot: number | undefined): number | undefined =>
+        slot !== undefined && (slot + 1) % poolSize === 0 && context.row(rows, row)
+          ? Math.floor(slot / poolSize)
+          : undefined;
+      outputs.push({ ...pooled, buffer: index.cache, placeOf: (row) => poolOf(row, placeOf(row)) });
+      if (gathered)
+        outputs.push({
+          ...pooled,
+          buffer: gathered.cache,
+          placeOf: (row) => poolOf(row, context.row(gathered.rows, row)?.slot),
+        });
+    } else if (index) {
       const [scale, bias] = [context.floats(index.weight), context.floats(index.bias)];
       const expected = (row: number): Expected => {
         const key = layerNorm(context.floats(index.input, row), scale, bias);

@@ -68,7 +68,7 @@ function shardingTable({ shardings, dcp: chosen }: Summary): string[] {
 }
 
 export function formatSummary(summary: Summary): string {
-  const { name, parts, bytes, parameters, config, groups, ranks, floor } = summary;
+  const { name, parts, bytes, parameters, config, groups, ranks, floor, recurrent } = summary;
   const files = parts === 1 ? '1 file' : `${parts} files`;
   const typesOf = (types: object): string =>
     Object.entries(types)
@@ -86,15 +86,26 @@ export function formatSummary(summary: Summary): string {
       ...groups.map((group) => [group.name, inUnits(group.bytes), typesOf(group.types)]),
     ]),
     table([
-      ['rank', 'heads', 'weights', 'activations', 'graphs', 'read for a token'],
+      ['rank', 'heads', 'weights', 'activations', ...(recurrent ? ['state'] : []), 'graphs', 'read for a token'],
       ...ranks.map((needs, rank) => [
         rank,
         needs.keyHeads > 0 ? `${needs.heads}, on ${needs.keyHeads} KV` : needs.heads,
-        ...[needs.weights, needs.activations, needs.graphs, needs.readPerToken].map(inUnits),
+        ...[
+          needs.weights,
+          needs.activations,
+          ...(recurrent ? [needs.state] : []),
+          needs.graphs,
+          needs.readPerToken,
+        ].map(inUnits),
       ]),
     ]),
     [
       `The cache takes ${count(Math.ceil(summary.cacheBytesPerToken))} bytes a token on ${holder}${summary.cacheFormat === 'fp8' ? ', in FP8' : ''}.`,
+      ...(recurrent
+        ? [
+            `A recurrent state takes ${inUnits(recurrent.snapshotBytes)} a rank. There is one for each of ${count(recurrent.sequences)} sequences and ${count(recurrent.snapshots)} snapshots.`,
+          ]
+        : []),
       verdict(summary.fit),
       `At ${floor.bandwidth / 1e9} GB/s a GPU, reading the weights takes ${milliseconds} ms a token: one stream cannot pass ${rate} tok/s without drafts.`,
     ].join('\n'),

@@ -4,8 +4,9 @@ import { sum } from '../../checks/formulas.js';
 import type { EngineConfig } from '../../engine/config/config.js';
 import { hostOfGpus } from '../../engine/planning/host.js';
 import { askedCache, longestHeld } from '../../engine/planning/memory-plan.js';
-import { planEngine } from '../../engine/planning/plan.js';
-import { allowedDcps, possibleDcps, withDcp } from '../../engine/planning/sharding.js';
+import { planEngine, withServedBlockSize } from '../../engine/planning/plan.js';
+import { withRecurrentState } from '../../engine/planning/recurrent.js';
+import { allowedDcps, footprintOf, possibleDcps, withDcp } from '../../engine/planning/sharding.js';
 import { chooseSpeculation, type ServedModel } from '../../engine/speculation/choose.js';
 import type { TensorInfo } from '../../gguf/header.js';
 import type { ModelConfig } from '../../model/config.js';
@@ -15,8 +16,11 @@ import {
   cacheBytesPerToken,
   fixedBuffers,
   graphBytes,
+  minBlockSize,
   planShards,
   shardBytes,
+  stateBuffers,
+  stateBytes,
   stepBytes,
 } from '../../model/memory.js';
 import type { Model } from '../../model/model.js';
@@ -47,6 +51,8 @@ export interface RankNeeds {
   readonly keyHeads: number;
   readonly weights: number;
   readonly activations: number;
+  /** The running sequences' recurrent states, and the snapshots. */
+  readonly state: number;
   /** An estimate. */
   readonly graphs: number;
   /** The weights that decoding one token reads, with experts chosen evenly. */
@@ -90,6 +96,10 @@ export interface Summary {
   readonly cacheBytesPerToken: number;
   readonly cacheFormat: CacheFormat;
   readonly cacheIsSharded: boolean;
+  /** For a model with recurrent state. The bytes are on the rank that holds the most. */
+  readonly recurrent:
+    | { readonly sequences: number; readonly snapshots: number; readonly snapshotBytes: number }
+    | undefined;
   /** What a server would take, and what else it could. */
   readonly dcp: number;
   readonly shardings: readonly Sharding[];
@@ -116,13 +126,15 @@ function readPerToken(model: Model, plan: ShardPlan): number {
 }
 
 /** The step that a server would plan on such cards. Told that nothing takes memory, the planner cannot refuse. */
-function limitsOn(memory: number, { model, speculation }: ServedModel, engine: EngineConfig): StepLimits {
+function limitsOn(memory: number, served: ServedModel, engine: EngineConfig): StepLimits {
+  const { model, speculation } = served;
   const gpu: GpuInfo = { name: 'GPU', memory, architecture: 120, multiprocessors: 1, pciAddress: '0000:00:00.0' };
   const host = hostOfGpus(Array.from({ length: engine.parallel.tensorParallelSize }, () => gpu));
   const weightless = {
     ...model.config,
     speculation,
     cacheBytesPerToken: Number.EPSILON,
+    minBlockSize: minBlockSize(model),
     weightBytes: (ranks: number) => new Array<number>(ranks).fill(0),
     activationBytes: () => 0,
     graphBytes: () => 0,
@@ -133,10 +145,12 @@ function limitsOn(memory: number, { model, speculation }: ServedModel, engine: E
     parallel: { ...engine.parallel, device: 'cuda', devices: undefined },
     cache: { ...engine.cache, kvCacheMemoryBytes: undefined, numGpuBlocksOverride: undefined },
   };
-  return planEngine(onCards, weightless, host, () => {}).limits;
+  const { limits, gpus } = planEngine(onCards, weightless, host, () => {});
+  const cards = gpus.map((card, rank) => ({ ...card, ordinal: engine.parallel.devices?.[rank] ?? rank }));
+  return withRecurrentState(engine, footprintOf(served, gpus.length, limits.dcp), limits, cards, 0);
 }
 
-type Needs = Pick<Summary, 'dcp' | 'ranks' | 'cacheBytesPerToken' | 'fit'>;
+type Needs = Pick<Summary, 'dcp' | 'ranks' | 'cacheBytesPerToken' | 'recurrent' | 'fit'>;
 
 function needsUnder(
   served: ServedModel,
@@ -148,11 +162,13 @@ function needsUnder(
   const { tensorParallelSize, devices, decodeContextParallelSize: dcp = 1 } = engine.parallel;
   const { maxModelLen, enforceEager } = engine.model;
   const { model } = served;
+  const stateOf = (plan: ShardPlan): number => (limits.recurrent ? bufferBytes(stateBuffers(model, plan, limits)) : 0);
   const ranks = plans.map((plan) => ({
     heads: rangeOf(plan, { name: 'heads' }).count,
     keyHeads: rangeOf(plan, { name: 'kvHeads' }).count,
     weights: shardBytes(plan),
-    activations: bufferBytes(fixedBuffers(model, plan, limits)),
+    activations: bufferBytes(fixedBuffers(model, plan, limits)) - stateOf(plan),
+    state: stateOf(plan),
     graphs: enforceEager ? 0 : graphBytes(model, limits),
     readPerToken: readPerToken(model, plan),
   }));
@@ -165,7 +181,9 @@ function needsUnder(
     const gpuOf = (rank: number): number => devices?.[rank] ?? rank;
     const gpus = ranks.map((_, rank) => {
       const sharers = ranks.filter((_, other) => gpuOf(other) === gpuOf(rank));
-      const taken = sum(sharers.map(({ weights, activations, graphs }) => weights + activations + graphs));
+      const taken = sum(
+        sharers.map(({ weights, activations, state, graphs }) => weights + activations + state + graphs),
+      );
       return { room: gpuMemory * utilization - taken, bytesPerToken: sharers.length * tokenBytes };
     });
     const maxTokens = Math.min(...gpus.map(({ room, bytesPerToken }) => room / bytesPerToken));
@@ -175,7 +193,18 @@ function needsUnder(
     const fits = missingBytes === 0 && neededTokens >= leastTokens;
     return { fits, gpuMemory, utilization, cacheTokens, neededTokens, leastTokens, missingBytes };
   };
-  return { dcp, ranks, cacheBytesPerToken: tokenBytes, fit: memory === undefined ? undefined : fitIn(memory) };
+  const recurrent = limits.recurrent && {
+    sequences: limits.sequences,
+    snapshots: limits.recurrent.snapshots,
+    snapshotBytes: stateBytes(model, tensorParallelSize, { sequences: 0, recurrent: { snapshots: 1, drafts: 0 } }),
+  };
+  return {
+    dcp,
+    ranks,
+    cacheBytesPerToken: tokenBytes,
+    recurrent,
+    fit: memory === undefined ? undefined : fitIn(memory),
+  };
 }
 
 /** For the context that the server would take. */
@@ -189,7 +218,8 @@ function needsOf(served: ServedModel, plans: readonly ShardPlan[], engine: Engin
   return under(limitsFor(longestHeld(wanted.length, wanted.pageSize, tokensFor)));
 }
 
-export function summarize(opened: Model, engine: EngineConfig, { memory, bandwidth }: Card): Summary {
+export function summarize(opened: Model, asked: EngineConfig, { memory, bandwidth }: Card): Summary {
+  const engine = withServedBlockSize(asked, minBlockSize(opened), () => {});
   const { tensorParallelSize } = engine.parallel;
   const served = chooseSpeculation(opened, engine, () => {});
   const { model } = served;
@@ -222,7 +252,7 @@ export function summarize(opened: Model, engine: EngineConfig, { memory, bandwid
     ...chosen,
     shardings,
     cacheFormat: model.options.cacheFormat,
-    cacheIsSharded: model.cache.some(({ axis }) => axis),
+    cacheIsSharded: model.cache.some(({ per, axis }) => per === 'token' && axis),
     floor: { bandwidth, secondsPerToken: weightBytes / bandwidth },
   };
 }

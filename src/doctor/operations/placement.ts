@@ -94,6 +94,7 @@ export class Placer {
     const [, at] = /^(blk\.\d+\.)attn_[kv]$/.exec(name) ?? [];
     if (!at) return undefined;
     const store = this.programs.flatMap(({ operations }) => operations).find((op) => op.name === `${at}store_grouped`);
+    if (!store) return undefined;
     const { width, groupSize } = (store as GqaStoreKv).heads;
     return this.endToEnd(`${at}attn_q`, held).map(
       ({ corners }) => Math.floor((corners[0]?.[0] ?? 0) / width / groupSize) * width,

@@ -8,6 +8,7 @@ import { Noise } from '../../checks/noise.js';
 import { CHECKS } from '../../checks/table.js';
 import { describeMiss, excess, storageErrors } from '../../checks/tolerance.js';
 import type { OpCheck, Output } from '../../checks/types.js';
+import { tensorName } from '../../model/specs.js';
 import type { Finding } from '../findings.js';
 import type { ReferenceModel } from '../reference/model.js';
 import type { Placement } from './placement.js';
@@ -84,7 +85,8 @@ export function checkOnRank(
 ): Verdict {
   const { op, rows, factor } = task;
   const matrices = new Map(task.placements.map((each) => [each.matrix.id, { ...each, ...model.matrix(each.name) }]));
-  const tensorIn = ({ id }: DeviceBuffer): string | undefined => names.get(id)?.replace(/(?<!\.bias)$/, '.weight');
+  const tensorIn = ({ id }: DeviceBuffer): string | undefined =>
+    names.has(id) ? tensorName(names.get(id) as string) : undefined;
   const sharded = (CHECKS[op.kind] as OpCheck).sharded?.(op)?.caches ?? [];
   const context = new CheckContext(device, {
     rows,

@@ -3,9 +3,11 @@ import type { NamedOperation } from '../../addon/ops.js';
 import type { DeviceBuffer, Extent, Program } from '../../addon/types.js';
 import { resultWordsOf } from '../../channel/layout.js';
 import { ownSlotOf, readRows, type Values } from '../../checks/context.js';
+import { splitRows } from '../../checks/formulas.js';
 import { findBrokenLinks } from '../../checks/links.js';
 import { Noise } from '../../checks/noise.js';
 import { findBrokenKernel } from '../../checks/self-check.js';
+import { stateBuffers } from '../../model/memory.js';
 import type { RankSettings, RankSummary } from '../../worker/rank-types.js';
 import { progressReporter } from '../../worker/run.js';
 import { loadShard, openRankDevice, type RankDevice, type Shard } from '../../worker/shard.js';
@@ -18,6 +20,7 @@ import { readBackWeights, type WeightsReport } from './read-back.js';
 export class OpenRank {
   private opened: RankDevice | undefined;
   private loaded: Shard | undefined;
+  private savedState = new Map<DeviceBuffer, Values>();
   private readonly file = new ReferenceFile();
   private readonly singleOpPrograms = new Map<NamedOperation, Program>();
 
@@ -93,14 +96,20 @@ export class OpenRank {
     return rows.map((row) => readRows(this.rankDevice.device, buffer, row, 1));
   }
 
-  readBlock(buffer: DeviceBuffer, rows: number): Values {
-    return readRows(this.rankDevice.device, buffer, 0, rows);
+  /** The rank's part of each of a cache's first pages. */
+  readPages(cache: DeviceBuffer, pages: number): Values[] {
+    const rows = this.pageRows / this.poolSizeOf(cache);
+    return splitRows(readRows(this.rankDevice.device, cache, 0, pages * rows), rows * cache.width);
   }
 
-  /** For each cache, the keys in those of the slots that the rank holds. */
+  /** For each cache, the keys in those of the slots that the rank holds. A pool's goes by its last. */
   readKeys(slots: readonly number[]): Values[][] {
-    const own = slots.flatMap((slot) => this.ownSlot(slot) ?? []);
-    return this.keyCaches.map((cache) => this.readRows(cache, own));
+    return this.keyCaches.map((cache) =>
+      this.readRows(
+        cache,
+        this.ownRows(cache, slots).flatMap((row) => row ?? []),
+      ),
+    );
   }
 
   /**
@@ -112,9 +121,13 @@ export class OpenRank {
     const noise = new Noise(1).floats(slots.length * Math.max(...caches.map(({ width }) => width)));
     for (const [at, cache] of caches.entries()) {
       const [{ width }, reals = []] = [cache, realKeys[at]];
-      const keys = this.readBlock(cache, height / this.settings.limits.dcp);
-      for (const [index, slot] of slots.entries()) {
-        const own = this.ownSlot(slot);
+      const keys = readRows(
+        this.rankDevice.device,
+        cache,
+        0,
+        height / this.settings.limits.dcp / this.poolSizeOf(cache),
+      );
+      for (const [index, own] of this.ownRows(cache, slots).entries()) {
         // Never larger than the real value, which the cache is known to hold.
         const key = reals[index % reals.length]?.map(
           (value, i) => (value * (noise[index * width + i] as number)) / Math.sqrt(3),
@@ -125,16 +138,41 @@ export class OpenRank {
     }
   }
 
+  /** A step moves its sequence's state on, and the doctor runs each twice. */
+  saveState(): void {
+    const { model, plan, tensors } = this.shard;
+    const buffers = stateBuffers(model, plan, this.settings.limits).map(({ spec }) => tensors.buffer(spec.name));
+    this.savedState = new Map(buffers.map((buffer) => [buffer, readRows(this.rankDevice.device, buffer, 0, 1)]));
+  }
+
+  restoreState(): void {
+    for (const [buffer, values] of this.savedState) this.rankDevice.device.write(buffer, values);
+  }
+
   private get keyCaches(): DeviceBuffer[] {
     return this.shard.tensors.paged.filter(({ format }) => format !== 'i32');
   }
 
+  private get pageRows(): number {
+    return this.settings.limits.pageSize / this.settings.limits.dcp;
+  }
+
+  private poolSizeOf({ id }: DeviceBuffer): number {
+    const { model, tensors } = this.shard;
+    return model.cache.find(({ name, poolSize }) => poolSize && tensors.buffer(name).id === id)?.poolSize ?? 1;
+  }
+
+  private ownRows(cache: DeviceBuffer, slots: readonly number[]): (number | undefined)[] {
+    const poolSize = this.poolSizeOf(cache);
+    return slots.map((slot) => {
+      const own = this.ownSlot(slot);
+      return own !== undefined && (own + 1) % poolSize === 0 ? Math.floor(own / poolSize) : undefined;
+    });
+  }
+
   private ownSlot(slot: number): number | undefined {
     const { limits, tpGroup } = this.settings;
-    return ownSlotOf(
-      { count: limits.dcp, index: tpGroup.rank % limits.dcp, pageSize: limits.pageSize / limits.dcp },
-      slot,
-    );
+    return ownSlotOf({ count: limits.dcp, index: tpGroup.rank % limits.dcp, pageSize: this.pageRows }, slot);
   }
 
   private get rankDevice(): RankDevice {

@@ -28,7 +28,7 @@ export class Tiers {
 
   /** The host tier takes memory only as it fills. */
   static async open(engine: EnginePlan, offload: OffloadPlan, notify: Notify): Promise<Tiers> {
-    const { blockSize, blockBytes, hostBlocks } = offload;
+    const { blockSize, blockBytes, hostBlocks, snapshotPieces } = offload;
     const plan = { ...offload, fd: loadAddon().createRegion(hostBlocks * blockBytes) };
     const identity = identityOf(engine, offload);
     const store = offload.disk && new DiskStore(offload.disk.folder, plan, identity, notify);
@@ -37,7 +37,7 @@ export class Tiers {
       throw error;
     });
     const maxDiskJobs = Math.max(4, Math.min(128, Math.floor(DISK_BUFFER_BYTES / blockBytes)));
-    return new Tiers(plan, { blockSize, hostBlocks, identity, maxDiskJobs, disk }, store);
+    return new Tiers(plan, { blockSize, hostBlocks, snapshotPieces, identity, maxDiskJobs, disk }, store);
   }
 
   describe(): string {

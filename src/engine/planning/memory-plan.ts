@@ -19,6 +19,10 @@ export interface ModelFootprint {
   /** Without one, nothing is offloaded. */
   readonly blockLayout?: BlockLayout;
   readonly speculation?: SpeculationChoice | undefined;
+  /** The fewest tokens that a block can have. */
+  readonly minBlockSize?: number;
+  /** For a model with recurrent state: on the rank that needs most. `activationBytes` includes it. */
+  readonly stateBytes?: ((ranks: number, limits: Pick<StepLimits, 'sequences' | 'recurrent'>) => number) | undefined;
   weightBytes(ranks: number): readonly number[];
   activationBytes(ranks: number, limits: StepLimits): number;
   graphBytes(limits: StepLimits): number;
@@ -35,10 +39,12 @@ export interface CachePlan {
 export const WORKER_BYTES = 96 * MIB;
 
 /** The share of the host's spare memory that the cache takes by default. The machine has other uses. */
-const HOST_CACHE_SHARE = 0.5;
+export const HOST_CACHE_SHARE = 0.5;
 
 /** Kernels number the cache's slots in 32 bits. */
 const MAX_SLOTS = 2 ** 30;
+
+export type Card = Pick<ChosenGpu, 'ordinal' | 'name' | 'memory'>;
 
 /** What each rank has left for its cache, and how to describe that in an error. */
 interface Room {
@@ -56,6 +62,20 @@ export function askedCache(cache: CacheConfig, pageBytes: number): { given?: num
   return { given, utilization: given === undefined ? gpuMemoryUtilization : 1 };
 }
 
+export function roomFor(
+  config: EngineConfig,
+  model: ModelFootprint,
+  limits: StepLimits,
+  gpus: readonly Card[],
+  hostMemory: number,
+): Room {
+  const activations = model.activationBytes(config.parallel.tensorParallelSize, limits);
+  const graphs = gpus.length > 0 && !config.model.enforceEager ? model.graphBytes(limits) : 0;
+  const needs = model.weightBytes(config.parallel.tensorParallelSize).map((weights) => weights + activations + graphs);
+  const { utilization } = askedCache(config.cache, limits.pageSize * model.cacheBytesPerToken);
+  return gpus.length > 0 ? roomOnGpus(needs, gpus, utilization) : roomOnHost(needs, hostMemory);
+}
+
 export function planCache(
   config: EngineConfig,
   model: ModelFootprint,
@@ -67,11 +87,8 @@ export function planCache(
   const pageBytes = pageSize * model.cacheBytesPerToken;
   const maxPages = Math.min(limits.sequences * Math.ceil(length / pageSize), MAX_SLOTS / pageSize);
   const minPages = config.model.maxModelLen === 'auto' ? 1 : Math.ceil(length / pageSize);
-  const activations = model.activationBytes(config.parallel.tensorParallelSize, limits);
-  const graphs = gpus.length > 0 && !config.model.enforceEager ? model.graphBytes(limits) : 0;
-  const needs = model.weightBytes(config.parallel.tensorParallelSize).map((weights) => weights + activations + graphs);
   const { given, utilization } = askedCache(config.cache, pageBytes);
-  const room = gpus.length > 0 ? roomOnGpus(needs, gpus, utilization) : roomOnHost(needs, hostMemory);
+  const room = roomFor(config, model, limits, gpus, hostMemory);
 
   const fitting = Math.floor(room.bytes / pageBytes);
   if (fitting < 1) throw new UserError(`the model does not fit: ${room.describe(pageBytes)}; ${room.remedy}`);
@@ -117,7 +134,7 @@ export function longestHeld(wanted: number, pageSize: number, tokensFor: (length
   return Math.min(wanted, low * pageSize);
 }
 
-function roomOnGpus(needs: readonly number[], gpus: readonly ChosenGpu[], utilization: number): Room {
+function roomOnGpus(needs: readonly number[], gpus: readonly Card[], utilization: number): Room {
   const rooms = gpus.map((gpu) => {
     const own = needs.filter((_, rank) => gpus[rank]?.ordinal === gpu.ordinal);
     const need = own.reduce((sum, bytes) => sum + bytes, 0);

@@ -1,7 +1,7 @@
 // The sizes of the prefix cache's tiers in host memory and on disk.
 import { resolve } from 'node:path';
 import { UserError } from '../../errors.js';
-import type { BlockLayout } from '../../model/block-layout.js';
+import { type BlockLayout, blockBytesOf } from '../../model/block-layout.js';
 import { expandHome } from '../../paths.js';
 import { GIB, inUnits } from '../../units.js';
 import type { CacheConfig } from '../config/config.js';
@@ -11,6 +11,8 @@ export interface OffloadPlan {
   readonly blockSize: number;
   readonly blockBytes: number;
   readonly hostBlocks: number;
+  /** The blocks that a snapshot of recurrent state takes. */
+  readonly snapshotPieces?: number;
   /** The host tier's region, once there is one. */
   readonly fd?: number;
   readonly layout: string;
@@ -24,7 +26,7 @@ export const MAX_BLOCKS = 2 ** 21;
 /** `free` is the host's memory, less what the workers need for themselves. */
 export function planOffload(
   { enablePrefixCaching, kvOffloadingSize, kvOffloadingDir, kvOffloadingDiskSize }: CacheConfig,
-  { bytesPerToken, description }: BlockLayout,
+  layout: BlockLayout,
   blockSize: number,
   onGpus: boolean,
   free: number,
@@ -44,12 +46,15 @@ export function planOffload(
     throw new UserError(
       `--kv-offloading-size ${kvOffloadingSize} is more than the ${inUnits(free)} of memory that is free`,
     );
-  const blockBytes = blockSize * bytesPerToken;
+  const blockBytes = blockBytesOf(layout, blockSize);
+  const snapshotPieces = Math.ceil((layout.snapshotBytes ?? 0) / blockBytes);
   const hostBlocks = Math.min(MAX_BLOCKS, Math.floor(bytes / blockBytes));
   if (hostBlocks < 1 && isAsked)
     throw new UserError(`--kv-offloading-size is too small: one block of ${blockSize} tokens is ${blockBytes} bytes`);
   const disk = folder
     ? { folder: resolve(expandHome(folder)), bytes: kvOffloadingDiskSize && kvOffloadingDiskSize * GIB }
     : undefined;
-  return hostBlocks < 1 ? undefined : { blockSize, blockBytes, hostBlocks, layout: description, disk };
+  return hostBlocks < 1
+    ? undefined
+    : { blockSize, blockBytes, hostBlocks, snapshotPieces, layout: layout.description, disk };
 }

@@ -16,6 +16,7 @@ import type { Host } from './host.js';
 import { type CachePlan, longestHeld, type ModelFootprint, planCache, WORKER_BYTES } from './memory-plan.js';
 import type { ModelStamp } from './model-stamp.js';
 import { type OffloadPlan, planOffload } from './offload.js';
+import { withRecurrentState } from './recurrent.js';
 import { stepLimits } from './step-limits.js';
 import { tuningRequest } from './tuning.js';
 
@@ -55,7 +56,18 @@ const MIN_LOAD_SECONDS = 600;
 /** The most prompt rows in a step that also has decodes, unless the step's size is given. */
 const PREFILL_SHARE: Readonly<Record<DeviceClass, number>> = { cpu: 128, gpu: 2048, largeGpu: 2048 };
 
-export function planEngine(config: EngineConfig, model: ModelFootprint, host: Host, notify: Notify): EnginePlan {
+/** A block may have to be larger than was asked. The cache then keeps its size in tokens. */
+export function withServedBlockSize(config: EngineConfig, least: number, notify: Notify): EngineConfig {
+  const { blockSize = least, numGpuBlocksOverride: blocks } = config.cache;
+  if (blockSize >= least) return config;
+  notify('info', `--block-size is raised to ${least}, the least that this model's pooled keys allow`);
+  const numGpuBlocksOverride = blocks && Math.ceil((blocks * blockSize) / least);
+  return { ...config, cache: { ...config.cache, blockSize: least, numGpuBlocksOverride } };
+}
+
+export function planEngine(asked: EngineConfig, model: ModelFootprint, host: Host, notify: Notify): EnginePlan {
+  const { minBlockSize = 0 } = model;
+  const config = withServedBlockSize(asked, minBlockSize, notify);
   const { maxModelLen, seed } = config.model;
   const { maxNumSeqs, maxNumBatchedTokens, schedulingPolicy } = config.scheduler;
   const { contextLength, speculation } = model;
@@ -64,7 +76,7 @@ export function planEngine(config: EngineConfig, model: ModelFootprint, host: Ho
   const { devices, gpus } = chooseDevices(config, host, notify);
   const deviceClass = classOf(gpus);
   const device = gpus.length > 0 ? 'cuda' : 'cpu';
-  const blockSize = config.cache.blockSize ?? CACHE_FLAGS.blockSize.defaults[deviceClass];
+  const blockSize = config.cache.blockSize ?? Math.max(minBlockSize, CACHE_FLAGS.blockSize.defaults[deviceClass]);
   const { decodeContextParallelSize: dcp = 1 } = config.parallel;
   const pageSize = blockSize * dcp;
   const weightBytes = model.weightBytes(devices.length).reduce((sum, bytes) => sum + bytes, 0);
@@ -77,12 +89,14 @@ export function planEngine(config: EngineConfig, model: ModelFootprint, host: Ho
   const sequences = Math.min(askedSequences, askedRows);
   if (maxNumSeqs !== undefined && sequences < askedSequences)
     notify('warn', `at most ${sequences} sequences will run at once, since a step holds only that many tokens`);
-  const limitsFor = (length: number): StepLimits =>
+  const limitsOf = (length: number, state: Pick<StepLimits, 'sequences' | 'recurrent'>): StepLimits =>
     stepLimits(
-      { rows: Math.min(askedRows, sequences * length), sequences, pageSize, length, dcp },
+      { ...state, rows: Math.min(askedRows, sequences * length), pageSize, length, dcp },
       model.vocabularySize,
       speculation !== undefined,
     );
+  const limitsFor = (length: number): StepLimits =>
+    withRecurrentState(config, model, limitsOf(length, { sequences }), gpus, hostMemory);
 
   const wantedLength = maxModelLen === 'auto' ? (model.defaultLength ?? contextLength) : maxModelLen;
   const cacheFor = (length: number): CachePlan => planCache(config, model, limitsFor(length), gpus, hostMemory);
@@ -96,7 +110,11 @@ export function planEngine(config: EngineConfig, model: ModelFootprint, host: Ho
   };
   const length = maxModelLen === 'auto' && dcp > 1 ? longestHeld(wantedLength, pageSize, tokensFor) : wantedLength;
   const { cache, minPages, maxPages } = cacheFor(length);
-  const limits = limitsFor(Math.min(length, maxPages * pageSize));
+  const limits = limitsOf(Math.min(length, maxPages * pageSize), limitsFor(length));
+  if (limits.sequences < sequences) {
+    const level = maxNumSeqs === undefined ? 'info' : 'warn';
+    notify(level, `at most ${limits.sequences} sequences will run at once, since each holds a recurrent state`);
+  }
   const { stepTimeout, profilerConfig } = config.executor;
   return {
     config,

@@ -1,7 +1,16 @@
 // Plans a model's engine with as few shards of its cache as will do.
 import { CacheTooSmallError, UserError } from '../../errors.js';
 import { blockLayoutOf } from '../../model/block-layout.js';
-import { activationBytes, cacheBytesPerToken, canShardCache, graphBytes, weightBytes } from '../../model/memory.js';
+import {
+  activationBytes,
+  cacheBytesPerToken,
+  canShardCache,
+  graphBytes,
+  isRecurrent,
+  minBlockSize,
+  stateBytes,
+  weightBytes,
+} from '../../model/memory.js';
 import type { Model } from '../../model/model.js';
 import type { EngineConfig } from '../config/config.js';
 import type { ServedModel } from '../speculation/choose.js';
@@ -22,6 +31,8 @@ export function footprintOf(
     defaultLength: model.config.defaultLength,
     cacheBytesPerToken: cacheBytesPerToken(model, rankCount, dcp),
     blockLayout: blockLayoutOf(model),
+    minBlockSize: minBlockSize(model),
+    stateBytes: isRecurrent(model) ? (ranks, limits) => stateBytes(model, ranks, limits) : undefined,
     weightBytes: (ranks) => weightBytes(model, ranks),
     activationBytes: (ranks, limits) => activationBytes(model, ranks, limits),
     graphBytes: (limits) => graphBytes(model, limits),

@@ -3,6 +3,7 @@ import {
   CHECKSUM_WORDS,
   maskWords,
   OutputResult,
+  runWords,
   StepHeader,
   StepOutput,
   StepPage,
@@ -11,7 +12,9 @@ import {
 } from '../../channel/layout.js';
 import type { StepLimits } from '../../model/limits.js';
 
-export type StepShape = Pick<StepLimits, 'rows' | 'sequences' | 'pageSize' | 'length'> & { readonly dcp?: number };
+export type StepShape = Pick<StepLimits, 'rows' | 'sequences' | 'pageSize' | 'length' | 'recurrent'> & {
+  readonly dcp?: number;
+};
 
 /** A step has room for this many prompt logprobs, even when few sequences may run. */
 const MIN_OUTPUTS = 128;
@@ -46,6 +49,7 @@ export function stepLimits(shape: StepShape, vocabularySize: number, speculates:
     stepWords:
       StepHeader.size +
       gatheredPages +
+      runWords(shape) +
       rows * StepRow.size +
       pages * StepPage.size +
       outputs * typicalOutput +

@@ -3,6 +3,7 @@ import { type DevicePages, Offloader } from './offload/offloader.js';
 import { PagePool, type StepClock } from './page-pool.js';
 import { EMPTY_PREFIX, NO_PAGE, type PageKey, type PrefixId, PrefixIndex } from './prefix-index.js';
 import type { Sequence } from './sequence.js';
+import { SnapshotCache } from './snapshot-cache.js';
 import type { SchedulerSettings } from './types.js';
 
 const NO_PAGES: readonly number[] = [];
@@ -19,11 +20,14 @@ export interface CacheEvents {
  *
  * Steps run in the order that they were planned, and a layer stores all of a step's keys before it reads any. So a page
  * can be shared as soon as the rows that fill it are planned, and reused while a step in flight still uses it.
+ * With recurrent state, a sequence takes shared pages only as far as one that has a snapshot.
  */
 export class PagedCache {
   pool: PagePool;
   readonly clock: StepClock = { planned: 0, completed: 0 };
   readonly offloader: Offloader | undefined;
+  /** For a model with recurrent state. */
+  readonly snapshots: SnapshotCache | undefined;
   private readonly index: PrefixIndex;
   private readonly pageSize: number;
   private readonly sharing: boolean;
@@ -51,7 +55,30 @@ export class PagedCache {
         events.changed();
       },
     };
-    if (offload && this.sharing) this.offloader = new Offloader(offload, limits.dcp, this.clock, pages, counters);
+    const snapshots =
+      limits.recurrent &&
+      new SnapshotCache(this.sharing ? limits.recurrent.snapshots : 0, this.pageSize, this.clock, {
+        prefixAt: ({ pages, cachedPages }, end) =>
+          end > cachedPages * this.pageSize ? undefined : this.index.idOf(pages[end / this.pageSize - 1] as number),
+        fingerprintAt: (sequence, end) =>
+          this.index.fingerprintOf(this.keyOf(sequence, end / this.pageSize - 1, EMPTY_PREFIX)),
+        offer: (sequence, end, slot) => this.offloader?.publishSnapshot(sequence, end / this.pageSize, slot),
+      });
+    this.snapshots = snapshots;
+    const slots: DevicePages | undefined = snapshots && {
+      versionOf: (slot) => snapshots.pool.versionOf(slot),
+      lastUseOf: (slot) => snapshots.pool.lastUseOf(slot),
+      lost: (slot, waiters) => {
+        snapshots.restoreFailed(slot);
+        for (const sequence of waiters) events.restoreFailed(sequence);
+      },
+      settled: (slot) => {
+        snapshots.restored(slot);
+        events.changed();
+      },
+    };
+    if (offload && this.sharing)
+      this.offloader = new Offloader(offload, limits.dcp, this.clock, pages, counters, slots);
   }
 
   /** Pages that are neither referenced nor reserved. */
@@ -70,34 +97,30 @@ export class PagedCache {
     if (shortfall > 0 && this.referencedMatches(sequence) < shortfall) return false;
     sequence.reservedPages = pages;
     this.reserved += pages;
-    this.matchPrefix(sequence, true);
-    sequence.isLate = this.pool.comesLate(sequence.cachedPages, this.matchablePages(sequence), (at) =>
+    const found = this.findPages(sequence, true);
+    this.adopt(sequence, this.usable(found));
+    const limit = this.matchablePages(sequence);
+    sequence.isLate = this.pool.comesLate(found.length, limit, (at) =>
       this.index.fingerprintOf(this.keyOf(sequence, at, EMPTY_PREFIX)),
     );
-    if (this.offloader) this.restore(sequence, this.offloader);
+    let matched = found.length;
+    this.offloader?.open(sequence, matched, limit);
+    while (matched < limit && this.offloader?.canRestore(sequence, matched)) matched++;
+    if (this.snapshots) this.resume(sequence, this.snapshots, found, matched);
+    else this.restore(sequence, matched);
+    this.offloader?.awaitPages(sequence);
     return true;
   }
 
   /** Moves a sequence past the cached pages that hold its next tokens. Returns whether there were any. */
-  matchPrefix(sequence: Sequence, canWait: boolean = false): boolean {
-    if (!this.sharing) return false;
-    const { pages } = sequence;
-    const first = sequence.cachedPages;
-    const limit = this.matchablePages(sequence);
-    for (let at = first; at < limit; at++) {
-      const page = this.index.find(this.keyOf(sequence, at, sequence.prefix));
-      if (page === NO_PAGE || (!canWait && this.offloader?.isRestoring(page))) break;
-      sequence.prefix = this.index.idOf(page);
-      this.pool.hold(page);
-      if (at < pages.length) this.pool.release(pages[at] as number);
-      else this.useReservation(sequence);
-      pages[at] = page;
-      sequence.cachedPages++;
-    }
-    if (sequence.cachedPages === first) return false;
-    sequence.mappedPages = Math.min(sequence.mappedPages, first);
-    sequence.startAt(sequence.cachedPages * this.pageSize);
-    return true;
+  matchPrefix(sequence: Sequence): boolean {
+    const found = this.findPages(sequence, false);
+    const usable = this.usable(found);
+    if (usable.length < found.length)
+      this.snapshots?.noteMatch(sequence, (sequence.cachedPages + found.length) * this.pageSize);
+    this.adopt(sequence, usable);
+    if (usable.length > 0) this.snapshots?.startFrom(sequence);
+    return usable.length > 0;
   }
 
   /** Gives a sequence pages for `tokens` tokens. False means that too few are available. */
@@ -129,11 +152,15 @@ export class PagedCache {
   invalidate(sequence: Sequence): void {
     if (sequence.state === 'running') this.cacheFullPages(sequence);
     this.offloader?.invalidate(sequence);
-    for (const page of sequence.pages) this.index.remove(page);
+    for (const page of sequence.pages) {
+      this.snapshots?.drop(this.index.idOf(page));
+      this.index.remove(page);
+    }
   }
 
   release(sequence: Sequence): void {
     this.cacheFullPages(sequence);
+    this.snapshots?.close(sequence);
     this.offloader?.close(sequence);
     this.pool.releaseAll(sequence.pages);
     sequence.pages.length = 0;
@@ -148,34 +175,87 @@ export class PagedCache {
   /** Starts afresh, with at most as many pages as at first. No sequence may hold or have reserved any. */
   resize(pages: number): void {
     if (this.available < this.pool.size) throw new Error('the cache cannot be resized while it is in use');
-    this.index.clear();
+    this.clearIndex();
     this.pool = new PagePool(pages, this.index, this.clock);
   }
 
   /** In every tier. */
   forgetPrefixes(): void {
-    this.index.clear();
+    this.clearIndex();
     this.offloader?.clear();
   }
 
   /** The device's pages are lost, and no sequence holds any. */
   dropPages(): void {
-    this.index.clear();
+    this.clearIndex();
     this.clock.completed = this.clock.planned;
     this.offloader?.dropCopies();
   }
 
-  /** The pages are in the index at once, so that a second sequence waits for the same copies. */
-  private restore(sequence: Sequence, offloader: Offloader): void {
-    const limit = this.matchablePages(sequence);
-    offloader.open(sequence, limit);
-    for (let at = sequence.cachedPages; at < limit && offloader.canRestore(sequence, at); at++) {
+  private clearIndex(): void {
+    this.index.clear();
+    this.snapshots?.clear();
+  }
+
+  /** The cached pages that follow a sequence's own cached ones. */
+  private findPages(sequence: Sequence, canWait: boolean): number[] {
+    const found: number[] = [];
+    const limit = this.sharing ? this.matchablePages(sequence) : 0;
+    for (let at = sequence.cachedPages, { prefix } = sequence; at < limit; at++) {
+      const page = this.index.find(this.keyOf(sequence, at, prefix));
+      if (page === NO_PAGE || (!canWait && this.offloader?.isRestoring(page))) break;
+      found.push(page);
+      prefix = this.index.idOf(page);
+    }
+    return found;
+  }
+
+  private usable(found: number[]): number[] {
+    const { snapshots } = this;
+    return snapshots
+      ? found.slice(0, 1 + found.findLastIndex((page) => snapshots.holds(this.index.idOf(page))))
+      : found;
+  }
+
+  private adopt(sequence: Sequence, found: readonly number[]): void {
+    if (found.length === 0) return;
+    const { pages } = sequence;
+    sequence.mappedPages = Math.min(sequence.mappedPages, sequence.cachedPages);
+    sequence.prefix = this.index.idOf(found.at(-1) as number);
+    for (const page of found) {
+      const at = sequence.cachedPages++;
+      this.pool.hold(page);
+      if (at < pages.length) this.pool.release(pages[at] as number);
+      else this.useReservation(sequence);
+      pages[at] = page;
+    }
+    sequence.startAt(sequence.cachedPages * this.pageSize);
+  }
+
+  /** From the last snapshot that the device or a tier has within `matched` pages, of which the device has `found`. */
+  private resume(sequence: Sequence, snapshots: SnapshotCache, found: readonly number[], matched: number): void {
+    const onDevice = sequence.cachedPages;
+    let end = matched;
+    while (end > onDevice && !this.offloader?.canRestoreSnapshot(sequence, end)) end--;
+    snapshots.open(sequence, matched * this.pageSize);
+    if (onDevice > 0) snapshots.startFrom(sequence);
+    const slot = end > onDevice ? snapshots.take() : NO_PAGE;
+    if (slot === NO_PAGE) return;
+    this.adopt(sequence, found.slice(onDevice, end));
+    this.restore(sequence, end);
+    this.offloader?.restoreSnapshot(sequence, end, slot);
+    snapshots.startFromRestored(sequence, slot);
+  }
+
+  /** Up to `end` pages. They are in the index at once, so that a second sequence waits for the same copies. */
+  private restore(sequence: Sequence, end: number): void {
+    for (let at = sequence.cachedPages; at < end; at++) {
       this.useReservation(sequence);
       const page = this.pool.take();
       this.pool.hold(page);
       sequence.pages.push(page);
       this.addNextPage(sequence);
-      offloader.restore(sequence, at, page);
+      this.offloader?.restore(sequence, at, page);
       sequence.startAt(sequence.cachedPages * this.pageSize);
     }
   }
@@ -191,16 +271,7 @@ export class PagedCache {
 
   /** How many of the pages that a sequence would match are referenced already, and so cost nothing. */
   private referencedMatches(sequence: Sequence): number {
-    const limit = this.matchablePages(sequence);
-    let prefix = EMPTY_PREFIX;
-    let held = 0;
-    for (let at = 0; at < limit; at++) {
-      const page = this.index.find(this.keyOf(sequence, at, prefix));
-      if (page === NO_PAGE) break;
-      if (this.pool.holdersOf(page) > 0) held++;
-      prefix = this.index.idOf(page);
-    }
-    return held;
+    return this.usable(this.findPages(sequence, true)).filter((page) => this.pool.holdersOf(page) > 0).length;
   }
 
   private matchablePages(sequence: Sequence): number {

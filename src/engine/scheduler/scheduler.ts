@@ -157,6 +157,7 @@ export class Scheduler {
     if (!step) return undefined;
     this.inFlight.push(step);
     this.cache.clock.planned++;
+    this.cache.snapshots?.stepPlanned();
     if (step.plan.sequences.some(({ maskWords }) => maskWords > 0)) this.unmasked = step;
     this.queues.age();
     this.speculator?.stepPlanned();

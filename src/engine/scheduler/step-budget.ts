@@ -1,5 +1,5 @@
-import { StepHeader } from '../../channel/layout.js';
-import type { StepCapacity } from '../../channel/step-writer.js';
+import { runWords, StepHeader } from '../../channel/layout.js';
+import type { StepLimits } from '../../model/limits.js';
 
 /** What the step that is being planned has used, and the words that it and its results may still grow by. */
 export class StepBudget {
@@ -8,9 +8,9 @@ export class StepBudget {
   freeStepWords: number;
   freeResultWords: number;
 
-  constructor({ stepWords, resultWords, gatheredPages = 0 }: StepCapacity) {
-    this.freeStepWords = stepWords - StepHeader.size - gatheredPages;
-    this.freeResultWords = resultWords;
+  constructor(limits: StepLimits) {
+    this.freeStepWords = limits.stepWords - StepHeader.size - limits.gatheredPages - runWords(limits);
+    this.freeResultWords = limits.resultWords;
   }
 
   spend(rows: number, outputs: number, stepWords: number, resultWords: number): void {

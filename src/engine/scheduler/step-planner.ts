@@ -213,13 +213,16 @@ export class StepPlanner {
     const { drafts, newDrafts } = work ?? NO_DRAFT_WORK;
     // After a step with drafts, only the device knows yet where the sequence stands.
     const placeholder = ahead && (ahead.drafts.length + ahead.newDrafts > 0 ? CARRIED_ROW : LAST_SAMPLED_ROW);
+    const position = start + (ahead?.drafts.length ?? 0);
+    // Under a mask this sample may be discarded, and the step in flight may accept fewer drafts than the device has.
+    const uncertain = (samples && maskSize > 0 ? 1 : 0) + (ahead?.maskWords ? ahead.drafts.length : 0);
     const part: SequencePlan = {
       request: request.id,
       sample: sequence.sample,
       tableRow: sequence.tableRow,
       firstPage: mappedPages,
       pages: cache.map(sequence),
-      position: start + (ahead?.drafts.length ?? 0),
+      position,
       tokens: placeholder ?? sequence.tokens.subarray(start, end),
       nextToken: end < sequence.tokenCount ? (sequence.tokens[end] as number) : 0,
       promptLogprobs:
@@ -231,6 +234,7 @@ export class StepPlanner {
       maskWords: samples ? maskSize : 0,
       drafts,
       newDrafts,
+      state: cache.snapshots?.plan(sequence, start, position, end - start - uncertain),
     };
     request.promptLogprobsPlanned += logprobs;
     sequence.schedule(part);

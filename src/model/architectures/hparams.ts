@@ -23,12 +23,17 @@ export interface ModelSource {
   readonly notices: string[];
 }
 
-export type Architecture = (source: ModelSource) => {
-  /** One for each block. */
-  readonly layers: readonly LayerSpec[];
-  readonly ropeFrequencies: Float32Array;
-  readonly defaultLength?: number | undefined;
-};
+export interface Architecture {
+  (
+    source: ModelSource,
+  ): {
+    /** One for each block. */
+    readonly layers: readonly LayerSpec[];
+    readonly ropeFrequencies: Float32Array;
+    readonly defaultLength?: number | undefined;
+  };
+  ownKeys?: readonly string[];
+}
 
 /** The indexer's kernels have it built in. */
 const INDEX_NORM_EPSILON = 1e-6;
@@ -38,7 +43,7 @@ const YARN_LOG_MULTIPLIER = 0.1;
 export function readMla({ keys }: ModelSource): [MlaSpec, ropeFrequencies: Float32Array] {
   const fusedKvB = keys.integer('attention.key_length_mla', 0) === 0;
   const suffix = fusedKvB ? '' : '_mla';
-  const qkRopeDim = width(keys, 'rope.dimension_count');
+  const qkRopeDim = width(keys, 'rope.dimension_count', { min: 0 });
   const qkDim = width(keys, `attention.key_length${suffix}`, { min: qkRopeDim + GRAIN });
   const { frequencies, scoreGain } = readRope(keys, qkRopeDim);
   const spec: MlaSpec = {
@@ -83,6 +88,7 @@ export function readIndexers(
   { keys, file, trunk }: ModelSource,
   ropeStyle: RopeStyle,
   selectsByDefault: (layer: number) => boolean = () => true,
+  hasIndexer: (layer: number) => boolean = () => true,
 ): (layer: number) => IndexerSpec {
   // The indexer's queries come from the query LoRA, so it has to be there.
   width(keys, 'attention.q_lora_rank');
@@ -90,10 +96,12 @@ export function readIndexers(
   if (Math.fround(keys.number(epsilon, 0) || INDEX_NORM_EPSILON) !== Math.fround(INDEX_NORM_EPSILON))
     throw keys.unsupported(epsilon);
   const heads = size(keys, 'attention.indexer.head_count', { max: 1024 });
-  const headDim = width(keys, 'attention.indexer.key_length', { min: keys.integer('rope.dimension_count') });
+  const headDim = width(keys, 'attention.indexer.key_length', {
+    min: Math.max(GRAIN, keys.integer('rope.dimension_count')),
+  });
   const topK = size(keys, 'attention.indexer.top_k');
   const selects = keys.has(types) ? keys.flags(types) : undefined;
-  if (selects && (selects.length < trunk || !selects[0]))
+  if (selects && (selects.length < trunk || selects.find((_, layer) => hasIndexer(layer)) === false))
     throw new UserError(`the model's ${keys.fullKey(types)} should cover its ${trunk} layers, and start with true`);
   const selectionOf = (layer: number): IndexerSpec['selection'] => {
     if (layer < trunk) return (selects?.[layer] ?? selectsByDefault(layer)) ? 'own' : 'shared';

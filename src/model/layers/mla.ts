@@ -14,7 +14,7 @@ import {
   type Split,
   tensorName,
 } from '../specs.js';
-import { type IndexerSpec, indexer } from './indexer.js';
+import { type IndexerSpec, indexer, maxKeysOf } from './indexer.js';
 import { type Attention, type BlockContext, combine } from './layer.js';
 import { gatheredPagingOf, pagingOf, rows, shardsOf, storedRows, workspaceOf } from './step.js';
 
@@ -25,6 +25,7 @@ export interface MlaSpec {
   readonly qLoraRank: number | undefined;
   readonly kvLoraRank: number;
   readonly qkNopeDim: number;
+  /** May be 0. */
   readonly qkRopeDim: number;
   readonly vHeadDim: number;
   /** Of the scores, before the softmax. */
@@ -60,6 +61,7 @@ export function mla(spec: MlaSpec, indexerSpec: IndexerSpec | undefined, context
   const { at, hiddenSize, epsilon, cacheFormat, normed, partial, cosSin } = context;
   if (cacheFormat === 'fp8') requireFp8Widths(spec);
   const axis = { name: 'heads', size: heads };
+  const poolSize = indexerSpec?.poolSize;
   const qShape = [heads * (qkNopeDim + qkRopeDim), qLoraRank ?? hiddenSize];
   const qPart = (name: string, first: number, count: number): MatrixSpec => {
     const fused = { tensor: at + (qLoraRank ? 'attn_q_b' : 'attn_q'), slice: { first, count } };
@@ -88,16 +90,19 @@ export function mla(spec: MlaSpec, indexerSpec: IndexerSpec | undefined, context
 
   const mlaStoreKv = (b: Builder, query?: Unbound<MlaStoreKv['query']>): void => {
     const store = { kind: 'mla_store_kv', cosSin, epsilon, input: kvLora, weight: kvNorm } as const;
-    b.emit(`${at}store_keys`, { ...store, rows, cache: latents, query, index: index?.store, shards: shardsOf(b) });
+    // The pages were gathered before the step's own keys were made. A pool's inputs can be read only once.
+    const { store: own, workspace: copy } = index ?? {};
+    const gathered = b.settings.gathers && copy ? { rows: storedRows, cache: copy } : undefined;
+    const keys = own?.pool ? { ...own, pool: { ...own.pool, gathered } } : own;
+    b.emit(`${at}store_keys`, { ...store, rows, cache: latents, query, index: keys, shards: shardsOf(b) });
     if (!b.settings.gathers) return;
-    // The pages were gathered before the step's own keys were made.
-    const indexKeys = index?.store && index.workspace && { ...index.store, cache: index.workspace };
-    b.emit(`${at}store_gathered`, { ...store, rows: storedRows, cache: workspace, index: indexKeys });
+    const copied = own && copy && !own.pool ? { ...own, cache: copy } : undefined;
+    b.emit(`${at}store_gathered`, { ...store, rows: storedRows, cache: workspace, index: copied });
   };
   const attend = (b: Builder, selection: ActivationSpec | undefined): void => {
     const [shards, maxHeads = 0] = [shardsOf(b), b.settings.shards?.maxHeads];
     const own = b.holds(wo) ? { qAbsorbed, qRope, output: attended } : undefined;
-    const common = { paging: pagingOf(b), cosSin, cache: latents, selection, scale };
+    const common = { paging: pagingOf(b), cosSin, cache: latents, selection, poolSize, scale };
     if (own && !shards) b.emit(`${at}attend`, { kind: 'mla_attention', ...common, ...own });
     const gathered = { paging: gatheredPagingOf(b), cache: workspace };
     if (own && b.settings.gathers)
@@ -111,7 +116,7 @@ export function mla(spec: MlaSpec, indexerSpec: IndexerSpec | undefined, context
   // Some converters write the up-projections in both forms.
   const otherForm = spec.fusedKvB ? ['attn_k_b', 'attn_v_b'] : ['attn_kv_b'];
   const own = {
-    weights: [...(qLoraRank ? [wqA, qNorm] : []), wqNope, wqRope, wkvA, kvNorm, wkB, wvB, wo],
+    weights: [...(qLoraRank ? [wqA, qNorm] : []), wqNope, ...(qkRopeDim ? [wqRope] : []), wkvA, kvNorm, wkB, wvB, wo],
     activations: [qLora, qLoraNormed, kvLora, qNope, qRope, qAbsorbed, attended, values, workspace],
     cache: [latents],
     unused: otherForm.map((name) => ({ tensor: tensorName(at + name) })),
@@ -119,11 +124,11 @@ export function mla(spec: MlaSpec, indexerSpec: IndexerSpec | undefined, context
   return {
     ...combine(own, index),
     draftsByDefault: true,
-    topK: indexerSpec?.topK,
+    topK: indexerSpec && maxKeysOf(indexerSpec),
     gathers: (b) => [
       { cache: latents, output: workspace },
       ...(b.settings.sparse && index?.store && index.workspace
-        ? [{ cache: index.store.cache, output: index.workspace }]
+        ? [{ cache: index.store.cache, poolSize, output: index.workspace }]
         : []),
     ],
     emitCacheWrite(b) {

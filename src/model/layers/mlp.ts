@@ -7,9 +7,15 @@ import type { BlockContext, FeedForward } from './layer.js';
 export interface MlpSpec {
   readonly kind: 'mlp';
   readonly intermediateSize: number;
+  /** The gate is capped at this, and `up` at plus or minus this. */
+  readonly limit?: number | undefined;
 }
 
-export function mlpWeights(size: number, suffix: string, { at, index, hiddenSize }: BlockContext): Unbound<GatedUnits> {
+export function mlpWeights(
+  size: number,
+  suffix: string,
+  { at, index, hiddenSize }: BlockContext,
+): Omit<Unbound<GatedUnits>, 'limit'> {
   const axis = { name: `${at}ffn${suffix}`, size, round: index };
   return {
     gate: matrix(`${at}ffn_gate${suffix}`, [size, hiddenSize], { by: 'outputs', axis }),
@@ -18,7 +24,7 @@ export function mlpWeights(size: number, suffix: string, { at, index, hiddenSize
   };
 }
 
-export function mlp({ intermediateSize }: MlpSpec, context: BlockContext): FeedForward {
+export function mlp({ intermediateSize, limit }: MlpSpec, context: BlockContext): FeedForward {
   const { at, normed, partial } = context;
   const dense = mlpWeights(intermediateSize, '', context);
   return {
@@ -26,7 +32,7 @@ export function mlp({ intermediateSize }: MlpSpec, context: BlockContext): FeedF
     needsExactInput: false,
     emit(b) {
       if (!b.holds(dense.down)) return undefined;
-      b.emit(`${at}feed_forward`, { kind: 'fused_moe', input: normed, dense, output: partial });
+      b.emit(`${at}feed_forward`, { kind: 'fused_moe', input: normed, dense: { ...dense, limit }, output: partial });
       return partial;
     },
   };

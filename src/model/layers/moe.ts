@@ -17,6 +17,9 @@ export interface MoeSpec {
   readonly groupsUsed: number;
   readonly normalize: boolean;
   readonly scale: number;
+  /** As an MLP's, for the routed experts and the shared ones. */
+  readonly limit?: number | undefined;
+  readonly sharedLimit?: number | undefined;
 }
 
 export function moe(spec: MoeSpec, context: BlockContext): FeedForward {
@@ -42,12 +45,12 @@ export function moe(spec: MoeSpec, context: BlockContext): FeedForward {
     activations: [normedExact, chosen.experts, chosen.weights],
     needsExactInput: true,
     emit(b) {
-      const dense = shared && b.holds(shared.down) ? shared : undefined;
+      const dense = shared && b.holds(shared.down) ? { ...shared, limit: spec.sharedLimit } : undefined;
       const firstUnit = b.plan.weights.get(experts.down.name)?.firstUnit;
       if (!dense && !firstUnit) return undefined;
       const router = { weight, bias, gate, groups, groupsUsed, normalize, scale };
       if (firstUnit) b.emit(`${at}route`, { kind: 'route', rows, input: normedExact, ...router, ...chosen });
-      const routed = firstUnit && { ...experts, firstUnit, ...chosen };
+      const routed = firstUnit && { ...experts, limit: spec.limit, firstUnit, ...chosen };
       b.emit(`${at}feed_forward`, { kind: 'fused_moe', input: normed, dense, routed, output: partial });
       return partial;
     },

@@ -1,6 +1,6 @@
 // A step's inputs and results, and what a sequence keeps between steps. src/addon/schema/step.ts has their layouts.
 import type { GatherKv, MatchLengths, Paging, Shards } from '../../addon/ops.js';
-import { Carried, Row } from '../../addon/schema/step.js';
+import { Carried, Row, Run } from '../../addon/schema/step.js';
 import type { Builder, Unbound } from '../builder.js';
 import type { StepLimits } from '../limits.js';
 import { type ActivationSpec, activation, type CacheSpec, cache } from '../specs.js';
@@ -26,6 +26,8 @@ const gatheredTable = tableOf(
   'gatheredPageTable',
   ifSharded((limits) => pagesOf(limits) * limits.dcp),
 );
+export const runs = activation('runs', 'i32', Run.size, { rows: 'sequences' });
+const committed = cache('committed', 'i32', 1, { per: 'sequence' });
 const rowWidth = ifSharded(() => Row.size);
 const gatheredRows = activation('gatheredRows', 'i32', rowWidth);
 export const storedRows = activation('storedRows', 'i32', rowWidth);
@@ -51,9 +53,13 @@ export function shardsOf(b: Builder): Unbound<Shards> | undefined {
 }
 
 /** Where a layer's gathered pages go. Layers take two in turn, so that the next one's are gathered while it computes. */
-export function workspaceOf({ format, width, allowsInt16 }: CacheSpec, role: string, layer: number): ActivationSpec {
+export function workspaceOf(
+  { format, width, allowsInt16, poolSize }: CacheSpec,
+  role: string,
+  layer: number,
+): ActivationSpec {
   const gathered = ifSharded(() => width);
-  return activation(`${role}${layer % 2}`, format, gathered, { rows: 'gathered', allowsInt16 });
+  return activation(`${role}${layer % 2}`, format, gathered, { rows: 'gathered', allowsInt16, poolSize });
 }
 
 export function emitGather(b: Builder, name: string, parts: Unbound<GatherKv['parts']>): void {
@@ -82,6 +88,13 @@ export function stepInputs({ cosSin }: LayerContext, ropeFrequencies: Float32Arr
     },
   };
 }
+
+/** For a model with recurrent state. */
+export const stepRuns: Layer & { emit(b: Builder): void } = {
+  activations: [runs],
+  cache: [committed],
+  emit: (b) => b.emit('map_runs', { kind: 'map_runs', step, rows, runs, committed }),
+};
 
 export function emitPromptLookup(b: Builder, { minNgram, maxNgram }: MatchLengths): void {
   const state = { step, tokenCache, results, carried };

@@ -84,17 +84,30 @@ class Router extends Chooser {
 }
 
 class Indexer extends Chooser {
-  constructor(device, { name, selection }) {
+  constructor(device, { name, selection, poolSize = 1 }) {
     super(device, name);
+    this.poolSize = poolSize;
     [this.own, this.forced] = [0, 1].map(() => ({ selection: device.createBuffer(selection) }));
+  }
+
+  selects(position) {
+    return Math.floor((position + 1) / this.poolSize) > this.forced.selection.width;
+  }
+
+  /** With pools, those are the candidates. */
+  idsOf(slotOf) {
+    return (candidate) => slotOf(candidate * this.poolSize) / this.poolSize;
   }
 
   force(rows) {
     const { width } = this.forced.selection;
     const slots = new Int32Array(rows.length * width);
     for (const [row, { position, layers, tokens, slotOf }] of rows.entries()) {
-      if (position < width) continue;
-      slots.set(chosenIn(layers[this.layer].keys[Math.min(position, tokens.length - 1)]).map(slotOf), row * width);
+      if (!this.selects(position)) continue;
+      slots.set(
+        chosenIn(layers[this.layer].keys[Math.min(position, tokens.length - 1)]).map(this.idsOf(slotOf)),
+        row * width,
+      );
     }
     this.device.write(this.forced.selection, slots);
   }
@@ -103,9 +116,9 @@ class Indexer extends Chooser {
     const { width } = this.own.selection;
     const slots = readRows(this.device, this.own.selection, rows.length);
     const compared = rows.flatMap(({ follows, position, layers, slotOf }, row) => {
-      if (!follows || position < width) return [];
+      if (!follows || !this.selects(position)) return [];
       const ours = slots.subarray(row * width, (row + 1) * width);
-      return { letters: layers[this.layer].keys[position], ours, idOf: slotOf };
+      return { letters: layers[this.layer].keys[position], ours, idOf: this.idsOf(slotOf) };
     });
     return this.report('keys', compared);
   }

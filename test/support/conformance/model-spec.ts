@@ -7,10 +7,12 @@ export interface ModelSpec {
   readonly seed: number;
   readonly architecture: string;
   readonly preTokenizer?: string;
-  readonly metadata: Readonly<Record<string, number | string | boolean | readonly boolean[]>>;
+  readonly metadata: Readonly<Record<string, number | string | boolean | readonly boolean[] | readonly number[]>>;
   /** Both by the first pattern that matches a tensor's name. */
   readonly types: Readonly<Record<string, string>>;
   readonly gains?: Readonly<Record<string, number>>;
+  /** Float tensors that fill a range evenly. */
+  readonly ranges?: Readonly<Record<string, readonly [number, number]>>;
   readonly layout?: {
     readonly tiedOutput?: boolean;
     readonly routingBias?: boolean;
@@ -79,6 +81,40 @@ function listAttention(spec: ModelSpec, layer: number, add: Add): void {
   add('indexer.k_norm', indexWidth);
   add('indexer.k_norm.bias', indexWidth);
   add('indexer.proj', indexHeads, hidden);
+  if (!size('indexer.kpool')) return;
+  add('indexer_compressor_gate', indexWidth, hidden);
+  add('indexer_compressor_ape', size('indexer.kpool'), indexWidth);
+}
+
+function listKda(spec: ModelSpec, add: Add): void {
+  const [hidden, heads, dim] = [
+    sizeIn(spec, 'embedding_length'),
+    sizeIn(spec, 'attention.head_count'),
+    sizeIn(spec, 'kda.head_dim'),
+  ];
+  add('attn_norm', hidden);
+  for (const part of 'qkv') {
+    add(`attn_${part}`, heads * dim, hidden);
+    add(`ssm_conv1d_${part}`, heads * dim, 1, sizeIn(spec, 'ssm.conv_kernel'));
+  }
+  for (const gate of 'fg') {
+    add(`ssm_${gate}_a`, dim, hidden);
+    add(`ssm_${gate}_b`, heads * dim, dim);
+  }
+  add('ssm_a', heads);
+  add('ssm_dt.bias', heads * dim);
+  add('ssm_beta', heads, hidden);
+  add('ssm_norm', dim);
+  add('attn_output', hidden, heads * dim);
+}
+
+function listStreams(spec: ModelSpec, add: Add): void {
+  const streams = sizeIn(spec, 'hyper_connection.count');
+  for (const sublayer of streams ? ['attn', 'ffn'] : []) {
+    add(`hc_${sublayer}_fn`, (2 + streams) * streams, streams * sizeIn(spec, 'embedding_length'));
+    add(`hc_${sublayer}_base`, (2 + streams) * streams);
+    add(`hc_${sublayer}_scale`, 3);
+  }
 }
 
 function listFfn(spec: ModelSpec, layer: number, add: Add): void {
@@ -107,17 +143,21 @@ export function listTensors(spec: ModelSpec): SpecTensor[] {
     sizeIn(spec, key),
   ) as [number, number, number];
   const tensors: SpecTensor[] = [];
-  const add: Add = (name, ...shape) => tensors.push({ name: name.endsWith('.bias') ? name : `${name}.weight`, shape });
+  const add: Add = (name, ...shape) =>
+    tensors.push({ name: /\.(bias|ssm_a)$/.test(name) ? name : `${name}.weight`, shape });
   add('token_embd', vocabulary, hidden);
   add('output_norm', hidden);
   if (!spec.layout?.tiedOutput) add('output', vocabulary, hidden);
   if (spec.layout?.ropeDivisors) add('rope_freqs', sizeIn(spec, 'rope.dimension_count') / 2);
   for (let layer = 0; layer < blocks; layer++) {
     const addToBlock: Add = (name, ...shape) => add(`blk.${layer}.${name}`, ...shape);
-    if (sizeIn(spec, 'attention.kv_lora_rank')) listAttention(spec, layer, addToBlock);
+    const isTrunk = layer < blocks - sizeIn(spec, 'nextn_predict_layers');
+    if (isTrunk) listStreams(spec, addToBlock);
+    if ([spec.metadata['attention.head_count_kv']].flat()[layer] === 0) listKda(spec, addToBlock);
+    else if (sizeIn(spec, 'attention.kv_lora_rank')) listAttention(spec, layer, addToBlock);
     else listGqa(spec, addToBlock);
     listFfn(spec, layer, addToBlock);
-    if (layer < blocks - sizeIn(spec, 'nextn_predict_layers')) continue;
+    if (isTrunk) continue;
     addToBlock('nextn.eh_proj', hidden, 2 * hidden);
     for (const name of ['enorm', 'hnorm', 'shared_head_norm']) addToBlock(`nextn.${name}`, hidden);
   }

@@ -8,7 +8,7 @@ import { packagePath } from '../../../src/package-root.js';
 import { type TensorToWrite, type Value, writeGguf } from '../gguf-writer.js';
 import { listTensors, type ModelSpec, readSpec, type SpecTensor, sizeIn } from './model-spec.js';
 
-const FLOAT_KEYS = /epsilon|freq_base|weights_scale|scaling\.factor|log_multiplier|yarn_beta/;
+const FLOAT_KEYS = /epsilon|freq_base|weights_scale|scaling\.factor|log_multiplier|yarn_beta|lower_bound|swiglu_clamp/;
 
 function firstMatch<T>(rules: Readonly<Record<string, T>> | undefined, name: string): T | undefined {
   return Object.entries(rules ?? {}).find(([pattern]) => new RegExp(pattern).test(name))?.[1];
@@ -16,6 +16,9 @@ function firstMatch<T>(rules: Readonly<Record<string, T>> | undefined, name: str
 
 /** Norms lie around 1 and biases around 0. A matrix keeps its input's size, times its gain. */
 function distribution(spec: ModelSpec, { name, shape }: SpecTensor): { mean: number; spread: number } {
+  const [least, most] = firstMatch(spec.ranges, name) ?? [];
+  if (least !== undefined && most !== undefined)
+    return { mean: (least + most) / 2, spread: (most - least) / 2 / Math.sqrt(3) };
   if (name.startsWith('rope_freqs')) return { mean: 3, spread: 0.5 };
   if (shape.length === 1) return name.endsWith('.bias') ? { mean: 0, spread: 0.1 } : { mean: 1, spread: 0.25 };
   const inputs = name.includes('token_embd') ? 1 : (shape.at(name.includes('attn_k_b') ? -2 : -1) as number);
@@ -63,10 +66,14 @@ function vocabulary(size: number, preTokenizer: string = 'glm4'): Record<string,
   };
 }
 
+const asFloats = (value: unknown): Value => (Array.isArray(value) ? value.map(asFloats) : { f32: Number(value) });
+
+const asListed = (item: number | boolean): Value => (typeof item === 'number' ? { i32: item } : item);
+
 export function specMetadata(spec: ModelSpec): Record<string, Value> {
   const own = Object.entries(spec.metadata).map(([key, value]): [string, Value] => [
     `${spec.architecture}.${key}`,
-    FLOAT_KEYS.test(key) ? { f32: Number(value) } : value,
+    FLOAT_KEYS.test(key) ? asFloats(value) : Array.isArray(value) ? value.map(asListed) : value,
   ]);
   return {
     'general.architecture': spec.architecture,

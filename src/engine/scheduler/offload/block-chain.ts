@@ -15,6 +15,8 @@ export const KEY_PATTERN = `[0-9a-f]{${DIGITS}}\\.[0-9a-f]{${DIGITS}}`;
 export class BlockChain {
   readonly host = new Holding();
   readonly disk = new Holding();
+  /** The pieces of each snapshot that it has stored or restored. */
+  readonly snapshots: { readonly host: Holding; readonly disk: Holding }[] = [];
   /** How many blocks have been offered to the tiers. */
   published = 0;
   private readonly outputKeys: string[] = [];
@@ -27,6 +29,14 @@ export class BlockChain {
   tokensOf(block: number): Int32Array {
     const { blockSize } = this.settings;
     return this.sequence.tokens.subarray(block * blockSize, (block + 1) * blockSize);
+  }
+
+  /** Gives the keys of the snapshot at a block's end, by piece. They follow the block, and differ in their first digits. */
+  pieceKeysOf(block: number): (piece: number) => string {
+    const parent = this.keyOf(block).slice(0, DIGITS);
+    const digest = digestOf(`snapshot ${parent}`);
+    const first = Number.parseInt(digest.slice(0, 4), 16);
+    return (piece) => `${(first ^ piece).toString(16).padStart(4, '0')}${digest.slice(4)}.${parent}`;
   }
 
   keyOf(block: number): string {

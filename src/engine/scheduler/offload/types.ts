@@ -8,6 +8,8 @@ export interface OffloadSettings {
   /** In tokens. A page is a block for each of the cache's shards. */
   readonly blockSize: number;
   readonly hostBlocks: number;
+  /** The blocks that a snapshot of recurrent state takes. */
+  readonly snapshotPieces?: number | undefined;
   /** Of the model and of its cache's layout. Every key depends on it. */
   readonly identity: string;
   /** The most reads and writes of the disk at once. */
