@@ -1,4 +1,5 @@
-// Estimates GLM-5's steps on eight RTX PRO 6000 with the emulator's timing model. Nothing here is a measurement.
+// Estimates steps on RTX PRO 6000 cards with the emulator's timing model: GLM-5's on eight, and GLM-5.3-Flash's on four.
+// Nothing here is a measurement.
 // Usage: npm run bench:estimate -- [--cases PATTERN] [--streams 1,2,9] [--model GLM-5] [--fabric two-switch] [--dcp 4]
 // [--route two-level] [--json]
 import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
@@ -12,7 +13,16 @@ import { runRanks } from '../../test/support/ranks.js';
 import { CASES, type Case, isPrefill, streams } from './cases.js';
 import { FABRICS, type Fabric } from './fabric.js';
 import { type Work, workOf } from './launches.js';
-import { type Layer, layersFor, MODELS, type ModelName, partsOf, RANKS, repeatsOf, writeHeaders } from './model.js';
+import {
+  type Family,
+  familiesOf,
+  type Layer,
+  MODELS,
+  type ModelName,
+  partsOf,
+  repeatsOf,
+  writeHeaders,
+} from './model.js';
 import type { Candidate, Job, StepRecords } from './rank.js';
 import { durationOf } from './timeline.js';
 
@@ -45,10 +55,11 @@ function chosen<T extends string>(flag: string, wanted: string | undefined, all:
 }
 
 const [fabric] = chosen('fabric', flags.fabric, FABRICS) as [Fabric];
-const models = chosen('model', flags.json ? 'GLM-5' : flags.model, MODELS);
+const families = familiesOf(chosen('model', flags.model ?? (flags.json ? 'GLM-5' : undefined), MODELS));
 const routes = chosen('route', flags.route, Object.keys(ROUTES));
 const dcp = Number(chosen('dcp', flags.dcp, ['1', '2', '4', '8'])[0]);
-const layersOf = (step: Case): Layer[] => layersFor(models, isPrefill(step));
+const layersOf = (family: Family, step: Case): readonly Layer[] =>
+  isPrefill(step) ? family.prefillLayers : family.decodeLayers;
 const counts = flags.streams?.split(',').map(Number);
 if (counts?.some((count) => !Number.isInteger(count) || count < 1 || count > 256))
   throw new Error('--streams takes counts from 1 to 256, with commas between them');
@@ -60,6 +71,7 @@ const BASELINE = JSON.parse(readFileSync(new URL('baseline.json', import.meta.ur
 >;
 
 interface Run {
+  readonly family: Family;
   readonly step: Case;
   readonly candidate: Candidate;
   readonly byRank: readonly StepRecords[];
@@ -73,14 +85,14 @@ function suits({ allReduce, prefillRoute, pull = false }: Candidate, step: Case)
   return allReduce !== 'push' || step.sequences <= 4;
 }
 
-async function runAll(path: string): Promise<Run[]> {
+async function runAll(family: Family, path: string): Promise<Run[]> {
   const LD_LIBRARY_PATH = [EMULATOR_FOLDER, process.env.LD_LIBRARY_PATH].filter(Boolean).join(':');
   const options = {
     env: { LD_LIBRARY_PATH, OCTAVO_EMULATOR_CHECKS: 'none', OCTAVO_EMULATOR_DEADLOCK_SECONDS: '7200' },
   };
   const runs: Run[] = [];
   for (const prefill of [false, true]) {
-    writeHeaders(path, layersFor(models, prefill));
+    writeHeaders(path, family, prefill ? family.prefillLayers : family.decodeLayers);
     for (const candidate of routes.map((route) => ROUTES[route] as Candidate)) {
       const job: Job = {
         path,
@@ -90,9 +102,12 @@ async function runAll(path: string): Promise<Run[]> {
       };
       if (job.cases.length === 0) continue;
       const module = new URL('rank.ts', import.meta.url);
-      const ranks = await runRanks<StepRecords[]>(RANKS, module, 'runCases', job, { ...options, timeoutMs: 7_200_000 });
+      const ranks = await runRanks<StepRecords[]>(family.ranks, module, 'runCases', job, {
+        ...options,
+        timeoutMs: 7_200_000,
+      });
       for (const [index, step] of job.cases.entries())
-        runs.push({ step, candidate, byRank: ranks.map((steps) => steps[index] as StepRecords) });
+        runs.push({ family, step, candidate, byRank: ranks.map((steps) => steps[index] as StepRecords) });
     }
   }
   return runs;
@@ -107,12 +122,13 @@ interface Estimate {
 
 /** With the fastest candidate, which a server would find by timing them at its start. */
 function estimate(runs: readonly Run[], step: Case, model: ModelName, on: Fabric): Estimate {
-  const repeats = repeatsOf(model, layersOf(step));
+  const layers = layersOf((runs[0] as Run).family, step);
+  const repeats = repeatsOf(model, layers);
   const all = runs
     .filter((run) => run.step === step)
     .map(({ candidate, byRank }) => {
       const records = byRank.map((rank) => rank.records);
-      const parts = partsOf(workOf(records, byRank[0]?.operations ?? [], on), layersOf(step));
+      const parts = partsOf(workOf(records, byRank[0]?.operations ?? [], on), layers);
       const microseconds = durationOf(
         parts.flatMap((part, at) =>
           Array<Work[]>(repeats[at] as number)
@@ -125,7 +141,7 @@ function estimate(runs: readonly Run[], step: Case, model: ModelName, on: Fabric
   return all.reduce((best, other) => (other.microseconds < best.microseconds ? other : best));
 }
 
-function printLaunches(step: Case, { candidate, parts }: Estimate): void {
+function printLaunches(family: Family, step: Case, { candidate, parts }: Estimate): void {
   const lines = parts.flatMap((part, at) =>
     part
       .filter((item) => item.kind === 'launch')
@@ -138,7 +154,9 @@ function printLaunches(step: Case, { candidate, parts }: Estimate): void {
           'Bound by': launch.bound,
           'DRAM MB': fixed(launch.dramBytes / 1e6, 1),
           Prefetched: fixed(launch.prefetchedBytes / 1e6, 1),
-          ...Object.fromEntries(models.map((model) => [`x ${model}`, repeatsOf(model, layersOf(step))[at] as number])),
+          ...Object.fromEntries(
+            family.models.map((model) => [`x ${model}`, repeatsOf(model, layersOf(family, step))[at] as number]),
+          ),
         }),
       ),
   );
@@ -166,17 +184,19 @@ function printSteps(runs: readonly Run[], model: ModelName): void {
 
 const folder = mkdtempSync(join(tmpdir(), 'octavo-estimate-'));
 try {
-  const runs = await runAll(join(folder, 'headers.gguf'));
-  if (flags.json) {
-    const figures = cases.map((step) => ({
-      name: step.name,
-      tokensPerSecond: Number(estimate(runs, step, 'GLM-5', fabric).tokensPerSecond.toFixed(1)),
-      baseline: BASELINE[step.name]?.[fabric],
-    }));
-    console.log(JSON.stringify({ cases: figures }));
-  } else {
-    for (const step of cases) printLaunches(step, estimate(runs, step, models[0] as ModelName, fabric));
-    for (const model of models) printSteps(runs, model);
+  for (const family of families) {
+    const [runs, first] = [await runAll(family, join(folder, 'headers.gguf')), family.models[0] as ModelName];
+    if (flags.json) {
+      const figures = cases.map((step) => ({
+        name: step.name,
+        tokensPerSecond: Number(estimate(runs, step, first, fabric).tokensPerSecond.toFixed(1)),
+        baseline: first === 'GLM-5' ? BASELINE[step.name]?.[fabric] : undefined,
+      }));
+      console.log(JSON.stringify({ cases: figures }));
+      continue;
+    }
+    for (const step of cases) printLaunches(family, step, estimate(runs, step, first, fabric));
+    for (const model of family.models) printSteps(runs, model);
   }
 } finally {
   rmSync(folder, { recursive: true });

@@ -1,6 +1,7 @@
-// One of eight ranks runs the cases under the timing model. Only rank 0 computes: the others run the collectives.
+// One rank runs the cases under the timing model. Only rank 0 computes: the others run the collectives.
 import type { NamedOperation } from '../../src/addon/ops.js';
 import type { Device, DeviceBuffer, DeviceOptions } from '../../src/addon/types.js';
+import { PENDING_STATE } from '../../src/channel/layout.js';
 import { defaultOutput, StepWriter } from '../../src/channel/step-writer.js';
 import { indices } from '../../src/checks/formulas.js';
 import { stepLimits } from '../../src/engine/planning/step-limits.js';
@@ -8,7 +9,7 @@ import { DEFAULT_TUNING } from '../../src/engine/planning/tuning.js';
 import { randomBlocks } from '../../src/gguf/random-blocks.js';
 import { forward, speculate } from '../../src/model/forward.js';
 import type { StepLimits } from '../../src/model/limits.js';
-import { cacheShardsOf } from '../../src/model/memory.js';
+import { cacheShardsOf, isRecurrent } from '../../src/model/memory.js';
 import { openModel } from '../../src/model/model.js';
 import { withMtp } from '../../src/model/mtp-block.js';
 import { planShard, type ShardPlan } from '../../src/model/shard-plan.js';
@@ -37,7 +38,7 @@ const BLOCK_SIZE = 64;
 /** Decoding steps are planned for the longest context, as a server's graphs are. */
 const LENGTH = 202_752;
 const COMPUTING_KERNELS =
-  'embed,matmul,gate_up,down_,moe_,route,mla_attention,mla_merge_splits,mla_store,indexer,top_k,mtp_';
+  'embed,matmul,gate_up,down_,moe_,route,mla_attention,mla_merge_splits,mla_store,indexer,top_k,mtp_,kda_,hyper_norm';
 
 const pagesOf = ({ context, drafts }: Case, dcp: number): number =>
   Math.ceil((context + drafts + 1) / BLOCK_SIZE / dcp);
@@ -81,6 +82,7 @@ function encode(step: Case, limits: StepLimits): Int32Array {
       if (position >= context - 1 - drafts) writer.addOutput(row, { ...defaultOutput(), temperature: 1, topP: 0.95 });
     }
     if (drafts > 0) writer.addDraft(drafts, drafts, true);
+    if (drafts > 0 && limits.recurrent) writer.setRunState({ source: PENDING_STATE, committedRows: 1, snapshots: [] });
   }
   if (limits.dcp > 1 && isPrefill(step)) writer.gather(indices(pagesOf(step, limits.dcp)), 0);
   const words = new Int32Array(limits.stepWords);
@@ -99,21 +101,20 @@ function writePageTable(device: Device, table: DeviceBuffer, step: Case, dcp: nu
 
 /** In a large step, or under a sharded cache, the other ranks would select most keys. So attention is given keys of its own, spread evenly. */
 function withOwnSelection(device: Device, operations: NamedOperation[], step: Case, dcp: number): NamedOperation[] {
-  const [TOP_K, random] = [2048, new Random(2)];
-  const slots = Int32Array.from({ length: step.sequences * step.rows * TOP_K }, (_, at) => {
-    const row = Math.floor(at / TOP_K);
+  const [first] = operations.filter((operation) => operation.kind === 'indexer_top_k');
+  const [topK, poolSize, random] = [first?.selection.width as number, first?.poolSize ?? 1, new Random(2)];
+  const slots = Int32Array.from({ length: step.sequences * step.rows * topK }, (_, at) => {
+    const row = Math.floor(at / topK);
     const keys = step.context - step.rows + (row % step.rows);
-    const position = Math.floor((((at % TOP_K) + random.below(256) / 256) * keys) / TOP_K);
-    return (
-      pageOf(step, Math.floor(row / step.rows), Math.floor(position / BLOCK_SIZE), dcp) * BLOCK_SIZE +
-      (position % BLOCK_SIZE)
-    );
+    const position = Math.floor((((at % topK) + random.below(256) / 256) * keys) / topK);
+    const page = pageOf(step, Math.floor(row / step.rows), Math.floor(position / BLOCK_SIZE), dcp);
+    return Math.floor((page * BLOCK_SIZE + (position % BLOCK_SIZE)) / poolSize);
   });
   return operations.map((operation) => {
     if ((operation.kind !== 'mla_attention' && operation.kind !== 'mla_shard_attention') || !operation.selection)
       return operation;
     // With fewer rows than the other ranks' buffers, this rank would pad its steps differently.
-    const selection = device.createBuffer({ format: 'i32', rows: operation.selection.rows, width: TOP_K });
+    const selection = device.createBuffer({ format: 'i32', rows: operation.selection.rows, width: topK });
     device.write(selection, slots);
     return { ...operation, selection };
   });
@@ -128,7 +129,12 @@ export function runCases({ tpGroup, rank, size }: RankContext, { path, cases, ca
   const pageSize = BLOCK_SIZE * dcp;
   const shards = cacheShardsOf(model, { rank, ranks: size }, dcp);
   const shape = { rows: maxOf((step) => step.sequences * step.rows), sequences: maxOf((step) => step.sequences) };
-  const limits = stepLimits({ ...shape, length: LENGTH, pageSize, dcp }, plan.firstToken.at(-1) as number, true);
+  const recurrent = isRecurrent(model) ? { snapshots: 0, drafts: maxOf(({ drafts }) => drafts) } : undefined;
+  const limits = stepLimits(
+    { ...shape, recurrent, length: LENGTH, pageSize, dcp },
+    plan.firstToken.at(-1) as number,
+    true,
+  );
   const tensors = new RankTensors(device, model, plan, limits);
   tensors.allocateCache(pageSize * maxOf((step) => step.sequences * pagesOf(step, dcp)));
   const random = new Random(1);
@@ -143,6 +149,9 @@ export function runCases({ tpGroup, rank, size }: RankContext, { path, cases, ca
     const program = device.compile([...(selects ? withOwnSelection(device, trunk, step, dcp) : trunk), ...drafting]);
     writePageTable(device, tensors.buffer('pageTable'), step, dcp);
     if (shards) writePageTable(device, tensors.buffer('ownPageTable'), step, 1);
+    // The drafts that the last step accepted are replayed.
+    const committed = step.context - step.rows - Math.round(step.tokens - 1);
+    if (recurrent && step.drafts > 0) device.write(tensors.buffer('committed'), Int32Array.of(committed));
     const run = (): void => {
       device.submit(program, encode(step, limits), true);
       device.collect(new Int32Array(limits.resultWords));

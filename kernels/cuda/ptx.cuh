@@ -117,22 +117,20 @@ OCTAVO_DEVICE void mma(float (&c)[4], const Half2 (&a)[4], Half2 b0, Half2 b1) {
   mma(c, a[0], a[1], a[2], a[3], b0, b1);
 }
 
-// To the 10 bits of mantissa that a TF32 mma reads.
-OCTAVO_DEVICE float round_to_tf32(float value) {
+// Two values rounded to bfloat16, the first in the low half.
+OCTAVO_DEVICE uint32_t pack_bf16(float first, float second) {
   uint32_t bits;
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
-  return __uint_as_float(bits);
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(second), "f"(first));
+  return bits;
 }
 
-// c[16 x 8] += a[16 x 8] b[8 x 8] in TF32. `a` lies as `c` does, and b0 and b1 are (2t, g) and (2t + 1, g). The
-// instruction has those at k = t and t + 4, but the order along k changes no sum.
-OCTAVO_DEVICE void mma_tf32(float (&c)[4], float4 a, float b0, float b1) {
+// c[16 x 8] += a[16 x 16] b[16 x 8] in bfloat16.
+OCTAVO_DEVICE void mma_bf16(float (&c)[4], uint4 a, uint32_t b0, uint32_t b1) {
   asm volatile(
-      "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+      "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
       "{%0, %1, %2, %3};"
       : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-      : "r"(__float_as_uint(a.x)), "r"(__float_as_uint(a.z)), "r"(__float_as_uint(a.y)), "r"(__float_as_uint(a.w)),
-        "r"(__float_as_uint(b0)), "r"(__float_as_uint(b1)));
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
 }
 
 // A barrier of a block's first kThreads threads.

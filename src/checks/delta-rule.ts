@@ -81,11 +81,14 @@ export class DeltaRule {
     const [outputs, spreads]: [number[], number[]] = [[], []];
     for (const [value, column] of this.columns.entries()) {
       let [recalled, output, squares] = [0, 0, 0];
-      for (let key = 0; key < dim; key++)
-        recalled += ((column[key] as number) *= decays[key] as number) * (k[key] as number);
+      for (let key = 0; key < dim; key++) {
+        (column[key] as number) *= decays[key] as number;
+        recalled += (column[key] as number) * (k[key] as number);
+      }
       const delta = sigmoid(beta) * ((v[value] as number) - recalled);
       for (let key = 0; key < dim; key++) {
-        const term = ((column[key] as number) += delta * (k[key] as number)) * (q[key] as number);
+        (column[key] as number) += delta * (k[key] as number);
+        const term = (column[key] as number) * (q[key] as number);
         output += term;
         squares += term * term;
       }

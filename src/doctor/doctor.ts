@@ -82,7 +82,8 @@ async function* runStages(
   progress('reading the weights back');
   yield checkWeights(ranks, summaries);
 
-  const script = new Script(sentence, plan.limits, (summaries[0] as RankSummary).cachePages, model.topK);
+  const poolSize = Math.max(...model.cache.map((spec) => spec.poolSize ?? 1));
+  const script = new Script(sentence, plan.limits, (summaries[0] as RankSummary).cachePages, model.topK, poolSize);
   const trace = new Trace(ranks, new ReferenceModel(model, file), script, progress);
   yield trace.run();
 

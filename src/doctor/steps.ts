@@ -1,7 +1,7 @@
 // The steps that the doctor runs: one sequence, through each kind of kernel that serving uses.
 import type { Extent } from '../addon/types.js';
-import { SAMPLE } from '../channel/layout.js';
-import { defaultOutput, StepWriter } from '../channel/step-writer.js';
+import { PENDING_STATE, SAMPLE } from '../channel/layout.js';
+import { defaultOutput, type RunState, StepWriter } from '../channel/step-writer.js';
 import { indices } from '../checks/formulas.js';
 import type { StepLimits } from '../model/limits.js';
 
@@ -22,6 +22,8 @@ export interface TestStep {
   /** Whether it follows synthetic keys rather than the text. */
   readonly sparse: boolean;
   readonly gathered?: Extent['gathered'];
+  /** For a model with recurrent state, where it does not simply commit all of its rows. */
+  readonly state?: RunState;
 }
 
 export const extentOf = ({ tokens, firstPosition, outputs, gathered }: TestStep): Extent => ({
@@ -44,12 +46,15 @@ export class Script {
     private readonly limits: StepLimits,
     cachePages: number,
     topK: number | undefined,
+    poolSize: number = 1,
   ) {
     const capacity = Math.min(limits.length, cachePages * limits.pageSize);
     const prompt = text.slice(0, capacity);
     const more = Array.from({ length: SPARSE_ROWS + 1 }, (_, index) => text[index % text.length] as number);
     const room = capacity - more.length;
-    const wanted = Math.max(prompt.length, Math.ceil(HISTORY_PER_SELECTED_KEY * (topK ?? 0)));
+    const least = Math.max(prompt.length, Math.ceil(HISTORY_PER_SELECTED_KEY * (topK ?? 0)));
+    // The last token ends a pool.
+    const wanted = Math.ceil((least + more.length) / poolSize) * poolSize - more.length;
     const sparse = topK !== undefined && capacity > topK && room >= prompt.length;
     this.textLength = prompt.length;
     this.historyEnd = sparse ? Math.min(wanted, room) : prompt.length;
@@ -67,10 +72,11 @@ export class Script {
     return Array.from({ length: end - first }, (_, index) => this.slotOf(first + index));
   }
 
-  encode({ tokens, firstPosition, outputs, gathered }: TestStep): Int32Array {
+  encode({ tokens, firstPosition, outputs, gathered, state }: TestStep): Int32Array {
     const { limits } = this;
     const writer = new StepWriter(limits);
     for (const [row, token] of tokens.entries()) writer.addRow(token, firstPosition + row, 0);
+    if (state) writer.setRunState(state);
     for (let page = 0; page * limits.pageSize < this.slots; page++)
       writer.addPage(0, page, this.slotOf(page * limits.pageSize) / limits.pageSize);
     for (const { row, target } of outputs)
@@ -80,10 +86,11 @@ export class Script {
     return words.slice(0, writer.finish(words));
   }
 
-  /** All tokens but the last as prefill, and that one as decoding. */
+  /** All tokens but the last as prefill, and that one as decoding. With recurrent state, a wrong draft of it comes first. */
   private stepsOver(tokens: readonly number[], start: number, sparse: boolean): TestStep[] {
-    const { rows, outputs: maxOutputs, dcp, pageSize } = this.limits;
+    const { rows, outputs: maxOutputs, dcp, pageSize, recurrent } = this.limits;
     const last = tokens.length - 1;
+    const prefilled = recurrent && last > 1 && rows > 1 ? last - 1 : last;
     const step = (kind: string, first: number, end: number, outputs: TestStep['outputs']): TestStep => ({
       name: sparse ? `sparse ${kind}` : kind,
       tokens: tokens.slice(first, end),
@@ -93,13 +100,26 @@ export class Script {
       gathered: dcp > 1 && kind === 'prefill' ? { pages: this.slots / pageSize, from: 0 } : undefined,
     });
     const steps: TestStep[] = [];
-    for (let first = 0; first < last; first += rows) {
-      const end = Math.min(last, first + rows);
+    for (let first = 0; first < prefilled; first += rows) {
+      const end = Math.min(prefilled, first + rows);
       const targets = tokens.slice(first + 1, end + 1).map((target, row) => ({ row, target }));
       // A step with an output for every row would be taken for decoding.
       const count = Math.min(sparse ? 1 : maxOutputs, Math.max(1, targets.length - 1));
       steps.push(step('prefill', first, end, targets.slice(-count)));
     }
-    return [...steps, step('decode', last, last + 1, [{ row: 0, target: SAMPLE }])];
+    const decode = step('decode', last, last + 1, [{ row: 0, target: SAMPLE }]);
+    if (prefilled === last) return [...steps, decode];
+    const [accepted, due] = tokens.slice(prefilled) as [number, number];
+    const outputs = [
+      { row: 0, target: due },
+      { row: 1, target: SAMPLE },
+    ];
+    // Neither row is committed, so the step that follows has to replay the first.
+    const drafts = {
+      ...step('rejected draft', prefilled, last + 1, outputs),
+      tokens: [accepted, due === 0 ? 1 : due - 1],
+      state: { source: PENDING_STATE, committedRows: 0, snapshots: [] },
+    };
+    return [...steps, drafts, { ...decode, state: { ...drafts.state, committedRows: 1 } }];
   }
 }

@@ -62,6 +62,7 @@ export class Trace {
   async run(): Promise<Outcome> {
     const { remote, script, counts } = this;
     const facts: string[] = [];
+    await remote.all('spoilState');
     for (const step of script.steps) {
       if (step.sparse && step.firstPosition === script.historyEnd) await this.fillCache();
       const fault = await this.checkStep(step);

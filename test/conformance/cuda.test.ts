@@ -1,6 +1,6 @@
 import { describe } from 'vitest';
 import { FULL, NO_CUDA } from '../support/kernels.js';
-import { ALL_MODELS, each, MATRIX, MLA_MODELS, type Run, sharded, testRuns } from './runs.js';
+import { ALL_MODELS, each, FLASH_MODELS, MATRIX, MLA_MODELS, type Run, sharded, testRuns } from './runs.js';
 
 /** Steps of an odd size, each run in two halves. */
 const OVERLAP = ['--dbo-prefill-token-threshold', '16', '--max-num-batched-tokens', '75'];
@@ -9,6 +9,7 @@ const QUICK: Run[] = [
   { model: 'glm5-small', ranks: 8, tokens: 48, unforced: true },
   { model: 'glm52-implied-index', ranks: 2, drafts: true, flags: OVERLAP },
   { model: 'glm5-sparse', ranks: 2, drafts: true, flags: sharded(2, ...OVERLAP) },
+  { model: 'glm5-next-small', ranks: 1, drafts: true, tokens: 100 },
 ];
 
 const BEYOND_THE_MATRIX: Run[] = [
@@ -16,6 +17,11 @@ const BEYOND_THE_MATRIX: Run[] = [
   { model: 'glm5-sparse', ranks: 2, flags: ['--enforce-eager', '--max-num-batched-tokens', '37'] },
   { model: 'glm5-sparse', ranks: 3, flags: OVERLAP },
   { model: 'glm5-sparse', ranks: 4, drafts: true, flags: ['--all-reduce', 'two-level', '--all-reduce-pull', 'on'] },
+  ...FLASH_MODELS.flatMap((model) => [
+    { model, ranks: 3, flags: ['--max-num-batched-tokens', '37'] },
+    { model, ranks: 1, flags: ['--max-num-batched-tokens', '64', '--num-gpu-blocks-override', '4'] },
+    { model, ranks: 1, unforced: true, flags: ['--max-num-batched-tokens', '512'] },
+  ]),
   { model: 'glm45', ranks: 2, flags: OVERLAP },
   { model: 'qwen3', ranks: 3, flags: OVERLAP },
   { model: 'glm5-sparse', ranks: 2, drafts: true, flags: ['--block-size', '16', '--num-gpu-blocks-override', '13'] },
@@ -28,6 +34,8 @@ const SHARDINGS: Readonly<Record<string, Partial<Run>>> = {
   // One rank has no heads.
   'glm52-implied-index': { ranks: 6, flags: sharded(3, '--max-num-batched-tokens', '37') },
   'glm52-shared-index': { flags: sharded(2, '--devices', '0,0') },
+  'glm5-next-small': { drafts: true, flags: sharded(2, '--dbo-prefill-token-threshold', '16') },
+  'glm5-next-tp8': { lossy: 'fp8' },
   'glm5-tp8': { ranks: 8, flags: sharded(8) },
   'glm47-flash': { ranks: 3, flags: sharded(3) },
   deepseek32: { drafts: true, flags: sharded(2, '--num-gpu-blocks-override', '7') },

@@ -32,6 +32,8 @@ export const each = (models: readonly string[], counts: readonly number[]): Run[
 
 export const MLA_MODELS = ALL_MODELS.filter((model) => sizeIn(readSpec(model), 'attention.kv_lora_rank') > 0);
 
+export const FLASH_MODELS = ALL_MODELS.filter((model) => sizeIn(readSpec(model), 'kda.head_dim') > 0);
+
 /** Pages of 16 tokens, so that a short sequence reaches every shard. */
 export const sharded = (dcp: number, ...more: string[]): string[] => [
   '-dcp',

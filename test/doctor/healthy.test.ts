@@ -38,6 +38,12 @@ test('no fault under grouped-query attention, with ranks that share a key head',
   expectHealthy(await diagnose(modelPath('glm45'), ['--device', 'cpu', '--tp', '3', '--max-model-len', '64']));
 });
 
+test('no fault with recurrent state and pooled keys, in a sharded cache', async () => {
+  const diagnosis = await diagnose(smallModel('glm5-next-tp8'), ['--device', 'cpu', '--tp', '6', '-dcp', '2']);
+  expectHealthy(diagnosis);
+  expect(diagnosis.stages[3]?.facts).toContainEqual(expect.stringMatching(/^sparse rejected draft: 2 rows/));
+});
+
 test.skipIf(NO_CUDA)('no fault on CUDA', async () => {
   expectHealthy(await diagnose(smallModel(), ['--device', 'cuda', '--tp', '2']));
 });

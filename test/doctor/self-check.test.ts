@@ -27,6 +27,7 @@ const SHAPES = [
         ['deepseek2-lite', '--tp 1 --speculative-config.method ngram'],
         ['kimi-k2', '--tp 1 --enforce-eager'],
         ['llama3', '--tp 1'],
+        ['glm5-next-small', '--tp 1'],
       ]
     : []),
 ] as const;

@@ -1,5 +1,6 @@
 // A model small enough to reason about, whose output depends on what the pages really hold. Like the real one it has
-// a first layer that stores each token, and a second that stores something of the whole prefix as read from the first.
+// a first layer that stores each token, and a second that stores something of the whole prefix as read from the first,
+// or from its recurrent state.
 import type { MatchLengths } from '../../src/addon/ops.js';
 import {
   asFloats,
@@ -17,6 +18,7 @@ import {
   StepRow,
 } from '../../src/channel/layout.js';
 import { referenceLookup } from '../kernels/drafts/reference-lookup.js';
+import type { FakeState } from './fake-state.js';
 
 export const VOCABULARY = 48;
 
@@ -77,6 +79,7 @@ export class FakeModel {
     private readonly pageSize: number,
     sequences: number,
     private readonly lookup?: MatchLengths,
+    readonly state?: FakeState,
   ) {
     this.tokens = new Int32Array(pages * pageSize);
     this.prefixes = new Int32Array(pages * pageSize);
@@ -94,7 +97,9 @@ export class FakeModel {
     this.checkGathered(step, rows);
     checkRows(live, word(StepHeader.longest));
     for (const { token, position, sequence } of live) this.tokens[this.slot(sequence, position)] = token;
-    for (const row of live) this.prefixes[this.slot(row.sequence, row.position)] = this.fold(this.tokens, row);
+    const hashes = this.state?.run(step, rows);
+    for (const row of live)
+      this.prefixes[this.slot(row.sequence, row.position)] = hashes?.get(row) ?? this.fold(this.tokens, row);
 
     const results = new Int32Array(word(StepHeader.resultWords));
     for (let output = 0; output < word(StepHeader.outputCount); output++) this.answer(step, rows, output, results);

@@ -54,8 +54,14 @@ export class FakeTiers {
     for (const copy of this.copies.splice(0)) this.move(copy, false);
   }
 
-  private move({ loads, page, block }: Copy, ok: boolean): void {
-    const caches = this.model().slotsAt(page * this.blockSize, this.blockSize);
+  private move({ loads, page, piece, block }: Copy, ok: boolean): void {
+    const snapshot =
+      piece === undefined
+        ? undefined
+        : this.model()
+            .state?.piecesOf(page)
+            .subarray(piece, piece + 1);
+    const caches = snapshot ? [snapshot] : this.model().slotsAt(page * this.blockSize, this.blockSize);
     if (!loads) this.blocks[block] = caches.map((cache) => (ok ? cache.slice() : cache.map(() => GARBAGE)));
     for (const [at, cache] of loads ? caches.entries() : [])
       cache.fill(GARBAGE).set((ok && this.blocks[block]?.[at]) || []);

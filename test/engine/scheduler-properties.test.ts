@@ -4,7 +4,8 @@ import type { Constraint, GenerationRequest } from '../../src/engine/types.js';
 import { GREEDY, requestFor, speculationFor } from '../support/engine/requests.js';
 import { Random } from '../support/random.js';
 import { contextHash, drawFrom, logprobOf, mix, POISON, VOCABULARY } from './fake-model.js';
-import { type Outcome, Simulation } from './simulation.js';
+import { SNAPSHOT_PIECES } from './fake-state.js';
+import { type Outcome, Simulation, type SimulationSettings } from './simulation.js';
 
 const SCENARIOS = process.env.OCTAVO_TEST_FULL ? 2000 : 200;
 
@@ -174,7 +175,12 @@ function check({ request, outcome, constraints, ended }: Case): void {
   expect(outcome.cachedTokens).toBeLessThan(scored.length > 0 ? 1 : request.prompt.length);
 }
 
-async function runScenario(seed: number, method?: 'mtp' | 'ngram', tiered: boolean = false): Promise<Simulation> {
+async function runScenario(
+  seed: number,
+  method?: 'mtp' | 'ngram',
+  tiered: boolean = false,
+  recurrent: boolean = false,
+): Promise<Simulation> {
   const random = new Random(seed);
   const dcp = tiered ? 1 + (seed % 3) : 1;
   const blockSize = 2 << random.below(tiered ? 2 : 3);
@@ -184,11 +190,14 @@ async function runScenario(seed: number, method?: 'mtp' | 'ngram', tiered: boole
   const rows = sequences + random.below(40);
   const minPages = Math.ceil(length / pageSize);
   const sparePages = random.below((random.below(2) ? length : 6 * length) / pageSize);
-  const blocks = (): number => 1 + random.below((4 * length) / blockSize);
+  const blocks = (): number => 1 + random.below(((recurrent ? 12 : 4) * length) / blockSize);
   const disk = tiered && seed % 4 > 0 ? { slots: 3 * blocks(), files: [] } : undefined;
-  const simulation = new Simulation({
+  const snapshotPieces = recurrent ? SNAPSHOT_PIECES : 0;
+  const settings: SimulationSettings = {
     dcp,
-    offload: tiered ? { blockSize, hostBlocks: blocks(), identity: '', maxDiskJobs: 4, disk } : undefined,
+    offload: tiered
+      ? { blockSize, hostBlocks: blocks(), snapshotPieces, identity: '', maxDiskJobs: 4, disk }
+      : undefined,
     pageSize,
     length,
     sequences,
@@ -210,7 +219,9 @@ async function runScenario(seed: number, method?: 'mtp' | 'ngram', tiered: boole
         maxSequences: 2 + (seed % 8),
         device: seed % 5 === 0 ? 'cpu' : 'cuda',
       }),
-  });
+  };
+  const state = { snapshots: seed % 11 === 0 ? 0 : 1 + (seed % 13), drafts: settings.speculation?.maxDrafts ?? 0 };
+  const simulation = new Simulation({ ...settings, recurrent: recurrent ? state : undefined });
   const { scheduler } = simulation;
   const cases: Case[] = [];
   const deferred: (() => void)[] = [];
@@ -261,7 +272,8 @@ async function runScenario(seed: number, method?: 'mtp' | 'ngram', tiered: boole
   expect(scheduler.openRequests).toBe(0);
   expect(scheduler.queues.activeRequests).toBe(0);
   expect(scheduler.cache.available).toBe(scheduler.cache.pool.size);
-  const { offloader } = scheduler.cache;
+  const { offloader, snapshots } = scheduler.cache;
+  expect(snapshots?.pool.idleCount).toBe(snapshots?.pool.size);
   for (const tier of [offloader?.host, offloader?.disk]) expect(tier?.pool.idleCount).toBe(tier?.size);
   cases.forEach(check);
   return simulation;
@@ -299,6 +311,20 @@ describe('over random arrivals, cancellations, pauses, preemptions and restarts'
         throw error;
       });
       const counts = { ...scheduler.counters, gathers: plans.filter(({ gathered }) => gathered).length };
+      for (const name of Object.keys(totals) as (keyof typeof totals)[]) totals[name] += counts[name];
+    }
+    for (const [name, total] of Object.entries(totals)) expect(total, name).toBeGreaterThan(SCENARIOS / 2);
+  });
+
+  test(`${claim}, with recurrent state`, async () => {
+    const totals = { prefixHits: 0, hostTokens: 0, diskTokens: 0, preemptions: 0, accepted: 0 };
+    for (let seed = 0; seed < SCENARIOS; seed++) {
+      const method = ([undefined, 'mtp', 'ngram', 'mtp', 'mtp', undefined, 'mtp'] as const)[seed % 7];
+      const { scheduler, drafts } = await runScenario(seed, method, seed % 17 < 10, true).catch((error: Error) => {
+        error.message = `scenario ${seed}: ${error.message}`;
+        throw error;
+      });
+      const counts = { ...scheduler.counters, ...drafts };
       for (const name of Object.keys(totals) as (keyof typeof totals)[]) totals[name] += counts[name];
     }
     for (const [name, total] of Object.entries(totals)) expect(total, name).toBeGreaterThan(SCENARIOS / 2);

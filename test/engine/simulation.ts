@@ -8,7 +8,8 @@ import { Scheduler } from '../../src/engine/scheduler/scheduler.js';
 import type { Sequence } from '../../src/engine/scheduler/sequence.js';
 import type { Finish, SchedulerSettings, SchedulerSink } from '../../src/engine/scheduler/types.js';
 import type { Constraint, GenerationRequest } from '../../src/engine/types.js';
-import { FakeModel, type FakeRow, rowsOf, VOCABULARY } from './fake-model.js';
+import { FakeModel, type FakeRow, mix, rowsOf, VOCABULARY } from './fake-model.js';
+import { FakeState } from './fake-state.js';
 import { FakeTiers } from './fake-tiers.js';
 
 export interface Outcome {
@@ -45,10 +46,11 @@ export class Simulation {
     pageSize = 16,
     length = 1024,
     dcp,
+    recurrent,
     outputs,
     ...rest
   }: SimulationSettings = {}) {
-    const limits = stepLimits({ rows, sequences, pageSize, length, dcp }, VOCABULARY);
+    const limits = stepLimits({ rows, sequences, pageSize, length, dcp, recurrent }, VOCABULARY);
     this.settings = {
       limits: { ...limits, outputs: outputs ?? limits.outputs },
       vocabularySize: VOCABULARY,
@@ -150,7 +152,13 @@ export class Simulation {
   private freshModel(cachePages: number): FakeModel {
     const { limits, speculation } = this.settings;
     const lookup = speculation?.method === 'ngram' ? speculation : undefined;
-    return new FakeModel(cachePages, limits.pageSize, limits.sequences, lookup);
+    return new FakeModel(
+      cachePages,
+      limits.pageSize,
+      limits.sequences,
+      lookup,
+      limits.recurrent && new FakeState(limits.recurrent, mix),
+    );
   }
 
   /** A page may be matched as a prefix in the step that fills it, and no row may touch it after that. */

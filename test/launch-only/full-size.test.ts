@@ -113,3 +113,15 @@ describe.skipIf(NO_COUNTERS)('GLM-5 at full size, with launches checked and not 
     await expectSound(flag, { prompts: Array(8).fill(180_000), streams: 8 }, 'glm5-long');
   });
 });
+
+describe.runIf(FULL && !NO_COUNTERS)('GLM-5.3-Flash at full size, with launches checked and not run', () => {
+  test.each<[string, Workload]>([
+    ['--tp 4', { prompts: [200_000, 3000], streams: 256 }],
+    [
+      '--tp 4 -dcp 4 --kv-cache-dtype fp8 --max-num-batched-tokens 40000 --speculative-config.num_speculative_tokens 16',
+      { ...USUAL, prompts: [50_000] },
+    ],
+  ])('%s', async (flags, workload) => {
+    await expectSound(flags, workload, 'plan-glm5-next-full');
+  });
+});

@@ -1,6 +1,7 @@
 // Drafts through the whole engine, on both back ends.
 
 import { describe, expect, test } from 'vitest';
+import { indices } from '../../src/checks/formulas.js';
 import type { EngineArgs } from '../../src/engine/config/config.js';
 import type { GenerationRequest, TokenLogprobs } from '../../src/engine/types.js';
 import { modelPath } from '../support/conformance/synth-model.js';
@@ -156,6 +157,20 @@ test('a block with grouped-query attention drafts on request', async () => {
   });
   expect(drafts.length).toBeGreaterThan(3);
 });
+
+test.each(NO_CUDA || !FULL ? (['cpu'] as const) : (['cpu', 'cuda'] as const))(
+  "GLM-5.3-Flash's logprobs are the same with drafts, of which some are accepted and some are not, on %s",
+  async (device) => {
+    // A random block's draft is accepted where the noise that it shares with the trunk decides.
+    const sampling = { ...GREEDY, temperature: 3, seed: 1n };
+    const lengths = device === 'cpu' ? [3, 50, 61] : [55];
+    const requests = lengths.map((length) => requestFor(indices(length), { maxTokens: 40, logprobs: 1, sampling }));
+    const options = { modelPath: modelPath('glm5-next-small'), device, maxNumSeqs: 4, speculativeConfig: mtp(3) };
+    const acceptance = acceptanceAt(0, await expectSameOutput(requests, options, device === 'cpu' ? 1e-6 : 0.02));
+    expect(acceptance).toBeGreaterThan(0.1);
+    expect(acceptance).toBeLessThan(0.9);
+  },
+);
 
 describe('by default', () => {
   test('a trained block drafts', async () => {

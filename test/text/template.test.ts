@@ -152,3 +152,34 @@ test("the values in all calls' arguments count against one limit", () => {
   const call = calling('a', `{"a": [${'0,'.repeat(200_000)}0]}`);
   expect(() => render('', { messages: [call, call, call] })).toThrow(/limit of 524288 JSON values/);
 });
+
+// Written to have the constructs of GLM-5.3-Flash's template, which no other GLM's has.
+const ALWAYS_THINKING = `{%- set effort = reasoning_effort if reasoning_effort is defined and reasoning_effort in ['low', 'high'] else 'max' -%}
+<|system|>Reasoning Effort: {{ effort | capitalize }}
+{%- if tools %}{% macro unused(x) %}{% endmacro %}{% endif -%}
+{%- macro result(m) %}<tool_response>{{ m.content.0.output if is_list(m) else m.content }}</tool_response>{% endmacro -%}
+{%- macro is_list(m) %}{% if m.content is iterable and m.content is not string and m.content.0.output is defined %}1{% endif %}{% endmacro -%}
+{%- for m in messages -%}
+{%- if m.role == 'user' %}<|user|>{{ m.content }}
+{%- elif m.role == 'assistant' %}<|assistant|><think>{{ m.reasoning_content if not clear_thinking }}</think>{{ m.content }}
+{%- for call in m.tool_calls %}<tool_call>{{ call.function.name }}{% for k, v in call.function.arguments.items() %}<arg_key>{{ k }}</arg_key><arg_value>{{ v }}</arg_value>{% endfor %}</tool_call>{% endfor -%}
+{%- elif messages[loop.index0 - 1].role != 'tool' %}<|observation|>
+{%- for at in range(loop.index0, messages | length) %}{% if messages[at].role != 'tool' %}{% break %}{% endif %}{{ result(messages[at]) }}{% endfor -%}
+{%- endif -%}
+{%- endfor -%}
+{%- if add_generation_prompt %}<|assistant|><think>{% endif %}`;
+
+test.each([
+  [{}, 'Max'],
+  [{ reasoning_effort: 'low' }, 'Low'],
+  [{ reasoning_effort: 'none', enable_thinking: false }, 'Max'],
+])('under a template that always thinks, %j leaves the reasoning open', (variables, effort) => {
+  const messages: Message[] = [user('Hi'), calling('a', '{"x": "y"}'), { role: 'tool', content: ['1'], callId: 'a' }];
+  const { text, thinking } = render(ALWAYS_THINKING, { messages, variables });
+  expect(text).toBe(
+    `<|system|>Reasoning Effort: ${effort}<|user|>Hi<|assistant|><think></think><tool_call>f<arg_key>x</arg_key><arg_value>y</arg_value></tool_call>` +
+      '<|observation|><tool_response>1</tool_response><|assistant|><think>',
+  );
+  expect(thinking).toBe('open');
+  expect(detectToolFormat(ALWAYS_THINKING)).toBe(detectToolFormat(DEMO_TEMPLATE));
+});

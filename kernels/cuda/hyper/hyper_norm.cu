@@ -158,8 +158,8 @@ extern "C" __global__ void __launch_bounds__(Params::kThreads, 2) hyper_norm(con
   if (prefetched_instead(p.prefetch)) return;
   const GateWeights weights(p);
   await_previous_launch();
-  const size_t first_row = blockIdx.y * p.tile_rows;
-  const int rows = min(p.tile_rows, p.rows - static_cast<int>(first_row));
+  const int first_row = blockIdx.y * p.tile_rows;
+  const int rows = min(p.tile_rows, p.rows - first_row);
   if (warp() < rows) update_row(p, first_row + warp());
   __syncthreads();
 #pragma unroll 2

@@ -6,11 +6,11 @@
 //
 //   kda_prepare  Block (chunk, head) makes all that does not depend on S, in float32. Only differences of G that are at
 //                most 0 are exponentiated, and the inverse is by forward substitution. Shared memory bounds it.
-//   kda_scan     Block (run, head, 16 values) goes through the chunks on tensor cores, in TF32, whose range is
-//   float32's.
-//                S^T stays in the accumulators, and a warp has 32 of its keys, so the warps add up their products once
-//                a chunk. The update's keys go in as two TF32 terms: with no decay their rounding would pile up for
-//                ever. One chunk's chain of dependent mma bounds it, and the next one's loads are on their way.
+//   kda_scan     Block (run, head, 16 values) goes through the chunks on tensor cores. An operand is two bfloat16
+//                terms, which have float32's range and 16 bits: with nearly parallel keys the terms of U cancel, and
+//                TF32's 11 bits would not do. S^T stays in the accumulators, and a warp has 32 of its keys, so the
+//                warps add up their products once a chunk. One chunk's chain of dependent mma bounds it, and the next
+//                one's loads are on their way.
 //   kda_finish   Block (chunk, head) applies the norm and the output gate. The L2 cache's bandwidth bounds it.
 //
 // Positions that a run does not cover are zeros, with g = 0 and b = 0.
@@ -34,10 +34,39 @@ OCTAVO_DEVICE float4 make_quad(const Visit& visit) {
   return {visit(row, column), visit(row, column + 1), visit(row + 8, column), visit(row + 8, column + 1)};
 }
 
-OCTAVO_DEVICE float4 rounded(float4 v) {
-  return {round_to_tf32(v.x), round_to_tf32(v.y), round_to_tf32(v.z), round_to_tf32(v.w)};
-}
 OCTAVO_DEVICE float4 quad_of(const float (&c)[4]) { return {c[0], c[1], c[2], c[3]}; }
+
+// A lane's part of a KdaChunk::Tile.
+struct Tile {
+  uint4 high, low;
+
+  // Of columns 0 to 7, and 8 to 15.
+  static OCTAVO_DEVICE Tile of(float4 left, float4 right) {
+    Tile tile;
+    split(left.x, left.y, tile.high.x, tile.low.x);
+    split(left.z, left.w, tile.high.y, tile.low.y);
+    split(right.x, right.y, tile.high.z, tile.low.z);
+    split(right.z, right.w, tile.high.w, tile.low.w);
+    return tile;
+  }
+  // Of cell(row, column).
+  template <typename Cell>
+  static OCTAVO_DEVICE Tile of(const Cell& cell) {
+    return of(make_quad(cell), make_quad([&](int row, int column) { return cell(row, column + 8); }));
+  }
+
+  OCTAVO_DEVICE void load(KdaChunk::Tile& from) { high = own(from[0]), low = own(from[1]); }
+  OCTAVO_DEVICE void store(KdaChunk::Tile& to) const { own(to[0]) = high, own(to[1]) = low; }
+
+ private:
+  static OCTAVO_DEVICE uint4& own(uint32_t (&term)[kWarpSize][4]) {
+    return reinterpret_cast<uint4*>(term)[threadIdx.x % kWarpSize];
+  }
+  static OCTAVO_DEVICE void split(float first, float second, uint32_t& high, uint32_t& low) {
+    high = pack_bf16(first, second);
+    low = pack_bf16(first - __uint_as_float(high << 16), second - __uint_as_float(high & 0xffff0000));
+  }
+};
 
 // The chunk at block x's place.
 struct ChunkOfRun {
@@ -107,51 +136,61 @@ OCTAVO_DEVICE void solve(Lines& lines) {
 OCTAVO_DEVICE void write_fragments(const Lines& lines, KdaChunk& chunk) {
   const int warp = threadIdx.x / kWarpSize;
   const auto& sums = lines.of[kKdaForget];
+  const int first = 16 * warp;
+  const auto decayed = [&](int kind) {
+    return Tile::of([&](int t, int c) { return lines.of[kind][t][first + c] * __expf(sums[t][first + c]); });
+  };
+  decayed(kKdaKey).store(chunk.keys[warp]);
+  decayed(kKdaQuery).store(chunk.queries[warp]);
+  const auto final_key = [&](int c, int t) {
+    return lines.of[kKdaKey][t][first + c] * __expf(sums[kKdaChunk - 1][first + c] - sums[t][first + c]);
+  };
+  Tile::of(final_key).store(chunk.final_keys[warp]);
 #pragma unroll
-  for (int half = 0; half < 2; half++) {
-    const int first = 16 * warp + 8 * half;
-    const auto decayed = [&](int kind) {
-      return rounded(
-          make_quad([&](int t, int c) { return lines.of[kind][t][first + c] * __expf(sums[t][first + c]); }));
-    };
-    own_quad(chunk.keys[2 * warp + half]) = decayed(kKdaKey);
-    own_quad(chunk.queries[2 * warp + half]) = decayed(kKdaQuery);
-    own_quad(chunk.final_keys[warp][half]) = make_quad([&](int c, int t) {
-      c += 16 * warp, t += 8 * half;
-      return lines.of[kKdaKey][t][c] * __expf(sums[kKdaChunk - 1][c] - sums[t][c]);
-    });
+  for (int half = 0; half < 2; half++)
     own_quad(chunk.values[warp][half]) =
-        make_quad([&](int c, int t) { return lines.of[kKdaValue][8 * half + t][16 * warp + c]; });
-  }
+        make_quad([&](int c, int t) { return lines.of[kKdaValue][8 * half + t][first + c]; });
   if (threadIdx.x < kKdaDim) chunk.decays[threadIdx.x] = __expf(sums[kKdaChunk - 1][threadIdx.x]);
 }
 
-constexpr int kScanWarps = kKdaScanThreads / kWarpSize, kWarpSteps = kKdaDim / 8 / kScanWarps;
+constexpr int kScanWarps = kKdaScanThreads / kWarpSize, kWarpTiles = kKdaDim / 16 / kScanWarps;
+constexpr int kWarpSteps = 2 * kWarpTiles;
 
 // A warp's part of a chunk.
 struct ScanInputs {
-  float4 keys[kWarpSteps], queries[kWarpSteps], final_keys[kWarpSteps / 2][2], values[2], solved[2], scores[2];
+  Tile keys[kWarpTiles], queries[kWarpTiles], final_keys[kWarpTiles], solved, scores;
+  float4 values[2];
   float2 decays[kWarpSteps];
 
   OCTAVO_DEVICE void load(KdaChunk& chunk) {
-    const int first = threadIdx.x / kWarpSize * kWarpSteps;
+    const int first = threadIdx.x / kWarpSize * kWarpTiles;
 #pragma unroll
-    for (int i = 0; i < kWarpSteps; i++) {
-      keys[i] = own_quad(chunk.keys[first + i]), queries[i] = own_quad(chunk.queries[first + i]);
-      final_keys[i / 2][i % 2] = own_quad(chunk.final_keys[(first + i) / 2][i % 2]);
-      decays[i] = load_pair(chunk.decays + 8 * (first + i) + threadIdx.x % 4 * 2);
+    for (int i = 0; i < kWarpTiles; i++) {
+      keys[i].load(chunk.keys[first + i]);
+      queries[i].load(chunk.queries[first + i]);
+      final_keys[i].load(chunk.final_keys[first + i]);
     }
 #pragma unroll
-    for (int i = 0; i < 2; i++)
-      values[i] = own_quad(chunk.values[blockIdx.z][i]), solved[i] = own_quad(chunk.solved[i]),
-      scores[i] = own_quad(chunk.scores[i]);
+    for (int i = 0; i < kWarpSteps; i++) decays[i] = load_pair(chunk.decays + 16 * first + 8 * i + threadIdx.x % 4 * 2);
+#pragma unroll
+    for (int i = 0; i < 2; i++) values[i] = own_quad(chunk.values[blockIdx.z][i]);
+    solved.load(chunk.solved);
+    scores.load(chunk.scores);
   }
 };
 
-// sums[16 x 16] += a[16 x 8] b[16 x 8]^T.
-OCTAVO_DEVICE void multiply(float (&low)[4], float (&high)[4], float4 a, float4 b) {
-  mma_tf32(low, a, b.x, b.y);
-  mma_tf32(high, a, b.z, b.w);
+// sums[16 x 8] += a[16 x 16] b[the first or the second 8 rows]^T.
+OCTAVO_DEVICE void multiply_half(float (&sums)[4], const Tile& a, const Tile& b, bool second) {
+  const auto add = [&](uint4 left, uint4 right) {
+    mma_bf16(sums, left, second ? right.y : right.x, second ? right.w : right.z);
+  };
+  add(a.high, b.high), add(a.high, b.low), add(a.low, b.high);
+}
+
+// sums[16 x 16] += a b^T.
+OCTAVO_DEVICE void multiply(float (&left)[4], float (&right)[4], const Tile& a, const Tile& b) {
+  multiply_half(left, a, b, false);
+  multiply_half(right, a, b, true);
 }
 
 // [recalled or output, half of the positions, warp, lane]
@@ -181,8 +220,8 @@ class ScanState {
     const int warp = threadIdx.x / kWarpSize, lane = threadIdx.x % kWarpSize;
     float products[2][2][4] = {};
 #pragma unroll
-    for (int i = 0; i < kWarpSteps; i++) {
-      const float4 state = rounded(quad_of(cells_[i]));
+    for (int i = 0; i < kWarpTiles; i++) {
+      const Tile state = Tile::of(quad_of(cells_[2 * i]), quad_of(cells_[2 * i + 1]));
       multiply(products[0][0], products[0][1], state, in.keys[i]);
       multiply(products[1][0], products[1][1], state, in.queries[i]);
     }
@@ -190,33 +229,22 @@ class ScanState {
     for (int i = 0; i < 4; i++) exchange[i / 2][i % 2][warp][lane] = quad_of(products[i / 2][i % 2]);
     __syncthreads();
 
-    float deltas[2][4] = {};
-#pragma unroll
-    for (int half = 0; half < 2; half++) {
+    const auto unexplained = [&](int half) -> float4 {
       const float4 v = in.values[half], recalled = sum_over_warps(exchange[0][half]);
-      multiply(deltas[0], deltas[1], rounded({v.x - recalled.x, v.y - recalled.y, v.z - recalled.z, v.w - recalled.w}),
-               in.solved[half]);
-    }
-    const float4 u[] = {rounded(quad_of(deltas[0])), rounded(quad_of(deltas[1]))};
+      return {v.x - recalled.x, v.y - recalled.y, v.z - recalled.z, v.w - recalled.w};
+    };
+    float deltas[2][4] = {};
+    multiply(deltas[0], deltas[1], Tile::of(unexplained(0), unexplained(1)), in.solved);
+    const Tile u = Tile::of(quad_of(deltas[0]), quad_of(deltas[1]));
 #pragma unroll
     for (int i = 0; i < 4 * kWarpSteps; i++) cells_[i / 4][i % 4] *= i % 2 ? in.decays[i / 4].y : in.decays[i / 4].x;
 #pragma unroll
-    for (int i = 0; i < kWarpSteps; i++) {
-      const int pair = i % 2, half = i / 2;
-      const float4 keys = in.final_keys[pair][half], high = rounded(keys);
-      multiply(cells_[2 * pair], cells_[2 * pair + 1], u[half], high);
-      multiply(cells_[2 * pair], cells_[2 * pair + 1], u[half],
-               rounded({keys.x - high.x, keys.y - high.y, keys.z - high.z, keys.w - high.w}));
-    }
+    for (int i = 0; i < kWarpTiles; i++) multiply(cells_[2 * i], cells_[2 * i + 1], u, in.final_keys[i]);
 
     if (warp >= 2) return;
     const float4 sum = sum_over_warps(exchange[1][warp]);
     float outputs[] = {sum.x, sum.y, sum.z, sum.w};
-#pragma unroll
-    for (int half = 0; half < 2; half++) {
-      const float4 scores = in.scores[half];
-      mma_tf32(outputs, u[half], warp ? scores.z : scores.x, warp ? scores.w : scores.y);
-    }
+    multiply_half(outputs, u, in.scores, warp);
     own_quad(chunk.values[blockIdx.z][warp]) = quad_of(outputs);
   }
 
@@ -264,11 +292,8 @@ extern "C" __global__ void __launch_bounds__(kKdaThreads, 2) kda_prepare(const _
   __syncthreads();
   if (threadIdx.x >= kWarpSize) return;
   solve(lines);
-#pragma unroll
-  for (int half = 0; half < 2; half++) {
-    own_quad(chunk.solved[half]) = rounded(make_quad([&](int t, int i) { return lines.solved[t][8 * half + i]; }));
-    own_quad(chunk.scores[half]) = rounded(make_quad([&](int t, int i) { return lines.scores[t][8 * half + i]; }));
-  }
+  Tile::of([&](int t, int i) { return lines.solved[t][i]; }).store(chunk.solved);
+  Tile::of([&](int t, int i) { return lines.scores[t][i]; }).store(chunk.scores);
 }
 
 extern "C" __global__ void __launch_bounds__(kKdaScanThreads) kda_scan(const __grid_constant__ KdaParams p) {

@@ -14,15 +14,18 @@ constexpr int kKdaChunk = kSnapshotGrain;
 // Fewer of a run's rows go through the recurrent kernel.
 constexpr int kKdaMinChunkedRows = 32;
 
-// What the scan needs of one chunk of one head. A *fragment* is a matrix of 16 x 8 as an mma's result lies in a warp.
+// What the scan needs of one chunk of one head.
 struct KdaChunk {
+  // A matrix of 16 x 8 as an mma's result lies in a warp.
   using Fragment = float[32][4];
+  // One of 16 x 16 as an mma's first operand does, in bfloat16: rounded, and then what the rounding left.
+  using Tile = uint32_t[2][32][4];
 
-  Fragment keys[kKdaDim / 8], queries[kKdaDim / 8];  // [position, key]: K exp G and Q exp G
-  Fragment final_keys[kKdaDim / 16][2];              // [key, position]: K exp(G(n) - G)
-  Fragment values[kKdaDim / 16][2];                  // [value, position]: V, which the scan replaces by O
-  Fragment solved[2], scores[2];                     // [position, earlier position]: (I + A)^-1 diag(b), and B
-  float decays[kKdaDim];                             // exp G(n)
+  Tile keys[kKdaDim / 16], queries[kKdaDim / 16];  // [position, key]: K exp G and Q exp G
+  Tile final_keys[kKdaDim / 16];                   // [key, position]: K exp(G(n) - G)
+  Fragment values[kKdaDim / 16][2];                // [value, position]: V, which the scan replaces by O
+  Tile solved, scores;                             // [position, earlier position]: (I + A)^-1 diag(b), and B
+  float decays[kKdaDim];                           // exp G(n)
 };
 
 struct KdaParams : KdaProblem {

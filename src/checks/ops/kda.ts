@@ -3,7 +3,7 @@ import type { DeviceBuffer } from '../../addon/types.js';
 import { OWN_STATE, PENDING_STATE, Run } from '../../channel/layout.js';
 import type { CheckContext } from '../context.js';
 import { DeltaRule, type KdaInputs } from '../delta-rule.js';
-import { indices, largest, sigmoid, splitRows, sum } from '../formulas.js';
+import { indices, joined, largest, sigmoid, splitRows, sum } from '../formulas.js';
 import { type RunFields, readRuns, runWordsOf, snapshotsOf } from '../runs.js';
 import type { SmokeData } from '../smoke-data.js';
 import { blockSizes, HALF } from '../tolerance.js';
@@ -68,6 +68,23 @@ function runHead(op: Kda, context: CheckContext, run: RunFields, head: number): 
     if (wanted.has(position + 1) && position < run.commit) result.states.set(position + 1, rule.state);
   }
   return result;
+}
+
+/** The sequence's ring, with the inputs of the rows that the run does not commit. */
+function pendingAfter(op: Kda, context: CheckContext, run: RunFields): Float32Array {
+  const [dim, heads] = [op.norm.width, op.beta.width];
+  const values = context.floats(op.pending, run.sequence).slice();
+  for (const [head, ring] of splitRows(values, values.length / heads).entries()) {
+    const places = splitRows(ring, 4 * (dim + 1));
+    for (let position = Math.max(run.commit, run.position); position < run.position + run.rowCount; position++) {
+      const row = run.firstRow + position - run.position;
+      const lines = [op.queries, op.keys, op.values, op.forget].map((buffer) =>
+        context.floats(buffer, row).subarray(head * dim, (head + 1) * dim),
+      );
+      places[position % places.length]?.set([...joined(lines), context.floats(op.beta, row)[head] as number]);
+    }
+  }
+  return values;
 }
 
 /** The values of the heads that were not sampled are not compared. */
@@ -167,6 +184,17 @@ export const kda: OpCheck<'kda'> = {
         .filter(([position]) => position > run.from && position <= run.commit)
         .map(([position, slot]) => stateOutput(run, 'the snapshot', op.snapshots as DeviceBuffer, slot, position)),
     ]);
-    return [{ what: 'the output of KDA', buffer: op.output, expected: output }, ...states];
+    const kept = runs.map((run): Output => {
+      const values = pendingAfter(op, context, run);
+      const placeOf = (row: number): number | undefined => (row === run.firstRow ? run.sequence : undefined);
+      return {
+        what: 'the pending inputs',
+        buffer: op.pending,
+        everyRow: true,
+        placeOf,
+        expected: () => ({ values, allowed: () => [] }),
+      };
+    });
+    return [{ what: 'the output of KDA', buffer: op.output, expected: output }, ...states, ...kept];
   },
 };

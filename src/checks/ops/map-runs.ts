@@ -11,14 +11,16 @@ export const mapRuns: OpCheck<'map_runs'> = {
       const { rows, promptFrom } = data.shape;
       const writer = new StepWriter({ rows, outputs: 0, stepWords: STEP_WORDS, resultWords: 0, recurrent: {} });
       for (const { token, position, sequence } of data.rows) writer.addRow(token, position, sequence);
-      writer.setRunState({ source: PENDING_STATE, committedRows: 1, snapshots: [{ position: 16, slot: 1 }] });
+      writer.setRunState({ source: PENDING_STATE, committedRows: rows - 1, snapshots: [{ position: 16, slot: 1 }] });
       const words = new Int32Array(STEP_WORDS);
       writer.finish(words);
+      // The last row is a draft that was not found.
+      const laidOut = data.rows.map((row, at) => (at > 1 && at === rows - 1 ? { ...row, position: -1 } : row));
       const committed = data.compared(data.ints(1, [promptFrom - 2, 0]));
       return {
         kind,
         step: data.ints(STEP_WORDS, words),
-        rows: data.paging().rows,
+        rows: data.ints(4, laidOut.flatMap(Object.values)),
         runs: data.output('i32', Run.size, 2),
         committed,
       };
@@ -52,6 +54,18 @@ export const mapRuns: OpCheck<'map_runs'> = {
     };
     const placeOf = (index: number): number | undefined =>
       index < (words[StepHeader.runCount] as number) ? index : undefined;
-    return [{ what: "a sequence's run", buffer: runs, everyRow: true, replicated: true, placeOf, expected }];
+    const exact = { everyRow: true, replicated: true };
+    const fieldOf = (index: number, field: number): number => expected(index).values[field] as number;
+    return [
+      { ...exact, what: "a sequence's run", buffer: runs, placeOf, expected },
+      {
+        ...exact,
+        what: "the position of a sequence's state",
+        buffer: committed,
+        placeOf: (index) =>
+          placeOf(index) === undefined || fieldOf(index, Run.rowCount) === 0 ? undefined : fieldOf(index, Run.sequence),
+        expected: (index) => ({ values: [fieldOf(index, Run.commit)] }),
+      },
+    ];
   },
 };

@@ -1,5 +1,6 @@
 import type { MlaStoreKv } from '../../addon/ops.js';
 import type { DeviceBuffer } from '../../addon/types.js';
+import { MAX_DRAFTS } from '../../channel/layout.js';
 import { type CheckContext, ownSlotOf, type Row } from '../context.js';
 import { indices, joined, rmsNorm, rope, softmax, splitRows, sum } from '../formulas.js';
 import { type SmokeData, WIDTH } from '../smoke-data.js';
@@ -62,6 +63,27 @@ function pooledKeys(rows: DeviceBuffer, index: Index, context: CheckContext): (r
   };
 }
 
+/** A sequence's ring, with its last rows in it: a pool's worth, and as many as may be drafts. It is its last row's result. */
+function recentKeys(rows: DeviceBuffer, { input, pool }: Index, context: CheckContext): Output {
+  const { poolSize, gates, recent } = pool as NonNullable<Index['pool']>;
+  const all = indices(context.setup.extent?.rows ?? rows.rows).map((row) => context.row(rows, row));
+  const rings = new Map<number, Float32Array>();
+  for (const [index, row] of all.entries()) {
+    if (!row || all[index + poolSize + MAX_DRAFTS]?.sequence === row.sequence) continue;
+    const ring = rings.get(row.sequence) ?? context.floats(recent, row.sequence).slice();
+    const place = (2 * input.width * row.position) % ring.length;
+    ring.set(joined([context.floats(input, index), context.floats(gates, index)]), place);
+    rings.set(row.sequence, ring);
+  }
+  return {
+    what: "the unfinished pool's inputs",
+    buffer: recent,
+    everyRow: true,
+    placeOf: (row) => (all[row]?.sequence === all[row + 1]?.sequence ? undefined : all[row]?.sequence),
+    expected: (row) => ({ values: rings.get(all[row]?.sequence as number) as Float32Array, allowed: () => [] }),
+  };
+}
+
 export const mlaStoreKv: OpCheck<'mla_store_kv'> = {
   cases: ({ index, ...op }) => [
     {
@@ -109,6 +131,7 @@ export const mlaStoreKv: OpCheck<'mla_store_kv'> = {
           ? Math.floor(slot / poolSize)
           : undefined;
       outputs.push({ ...pooled, buffer: index.cache, placeOf: (row) => poolOf(row, placeOf(row)) });
+      outputs.push(recentKeys(rows, index, context));
       if (gathered)
         outputs.push({
           ...pooled,

@@ -138,15 +138,28 @@ export class OpenRank {
     }
   }
 
+  /** As an earlier sequence would have left it, so that one which starts from that is wrong. */
+  spoilState(): void {
+    const noise = new Noise(2);
+    for (const buffer of this.stateBuffers)
+      if (buffer.format === 'f32') this.rankDevice.device.write(buffer, noise.floats(buffer.width));
+  }
+
   /** A step moves its sequence's state on, and the doctor runs each twice. */
   saveState(): void {
-    const { model, plan, tensors } = this.shard;
-    const buffers = stateBuffers(model, plan, this.settings.limits).map(({ spec }) => tensors.buffer(spec.name));
-    this.savedState = new Map(buffers.map((buffer) => [buffer, readRows(this.rankDevice.device, buffer, 0, 1)]));
+    this.savedState = new Map(
+      this.stateBuffers.map((buffer) => [buffer, readRows(this.rankDevice.device, buffer, 0, 1)]),
+    );
   }
 
   restoreState(): void {
     for (const [buffer, values] of this.savedState) this.rankDevice.device.write(buffer, values);
+  }
+
+  private get stateBuffers(): DeviceBuffer[] {
+    const { model, plan, tensors } = this.shard;
+    const own = stateBuffers(model, plan, this.settings.limits).filter(({ spec }) => spec.per === 'sequence');
+    return own.map(({ spec }) => tensors.buffer(spec.name));
   }
 
   private get keyCaches(): DeviceBuffer[] {

@@ -1,6 +1,8 @@
 // Ways in which this model family has come out as garbage in other servers. Each wraps a `module`'s export, wraps a
 // rank's `device`, or edits `ptx`, on one `rank` or on all.
 import { readFileSync } from 'node:fs';
+import { FLASH_FAULTS } from './flash-faults.mjs';
+import { inCompile, inLoading, inRun, valuesOf } from './planting.mjs';
 
 const Q6_K = 14;
 const FLOAT16_MAX = 65_504;
@@ -14,28 +16,6 @@ const inShardPlan = (edit) => ({
     return { ...plan, weights: new Map([...plan.weights, ...Object.entries(replaced)]) };
   },
 });
-
-/** `edit` changes an operation on its way to the back end. */
-const inCompile = (edit) => (device) => ({ compile: (operations) => device.compile(operations.map(edit)) });
-
-/** `around(device, operation, run)` replaces the running of the operations that are run alone. */
-const inRun = (around) => (device) => {
-  const operations = new Map();
-  return {
-    compile(list) {
-      const program = device.compile(list);
-      operations.set(program.id, list[0]);
-      return program;
-    },
-    run: (program, extent) => around(device, operations.get(program.id), () => device.run(program, extent)),
-  };
-};
-
-function valuesOf(device, buffer) {
-  const values = new Float32Array(buffer.rows * buffer.width);
-  device.read(buffer, values);
-  return values;
-}
 
 /** What a rank sends in the chosen all-reduces is what it sent in the one before. */
 function staleWhere(isChosen) {
@@ -56,14 +36,8 @@ function bytesOf({ path, spans }) {
   return new Uint8Array(Buffer.concat(spans.flatMap(runsOf)));
 }
 
-/** `load(real, device, tensors, name, share)` replaces the loading of one weight. */
-const inLoading = (chosen, load) => ({
-  module: ['worker/load-weight.js', 'loadWeight'],
-  wrap: (real, device, tensors, name, share) =>
-    name === chosen ? load(device, tensors, name, share) : real(device, tensors, name, share),
-});
-
 export const FAULTS = {
+  ...FLASH_FAULTS,
   'gate and up in the wrong order': inShardPlan((weights) => ({
     'blk.1.ffn_gate_exps': weights.get('blk.1.ffn_up_exps'),
     'blk.1.ffn_up_exps': weights.get('blk.1.ffn_gate_exps'),
