@@ -14,6 +14,8 @@ const LAUNCH_FILES = [
   { file: 'glm-5-8x-rtx-pro-6000.yaml', name: 'glm-5', ranks: 8, model: 'glm5-small' },
   { file: 'glm-5.2-8x-rtx-pro-6000.yaml', name: 'glm-5.2', ranks: 8, model: 'glm52-shared-index' },
   { file: 'glm-5.3-8x-rtx-pro-6000.yaml', name: 'glm-5.3', ranks: 8, model: 'glm52-implied-index' },
+  { file: 'glm-5.3-flash-2x-rtx-pro-6000.yaml', name: 'glm-5.3-flash', ranks: 2, model: 'glm5-next-small' },
+  { file: 'glm-5.3-flash-4x-rtx-pro-6000.yaml', name: 'glm-5.3-flash', ranks: 4, model: 'glm5-next-tp8' },
   { file: 'kimi-k2-8x-rtx-pro-6000.yaml', name: 'kimi-k2', ranks: 8, model: 'kimi-k2' },
 ];
 

@@ -140,9 +140,9 @@ export class OpenRank {
 
   /** As an earlier sequence would have left it, so that one which starts from that is wrong. */
   spoilState(): void {
-    const noise = new Noise(2);
+    // A replicated one gets the same on every rank, whichever others that rank has.
     for (const buffer of this.stateBuffers)
-      if (buffer.format === 'f32') this.rankDevice.device.write(buffer, noise.floats(buffer.width));
+      if (buffer.format === 'f32') this.rankDevice.device.write(buffer, new Noise(2).floats(buffer.width));
   }
 
   /** A step moves its sequence's state on, and the doctor runs each twice. */
