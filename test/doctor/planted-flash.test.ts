@@ -19,7 +19,8 @@ const QUICK: [string, Place][] = [
   ['the taps reversed', inKda('prefill')],
   ["the state of the slot's last owner", inKda('prefill')],
   ['the state advanced by a rejected draft', inKda('rejected draft', 'recurrent state')],
-  ['C transposed', { operation: 'blk.0.ffn_norm', message: saying('streams') }],
+  // Until the first update the streams are equal, and both C and its transpose leave them so.
+  ['C transposed', { operation: 'blk.1.attn_norm', message: saying('streams') }],
   ['no clamp in the shared expert', { operation: 'blk.1.feed_forward' }],
   ['a pool kept from a rejected draft', { operation: 'blk.1.store_keys', message: saying('pooled key') }],
 ];

@@ -16,7 +16,7 @@ describe('a model is refused, by name, for', () => {
     [
       'its architecture',
       { metadata: { 'general.architecture': 'mamba' } },
-      /"mamba" is not supported.*glm-dsa, deepseek2, deepseek32/,
+      /"mamba" is not supported.*glm-dsa, glm5-next, glm5next, deepseek2, deepseek32/,
     ],
     ['a missing key', setting('attention.kv_lora_rank', undefined), /lacks glm-dsa.attention.kv_lora_rank/],
     ['a key of the wrong type', setting('block_count', 'four'), /block_count should be an integer/],
