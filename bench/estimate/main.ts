@@ -1,7 +1,7 @@
 // Estimates steps on RTX PRO 6000 cards with the emulator's timing model: GLM-5's on eight, and GLM-5.3-Flash's on four.
 // Nothing here is a measurement.
 // Usage: npm run bench:estimate -- [--cases PATTERN] [--streams 1,2,9] [--model GLM-5] [--fabric two-switch] [--dcp 4]
-// [--route two-level] [--json]
+// [--route two-level] [--tp 4] [--misses 0,1,5] [--json]
 import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
@@ -34,6 +34,8 @@ const { values: flags } = parseArgs({
     fabric: { type: 'string', default: 'two-switch' },
     route: { type: 'string' },
     dcp: { type: 'string', default: '1' },
+    tp: { type: 'string' },
+    misses: { type: 'string' },
     json: { type: 'boolean' },
   },
 });
@@ -55,7 +57,12 @@ function chosen<T extends string>(flag: string, wanted: string | undefined, all:
 }
 
 const [fabric] = chosen('fabric', flags.fabric, FABRICS) as [Fabric];
-const families = familiesOf(chosen('model', flags.model ?? (flags.json ? 'GLM-5' : undefined), MODELS));
+const families = familiesOf(chosen('model', flags.model ?? (flags.json ? 'GLM-5' : undefined), MODELS)).map(
+  (family) => ({
+    ...family,
+    ranks: Number(chosen('tp', flags.tp ?? String(family.ranks), ['1', '2', '4', '8'])[0]),
+  }),
+);
 const routes = chosen('route', flags.route, Object.keys(ROUTES));
 const dcp = Number(chosen('dcp', flags.dcp, ['1', '2', '4', '8'])[0]);
 const layersOf = (family: Family, step: Case): readonly Layer[] =>
@@ -65,6 +72,9 @@ if (counts?.some((count) => !Number.isInteger(count) || count < 1 || count > 256
   throw new Error('--streams takes counts from 1 to 256, with commas between them');
 const cases = counts?.map((count) => streams(count)) ?? CASES.filter(({ name }) => new RegExp(flags.cases).test(name));
 if (cases.length === 0) throw new Error(`no case matches ${flags.cases}: there are ${CASES.map(({ name }) => name)}`);
+const missRates = flags.misses?.split(',').map(Number);
+if (missRates?.some((rate) => !(rate >= 0 && rate <= 100)) || (missRates && cases.some(isPrefill)))
+  throw new Error('--misses takes percentages with commas between them, and --cases that decode');
 
 const BASELINE = JSON.parse(readFileSync(new URL('baseline.json', import.meta.url), 'utf8')) as Readonly<
   Record<string, Partial<Record<Fabric, number>>>
@@ -85,7 +95,7 @@ function suits({ allReduce, prefillRoute, pull = false }: Candidate, step: Case)
   return allReduce !== 'push' || step.sequences <= 4;
 }
 
-async function runAll(family: Family, path: string): Promise<Run[]> {
+async function runAll(family: Family, path: string, offloads: boolean = false): Promise<Run[]> {
   const LD_LIBRARY_PATH = [EMULATOR_FOLDER, process.env.LD_LIBRARY_PATH].filter(Boolean).join(':');
   const options = {
     env: { LD_LIBRARY_PATH, OCTAVO_EMULATOR_CHECKS: 'none', OCTAVO_EMULATOR_DEADLOCK_SECONDS: '7200' },
@@ -98,6 +108,7 @@ async function runAll(family: Family, path: string): Promise<Run[]> {
         path,
         candidate,
         dcp,
+        offloads,
         cases: cases.filter((step) => isPrefill(step) === prefill && suits(candidate, step)),
       };
       if (job.cases.length === 0) continue;
@@ -169,7 +180,7 @@ function printLaunches(family: Family, step: Case, { candidate, parts }: Estimat
 function printSteps(runs: readonly Run[], model: ModelName): void {
   const lines = cases.map((step): Line => {
     const { microseconds, tokensPerSecond } = estimate(runs, step, model, fabric);
-    const baseline = model === 'GLM-5' ? BASELINE[step.name]?.[fabric] : undefined;
+    const baseline = model === 'GLM-5' && !flags.tp ? BASELINE[step.name]?.[fabric] : undefined;
     return {
       Case: step.name,
       [`ms on ${fabric}`]: fixed(microseconds / 1000),
@@ -180,6 +191,22 @@ function printSteps(runs: readonly Run[], model: ModelName): void {
     };
   });
   printTable(`${model}: estimated steps`, lines);
+}
+
+/** The link bounds a miss, so each adds the same time, from a step with none to one in which every choice misses. */
+function printMisses(hits: readonly Run[], misses: readonly Run[], model: ModelName): void {
+  const lines = cases.map((step): Line => {
+    const [least, most] = [hits, misses].map((runs) => estimate(runs, step, model, fabric).microseconds) as [
+      number,
+      number,
+    ];
+    const speedAt = (rate: number): string => fixed((1e6 * step.tokens) / (least + ((most - least) * rate) / 100), 1);
+    return {
+      Case: step.name,
+      ...Object.fromEntries((missRates ?? []).map((rate) => [`${rate}% miss`, speedAt(rate)])),
+    };
+  });
+  printTable(`${model} with offloaded experts: estimated tok/s on ${fabric}`, lines);
 }
 
 const folder = mkdtempSync(join(tmpdir(), 'octavo-estimate-'));
@@ -193,6 +220,12 @@ try {
         baseline: first === 'GLM-5' ? BASELINE[step.name]?.[fabric] : undefined,
       }));
       console.log(JSON.stringify({ cases: figures }));
+      continue;
+    }
+    if (missRates) {
+      const offloaded = await runAll(family, join(folder, 'headers.gguf'), true);
+      for (const step of cases) printLaunches(family, step, estimate(offloaded, step, first, fabric));
+      for (const model of family.models) printMisses(runs, offloaded, model);
       continue;
     }
     for (const step of cases) printLaunches(family, step, estimate(runs, step, first, fabric));

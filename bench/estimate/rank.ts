@@ -7,6 +7,7 @@ import { indices } from '../../src/checks/formulas.js';
 import { stepLimits } from '../../src/engine/planning/step-limits.js';
 import { DEFAULT_TUNING } from '../../src/engine/planning/tuning.js';
 import { randomBlocks } from '../../src/gguf/random-blocks.js';
+import { planExpertOffload } from '../../src/model/expert-offload.js';
 import { forward, speculate } from '../../src/model/forward.js';
 import type { StepLimits } from '../../src/model/limits.js';
 import { cacheShardsOf, isRecurrent } from '../../src/model/memory.js';
@@ -27,6 +28,8 @@ export interface Job {
   readonly cases: readonly Case[];
   readonly candidate: Candidate;
   readonly dcp: number;
+  /** Every routed expert of the trunk lies in host memory. */
+  readonly offloads: boolean;
 }
 
 export interface StepRecords {
@@ -120,7 +123,10 @@ function withOwnSelection(device: Device, operations: NamedOperation[], step: Ca
   });
 }
 
-export function runCases({ tpGroup, rank, size }: RankContext, { path, cases, candidate, dcp }: Job): StepRecords[] {
+export function runCases(
+  { tpGroup, rank, size }: RankContext,
+  { path, cases, candidate, dcp, offloads }: Job,
+): StepRecords[] {
   const device = openCuda({ ordinal: rank, tpGroup, ...DEFAULT_TUNING, ...candidate });
   if (rank > 0) process.env.OCTAVO_EMULATOR_SKIP = COMPUTING_KERNELS;
   const maxOf = (of: (step: Case) => number): number => Math.max(...cases.map(of));
@@ -135,7 +141,8 @@ export function runCases({ tpGroup, rank, size }: RankContext, { path, cases, ca
     plan.firstToken.at(-1) as number,
     true,
   );
-  const tensors = new RankTensors(device, model, plan, limits);
+  const offload = planExpertOffload(model, plan, { bytes: offloads ? Infinity : 0, layers: 0 });
+  const tensors = new RankTensors(device, model, plan, limits, offload);
   tensors.allocateCache(pageSize * maxOf((step) => step.sequences * pagesOf(step, dcp)));
   const random = new Random(1);
   if (rank === 0) fill(device, plan, tensors, random);

@@ -69,11 +69,13 @@ void Context::release(void* data) {
   OCTAVO_CUDA(cuMemFree, address(data));
 }
 
-void* Context::allocate_pinned(size_t bytes) {
+void* Context::allocate_pinned(size_t bytes) { return std::memset(allocate_pinned_unfilled(bytes), 0, bytes); }
+
+void* Context::allocate_pinned_unfilled(size_t bytes) {
   void* data;
   OCTAVO_CUDA(cuMemHostAlloc, &data, bytes, CU_MEMHOSTALLOC_DEVICEMAP);
   pinned_.insert(data);
-  return std::memset(data, 0, bytes);
+  return data;
 }
 
 void Context::reserve(PinnedBuffer& buffer, size_t bytes) {

@@ -72,6 +72,8 @@ class Context {
   void release(void* data);
   // Zeroed host memory that the GPU reaches at the same address.
   void* allocate_pinned(size_t bytes);
+  // The same with any contents, for gigabytes that are about to be filled.
+  void* allocate_pinned_unfilled(size_t bytes);
   // Replaces a buffer that is smaller than `bytes`, and drops its contents.
   void reserve(PinnedBuffer& buffer, size_t bytes);
 

@@ -6,6 +6,7 @@
 
 #include "generated/cuda_ops.h"
 #include "native/cuda/copy_stream.h"
+#include "native/cuda/experts/expert_store.h"
 
 namespace octavo::cuda {
 namespace {
@@ -88,6 +89,10 @@ void Device::copy(void* to, const void* from, size_t bytes) {
 std::unique_ptr<CopyStream> Device::open_copy_stream(size_t bytes) {
   context_.synchronize();
   return std::make_unique<StagedCopyStream>(context_, bytes);
+}
+
+std::unique_ptr<OffloadedExperts> Device::offload_experts(std::span<ExpertLayer> layers, bool streams) {
+  return std::make_unique<ExpertStore>(context_, layers, streams);
 }
 
 Kernel Device::prepare(const Operation& operation, std::span<const Operation> following) {

@@ -55,6 +55,7 @@ class Device final : public Backend {
   void unpack_operand(const void* row, int width, float* values) const override;
   size_t matrix_bytes(const Matrix& matrix) const override;
   void fill(const Matrix& matrix, const MatrixPiece& piece) override;
+  std::unique_ptr<OffloadedExperts> offload_experts(std::span<ExpertLayer> layers, bool streams) override;
   Kernel prepare(const Operation& operation, std::span<const Operation> following) override;
   int max_launch_rows() const override { return kMaxLaunchRows; }
   void tune(const Tuning& tuning) override;

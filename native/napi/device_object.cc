@@ -22,6 +22,17 @@ size_t bytes_of(const Buffer& buffer) {
                                        : buffer.rows * buffer.row_bytes;
 }
 
+Matrix read_shape(const Fields& shape) {
+  const TypeInfo* type = find_type(shape.integer("type"));
+  if (!type) throw std::runtime_error("tensor type " + std::to_string(shape.integer("type")) + " is not served");
+  Matrix matrix{type->type, shape.integer("groups", 1), shape.integer("rows", 1), shape.integer("cols", 1)};
+  if (matrix.cols % std::max(32, type->block_size) != 0) {
+    throw std::runtime_error("cols should be whole blocks and a multiple of 32");
+  }
+  matrix.scaled = shape.value("scaled").ToBoolean();
+  return matrix;
+}
+
 class OpenDevice {
  public:
   explicit OpenDevice(std::unique_ptr<Backend> backend) : backend_(std::move(backend)) {}
@@ -63,16 +74,45 @@ class OpenDevice {
 
   Napi::Value create_matrix(Call call) {
     const Fields shape(call[0], "shape");
-    const TypeInfo* type = find_type(shape.integer("type"));
-    if (!type) throw std::runtime_error("tensor type " + std::to_string(shape.integer("type")) + " is not served");
-    Matrix matrix{type->type, shape.integer("groups", 1), shape.integer("rows", 1), shape.integer("cols", 1)};
-    if (matrix.cols % std::max(32, type->block_size) != 0) {
-      throw std::runtime_error("cols should be whole blocks and a multiple of 32");
-    }
-    matrix.scaled = shape.value("scaled").ToBoolean();
+    Matrix matrix = read_shape(shape);
     matrix.data = backend_->allocate(backend_->matrix_bytes(matrix));
-    return resources_.matrices.add(copy_fields(call.Env(), shape, {"type", "groups", "rows", "cols", "scaled"}),
-                                   matrix);
+    return add_matrix(call.Env(), shape, matrix);
+  }
+
+  Napi::Value offload_experts(Call call) {
+    constexpr const char* kRoles[] = {"gate", "up", "down"};
+    const Fields options(call[0], "options");
+    const std::vector<Fields> given = options.children("layers");
+    std::vector<ExpertLayer> layers;
+    for (const Fields& in : given) {
+      layers.push_back({{}, in.integers("firstUnit"), in.integers("inHost")});
+      for (int role = 0; role < 3; role++) layers.back().matrices[role] = read_shape(in.child(kRoles[role]));
+    }
+    Napi::Object result = resources_.experts.add(Napi::Object::New(call.Env()),
+                                                 backend_->offload_experts(layers, options.flag("streams")));
+    Napi::Array made = Napi::Array::New(call.Env());
+    for (uint32_t at = 0; at < layers.size(); at++) {
+      Napi::Object matrices = Napi::Object::New(call.Env());
+      for (int role = 0; role < 3; role++)
+        matrices.Set(kRoles[role], add_matrix(call.Env(), given[at].child(kRoles[role]), layers[at].matrices[role]));
+      made.Set(at, matrices);
+    }
+    result.Set("layers", made);
+    return result;
+  }
+
+  void swap_experts(Call call) {
+    resources_.experts.get(call[0], "experts")->swap(to_span<const int32_t>(call[1], napi_int32_array, "pairs"));
+  }
+
+  void poll_expert_counts(Call call) {
+    resources_.experts.get(call[0], "experts")->poll_counts(to_span<uint32_t>(call[1], napi_uint32_array, "counts"));
+  }
+
+  void copy_unit(Call call) {
+    const Matrix& from = resources_.matrices.get(call[1], "from");
+    if (!from.offloaded) throw std::runtime_error("from should be offloaded");
+    from.offloaded->copy_unit(resources_.matrices.get(call[0], "to"), from, to_integer(call[2], "unit"));
   }
 
   void release(Call call) {
@@ -212,6 +252,12 @@ class OpenDevice {
   }
 
  private:
+  Napi::Object add_matrix(Napi::Env env, const Fields& shape, const Matrix& matrix) {
+    Napi::Object handle = copy_fields(env, shape, {"type", "groups", "rows", "cols", "scaled"});
+    if (matrix.offloaded) handle.Set("offloaded", true);
+    return resources_.matrices.add(handle, matrix);
+  }
+
   static Extent extent_for(const Program& program, const Napi::Value& value) {
     const Fields fields(value, "extent");
     Extent extent{fields.integer("rows"), fields.integer("outputs"), fields.integer("longest")};
@@ -230,6 +276,7 @@ class OpenDevice {
       return {buffer.data, bytes_of(buffer)};
     }
     const Matrix& matrix = resources_.matrices.get(handle, "matrix");
+    if (matrix.offloaded) throw std::runtime_error("an offloaded matrix is copied a unit at a time");
     return {matrix.data, backend_->matrix_bytes(matrix)};
   }
 
@@ -274,6 +321,10 @@ Napi::Object wrap_device(Napi::Env env, std::unique_ptr<Backend> backend) {
   define("hasInt16Keys", &OpenDevice::has_int16_keys);
   define("createBuffer", &OpenDevice::create_buffer);
   define("createMatrix", &OpenDevice::create_matrix);
+  define("offloadExperts", &OpenDevice::offload_experts);
+  define("swapExperts", &OpenDevice::swap_experts);
+  define("pollExpertCounts", &OpenDevice::poll_expert_counts);
+  define("copyUnit", &OpenDevice::copy_unit);
   define("release", &OpenDevice::release);
   define("write", &OpenDevice::write);
   define("read", &OpenDevice::read);

@@ -37,6 +37,7 @@ class Registry {
 struct Resources {
   Registry<Buffer> buffers;
   Registry<Matrix> matrices;
+  Registry<std::unique_ptr<OffloadedExperts>> experts;
   Registry<Program> programs;
 };
 

@@ -11,6 +11,7 @@
 
 #include "generated/ops.h"
 #include "kernels/step.h"
+#include "native/program/offloaded_experts.h"
 #include "native/program/profiler.h"
 #include "native/program/tuning.h"
 
@@ -120,6 +121,10 @@ class Backend {
   virtual size_t matrix_bytes(const Matrix& matrix) const = 0;
   // Repacks a piece into the matrix. Pieces come in order, and the piece's bytes are gone once this returns.
   virtual void fill(const Matrix& matrix, const MatrixPiece& piece) = 0;
+  // Allocates the layers' matrices. With `streams`, a long step copies a layer's absent experts in ahead of their use.
+  virtual std::unique_ptr<OffloadedExperts> offload_experts(std::span<ExpertLayer>, bool /* streams */) {
+    throw std::runtime_error("only a GPU can offload experts");
+  }
 
   // `following` are the program's later operations, which a back end may get ready for.
   virtual Kernel prepare(const Operation& operation, std::span<const Operation> following) = 0;

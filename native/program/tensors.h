@@ -39,6 +39,8 @@ struct Buffer {
   }
 };
 
+class OffloadedExperts;
+
 // `groups` matrices of rows x cols, in the back end's own layout. `cols` is whole blocks and a multiple of 32.
 struct Matrix {
   TensorType type = TensorType::F32;
@@ -48,6 +50,8 @@ struct Matrix {
   // Each group's weights are multiplied by a float32 of its own.
   bool scaled = false;
   void* data = nullptr;
+  // Where it is one of those experts' matrices. Then only `fused_moe` can read it.
+  OffloadedExperts* offloaded = nullptr;
 
   bool has_shape(int its_groups, int its_rows, int its_cols) const {
     return groups == its_groups && rows == its_rows && cols == its_cols;

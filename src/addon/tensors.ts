@@ -35,4 +35,22 @@ export interface MatrixShape {
 /** Weights, repacked for the back end's kernels at the size that they have in the file. */
 export interface Matrix extends MatrixShape {
   readonly id: number;
+  /** It is one of `OffloadedExperts`, which only `fused_moe` can read. */
+  readonly offloaded?: boolean;
+}
+
+export const EXPERT_ROLES = ['gate', 'up', 'down'] as const;
+export type ExpertMatrices<Each> = Readonly<Record<(typeof EXPERT_ROLES)[number], Each>>;
+
+export interface ExpertLayer extends ExpertMatrices<MatrixShape> {
+  /** As `fused_moe`'s. */
+  readonly firstUnit: readonly number[];
+  /** The experts that start out in host memory. */
+  readonly inHost: readonly number[];
+}
+
+/** Layers' routed experts, of which some lie in pinned host memory. Experts are numbered through all the layers. */
+export interface OffloadedExperts {
+  readonly id: number;
+  readonly layers: readonly ExpertMatrices<Matrix>[];
 }

@@ -1,6 +1,6 @@
 // The whole native interface. Every call blocks its thread.
 import type { NamedOperation } from './ops.js';
-import type { BufferShape, DeviceBuffer, Matrix, MatrixShape } from './tensors.js';
+import type { BufferShape, DeviceBuffer, ExpertLayer, Matrix, MatrixShape, OffloadedExperts } from './tensors.js';
 
 export * from './tensors.js';
 
@@ -95,6 +95,20 @@ export interface Device {
   hasInt16Keys(): boolean;
   createBuffer(shape: BufferShape): DeviceBuffer;
   createMatrix(shape: MatrixShape): Matrix;
+  /**
+   * On a GPU. With `streams`, a launch of over 256 rows reads a copy of its layer's absent experts, which was made while
+   * the layer before it ran. That takes twice the largest layer's host memory.
+   */
+  offloadExperts(options: { layers: readonly ExpertLayer[]; streams: boolean }): OffloadedExperts;
+  /** Each pair is an absent expert, and a resident one of its layer with as many units. It comes before later steps. */
+  swapExperts(experts: OffloadedExperts, pairs: Int32Array): void;
+  /**
+   * For each expert, the choices that named it while it was resident, and while it was not, modulo 2^32. They are as of
+   * the call before, so no step is waited for. A launch that streams counts none.
+   */
+  pollExpertCounts(experts: OffloadedExperts, counts: Uint32Array): void;
+  /** From an offloaded matrix into an ordinary one of one group. */
+  copyUnit(to: Matrix, from: Matrix, unit: number): void;
   /** Frees a buffer. Programs that use it must not run again. */
   release(buffer: DeviceBuffer): void;
   /** Fills whole rows. Values are Int32Array for `i32` and Float32Array for every other format. */

@@ -1,5 +1,5 @@
 import { resultWordsOf, StepHeader } from './layout.js';
-import { RankReport, type Ring, Signal } from './ring.js';
+import { type ExpertTraffic, RankReport, type Ring, Signal } from './ring.js';
 
 /** The scheduler's side watches for stalls, so a rank wakes only now and then. */
 const WAIT_MS = 60_000;
@@ -68,12 +68,15 @@ export class RankEnd {
     return this.ownResults ?? this.ring.slot(this.returned).results;
   }
 
-  returnResults(seconds: number): void {
+  returnResults(seconds: number, traffic?: ExpertTraffic): void {
     const results = this.results();
     const slot = this.ring.slot(this.returned++);
     const at = this.rank * RankReport.size;
     slot.reports[at + RankReport.checksum] = checksum(results, resultWordsOf(slot.step));
     slot.reportFloats[at + RankReport.seconds] = seconds;
+    slot.reports[at + RankReport.expertChoices] = traffic?.choices ?? 0;
+    slot.reports[at + RankReport.expertMisses] = traffic?.misses ?? 0;
+    slot.reports[at + RankReport.expertSwaps] = traffic?.swaps ?? 0;
     if (Atomics.add(slot.finished, 0, 1) === this.ring.shape.ranks - 1) this.ring.ringDoorbell();
   }
 }

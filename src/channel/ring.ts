@@ -23,7 +23,17 @@ export const Signal = {
 /** What the scheduler waits on. It changes when a step ends and when a command is sent. */
 export const DOORBELL_AT = LINE;
 
-export const RankReport = { checksum: 0, seconds: 1, size: LINE } as const;
+export const RankReport = {
+  checksum: 0,
+  seconds: 1,
+  expertChoices: 2,
+  expertMisses: 3,
+  expertSwaps: 4,
+  size: LINE,
+} as const;
+
+/** The router's choices, those of them that a kernel read from host memory, and the swaps that followed. */
+export type ExpertTraffic = Readonly<Record<'choices' | 'misses' | 'swaps', number>>;
 
 export interface RingShape {
   readonly ranks: number;

@@ -1,6 +1,6 @@
 import { CopyQueue } from './copy-queue.js';
 import { ResultReader } from './result-reader.js';
-import { DOORBELL_AT, RankReport, type Ring, Signal, STEPS_IN_FLIGHT } from './ring.js';
+import { DOORBELL_AT, type ExpertTraffic, RankReport, type Ring, Signal, STEPS_IN_FLIGHT } from './ring.js';
 import { encodeMasks, encodePlan, type StepMask, type StepPlan } from './step-plan.js';
 import { type StepCapacity, StepWriter } from './step-writer.js';
 
@@ -96,6 +96,18 @@ export class SchedulerEnd {
   /** How long a rank took over the oldest step. */
   oldestSeconds(rank: number): number {
     return this.ring.slot(this.retired).reportFloats[rank * RankReport.size + RankReport.seconds] as number;
+  }
+
+  /** What rank 0 reported with the oldest step, if anything. */
+  oldestTraffic(): ExpertTraffic | undefined {
+    const { reports } = this.ring.slot(this.retired);
+    const { expertChoices, expertMisses, expertSwaps } = RankReport;
+    if (!reports[expertChoices] && !reports[expertSwaps]) return undefined;
+    return {
+      choices: reports[expertChoices],
+      misses: reports[expertMisses],
+      swaps: reports[expertSwaps],
+    } as ExpertTraffic;
   }
 
   retire(): void {

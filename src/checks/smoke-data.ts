@@ -141,9 +141,12 @@ export class SmokeData {
   }
 
   matrix(type: TensorType, groups: number, rows: number, cols: number): Matrix {
-    const blocks = this.noise.bytes(bytesOf(type, groups * rows * cols));
+    return this.filled(type, this.device.createMatrix({ type: type.id, groups, rows, cols }));
+  }
+
+  filled(type: TensorType, matrix: Matrix): Matrix {
+    const blocks = this.noise.bytes(bytesOf(type, matrix.groups * matrix.rows * matrix.cols));
     tameBlocks(type, blocks);
-    const matrix = this.device.createMatrix({ type: type.id, groups, rows, cols });
     this.device.load(matrix, blocks);
     return matrix;
   }

@@ -1,5 +1,6 @@
 import { formatSummary, formatTensor } from '../doctor/inspect/format.js';
 import type { EngineConfig } from '../engine/config/config.js';
+import { GPU_BANDWIDTH } from '../engine/planning/experts.js';
 import { currentHost } from '../engine/planning/host.js';
 import { flag, optional, resolve } from '../flags/flag.js';
 import { size, text } from '../flags/kinds.js';
@@ -12,7 +13,7 @@ import { engineSettings } from './settings.js';
 const INSPECT_FLAGS = {
   gpuMemory: optional(size(), "this machine's", "Each GPU's memory"),
   // About what an RTX PRO 6000 sustains.
-  gpuBandwidth: { ...flag(size(), 1.5e12, "Each GPU's bytes a second"), shownDefault: '1500GB' },
+  gpuBandwidth: { ...flag(size(), GPU_BANDWIDTH, "Each GPU's bytes a second"), shownDefault: '1500GB' },
   tensor: optional(text('NAME'), 'none', "Show one tensor's statistics and its split among the ranks"),
   ...REPORT_FLAGS,
 };

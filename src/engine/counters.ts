@@ -11,6 +11,10 @@ export const ZERO_COUNTERS = {
   hostTokens: 0,
   diskTokens: 0,
   offloadFailures: 0,
+  /** Only where experts are offloaded. */
+  expertChoices: 0,
+  expertMisses: 0,
+  expertSwaps: 0,
 } as const;
 
 export type Counters = Record<keyof typeof ZERO_COUNTERS, number>;

@@ -25,7 +25,7 @@ export class GpuMemory {
     if (bytes * this.sharers <= free) return;
     throw new UserError(
       `the model does not fit: it needs ${inUnits(bytes * this.sharers)} on GPU ${this.ordinal}, where ${inUnits(free)} ` +
-        `of ${inUnits(total)} is free; stop what else uses that GPU, or use more GPUs with --tp`,
+        `of ${inUnits(total)} is free; stop what else uses that GPU, use more GPUs with --tp, or raise --cpu-offload-gb`,
     );
   }
 

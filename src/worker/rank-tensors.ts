@@ -1,5 +1,13 @@
-import type { BufferShape, Device, DeviceBuffer, Matrix } from '../addon/types.js';
+import {
+  type BufferShape,
+  type Device,
+  type DeviceBuffer,
+  EXPERT_ROLES,
+  type Matrix,
+  type OffloadedExperts,
+} from '../addon/types.js';
 import type { TensorLookup } from '../model/builder.js';
+import type { ExpertOffload } from '../model/expert-offload.js';
 import type { StepLimits } from '../model/limits.js';
 import { fixedBuffers, pagedBuffers } from '../model/memory.js';
 import type { Model } from '../model/model.js';
@@ -9,6 +17,7 @@ import type { ActivationSpec, CacheSpec } from '../model/specs.js';
 /** A rank's weights, activations and caches, allocated on its device, by name. The weights start out as zeros. */
 export class RankTensors implements TensorLookup {
   paged: readonly DeviceBuffer[] = [];
+  readonly offloaded: OffloadedExperts | undefined;
   private readonly tensors = new Map<string, DeviceBuffer | Matrix>();
 
   constructor(
@@ -16,8 +25,13 @@ export class RankTensors implements TensorLookup {
     private readonly model: Model,
     private readonly plan: ShardPlan,
     private readonly limits: StepLimits,
+    offload?: ExpertOffload,
   ) {
+    this.offloaded = offload && device.offloadExperts(offload);
+    for (const [at, { names }] of offload?.layers.entries() ?? [])
+      for (const role of EXPERT_ROLES) this.tensors.set(names[role], this.offloaded?.layers[at]?.[role] as Matrix);
     for (const [name, { form, shape }] of plan.weights) {
+      if (this.tensors.has(name)) continue;
       const asFloats = { format: 'f32', rows: shape.rows, width: shape.cols } as const;
       this.tensors.set(name, form === 'floats' ? device.createBuffer(asFloats) : device.createMatrix(shape));
     }

@@ -9,6 +9,8 @@ import type {
   ProcessGroupOptions,
   Tuning,
 } from '../addon/types.js';
+import type { ExpertTraffic } from '../channel/ring.js';
+import type { OffloadRequest } from '../model/expert-offload.js';
 import type { StepLimits } from '../model/limits.js';
 import type { TpRank } from '../model/partition.js';
 
@@ -54,6 +56,7 @@ export interface RankSettings {
   readonly lookup?: MatchLengths | undefined;
   readonly autotune?: AutotuneRequest | undefined;
   readonly hasHostTier?: boolean | undefined;
+  readonly expertOffload?: OffloadRequest | undefined;
 }
 
 export const tpRankOf = ({ tpGroup }: RankSettings): TpRank => ({ rank: tpGroup.rank, ranks: tpGroup.size });
@@ -81,6 +84,8 @@ export interface Rank {
   /** As `Device.collect`. Every rank gets the same results. */
   collect(results: Int32Array): void;
   operationTimes(): OperationTime[];
+  /** Where experts are offloaded: what has been counted since the last call. */
+  takeExpertTraffic?(): ExpertTraffic;
   /** As `Device.startCopier`, for the host tier in that region. */
   startCopier(fd: number, words: CopyWords): void;
 }

@@ -68,7 +68,7 @@ function runSteps(rank: Rank, { tpGroup, device, limits, traceFolder = '', hasHo
       rank.collect(channel.results());
       const now = process.uptime();
       if (profiled > 0) trace.append(slicesOf(profiled, rank.operationTimes()));
-      channel.returnResults(now - startedAt);
+      channel.returnResults(now - startedAt, rank.takeExpertTraffic?.());
       startedAt = now;
       queued--;
     }

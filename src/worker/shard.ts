@@ -5,6 +5,7 @@ import type { Device, DeviceBuffer, GraphReport, ProcessGroup, Program } from '.
 import { StepHeader } from '../channel/layout.js';
 import { messageOf, UserError } from '../errors.js';
 import { blockBytesOf, blockLayoutOf, blockPartsOf, statePartsOf } from '../model/block-layout.js';
+import { type ExpertOffload, planExpertOffload } from '../model/expert-offload.js';
 import { forward, speculate } from '../model/forward.js';
 import { bufferBytes, cacheShardsOf, fixedBuffers, pagedBuffers, shardBytes } from '../model/memory.js';
 import { type Model, openModel } from '../model/model.js';
@@ -26,6 +27,7 @@ export interface Shard {
   readonly model: Model;
   readonly plan: ShardPlan;
   readonly tensors: RankTensors;
+  readonly offload: ExpertOffload | undefined;
   readonly passes: Passes;
   /** Again, as after the device has been tuned. */
   captureGraphs(): GraphReport;
@@ -100,13 +102,15 @@ export function loadShard(
   const opened = openModel(settings.modelPath, settings.cacheFormat);
   const model = settings.draftBlock ? withMtp(opened) : opened;
   const plan = planShard(model, tpRankOf(settings));
-  const bytes = { weights: shardBytes(plan), activations: bufferBytes(fixedBuffers(model, plan, limits)) };
+  const offload = settings.expertOffload && planExpertOffload(model, plan, settings.expertOffload);
+  const weights = shardBytes(plan) - (offload?.savedBytes ?? 0);
+  const bytes = { weights, activations: bufferBytes(fixedBuffers(model, plan, limits)) };
   const pageBytes = bufferBytes(pagedBuffers(model, plan, limits.pageSize, limits.dcp));
 
   const gpuMemory =
     settings.device.kind === 'cuda' ? new GpuMemory(device, tpGroup, settings.device.ordinal) : undefined;
   gpuMemory?.require(bytes.weights + bytes.activations);
-  const tensors = new RankTensors(device, model, plan, limits);
+  const tensors = new RankTensors(device, model, plan, limits, offload);
   const compileWithCache = (pages: number): Passes => {
     tensors.allocateCache(pages * limits.pageSize);
     return compilePasses(device, model, plan, tensors, settings);
@@ -162,5 +166,5 @@ export function loadShard(
       device.startCopier({ fd, blockBytes, parts, stateParts, shards: limits.dcp, ...tp, ...words });
     },
   };
-  return { rank, model, plan, tensors, passes, captureGraphs };
+  return { rank, model, plan, tensors, offload, passes, captureGraphs };
 }

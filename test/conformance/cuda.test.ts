@@ -22,6 +22,8 @@ const BEYOND_THE_MATRIX: Run[] = [
     { model, ranks: 1, flags: ['--max-num-batched-tokens', '64', '--num-gpu-blocks-override', '4'] },
     { model, ranks: 1, unforced: true, flags: ['--max-num-batched-tokens', '512'] },
   ]),
+  { model: 'deepseek2-lite', ranks: 2, flags: ['--n-cpu-moe', '14'] },
+  { model: 'glm5-sparse', ranks: 3, drafts: true, flags: ['--n-cpu-moe', '2', ...OVERLAP] },
   { model: 'glm45', ranks: 2, flags: OVERLAP },
   { model: 'qwen3', ranks: 3, flags: OVERLAP },
   { model: 'glm5-sparse', ranks: 2, drafts: true, flags: ['--block-size', '16', '--num-gpu-blocks-override', '13'] },

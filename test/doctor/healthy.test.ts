@@ -48,6 +48,10 @@ test.skipIf(NO_CUDA)('no fault on CUDA', async () => {
   expectHealthy(await diagnose(smallModel(), ['--device', 'cuda', '--tp', '2']));
 });
 
+test.runIf(FULL && !NO_CUDA)('no fault with experts in host memory', async () => {
+  expectHealthy(await diagnose(smallModel(), ['--device', 'cuda', '--tp', '2', '--cpu-moe']));
+});
+
 test.each(NO_CUDA || !FULL ? ['cpu'] : ['cpu', 'cuda'])('no fault with an FP8 cache on %s', async (device) => {
   expectHealthy(await diagnose(smallModel(), ['--device', device, '--kv-cache-dtype', 'fp8']));
 });

@@ -125,3 +125,15 @@ describe.runIf(FULL && !NO_COUNTERS)('GLM-5.3-Flash at full size, with launches 
     await expectSound(flags, workload, 'plan-glm5-next-full');
   });
 });
+
+describe.runIf(FULL && !NO_COUNTERS)('with experts in host memory, as inspect advises', () => {
+  test.each([
+    [MODEL, 4],
+    ['plan-glm5-next-full', 1],
+  ])('%s on %i cards holds 128K tokens', async (model, ranks) => {
+    const { stdout } = await runCli(['inspect', writeEdited(model), '--tp', String(ranks), '--json']);
+    const flags = `--tp ${ranks} ${JSON.parse(stdout).advice.flags}`;
+    const { serving } = await expectSound(flags, { prompts: [131_000], streams: 40 }, model);
+    expect(serving.graphLaunches).toBeGreaterThan(0);
+  });
+});

@@ -22,7 +22,7 @@ OCTAVO_DEVICE ExpertBatch find_batch(const MoeParams& params, Kind& kind) {
 }
 
 OCTAVO_DEVICE void multiply_down(const MoeParams& params, Kind kind, const ExpertBatch& batch) {
-  const PackedMatrix down = params.matrices[kind][Role::kDown];
+  const PackedMatrix down = params.matrix_of(kind, Role::kDown, batch.first_unit);
   const Rows hidden = params.hidden[kind];
   const int in_slice = (blockIdx.x * warp_count() + warp_index()) * 2 * kStripRows,
             column = params.first_column + in_slice;
@@ -59,11 +59,14 @@ extern "C" __global__ void __launch_bounds__(kMaxMatmulWarps* kWarpSize, 1) gate
   const BatchFinder finder(params, shared_bytes + kTokenAddressBytes, blockIdx.x == 0);
   Kind kind = Kind::kRouted;
   const ExpertBatch batch = searches ? finder.find(routed) : find_batch(params, kind);
-  const PackedMatrix gate = params.matrices[kind][Role::kGate], up = params.matrices[kind][Role::kUp];
+  const PackedMatrix gate = params.matrix_of(kind, Role::kGate, batch.first_unit),
+                     up = params.matrix_of(kind, Role::kUp, batch.first_unit);
   // An expert's units are consecutive, and so are their strips.
   const int strips = batch.units * gate.strips, local = blockIdx.x * warp_count() + warp_index();
   if (int(blockIdx.x * warp_count()) >= strips) return;
   const unsigned strip = batch.first_unit * gate.strips + local;
+  if (kind == Kind::kRouted && blockIdx.x == 0 && threadIdx.x == 0)
+    count_choices_of(params, batch.first_unit, batch.slots);
 
   const GemmJob job = {.matrices = {&gate, &up},
                        .strips = {strip, strip},

@@ -12,9 +12,10 @@
 namespace octavo::cuda {
 namespace {
 
-OCTAVO_DEVICE DownTile down_tile(const PackedMatrix& down, int unit, int tile, unsigned column) {
-  const unsigned strips = unit * down.strips;
-  return {strips * (down.strip_bytes / 16) + tile * (down.tile_bytes() / 16), strips * kStripRows,
+// `shift` is how far the unit's tiles lie from their place in the whole matrix.
+OCTAVO_DEVICE DownTile down_tile(const PackedMatrix& down, int64_t shift, int unit, int tile, unsigned column) {
+  const int64_t strips = unit * down.strips;
+  return {shift + strips * down.strip_bytes + tile * down.tile_bytes(), strips * kStripRows,
           column / kRunWeights + tile * kTileRuns, unsigned(min(down.runs - tile * kTileRuns, kTileRuns))};
 }
 
@@ -24,13 +25,17 @@ OCTAVO_DEVICE void list_down_tiles(const MoeParams& params) {
                      &routed = params.matrices[Kind::kRouted][Role::kDown];
   int total = dense.row_tiles();
 #pragma unroll 1
-  for (int tile = lane_index(); tile < total; tile += kWarpSize) params.down_tiles[tile] = down_tile(dense, 0, tile, 0);
+  for (int tile = lane_index(); tile < total; tile += kWarpSize)
+    params.down_tiles[tile] = down_tile(dense, 0, 0, tile, 0);
 
   const int choices = params.rows * params.used;
 #pragma unroll 1
   for (int first = 0; first < choices; first += kWarpSize) {
     const int choice = first + lane_index(), expert = choice < choices ? params.chosen[choice] : -1;
     UnitRange units = units_of(params, expert);
+    if (units.count > 0) count_choices_of(params, units.first, 1);
+    const int64_t shift =
+        params.matrix_of(Kind::kRouted, Role::kDown, units.count ? units.first : 0).tiles - routed.tiles;
     for (int earlier = 0; earlier < min(choice, choices) / params.used * params.used; ++earlier) {
       if (params.chosen[earlier] == expert) units.count = 0;
     }
@@ -39,7 +44,7 @@ OCTAVO_DEVICE void list_down_tiles(const MoeParams& params) {
     for (int i = 0; i < tiles; ++i) {
       const int unit = i / routed.row_tiles();
       params.down_tiles[place + i] =
-          down_tile(routed, units.first + unit, i % routed.row_tiles(), params.hidden_column(choice, unit));
+          down_tile(routed, shift, units.first + unit, i % routed.row_tiles(), params.hidden_column(choice, unit));
     }
   }
   if (lane_index() == 0) *params.work_count = total;
@@ -48,6 +53,7 @@ OCTAVO_DEVICE void list_down_tiles(const MoeParams& params) {
 // A strip of a unit, and what it means to the lane's token.
 struct GateUpJob {
   Kind kind;
+  int first_unit;
   unsigned strip, column;
   int input_row;
   float weight;
@@ -72,8 +78,12 @@ OCTAVO_DEVICE bool find_routed_job(const MoeParams& params, unsigned index, Gate
 
   const unsigned local = index % strips;
   // The other rows' sums are dropped, so their lanes may as well share the first one's loads.
-  job = {Kind::kRouted, (units.first + unit) * strips + local, params.hidden_column(choice, unit) + local * kStripRows,
-         choosers >> 4 * row & 15 ? row : first_row, found >= 0 ? params.weights[found] : 0};
+  job = {Kind::kRouted,
+         units.first,
+         (units.first + unit) * strips + local,
+         params.hidden_column(choice, unit) + local * kStripRows,
+         choosers >> 4 * row & 15 ? row : first_row,
+         found >= 0 ? params.weights[found] : 0};
   return true;
 }
 
@@ -87,8 +97,7 @@ struct DownSource {
   template <TensorType kType>
   OCTAVO_DEVICE Tile tile(unsigned index) const {
     const DownTile listed = list[index];
-    return {tiles + size_t{listed.tile_offset} * 16, exponents + listed.exponents_offset, listed.first_run,
-            listed.runs};
+    return {tiles + listed.tile_offset, exponents + listed.exponents_offset, listed.first_run, listed.runs};
   }
 };
 
@@ -104,14 +113,14 @@ extern "C" __global__ void __launch_bounds__(kMaxMatmulWarps* kWarpSize, 2) gate
     return;
   }
   const unsigned index = blockIdx.x - listers, dense_strips = params.matrices[Kind::kDense][Role::kGate].strips;
-  GateUpJob job = {Kind::kDense, index, index * kStripRows, min(int(lane_index() / 4), params.rows - 1), 0.25f};
+  GateUpJob job = {Kind::kDense, 0, index, index * kStripRows, min(int(lane_index() / 4), params.rows - 1), 0.25f};
   if (index >= dense_strips && !find_routed_job(params, index - dense_strips, job)) return;
 
   const RowScaleBytes gate_scales(params.matrices[job.kind][Role::kGate], job.strip),
       up_scales(params.matrices[job.kind][Role::kUp], job.strip);
   const float down_mantissa = params.down_mantissa(job.kind, job.strip);
   const int shares = warp_count() / 2, role = warp_index() >= shares;
-  const PackedMatrix matrix = params.matrices[job.kind][role];
+  const PackedMatrix matrix = params.matrix_of(job.kind, role, job.first_unit);
   float sums[4] = {};
   gemv_strip(matrix, job.strip, TokenInput(params.input, job.input_row, 0), warp_index() - role * shares, shares,
              params.stage_bytes, sums);

@@ -20,6 +20,10 @@ OCTAVO_DEVICE UnitRange units_of(const MoeParams& params, int expert) {
   return {first, params.first_unit[expert + 1] - first};
 }
 
+OCTAVO_DEVICE void count_choices_of(const MoeParams& params, int first_unit, int choices) {
+  if (params.counts) atomicAdd(params.counts + params.places[first_unit].counter, choices);
+}
+
 // The sum over the lanes before this one. `total` grows by the whole warp's.
 OCTAVO_DEVICE int exclusive_scan(int count, int& total) {
   const int through = inclusive_scan(count);

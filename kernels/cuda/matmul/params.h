@@ -119,9 +119,30 @@ struct RouteParams {
 // A unit is what a rank holds of an MLP, or one of its equal slices of an expert: a group of gate, up and down.
 // This is one tile of some unit's down matrix, and its runs of the input.
 struct alignas(16) DownTile {
-  // From the first unit's strip to this one's tile, in sixteens of bytes, and to its exponents, in bytes.
-  uint32_t tile_offset, exponents_offset;
+  // From the first unit's strip to this one's tile, and to its exponents.
+  int64_t tile_offset, exponents_offset;
   uint32_t first_run, runs;
+};
+
+// Where an expert's tiles lie, in a layer that has some in host memory. Its exponents are always on the GPU.
+struct alignas(16) ExpertPlace {
+  // By role: `PackedMatrix::tiles` of a whole matrix that had the expert's units where they now are.
+  const uint8_t* tiles[3];
+  // Of the choices that name it: twice its number, plus one if it is in host memory.
+  uint32_t counter;
+
+  constexpr bool is_in_host() const { return counter & 1; }
+};
+
+struct SwapExpertsParams {
+  static constexpr int kMaxSwaps = 16, kBlocks = 32, kThreads = 256;
+
+  struct Swap {
+    uint8_t *on_gpu, *in_host;
+    uint64_t bytes;
+    ExpertPlace* entries[2];
+    ExpertPlace places[2];
+  } swaps[kMaxSwaps];
 };
 
 // Up to kGemmTokens of the rows that chose one expert. Each has a slot: a row of the routed buffers.
@@ -150,6 +171,12 @@ struct MoeParams {
   int32_t max_units;  // of one expert
   int32_t stage_bytes;
 
+  // Null where all experts are resident. `places` goes by an expert's first unit.
+  const ExpertPlace* places;
+  uint32_t* counts;
+  // From the layer's host memory to a copy of it on the GPU, if there is one. Such a launch has no `counts`.
+  int64_t host_shift;
+
   // silu(gate) * up. The GEMV keeps everything in the first: the dense unit, then each choice's units.
   // Each starts an operand's span.
   Rows hidden[2];
@@ -172,6 +199,16 @@ struct MoeParams {
   uint32_t* arrivals;
 
   constexpr int grouping_bytes() const { return (experts + (experts << counter_shift)) * sizeof(int32_t); }
+
+  // That matrix, as it holds the units from `first_unit` on that make one expert or the dense unit.
+  constexpr PackedMatrix matrix_of(Kind kind, int role, int first_unit) const {
+    PackedMatrix matrix = matrices[kind][role];
+    if (kind == kRouted && places) {
+      const ExpertPlace& place = places[first_unit];
+      matrix.tiles = place.tiles[role] + (place.is_in_host() ? host_shift : 0);
+    }
+    return matrix;
+  }
 
   // What is left of `down`'s tensor scale, for a strip of gate and up. It multiplies `up`, since one sum of the down
   // matmul may run over several experts.

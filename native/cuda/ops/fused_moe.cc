@@ -2,6 +2,7 @@
 #include <map>
 #include <stdexcept>
 
+#include "native/cuda/experts/expert_store.h"
 #include "native/cuda/ops/matmul_plan.h"
 
 namespace octavo::cuda {
@@ -61,6 +62,7 @@ class MoeKernel {
       params.chosen = op.routed->experts.as<int32_t>();
       params.weights = op.routed->weights.as<float>();
     }
+    if (store_) store_->bind(stored_layer_, params);
     if (choices_[extent.rows].plan.form == Form::kGemv)
       launch_gemv(params);
     else
@@ -69,18 +71,19 @@ class MoeKernel {
 
  private:
   void set_matrices(int kind, const GatedUnits& units) {
-    fixed_.matrices[kind][kGate] = packed(units.gate);
-    fixed_.matrices[kind][kUp] = packed(units.up);
-    fixed_.matrices[kind][kDown] = packed(units.down);
+    const auto layout = kind == kRouted && store_ ? packed_experts : packed;
+    fixed_.matrices[kind][kGate] = layout(units.gate);
+    fixed_.matrices[kind][kUp] = layout(units.up);
+    fixed_.matrices[kind][kDown] = layout(units.down);
     fixed_.limits[kind] = units.limit.value_or(INFINITY);
   }
 
   void set_experts(const FusedMoe::Routed& routed) {
+    if (routed.gate.offloaded) {
+      store_ = &ExpertStore::of(routed.gate);
+      stored_layer_ = store_->layer_of({routed.gate, routed.up, routed.down}, routed.first_unit);
+    }
     set_matrices(kRouted, routed);
-    const PackedMatrix& down = matrix(kRouted, kDown);
-    // The reach of a DownTile's offset.
-    if (down.exponents - down.tiles >= int64_t{16} << 32)
-      throw std::runtime_error("a GPU's share of one layer's down matrices must be under 64 GiB");
     fixed_.first_unit = device_->shared<UnitTables>().of(routed.first_unit);
     fixed_.experts = routed.first_unit.size() - 1;
     fixed_.used = routed.experts.width;
@@ -212,6 +215,8 @@ class MoeKernel {
   Arrivals arrivals_;
   MoeParams fixed_ = {};
   int held_experts_ = 0;
+  ExpertStore* store_ = nullptr;
+  int stored_layer_ = 0;
   Function matmul_gemv_, moe_sort_, moe_combine_;
 };
 

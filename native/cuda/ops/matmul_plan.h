@@ -14,6 +14,10 @@ constexpr int kLanes = 32;
 
 // A matrix as the kernels see it.
 PackedMatrix packed(const Matrix& matrix);
+// The same for one that may be offloaded. Its tiles then lie where an `ExpertPlace` says.
+PackedMatrix packed_experts(const Matrix& matrix);
+// Of its exponents and mantissas.
+size_t scale_bytes(const Matrix& matrix);
 
 inline Rows rows_of(const Buffer& buffer) {
   return {buffer.as<uint8_t>(), static_cast<uint32_t>(buffer.row_bytes), buffer.width,

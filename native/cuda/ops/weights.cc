@@ -4,6 +4,7 @@
 #include <cmath>
 #include <thread>
 
+#include "native/cuda/experts/expert_store.h"
 #include "native/cuda/ops/matmul_plan.h"
 
 namespace octavo::cuda {
@@ -27,7 +28,7 @@ class Uploads {
   }
 
   void send(const Matrix& matrix, const MatrixPiece& piece) {
-    const PackedMatrix layout = matmul::packed(matrix);
+    const PackedMatrix layout = matmul::packed_experts(matrix);
     const size_t rows = matrix.rows, group_rows = std::min(rows, piece.rows);
     const size_t group_strips = divide_up(group_rows, kStripRows), strips = piece.rows / group_rows * group_strips;
     const size_t tile_bytes = strips * layout.strip_bytes, exponent_bytes = strips * kStripRows;
@@ -46,7 +47,12 @@ class Uploads {
 
     const unsigned first = piece.first_row / rows * layout.strips + piece.first_row % rows / kStripRows;
     const CUstream stream = context_.stream();
-    OCTAVO_CUDA(cuMemcpyHtoDAsync, address(layout.strip_tiles(first)), staged, tile_bytes, stream);
+    if (matrix.offloaded) {
+      for (size_t done = 0; done < strips; done += group_strips)
+        ExpertStore::of(matrix).write_strips(matrix, first + done, group_strips, staged + done * layout.strip_bytes);
+    } else {
+      OCTAVO_CUDA(cuMemcpyHtoDAsync, address(layout.strip_tiles(first)), staged, tile_bytes, stream);
+    }
     OCTAVO_CUDA(cuMemcpyHtoDAsync, address(layout.strip_exponents(first)), staged + tile_bytes, exponent_bytes, stream);
     OCTAVO_CUDA(cuEventRecord, stage.sent, stream);
   }
@@ -77,10 +83,15 @@ class Uploads {
 }  // namespace
 
 PackedMatrix matmul::packed(const Matrix& matrix) {
+  if (matrix.offloaded) throw std::runtime_error("only fused_moe's routed experts can be offloaded");
+  return packed_experts(matrix);
+}
+
+PackedMatrix matmul::packed_experts(const Matrix& matrix) {
   const RunLayout layout = layout_of(matrix.type);
   const size_t strip_bytes = kStripRows * matrix.file_row_bytes();
   const auto* tiles = static_cast<const uint8_t*>(matrix.data);
-  const uint8_t* exponents = tiles + strip_count(matrix) * strip_bytes;
+  const uint8_t* exponents = tiles + (matrix.offloaded ? 0 : strip_count(matrix) * strip_bytes);
   const auto* mantissas = reinterpret_cast<const float*>(exponents + strip_count(matrix) * kStripRows);
   return {.tiles = tiles,
           .exponents = exponents,
@@ -94,9 +105,12 @@ PackedMatrix matmul::packed(const Matrix& matrix) {
           .strip_bytes = static_cast<int32_t>(strip_bytes)};
 }
 
+size_t matmul::scale_bytes(const Matrix& matrix) {
+  return strip_count(matrix) * kStripRows + matrix.scaled * matrix.groups * sizeof(float);
+}
+
 size_t Device::matrix_bytes(const Matrix& matrix) const {
-  return strip_count(matrix) * kStripRows * (matrix.file_row_bytes() + 1) +
-         matrix.scaled * matrix.groups * sizeof(float);
+  return strip_count(matrix) * kStripRows * matrix.file_row_bytes() + matmul::scale_bytes(matrix);
 }
 
 void Device::fill(const Matrix& matrix, const MatrixPiece& piece) {
@@ -104,7 +118,7 @@ void Device::fill(const Matrix& matrix, const MatrixPiece& piece) {
   if (!matrix.scaled || piece.first_row > 0) return;
   std::vector<float> mantissas;
   for (const float scale : piece.scales) mantissas.push_back(std::ldexp(scale, -exponent_of(scale)));
-  upload(const_cast<float*>(matmul::packed(matrix).mantissas), mantissas.data(), piece.scales.size_bytes());
+  upload(const_cast<float*>(matmul::packed_experts(matrix).mantissas), mantissas.data(), piece.scales.size_bytes());
 }
 
 }  // namespace octavo::cuda

@@ -1,5 +1,5 @@
 import type { GatedUnits } from '../../addon/ops.js';
-import type { Matrix } from '../../addon/types.js';
+import { EXPERT_ROLES, type Matrix } from '../../addon/types.js';
 import type { TensorType } from '../../gguf/tensor-types.js';
 import type { CheckSetup } from '../context.js';
 import { indices, sigmoid, sum } from '../formulas.js';
@@ -46,6 +46,33 @@ function smokeCase(variant: string, dense?: Types, routed?: Types, width?: numbe
   return { variant, build };
 }
 
+/** Two experts that have changed places. The CPU reference keeps both in its own memory. */
+const offloadedCase: SmokeCase = {
+  variant: 'offloaded',
+  long: 'prefill',
+  build(data) {
+    const { device, rank, rows } = data;
+    const size = narrowest(ANY_TYPE);
+    const [shape, firstUnit] = [{ type: ANY_TYPE.id, groups: 2, rows: size, cols: size }, [0, 1, 2]];
+    const layers = [{ gate: shape, up: shape, down: shape, firstUnit, inHost: [1] }];
+    const offloaded = rank === undefined ? undefined : device.offloadExperts({ layers, streams: true });
+    const [gate, up, down] = EXPERT_ROLES.map((role) =>
+      data.filled(ANY_TYPE, offloaded?.layers[0]?.[role] ?? device.createMatrix(shape)),
+    ) as [Matrix, Matrix, Matrix];
+    if (offloaded) device.swapExperts(offloaded, Int32Array.of(1, 0));
+    const experts = data.ints(
+      2,
+      rows.flatMap((_, row) => [row % 2, 1 - (row % 2)]),
+    );
+    return {
+      kind: 'fused_moe',
+      input: data.random('operand', size, rows.length, 0.25),
+      routed: { gate, up, down, firstUnit, experts, weights: data.random('f32', 2) },
+      output: data.output('f32', size),
+    };
+  },
+};
+
 type Columns = (column: number) => Estimate;
 
 /** scale * down(silu(gate x) * up x), clamped. Any one column needs all of `gate` and `up`. */
@@ -84,6 +111,7 @@ export const fusedMoe: OpCheck<'fused_moe'> = {
       smokeCase(`dense ${namesOf(dense)}, routed ${namesOf(routed)}`, dense, routed),
       smokeCase('several tiles a row', ANY_TYPES, undefined, SPLIT_K_COLS),
       ...((op.dense ?? op.routed)?.limit ? [smokeCase('clamped', ANY_TYPES, ANY_TYPES, undefined, SMOKE_LIMIT)] : []),
+      ...(op.routed?.gate.offloaded ? [offloadedCase] : []),
       ...(routed ? [{ ...smokeCase('rows sorted by expert', undefined, ANY_TYPES), long: 'prefill' } as const] : []),
     ];
   },

@@ -22,7 +22,6 @@ const ALWAYS_ON = 'this is always on';
 const TEXT_ONLY = 'the served models read only text';
 const ONE_MACHINE = 'only tensor parallelism on one machine is served: use --tp';
 const NO_LORA = 'LoRA adapters are not served';
-const NO_OFFLOAD = "the weights must fit the devices' memory";
 
 /** Each `help` is the reason, and follows a colon. */
 export const FOREIGN_FLAGS: Readonly<Record<string, ForeignFlag>> = {
@@ -64,7 +63,6 @@ export const FOREIGN_FLAGS: Readonly<Record<string, ForeignFlag>> = {
   pipelineParallelSize: refused(anything, ['1'], ONE_MACHINE, 'pp'),
   dataParallelSize: refused(anything, ['1'], ONE_MACHINE, 'dp'),
   nnodes: refused(anything, ['1'], ONE_MACHINE),
-  cpuOffloadGb: refused(anything, ['0', '0.0'], NO_OFFLOAD),
   kvOffloadingBackend: refused(anything, ['native'], 'Octavo has its own tiers'),
   kvTransferConfig: refused(json, [], 'the cache is not shared with other servers'),
   kvEventsConfig: refused(json, [], 'cache events are not published'),

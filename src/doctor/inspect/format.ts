@@ -1,4 +1,5 @@
 // The reports of `octavo inspect` as text.
+import { describeCost } from '../../engine/planning/experts.js';
 import type { ModelConfig } from '../../model/config.js';
 import { inUnits } from '../../units.js';
 import type { Fit, Summary } from './summary.js';
@@ -68,7 +69,7 @@ function shardingTable({ shardings, dcp: chosen }: Summary): string[] {
 }
 
 export function formatSummary(summary: Summary): string {
-  const { name, parts, bytes, parameters, config, groups, ranks, floor, recurrent } = summary;
+  const { name, parts, bytes, parameters, config, groups, ranks, floor, recurrent, offload, advice } = summary;
   const files = parts === 1 ? '1 file' : `${parts} files`;
   const typesOf = (types: object): string =>
     Object.entries(types)
@@ -106,7 +107,9 @@ export function formatSummary(summary: Summary): string {
             `A recurrent state takes ${inUnits(recurrent.snapshotBytes)} a rank. There is one for each of ${count(recurrent.sequences)} sequences and ${count(recurrent.snapshots)} snapshots.`,
           ]
         : []),
+      ...(offload ? [`${describeCost(offload)}.`] : []),
       verdict(summary.fit),
+      ...(advice ? [`It fits with ${advice.flags}: ${describeCost(advice)}.`] : []),
       `At ${floor.bandwidth / 1e9} GB/s a GPU, reading the weights takes ${milliseconds} ms a token: one stream cannot pass ${rate} tok/s without drafts.`,
     ].join('\n'),
     ...shardingTable(summary),

@@ -2,8 +2,15 @@
 import type { CacheFormat, GpuInfo } from '../../addon/types.js';
 import { sum } from '../../checks/formulas.js';
 import type { EngineConfig } from '../../engine/config/config.js';
+import { adviseOffload, costOf, type OffloadAdvice, type OffloadCost } from '../../engine/planning/experts.js';
 import { hostOfGpus } from '../../engine/planning/host.js';
-import { askedCache, longestHeld } from '../../engine/planning/memory-plan.js';
+import {
+  askedCache,
+  type Card as Gpu,
+  longestHeld,
+  type ModelFootprint,
+  offloadsOf,
+} from '../../engine/planning/memory-plan.js';
 import { planEngine, withServedBlockSize } from '../../engine/planning/plan.js';
 import { withRecurrentState } from '../../engine/planning/recurrent.js';
 import { allowedDcps, footprintOf, possibleDcps, withDcp } from '../../engine/planning/sharding.js';
@@ -49,6 +56,7 @@ export interface RankNeeds {
   readonly heads: number;
   /** 0 where the ranks do not split any. */
   readonly keyHeads: number;
+  /** On the GPU. */
   readonly weights: number;
   readonly activations: number;
   /** The running sequences' recurrent states, and the snapshots. */
@@ -104,6 +112,9 @@ export interface Summary {
   readonly dcp: number;
   readonly shardings: readonly Sharding[];
   readonly fit: Fit | undefined;
+  /** Of the experts that the flags offload, and where the model does not fit, of those that would have to be. */
+  readonly offload: OffloadCost | undefined;
+  readonly advice: OffloadAdvice | undefined;
   readonly floor: { readonly bandwidth: number; readonly secondsPerToken: number };
 }
 
@@ -126,7 +137,7 @@ function readPerToken(model: Model, plan: ShardPlan): number {
 }
 
 /** The step that a server would plan on such cards. Told that nothing takes memory, the planner cannot refuse. */
-function limitsOn(memory: number, served: ServedModel, engine: EngineConfig): StepLimits {
+function askedOn(memory: number, served: ServedModel, engine: EngineConfig): { limits: StepLimits; cards: Gpu[] } {
   const { model, speculation } = served;
   const gpu: GpuInfo = { name: 'GPU', memory, architecture: 120, multiprocessors: 1, pciAddress: '0000:00:00.0' };
   const host = hostOfGpus(Array.from({ length: engine.parallel.tensorParallelSize }, () => gpu));
@@ -147,7 +158,7 @@ function limitsOn(memory: number, served: ServedModel, engine: EngineConfig): St
   };
   const { limits, gpus } = planEngine(onCards, weightless, host, () => {});
   const cards = gpus.map((card, rank) => ({ ...card, ordinal: engine.parallel.devices?.[rank] ?? rank }));
-  return withRecurrentState(engine, footprintOf(served, gpus.length, limits.dcp), limits, cards, 0);
+  return { limits, cards };
 }
 
 type Needs = Pick<Summary, 'dcp' | 'ranks' | 'cacheBytesPerToken' | 'recurrent' | 'fit'>;
@@ -158,15 +169,17 @@ function needsUnder(
   engine: EngineConfig,
   memory: number | undefined,
   limits: StepLimits,
+  footprint: ModelFootprint,
 ): Needs {
   const { tensorParallelSize, devices, decodeContextParallelSize: dcp = 1 } = engine.parallel;
   const { maxModelLen, enforceEager } = engine.model;
   const { model } = served;
   const stateOf = (plan: ShardPlan): number => (limits.recurrent ? bufferBytes(stateBuffers(model, plan, limits)) : 0);
-  const ranks = plans.map((plan) => ({
+  const offloads = offloadsOf(footprint, engine.cache);
+  const ranks = plans.map((plan, rank) => ({
     heads: rangeOf(plan, { name: 'heads' }).count,
     keyHeads: rangeOf(plan, { name: 'kvHeads' }).count,
-    weights: shardBytes(plan),
+    weights: shardBytes(plan) - (offloads[rank]?.savedBytes ?? 0),
     activations: bufferBytes(fixedBuffers(model, plan, limits)) - stateOf(plan),
     state: stateOf(plan),
     graphs: enforceEager ? 0 : graphBytes(model, limits),
@@ -209,9 +222,13 @@ function needsUnder(
 
 /** For the context that the server would take. */
 function needsOf(served: ServedModel, plans: readonly ShardPlan[], engine: EngineConfig, memory?: number): Needs {
-  const limitsFor = (maxModelLen: number | 'auto'): StepLimits =>
-    limitsOn(memory ?? ASSUMED_GPU_BYTES, served, { ...engine, model: { ...engine.model, maxModelLen } });
-  const under = (limits: StepLimits): Needs => needsUnder(served, plans, engine, memory, limits);
+  const footprint = footprintOf(served, plans.length, engine.parallel.decodeContextParallelSize);
+  const limitsFor = (maxModelLen: number | 'auto'): StepLimits => {
+    const config = { ...engine, model: { ...engine.model, maxModelLen } };
+    const { limits, cards } = askedOn(memory ?? ASSUMED_GPU_BYTES, served, config);
+    return withRecurrentState(config, footprint, limits, cards, 0);
+  };
+  const under = (limits: StepLimits): Needs => needsUnder(served, plans, engine, memory, limits, footprint);
   const wanted = limitsFor(engine.model.maxModelLen);
   if (engine.model.maxModelLen !== 'auto' || wanted.dcp === 1 || memory === undefined) return under(wanted);
   const tokensFor = (length: number): number => under(limitsFor(length)).fit?.cacheTokens ?? 0;
@@ -242,6 +259,11 @@ export function summarize(opened: Model, asked: EngineConfig, { memory, bandwidt
     length,
     floorSeconds: tokenFloor(model, { ranks: tensorParallelSize, dcp, length, weightBytes, bandwidth }),
   }));
+  const footprint = footprintOf(served, tensorParallelSize, chosen.dcp);
+  const adviceFor = (gpuMemory: number): OffloadAdvice | undefined => {
+    const { limits, cards } = askedOn(gpuMemory, served, withDcp(engine, chosen.dcp));
+    return adviseOffload(engine, footprint, limits, cards, bandwidth);
+  };
   return {
     name: file.metadata.string('general.name', config.architecture),
     parts: file.paths.length,
@@ -251,6 +273,8 @@ export function summarize(opened: Model, asked: EngineConfig, { memory, bandwidt
     groups: groupTensors(tensors),
     ...chosen,
     shardings,
+    offload: costOf(offloadsOf(footprint, engine.cache), bandwidth),
+    advice: chosen.fit?.missingBytes ? adviceFor(chosen.fit.gpuMemory) : undefined,
     cacheFormat: model.options.cacheFormat,
     cacheIsSharded: model.cache.some(({ per, axis }) => per === 'token' && axis),
     floor: { bandwidth, secondsPerToken: weightBytes / bandwidth },

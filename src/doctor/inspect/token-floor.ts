@@ -1,9 +1,10 @@
 // The least time that one stream's token can take: what a rank reads, and what a sharded cache has it exchange.
+import { LINK_RATE } from '../../model/expert-offload.js';
 import { cacheBytesPerToken, cacheShardsOf, canShardCache, rowBytes, stateBytes } from '../../model/memory.js';
 import type { Model } from '../../model/model.js';
 
-/** PCIe 5 x16: bytes a second, and the seconds of one hop. */
-const [LINK_RATE, LINK_LATENCY] = [45e9, 1e-6];
+/** The seconds of one hop over PCIe. */
+const LINK_LATENCY = 1e-6;
 
 interface Setup {
   readonly ranks: number;

@@ -41,6 +41,7 @@ class ReadBack {
   readonly file = new ReferenceFile();
   private readonly noise: Noise;
   private readonly factor: number;
+  private readonly units = new Map<string, Matrix>();
 
   constructor(
     private readonly device: Device,
@@ -88,16 +89,29 @@ class ReadBack {
 
   private multiply(name: string, weight: Matrix): { inputs: Float32Array; outputs: Float32Array } {
     const { device } = this;
-    const input = device.createBuffer({ format: 'operand', rows: 1, width: weight.groups * weight.cols });
-    const output = device.createBuffer({ format: 'f32', rows: 1, width: weight.groups * weight.rows });
-    const [inputs, outputs] = [this.noise.floats(input.width), new Float32Array(output.width)];
-    device.write(input, inputs);
-    const program = device.compile([{ kind: 'batched_matmul', name, input, weight, output }]);
-    device.run(program, { rows: 1, outputs: 0, longest: 0 });
-    device.read(output, outputs);
+    const { groups, rows, cols, offloaded } = weight;
+    const [inputs, outputs] = [this.noise.floats(groups * cols), new Float32Array(groups * rows)];
+    // Only `fused_moe` reads offloaded experts where they lie.
+    const part = offloaded ? this.unitLike(weight) : weight;
+    const input = device.createBuffer({ format: 'operand', rows: 1, width: part.groups * cols });
+    const output = device.createBuffer({ format: 'f32', rows: 1, width: part.groups * rows });
+    const program = device.compile([{ kind: 'batched_matmul', name, input, weight: part, output }]);
+    for (let first = 0; first < groups; first += part.groups) {
+      if (offloaded) device.copyUnit(part, weight, first);
+      device.write(input, inputs.subarray(first * cols, first * cols + input.width));
+      device.run(program, { rows: 1, outputs: 0, longest: 0 });
+      device.read(output, outputs.subarray(first * rows, first * rows + output.width));
+    }
     device.release(input);
     device.release(output);
     return { inputs, outputs };
+  }
+
+  private unitLike({ type, rows, cols, scaled }: Matrix): Matrix {
+    const key = [type, rows, cols, scaled].join();
+    const unit = this.units.get(key) ?? this.device.createMatrix({ type, groups: 1, rows, cols, scaled });
+    this.units.set(key, unit);
+    return unit;
   }
 
   /** A share's spans all hold the same number of rows. */

@@ -89,6 +89,9 @@ export const PARALLEL_FLAGS = {
 
 export const CACHE_FLAGS = {
   gpuMemoryUtilization: flag(kinds.share, 0.92, "The share of each GPU's memory to use"),
+  cpuOffloadGb: flag(kinds.gibibytes, 0, 'Routed experts that lie in host memory, for each GPU. The least chosen do'),
+  cpuMoe: off('All routed experts lie in host memory'),
+  nCpuMoe: flag(integer(0), 0, 'As much lies in host memory as the routed experts of so many of the first layers take'),
   kvCacheDtype: flag(
     choice(['auto', 'float16', 'fp8'], { half: 'float16', bfloat16: 'float16', fp8_e4m3: 'fp8', fp8_ds_mla: 'fp8' }),
     'auto',

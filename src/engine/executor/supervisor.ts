@@ -71,6 +71,7 @@ export class Supervisor {
         device,
         cpus: plan.cpus[rank],
         traceFolder: plan.profile?.partsFolder,
+        expertOffload: plan.expertOffload,
         hasHostTier: plan.offload?.fd !== undefined,
       };
       this.workers.push(this.spawn(rank, { serverPid: process.pid, settings }));

@@ -1,8 +1,9 @@
 // Whether a model fits, and how large its cache can be.
 import { CacheTooSmallError, UserError } from '../../errors.js';
 import type { BlockLayout } from '../../model/block-layout.js';
+import type { ExpertOffload, OffloadRequest } from '../../model/expert-offload.js';
 import type { StepLimits } from '../../model/limits.js';
-import { inUnits, MIB } from '../../units.js';
+import { GIB, inUnits, MIB } from '../../units.js';
 import type { CacheSize } from '../../worker/rank-types.js';
 import type { CacheConfig, EngineConfig } from '../config/config.js';
 import type { SpeculationChoice } from '../speculation/types.js';
@@ -24,6 +25,8 @@ export interface ModelFootprint {
   /** For a model with recurrent state: on the rank that needs most. `activationBytes` includes it. */
   readonly stateBytes?: ((ranks: number, limits: Pick<StepLimits, 'sequences' | 'recurrent'>) => number) | undefined;
   weightBytes(ranks: number): readonly number[];
+  /** By rank. */
+  expertOffloads?(request: OffloadRequest): readonly (ExpertOffload | undefined)[];
   activationBytes(ranks: number, limits: StepLimits): number;
   graphBytes(limits: StepLimits): number;
 }
@@ -44,6 +47,9 @@ export const HOST_CACHE_SHARE = 0.5;
 /** Kernels number the cache's slots in 32 bits. */
 const MAX_SLOTS = 2 ** 30;
 
+/** Not even one page of cache fits beside it. */
+export class ModelTooLargeError extends UserError {}
+
 export type Card = Pick<ChosenGpu, 'ordinal' | 'name' | 'memory'>;
 
 /** What each rank has left for its cache, and how to describe that in an error. */
@@ -62,6 +68,17 @@ export function askedCache(cache: CacheConfig, pageBytes: number): { given?: num
   return { given, utilization: given === undefined ? gpuMemoryUtilization : 1 };
 }
 
+export function offloadRequest({ cpuOffloadGb, cpuMoe, nCpuMoe }: CacheConfig): OffloadRequest | undefined {
+  const request = { bytes: Math.floor(cpuOffloadGb * GIB), layers: cpuMoe ? Number.MAX_SAFE_INTEGER : nCpuMoe };
+  return request.bytes > 0 || request.layers > 0 ? request : undefined;
+}
+
+/** By rank, on GPUs. */
+export function offloadsOf(model: ModelFootprint, cache: CacheConfig): readonly (ExpertOffload | undefined)[] {
+  const request = offloadRequest(cache);
+  return (request && model.expertOffloads?.(request)) ?? [];
+}
+
 export function roomFor(
   config: EngineConfig,
   model: ModelFootprint,
@@ -71,7 +88,10 @@ export function roomFor(
 ): Room {
   const activations = model.activationBytes(config.parallel.tensorParallelSize, limits);
   const graphs = gpus.length > 0 && !config.model.enforceEager ? model.graphBytes(limits) : 0;
-  const needs = model.weightBytes(config.parallel.tensorParallelSize).map((weights) => weights + activations + graphs);
+  const offloads = gpus.length > 0 ? offloadsOf(model, config.cache) : [];
+  const needs = model
+    .weightBytes(config.parallel.tensorParallelSize)
+    .map((weights, rank) => weights - (offloads[rank]?.savedBytes ?? 0) + activations + graphs);
   const { utilization } = askedCache(config.cache, limits.pageSize * model.cacheBytesPerToken);
   return gpus.length > 0 ? roomOnGpus(needs, gpus, utilization) : roomOnHost(needs, hostMemory);
 }
@@ -91,7 +111,7 @@ export function planCache(
   const room = roomFor(config, model, limits, gpus, hostMemory);
 
   const fitting = Math.floor(room.bytes / pageBytes);
-  if (fitting < 1) throw new UserError(`the model does not fit: ${room.describe(pageBytes)}; ${room.remedy}`);
+  if (fitting < 1) throw new ModelTooLargeError(`the model does not fit: ${room.describe(pageBytes)}; ${room.remedy}`);
 
   if (given !== undefined) {
     const pages = Math.min(given, maxPages);

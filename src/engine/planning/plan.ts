@@ -4,16 +4,27 @@ import { resolve } from 'node:path';
 import type { MatchLengths } from '../../addon/ops.js';
 import type { DeviceOptions } from '../../addon/types.js';
 import { UserError } from '../../errors.js';
+import type { OffloadRequest } from '../../model/expert-offload.js';
 import type { StepLimits } from '../../model/limits.js';
 import { packagePath } from '../../package-root.js';
-import { GIB } from '../../units.js';
+import { GIB, inUnits } from '../../units.js';
 import type { AutotuneRequest, CacheSize } from '../../worker/rank-types.js';
 import { CACHE_FLAGS, type DeviceClass, type EngineConfig, LARGE_GPU_GIB, SCHEDULER_FLAGS } from '../config/config.js';
 import type { SchedulerSettings } from '../scheduler/types.js';
 import type { Notify, ProfilePlan } from '../types.js';
 import { type ChosenGpu, chooseDevices } from './devices.js';
+import { adviseOffload, costOf, describeCost, type OffloadCost } from './experts.js';
 import type { Host } from './host.js';
-import { type CachePlan, longestHeld, type ModelFootprint, planCache, WORKER_BYTES } from './memory-plan.js';
+import {
+  type CachePlan,
+  longestHeld,
+  type ModelFootprint,
+  ModelTooLargeError,
+  offloadRequest,
+  offloadsOf,
+  planCache,
+  WORKER_BYTES,
+} from './memory-plan.js';
 import type { ModelStamp } from './model-stamp.js';
 import { type OffloadPlan, planOffload } from './offload.js';
 import { withRecurrentState } from './recurrent.js';
@@ -42,6 +53,7 @@ export interface EnginePlan {
   readonly cache: CacheSize;
   readonly minPages: number;
   readonly offload?: OffloadPlan | undefined;
+  readonly expertOffload?: OffloadRequest | undefined;
   readonly draftBlock: boolean;
   readonly lookup?: MatchLengths | undefined;
   readonly scheduling: Omit<SchedulerSettings, 'limits' | 'vocabularySize' | 'cachePages'>;
@@ -65,6 +77,28 @@ export function withServedBlockSize(config: EngineConfig, least: number, notify:
   return { ...config, cache: { ...config.cache, blockSize: least, numGpuBlocksOverride } };
 }
 
+/** `free` is the host's memory. */
+function planExperts(
+  config: EngineConfig,
+  model: ModelFootprint,
+  onGpus: boolean,
+  free: number,
+  notify: Notify,
+): OffloadCost | undefined {
+  if (!offloadRequest(config.cache)) return undefined;
+  const cost = onGpus ? costOf(offloadsOf(model, config.cache)) : undefined;
+  if (cost && cost.hostBytes > free)
+    throw new UserError(
+      `the offloaded experts need ${inUnits(cost.hostBytes)} of host memory, and ${inUnits(free)} is free; ` +
+        'free some, or use more GPUs or a smaller quantization',
+    );
+  const why = onGpus
+    ? 'the flags ask for less than one routed expert, or the model has none'
+    : 'the model runs on the CPU';
+  notify('info', cost ? describeCost(cost) : `nothing is offloaded, since ${why}`);
+  return cost;
+}
+
 export function planEngine(asked: EngineConfig, model: ModelFootprint, host: Host, notify: Notify): EnginePlan {
   const { minBlockSize = 0 } = model;
   const config = withServedBlockSize(asked, minBlockSize, notify);
@@ -81,7 +115,10 @@ export function planEngine(asked: EngineConfig, model: ModelFootprint, host: Hos
   const pageSize = blockSize * dcp;
   const weightBytes = model.weightBytes(devices.length).reduce((sum, bytes) => sum + bytes, 0);
   const free = Math.max(0, host.availableMemory - devices.length * WORKER_BYTES - (device === 'cpu' ? weightBytes : 0));
-  const offload = model.blockLayout && planOffload(config.cache, model.blockLayout, blockSize, device === 'cuda', free);
+  const experts = planExperts(config, model, device === 'cuda', free, notify);
+  const forTiers = free - (experts?.hostBytes ?? 0);
+  const offload =
+    model.blockLayout && planOffload(config.cache, model.blockLayout, blockSize, device === 'cuda', forTiers);
   const hostMemory = host.availableMemory - (offload ? offload.hostBlocks * offload.blockBytes : 0);
   const askedSequences = maxNumSeqs ?? SCHEDULER_FLAGS.maxNumSeqs.defaults[deviceClass];
   const askedRows =
@@ -109,7 +146,18 @@ export function planEngine(asked: EngineConfig, model: ModelFootprint, host: Hos
     }
   };
   const length = maxModelLen === 'auto' && dcp > 1 ? longestHeld(wantedLength, pageSize, tokensFor) : wantedLength;
-  const { cache, minPages, maxPages } = cacheFor(length);
+  const cacheOrAdvice = (): CachePlan => {
+    try {
+      return cacheFor(length);
+    } catch (error) {
+      if (!(error instanceof ModelTooLargeError) || device === 'cpu') throw error;
+      const advice = adviseOffload(config, model, limitsOf(wantedLength, { sequences }), gpus);
+      if (!advice) throw error;
+      const lacking = advice.hostBytes > free ? `; but only ${inUnits(free)} of host memory is free` : '';
+      throw new UserError(`${error.message}. It fits with ${advice.flags}: ${describeCost(advice)}${lacking}`);
+    }
+  };
+  const { cache, minPages, maxPages } = cacheOrAdvice();
   const limits = limitsOf(Math.min(length, maxPages * pageSize), limitsFor(length));
   if (limits.sequences < sequences) {
     const level = maxNumSeqs === undefined ? 'info' : 'warn';
@@ -131,11 +179,12 @@ export function planEngine(asked: EngineConfig, model: ModelFootprint, host: Hos
     cache,
     minPages,
     offload,
+    expertOffload: experts && offloadRequest(config.cache),
     draftBlock: speculation?.method === 'mtp',
     lookup:
       speculation?.method === 'ngram' ? { minNgram: speculation.minNgram, maxNgram: speculation.maxNgram } : undefined,
     scheduling: {
-      speculation: speculation && { ...speculation, device },
+      speculation: speculation && { ...speculation, device, offloadedShare: experts?.share },
       enablePrefixCaching: config.cache.enablePrefixCaching,
       schedulingPolicy,
       prefillShare: maxNumBatchedTokens ?? PREFILL_SHARE[deviceClass],

@@ -15,7 +15,17 @@ import type { EnginePlan } from './plan.js';
 const digestOf = (data: string | Buffer): string => createHash('sha256').update(data).digest('hex');
 
 /** Named after all that the times depend on. */
-function pathOf({ gpus, devices, files, limits, autotune, draftBlock, lookup, config }: EnginePlan): string {
+function pathOf({
+  gpus,
+  devices,
+  files,
+  limits,
+  autotune,
+  draftBlock,
+  lookup,
+  expertOffload,
+  config,
+}: EnginePlan): string {
   const machine = [gpus, devices, readIfPresent('/proc/driver/nvidia/version')];
   const work = [
     files?.identity,
@@ -25,6 +35,7 @@ function pathOf({ gpus, devices, files, limits, autotune, draftBlock, lookup, co
     config.cache.format,
     draftBlock,
     lookup,
+    expertOffload,
   ];
   const key = [machine, work, autotune?.open, VERSION, digestOf(readFileSync(ADDON_PATH))];
   return join(userCacheFolder(process.env), 'octavo', 'tuning', `${digestOf(JSON.stringify(key))}.json`);

@@ -1,6 +1,7 @@
 // Plans a model's engine with as few shards of its cache as will do.
 import { CacheTooSmallError, UserError } from '../../errors.js';
 import { blockLayoutOf } from '../../model/block-layout.js';
+import { planExpertOffload } from '../../model/expert-offload.js';
 import {
   activationBytes,
   cacheBytesPerToken,
@@ -8,6 +9,8 @@ import {
   graphBytes,
   isRecurrent,
   minBlockSize,
+  planShards,
+  shardBytes,
   stateBytes,
   weightBytes,
 } from '../../model/memory.js';
@@ -24,6 +27,7 @@ export function footprintOf(
   rankCount: number = 1,
   dcp: number = 1,
 ): ModelFootprint {
+  const plans = planShards(model, rankCount);
   return {
     speculation,
     vocabularySize: model.config.vocabularySize,
@@ -33,7 +37,8 @@ export function footprintOf(
     blockLayout: blockLayoutOf(model),
     minBlockSize: minBlockSize(model),
     stateBytes: isRecurrent(model) ? (ranks, limits) => stateBytes(model, ranks, limits) : undefined,
-    weightBytes: (ranks) => weightBytes(model, ranks),
+    weightBytes: (ranks) => (ranks === rankCount ? plans.map(shardBytes) : weightBytes(model, ranks)),
+    expertOffloads: (request) => plans.map((plan) => planExpertOffload(model, plan, request)),
     activationBytes: (ranks, limits) => activationBytes(model, ranks, limits),
     graphBytes: (limits) => graphBytes(model, limits),
   };

@@ -1,5 +1,6 @@
 import { OutputStatus } from '../../channel/layout.js';
 import type { ResultReader } from '../../channel/result-reader.js';
+import type { ExpertTraffic } from '../../channel/ring.js';
 import { STEPS_IN_FLIGHT } from '../../channel/ring.js';
 import { outputsOf, type SequencePlan, type StepMask, type StepPlan } from '../../channel/step-plan.js';
 import { UserError } from '../../errors.js';
@@ -193,6 +194,13 @@ export class Scheduler {
       }
     }
     return masks;
+  }
+
+  noteExpertTraffic(traffic: ExpertTraffic): void {
+    this.counters.expertChoices += traffic.choices;
+    this.counters.expertMisses += traffic.misses;
+    this.counters.expertSwaps += traffic.swaps;
+    if (traffic.choices > 0) this.speculator?.policy.observeTraffic(traffic);
   }
 
   /** Takes the results of the oldest step in flight. */

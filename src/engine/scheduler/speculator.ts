@@ -32,7 +32,7 @@ export function draftsToVerify({ oldestPlan, drafts, nextLookupFails, constraint
 export type TakeToken = (sequence: Sequence, results: ResultReader, output: number) => boolean;
 
 export class Speculator {
-  private readonly policy: DraftPolicy;
+  readonly policy: DraftPolicy;
   private readonly scratchMask: Int32Array;
   /** For the step that is being planned: each sequence's drafts, and the rows that all of them may still take. */
   private depth = 0;

@@ -1,5 +1,6 @@
 // How many drafts a step should carry: the number that gives the most tokens for its cost. Acceptance is measured. Cost
 // is measured at the start, or else estimated from the weights that a step reads, so the scheduler needs no clock.
+import type { ExpertTraffic } from '../../channel/ring.js';
 import type { PassBytes } from '../../model/memory.js';
 import type { StepTimes } from '../../worker/rank-types.js';
 import type { SpeculationSettings } from './types.js';
@@ -12,6 +13,11 @@ const DEVICES = {
   cuda: { ridgeRows: 32, layerBytes: 64e6, stepBytes: 0 },
   cpu: { ridgeRows: 6, layerBytes: 0.2e6, stepBytes: 2e6 },
 } as const;
+
+/** A byte from host memory takes as long as so many from the GPU's own. */
+const MISS_COST = 33;
+/** What is left of the miss rate after a report, which comes every few steps. */
+const MISS_DECAY = 0.8;
 
 /** What is assumed of first drafts before any is seen, and how many observations that counts as. */
 const PRIOR_ACCEPTANCE = 0.8;
@@ -34,10 +40,16 @@ export class DraftPolicy {
   /** By place, among drafts whose predecessors were accepted. */
   private readonly tried: Float64Array;
   private readonly accepted: Float64Array;
+  private missRate: number;
 
   constructor(private readonly settings: SpeculationSettings) {
     this.tried = new Float64Array(settings.maxDrafts);
     this.accepted = new Float64Array(settings.maxDrafts);
+    this.missRate = settings.offloadedShare ?? 0;
+  }
+
+  observeTraffic({ choices, misses }: ExpertTraffic): void {
+    this.missRate = MISS_DECAY * this.missRate + ((1 - MISS_DECAY) * misses) / choices;
   }
 
   observe(place: number, accepted: boolean): void {
@@ -81,7 +93,16 @@ export class DraftPolicy {
     const { stepTimes, bytes, device } = this.settings;
     const rows = sequences * (1 + depth);
     if (stepTimes) return interpolate(stepTimes, 'trunk', rows) + depth * interpolate(stepTimes, 'draft', sequences);
-    return DEVICES[device].stepBytes + this.costOf(bytes.trunk, rows) + depth * this.costOf(bytes.draft, sequences);
+    const trunk = this.costOf(bytes.trunk, rows) + this.costOfMisses(rows);
+    return DEVICES[device].stepBytes + trunk + depth * this.costOf(bytes.draft, sequences);
+  }
+
+  /** Each absent expert that any row chooses crosses the link once. */
+  private costOfMisses(rows: number): number {
+    const { offloadedShare, bytes } = this.settings;
+    if (!offloadedShare) return 0;
+    const chance = Math.min(1, (bytes.expertShare * this.missRate) / offloadedShare);
+    return (MISS_COST - 1) * bytes.trunk.experts * offloadedShare * (1 - (1 - chance) ** rows);
   }
 
   /** Rows share the experts that they have in common, so a large batch pays less for a further row. */

@@ -12,6 +12,8 @@ export interface SpeculationSettings {
   readonly bytes: StepBytes;
   /** Where they were measured, they take the place of an estimate from `bytes`. */
   readonly stepTimes?: readonly StepTimes[] | undefined;
+  /** Of the routed experts, in host memory. */
+  readonly offloadedShare?: number | undefined;
   readonly device: 'cpu' | 'cuda';
 }
 

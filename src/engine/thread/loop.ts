@@ -127,6 +127,8 @@ export class SchedulerLoop {
     for (let results = channel.oldestResults(); results; results = channel.oldestResults()) {
       const start = now();
       this.batch.step(results.rowCount, this.settings.ranks, this.secondsOf);
+      const traffic = channel.oldestTraffic();
+      if (traffic) scheduler.noteExpertTraffic(traffic);
       scheduler.complete(results);
       channel.retire();
       tracer?.completed(start);

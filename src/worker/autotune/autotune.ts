@@ -68,7 +68,8 @@ class Tuner implements Timer {
     device.tune(tuning);
     this.shard.captureGraphs();
     this.deadline = request.seconds;
-    const stepTimes = settings.draftBlock || settings.lookup ? this.timeSteps() : undefined;
+    // With experts offloaded, a step's time follows the traffic.
+    const stepTimes = (settings.draftBlock || settings.lookup) && !this.shard.offload ? this.timeSteps() : undefined;
     return { tuning, stepTimes, seconds: this.elapsed };
   }
 
