@@ -44,7 +44,8 @@ export function stepsFor({ long, poolSize = 1 }: SmokeCase, onGpu: boolean): [na
     promptFrom: shape.promptFrom * scale + (poolSize > 1 ? 1 : 0) + 12 * (scale - 1),
     selected: Math.ceil((shape.selected * scale) / poolSize) * poolSize,
   });
-  const [short, far] = [inPools(SHORT, poolSize), inPools(LONG, Math.ceil(poolSize / 4))];
+  // Half of the long context, counted in pools, still splits the indexer's top-k.
+  const [short, far] = [inPools(SHORT, poolSize), inPools(LONG, Math.ceil(poolSize / 2))];
   const steps: [string, StepShape][] = [
     ['decoding', { ...short, rows: 2 }],
     ['prefill', { ...short, rows: PREFILL_ROWS }],

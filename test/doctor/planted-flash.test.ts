@@ -38,7 +38,7 @@ const MORE: [string, Place][] = [
   ['the streams added on every rank before the all-reduce', { operation: 'blk.0.ffn_norm_input' }],
   ['no clamp in a dense layer', { operation: 'blk.0.feed_forward' }],
   ['no clamp in the routed experts', { operation: 'blk.1.feed_forward' }],
-  ['top_k counted in pools', { operation: 'blk.1.attend', step: 'sparse prefill' }],
+  ['top_k counted in pools', { operation: 'blk.1.attend', step: 'prefill' }],
   ["pools counted from the chunk's start", { operation: 'blk.1.store_keys', message: saying('pooled key') }],
   ['a pool visible before it ends', { operation: 'blk.1.select_keys' }],
   ['a pool of 16', { message: saying('indexer_compressor_ape') }],

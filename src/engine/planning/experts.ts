@@ -1,7 +1,7 @@
 // What offloading experts takes and costs, and how much of it would make a model fit.
 import { type ExpertOffload, LINK_RATE } from '../../model/expert-offload.js';
 import type { StepLimits } from '../../model/limits.js';
-import { GIB, inUnits } from '../../units.js';
+import { GIB, inUnits, MIB } from '../../units.js';
 import type { EngineConfig } from '../config/config.js';
 import { askedCache, type Card, type ModelFootprint, offloadsOf, roomFor } from './memory-plan.js';
 import { withRecurrentState } from './recurrent.js';
@@ -12,7 +12,7 @@ export const GPU_BANDWIDTH = 1.5e12;
 /** Without `--max-model-len`, the advice leaves room for an agent's context. */
 const ADVISED_TOKENS = 131_072;
 /** Of a GPU, for what only a rank can know: the driver's memory, scratch memory and rounding. */
-const UNPLANNED_SHARE = 0.04;
+const UNPLANNED = { share: 0.04, leastBytes: 64 * MIB };
 
 export interface OffloadCost {
   /** Over all ranks. */
@@ -70,7 +70,8 @@ export function adviseOffload(
   const isAuto = config.model.maxModelLen === 'auto';
   const { given } = askedCache(config.cache, pageBytes);
   const pages = given ?? Math.ceil(Math.min(limits.length, isAuto ? ADVISED_TOKENS : Infinity) / limits.pageSize);
-  const wanted = pages * pageBytes + UNPLANNED_SHARE * Math.max(...gpus.map(({ memory }) => memory));
+  const unplanned = Math.max(UNPLANNED.leastBytes, ...gpus.map(({ memory }) => UNPLANNED.share * memory));
+  const wanted = pages * pageBytes + unplanned;
   for (let { cpuOffloadGb } = config.cache; ; ) {
     const tried = { ...config, cache: { ...config.cache, cpuOffloadGb } };
     const room = roomFor(tried, model, withRecurrentState(tried, model, limits, gpus, 0), gpus, 0).bytes;
