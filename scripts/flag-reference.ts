@@ -67,7 +67,7 @@ export function flagReference(): string {
   const blocks = [
     '<!-- Written by "npm run docs:flags". Edit the flags\' entries in src/, not this page. -->',
     '# Flags',
-    '`octavo COMMAND --help` prints the same. A misspelt flag or config key stops the command, with a suggestion.',
+    "`octavo COMMAND --help` prints the same. A line's problems are reported together: a misspelt flag or config key with a suggestion, and a flag of SGLang or llama-server with Octavo's own, followed by the line as Octavo would take it.",
     '## Spellings',
     table(['Form', 'Example'], SPELLINGS),
     '## Config files',

@@ -10,8 +10,8 @@ const SOURCES = [
   ...['kernels', 'conformance', 'support', 'emulator'].map((folder) => `test/${folder}`),
 ];
 
-/** For `npm query`: the server's packages but for those that build it, and those that run the checks. */
-const PACKAGES = ':root > :is(.prod, #vitest, #tsx, #commander):not(#cmake-js, #node-addon-api)';
+/** For `npm query`: the server's packages but for those that build it or publish its events, and those that run the checks. */
+const PACKAGES = ':root > :is(.prod, #vitest, #tsx, #commander):not(#cmake-js, #node-addon-api, #zeromq)';
 const RUN_TIME_FILE = /\.([cm]?js|json|wasm)$|linux-x64-gnu\.node$|linux-x64\/bin\/esbuild$|\/licen[cs]e[^/]*$/i;
 
 function copy(kit: string, path: string, wanted: RegExp = /./): void {

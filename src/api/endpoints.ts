@@ -4,6 +4,7 @@ import { chatCompletions } from './openai/chat.js';
 import { completions } from './openai/completions.js';
 import { responses } from './responses/responses.js';
 import { detokenize, tokenize } from './tokenize/endpoints.js';
+import { RENDER_ENDPOINTS } from './tokenize/render.js';
 
 export const ENDPOINTS: readonly Endpoint[] = [
   completions,
@@ -13,4 +14,5 @@ export const ENDPOINTS: readonly Endpoint[] = [
   responses,
   tokenize,
   detokenize,
+  ...RENDER_ENDPOINTS,
 ];

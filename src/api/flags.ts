@@ -41,7 +41,7 @@ export const REQUEST_FLAGS = {
   maxLogprobs: flag(integer(-1), 20, 'Alternatives that a request may ask for; -1 for any number'),
   returnTokensAsTokenIds: off('Show tokens in logprobs as `token_id:N`'),
   streamInterval: flag(integer(1), 1, 'Tokens in a streamed chunk'),
-  enableForceIncludeUsage: off('End every stream with its usage'),
+  enableForceIncludeUsage: off('Give the running usage in every chunk of every stream, and end it with the total'),
   enablePromptTokensDetails: on('Report `cached_tokens` in usage'),
   enablePerRequestMetrics: off("Add a request's timings to its reply, as `metrics`"),
 };

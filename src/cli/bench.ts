@@ -40,6 +40,7 @@ const URL_FLAGS = {
   ),
   turns: flag(integer(1, 10_000), 4, "Each agent's turns"),
   turnLen: flag(size(2 ** 20), 64, 'Tokens that a later turn adds, after the last reply'),
+  plot: optional(text('FILE'), 'none', 'Draw speed against concurrency and against context to this SVG file'),
   chat: off('Use `/chat/completions` in place of `/completions`'),
   model: optional(text('NAME'), 'the first listed', "The model's name at `URL`"),
   apiKey: optional(text('KEY'), 'none', 'Sent to `URL` alone'),
@@ -65,6 +66,7 @@ const BENCH_FLAGS = { ...URL_FLAGS, ...RANK_FLAGS, ...OUTPUT_FLAGS };
 interface Result {
   readonly report: object;
   readonly table: string;
+  readonly plot?: string | undefined;
 }
 
 async function benchUrls(flags: Config<typeof URL_FLAGS>, urls: readonly string[]): Promise<Result> {
@@ -94,7 +96,8 @@ async function benchUrls(flags: Config<typeof URL_FLAGS>, urls: readonly string[
     console.error(`octavo: ${loadName(load)}`),
   );
   if (report.loads.some(({ outcomes }) => outcomes.some((outcome) => 'error' in outcome))) process.exitCode = 1;
-  return { report, table: formatUrlReport(report) };
+  const plot = flags.plot && (await import('../bench/url/plot.js')).plotUrlReport(report);
+  return { report, table: formatUrlReport(report), plot };
 }
 
 async function benchRank(flags: Config<typeof RANK_FLAGS>, others: readonly string[]): Promise<Result> {
@@ -133,12 +136,16 @@ async function run(args: readonly string[]): Promise<void> {
   const flags = resolve(BENCH_FLAGS, given.of(BENCH_FLAGS));
   const stray = Object.keys(given.of(flags.rankShare ? URL_FLAGS : RANK_FLAGS)).find((name) => name !== 'rankShare');
   if (stray) throw new UserError(`--${kebabCase(stray)} ${flags.rankShare ? 'cannot go with' : 'needs'} --rank-share`);
-  const path = flags.output && expandHome(flags.output);
-  if (path) requireWritable(path);
-  const { report, table } = await (flags.rankShare ? benchRank : benchUrls)(flags, others);
+  if (flags.plot && flags.agents) throw new UserError('--plot draws waves, and cannot go with --agents');
+  if (flags.plot && !/\.svg$/i.test(flags.plot))
+    throw new UserError(`--plot writes SVG, so ${flags.plot} should end in .svg`);
+  const [path, plotPath] = [flags.output, flags.plot].map((each) => each && expandHome(each));
+  for (const each of [path, plotPath]) if (each) requireWritable(each);
+  const { report, table, plot } = await (flags.rankShare ? benchRank : benchUrls)(flags, others);
   const json = JSON.stringify(report, undefined, 2);
   console.log(flags.json ? json : table);
   if (path) writeFileSync(path, `${json}\n`);
+  if (plotPath && plot) writeFileSync(plotPath, plot);
 }
 
 export const bench: Command = {

@@ -1,5 +1,6 @@
 import { bench } from './bench.js';
 import { doctor } from './doctor.js';
+import { evalCommand } from './eval.js';
 import type { Command } from './flags/help.js';
 import { parseFlags } from './flags/parse.js';
 import { SERVE_GROUPS } from './flags/serve-flags.js';
@@ -27,4 +28,4 @@ const serve: Command = {
   },
 };
 
-export const COMMANDS: Readonly<Record<string, Command>> = { serve, bench, doctor, inspect, pull };
+export const COMMANDS: Readonly<Record<string, Command>> = { serve, bench, eval: evalCommand, doctor, inspect, pull };

@@ -40,7 +40,11 @@ const asJson = (report: object): string =>
 async function run(args: readonly string[]): Promise<void> {
   const { flags, own } = parseFlags(args, 'inspect', INSPECT_FLAGS);
   const config = engineSettings(flags, localModelPath(flags));
-  const model = (await import('../model/model.js')).openModel(config.modelPath, config.cache.format);
+  const model = (await import('../model/model.js')).openModel(
+    config.modelPath,
+    config.cache.format,
+    config.model.hfOverrides?.indexPattern,
+  );
   if (own.tensor) {
     const { describeTensor } = await import('../doctor/inspect/tensor.js');
     const report = describeTensor(model, own.tensor, config.parallel.tensorParallelSize);

@@ -19,10 +19,8 @@ export async function createLogger(
 
 const PROGRESS_LINE_SECONDS = 5;
 
-const amounts = (loaded: number, total: number): string => `${inUnits(loaded)} of ${inUnits(total)}`;
-
 /** A bar on a terminal, and a log line now and then anywhere else. */
-export class ByteProgress {
+export class Progress {
   private bar: SingleBar | undefined;
   private lastLineAt: number = Number.NEGATIVE_INFINITY;
   private complete = false;
@@ -30,6 +28,7 @@ export class ByteProgress {
   constructor(
     private readonly logger: Logger,
     private readonly activity: string,
+    private readonly shown: (amount: number) => string = inUnits,
   ) {}
 
   update(loaded: number, total: number): void {
@@ -39,7 +38,7 @@ export class ByteProgress {
     if (process.stderr.isTTY) this.draw(loaded, total);
     else if (this.complete || performance.now() - this.lastLineAt >= 1000 * PROGRESS_LINE_SECONDS) {
       this.lastLineAt = performance.now();
-      this.logger.info(`${this.activity}: ${Math.floor((100 * loaded) / total)}% (${amounts(loaded, total)})`);
+      this.logger.info(`${this.activity}: ${Math.floor((100 * loaded) / total)}% (${this.amounts(loaded, total)})`);
     }
   }
 
@@ -49,13 +48,17 @@ export class ByteProgress {
     this.bar = undefined;
   }
 
+  private amounts(loaded: number, total: number): string {
+    return `${this.shown(loaded)} of ${this.shown(total)}`;
+  }
+
   private draw(loaded: number, total: number): void {
     if (!this.bar) {
       const format = `${this.activity} {bar} {percentage}% | {amounts} | {eta_formatted} left`;
       this.bar = new SingleBar({ format, barCompleteChar: '█', barIncompleteChar: '░', barsize: 30, linewrap: true });
-      this.bar.start(total, loaded, { amounts: amounts(loaded, total) });
+      this.bar.start(total, loaded, { amounts: this.amounts(loaded, total) });
     }
-    this.bar.update(loaded, { amounts: amounts(loaded, total) });
+    this.bar.update(loaded, { amounts: this.amounts(loaded, total) });
     if (this.complete) this.pause();
   }
 }

@@ -25,8 +25,8 @@ export function localModelPath(flags: ServeArgs): string {
 export async function fetchedModelPath(flags: ServeArgs, logger: Logger, stop: AbortSignal): Promise<string> {
   const model = hubModelOf(flags);
   if (!model) return localModelPath(flags);
-  const [{ pullModel }, { ByteProgress }] = await Promise.all([import('../hub/pull.js'), import('./logging.js')]);
-  const bar = new ByteProgress(logger, 'downloading');
+  const [{ pullModel }, { Progress }] = await Promise.all([import('../hub/pull.js'), import('./logging.js')]);
+  const bar = new Progress(logger, 'downloading');
   const warn = (message: string): void => {
     bar.pause();
     logger.warn(message);

@@ -17,7 +17,7 @@ import type { ParsedFlags } from './flags/parse.js';
 import type { ServeArgs } from './flags/serve-flags.js';
 import { listen } from './listen.js';
 import type { LogSink } from './log-sink.js';
-import { ByteProgress, createLogger } from './logging.js';
+import { createLogger, Progress } from './logging.js';
 import { fetchedModelPath } from './model-path.js';
 import { engineSettings, httpSettings, servingSettings } from './settings.js';
 import { StatsLog } from './stats-log.js';
@@ -94,7 +94,7 @@ export async function serve(
   const tracing = endpoint
     ? await (await import('../api/tracing.js')).startTracing(endpoint, modelName, logger)
     : undefined;
-  const progress = new ByteProgress(logger, 'loading weights');
+  const progress = new Progress(logger, 'loading weights');
   let engine: Engine | undefined;
   let end: (engineError?: Error) => void = () => {};
   const ended = new Promise<Error | undefined>((resolve) => {

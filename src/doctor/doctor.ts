@@ -57,7 +57,7 @@ async function* runStages(
   early.push(...describeHost(currentHost()));
   let opened: Model;
   try {
-    opened = openModel(config.modelPath, config.cache.format);
+    opened = openModel(config.modelPath, config.cache.format, config.model.hfOverrides?.indexPattern);
   } catch (error) {
     // A file that is refused is a fault of the next stage.
     if (error instanceof UserError) yield { facts: ['no rank was started, for want of a model'], findings: [] };

@@ -34,6 +34,7 @@ export class RemoteRanks {
   /** By rank. A worker answers in the order that it was asked. */
   private readonly waiters: Waiter[][];
   private failure: RankError | undefined;
+  private stopped: Promise<void> | undefined;
 
   constructor(
     readonly plan: EnginePlan,
@@ -73,7 +74,8 @@ export class RemoteRanks {
 
   close(): Promise<void> {
     this.fail(new RankError('the ranks have been stopped'));
-    return this.supervisor.stop(false);
+    this.stopped ??= this.supervisor.stop(false);
+    return this.stopped;
   }
 
   private receive(rank: number, reply: Reply): void {

@@ -6,6 +6,7 @@ import type { RankSummary } from '../worker/rank-types.js';
 import { EngineDeadError } from './errors.js';
 import { Executor } from './executor/executor.js';
 import { Profiler } from './executor/profiler.js';
+import type { KvPublisher } from './offload/kv-publisher.js';
 import { Tiers } from './offload/tiers.js';
 import type { EnginePlan } from './planning/plan.js';
 import { saveTuning, withTuned } from './planning/saved-tuning.js';
@@ -13,7 +14,15 @@ import { checkRequest } from './requests/check-request.js';
 import { RequestTable } from './requests/request-table.js';
 import { BatchReader } from './thread/batch-reader.js';
 import { type Command, HEADER_FIELDS, type ThreadMessage, type ThreadSettings } from './thread/protocol.js';
-import type { Engine, EngineHealth, EngineInfo, EngineObserver, Generation, GenerationRequest } from './types.js';
+import type {
+  Engine,
+  EngineHealth,
+  EngineInfo,
+  EngineObserver,
+  Generation,
+  GenerationRequest,
+  Notify,
+} from './types.js';
 
 interface Waiter {
   resolve(): void;
@@ -23,12 +32,26 @@ interface Waiter {
 /** The longest that a shutdown waits for the cache to reach the disk. */
 const FLUSH_MS = 5000;
 
+async function openPublisher({ config, limits }: EnginePlan, notify: Notify): Promise<KvPublisher | undefined> {
+  const { kvEventsConfig } = config.cache;
+  if (!kvEventsConfig?.isOn) {
+    if (kvEventsConfig) notify('warn', 'no cache events are published: that needs enable_kv_cache_events, and zmq');
+    return undefined;
+  }
+  const { KvPublisher } = await import('./offload/kv-publisher.js');
+  return KvPublisher.open(kvEventsConfig, limits.pageSize / limits.dcp, notify);
+}
+
 /** Starts the workers and the scheduler of a plan. If it rejects, no worker is left. */
 export async function launchEngine(plan: EnginePlan, observer: EngineObserver, signal?: AbortSignal): Promise<Engine> {
   signal?.throwIfAborted();
-  const tiers =
-    plan.offload && (await Tiers.open(plan, plan.offload, (level, message) => observer.notice(level, message)));
-  const engine = new RunningEngine({ ...plan, offload: tiers?.plan }, observer, tiers);
+  const notify: Notify = (level, message) => observer.notice(level, message);
+  const publisher = await openPublisher(plan, notify);
+  const tiers = await (plan.offload && Tiers.open(plan, plan.offload, notify))?.catch((error: unknown) => {
+    publisher?.close();
+    throw error;
+  });
+  const engine = new RunningEngine({ ...plan, offload: tiers?.plan }, observer, tiers, publisher);
   const abort = (): void => engine.die(signal?.reason);
   signal?.addEventListener('abort', abort);
   try {
@@ -64,6 +87,7 @@ class RunningEngine implements Engine {
     private plan: EnginePlan,
     private readonly observer: EngineObserver,
     private readonly tiers: Tiers | undefined,
+    private readonly publisher: KvPublisher | undefined,
   ) {
     const { limits } = plan;
     const { maxNumQueuedSeqs } = plan.config.scheduler;
@@ -136,6 +160,7 @@ class RunningEngine implements Engine {
     if (this.ending) return;
     const stopped = Promise.all([this.executor.stop(gracefully), this.thread?.terminate()]);
     this.ending = { error, done: stopped.then(() => this.tiers?.close()) };
+    this.publisher?.close();
     this.flushed?.();
     this.detached?.();
     this.profiler?.abandon(error);
@@ -252,6 +277,8 @@ class RunningEngine implements Engine {
         void this.tiers?.disk
           ?.run(job)
           .then((ok) => job.type === 'delete' || this.send({ type: 'disk', id: job.id, ok }));
+    } else if (message.type === 'kv events') {
+      this.publisher?.publish(message.events);
     } else if (message.type === 'flushed') {
       this.flushed?.();
     } else if (message.type === 'profiled') {

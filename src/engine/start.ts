@@ -18,7 +18,7 @@ export async function startEngine(
   signal?: AbortSignal,
 ): Promise<Engine> {
   const notify: Notify = (level, message) => observer.notice(level, message);
-  const opened = openModel(config.modelPath, config.cache.format);
+  const opened = openModel(config.modelPath, config.cache.format, config.model.hfOverrides?.indexPattern);
   for (const notice of opened.config.notices) notify('warn', notice);
   const served = chooseSpeculation(opened, config, notify);
   const files = new ModelStamp(served.model.file.paths);

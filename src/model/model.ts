@@ -2,6 +2,7 @@
 import type { CacheFormat } from '../addon/types.js';
 import { type ModelFile, openModelFile } from '../gguf/model-file.js';
 import { type ModelConfig, readConfig } from './config.js';
+import { type IndexPattern, withIndexPattern } from './index-pattern.js';
 import { type DecoderLayer, decoderLayer } from './layers/decoder.js';
 import { embedding, lmHead } from './layers/embedding.js';
 import { hyperNorm } from './layers/hyper-connection.js';
@@ -73,7 +74,7 @@ export function buildModel(file: ModelFile, config: ModelConfig, options: ModelO
 }
 
 /** Reads and checks the model at `path`: a whole file, any part of a split one, or the folder that holds it. */
-export function openModel(path: string, cacheFormat: CacheFormat = 'f16'): Model {
+export function openModel(path: string, cacheFormat: CacheFormat = 'f16', indexPattern?: IndexPattern): Model {
   const file = openModelFile(path);
-  return checkTensors(buildModel(file, readConfig(file), { cacheFormat, mtp: false }));
+  return checkTensors(buildModel(file, withIndexPattern(readConfig(file), indexPattern), { cacheFormat, mtp: false }));
 }

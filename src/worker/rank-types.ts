@@ -11,6 +11,7 @@ import type {
 } from '../addon/types.js';
 import type { ExpertTraffic } from '../channel/ring.js';
 import type { OffloadRequest } from '../model/expert-offload.js';
+import type { IndexPattern } from '../model/index-pattern.js';
 import type { StepLimits } from '../model/limits.js';
 import type { TpRank } from '../model/partition.js';
 
@@ -45,6 +46,7 @@ export interface RankSettings {
   readonly limits: StepLimits;
   readonly cache: CacheSize;
   readonly cacheFormat?: CacheFormat | undefined;
+  readonly indexPattern?: IndexPattern | undefined;
   /** A cache of fewer pages is an error, raised before any weight is read. */
   readonly minPages: number;
   readonly logprobsMode: LogprobsMode;

@@ -99,7 +99,7 @@ export function loadShard(
   beforeWeights?: (operations: readonly NamedOperation[]) => void,
 ): Shard {
   const { limits, cache } = settings;
-  const opened = openModel(settings.modelPath, settings.cacheFormat);
+  const opened = openModel(settings.modelPath, settings.cacheFormat, settings.indexPattern);
   const model = settings.draftBlock ? withMtp(opened) : opened;
   const plan = planShard(model, tpRankOf(settings));
   const offload = settings.expertOffload && planExpertOffload(model, plan, settings.expertOffload);

@@ -9,6 +9,7 @@ import type { AgentReport } from '../../src/bench/url/agents.js';
 import { apiRoot, type Stream } from '../../src/bench/url/client.js';
 import { type DriveSettings, drive, type UrlReport } from '../../src/bench/url/drive.js';
 import { figuresOf } from '../../src/bench/url/figures.js';
+import { plotUrlReport } from '../../src/bench/url/plot.js';
 import { runCli, startServer } from '../support/server.js';
 import { temporaryFolder } from '../support/temporary.js';
 
@@ -144,6 +145,27 @@ test.each<[string, (response: ServerResponse) => unknown]>([
   ]);
 });
 
+test('the plot has a point for each speed of each server, none for a load that failed, and names as text', async () => {
+  const [ours, peer] = await Promise.all([mock(), mock()]);
+  const [plot, output] = ['speed.svg', 'figures.json'].map((name) => join(temporaryFolder(), name)) as [string, string];
+  const load = `--concurrency 1,2,4 --input-len 64,128 --output-len 6 --rounds 1 --plot ${plot} --output ${output}`;
+  expect((await runCli(['bench', ours.url, peer.url, ...load.split(' ')])).code).toBe(0);
+  const report = JSON.parse(readFileSync(output, 'utf8'));
+  expect(readFileSync(plot, 'utf8')).toBe(plotUrlReport(report));
+
+  for (const load of report.loads) {
+    const rate = 100 * load.concurrency;
+    const figures = { outputTokensPerSecond: rate, decodeTokensPerSecond: rate, prefillTokensPerSecond: rate };
+    load.outcomes = [figures, load.concurrency === 4 ? { error: 'no' } : figures];
+  }
+  report.servers[0].model = '<script>&';
+  const svg = plotUrlReport(report);
+  const heights = [...svg.matchAll(/<circle [^>]*cy="([\d.]+)"/g)].map(([, y]) => Number(y));
+  expect(heights.slice(0, 5)).toEqual([127.5, 85, 0, 127.5, 85]);
+  expect(heights).toHaveLength(3 * (5 + 4));
+  expect(svg).toContain('&#60;script&#62;&#38;');
+});
+
 test('a silent server is given up', async () => {
   const { url } = await mock(() => undefined);
   await expect(driveOne(url, { timeoutSeconds: 0.05 })).rejects.toThrow('was silent for 0.05 s');
@@ -155,6 +177,7 @@ test.each([
   ['--concurency 2', 'did you mean --concurrency?'],
   ['--concurrency 0', 'numbers from 1 to 4096'],
   ['--kernels', 'needs --rank-share'],
+  ['localhost:81 --plot speed.png', 'should end in .svg'],
   ['--rank-share --input_len 8', '--input-len cannot go with --rank-share'],
   ['--rank-share --output .', 'it is a folder'],
 ])('bench %s is refused', async (args, message) => {

@@ -80,7 +80,7 @@ test.each([
   ['--api-key=', /none empty$/],
   ['a.gguf b.gguf', /one model/],
   ['--kv-cache-dtype fp8_e5m2', /--kv-cache-dtype.*fp8_e5m2/],
-  ['-dp 2', /--data-parallel-size 2 is not supported/],
+  ['-pp 2', /--pipeline-parallel-size 2 is not supported/],
   ['--enable-lora', /--enable-lora is not supported/],
   ['--config /no/such.yaml', /config file \/no\/such.yaml does not exist/],
 ])('%s is refused', (line, message) => expect(() => flagsOf(line)).toThrow(message));

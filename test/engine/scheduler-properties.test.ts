@@ -1,6 +1,9 @@
 import { describe, expect, test } from 'vitest';
+import { BlockState } from '../../src/engine/scheduler/offload/tier.js';
+import { EMPTY_PREFIX, NO_PAGE } from '../../src/engine/scheduler/prefix-index.js';
 import { seedOfSample } from '../../src/engine/scheduler/sampling.js';
 import type { Constraint, GenerationRequest } from '../../src/engine/types.js';
+import { Follower } from '../support/engine/follower.js';
 import { GREEDY, requestFor, speculationFor } from '../support/engine/requests.js';
 import { Random } from '../support/random.js';
 import { contextHash, drawFrom, logprobOf, mix, POISON, VOCABULARY } from './fake-model.js';
@@ -175,6 +178,25 @@ function check({ request, outcome, constraints, ended }: Case): void {
   expect(outcome.cachedTokens).toBeLessThan(scored.length > 0 ? 1 : request.prompt.length);
 }
 
+/** A router that has followed the events knows what the device holds, and believes nothing false of the tiers. */
+function checkEvents({ scheduler: { cache }, settings: { limits } }: Simulation, cases: readonly Case[]): void {
+  const [follower, { pageSize, dcp }] = [new Follower(), limits];
+  for (const event of cache.kvEvents?.take() ?? []) follower.apply(event);
+  for (const { prompt } of cases.map(({ request }) => request)) {
+    const key = { parent: EMPTY_PREFIX, salt: undefined, tokens: Int32Array.from(prompt), start: 0 };
+    for (; key.start + pageSize <= prompt.length && cache.index.find(key) !== NO_PAGE; key.start += pageSize)
+      key.parent = cache.index.idOf(cache.index.find(key));
+    const expected = follower.tokensIn('GPU', prompt, pageSize / dcp);
+    expect(expected - (expected % pageSize)).toBe(key.start);
+  }
+  for (const [medium, tier] of [['CPU', cache.offloader?.host] as const, ['STORAGE', cache.offloader?.disk] as const]) {
+    const full = tier?.keys
+      .filter((key) => key && tier.stateOf(key) === BlockState.full)
+      .map((key) => key.slice(0, 32));
+    expect(follower.blocksIn(medium).filter((block) => !full?.includes(block))).toEqual([]);
+  }
+}
+
 async function runScenario(
   seed: number,
   method?: 'mtp' | 'ngram',
@@ -195,6 +217,7 @@ async function runScenario(
   const snapshotPieces = recurrent ? SNAPSHOT_PIECES : 0;
   const settings: SimulationSettings = {
     dcp,
+    publishesEvents: true,
     offload: tiered
       ? { blockSize, hostBlocks: blocks(), snapshotPieces, identity: '', maxDiskJobs: 4, disk }
       : undefined,
@@ -276,6 +299,7 @@ async function runScenario(
   expect(snapshots?.pool.idleCount).toBe(snapshots?.pool.size);
   for (const tier of [offloader?.host, offloader?.disk]) expect(tier?.pool.idleCount).toBe(tier?.size);
   cases.forEach(check);
+  checkEvents(simulation, cases);
   return simulation;
 }
 

@@ -38,6 +38,10 @@ export function addEndpointRoutes(app: FastifyInstance, service: Service, pool: 
   const { vocabulary } = service.preparer.tokenizer;
   const checker = newChecker();
   app.addHook('onClose', () => checker.close());
+  let generating = 0;
+  app.get('/load', { schema: { summary: 'The requests that are generating or queued' } }, async () => ({
+    server_load: generating,
+  }));
 
   async function answer(endpoint: Endpoint, request: FastifyRequest): Promise<Answer> {
     const { open } = request;
@@ -52,6 +56,8 @@ export function addEndpointRoutes(app: FastifyInstance, service: Service, pool: 
       if (service.http.enableLogRequests) request.log.info(summaryOf(job), 'generating');
       open.completion = new Completion(engine, vocabulary, checker, job, isKept, open);
       open.lease.hasStarted = true;
+      generating++;
+      void open.ended.then(() => generating--);
       return open.completion;
     };
     return endpoint.respond(plan, { ...sizes, settings, vocabulary, requestId: request.id, start });

@@ -11,7 +11,16 @@ import { jsonPieces, lazily } from '../json-pieces.js';
 import { LIMITS } from '../limits.js';
 import { flag, integer, refuseUnsupported, unsupported } from '../schema.js';
 import type { TextContext } from '../text-context.js';
-import { CommonBody, chunkStream, type ReplyOptions, replyHead, replyOptionsOf, replyTail } from './common.js';
+import {
+  CommonBody,
+  chunkStream,
+  NULL_FIELDS,
+  type ReplyOptions,
+  replyHead,
+  replyOptionsOf,
+  replyTail,
+  withNulls,
+} from './common.js';
 import { LogprobWriter } from './logprobs.js';
 import { ConversationFields, chatPromptOf, thinkingOf } from './messages.js';
 import { formatOf } from './response-format.js';
@@ -156,7 +165,7 @@ class ChatWriter {
       reasoning_content: reasoning,
       tool_calls: calls?.map(({ index: _, ...call }) => call),
     };
-    return { index: update.choice, message, ...this.tailOf(update) };
+    return { index: update.choice, message, ...withNulls(this.tailOf(update)) };
   }
 
   chunks(update: Update): object[] {
@@ -218,9 +227,10 @@ async function respond(plan: Plan, exchange: Exchange): Promise<Answer> {
   return {
     json: jsonPieces({
       ...head,
+      ...NULL_FIELDS,
       choices,
       ...replyTail(completion, exchange),
-      ...writer.promptFields(updates[0]?.prompt),
+      ...withNulls(writer.promptFields(updates[0]?.prompt)),
     }),
   };
 }

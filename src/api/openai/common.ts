@@ -49,27 +49,36 @@ export function replyOptionsOf(body: CommonBody, context: TextContext): ReplyOpt
   const { stream = false, stream_options: options } = body;
   if (options && !stream) throw badRequest('stream_options needs stream to be true', 'stream_options');
   if (stream && body.prompt_logprobs) throw badRequest('prompt_logprobs cannot be streamed', 'prompt_logprobs');
-  const includeUsage = options?.include_usage || context.settings.enableForceIncludeUsage;
+  const isForced = context.settings.enableForceIncludeUsage;
+  const includeUsage = options?.include_usage || isForced;
   return {
     requestId: body.request_id,
     stream,
-    usage: !includeUsage ? 'none' : options?.continuous_usage_stats ? 'continuous' : 'last',
+    usage: !includeUsage ? 'none' : isForced || options?.continuous_usage_stats ? 'continuous' : 'last',
     tokenIds: body.return_token_ids ?? false,
     returnTokensAsTokenIds: body.return_tokens_as_token_ids ?? context.settings.returnTokensAsTokenIds,
     promptLogprobs: logprobCount(body.prompt_logprobs, 'prompt_logprobs', context),
   };
 }
 
-function usageOf({ usage, job }: Completion, { settings }: Exchange): object {
+/** Less so many of the last tokens. */
+function usageOf({ usage, job }: Completion, { settings }: Exchange, unsent: number = 0): object {
   const thinks = job.shape.thinking !== 'closed';
   return {
     prompt_tokens: usage.promptTokens,
-    completion_tokens: usage.outputTokens,
-    total_tokens: usage.promptTokens + usage.outputTokens,
+    completion_tokens: usage.outputTokens - unsent,
+    total_tokens: usage.promptTokens + usage.outputTokens - unsent,
     prompt_tokens_details: settings.enablePromptTokensDetails ? { cached_tokens: usage.cachedTokens } : undefined,
-    completion_tokens_details: thinks ? { reasoning_tokens: usage.reasoningTokens } : undefined,
+    completion_tokens_details: thinks
+      ? { reasoning_tokens: Math.min(usage.reasoningTokens, usage.outputTokens - unsent) }
+      : undefined,
   };
 }
+
+/** vLLM gives these as null in a whole reply, and its clients read them without asking. Its chunks leave them out. */
+export const withNulls = (fields: object): object =>
+  Object.fromEntries(Object.entries(fields).map(([key, value]) => [key, value ?? null]));
+export const NULL_FIELDS = { service_tier: null, system_fingerprint: null, kv_transfer_params: null };
 
 /** The fields that close a reply. */
 export const replyTail = (completion: Completion, exchange: Exchange): object => ({
@@ -94,21 +103,27 @@ export async function chunkStream(
   chunksOf: (update: Update) => object[],
 ): Promise<EventStream> {
   await completion.accepted();
-  const usage = (): object | undefined => (options.usage === 'continuous' ? usageOf(completion, exchange) : undefined);
+  // An update's tokens count from its last chunk on.
+  const usageAt = (chunks: readonly object[], chunk: object, { tokens }: Update): object | undefined =>
+    options.usage === 'continuous'
+      ? usageOf(completion, exchange, chunk === chunks.at(-1) ? 0 : tokens.length)
+      : undefined;
   const hasLogprobs = job.requests[0]?.logprobs !== undefined || options.promptLogprobs !== undefined;
   // The head is most of a chunk, so it is written once.
   const opening = `data: ${JSON.stringify(head).slice(0, -1)},`;
-  function* piecesOf(chunks: readonly object[]): Generator<string> {
-    for (const chunk of chunks) yield* eventPieces({ ...head, ...chunk, usage: usage() });
+  function* piecesOf(chunks: readonly object[], update: Update): Generator<string> {
+    for (const chunk of chunks) yield* eventPieces({ ...head, ...chunk, usage: usageAt(chunks, chunk, update) });
   }
-  function textOf(chunks: readonly object[]): string {
-    const closing = options.usage === 'continuous' ? `,"usage":${JSON.stringify(usage())}}\n\n` : '}\n\n';
+  function textOf(chunks: readonly object[], update: Update): string {
     let text = '';
-    for (const chunk of chunks) text += opening + JSON.stringify(chunk).slice(1, -1) + closing;
+    for (const chunk of chunks) {
+      const usage = usageAt(chunks, chunk, update);
+      text += `${opening}${JSON.stringify(usage ? { ...chunk, usage } : chunk).slice(1)}\n\n`;
+    }
     return text;
   }
   async function* events(): AsyncGenerator<Pieces> {
-    for await (const update of completion) yield (hasLogprobs ? piecesOf : textOf)(chunksOf(update));
+    for await (const update of completion) yield (hasLogprobs ? piecesOf : textOf)(chunksOf(update), update);
     yield (options.usage === 'none' ? '' : dataEvent({ ...head, choices: [], ...replyTail(completion, exchange) })) +
       DONE;
   }

@@ -11,7 +11,16 @@ import { jsonPieces, lazily } from '../json-pieces.js';
 import { LIMITS, requireWithin } from '../limits.js';
 import { integer, textOr, tokenIds } from '../schema.js';
 import type { TextContext } from '../text-context.js';
-import { CommonBody, chunkStream, type ReplyOptions, replyHead, replyOptionsOf, replyTail } from './common.js';
+import {
+  CommonBody,
+  chunkStream,
+  NULL_FIELDS,
+  type ReplyOptions,
+  replyHead,
+  replyOptionsOf,
+  replyTail,
+  withNulls,
+} from './common.js';
 import { LogprobWriter } from './logprobs.js';
 import { formatOf } from './response-format.js';
 
@@ -111,8 +120,8 @@ async function respond(plan: Plan, exchange: Exchange): Promise<Answer> {
   const toChoice = (update: Update): object => choiceOf(update, plan, writer);
   if (plan.options.stream)
     return chunkStream(completion, head, plan, exchange, (update) => [{ choices: [toChoice(update)] }]);
-  const choices = lazily(await completion.collect(), toChoice);
-  return { json: jsonPieces({ ...head, choices, ...replyTail(completion, exchange) }) };
+  const choices = lazily(await completion.collect(), (update) => withNulls(toChoice(update)));
+  return { json: jsonPieces({ ...head, ...NULL_FIELDS, choices, ...replyTail(completion, exchange) }) };
 }
 
 export const completions: Endpoint<typeof Body, Plan> = {

@@ -9,7 +9,12 @@ import type { FlagNames, FoundFlag } from './names.js';
 
 const FLAG = /^(--?)([A-Za-z][^=.]*)([^=]*)/;
 
-const looksLikeModel = (word: string): boolean =>
+const spaced = (word: string): string => word.replace(/^-O(\d)$/, '-O=$1');
+
+/** The name in a word that is a flag. */
+export const spellingIn = (word: string): string | undefined => FLAG.exec(spaced(word))?.[2];
+
+export const looksLikeModel = (word: string): boolean =>
   /\.gguf$|^[\w.-]+\/[\w.-]+-GGUF:/i.test(word) || (word.includes('/') && existsSync(word));
 
 /** Sets the flags in `given`, and returns the other words. */
@@ -19,7 +24,7 @@ export function readCommandLine(words: readonly string[], names: FlagNames, give
   const end = words.indexOf('--');
   const args = words.map((word, at) => {
     if (end >= 0 && at > end) return word;
-    return word.replace(/^-O(\d)$/, '-O=$1').replace(FLAG, (_, dashes: string, spelling: string, dotted: string) => {
+    return spaced(word).replace(FLAG, (_, dashes: string, spelling: string, dotted: string) => {
       const found = names.find(spelling, 'flag', (name) => (name === spelling ? dashes : '--') + name);
       flagAt.set(at, { ...found, path: dotted.split('.').slice(1) });
       options[found.name] = { type: found.flag.kind.shape === 'switch' ? 'boolean' : 'string' };

@@ -28,14 +28,15 @@ function readSource(path: string): string {
   return /^(\s*\/\/.*\n)*\s*\{/.test(spaced) ? spaced.replace(/^[ \t]*\/\/.*/gm, '') : spaced;
 }
 
-export function readConfigFile(path: string, names: FlagNames): GivenFlags {
+/** `attempt` runs the reading of each key, and keeps its problem. */
+export function readConfigFile(path: string, names: FlagNames, attempt: (read: () => void) => void): GivenFlags {
   const source = readSource(path);
   const typed = parse(source, path, 'core') ?? {};
   if (!isObject(typed)) throw new UserError(`${path} must hold flags as "name: value" pairs`);
   const texts = parse(source, path, 'failsafe') as Record<string, RawValue>;
   const given = new GivenFlags();
   const keys = new Map<string, string>();
-  for (const [key, value] of Object.entries(typed)) {
+  const readKey = (key: string, value: unknown): void => {
     const [spelling = '', ...dotted] = key.trim().replace(/^-+/, '').split('.');
     const found = names.find(spelling.toLowerCase(), `key in ${path}`, (name) => `"${name}"`);
     if (found.name === 'config') throw new UserError(`${path} names another config file, which is not read`);
@@ -44,9 +45,10 @@ export function readConfigFile(path: string, names: FlagNames): GivenFlags {
     keys.set([found.name, ...dotted].join('.'), key);
     // A secret that was never filled in must not leave the server open.
     if (value === null && found.name === 'apiKey') throw new UserError(`"${key}" in ${path} has no value`);
-    if (value === null) continue;
+    if (value === null) return;
     const isJson = found.flag.kind.shape === 'json' && (isObject(value) || dotted.length > 0);
     given.set(found, `"${key}" in ${path}`, dotted, isJson ? JSON.stringify(value) : (texts[key] as RawValue));
-  }
+  };
+  for (const [key, value] of Object.entries(typed)) attempt(() => readKey(key, value));
   return given;
 }

@@ -1,6 +1,6 @@
 import { UserError } from '../../errors.js';
 import type { Args, FlagTable } from '../../flags/flag.js';
-import { jsonObject, type RawValue } from '../../flags/kinds.js';
+import { anything, jsonObject, type RawValue } from '../../flags/kinds.js';
 import { tryParseJson } from '../../text/json/parse.js';
 import { isObject, type JsonObject } from '../../text/json/spelling.js';
 import type { FoundFlag } from './names.js';
@@ -22,7 +22,7 @@ export class GivenFlags {
     const parsed = typeof only === 'string' && more.length === 0 ? tryParseJson(only) : undefined;
     const earlier = this.values.get(name);
     if (path.length > 0) {
-      if (kind.shape !== 'json') throw new UserError(`${label} takes no keys after a dot`);
+      if (kind.shape !== 'json' && kind !== anything) throw new UserError(`${label} takes no keys after a dot`);
       this.values.set(name, withPath(earlier, path, parsed === undefined ? raw : parsed));
       return;
     }

@@ -92,6 +92,12 @@ export class OpenRank {
     return results;
   }
 
+  /** Runs a step, and gives the rank's part of its first outputs' logits. */
+  logitsOfStep(step: Int32Array, outputs: number): Values {
+    this.runStep(step);
+    return readRows(this.rankDevice.device, this.shard.tensors.buffer('logits'), 0, outputs);
+  }
+
   readRows(buffer: DeviceBuffer, rows: readonly number[]): Values[] {
     return rows.map((row) => readRows(this.rankDevice.device, buffer, row, 1));
   }

@@ -1,9 +1,12 @@
 // The engine's flags, and the configs that they resolve to.
 import type { LogprobsMode } from '../../addon/ops.js';
 import { ALL_REDUCE_CHOICES, type CacheFormat } from '../../addon/types.js';
+import { UserError } from '../../errors.js';
 import { type Args, type Config, type Flag, flag, off, on, optional, resolve } from '../../flags/flag.js';
 import * as kinds from '../../flags/kinds.js';
 import type { ConstraintModule } from '../types.js';
+import { readHfOverrides } from './hf-overrides.js';
+import { readKvEventsConfig } from './kv-events.js';
 import { readProfilerConfig } from './profiler.js';
 import { readSpeculativeConfig } from './speculation.js';
 
@@ -11,6 +14,8 @@ const { choice, integer, json } = kinds;
 
 export type DeviceClass = 'cpu' | 'gpu' | 'largeGpu';
 export const LARGE_GPU_GIB = 70;
+const MAX_RANKS = 16;
+export const MIN_BLOCK_SIZE = 16;
 
 /** The plan takes one of `defaults` once it has chosen the devices. */
 function byDevice(
@@ -33,6 +38,11 @@ export const MODEL_FLAGS = {
     'auto',
     "Prompt plus output, in tokens. `auto` is the model's context, or what the cache holds if that is less; it is 2048 for a file that has lost its indexer",
   ),
+  hfOverrides: optional(
+    json(readHfOverrides),
+    'none',
+    'Which layers select their own keys: `index_topk_pattern`, with `F` for one that does and `S` for one that shares the last selection, or `index_topk_freq` and `index_skip_topk_offset`. A `use_index_cache` of false turns them off',
+  ),
   enforceEager: off('Launch kernels one by one, without CUDA graphs'),
   seed: optional(kinds.seed, 'random', 'Seeds the requests that bring no seed'),
   logprobsMode: flag(
@@ -43,12 +53,23 @@ export const MODEL_FLAGS = {
 };
 
 export const PARALLEL_FLAGS = {
-  tensorParallelSize: optional(integer(1, 16), '1, or the length of `--devices`', 'Ranks. Each is a process', 'tp'),
+  tensorParallelSize: optional(
+    integer(1, MAX_RANKS),
+    '1, or the length of `--devices`',
+    'Ranks. Each is a process',
+    'tp',
+  ),
   decodeContextParallelSize: optional(
     integer(1, 16),
     '1, or the least that holds `--max-model-len`',
     "Ranks that shard an MLA model's cache among them, and so hold that many times the tokens. It divides `--tp`",
     'dcp',
+  ),
+  dataParallelSize: flag(
+    integer(1, MAX_RANKS),
+    1,
+    'Multiplies `--tp`, and for an MLA model `-dcp`: one model on all of those GPUs, whose cache is sharded',
+    'dp',
   ),
   device: flag(
     choice(['auto', 'cuda', 'cpu'], { gpu: 'cuda' }),
@@ -59,6 +80,7 @@ export const PARALLEL_FLAGS = {
     kinds.indices,
     'the first GPUs, in PCIe order',
     'The GPU of each rank. Ranks may share one, slowly',
+    'device-ids',
   ),
   threads: optional(integer(1, 1024), 'the cores, shared among the ranks', 'CPU threads for each rank'),
   allReduce: flag(choice(ALL_REDUCE_CHOICES), 'auto', 'How GPUs exchange data. `auto` tests the links at the start'),
@@ -100,9 +122,9 @@ export const CACHE_FLAGS = {
   kvCacheMemoryBytes: optional(kinds.size(), 'from free memory', "The cache's size on each rank"),
   numGpuBlocksOverride: optional(integer(1), 'none', "The cache's size in pages. It beats the other sizes"),
   blockSize: byDevice(
-    kinds.powerOfTwo(16, 4096),
+    kinds.powerOfTwo(1, 4096),
     { cpu: 16, gpu: 64 },
-    'Tokens in a cache page, on each rank that shards it',
+    `Tokens in a cache page, on each rank that shards it. Under ${MIN_BLOCK_SIZE} it has no effect`,
   ),
   enablePrefixCaching: on('Reuse the cache of prompts that start alike'),
   kvOffloadingSize: optional(
@@ -120,12 +142,17 @@ export const CACHE_FLAGS = {
     'half of the room on its disk',
     "The most that the folder's files may take",
   ),
+  kvEventsConfig: optional(
+    json(readKvEventsConfig),
+    'off',
+    "Publishes the prefix cache's changes to a router, under `enable_kv_cache_events`. Also `endpoint`, `replay_endpoint`, `topic`, `buffer_steps` and `hwm`",
+  ),
 };
 
 export const SCHEDULER_FLAGS = {
   maxNumSeqs: byDevice(integer(1, 4096), { cpu: 64, gpu: 256 }, 'Sequences in a step'),
   maxNumBatchedTokens: byDevice(kinds.size(2 ** 20), { cpu: 512, gpu: 2048, largeGpu: 8192 }, 'Tokens in a step'),
-  maxNumQueuedSeqs: flag(integer(1), 4096, 'Waiting sequences past which a request gets 429'),
+  maxNumQueuedSeqs: flag(integer(1), 4096, 'Waiting sequences past which a request gets 429', 'max-num-queued-reqs'),
   schedulingPolicy: flag(choice(['fcfs', 'priority']), 'priority', "`fcfs` ignores the requests' `priority`"),
   speculativeConfig: optional(
     json(readSpeculativeConfig),
@@ -177,14 +204,23 @@ export interface EngineConfig extends Omit<EngineArgs, keyof EngineFlags> {
 }
 
 export function engineConfig(args: EngineArgs): EngineConfig {
-  const { modelPath, cpuMayStandIn, constraints, devices, tensorParallelSize = devices?.length ?? 1 } = args;
+  const { modelPath, cpuMayStandIn, constraints, devices, dataParallelSize = 1, blockSize = 0 } = args;
+  const tensorParallelSize =
+    args.tensorParallelSize === undefined
+      ? (devices?.length ?? dataParallelSize)
+      : args.tensorParallelSize * dataParallelSize;
+  if (dataParallelSize > 1 && (tensorParallelSize > MAX_RANKS || tensorParallelSize % dataParallelSize !== 0))
+    throw new UserError(
+      `--data-parallel-size ${dataParallelSize} makes ${tensorParallelSize} ranks, which must be a multiple of it and at most ${MAX_RANKS}`,
+    );
+  const cache = resolve(CACHE_FLAGS, { ...args, blockSize: blockSize < MIN_BLOCK_SIZE ? undefined : blockSize });
   return {
     modelPath,
     cpuMayStandIn,
     constraints,
     model: resolve(MODEL_FLAGS, args),
     parallel: { ...resolve(PARALLEL_FLAGS, args), tensorParallelSize },
-    cache: { ...resolve(CACHE_FLAGS, args), format: args.kvCacheDtype === 'fp8' ? 'fp8' : 'f16' },
+    cache: { ...cache, format: args.kvCacheDtype === 'fp8' ? 'fp8' : 'f16' },
     scheduler: resolve(SCHEDULER_FLAGS, args),
     executor: resolve(EXECUTOR_FLAGS, args),
   };

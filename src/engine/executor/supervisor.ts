@@ -71,6 +71,7 @@ export class Supervisor {
         device,
         cpus: plan.cpus[rank],
         traceFolder: plan.profile?.partsFolder,
+        indexPattern: config.model.hfOverrides?.indexPattern,
         expertOffload: plan.expertOffload,
         hasHostTier: plan.offload?.fd !== undefined,
       };

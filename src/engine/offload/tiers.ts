@@ -14,9 +14,11 @@ import { DiskStore } from './disk-store.js';
 const DISK_BUFFER_BYTES = 128 * MIB;
 
 /** The weights, the block's layout, and the arithmetic that filled it. */
-function identityOf({ files, devices: [device] }: EnginePlan, { layout, blockSize }: OffloadPlan): string {
+function identityOf({ files, devices: [device], config }: EnginePlan, { layout, blockSize }: OffloadPlan): string {
   const arithmetic = device?.kind === 'cpu' ? device.operands : 'cuda';
-  return createHash('sha256').update([files?.identity, layout, blockSize, arithmetic].join('\n')).digest('hex');
+  const pattern = config.model.hfOverrides?.indexPattern;
+  const parts = [files?.identity, layout, blockSize, arithmetic, ...(pattern ? [JSON.stringify(pattern)] : [])];
+  return createHash('sha256').update(parts.join('\n')).digest('hex');
 }
 
 export class Tiers {

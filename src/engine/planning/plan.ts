@@ -186,6 +186,7 @@ export function planEngine(asked: EngineConfig, model: ModelFootprint, host: Hos
     scheduling: {
       speculation: speculation && { ...speculation, device, offloadedShare: experts?.share },
       enablePrefixCaching: config.cache.enablePrefixCaching,
+      publishesEvents: config.cache.kvEventsConfig?.isOn,
       schedulingPolicy,
       prefillShare: maxNumBatchedTokens ?? PREFILL_SHARE[deviceClass],
       patienceSteps: 4096,

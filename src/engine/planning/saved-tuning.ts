@@ -36,6 +36,7 @@ function pathOf({
     draftBlock,
     lookup,
     expertOffload,
+    config.model.hfOverrides,
   ];
   const key = [machine, work, autotune?.open, VERSION, digestOf(readFileSync(ADDON_PATH))];
   return join(userCacheFolder(process.env), 'octavo', 'tuning', `${digestOf(JSON.stringify(key))}.json`);

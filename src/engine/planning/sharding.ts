@@ -50,11 +50,14 @@ export const possibleDcps = (model: Model, ranks: number): number[] =>
 
 /** Those that the flags allow. */
 export function allowedDcps(model: Model, { parallel }: EngineConfig): number[] {
-  const { tensorParallelSize: ranks, decodeContextParallelSize: asked } = parallel;
-  const possible = possibleDcps(model, ranks);
+  const { tensorParallelSize: ranks, decodeContextParallelSize: asked, dataParallelSize } = parallel;
+  const least = canShardCache(model) ? dataParallelSize : 1;
+  const possible = possibleDcps(model, ranks).filter((dcp) => dcp % least === 0);
   if (asked === undefined) return possible;
-  if (possible.includes(asked)) return [asked];
-  const why = canShardCache(model) ? `does not divide --tp ${ranks}` : 'needs latent attention, which this model lacks';
+  if (possible.includes(asked * least)) return [asked * least];
+  const why = canShardCache(model)
+    ? `does not divide --tp ${ranks / least}`
+    : 'needs latent attention, which this model lacks';
   throw new UserError(`--decode-context-parallel-size ${asked} ${why}`);
 }
 
@@ -77,6 +80,12 @@ export async function withFittingPlan<Result>(
     said.add(message);
   };
   const sizes = allowedDcps(served.model, config);
+  const { dataParallelSize, tensorParallelSize } = config.parallel;
+  if (dataParallelSize > 1)
+    notify(
+      'info',
+      `--data-parallel-size ${dataParallelSize} is served as --tp ${tensorParallelSize} with -dcp ${sizes[0]}`,
+    );
   for (let at = 0; ; at++) {
     const dcp = sizes[at] as number;
     try {

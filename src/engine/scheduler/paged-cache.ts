@@ -1,5 +1,7 @@
 import type { Counters } from '../counters.js';
+import { KvEventLog, type Medium } from './kv-events.js';
 import { type DevicePages, Offloader } from './offload/offloader.js';
+import { BlockState, type Tier } from './offload/tier.js';
 import { PagePool, type StepClock } from './page-pool.js';
 import { EMPTY_PREFIX, NO_PAGE, type PageKey, type PrefixId, PrefixIndex } from './prefix-index.js';
 import type { Sequence } from './sequence.js';
@@ -28,6 +30,8 @@ export class PagedCache {
   readonly offloader: Offloader | undefined;
   /** For a model with recurrent state. */
   readonly snapshots: SnapshotCache | undefined;
+  /** Where they are published. */
+  readonly kvEvents: KvEventLog | undefined;
   private readonly index: PrefixIndex;
   private readonly pageSize: number;
   private readonly sharing: boolean;
@@ -35,13 +39,15 @@ export class PagedCache {
   private reserved = 0;
 
   constructor(
-    { cachePages, limits, enablePrefixCaching, seed, offload }: SchedulerSettings,
+    { cachePages, limits, enablePrefixCaching, seed, offload, publishesEvents }: SchedulerSettings,
     counters: Counters,
     events: CacheEvents,
   ) {
     this.pageSize = limits.pageSize;
     this.sharing = enablePrefixCaching;
-    this.index = new PrefixIndex(cachePages, limits.pageSize, Number(BigInt.asIntN(32, seed)));
+    this.index = new PrefixIndex(cachePages, limits.pageSize, Number(BigInt.asIntN(32, seed)), (page) =>
+      this.kvEvents?.pageRemoved(page),
+    );
     this.pool = new PagePool(cachePages, this.index, this.clock);
     const pages: DevicePages = {
       versionOf: (page) => this.pool.versionOf(page),
@@ -79,6 +85,18 @@ export class PagedCache {
     };
     if (offload && this.sharing)
       this.offloader = new Offloader(offload, limits.dcp, this.clock, pages, counters, slots);
+    if (publishesEvents)
+      this.kvEvents = this.openEventLog(offload ?? { blockSize: this.pageSize / limits.dcp, identity: '' });
+  }
+
+  private openEventLog(keys: { blockSize: number; identity: string }): KvEventLog {
+    const { host, disk } = this.offloader ?? {};
+    const tiers = Object.entries({ CPU: host, STORAGE: disk }).filter(([, tier]) => tier) as [Medium, Tier][];
+    const log = new KvEventLog(keys, this.pageSize, (key) =>
+      tiers.flatMap(([medium, tier]) => (tier.stateOf(key) === BlockState.full ? medium : [])),
+    );
+    for (const [medium, tier] of tiers) tier.watcher = (key, isFull) => log.tierChanged(medium, key, isFull);
+    return log;
   }
 
   /** Pages that are neither referenced nor reserved. */
@@ -181,6 +199,7 @@ export class PagedCache {
 
   /** In every tier. */
   forgetPrefixes(): void {
+    this.kvEvents?.allCleared();
     this.clearIndex();
     this.offloader?.clear();
   }
@@ -194,6 +213,7 @@ export class PagedCache {
 
   private clearIndex(): void {
     this.index.clear();
+    this.kvEvents?.deviceCleared();
     this.snapshots?.clear();
   }
 
@@ -265,6 +285,7 @@ export class PagedCache {
     const page = sequence.pages[sequence.cachedPages++] as number;
     sequence.prefix = this.index.add(page, key);
     this.pool.label(page, this.index.fingerprintOf(key), sequence.isLate);
+    this.kvEvents?.pageCached(sequence, page, key.parent);
   }
 
   private readonly isIndexed = (page: number): boolean => this.index.has(page);

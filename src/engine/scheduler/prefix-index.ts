@@ -32,6 +32,7 @@ export class PrefixIndex {
     pages: number,
     private readonly pageSize: number,
     private readonly hashSeed: number,
+    private readonly removed?: (page: number) => void,
   ) {
     this.buckets = new Int32Array(2 ** Math.ceil(Math.log2(pages))).fill(NO_PAGE);
     this.nextInBucket = new Int32Array(pages);
@@ -88,6 +89,7 @@ export class PrefixIndex {
     }
     this.ids[page] = EMPTY_PREFIX;
     this.salts.delete(page);
+    this.removed?.(page);
   }
 
   clear(): void {

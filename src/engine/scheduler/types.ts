@@ -19,6 +19,7 @@ export interface SchedulerSettings {
   /** Seeds the requests that bring no seed. */
   readonly seed: bigint;
   readonly offload?: OffloadSettings | undefined;
+  readonly publishesEvents?: boolean | undefined;
   readonly speculation?: SpeculationSettings | undefined;
 }
 

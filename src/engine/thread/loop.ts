@@ -113,6 +113,8 @@ export class SchedulerLoop {
     const drained = this.takeCommands();
     if (this.channel && !this.channel.closed) this.exchangeSteps(this.channel);
     this.sendDiskJobs();
+    const events = this.scheduler.cache.kvEvents?.take();
+    if (events?.length) this.post({ type: 'kv events', events });
     if (this.changed || this.batch.hasRecords) this.sendBatch();
     if (this.tracer?.isDone) {
       this.tracer = undefined;

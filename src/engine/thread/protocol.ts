@@ -1,5 +1,6 @@
 // What passes between the main thread and the scheduler's.
 import { COUNTER_NAMES } from '../counters.js';
+import type { KvEvent } from '../scheduler/kv-events.js';
 import type { DiskJob } from '../scheduler/offload/types.js';
 import type { ScheduledRequest, SchedulerSettings } from '../scheduler/types.js';
 import type { ConstraintModule, ProfilePlan } from '../types.js';
@@ -29,6 +30,7 @@ export type Command =
 export type Notice =
   | { readonly type: 'ready' | 'reset' | 'detached' | 'profiled' | 'flushed' }
   | { readonly type: 'disk'; readonly jobs: readonly DiskJob[] }
+  | { readonly type: 'kv events'; readonly events: readonly KvEvent[] }
   | { readonly type: 'failed'; readonly id: number; readonly message: string; readonly byUser: boolean };
 
 /** A batch is one array of numbers, as that crosses threads far more cheaply than objects do. */

@@ -11,6 +11,9 @@ const digestOf = (data: string | Buffer): string => hash('sha256', data).slice(0
 /** A key is a digest of the block's tokens and all before them, then a dot and the digest of the block before. */
 export const KEY_PATTERN = `[0-9a-f]{${DIGITS}}\\.[0-9a-f]{${DIGITS}}`;
 
+export const digestOfKey = (key: string): string => key.slice(0, DIGITS);
+export const parentDigestOf = (key: string): string => key.slice(-DIGITS);
+
 /** A running sequence's blocks in the tiers. */
 export class BlockChain {
   readonly host = new Holding();
@@ -23,7 +26,7 @@ export class BlockChain {
 
   constructor(
     private readonly sequence: Sequence,
-    private readonly settings: OffloadSettings,
+    private readonly settings: Pick<OffloadSettings, 'blockSize' | 'identity'>,
   ) {}
 
   tokensOf(block: number): Int32Array {

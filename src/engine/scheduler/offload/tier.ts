@@ -16,6 +16,8 @@ export class Holding {
 export class Tier implements PageIndex {
   readonly pool: PagePool;
   fullCount = 0;
+  /** Is told when a block becomes full, and when a full one goes. */
+  watcher: ((key: string, isFull: boolean) => void) | undefined;
   private readonly slots = new Map<string, number>();
   private readonly keys: (string | undefined)[] = [];
   private readonly states: Uint8Array;
@@ -122,8 +124,8 @@ export class Tier implements PageIndex {
     const key = this.keys[slot];
     if (key === undefined) return;
     if (this.slots.delete(key) && this.states[slot] === BlockState.full) this.dropped?.(key);
-    this.keys[slot] = undefined;
     this.setState(slot, BlockState.empty);
+    this.keys[slot] = undefined;
   }
 
   duplicateOf(): number {
@@ -131,7 +133,9 @@ export class Tier implements PageIndex {
   }
 
   private setState(slot: number, state: State): void {
-    this.fullCount += Number(state === BlockState.full) - Number(this.states[slot] === BlockState.full);
+    const change = Number(state === BlockState.full) - Number(this.states[slot] === BlockState.full);
+    this.fullCount += change;
     this.states[slot] = state;
+    if (change !== 0) this.watcher?.(this.keys[slot] as string, change > 0);
   }
 }
