@@ -1,9 +1,10 @@
 // Holds a real pretrained model against transformers, its own tokenizer and llama.cpp: see docs/dev/testing.md.
-// Usage: npm run test:real-model [-- PATTERN], which keeps the servers whose names match, such as "cpu".
+// Usage: npm run test:real-model [-- PATTERN], which keeps the runs whose names match, such as "cpu" or "eval".
 import { messageOf } from '../../src/errors.js';
 import { packagePath } from '../../src/package-root.js';
 import { startServer } from '../support/server.js';
 import { checkChat, checkExact, checkPerplexity, checkTokens } from './checks.js';
+import { checkEval } from './eval.js';
 import { makeFiles, pathOf, type QuantType, TYPES } from './files.js';
 
 type Checks = Readonly<Record<string, (url: string, type: QuantType) => Promise<string>>>;
@@ -19,29 +20,36 @@ function checksFor(device: string, ranks: number): Checks {
   return { exact: checkExact, chat: checkChat, tokens: checkTokens, perplexity: checkPerplexity };
 }
 
+async function report(name: string, check: () => Promise<string>): Promise<void> {
+  try {
+    console.log(`ok   ${name}: ${await check()}`);
+  } catch (error) {
+    console.log(`FAIL ${name}: ${messageOf(error)}`);
+    process.exitCode = 1;
+  }
+}
+
 async function runChecks(name: string, device: string, ranks: number, type: QuantType): Promise<void> {
   const flags = ['--device', device, '--tp', String(ranks), '--dtype', 'float16', '--max-num-seqs', '4'];
   const server = await startServer(
     [pathOf(`${type}.gguf`), ...flags],
     ON_GPU ? {} : { LD_LIBRARY_PATH: libraries, OCTAVO_NCCL: 'off' },
   );
-  for (const [check, run] of Object.entries(checksFor(device, ranks))) {
-    try {
-      console.log(`ok   ${name}, ${check}: ${await run(server.url, type)}`);
-    } catch (error) {
-      console.log(`FAIL ${name}, ${check}: ${messageOf(error)}`);
-      process.exitCode = 1;
-    }
-  }
+  for (const [check, run] of Object.entries(checksFor(device, ranks)))
+    await report(`${name}, ${check}`, () => run(server.url, type));
   await server.stop();
 }
 
 const wanted = new RegExp(process.argv[2] ?? '');
-const servers = ['cpu', 'cuda']
+const runs = ['cpu', 'cuda']
   .flatMap((device) => [1, 3].flatMap((ranks) => TYPES.map((type) => ({ device, ranks, type }))))
-  .map((server) => ({ ...server, name: `${server.device} tp${server.ranks} ${server.type}` }));
-const chosen = servers.filter(({ name }) => wanted.test(name));
-if (chosen.length === 0) throw new Error(`${wanted} matches none of: ${servers.map(({ name }) => name).join(', ')}`);
+  .map(({ device, ranks, type }) => {
+    const name = `${device} tp${ranks} ${type}`;
+    return { name, run: () => runChecks(name, device, ranks, type) };
+  })
+  .concat({ name: 'eval', run: () => report('eval', checkEval) });
+const chosen = runs.filter(({ name }) => wanted.test(name));
+if (chosen.length === 0) throw new Error(`${wanted} matches none of: ${runs.map(({ name }) => name).join(', ')}`);
 
 makeFiles();
-for (const { name, device, ranks, type } of chosen) await runChecks(name, device, ranks, type);
+for (const { run } of chosen) await run();
