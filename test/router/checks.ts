@@ -1,0 +1,92 @@
+// Each check gives its figures or throws.
+import { driveAgents } from '../../src/bench/url/agents.js';
+import { messageOf } from '../../src/errors.js';
+import { metricOf, type RunningServer } from '../support/server.js';
+import { type Fleet, until } from './fleet.js';
+
+/** The agents end with about 330 pages between them. A replica holds 60% of that, so no one of them serves all. */
+export const PAGES = { replica: 200, large: 600 };
+const AGENTS = { agents: 10, turns: 5, concurrency: 1, promptLength: 400, turnLength: 16, outputLength: 8 };
+
+/** The share of their histories that agents find cached, after the first turn. */
+export async function hitRate(url: string): Promise<number> {
+  const { servers } = await driveAgents({ ...AGENTS, targets: [{ url }], seed: 1, chat: true, timeoutSeconds: 120 });
+  const shares = servers[0]?.turns.flatMap(({ cachedShare }) => cachedShare?.mean ?? []) ?? [];
+  return shares.reduce((sum, share) => sum + share) / shares.length;
+}
+
+let conversations = 0;
+
+/** Resolves once the stream is open. `ended` then gives what went wrong, if anything did. */
+async function openStream(url: string, tokens: number): Promise<{ ended: Promise<string | undefined> }> {
+  const isChat = conversations++ % 2 === 0;
+  const content = `${Math.sin(conversations).toString(36).slice(3).repeat(8)} Tell me a story.`;
+  const fields = { model: 'demo', messages: [{ role: 'user', content }], max_tokens: tokens, stream: true };
+  const body = JSON.stringify(isChat || tokens > 100 ? { ...fields, ignore_eos: true } : fields);
+  const route = isChat || tokens > 100 ? 'chat/completions' : 'messages';
+  const response = await fetch(`${url}/v1/${route}`, {
+    method: 'POST',
+    headers: { 'content-type': 'application/json' },
+    body,
+  });
+  const judge = (text: string): string | undefined =>
+    response.ok && /\[DONE\]|message_stop/.test(text) && !text.includes('"error"')
+      ? undefined
+      : `${response.status} ${text.slice(-200)}`;
+  return { ended: response.text().then(judge, messageOf) };
+}
+
+const loadOf = async ({ url }: RunningServer): Promise<number> =>
+  ((await (await fetch(`${url}/load`)).json()) as { server_load: number }).server_load;
+
+/** Clients that each open a stream when their last has ended, while `work` runs. */
+async function underLoad(url: string, work: () => Promise<void>): Promise<{ requests: number; failures: string[] }> {
+  const outcome = { requests: 0, failures: [] as string[] };
+  let isDone = false;
+  const clients = Array.from({ length: 4 }, async () => {
+    for (; !isDone; outcome.requests++) {
+      const failure = await (await openStream(url, 60)).ended;
+      if (failure) outcome.failures.push(failure);
+    }
+  });
+  await work().finally(() => {
+    isDone = true;
+  });
+  await Promise.all(clients);
+  return outcome;
+}
+
+async function replace(fleet: Fleet, at: number): Promise<void> {
+  await fleet.startReplica(at);
+  const replica = fleet.replicas[at] as RunningServer;
+  await until('a new replica got work', async () => (await metricOf(replica, 'vllm:generation_tokens_total')) > 0);
+}
+
+export async function checkKill(fleet: Fleet): Promise<string> {
+  const streams = await Promise.all(Array.from({ length: 9 }, () => openStream(fleet.url, 900)));
+  const loads = await Promise.all(fleet.replicas.map(loadOf));
+  const at = loads.indexOf(Math.max(...loads));
+  process.kill((fleet.replicas[at] as RunningServer).pid, 'SIGKILL');
+  let failed = 0;
+  const { requests, failures } = await underLoad(fleet.url, async () => {
+    failed = (await Promise.all(streams.map(({ ended }) => ended))).filter(Boolean).length;
+    await replace(fleet, at);
+  });
+  const figures = `${failed} streams failed, of ${loads.join(' + ')} open; and ${failures.length} of ${requests} later ones`;
+  if (failed === 0 || failed !== loads[at] || failures.length > 0) throw new Error(`${figures} ${failures[0] ?? ''}`);
+  return figures;
+}
+
+export async function checkRollingUpdate(fleet: Fleet): Promise<string> {
+  const { requests, failures } = await underLoad(fleet.url, async () => {
+    for (const [at, replica] of fleet.replicas.entries()) {
+      await until('a replica had a stream open', async () => (await loadOf(replica)) > 0);
+      const { code } = await replica.stop();
+      if (code !== 0) throw new Error(`a replica exited with ${code}`);
+      await replace(fleet, at);
+    }
+  });
+  const figures = `${failures.length} of ${requests} requests failed`;
+  if (failures.length > 0) throw new Error(`${figures}: ${failures[0]}`);
+  return figures;
+}
