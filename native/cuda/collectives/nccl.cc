@@ -174,8 +174,8 @@ void Nccl::await(const char* what, const std::function<bool()>& is_done) {
       fail(std::string(what) + " did not end in " + std::to_string(duration_cast<milliseconds>(timeout_).count()) +
            " ms");
     }
-    // Short waits are being timed, or hold up a step.
-    if (waited > 20ms) std::this_thread::sleep_for(200us);
+    // Short waits are being timed, or hold up a step. NCCL's own thread may need this core.
+    waited > 20ms ? std::this_thread::sleep_for(200us) : std::this_thread::yield();
   }
 }
 
