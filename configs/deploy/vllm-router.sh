@@ -1,6 +1,7 @@
 #!/bin/sh
 # vllm-router (from PyPI) in front of replicas that serve the same model. It sends a conversation to where it is cached.
 # Usage: vllm-router.sh URL... [-- more of the router's flags]
+# Start the replicas with --shutdown-delay 5, so that this notices their SIGTERM before they refuse anything.
 #
 #   POLICY=cache_aware  the default: it remembers where it sent each text, and needs nothing of the replicas
 #   POLICY=kv_aware     it follows each replica's cache. Set MODEL to the served name, and start the replicas with
@@ -29,10 +30,9 @@ if [ "$policy" = kv_aware ]; then
   set -- $sources --kv-event-model "${MODEL:?name the served model}" --kv-event-block-size "${BLOCK_SIZE:-64}" "$@"
 fi
 
-# A replica that drains answers 503, to /health too. The request is tried on another, and the replica is left out until
-# it is well. With the router's own intervals, a replaced replica would stay out for minutes.
+# With the router's own intervals, it would take minutes to notice that a replica has gone or come back.
 # shellcheck disable=SC2086
 exec vllm-router --policy "$policy" --worker-urls $urls \
-  --health-check-interval-secs 1 --health-failure-threshold 2 --health-success-threshold 1 \
+  --health-check-interval-secs 1 --health-failure-threshold 1 --health-success-threshold 1 \
   --cb-failure-threshold 1 --cb-success-threshold 1 --cb-timeout-duration-secs 2 \
   --worker-startup-check-interval 1 --worker-startup-timeout-secs 10800 --request-timeout-secs 86400 "$@"

@@ -69,7 +69,12 @@ export const HTTP_FLAGS = {
     'Between keep-alives on an idle stream. At 0, only `/v1/messages` and `/v1/responses` send them, every 10 s',
   ),
   // With the time that stopping then takes, it fits the 30 s that Kubernetes gives by default.
-  shutdownTimeout: flag(seconds, 25, 'How long open requests may go on after SIGTERM'),
+  shutdownDelay: flag(
+    seconds,
+    0,
+    'How long new requests are still taken after SIGTERM, while `/health` tells a router to send no more',
+  ),
+  shutdownTimeout: flag(seconds, 25, 'How long open requests may go on after SIGTERM and that delay'),
   enableRequestIdHeaders: off('Send `X-Request-Id` with each reply'),
   enableLogRequests: off("Log each generation's sizes and sampling settings, never its text"),
   disableUvicornAccessLog: off('Log no line for each request', 'disable-access-log'),

@@ -102,10 +102,11 @@ export async function serve(
   });
   const drain = new Drain();
   stop.addEventListener('abort', () => {
-    const seconds = engine && stop.reason === 'SIGTERM' ? http.shutdownTimeout : 0;
+    const [seconds, delay] = engine && stop.reason === 'SIGTERM' ? [http.shutdownTimeout, http.shutdownDelay] : [0, 0];
+    if (delay > 0) logger.info(`taking new requests for ${delay} s more`);
     const { size } = drain.open;
     if (seconds > 0 && size > 0) logger.info(`draining for up to ${seconds} s; open requests: ${size}`);
-    void drain.begin(seconds).then(() => end());
+    void drain.begin(seconds, delay).then(() => end());
   });
   const observer: EngineObserver = {
     notice: (level, message) => {

@@ -6,24 +6,24 @@ import { type Fleet, until } from './fleet.js';
 
 /** The agents end with about 330 pages between them. A replica holds 60% of that, so no one of them serves all. */
 export const PAGES = { replica: 200, large: 600 };
-const AGENTS = { agents: 10, turns: 5, concurrency: 1, promptLength: 400, turnLength: 16, outputLength: 8 };
+const AGENTS = { agents: 10, turns: 5, concurrency: 5, promptLength: 400, turnLength: 16, outputLength: 8 };
 
 /** The share of their histories that agents find cached, after the first turn. */
-export async function hitRate(url: string): Promise<number> {
-  const { servers } = await driveAgents({ ...AGENTS, targets: [{ url }], seed: 1, chat: true, timeoutSeconds: 120 });
+export async function hitRate(url: string, seed: number): Promise<number> {
+  const { servers } = await driveAgents({ ...AGENTS, targets: [{ url }], seed, chat: true, timeoutSeconds: 120 });
   const shares = servers[0]?.turns.flatMap(({ cachedShare }) => cachedShare?.mean ?? []) ?? [];
   return shares.reduce((sum, share) => sum + share) / shares.length;
 }
 
+type Route = 'chat/completions' | 'messages';
+
 let conversations = 0;
 
 /** Resolves once the stream is open. `ended` then gives what went wrong, if anything did. */
-async function openStream(url: string, tokens: number): Promise<{ ended: Promise<string | undefined> }> {
-  const isChat = conversations++ % 2 === 0;
-  const content = `${Math.sin(conversations).toString(36).slice(3).repeat(8)} Tell me a story.`;
+async function openStream(url: string, tokens: number, route: Route): Promise<{ ended: Promise<string | undefined> }> {
+  const content = `${Math.sin(++conversations).toString(36).slice(3).repeat(8)} Tell me a story.`;
   const fields = { model: 'demo', messages: [{ role: 'user', content }], max_tokens: tokens, stream: true };
-  const body = JSON.stringify(isChat || tokens > 100 ? { ...fields, ignore_eos: true } : fields);
-  const route = isChat || tokens > 100 ? 'chat/completions' : 'messages';
+  const body = JSON.stringify({ ...fields, ignore_eos: true });
   const response = await fetch(`${url}/v1/${route}`, {
     method: 'POST',
     headers: { 'content-type': 'application/json' },
@@ -40,12 +40,16 @@ const loadOf = async ({ url }: RunningServer): Promise<number> =>
   ((await (await fetch(`${url}/load`)).json()) as { server_load: number }).server_load;
 
 /** Clients that each open a stream when their last has ended, while `work` runs. */
-async function underLoad(url: string, work: () => Promise<void>): Promise<{ requests: number; failures: string[] }> {
+async function underLoad(
+  url: string,
+  routes: readonly Route[],
+  work: () => Promise<void>,
+): Promise<{ requests: number; failures: string[] }> {
   const outcome = { requests: 0, failures: [] as string[] };
   let isDone = false;
-  const clients = Array.from({ length: 4 }, async () => {
+  const clients = routes.map(async (route) => {
     for (; !isDone; outcome.requests++) {
-      const failure = await (await openStream(url, 60)).ended;
+      const failure = await (await openStream(url, 60, route)).ended;
       if (failure) outcome.failures.push(failure);
     }
   });
@@ -63,12 +67,13 @@ async function replace(fleet: Fleet, at: number): Promise<void> {
 }
 
 export async function checkKill(fleet: Fleet): Promise<string> {
-  const streams = await Promise.all(Array.from({ length: 9 }, () => openStream(fleet.url, 900)));
+  const streams = await Promise.all(Array.from({ length: 9 }, () => openStream(fleet.url, 900, 'chat/completions')));
   const loads = await Promise.all(fleet.replicas.map(loadOf));
   const at = loads.indexOf(Math.max(...loads));
   process.kill((fleet.replicas[at] as RunningServer).pid, 'SIGKILL');
   let failed = 0;
-  const { requests, failures } = await underLoad(fleet.url, async () => {
+  // The router tries only OpenAI's routes again, so a message that it sends before its next health check would fail.
+  const { requests, failures } = await underLoad(fleet.url, Array(4).fill('chat/completions'), async () => {
     failed = (await Promise.all(streams.map(({ ended }) => ended))).filter(Boolean).length;
     await replace(fleet, at);
   });
@@ -78,14 +83,18 @@ export async function checkKill(fleet: Fleet): Promise<string> {
 }
 
 export async function checkRollingUpdate(fleet: Fleet): Promise<string> {
-  const { requests, failures } = await underLoad(fleet.url, async () => {
-    for (const [at, replica] of fleet.replicas.entries()) {
-      await until('a replica had a stream open', async () => (await loadOf(replica)) > 0);
-      const { code } = await replica.stop();
-      if (code !== 0) throw new Error(`a replica exited with ${code}`);
-      await replace(fleet, at);
-    }
-  });
+  const { requests, failures } = await underLoad(
+    fleet.url,
+    ['chat/completions', 'messages', 'chat/completions', 'messages'],
+    async () => {
+      for (const [at, replica] of fleet.replicas.entries()) {
+        await until('a replica had a stream open', async () => (await loadOf(replica)) > 0);
+        const { code } = await replica.stop();
+        if (code !== 0) throw new Error(`a replica exited with ${code}`);
+        await replace(fleet, at);
+      }
+    },
+  );
   const figures = `${failures.length} of ${requests} requests failed`;
   if (failures.length > 0) throw new Error(`${figures}: ${failures[0]}`);
   return figures;

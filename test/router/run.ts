@@ -16,12 +16,13 @@ if (spawnSync('vllm-router', ['--help']).status !== 0) {
 }
 
 const large = await startServer(flagsFor(PAGES.large));
-const best: number = await hitRate(large.url).finally(() => large.stop());
+const best: number = await hitRate(large.url, 1).finally(() => large.stop());
 
 for (const policy of process.argv.length > 2 ? process.argv.slice(2) : [CONTROL, 'cache_aware', 'kv_aware']) {
   const fleet = new Fleet(policy, PAGES.replica);
+  let seed = 0;
   async function checkHits(): Promise<string> {
-    const rate = await hitRate(fleet.url);
+    const rate = await hitRate(fleet.url, ++seed);
     const figures = `${rate.toFixed(3)}, which is ${((100 * rate) / best).toFixed(0)}% of one large server's`;
     if (rate >= LEAST_SHARE * best === (policy === CONTROL)) throw new Error(figures);
     return figures;
@@ -35,7 +36,7 @@ for (const policy of process.argv.length > 2 ? process.argv.slice(2) : [CONTROL,
       console.log(`ok   ${policy}, ${name}: ${await check(fleet)}`);
     }
   } catch (error) {
-    console.log(`FAIL ${policy}, ${name}: ${messageOf(error)}\nThe router's last words:\n${fleet.log.slice(-3000)}`);
+    console.log(`FAIL ${policy}, ${name}: ${messageOf(error)}\nThe router's last words:\n${fleet.log.slice(-1500)}`);
     process.exitCode = 1;
   } finally {
     await fleet.close();

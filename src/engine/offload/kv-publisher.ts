@@ -1,5 +1,6 @@
 // Publishes the prefix cache's events as vLLM does: MessagePack over ZeroMQ, each message a topic, a big-endian number and
 // `[time, events, rank]`. A subscriber that has missed some asks the replay socket for those from a number on.
+import { networkInterfaces } from 'node:os';
 import { encode } from '@msgpack/msgpack';
 import { Publisher, Router } from 'zeromq';
 import { messageOf, UserError } from '../../errors.js';
@@ -16,6 +17,11 @@ const END_OF_REPLAY = -1n;
 const REPLAY_SEND_MS = 1000;
 
 const hashOf = (digest: string): bigint => BigInt(`0x${digest.slice(0, 16)}`);
+
+/** As in vLLM, an endpoint that names a host is a subscriber's. An interface's name keeps the events off other networks. */
+const isOwn = (endpoint: string): boolean =>
+  /\*|::|^ipc:/.test(endpoint) ||
+  Object.keys(networkInterfaces()).some((name) => endpoint.startsWith(`tcp://${name}:`));
 
 function numbered(number: bigint): Buffer {
   const bytes = Buffer.alloc(8);
@@ -62,14 +68,13 @@ export class KvPublisher {
     this.replay = replayEndpoint ? new Router({ ...options, ipv6: replayEndpoint.includes('::') }) : undefined;
   }
 
-  /** As in vLLM, an endpoint that names a host is a subscriber's, and any other is bound. */
   static async open(config: KvEventsConfig, blockSize: number, notify: Notify): Promise<KvPublisher> {
     const publisher = new KvPublisher(config, blockSize, notify);
     const { socket, replay } = publisher;
     const { endpoint, replayEndpoint = '' } = config;
     let tried = endpoint;
     try {
-      if (/\*|::|^ipc:/.test(endpoint)) await socket.bind(endpoint);
+      if (isOwn(endpoint)) await socket.bind(endpoint);
       else socket.connect(endpoint);
       tried = replayEndpoint;
       await replay?.bind(replayEndpoint);

@@ -99,6 +99,15 @@ test.each([
   expect([code, stderr]).toEqual([1, expect.stringMatching(message)]);
 });
 
+test('under --shutdown-delay, health fails first and requests are still served', async () => {
+  const server = await startServer(['--device', 'cpu', '--threads', '1', '--shutdown-delay', '600']);
+  onTestFinished(() => void process.kill(server.pid, 'SIGKILL'));
+  void server.stop();
+  await server.waitFor(/taking new requests for 600 s more/);
+  expect((await fetch(`${server.url}/health`)).status).toBe(503);
+  expect((await send(`${server.url}/v1/completions`, { prompt: 'a', max_tokens: 1 })).status).toBe(200);
+});
+
 describe('the routes for a router', () => {
   let server: RunningServer;
   beforeAll(async () => {
