@@ -84,7 +84,12 @@ async function startRanks(
 ): Promise<RemoteRanks> {
   const alone: EngineConfig = {
     ...config,
-    model: { ...config.model, maxModelLen: context },
+    // A CPU's usual int8 would add its own rounding to both runs, and a GPU has none of it.
+    model: {
+      ...config.model,
+      maxModelLen: context,
+      dtype: config.model.dtype === 'auto' ? 'float16' : config.model.dtype,
+    },
     cache: {
       ...config.cache,
       enablePrefixCaching: false,
