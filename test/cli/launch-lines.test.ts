@@ -1,10 +1,13 @@
 // Launch lines with the flags of vLLM's recipes and of the RTX PRO 6000 community, and lines of other engines.
+import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { parseFlags } from '../../src/cli/flags/parse.js';
 import { send } from '../api/harness.js';
-import { modelPath } from '../support/conformance/synth-model.js';
+import { readSpec, sizeIn } from '../support/conformance/model-spec.js';
+import { modelPath, writeModel } from '../support/conformance/synth-model.js';
 import { FULL } from '../support/kernels.js';
 import { startServer } from '../support/server.js';
+import { temporaryFolder } from '../support/temporary.js';
 
 const TOOLS = '--enable-auto-tool-choice --tool-call-parser';
 const wordsOf = (line: string): string[] => line.trim().split(/\s+/);
@@ -45,7 +48,7 @@ const LINES: readonly (readonly [string, string, string, RegExp])[] = [
   ],
   [
     'GLM-5.3-Flash',
-    'glm5-next-tp8',
+    'glm5-next-small',
     `--tensor-parallel-size 4 --kv-cache-dtype fp8 --mamba-cache-mode align --linear-backend b12x --prefill-compute-share 0.4
      --no-enable-flashinfer-autotune --kernel-config {"enable_cutedsl_warmup":false} --cp-kv-cache-interleave-size 4
      --speculative-config {"method":"mtp","num_speculative_tokens":3} ${TOOLS} glm47 --reasoning-parser glm45`,
@@ -88,11 +91,21 @@ test.each(LINES)("%s's flags are taken", (_, __, line) => {
   expect(parseFlags(['m.gguf', ...wordsOf(line)]).notices).not.toEqual([]);
 });
 
+/** With an MTP block where the line drafts with one, as the published model has. */
+function fileFor(model: string, line: string): string {
+  const spec = readSpec(model);
+  if (!line.includes('mtp') || sizeIn(spec, 'nextn_predict_layers') > 0) return modelPath(model);
+  const metadata = { ...spec.metadata, nextn_predict_layers: 1, block_count: sizeIn(spec, 'block_count') + 1 };
+  const path = join(temporaryFolder(), 'model.gguf');
+  writeModel({ ...spec, metadata }, path);
+  return path;
+}
+
 // The virtual GPU would take minutes to capture these graphs, so the machine has none.
 test.each(LINES.filter(([family]) => FULL || /RTX|R1/.test(family)))(
   "%s's line serves",
   async (_, model, line, log) => {
-    const server = await startServer([modelPath(model), ...wordsOf(line)], {
+    const server = await startServer([fileFor(model, line), ...wordsOf(line)], {
       LD_LIBRARY_PATH: '',
       CUDA_VISIBLE_DEVICES: '',
     });
