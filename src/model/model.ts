@@ -73,8 +73,15 @@ export function buildModel(file: ModelFile, config: ModelConfig, options: ModelO
   return { file, config, options, network, ...tables, topK };
 }
 
+const NO_FP8 =
+  '--kv-cache-dtype fp8 has no effect: the cache of grouped-query attention is float16, and twice as large';
+
 /** Reads and checks the model at `path`: a whole file, any part of a split one, or the folder that holds it. */
 export function openModel(path: string, cacheFormat: CacheFormat = 'f16', indexPattern?: IndexPattern): Model {
   const file = openModelFile(path);
-  return checkTensors(buildModel(file, withIndexPattern(readConfig(file), indexPattern), { cacheFormat, mtp: false }));
+  const config = withIndexPattern(readConfig(file), indexPattern);
+  const lacksFp8 = cacheFormat === 'fp8' && config.layers.some(({ attention }) => attention.kind === 'gqa');
+  const notices = [...config.notices, ...(lacksFp8 ? [NO_FP8] : [])];
+  const options = { cacheFormat: lacksFp8 ? 'f16' : cacheFormat, mtp: false };
+  return checkTensors(buildModel(file, { ...config, notices }, options));
 }

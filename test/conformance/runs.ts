@@ -43,7 +43,7 @@ export const sharded = (dcp: number, ...more: string[]): string[] => [
   ...more,
 ];
 
-/** The server refuses an FP8 cache for grouped-query attention. */
+/** Grouped-query attention has no FP8 cache. */
 const cachesOf = (model: string): Run['lossy'][] => (MLA_MODELS.includes(model) ? [undefined, 'fp8'] : [undefined]);
 
 /** Every model at every rank count, in each cache format that it has, with and without drafts. */

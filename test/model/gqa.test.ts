@@ -19,8 +19,11 @@ describe('a model with grouped-query attention', () => {
     ['YaRN on half a head', 'glm45', setting('glm4moe.rope.scaling.type', 'yarn'), /YaRN on a part/],
   ])('is refused for %s', (_, model, edits, message) => expect(() => openEdited(model, edits)).toThrow(message));
 
-  test('is refused an FP8 cache', () => {
-    expect(() => openModel(writeEdited('qwen3'), 'fp8')).toThrow(/fp8 is not supported with grouped-query/);
+  test('keeps a float16 cache where FP8 is asked for, and says so', () => {
+    expect(openModel(writeEdited('qwen3'), 'fp8')).toMatchObject({
+      options: { cacheFormat: 'f16' },
+      config: { notices: [expect.stringContaining('fp8 has no effect')] },
+    });
   });
 
   test('needs no norms under glm4moe, as in GLM-4.5-Air', () => {

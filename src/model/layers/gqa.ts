@@ -1,6 +1,5 @@
 // Grouped-query attention (GQA). A rank holds and caches only the KV heads that its query heads read.
 import type { HeadGroups, RopeStyle } from '../../addon/ops.js';
-import { UserError } from '../../errors.js';
 import type { Builder } from '../builder.js';
 import { ROPE_DIVISORS } from '../rope.js';
 import { rangeOf } from '../shard-plan.js';
@@ -39,8 +38,6 @@ interface QkvProjection {
 
 export function gqa({ heads, kvHeads, headDim, ropeStyle, scale, ...spec }: GqaSpec, context: BlockContext): Attention {
   const { at, hiddenSize, epsilon, normed, partial, cosSin } = context;
-  if (context.cacheFormat === 'fp8')
-    throw new UserError('--kv-cache-dtype fp8 is not supported with grouped-query attention: leave the flag out');
   const axis: Axis = { name: 'heads', size: heads };
   const kvAxis: Axis = { name: 'kvHeads', size: kvHeads, groupsOf: axis };
 
