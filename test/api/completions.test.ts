@@ -24,7 +24,21 @@ test('a reply has the fields that clients read', async () => {
     object: 'text_completion',
     created: expect.closeTo(Date.now() / 1000, -3),
     model: 'demo',
-    choices: [{ index: 0, text: ' Paris.', logprobs: null, finish_reason: 'stop', stop_reason: null }],
+    service_tier: null,
+    system_fingerprint: null,
+    kv_transfer_params: null,
+    choices: [
+      {
+        index: 0,
+        text: ' Paris.',
+        logprobs: null,
+        finish_reason: 'stop',
+        stop_reason: null,
+        token_ids: null,
+        prompt_token_ids: null,
+        prompt_logprobs: null,
+      },
+    ],
     usage: { prompt_tokens: 5, completion_tokens: 3, total_tokens: 8, prompt_tokens_details: { cached_tokens: 1 } },
   });
   expect(harness.engine.last.request).toMatchObject({ maxTokens: 16, n: 1, stopTokens: [1000, 1004, 1006] });
@@ -71,6 +85,17 @@ test('stream_interval groups tokens, and continuous usage counts them', async ()
     [undefined, 7],
   ]);
 });
+
+test('--enable-force-include-usage puts the usage in every chunk, and none of the output in the one that opens a chat', () =>
+  withHarness({ settings: { enableForceIncludeUsage: true } }, async (forced) => {
+    await forced.says('1,2');
+    const body = { messages: [{ role: 'user', content: 'Hi' }], stream: true };
+    const counts = (await forced.send('/v1/chat/completions', body)).json.map(
+      ({ usage }: Json) => usage.completion_tokens,
+    );
+    expect([counts[0], counts.at(-1)]).toEqual([0, 4]);
+    expect(counts).toEqual(counts.toSorted());
+  }));
 
 test.each([
   [{ stop: ', 3' }, '1, 2', ', 3', 7],

@@ -1,6 +1,7 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { readdirSync, readFileSync } from 'node:fs';
+import { setImmediate } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { afterEach, describe, expect, test } from 'vitest';
 import { EngineDeadError } from '../../src/engine/errors.js';
@@ -32,6 +33,7 @@ describe('start-up fails with one cause, and leaves no process', () => {
 
   test('when a worker is killed before it has run a line', async () => {
     const starting = startScripted({}, {}, new Recorder());
+    while (workersOf().length === 0) await setImmediate();
     process.kill(workersOf()[0] as number, 'SIGTERM');
     await expect(starting).rejects.toThrow(/killed by SIGTERM/);
   });

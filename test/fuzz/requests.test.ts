@@ -27,7 +27,7 @@ test.each(ENDPOINTS)('$path answers any body with a result or a 4xx', async ({ p
   for (let round = 0; round < ROUNDS; round++) {
     const drawn = valueFor(random, schema as Schema) as object;
     const oneField = Object.fromEntries(Object.entries(drawn ?? {}).slice(-1));
-    const least = { model: 'demo', ...(MIN_BODIES[path] ?? { messages }) };
+    const least = { model: 'demo', ...(MIN_BODIES[path.replace(/\/render$/, '')] ?? { messages }) };
     const json = Buffer.from(
       JSON.stringify(round % 2 ? { ...least, ...oneField, model: 'demo' } : { ...least, ...drawn, model: 'demo' }),
     );
