@@ -71,7 +71,7 @@ export const evalCommand: Command = {
   summary: 'Measure perplexity, and what a quantization or a flag costs',
   usage: ['[MODEL] --text FILE [--save FILE] [flags]', '[MODEL] --against FILE [flags]'],
   about:
-    'Gives the perplexity of a text as `llama-perplexity` does, and against a saved run the KL divergence and the share of equal top tokens. It also takes the flags of `serve`, with a `--dtype` of `float16` on the CPU too.',
+    'Gives the perplexity of a text as `llama-perplexity` does, and against a saved run the KL divergence and the share of equal top tokens. It also takes the flags of `serve`.',
   groups: { Flags: EVAL_FLAGS },
   run,
 };

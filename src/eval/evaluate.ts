@@ -84,12 +84,7 @@ async function startRanks(
 ): Promise<RemoteRanks> {
   const alone: EngineConfig = {
     ...config,
-    // A CPU's usual int8 would add its own rounding to both runs, and a GPU has none of it.
-    model: {
-      ...config.model,
-      maxModelLen: context,
-      dtype: config.model.dtype === 'auto' ? 'float16' : config.model.dtype,
-    },
+    model: { ...config.model, maxModelLen: context },
     cache: {
       ...config.cache,
       enablePrefixCaching: false,

@@ -39,9 +39,9 @@ function theirs(type: string, ...words: string[]): string {
   return runProgram('llama-perplexity', ['-m', pathOf(`${type}.gguf`), ...text, '-t', '1', ...saved, ...words]);
 }
 
-export async function checkEval(): Promise<string> {
-  const base = await ours('Q8_0', '--save', pathOf('base.eval'));
-  const { perplexity, against } = await ours('Q4_K_M', '--against', pathOf('base.eval'));
+export async function checkEval(dtype: string): Promise<string> {
+  const base = await ours('Q8_0', '--dtype', dtype, '--save', pathOf('base.eval'));
+  const { perplexity, against } = await ours('Q4_K_M', '--dtype', dtype, '--against', pathOf('base.eval'));
   const [theirBase, theirCost] = [theirs('Q8_0'), theirs('Q4_K_M', '--kl-divergence')];
   for (const name of ['base.eval', 'base.kld']) rmSync(pathOf(name));
   const rows = [

@@ -1,7 +1,8 @@
 // Holds a real pretrained model against transformers, its own tokenizer and llama.cpp: see docs/dev/testing.md.
 // Usage: npm run test:real-model [-- PATTERN], which keeps the runs whose names match, such as "cpu" or "eval".
-import { messageOf } from '../../src/errors.js';
+
 import { packagePath } from '../../src/package-root.js';
+import { reportCheck } from '../support/report-check.js';
 import { startServer } from '../support/server.js';
 import { checkChat, checkExact, checkPerplexity, checkTokens } from './checks.js';
 import { checkEval } from './eval.js';
@@ -20,15 +21,6 @@ function checksFor(device: string, ranks: number): Checks {
   return { exact: checkExact, chat: checkChat, tokens: checkTokens, perplexity: checkPerplexity };
 }
 
-async function report(name: string, check: () => Promise<string>): Promise<void> {
-  try {
-    console.log(`ok   ${name}: ${await check()}`);
-  } catch (error) {
-    console.log(`FAIL ${name}: ${messageOf(error)}`);
-    process.exitCode = 1;
-  }
-}
-
 async function runChecks(name: string, device: string, ranks: number, type: QuantType): Promise<void> {
   const flags = ['--device', device, '--tp', String(ranks), '--dtype', 'float16', '--max-num-seqs', '4'];
   const server = await startServer(
@@ -36,7 +28,7 @@ async function runChecks(name: string, device: string, ranks: number, type: Quan
     ON_GPU ? {} : { LD_LIBRARY_PATH: libraries, OCTAVO_NCCL: 'off' },
   );
   for (const [check, run] of Object.entries(checksFor(device, ranks)))
-    await report(`${name}, ${check}`, () => run(server.url, type));
+    await reportCheck(`${name}, ${check}`, () => run(server.url, type));
   await server.stop();
 }
 
@@ -47,7 +39,12 @@ const runs = ['cpu', 'cuda']
     const name = `${device} tp${ranks} ${type}`;
     return { name, run: () => runChecks(name, device, ranks, type) };
   })
-  .concat({ name: 'eval', run: () => report('eval', checkEval) });
+  .concat(
+    ['float16', 'auto'].map((dtype) => ({
+      name: `eval ${dtype}`,
+      run: () => reportCheck(`eval ${dtype}`, () => checkEval(dtype)),
+    })),
+  );
 const chosen = runs.filter(({ name }) => wanted.test(name));
 if (chosen.length === 0) throw new Error(`${wanted} matches none of: ${runs.map(({ name }) => name).join(', ')}`);
 

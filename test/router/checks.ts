@@ -6,16 +6,25 @@ import { type Fleet, until } from './fleet.js';
 
 /** The agents end with about 330 pages between them. A replica holds 60% of that, so no one of them serves all. */
 export const PAGES = { replica: 200, large: 600 };
-const AGENTS = { agents: 10, turns: 5, concurrency: 5, promptLength: 400, turnLength: 16, outputLength: 8 };
+const AGENTS = { agents: 10, turns: 5, promptLength: 400, turnLength: 16, outputLength: 8 };
 
 /** The share of their histories that agents find cached, after the first turn. */
-export async function hitRate(url: string, seed: number): Promise<number> {
-  const { servers } = await driveAgents({ ...AGENTS, targets: [{ url }], seed, chat: true, timeoutSeconds: 120 });
+export async function hitRate(url: string, seed: number, concurrency: number): Promise<number> {
+  const { servers } = await driveAgents({
+    ...AGENTS,
+    concurrency,
+    targets: [{ url }],
+    seed,
+    chat: true,
+    timeoutSeconds: 120,
+  });
   const shares = servers[0]?.turns.flatMap(({ cachedShare }) => cachedShare?.mean ?? []) ?? [];
   return shares.reduce((sum, share) => sum + share) / shares.length;
 }
 
 type Route = 'chat/completions' | 'messages';
+
+const CLIENTS: readonly Route[] = ['chat/completions', 'messages', 'chat/completions', 'messages'];
 
 let conversations = 0;
 
@@ -42,12 +51,12 @@ const loadOf = async ({ url }: RunningServer): Promise<number> =>
 /** Clients that each open a stream when their last has ended, while `work` runs. */
 async function underLoad(
   url: string,
-  routes: readonly Route[],
+
   work: () => Promise<void>,
 ): Promise<{ requests: number; failures: string[] }> {
   const outcome = { requests: 0, failures: [] as string[] };
   let isDone = false;
-  const clients = routes.map(async (route) => {
+  const clients = CLIENTS.map(async (route) => {
     for (; !isDone; outcome.requests++) {
       const failure = await (await openStream(url, 60, route)).ended;
       if (failure) outcome.failures.push(failure);
@@ -72,8 +81,7 @@ export async function checkKill(fleet: Fleet): Promise<string> {
   const at = loads.indexOf(Math.max(...loads));
   process.kill((fleet.replicas[at] as RunningServer).pid, 'SIGKILL');
   let failed = 0;
-  // The router tries only OpenAI's routes again, so a message that it sends before its next health check would fail.
-  const { requests, failures } = await underLoad(fleet.url, Array(4).fill('chat/completions'), async () => {
+  const { requests, failures } = await underLoad(fleet.url, async () => {
     failed = (await Promise.all(streams.map(({ ended }) => ended))).filter(Boolean).length;
     await replace(fleet, at);
   });
@@ -85,7 +93,7 @@ export async function checkKill(fleet: Fleet): Promise<string> {
 export async function checkRollingUpdate(fleet: Fleet): Promise<string> {
   const { requests, failures } = await underLoad(
     fleet.url,
-    ['chat/completions', 'messages', 'chat/completions', 'messages'],
+
     async () => {
       for (const [at, replica] of fleet.replicas.entries()) {
         await until('a replica had a stream open', async () => (await loadOf(replica)) > 0);

@@ -58,7 +58,7 @@ export class Fleet {
       });
     this.url = `http://127.0.0.1:${port}`;
     await until('the router was ready', async () => this.hasFailed || (await fetch(`${this.url}/v1/models`)).ok);
-    if (this.hasFailed) throw new Error('the router has exited');
+    if (this.hasFailed) throw new Error(`the router has exited: ${this.log}`);
   }
 
   /** On the port of the one before it. */

@@ -1,7 +1,7 @@
 // Three servers behind vllm-router, which must be on the PATH: see docs/dev/testing.md.
 // Usage: npm run test:router [-- POLICY...]
 import { spawnSync } from 'node:child_process';
-import { messageOf } from '../../src/errors.js';
+import { reportCheck } from '../support/report-check.js';
 import { startServer } from '../support/server.js';
 import { checkKill, checkRollingUpdate, hitRate, PAGES } from './checks.js';
 import { Fleet, flagsFor } from './fleet.js';
@@ -16,28 +16,27 @@ if (spawnSync('vllm-router', ['--help']).status !== 0) {
 }
 
 const large = await startServer(flagsFor(PAGES.large));
-const best: number = await hitRate(large.url, 1).finally(() => large.stop());
+const best: number = await hitRate(large.url, 1, 5).finally(() => large.stop());
 
 for (const policy of process.argv.length > 2 ? process.argv.slice(2) : [CONTROL, 'cache_aware', 'kv_aware']) {
   const fleet = new Fleet(policy, PAGES.replica);
   let seed = 0;
-  async function checkHits(): Promise<string> {
-    const rate = await hitRate(fleet.url, ++seed);
+  async function checkHits(concurrency: number): Promise<string> {
+    const rate = await hitRate(fleet.url, ++seed, concurrency);
     const figures = `${rate.toFixed(3)}, which is ${((100 * rate) / best).toFixed(0)}% of one large server's`;
     if (rate >= LEAST_SHARE * best === (policy === CONTROL)) throw new Error(figures);
     return figures;
   }
-  const faults = { kill: checkKill, 'rolling update': checkRollingUpdate, 'hit rate after it': checkHits };
-  let name = 'start';
+  const others = {
+    'hit rate, one request at a time': () => checkHits(1),
+    kill: checkKill,
+    'rolling update': checkRollingUpdate,
+    'hit rate after it': () => checkHits(5),
+  };
   try {
     await fleet.start(3);
-    for (const [next, check] of Object.entries({ 'hit rate': checkHits, ...(policy !== CONTROL && faults) })) {
-      name = next;
-      console.log(`ok   ${policy}, ${name}: ${await check(fleet)}`);
-    }
-  } catch (error) {
-    console.log(`FAIL ${policy}, ${name}: ${messageOf(error)}\nThe router's last words:\n${fleet.log.slice(-1500)}`);
-    process.exitCode = 1;
+    for (const [name, check] of Object.entries({ 'hit rate': () => checkHits(5), ...(policy !== CONTROL && others) }))
+      await reportCheck(`${policy}, ${name}`, () => check(fleet));
   } finally {
     await fleet.close();
   }
