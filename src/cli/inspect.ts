@@ -40,11 +40,7 @@ const asJson = (report: object): string =>
 async function run(args: readonly string[]): Promise<void> {
   const { flags, own } = parseFlags(args, 'inspect', INSPECT_FLAGS);
   const config = engineSettings(flags, localModelPath(flags));
-  const model = (await import('../model/model.js')).openModel(
-    config.modelPath,
-    config.cache.format,
-    config.model.hfOverrides?.indexPattern,
-  );
+  const model = (await import('../engine/open-model.js')).openConfiguredModel(config);
   if (own.tensor) {
     const { describeTensor } = await import('../doctor/inspect/tensor.js');
     const report = describeTensor(model, own.tensor, config.parallel.tensorParallelSize);

@@ -1,11 +1,12 @@
 // The five stages in order, up to the first fault.
 
 import type { EngineConfig } from '../engine/config/config.js';
+import { openConfiguredModel } from '../engine/open-model.js';
 import { currentHost } from '../engine/planning/host.js';
 import { withFittingPlan } from '../engine/planning/sharding.js';
 import { chooseSpeculation } from '../engine/speculation/choose.js';
 import { UserError } from '../errors.js';
-import { type Model, openModel } from '../model/model.js';
+import type { Model } from '../model/model.js';
 import { inUnits } from '../units.js';
 import type { RankSummary } from '../worker/rank-types.js';
 import { checkFile, tokenizeSentence } from './file.js';
@@ -57,7 +58,7 @@ async function* runStages(
   early.push(...describeHost(currentHost()));
   let opened: Model;
   try {
-    opened = openModel(config.modelPath, config.cache.format, config.model.hfOverrides?.indexPattern);
+    opened = openConfiguredModel(config);
   } catch (error) {
     // A file that is refused is a fault of the next stage.
     if (error instanceof UserError) yield { facts: ['no rank was started, for want of a model'], findings: [] };

@@ -1,5 +1,5 @@
-import { openModel } from '../model/model.js';
 import type { EngineConfig } from './config/config.js';
+import { openConfiguredModel } from './open-model.js';
 import { currentHost } from './planning/host.js';
 import { ModelStamp } from './planning/model-stamp.js';
 import { withSavedTuning } from './planning/saved-tuning.js';
@@ -18,7 +18,7 @@ export async function startEngine(
   signal?: AbortSignal,
 ): Promise<Engine> {
   const notify: Notify = (level, message) => observer.notice(level, message);
-  const opened = openModel(config.modelPath, config.cache.format, config.model.hfOverrides?.indexPattern);
+  const opened = openConfiguredModel(config);
   for (const notice of opened.config.notices) notify('warn', notice);
   const served = chooseSpeculation(opened, config, notify);
   const files = new ModelStamp(served.model.file.paths);

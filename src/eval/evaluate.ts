@@ -2,11 +2,12 @@
 import { createHash } from 'node:crypto';
 import { RankError, RemoteRanks } from '../doctor/remote-ranks.js';
 import type { EngineConfig } from '../engine/config/config.js';
+import { openConfiguredModel } from '../engine/open-model.js';
 import { currentHost } from '../engine/planning/host.js';
 import { withFittingPlan } from '../engine/planning/sharding.js';
 import type { Notify } from '../engine/types.js';
 import { UserError } from '../errors.js';
-import { type Model, openModel } from '../model/model.js';
+import type { Model } from '../model/model.js';
 import { joined, Tokenizer } from '../text/tokenizer.js';
 import { readVocabulary, Vocabulary, type VocabularyData } from '../text/vocabulary.js';
 import { logitsOf } from './logits.js';
@@ -143,7 +144,7 @@ export async function evaluate(
   observer: EvalObserver,
   stop: AbortSignal,
 ): Promise<EvalReport> {
-  const model = openModel(config.modelPath, config.cache.format, config.model.hfOverrides?.indexPattern);
+  const model = openConfiguredModel(config);
   for (const notice of model.config.notices) observer.notice('warn', notice);
   const data = readVocabulary(model.file.metadata);
   const vocabulary = createHash('sha256').update(JSON.stringify(data.tokens)).digest('hex');
