@@ -46,10 +46,6 @@ endfunction()
 add_instruction_set(portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_instruction_set(avx2 -mavx2 -mfma -mf16c)
-  # With 16 registers, the products spill less if GCC orders them before it assigns registers.
-  set(is_gcc_avx2 $<AND:$<CXX_COMPILER_ID:GNU>,$<STREQUAL:$<TARGET_PROPERTY:NAME>,octavo_avx2>>)
-  set_source_files_properties(kernels/cpu/isa/matmul.cc PROPERTIES COMPILE_OPTIONS
-                              "$<${is_gcc_avx2}:-fschedule-insns>;$<${is_gcc_avx2}:-fsched-pressure>")
   add_instruction_set(avx512 -mavx2 -mfma -mf16c -mavx512f -mavx512bw -mavx512vl -mavx512dq)
 endif()
 

@@ -1,7 +1,7 @@
 // The layout of weights on the CPU. A strip is as many rows as a vector has lanes, with their blocks interleaved field
 // by field: the field at byte `at` of a GGUF block lies at `at * lanes` of the strip's block, once for each row. A
 // field is a 32-bit word, but for the float16 scales and their like. So one load gives the same field of every row, and
-// no sum ever runs across lanes. A panel is the one or two strips that a kernel works on together, their blocks
+// no sum ever runs across lanes. A panel is the two strips that a kernel works on together, their blocks
 // alternating. The last panel is filled up with zeros.
 #pragma once
 
@@ -15,14 +15,14 @@ constexpr int kRun = 32;
 
 constexpr bool is_quantized(TensorType type) { return type_info(type).block_size > 1; }
 
-// The 32 registers of AVX-512 hold two strips' codes.
-constexpr int panel_strips(int lanes) { return lanes == 16 ? 2 : 1; }
+// A panel's strips share each load of the activations.
+constexpr int kStrips = 2;
 
 class PanelLayout {
  public:
   PanelLayout(Isa isa, TensorType type, int cols);
 
-  int rows() const { return lanes_ * panel_strips(lanes_); }
+  int rows() const { return lanes_ * kStrips; }
   size_t row_bytes() const { return row_bytes_; }
   size_t bytes(int count) const { return (count + rows() - 1) / rows() * rows() * row_bytes_; }
 

@@ -6,7 +6,8 @@
 
 namespace octavo::cpu::OCTAVO_ISA {
 
-constexpr int kStrips = panel_strips(kLanes);
+// Only the 32 registers of AVX-512 hold both strips' codes at once.
+constexpr int kHeldStrips = kLanes == 16 ? kStrips : 1;
 
 // For each input, a vector for each strip.
 using Sums = Floats[MatmulArgs::kMaxInputs][kStrips];
@@ -17,13 +18,20 @@ template <TensorType kType>
 constexpr int kStripBlockBytes = type_info(kType).bytes(kBlockRuns<kType> * kRun) * kLanes;
 
 template <TensorType kType>
-struct DecodedPanel {
-  using Strip = decltype(decode<kType>({}, 0));
-  Strip strips[kStrips];
+using RunOf = decltype(decode<kType>({}, 0));
 
-  OCTAVO_INLINE DecodedPanel(const uint8_t* block, size_t run) {
-    OCTAVO_UNROLL for (int s = 0; s < kStrips; s++) strips[s] =
-        decode<kType>({block + s * kStripBlockBytes<kType>}, run);
+template <int kParts>
+struct Scales {
+  Floats scale[kParts], offset[kParts];
+
+  template <typename Strip>
+  OCTAVO_INLINE static Scales of(const Strip& strip) {
+    Scales scales;
+    OCTAVO_UNROLL for (int part = 0; part < kParts; part++) {
+      scales.scale[part] = strip.scale[part];
+      scales.offset[part] = strip.offset[part];
+    }
+    return scales;
   }
 };
 

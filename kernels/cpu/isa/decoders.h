@@ -13,11 +13,8 @@ OCTAVO_INLINE auto decode(PanelBlock b, size_t) {
   constexpr bool kFiveBits = kType == Q5_0 || kType == Q5_1;
   Run<kFiveBits ? 31 : 15> out;
   OCTAVO_UNROLL for (int i = 0; i < 8; i++) {
-    const Words low = b.fields<4, 16>(OCTAVO_AT(qs), 0, i);
-    out.codes[i] = low;
-    if constexpr (kFiveBits) {
-      out.codes[i] = choose_bytes(b.bits(OCTAVO_AT(qh), i / 2 * 8, 8), i % 2, Bytes(low) + 16, Bytes(low));
-    }
+    out.codes[i] = b.fields<4, 16>(OCTAVO_AT(qs), 0, i);
+    if constexpr (kFiveBits) out.codes[i] |= ~Words(flag_bytes(b.word(OCTAVO_AT(qh)), i) == 0) & 16 * kEachByte;
   }
   out.set_scale(0, b.half(OCTAVO_AT(d)), kFiveBits ? 16 : 8);
   if constexpr (kType == Q4_1 || kType == Q5_1) out.offset[0] = -b.half(OCTAVO_AT(m));

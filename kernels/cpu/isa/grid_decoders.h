@@ -30,24 +30,56 @@ struct Grid {
   OCTAVO_INLINE Words operator[](Words indices) const { return gather(entries, indices); }
 };
 
+// A grid of 512 that one byte can index: a word has entry i in the low half of its fields, and i + 256 in the high.
+template <int kHalfBits>
+struct FoldedGrid {
+  uint32_t entries[256] = {};
+
+  constexpr explicit FoldedGrid(const Grid<512>& grid) {
+    for (int i = 0; i < 256; i++) entries[i] = grid.entries[i] | grid.entries[i + 256] << kHalfBits;
+  }
+
+  // Bit `ninth` of `high` is the index's ninth.
+  OCTAVO_INLINE Words at(PanelBlock b, size_t at, unsigned index, Words high, int ninth) const {
+    constexpr int kLog = kHalfBits / 2;
+    constexpr uint32_t kLowHalves = 0xffffffff / ((1 << kHalfBits) + 1);
+    const Words shifts = (ninth < kLog ? high << (kLog - ninth) : high >> (ninth - kLog)) & kHalfBits;
+    return b.look_up(entries, at, index) >> shifts & kLowHalves;
+  }
+};
+
 inline constexpr Grid kIq1(kIq1Grid);
 inline constexpr Grid kIq2Xxs(kIq2XxsGrid);
-inline constexpr Grid kIq2Xs(kIq2XsGrid);
+inline constexpr FoldedGrid<2> kIq2Xs(Grid{kIq2XsGrid});
 inline constexpr Grid kIq2S(kIq2SGrid);
 inline constexpr Grid kIq3Xxs(kIq3XxsGrid, kIq3XxsLevels);
-inline constexpr Grid kIq3S(kIq3SGrid, kIq3SLevels);
+inline constexpr FoldedGrid<4> kIq3S(Grid{kIq3SGrid, kIq3SLevels});
 
-// Seven signs, and the eighth that makes the number of minus signs even. The shifts gather the parity in bit 7.
+// Each byte has seven signs, and gets the eighth that makes the number of minus signs even.
 OCTAVO_INLINE Words with_parity(Words signs) {
-  Words parity = signs ^ signs << 4;
-  parity ^= parity << 2;
-  parity ^= parity << 1;
-  return signs | (parity & 128);
+  constexpr int8_t kOdd[16] = {0, -128, -128, 0, -128, 0, 0, -128, -128, 0, 0, -128, 0, -128, -128, 0};
+  static constexpr LevelTable kParity(kOdd, 0);
+  return signs | kParity[(signs ^ signs >> 4) & 15 * kEachByte];
 }
 
+// A word's four fields of seven signs, in a byte each.
+OCTAVO_INLINE Words unpack_signs(Words word) {
+  const Words pairs = (word & 0x3fff) | (word << 2 & 0x3fff0000);
+  return with_parity(pairs + (pairs & 0x3f803f80));
+}
+
+// `signs` has a bit for each of the run's codes.
 template <uint8_t kZero>
-OCTAVO_INLINE Words signed_codes(Words levels, Words signs, int half) {
-  return choose_bytes(signs, half, kZero - Bytes(levels), kZero + Bytes(levels));
+OCTAVO_INLINE Words signed_codes(Words levels, Words signs, int word) {
+  return Words(kZero + negate_bytes(Bytes(levels), flag_bytes(signs, word)));
+}
+
+// `zero` plus each level, and from index 8 on, minus it.
+template <int kCount>
+constexpr LevelTable signed_levels(const int8_t (&levels)[kCount], int zero) {
+  int8_t both[16];
+  for (int i = 0; i < 16; i++) both[i] = (i < 8 ? 1 : -1) * levels[i % 8 % kCount];
+  return LevelTable(both, zero);
 }
 
 OCTAVO_INLINE Floats odd_scale(Words scale) { return to_floats(scale + scale + 1); }
@@ -96,23 +128,35 @@ OCTAVO_INLINE auto decode(PanelBlock b, size_t run) {
 template <TensorType kType>
   requires(kType == IQ2_XXS || kType == IQ2_XS || kType == IQ2_S)
 OCTAVO_INLINE auto decode(PanelBlock b, size_t run) {
-  static constexpr LevelTable kLevels(kIq2Levels, 0);
   constexpr uint8_t kZero = 43;
+  static constexpr LevelTable kLevels = signed_levels(kIq2Levels, kZero);
   Run<2 * kZero, kType == IQ2_XXS ? 1 : 2> out;
+  Words signs;
+  if constexpr (kType == IQ2_XXS) {
+    signs = unpack_signs(b.word(OCTAVO_AT(groups) + 8 * run + 4));
+  } else if constexpr (kType == IQ2_XS) {
+    // The four entries' signs, in the order 0, 2, 1, 3.
+    const size_t at = OCTAVO_AT(qs) + 8 * run;
+    signs = with_parity((b.word(at) >> 9 & 0x007f007f) | (b.word(at + 4) >> 1 & 0x7f007f00));
+  } else {
+    signs = b.word(OCTAVO_AT(signs) + 4 * run);
+  }
   OCTAVO_UNROLL for (int i = 0; i < 4; i++) {
-    Words point, signs;
+    Words point;
     if constexpr (kType == IQ2_XXS) {
-      point = kIq2Xxs[b.bits(OCTAVO_AT(groups) + 8 * run, 8 * i, 8)];
-      signs = with_parity(b.bits(OCTAVO_AT(groups) + 8 * run + 4, 7 * i, 7));
+      point = b.look_up(kIq2Xxs.entries, OCTAVO_AT(groups) + 8 * run, i);
     } else if constexpr (kType == IQ2_XS) {
-      point = kIq2Xs[b.bits(OCTAVO_AT(qs) + 8 * run, 16 * i, 9)];
-      signs = with_parity(b.bits(OCTAVO_AT(qs) + 8 * run, 16 * i + 9, 7));
+      const size_t at = OCTAVO_AT(qs) + 8 * run;
+      point = kIq2Xs.at(b, at, 2 * i, b.word(at + i / 2 * 4), i % 2 * 16 + 8);
     } else {
-      point = kIq2S[b.bits(OCTAVO_AT(qs) + 4 * run, 8 * i, 8) | (b.bits(OCTAVO_AT(qh), 8 * run, 8) >> 2 * i & 3) << 8];
-      signs = b.bits(OCTAVO_AT(signs) + 4 * run, 8 * i, 8);
+      point =
+          kIq2S[b.bits(OCTAVO_AT(qs) + 4 * run, 8 * i, 8) | (b.bits(OCTAVO_AT(qh), 8 * run, 8) << (8 - 2 * i) & 0x300)];
     }
-    out.codes[2 * i] = signed_codes<kZero>(kLevels[point & 15 * kEachByte], signs, 0);
-    out.codes[2 * i + 1] = signed_codes<kZero>(kLevels[point >> 4 & 15 * kEachByte], signs, 1);
+    // Each nibble keeps its own sign, which adding 7 carries to its top bit.
+    const Words own = repeat_byte(signs, kType == IQ2_XS ? i % 2 * 2 + i / 2 : i) & 0x88442211;
+    point |= (own + 0x77777777) & 0x88888888;
+    out.codes[2 * i] = kLevels[point & 15 * kEachByte];
+    out.codes[2 * i + 1] = kLevels[point >> 4 & 15 * kEachByte];
   }
   const Floats d = b.half(OCTAVO_AT(d)) * 0.125f;
   if constexpr (kType == IQ2_XXS) {
@@ -130,10 +174,10 @@ template <TensorType kType>
 OCTAVO_INLINE auto decode(PanelBlock b, size_t run) {
   constexpr uint8_t kZero = 62;
   Run<2 * kZero> out;
-  const Words word = b.word(OCTAVO_AT(signs) + 4 * run);
+  const Words word = b.word(OCTAVO_AT(signs) + 4 * run), signs = unpack_signs(word);
   OCTAVO_UNROLL for (int i = 0; i < 8; i++) {
-    const Words levels = kIq3Xxs[b.bits(OCTAVO_AT(qs) + 8 * run, 8 * i, 8)];
-    out.codes[i] = signed_codes<kZero>(levels, with_parity(word >> i / 2 * 7 & 127), i % 2);
+    const Words levels = b.look_up(kIq3Xxs.entries, OCTAVO_AT(qs) + 8 * run, i);
+    out.codes[i] = signed_codes<kZero>(levels, signs, i);
   }
   out.set_scale(0, b.half(OCTAVO_AT(d)) * 0.25f * odd_scale(word >> 28), kZero);
   return out;
@@ -146,8 +190,8 @@ OCTAVO_INLINE auto decode(PanelBlock b, size_t run) {
   Run<2 * kZero> out;
   const Words high = b.bits(OCTAVO_AT(qh), 8 * run, 8);
   OCTAVO_UNROLL for (int i = 0; i < 8; i++) {
-    const Words levels = kIq3S[b.bits(OCTAVO_AT(qs) + 8 * run, 8 * i, 8) | (high << (8 - i) & 256)];
-    out.codes[i] = signed_codes<kZero>(levels, b.bits(OCTAVO_AT(signs) + 4 * run, i / 2 * 8, 8), i % 2);
+    const Words levels = kIq3S.at(b, OCTAVO_AT(qs) + 8 * run, i, high, i);
+    out.codes[i] = signed_codes<kZero>(levels, b.word(OCTAVO_AT(signs) + 4 * run), i);
   }
   out.set_scale(0, b.half(OCTAVO_AT(d)) * odd_scale(b.bits(OCTAVO_AT(scales), 4 * run, 4)), kZero);
   return out;

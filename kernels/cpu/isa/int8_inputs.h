@@ -1,49 +1,89 @@
-// Adds one run's dot products with int8 inputs. The codes stay in registers while the inputs pass by, and with VNNI an
-// input costs 12 operations for each strip.
+// Dot products with int8 inputs, in register tiles of inputs by strips. A run's integer sums are exact, and every tile
+// scales them alike, so an input's result does not depend on the tile that it falls in.
 #pragma once
 
 #include "kernels/cpu/isa/decoded_panel.h"
 
 namespace octavo::cpu::OCTAVO_ISA {
 
-template <bool kVnni>
+// A strip's run as the multipliers take it. Without VNNI, `kGroup` words at a time are summed in 16 bits, and codes too
+// wide for that are split into two digits of 4 bits.
+template <bool kVnni, int kDigits, int kGroup, int kParts>
+struct Int8Strip {
+  Words codes[kDigits][kRun / 4];
+  Scales<kParts> scales;
+};
+
+template <TensorType kType, bool kVnni>
 struct Int8Inputs {
-  template <TensorType kType>
-  OCTAVO_INLINE static void add(const uint8_t* block, size_t run, size_t first_run, const MatmulArgs& args,
-                                Sums& sums) {
-    const DecodedPanel<kType> panel(block, run);
-    for (int i = 0, count = args.count; i < count; i++) {
-      add_input(panel.strips, static_cast<const Int8Run*>(args.inputs[i])[first_run + run], sums[i]);
-    }
-  }
+  static constexpr int kMaxCode = RunOf<kType>::kMaxCode, kParts = RunOf<kType>::kParts, kWords = kRun / 4 / kParts;
+  static constexpr int kDigits = kVnni || words_that_fit(kMaxCode) > 0 ? 1 : 2;
+  static constexpr int kFit = kVnni ? kWords : words_that_fit(kDigits == 2 ? 15 : kMaxCode);
+  static constexpr int kTile = kLanes == 16 ? 8 : 4;
 
-  template <TensorType kType, int kCount>
-  OCTAVO_INLINE static void add_in_registers(const uint8_t* block, size_t run, size_t first_run,
-                                             const void* const (&inputs)[kCount], Floats (&sums)[kCount][kStrips]) {
-    const DecodedPanel<kType> panel(block, run);
-    OCTAVO_UNROLL for (int i = 0; i < kCount; i++) {
-      add_input(panel.strips, (static_cast<const Int8Run*>(inputs[i]) + first_run)[run], sums[i]);
-    }
-  }
+  using Input = Int8Run;
+  using Strip = Int8Strip<kVnni, kDigits, kFit >= kWords ? kWords : kFit >= 4 ? 4 : kFit >= 2 ? 2 : 1, kParts>;
 
-  template <typename Strip>
-  OCTAVO_INLINE static void add_input(const Strip (&strips)[kStrips], const Int8Run& input, Floats* sums) {
-    constexpr int kParts = Strip::kParts, kWords = Strip::kWords / kParts;
-    Floats scaled[kStrips], totals[kStrips];
-    OCTAVO_UNROLL for (int part = 0; part < kParts; part++) {
-      const Words* codes[kStrips];
-      OCTAVO_UNROLL for (int s = 0; s < kStrips; s++) codes[s] = strips[s].codes + part * kWords;
-      Ints dots[kStrips] = {};
-      add_dots<kVnni, Strip::kMaxCode, kWords>(codes, input.codes + 4 * part * kWords, dots);
-      OCTAVO_UNROLL for (int s = 0; s < kStrips; s++) {
-        const Floats term = to_floats(Words(dots[s])) * strips[s].scale[part];
-        scaled[s] = part == 0 ? term : scaled[s] + term;
-        totals[s] = (part == 0 ? sums[s] : totals[s]) - strips[s].offset[part] * part_sum<kParts>(input.sums, part);
-      }
+  OCTAVO_INLINE static void decode_into(Strip& strip, const uint8_t* block, size_t run) {
+    const RunOf<kType> decoded = decode<kType>({block}, run);
+    OCTAVO_UNROLL for (int n = 0; n < kDigits * kRun / 4; n++) {
+      const Words word = decoded.codes[n / kDigits];
+      strip.codes[n % kDigits][n / kDigits] = kDigits == 2 ? word >> n % kDigits * 4 & 15 * kEachByte : word;
     }
-    OCTAVO_UNROLL for (int s = 0; s < kStrips; s++) totals[s] += scaled[s] * input.scale;
-    OCTAVO_UNROLL for (int s = 0; s < kStrips; s++) sums[s] = totals[s];
+    strip.scales = Scales<kParts>::of(decoded);
   }
 };
+
+template <int kParts>
+OCTAVO_INLINE Floats add_scaled(Floats sum, const Ints (&dots)[kParts], const Scales<kParts>& scales,
+                                const Int8Run& input) {
+  Floats scaled;
+  OCTAVO_UNROLL for (int part = 0; part < kParts; part++) {
+    const Floats term = to_floats(Words(dots[part])) * scales.scale[part];
+    scaled = part == 0 ? term : scaled + term;
+    sum -= scales.offset[part] * part_sum<kParts>(input.sums, part);
+  }
+  return sum + scaled * input.scale;
+}
+
+template <int kTile, int kCount, bool kVnni, int kDigits, int kGroup, int kParts>
+OCTAVO_INLINE void add_tile(const Int8Strip<kVnni, kDigits, kGroup, kParts> (&strips)[kCount],
+                            const Int8Run* const (&inputs)[kTile], Floats (*__restrict sums)[kCount]) {
+  constexpr int kCells = kTile * kCount;
+  Ints dots[kCells][kParts] = {};
+  OCTAVO_UNROLL for (int first = 0; first < kRun / 4; first += kGroup) {
+    const int part = first * 4 * kParts / kRun;
+    OCTAVO_UNROLL for (int digit = 0; digit < kDigits; digit++) {
+      ByteProducts products[kCells];
+      OCTAVO_UNROLL for (int word = first; word < first + kGroup; word++) {
+        OCTAVO_UNROLL for (int n = 0; n < kCells; n++) {
+          const Words codes = strips[n % kCount].codes[digit][word];
+          const Words four = broadcast(inputs[n / kCount]->codes + 4 * word);
+          if constexpr (kVnni) {
+            // Assembly, so that the compiler needs no licence to use VNNI in the code that other processors run too.
+            asm volatile("vpdpbusd %2, %1, %0" : "+v"(dots[n][part]) : "v"(codes), "v"(four));
+          } else {
+            products[n].add(codes, four);
+          }
+        }
+      }
+      if constexpr (!kVnni) {
+        OCTAVO_UNROLL for (int n = 0; n < kCells; n++) {
+          dots[n][part] += products[n].times(1 << 4 * digit);
+          if (kGroup == 1) pin(dots[n][part]);
+        }
+      }
+      // The second digit loads the activations again, which is cheaper than spilling them.
+      if (kDigits > 1 && kCells > 2) asm volatile("" : : : "memory");
+    }
+  }
+  OCTAVO_UNROLL for (int i = 0; i < kTile; i++) {
+    Floats added[kCount];
+    OCTAVO_UNROLL for (int s = 0; s < kCount; s++) {
+      added[s] = add_scaled(sums[i][s], dots[i * kCount + s], strips[s].scales, *inputs[i]);
+    }
+    OCTAVO_UNROLL for (int s = 0; s < kCount; s++) sums[i][s] = added[s];
+  }
+}
 
 }  // namespace octavo::cpu::OCTAVO_ISA

@@ -1,8 +1,9 @@
 // outputs[i][r] = sum over c of weights[r][c] * inputs[i][c], for up to 32 inputs, on the quantized blocks.
 //
-// Weights are in panels (kernels/cpu/panels.h), so a lane is a row and an activation is broadcast to all lanes. A run
-// of 32 columns of a panel is decoded once for all inputs, and their sums wait in the L1 cache for the next run.
-// Scales and offsets are applied once a run. Memory bounds the GEMV's speed, and the multipliers the GEMM's.
+// Weights are in panels (kernels/cpu/panels.h), so a lane is a row and an activation is broadcast to all lanes. Scales
+// and offsets are applied once for each run of 32 columns. The GEMM decodes a few runs of a panel into the L1 cache,
+// once for all inputs, and multiplies them in register tiles of inputs by strips. Memory bounds the GEMV's speed, but
+// for the grid types, where the look-ups do. The vector units bound the GEMM's.
 #include "kernels/cpu/isa/int8_inputs.h"
 #include "kernels/cpu/isa/prefetch.h"
 #include "kernels/cpu/isa/wide_inputs.h"
@@ -36,55 +37,99 @@ constexpr int kBlockBytes = kStrips * kStripBlockBytes<kType>;
 
 int panels_of(const MatmulArgs& args) { return (args.rows + kStrips * kLanes - 1) / (kStrips * kLanes); }
 
+// About how much is decoded at a time. It must leave the L1 cache room for the inputs and their sums.
+constexpr size_t kStageBytes = 4096;
+
+// Adds the dot products of `runs` decoded runs with the inputs from `first` on, in tiles of at most kTile.
+template <int kTile, typename Input, typename Strip>
+[[gnu::flatten, gnu::noinline]] void add_tiles(const Strip (*stage)[kStrips], size_t runs, size_t first_run,
+                                               const MatmulArgs& args, int first, Sums& sums) {
+  for (; first + kTile <= args.count; first += kTile) {
+    const Input* inputs[kTile];
+    OCTAVO_UNROLL for (int i = 0; i < kTile; i++) inputs[i] =
+        static_cast<const Input*>(args.inputs[first + i]) + first_run;
+    _Pragma("GCC unroll 1") for (size_t run = 0; run < runs; run++) {
+      add_tile(stage[run], inputs, sums + first);
+      OCTAVO_UNROLL for (int i = 0; i < kTile; i++) inputs[i]++;
+      asm volatile("" : : : "memory");
+    }
+  }
+  if constexpr (kTile > 1) {
+    if (first < args.count) add_tiles<(kTile > 4 ? 4 : kTile - 1), Input>(stage, runs, first_run, args, first, sums);
+  }
+}
+
 template <TensorType kType, typename Inputs>
 [[gnu::flatten, gnu::noinline]] void gemm(const MatmulArgs& args) {
+  using Strip = typename Inputs::Strip;
   constexpr int kRunBytes = kBlockBytes<kType> / kBlockRuns<kType>;
+  constexpr size_t kStageRuns = (kStageBytes + sizeof(Strip[kStrips]) - 1) / sizeof(Strip[kStrips]);
   const size_t runs = args.cols / kRun;
   const int panels = panels_of(args);
   Prefetcher read_ahead(args.panels, panels * runs * kRunBytes);
   Sums sums;
   __builtin_memset(sums, 0, args.count * sizeof sums[0]);
-  const uint8_t* block = args.panels;
   for (int panel = 0; panel < panels; panel++) {
-    for (size_t first_run = 0; first_run < runs; first_run += kBlockRuns<kType>, block += kBlockBytes<kType>) {
-      _Pragma("GCC unroll 1") for (size_t run = 0; run < kBlockRuns<kType>; run++) {
-        read_ahead.advance(block + run * kRunBytes, kRunBytes);
-        Inputs::template add<kType>(block, run, first_run, args, sums);
+    const uint8_t* blocks = args.panels + panel * runs * kRunBytes;
+    for (size_t first = 0; first < runs; first += kStageRuns) {
+      const size_t count = runs - first < kStageRuns ? runs - first : kStageRuns;
+      Strip stage[kStageRuns][kStrips];
+      _Pragma("GCC unroll 1") for (size_t run = first; run < first + count; run++) {
+        read_ahead.advance(blocks + run * kRunBytes, kRunBytes);
+        const uint8_t* block = blocks + run / kBlockRuns<kType> * kBlockBytes<kType>;
+        _Pragma("GCC unroll 1") for (int s = 0; s < kStrips; s++) {
+          Inputs::decode_into(stage[run - first][s], block + s * kStripBlockBytes<kType>, run % kBlockRuns<kType>);
+        }
       }
+      add_tiles<Inputs::kTile, typename Inputs::Input>(stage, count, first, args, 0, sums);
     }
     finish_panel(args, panel * kStrips * kLanes, sums);
   }
 }
 
-// For one or two inputs, whose sums stay in registers. With a block's runs unrolled, its shifts are constants and its
-// scales are unpacked once.
+// For one or two inputs, where the decoded weights stay in registers. With a block's runs unrolled, its shifts are
+// constants and its scales are unpacked once.
 template <TensorType kType, typename Inputs, int kCount, bool kUnrolled>
 [[gnu::flatten, gnu::noinline]] void gemv(const MatmulArgs& args) {
-  constexpr int kRunBytes = kBlockBytes<kType> / kBlockRuns<kType>;
+  using Input = typename Inputs::Input;
+  constexpr int kHeldBytes = kHeldStrips * kStripBlockBytes<kType>, kRunBytes = kHeldBytes / kBlockRuns<kType>;
   const size_t runs = args.cols / kRun;
   const int panels = panels_of(args);
-  Prefetcher read_ahead(args.panels, panels * runs * kRunBytes);
-  const void* inputs[kCount];
-  OCTAVO_UNROLL for (int i = 0; i < kCount; i++) inputs[i] = args.inputs[i];
+  Prefetcher read_ahead(args.panels, panels * runs / kBlockRuns<kType> * kBlockBytes<kType>);
   const uint8_t* block = args.panels;
+  Sums sums;
+  OCTAVO_UNROLL for (int n = 0; n < kCount * kStrips; n++) sums[n / kStrips][n % kStrips] = Floats{};
   for (int panel = 0; panel < panels; panel++) {
-    Floats held[kCount][kStrips] = {};
-    for (size_t first_run = 0; first_run < runs; first_run += kBlockRuns<kType>, block += kBlockBytes<kType>) {
-      const auto add_run = [&](size_t run) __attribute__((always_inline)) {
-        read_ahead.advance(block + run * kRunBytes, kRunBytes);
-        Inputs::template add_in_registers<kType>(block, run, first_run, inputs, held);
-        // Keeps the compiler from starting every run at once, which spills.
-        asm volatile("" : : : "memory");
-      };
-      if constexpr (kUnrolled) {
-        OCTAVO_UNROLL for (size_t run = 0; run < kBlockRuns<kType>; run++) add_run(run);
-      } else {
-        _Pragma("GCC unroll 1") for (size_t run = 0; run < kBlockRuns<kType>; run++) add_run(run);
+    for (size_t first_run = 0; first_run < runs; first_run += kBlockRuns<kType>) {
+      _Pragma("GCC unroll 1") for (int strip = 0; strip < kStrips; strip += kHeldStrips, block += kHeldBytes) {
+        Floats held[kCount][kHeldStrips];
+        const Input* firsts[kCount];
+        OCTAVO_UNROLL for (int i = 0; i < kCount; i++) {
+          firsts[i] = static_cast<const Input*>(args.inputs[i]) + first_run;
+          OCTAVO_UNROLL for (int s = 0; s < kHeldStrips; s++) held[i][s] = sums[i][strip + s];
+        }
+        const auto add_run = [&](size_t run) __attribute__((always_inline)) {
+          read_ahead.advance(block + run * kRunBytes, kRunBytes);
+          typename Inputs::Strip strips[kHeldStrips];
+          const Input* inputs[kCount];
+          OCTAVO_UNROLL for (int s = 0; s < kHeldStrips; s++) {
+            Inputs::decode_into(strips[s], block + s * kStripBlockBytes<kType>, run);
+          }
+          OCTAVO_UNROLL for (int i = 0; i < kCount; i++) inputs[i] = firsts[i] + run;
+          add_tile(strips, inputs, held);
+          // Keeps the compiler from starting every run at once, which spills.
+          asm volatile("" : : : "memory");
+        };
+        if constexpr (kUnrolled) {
+          OCTAVO_UNROLL for (size_t run = 0; run < kBlockRuns<kType>; run++) add_run(run);
+        } else {
+          _Pragma("GCC unroll 1") for (size_t run = 0; run < kBlockRuns<kType>; run++) add_run(run);
+        }
+        OCTAVO_UNROLL for (int n = 0; n < kCount * kHeldStrips; n++) {
+          sums[n / kHeldStrips][strip + n % kHeldStrips] = held[n / kHeldStrips][n % kHeldStrips];
+        }
       }
     }
-    Sums sums;
-    OCTAVO_UNROLL for (int n = 0; n < kCount * kStrips; n++) sums[n / kStrips][n % kStrips] =
-        held[n / kStrips][n % kStrips];
     finish_panel(args, panel * kStrips * kLanes, sums);
   }
 }
@@ -102,7 +147,7 @@ template <TensorType kType, bool kVnni>
 MatmulFunction integer_matmul(Operands operands) {
   // A grid's look-ups would hide the gain, and the code is long to compile.
   constexpr bool kUnrolled = kLanes > 4 && kBlockRuns<kType> == 8 && !kReadsGrid<kType>;
-  return operands == Operands::kInt8 ? multiply<kType, Int8Inputs<kVnni>, kUnrolled>
+  return operands == Operands::kInt8 ? multiply<kType, Int8Inputs<kType, kVnni>, kUnrolled>
                                      : multiply<kType, Int16Inputs<kType, kVnni>, kUnrolled>;
 }
 

@@ -33,6 +33,24 @@ struct PanelBlock {
     return shift_right(word(at + first / 32 * 4), first % 32) & ((1u << count) - 1);
   }
 
+  // The entry of `table` that byte `index` of the words from `at` names.
+  OCTAVO_INLINE Words look_up(const uint32_t (&table)[256], size_t at, unsigned index) const {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    // On a Zen 3 the gather instruction is microcode that nothing overlaps, and plain loads are faster.
+    const uint8_t* bytes = data + (at + index / 4 * 4) * kLanes + index % 4;
+    const auto pair = [&](int lane) __attribute__((always_inline)) {
+      return _mm256_blend_epi32(Native(broadcast(table + bytes[4 * lane])),
+                                Native(broadcast(table + bytes[4 * lane + 4])), 0xaa);
+    };
+    const Native low = _mm256_blend_epi32(pair(0), pair(2), 0xcc), high = _mm256_blend_epi32(pair(4), pair(6), 0xcc);
+    Words entries = Words(_mm256_blend_epi32(low, high, 0xf0));
+    pin(entries);
+    return entries;
+#else
+    return gather(table, bits(at, 8 * index, 8));
+#endif
+  }
+
   // Values i to i + 3 of an array laid out as `field` in kernels/quant/blocks.h says, for i = 32 * run + 4 * index.
   // Each is given from bit `kAt` of its byte.
   template <int kBits, int kSpan, unsigned kAt = 0>

@@ -80,10 +80,38 @@ struct LevelTable {
   }
 };
 
-// Each lane has 8 flags for 8 codes. Byte i is from `set` if flag 4 * half + i is set, and else from `clear`.
-// The multiplication copies the flags to every byte, and 0x08040201 keeps bit i of byte i.
-OCTAVO_INLINE Words choose_bytes(Words flags, int half, Bytes set, Bytes clear) {
-  return Words(Bytes(flags * kEachByte & 0x08040201u << 4 * half) == 0 ? clear : set);
+// Each lane's byte `index`, in all four of its bytes.
+OCTAVO_INLINE Words repeat_byte(Words words, int index) {
+#if defined(OCTAVO_SIMD)
+  Words order;
+  OCTAVO_UNROLL for (int lane = 0; lane < kLanes; lane++) order[lane] = (lane % 4 * 4 + index) * kEachByte;
+  return Words(OCTAVO_SIMD(shuffle_epi8)(Native(words), Native(order)));
+#else
+  return (words >> 8 * index & 0xff) * kEachByte;
+#endif
+}
+
+// Bit 4 * word + i of each lane, where it lies in its byte, as byte i: so a flag for each of a run's 32 codes.
+OCTAVO_INLINE Bytes flag_bytes(Words flags, int word) {
+  return Bytes(repeat_byte(flags, word / 2) & 0x08040201u << word % 2 * 4);
+}
+
+// Negates the bytes that have a flag.
+OCTAVO_INLINE Bytes negate_bytes(Bytes values, Bytes flags) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  // Adding 127 sets the top bit if there is any other, and never gives 0.
+  return Bytes(_mm256_sign_epi8(Native(values), Native(flags + 127)));
+#else
+  return flags == 0 ? values : -values;
+#endif
+}
+
+// Has a value computed where the source says. Otherwise the compiler makes all of a sum's terms first, and spills them.
+template <typename Vector>
+OCTAVO_INLINE void pin([[maybe_unused]] Vector& value) {
+#if defined(OCTAVO_SIMD)
+  asm volatile("" : "+v"(value));
+#endif
 }
 
 // Adds to each lane the dot product of its two signed 16-bit halves with those of `pair`.
@@ -95,60 +123,43 @@ OCTAVO_INLINE void add_pair_dots(Ints& sums, Words codes, const int16_t* pair) {
     asm("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(both));
   } else {
     sums += Ints(OCTAVO_SIMD(madd_epi16)(Native(codes), Native(both)));
-    // Or the compiler reorders the additions, and spills their terms.
-    asm("" : "+v"(sums));
+    pin(sums);
   }
 #else
   sums += (Ints(codes << 16) >> 16) * (Ints(both << 16) >> 16) + (Ints(codes) >> 16) * (Ints(both) >> 16);
 #endif
 }
 
-// Adds to each lane of `sums[s]` the dot product of `kWords` words of `codes[s]`, which are at most `kMaxCode`, with
-// activations in -127..127. The strips share each load of the activations.
-template <bool kVnni, int kMaxCode, int kWords, int kStrips>
-OCTAVO_INLINE void add_dots(const Words* const (&codes)[kStrips], const int8_t* activations, Ints (&sums)[kStrips]) {
-  const auto each_word = [&](const auto& visit) __attribute__((always_inline)) {
-    OCTAVO_UNROLL for (int i = 0; i < kWords; i++) {
-      const Words four = broadcast(activations + 4 * i);
-      OCTAVO_UNROLL for (int s = 0; s < kStrips; s++) visit(i, s, four);
-    }
-  };
+// How many words of codes up to `max_code` can be multiplied by activations in -127..127 before a sum leaves 16 bits.
+// Without VNNI, x86 adds products in pairs. Other processors keep them apart.
+constexpr int words_that_fit(int max_code) { return 32767 / ((kLanes > 4 ? 2 : 1) * 127 * max_code); }
+
+// A sum in 16 bits of words of unsigned codes, each times four activations.
+struct ByteProducts {
 #if defined(OCTAVO_SIMD)
-  if constexpr (kVnni) {
-    // Assembly, so that the compiler needs no licence to use VNNI in the code that other processors run too.
-    each_word([&](int i, int s, Words four) {
-      asm("vpdpbusd %2, %1, %0" : "+v"(sums[s]) : "v"(codes[s][i]), "v"(four));
-    });
-  } else {
-    // Pairs of products are summed in 16 bits for as long as they fit. Codes too wide for that are split in two
-    // nibbles.
-    constexpr bool kSplit = kMaxCode > 128;
-    constexpr int kFit = 32767 / (2 * 127 * (kSplit ? 15 : kMaxCode));
-    Shorts pairs[kStrips][2] = {};
-    each_word([&](int i, int s, Words four) __attribute__((always_inline)) {
-      OCTAVO_UNROLL for (int high = 0; high <= kSplit; high++) {
-        const Words digits = kSplit ? codes[s][i] >> 4 * high & 15 * kEachByte : codes[s][i];
-        pairs[s][high] += Shorts(OCTAVO_SIMD(maddubs_epi16)(Native(digits), Native(four)));
-        if ((i + 1) % kFit != 0 && i + 1 != kWords) continue;
-        sums[s] +=
-            Ints(OCTAVO_SIMD(madd_epi16)(Native(pairs[s][high]), Native(OCTAVO_SIMD(set1_epi16)(high ? 16 : 1))));
-        pairs[s][high] = Shorts{};
-      }
-    });
+  Shorts pairs{};
+
+  OCTAVO_INLINE void add(Words codes, Words four) {
+    pairs += Shorts(OCTAVO_SIMD(maddubs_epi16)(Native(codes), Native(four)));
+    pin(pairs);
+  }
+
+  OCTAVO_INLINE Ints times(int16_t factor) const {
+    return Ints(OCTAVO_SIMD(madd_epi16)(Native(pairs), Native(Shorts{} + factor)));
   }
 #else
-  // Single products are summed in 16 bits for as long as they fit.
-  constexpr int kFit = 32767 / (127 * kMaxCode);
-  const auto widen = [](Shorts pairs) { return (Ints(Words(pairs) << 16) >> 16) + (Ints(pairs) >> 16); };
-  Shorts even[kStrips] = {}, odd[kStrips] = {};
-  each_word([&](int i, int s, Words four) __attribute__((always_inline)) {
-    even[s] += Shorts(codes[s][i] & 0x00ff00ff) * (Shorts(four << 8) >> 8);
-    odd[s] += Shorts(codes[s][i] >> 8 & 0x00ff00ff) * (Shorts(four) >> 8);
-    if ((i + 1) % kFit != 0 && i + 1 != kWords) return;
-    sums[s] += widen(even[s]) + widen(odd[s]);
-    even[s] = odd[s] = Shorts{};
-  });
+  Shorts even{}, odd{};
+
+  OCTAVO_INLINE void add(Words codes, Words four) {
+    even += Shorts(codes & 0x00ff00ff) * (Shorts(four << 8) >> 8);
+    odd += Shorts(codes >> 8 & 0x00ff00ff) * (Shorts(four) >> 8);
+  }
+
+  OCTAVO_INLINE Ints times(int16_t factor) const {
+    const auto widen = [](Shorts pairs) { return (Ints(Words(pairs) << 16) >> 16) + (Ints(pairs) >> 16); };
+    return (widen(even) + widen(odd)) * factor;
+  }
 #endif
-}
+};
 
 }  // namespace octavo::cpu::OCTAVO_ISA
