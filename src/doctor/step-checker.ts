@@ -1,7 +1,7 @@
 // Has the ranks run one step's operations one at a time, each against its reference, and compares the ranks.
 import type { Embed, GqaAttention, GqaStoreKv, HeadGroups, Kda, NamedOperation } from '../addon/ops.js';
 import type { DeviceBuffer, DeviceOptions } from '../addon/types.js';
-import { joined, sum } from '../checks/formulas.js';
+import { indices, joined, sum } from '../checks/formulas.js';
 import type { Noise } from '../checks/noise.js';
 import { CHECKS } from '../checks/table.js';
 import { matmulFactor } from '../checks/tolerance.js';
@@ -71,7 +71,10 @@ export class StepChecker {
     const extent = extentOf(step);
     const rowCount = extent[check.over?.(first) ?? 'rows'];
     const isCheap = sum(shares.map(macsPerRow)) <= MAX_CHEAP_MACS;
-    const rows = this.noise.sample(rowCount, isCheap ? SAMPLED_ROWS : step.sparse ? 0 : 2);
+    const isPruned = first.kind === 'fused_moe' && first.onlyOutputsOf;
+    const needed = isPruned ? step.outputs.map(({ row }) => row) : indices(rowCount);
+    const sampled = this.noise.sample(needed.length, isCheap ? SAMPLED_ROWS : step.sparse ? 0 : 2);
+    const rows = sampled.map((at) => needed[at] as number);
     const placements = this.placer.place(shares);
     this.requireSelection(first);
     const inputs = shares.flatMap(({ rank, op }) => {

@@ -1,7 +1,7 @@
 // The forward pass of every architecture, for both back ends. It runs at load, and yields a rank's program.
 import type { MatchLengths, NamedOperation } from '../addon/ops.js';
 import { Builder, type ProgramSettings, type TensorLookup } from './builder.js';
-import { emitGather, emitPromptLookup } from './layers/step.js';
+import { emitGather, emitPromptLookup, step } from './layers/step.js';
 import type { Model } from './model.js';
 import type { ShardPlan } from './shard-plan.js';
 
@@ -26,7 +26,8 @@ export function forward(
     gatherFor(index + 1);
     partial = attention.emit(b);
     ffnNorm.emit(b, partial, { exact: ffn.needsExactInput });
-    partial = ffn.emit(b);
+    // The MTP layer reads every row's last state.
+    partial = ffn.emit(b, index === network.layers.length - 1 && !network.mtp ? step : undefined);
   }
   network.outputNorm.emit(b, partial, { exact: network.mtp !== undefined });
   network.lmHead.emit(b);

@@ -1,6 +1,7 @@
 // Rows are grouped by expert, and each unit with rows becomes a job, so its weights are read once for all of them.
 // Then two passes run on the pool. In the first, a task is a slice of a job's width: gate, up, SiLU and rounding. In
 // the second, a task is a slice of the output, to which it adds every job in order: no two threads touch one sum.
+#include <bitset>
 #include <cmath>
 #include <stdexcept>
 
@@ -39,11 +40,9 @@ struct Job {
 
 // Working lists, which a device's fused_moe operations share. They get their size while preparing.
 struct Lists {
-  explicit Lists(Device&) : every_row(kRowsAtOnce), ones(kRowsAtOnce, 1.0f) {
-    for (int row = 0; row < kRowsAtOnce; row++) every_row[row] = row;
-  }
+  explicit Lists(Device&) : ones(kRowsAtOnce, 1.0f) { needed.reserve(kRowsAtOnce); }
 
-  std::vector<int> every_row;
+  std::vector<int> needed;
   std::vector<float> ones;
   std::vector<int> expert_ends, rows;
   std::vector<float> factors;
@@ -79,6 +78,7 @@ class MoeKernel {
   void operator()(const Extent& extent) const {
     for (int first = 0; first < extent.rows; first += kRowsAtOnce) {
       const Range rows{first, std::min(first + kRowsAtOnce, extent.rows)};
+      list_needed(rows, extent);
       list_jobs(rows);
       activate(rows);
       sum_down(rows);
@@ -88,15 +88,32 @@ class MoeKernel {
  private:
   int experts() const { return op_.routed->first_unit.size() - 1; }
 
+  void list_needed(Range rows, const Extent& extent) const {
+    std::bitset<kRowsAtOnce> is_needed;
+    if (op_.only_outputs_of && extent.outputs < extent.rows) {
+      const StepHeader& header = *op_.only_outputs_of->as<StepHeader>();
+      const auto* outputs = reinterpret_cast<const StepOutput*>(op_.only_outputs_of->as<int32_t>() + header.outputs_at);
+      for (const StepOutput& output : std::span(outputs, header.output_count)) {
+        if (output.row >= rows.first && output.row < rows.end) is_needed.set(output.row - rows.first);
+      }
+    } else {
+      is_needed.set();
+    }
+    lists_.needed.clear();
+    for (int row = 0; row < rows.size(); row++) {
+      if (is_needed[row]) lists_.needed.push_back(row);
+    }
+  }
+
   // A counting sort. Afterwards expert e's rows lie from expert_ends[e - 1] up to expert_ends[e].
   void group_by_expert(Range rows) const {
     const FusedMoe::Routed& routed = *op_.routed;
     const auto for_each_choice = [&](const auto& visit) {
-      for (int row = rows.first; row < rows.end; row++) {
+      for (const int row : lists_.needed) {
         for (int i = 0; i < routed.experts.width; i++) {
-          const int expert = routed.experts.row<int32_t>(row)[i];
+          const int expert = routed.experts.row<int32_t>(rows.first + row)[i];
           if (expert >= experts()) throw std::runtime_error("there is no expert " + std::to_string(expert));
-          if (expert >= 0) visit(expert, row - rows.first, routed.weights.row<float>(row)[i]);
+          if (expert >= 0) visit(expert, row, routed.weights.row<float>(rows.first + row)[i]);
         }
       }
     };
@@ -119,7 +136,8 @@ class MoeKernel {
       lists_.jobs.push_back({&units, unit, count, its_rows, factors, {memory, units.down.input_bytes()}, {}, 0});
       memory += count * units.down.input_bytes();
     };
-    if (dense_) add(*dense_, 0, rows.size(), lists_.every_row.data(), lists_.ones.data());
+    if (lists_.needed.empty()) return;
+    if (dense_) add(*dense_, 0, lists_.needed.size(), lists_.needed.data(), lists_.ones.data());
     if (!routed_) return;
     group_by_expert(rows);
     for (int expert = 0, first = 0; expert < experts(); first = lists_.expert_ends[expert++]) {

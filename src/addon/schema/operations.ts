@@ -520,6 +520,8 @@ export const OPERATIONS = {
     )
       .optional()
       .require('dense || routed', 'there should be dense or routed units'),
+    /** Only the rows that this step's outputs name are read afterwards. A device may give zeros for the others. */
+    onlyOutputsOf: step.optional(),
   }),
 
   /** output[o] = input[the row of the step's output o]; zeros for padding. */

@@ -30,6 +30,8 @@ export interface Attention extends ParallelLayer {
 export interface FeedForward extends ParallelLayer {
   /** It reads `normedExact`. */
   readonly needsExactInput: boolean;
+  /** With `onlyOutputsOf`, nothing will read the rows that give no output in that step. */
+  emit(b: Builder, onlyOutputsOf?: ActivationSpec): ActivationSpec | undefined;
 }
 
 /** The activations that pass between layers. */

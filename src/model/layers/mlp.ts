@@ -30,9 +30,15 @@ export function mlp({ intermediateSize, limit }: MlpSpec, context: BlockContext)
   return {
     weights: Object.values(dense),
     needsExactInput: false,
-    emit(b) {
+    emit(b, onlyOutputsOf) {
       if (!b.holds(dense.down)) return undefined;
-      b.emit(`${at}feed_forward`, { kind: 'fused_moe', input: normed, dense: { ...dense, limit }, output: partial });
+      b.emit(`${at}feed_forward`, {
+        kind: 'fused_moe',
+        input: normed,
+        dense: { ...dense, limit },
+        output: partial,
+        onlyOutputsOf,
+      });
       return partial;
     },
   };

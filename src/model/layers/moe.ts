@@ -44,14 +44,14 @@ export function moe(spec: MoeSpec, context: BlockContext): FeedForward {
     weights: [weight, ...(bias ? [bias] : []), ...Object.values(experts), ...(shared ? Object.values(shared) : [])],
     activations: [normedExact, chosen.experts, chosen.weights],
     needsExactInput: true,
-    emit(b) {
+    emit(b, onlyOutputsOf) {
       const dense = shared && b.holds(shared.down) ? { ...shared, limit: spec.sharedLimit } : undefined;
       const firstUnit = b.plan.weights.get(experts.down.name)?.firstUnit;
       if (!dense && !firstUnit) return undefined;
       const router = { weight, bias, gate, groups, groupsUsed, normalize, scale };
       if (firstUnit) b.emit(`${at}route`, { kind: 'route', rows, input: normedExact, ...router, ...chosen });
       const routed = firstUnit && { ...experts, limit: spec.limit, firstUnit, ...chosen };
-      b.emit(`${at}feed_forward`, { kind: 'fused_moe', input: normed, dense, routed, output: partial });
+      b.emit(`${at}feed_forward`, { kind: 'fused_moe', input: normed, dense, routed, output: partial, onlyOutputsOf });
       return partial;
     },
   };

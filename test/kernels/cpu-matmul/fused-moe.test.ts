@@ -13,6 +13,7 @@ import {
   worstError,
 } from '../../support/kernels.js';
 import { Random } from '../../support/random.js';
+import { encodeStep } from '../../support/steps.js';
 import { activations, cannotRun, FLOAT32_ERROR, ISAS, OPERANDS, type Operands, openRounding } from './reference.js';
 
 /** Now and then a value between the two matmuls rounds the other way, by a step of 1/127 of its run's largest. */
@@ -73,11 +74,11 @@ class Layer {
     return this.runOn(openRounding(operands), this.shape.rows);
   }
 
-  run(options: Parameters<typeof openCpu>[0], rows = this.shape.rows): Float32Array {
-    return this.runOn(openCpu(options), rows);
+  run(options: Parameters<typeof openCpu>[0], rows = this.shape.rows, outputs?: number[]): Float32Array {
+    return this.runOn(openCpu(options), rows, outputs);
   }
 
-  private runOn(opened: Device, rows: number): Float32Array {
+  private runOn(opened: Device, rows: number, outputs?: number[]): Float32Array {
     return using(opened, (device) => {
       const input = filled(device, 'operand', this.shape.hidden, this.input);
       const output = filled(device, 'f32', this.shape.hidden, new Float32Array(this.input.length).fill(Number.NaN));
@@ -88,7 +89,10 @@ class Layer {
         experts: filled(device, 'i32', USED, this.experts),
         weights: filled(device, 'f32', USED, this.weights),
       };
-      runOperations(device, [{ kind: 'fused_moe', input, dense, routed, output }], { rows });
+      const step = outputs && encodeStep({ rows: [], outputs: outputs.map((row) => ({ row })) });
+      const onlyOutputsOf = step && filled(device, 'i32', step.length, step);
+      const extent = { rows, outputs: outputs?.length ?? 0 };
+      runOperations(device, [{ kind: 'fused_moe', input, dense, routed, output, onlyOutputsOf }], extent);
       return readFloats(device, output, rows);
     });
   }
@@ -132,6 +136,13 @@ for (const isa of ISAS) {
     });
   });
 }
+
+it.each([[[]], [[6, 0, 6]], [[511, 512, 529]]])('fused_moe computes only the rows of the outputs %j', (outputs) => {
+  const layer = new Layer({ ...MIXED, rows: 530 });
+  const whole = layer.run({ threads: 2 });
+  const expected = whole.map((value, at) => (outputs.includes(Math.floor(at / MIXED.hidden)) ? value : 0));
+  expect(worstError(layer.run({ threads: 2 }, 530, outputs), expected, MIXED.hidden)).toBe(0);
+});
 
 it('fused_moe refuses an expert that does not exist', () => {
   const layer = new Layer(MIXED);
