@@ -6,9 +6,6 @@
 
 namespace octavo::cpu::OCTAVO_ISA {
 
-// Only the 32 registers of AVX-512 hold both strips' codes at once.
-constexpr int kHeldStrips = kLanes == 16 ? kStrips : 1;
-
 // For each input, a vector for each strip.
 using Sums = Floats[MatmulArgs::kMaxInputs][kStrips];
 
@@ -24,14 +21,11 @@ template <int kParts>
 struct Scales {
   Floats scale[kParts], offset[kParts];
 
-  template <typename Strip>
-  OCTAVO_INLINE static Scales of(const Strip& strip) {
-    Scales scales;
+  OCTAVO_INLINE void set(const auto& from) {
     OCTAVO_UNROLL for (int part = 0; part < kParts; part++) {
-      scales.scale[part] = strip.scale[part];
-      scales.offset[part] = strip.offset[part];
+      scale[part] = from.scale[part];
+      offset[part] = from.offset[part];
     }
-    return scales;
   }
 };
 

@@ -19,18 +19,19 @@ struct Int8Inputs {
   static constexpr int kMaxCode = RunOf<kType>::kMaxCode, kParts = RunOf<kType>::kParts, kWords = kRun / 4 / kParts;
   static constexpr int kDigits = kVnni || words_that_fit(kMaxCode) > 0 ? 1 : 2;
   static constexpr int kFit = kVnni ? kWords : words_that_fit(kDigits == 2 ? 15 : kMaxCode);
-  static constexpr int kTile = kLanes == 16 ? 8 : 4;
+  static constexpr int kGroup = kFit >= kWords ? kWords : kFit >= 4 ? 4 : kFit >= 2 ? 2 : 1;
 
   using Input = Int8Run;
-  using Strip = Int8Strip<kVnni, kDigits, kFit >= kWords ? kWords : kFit >= 4 ? 4 : kFit >= 2 ? 2 : 1, kParts>;
+  using Held = Int8Strip<kVnni, kDigits, kGroup, kParts>;
+  using Stored = Held;
 
-  OCTAVO_INLINE static void decode_into(Strip& strip, const uint8_t* block, size_t run) {
-    const RunOf<kType> decoded = decode<kType>({block}, run);
+  OCTAVO_INLINE static void decode_into(Held& strip, PanelBlock rows, size_t run) {
+    const RunOf<kType> decoded = decode<kType>(rows, run);
     OCTAVO_UNROLL for (int n = 0; n < kDigits * kRun / 4; n++) {
       const Words word = decoded.codes[n / kDigits];
       strip.codes[n % kDigits][n / kDigits] = kDigits == 2 ? word >> n % kDigits * 4 & 15 * kEachByte : word;
     }
-    strip.scales = Scales<kParts>::of(decoded);
+    strip.scales.set(decoded);
   }
 };
 

@@ -39,6 +39,10 @@ int panels_of(const MatmulArgs& args) { return (args.rows + kStrips * kLanes - 1
 
 // About how much is decoded at a time. It must leave the L1 cache room for the inputs and their sums.
 constexpr size_t kStageBytes = 4096;
+// A tile's accumulators take half of the registers.
+constexpr int kTileInputs = kLanes == 16 ? 8 : 4;
+// Only the 32 registers of AVX-512 hold both strips' codes at once.
+constexpr int kHeldStrips = kLanes == 16 ? kStrips : 1;
 
 // Adds the dot products of `runs` decoded runs with the inputs from `first` on, in tiles of at most kTile.
 template <int kTile, typename Input, typename Strip>
@@ -61,7 +65,7 @@ template <int kTile, typename Input, typename Strip>
 
 template <TensorType kType, typename Inputs>
 [[gnu::flatten, gnu::noinline]] void gemm(const MatmulArgs& args) {
-  using Strip = typename Inputs::Strip;
+  using Strip = typename Inputs::Stored;
   constexpr int kRunBytes = kBlockBytes<kType> / kBlockRuns<kType>;
   constexpr size_t kStageRuns = (kStageBytes + sizeof(Strip[kStrips]) - 1) / sizeof(Strip[kStrips]);
   const size_t runs = args.cols / kRun;
@@ -78,10 +82,10 @@ template <TensorType kType, typename Inputs>
         read_ahead.advance(blocks + run * kRunBytes, kRunBytes);
         const uint8_t* block = blocks + run / kBlockRuns<kType> * kBlockBytes<kType>;
         _Pragma("GCC unroll 1") for (int s = 0; s < kStrips; s++) {
-          Inputs::decode_into(stage[run - first][s], block + s * kStripBlockBytes<kType>, run % kBlockRuns<kType>);
+          Inputs::decode_into(stage[run - first][s], {block + s * kStripBlockBytes<kType>}, run % kBlockRuns<kType>);
         }
       }
-      add_tiles<Inputs::kTile, typename Inputs::Input>(stage, count, first, args, 0, sums);
+      add_tiles<kTileInputs, typename Inputs::Input>(stage, count, first, args, 0, sums);
     }
     finish_panel(args, panel * kStrips * kLanes, sums);
   }
@@ -110,10 +114,10 @@ template <TensorType kType, typename Inputs, int kCount, bool kUnrolled>
         }
         const auto add_run = [&](size_t run) __attribute__((always_inline)) {
           read_ahead.advance(block + run * kRunBytes, kRunBytes);
-          typename Inputs::Strip strips[kHeldStrips];
+          typename Inputs::Held strips[kHeldStrips];
           const Input* inputs[kCount];
           OCTAVO_UNROLL for (int s = 0; s < kHeldStrips; s++) {
-            Inputs::decode_into(strips[s], block + s * kStripBlockBytes<kType>, run);
+            Inputs::decode_into(strips[s], {block + s * kStripBlockBytes<kType>}, run);
           }
           OCTAVO_UNROLL for (int i = 0; i < kCount; i++) inputs[i] = firsts[i] + run;
           add_tile(strips, inputs, held);

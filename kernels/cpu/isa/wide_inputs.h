@@ -70,45 +70,75 @@ struct Int16Dot : ScaledDot<kParts> {
   }
 };
 
-// A strip's run as the multipliers take it.
-template <typename Dot>
-struct WideStrip {
-  typename Dot::Step steps[Dot::kSteps];
+// A strip's run, whose steps are worked out as they are used, so that they stay in registers.
+
+template <TensorType kType>
+struct UnquantizedSteps {
+  using Dot = UnquantizedDot;
+  PanelBlock rows;
   Dot dot;
-};
 
-template <TensorType kType, typename Dot>
-struct WideInputs {
-  using Input = typename Dot::Input;
-  using Strip = WideStrip<Dot>;
-  static constexpr int kTile = kLanes == 16 ? 8 : 4;
+  OCTAVO_INLINE void set(PanelBlock block, size_t) { rows = block; }
 
-  OCTAVO_INLINE static void decode_into(Strip& strip, const uint8_t* block, size_t run) {
-    const PanelBlock rows{block};
-    if constexpr (is_quantized(kType)) {
-      const RunOf<kType> decoded = decode<kType>(rows, run);
-      OCTAVO_UNROLL for (int step = 0; step < Dot::kSteps; step++) strip.steps[step] =
-          Dot::step_of(decoded.codes, step);
-      strip.dot.scales = Scales<Dot::kParts>::of(decoded);
-    } else {
-      OCTAVO_UNROLL for (int col = 0; col < kRun; col++) {
-        strip.steps[col] = kType == F32   ? Floats(rows.word(4 * col))
-                           : kType == F16 ? rows.half(2 * col)
-                                          : Floats(rows.narrow16(2 * col) << 16);
-      }
-    }
+  OCTAVO_INLINE Floats at(int col) const {
+    if constexpr (kType == F32) return Floats(rows.word(4 * col));
+    if constexpr (kType == F16) return rows.half(2 * col);
+    return Floats(rows.narrow16(2 * col) << 16);
   }
 };
 
-template <int kTile, int kCount, typename Dot>
-OCTAVO_INLINE void add_tile(const WideStrip<Dot> (&strips)[kCount], const typename Dot::Input* const (&inputs)[kTile],
+template <TensorType kType, typename ItsDot>
+struct CodeSteps {
+  using Dot = ItsDot;
+  Words codes[kRun / 4];
+  Dot dot;
+
+  OCTAVO_INLINE void set(PanelBlock rows, size_t run) {
+    const RunOf<kType> decoded = decode<kType>(rows, run);
+    // Word by word: GCC copies a whole struct through memory, in halves of a vector.
+    OCTAVO_UNROLL for (int i = 0; i < kRun / 4; i++) codes[i] = decoded.codes[i];
+    dot.scales.set(decoded);
+  }
+
+  OCTAVO_INLINE auto at(int step) const { return Dot::step_of(codes, step); }
+};
+
+// Either of those, worked out once for many inputs.
+template <typename ItsDot>
+struct StoredSteps {
+  using Dot = ItsDot;
+  typename Dot::Step steps[Dot::kSteps];
+  Dot dot;
+
+  OCTAVO_INLINE auto at(int step) const { return steps[step]; }
+};
+
+template <typename Steps>
+struct WideInputs {
+  using Dot = typename Steps::Dot;
+  using Input = typename Dot::Input;
+  using Held = Steps;
+  using Stored = StoredSteps<Dot>;
+
+  OCTAVO_INLINE static void decode_into(Held& strip, PanelBlock rows, size_t run) { strip.set(rows, run); }
+
+  OCTAVO_INLINE static void decode_into(Stored& strip, PanelBlock rows, size_t run) {
+    Steps steps;
+    steps.set(rows, run);
+    OCTAVO_UNROLL for (int step = 0; step < Dot::kSteps; step++) strip.steps[step] = steps.at(step);
+    if constexpr (requires { steps.dot.scales; }) strip.dot.scales.set(steps.dot.scales);
+  }
+};
+
+template <int kTile, int kCount, typename Steps, typename Dot = typename Steps::Dot>
+OCTAVO_INLINE void add_tile(const Steps (&strips)[kCount], const typename Dot::Input* const (&inputs)[kTile],
                             Floats (*sums)[kCount]) {
   constexpr int kCells = kTile * kCount, kPartSteps = Dot::kSteps / Dot::kParts;
   OCTAVO_UNROLL for (int part = 0; part < Dot::kParts; part++) {
     typename Dot::Partial partial[kCells] = {};
     OCTAVO_UNROLL for (int step = part * kPartSteps; step < (part + 1) * kPartSteps; step++) {
       OCTAVO_UNROLL for (int n = 0; n < kCells; n++) {
-        Dot::accumulate(partial[n], strips[n % kCount].steps[step], *inputs[n / kCount], step);
+        Dot::accumulate(partial[n], strips[n % kCount].at(step), *inputs[n / kCount], step);
       }
     }
     OCTAVO_UNROLL for (int n = 0; n < kCells; n++) {
@@ -119,10 +149,10 @@ OCTAVO_INLINE void add_tile(const WideStrip<Dot> (&strips)[kCount], const typena
 }
 
 template <TensorType kType>
-using UnquantizedInputs = WideInputs<kType, UnquantizedDot>;
+using UnquantizedInputs = WideInputs<UnquantizedSteps<kType>>;
 template <TensorType kType>
-using FloatInputs = WideInputs<kType, Float32Dot<RunOf<kType>::kParts>>;
+using FloatInputs = WideInputs<CodeSteps<kType, Float32Dot<RunOf<kType>::kParts>>>;
 template <TensorType kType, bool kVnni>
-using Int16Inputs = WideInputs<kType, Int16Dot<kVnni, RunOf<kType>::kParts>>;
+using Int16Inputs = WideInputs<CodeSteps<kType, Int16Dot<kVnni, RunOf<kType>::kParts>>>;
 
 }  // namespace octavo::cpu::OCTAVO_ISA
