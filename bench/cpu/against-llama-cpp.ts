@@ -1,25 +1,27 @@
-// Octavo's CPU back end against llama.cpp, on one file, with the same threads and prompts. In each round every engine
-// is started, warmed up, timed and stopped in turn, so that only one is ever in memory.
+// Octavo's CPU back end against llama.cpp, on the same files, threads and prompts.
+// Usage: npm run bench:cpu -- [--rounds N] [--threads N] [--chart] [CASE...]
 import { statSync, writeFileSync } from 'node:fs';
 import { availableParallelism, cpus } from 'node:os';
-import { setTimeout } from 'node:timers/promises';
 import { parseArgs } from 'node:util';
 import { percentile } from '../../src/bench/percentile.js';
-import { bytesOf } from '../../src/gguf/tensor-types.js';
 import { packagePath } from '../../src/package-root.js';
-import { type ModelSpec, readSpec, sizeIn } from '../../test/support/conformance/model-spec.js';
-import { modelPath, specTensors } from '../../test/support/conformance/synth-model.js';
-import { bandwidthProbe } from './bandwidth.js';
+import { CASES, type Case, costsOf } from './cases.js';
 import { drawChart } from './chart.js';
-import { CACHE_BYTES, type PeakMemory, withOctavo } from './octavo.js';
+import { limitProbe } from './limits.js';
+import { CACHE_BYTES, withOctavo } from './octavo.js';
 import { installPeer, PEER_VERSION, withPeer } from './peer.js';
-import { type Contender, firstTokens, type Measurement, measure, PHASES, type Phase, STREAMS } from './workload.js';
+import { Entry, idleEngines, runRound } from './rounds.js';
+import { contextOf, PHASES, type Phase, phasesOf, STREAMS, type Workload } from './workload.js';
 
-const { values } = parseArgs({
+/** It is also timed in float16 and on two ranks, and it is the one that is drawn. */
+const MAIN_CASE = 'slice';
+const TITLES = { prefill: 'Prefill', decode: 'Decoding', streams: `${STREAMS} streams` };
+
+const { values, positionals } = parseArgs({
+  allowPositionals: true,
   options: {
     chart: { type: 'boolean', default: false },
-    model: { type: 'string', default: 'bench-glm5-slice' },
-    rounds: { type: 'string', default: '3' },
+    rounds: { type: 'string', default: '5' },
     threads: { type: 'string', default: String(availableParallelism()) },
   },
 });
@@ -28,150 +30,102 @@ if (![rounds, threads / 2].every((count) => Number.isInteger(count) && count > 0
   console.error('--rounds must be at least 1, and --threads an even number, so that two ranks can share them');
   process.exit(1);
 }
-
-/** An engine that keeps less of its threads' cores busy is set up wrongly, and a ratio to it means nothing. */
-const MIN_BUSY_SHARE = 0.8;
-
-interface Result extends Measurement {
-  readonly firstTokens: readonly number[];
-  readonly memory?: PeakMemory;
+const names = positionals.length > 0 ? positionals : Object.keys(CASES);
+if (!names.every((name) => Object.hasOwn(CASES, name))) {
+  console.error(`the cases are: ${Object.keys(CASES).join(', ')}`);
+  process.exit(1);
 }
 
-class Entry {
-  readonly results: Result[] = [];
-
-  constructor(
-    readonly name: string,
-    readonly run: (use: (contender: Contender) => Promise<Result>) => Promise<Result>,
-  ) {}
-
-  median(phase: Phase, figure: keyof Measurement = 'rates'): number {
-    const figures = this.results.map((result) => result[figure][phase]);
-    return percentile(figures, 0.5);
-  }
-}
-
-/** What decoding one token must read: no embedding table, and only the experts that it uses. */
-function bytesPerToken(spec: ModelSpec): number {
-  const usedShare = sizeIn(spec, 'expert_used_count') / sizeIn(spec, 'expert_count');
-  const sizes = specTensors(spec).map(({ name, shape, type }) => {
-    const share = name.startsWith('token_embd') ? 0 : name.includes('_exps') ? usedShare : 1;
-    const count = shape.reduce((product, size) => product * size);
-    return share * bytesOf(type, count);
-  });
-  return sizes.reduce((sum, size) => sum + size);
-}
-
-/** How many processors other programs keep busy. */
-async function busyProcessors(): Promise<number> {
-  const idle = (): number => cpus().reduce((sum, { times }) => sum + times.idle, 0);
-  const [before, start] = [idle(), performance.now()];
-  await setTimeout(1000);
-  return cpus().length - (idle() - before) / (performance.now() - start);
-}
-
-const byPhase = (of: (phase: Phase) => number, separator: string = ' | '): string =>
-  PHASES.map((phase) => of(phase).toFixed(1)).join(separator);
-const megabytes = (bytes: number): string => `${Math.round(bytes / 1e6)} MB`;
-
-const spec = readSpec(values.model);
-const vocabulary = sizeIn(spec, 'vocab_size');
-const file = { modelPath: modelPath(values.model) };
 const peer = await installPeer();
-const readBandwidth = bandwidthProbe(threads);
+const [readBandwidth, int8Rate] = [limitProbe('read-bandwidth', threads), limitProbe('int8-rate', threads)];
+const megabytes = (bytes: number): string => `${Math.round(bytes / 1e6)} MB`;
+const percent = (share: number): string => `${Math.round(100 * share)}%`;
 
-const octavo = (dtype: 'int8' | 'float16', ranks: number): Entry =>
-  new Entry(`Octavo --dtype ${dtype} --tp ${ranks} --threads ${threads / ranks}`, (use) =>
-    withOctavo({ ...file, dtype, ranks, threads: threads / ranks }, use),
-  );
-const llamaCpp = (flashAttention: boolean): Entry =>
-  new Entry(`llama.cpp, flash attention ${flashAttention ? 'on' : 'off'}`, (use) =>
-    withPeer(peer, { ...file, threads, flashAttention }, use),
-  );
-const [int8, float16, twoRanks] = [octavo('int8', 1), octavo('float16', 1), octavo('int8', 2)];
-const [flashOn, flashOff] = [llamaCpp(true), llamaCpp(false)];
-
-const bandwidths: number[] = [];
-let wasCrowded = false;
-for (let round = 0; round < rounds; round++) {
-  bandwidths.push(readBandwidth());
-  for (const entry of [int8, flashOn, twoRanks, flashOff, float16]) {
-    wasCrowded ||= (await busyProcessors()) > cpus().length - threads + 0.3;
-    const result = await entry.run(async (contender) => ({
-      firstTokens: await firstTokens(contender, vocabulary),
-      ...(await measure(contender, round, vocabulary)),
-    }));
-    entry.results.push(result);
-    console.error(`round ${round + 1}, ${entry.name}: ${byPhase((phase) => result.rates[phase])}`);
-    // Rounding may flip a close choice, but an engine that computes something else agrees on none.
-    const agreed = result.firstTokens.filter((token, i) => token === int8.results[0]?.firstTokens[i]).length;
-    if (agreed < STREAMS / 2) throw new Error(`only ${agreed} of ${STREAMS} greedy tokens agree with the first run's`);
-  }
+/** The first is Octavo's default. */
+function entriesOf(name: string, modelPath: string, workload: Workload): Entry[] {
+  const shared = { modelPath, context: contextOf(workload) };
+  const octavo = (dtype: 'int8' | 'float16', ranks: number): Entry =>
+    new Entry(`Octavo --dtype ${dtype} --tp ${ranks} --threads ${threads / ranks}`, false, (use) =>
+      withOctavo({ ...shared, dtype, ranks, threads: threads / ranks }, use),
+    );
+  const llamaCpp = (flashAttention: boolean): Entry =>
+    new Entry(`llama.cpp, flash attention ${flashAttention ? 'on' : 'off'}`, true, (use) =>
+      withPeer(peer, { ...shared, threads, flashAttention }, use),
+    );
+  const others = name === MAIN_CASE ? [octavo('float16', 1), octavo('int8', 2)] : [];
+  return [octavo('int8', 1), ...others, llamaCpp(true), ...(CASES[name]?.needsFlashAttention ? [] : [llamaCpp(false)])];
 }
 
-const bandwidth = percentile(bandwidths, 0.5);
-const floor = bandwidth / bytesPerToken(spec);
-console.log(`\n${values.model} on ${cpus()[0]?.model}, ${threads} threads, node-llama-cpp ${PEER_VERSION}`);
-console.log(`Reading ${(bandwidth / 1e9).toFixed(1)} GB/s and ${megabytes(bytesPerToken(spec))} a token allows`);
-console.log(`${floor.toFixed(1)} tok/s for one stream. Medians of ${rounds} round(s), in tok/s:\n`);
-console.log(`| Engine | Prefill | Decoding | ${STREAMS} streams | Busy cores |\n| --- | --- | --- | --- | --- |`);
-const entries = [int8, float16, twoRanks, flashOn, flashOff];
-for (const entry of entries) {
-  const cores = byPhase((phase) => entry.median(phase, 'busyCores'), ', ');
-  console.log(`| ${entry.name} | ${byPhase((phase) => entry.median(phase))} | ${cores} |`);
+/** The budget is 1.1 times the file, plus the cache, plus 150 MB a process. */
+function memoryOf({ results }: Entry, fileBytes: number): string {
+  const peaks = results.flatMap(({ memory }) => memory ?? []);
+  if (peaks.length === 0) return '';
+  const { bytes, processes } = peaks.reduce((a, b) => (b.bytes > a.bytes ? b : a));
+  return `${megabytes(bytes)} of ${megabytes(1.1 * fileBytes + (processes - 1) * CACHE_BYTES + processes * 150e6)}`;
 }
 
-const overPeer = (entry: Entry, phase: Phase): number =>
-  entry.median(phase) / Math.max(flashOn.median(phase), flashOff.median(phase));
-const ratios: [name: string, ratio: number][] = [
-  ['Decoding, to llama.cpp', overPeer(int8, 'decode')],
-  ['Decoding, to the bandwidth', int8.median('decode') / floor],
-  ['Prefill, to llama.cpp', overPeer(int8, 'prefill')],
-  [`${STREAMS} streams, to llama.cpp`, overPeer(int8, 'streams')],
-  ['Decoding in float16, to llama.cpp', overPeer(float16, 'decode')],
-  ['Decoding on two ranks, to one', twoRanks.median('decode') / int8.median('decode')],
-  ['Prefill on two ranks, to one', twoRanks.median('prefill') / int8.median('prefill')],
-  [`${STREAMS} streams on two ranks, to one`, twoRanks.median('streams') / int8.median('streams')],
-];
-console.log('\n| Ratio | |\n| --- | --- |');
-for (const [name, ratio] of ratios) console.log(`| ${name} | ${ratio.toFixed(2)}x |`);
-
-const fileBytes = statSync(file.modelPath).size;
-console.log(`\n| Peak memory, for a file of ${megabytes(fileBytes)} | All processes | Budget |\n| --- | --- | --- |`);
-for (const { name, results } of [int8, float16, twoRanks]) {
-  const { bytes, processes } = results
-    .map(({ memory }) => memory as PeakMemory)
-    .reduce((a, b) => (b.bytes > a.bytes ? b : a));
-  const budget = 1.1 * fileBytes + (processes - 1) * CACHE_BYTES + processes * 150e6;
-  console.log(`| ${name} | ${megabytes(bytes)} | ${megabytes(budget)} |`);
+function printTable(entries: readonly Entry[], phases: readonly Phase[], fileBytes: number): void {
+  const peers = entries.filter(({ isPeer }) => isPeer);
+  const cell = (entry: Entry, phase: Phase): string => {
+    const ratio = entry.median(phase) / Math.max(...peers.map((each) => each.median(phase)));
+    return entry.median(phase).toFixed(1) + (entry.isPeer ? '' : ` (${ratio.toFixed(2)}x)`);
+  };
+  const header = ['Engine', ...phases.map((phase) => TITLES[phase]), 'Busy cores', 'Peak memory, of its budget'];
+  const rows = entries.map((entry) => [
+    entry.name,
+    ...phases.map((phase) => cell(entry, phase)),
+    phases.map((phase) => entry.median(phase, 'busyCores').toFixed(1)).join(', '),
+    memoryOf(entry, fileBytes),
+  ]);
+  for (const row of [header, header.map(() => '---'), ...rows]) console.log(`| ${row.join(' | ')} |`);
 }
-console.log('\nThe budget is 1.1 times the file, plus the cache, plus 150 MB a process.');
 
-const faults = entries.flatMap((entry) =>
-  PHASES.filter((phase) => entry.median(phase, 'busyCores') < MIN_BUSY_SHARE * threads).map(
-    (phase) => `${entry.name} kept ${entry.median(phase, 'busyCores').toFixed(2)} of ${threads} cores busy in ${phase}`,
-  ),
-);
-// llama.cpp's threads spin at every barrier, so sharing a core slows it far more than it slows Octavo.
-if (wasCrowded) faults.push('other programs were using these processors');
-if (faults.length > 0) {
-  console.error(`\nThe rates and ratios are void: ${faults.join('; ')}.`);
-  process.exitCode = 1;
-} else if (values.chart) {
+function writeChart(entries: readonly Entry[], model: string): void {
   const path = packagePath('docs/bench-cpu.svg');
   const chart = drawChart({
     title: 'Octavo and llama.cpp on a CPU, in tokens a second',
-    panels: ['Prefill', 'Decoding', `${STREAMS} streams`],
-    rows: entries.map((entry) => ({
-      name: entry.name,
-      isPeer: [flashOn, flashOff].includes(entry),
-      rates: PHASES.map((phase) => entry.results.map(({ rates }) => rates[phase])),
+    panels: PHASES.map((phase) => TITLES[phase]),
+    rows: entries.map(({ name, isPeer, results }) => ({
+      name,
+      isPeer,
+      rates: PHASES.map((phase) => results.map(({ rates }) => rates[phase])),
     })),
     notes: [
-      `${cpus()[0]?.model}, ${threads} threads. Model: ${values.model}, ${megabytes(fileBytes)}. Peer: node-llama-cpp ${PEER_VERSION}.`,
+      `${cpus()[0]?.model}, ${threads} threads. Model: ${model}. Peer: node-llama-cpp ${PEER_VERSION}.`,
       `Bars are medians of ${rounds} round(s), and whiskers span the slowest to the fastest. Each panel has its own scale, from zero.`,
     ],
   });
   writeFileSync(path, chart);
-  console.log(`\nThe chart is in ${path}.`);
+  console.log(`The chart is in ${path}.`);
 }
+
+async function runCase(name: string, { about, path, workload: sizes }: Case): Promise<void> {
+  const modelPath = path();
+  const { vocabulary, bytesPerToken, macsPerPromptToken } = costsOf(modelPath);
+  const workload = { ...sizes, vocabulary };
+  const entries = entriesOf(name, modelPath, workload);
+  const [bandwidths, int8Rates, faults] = [[] as number[], [] as number[], [] as string[]];
+  for (let round = 0; round < rounds; round++) {
+    bandwidths.push(readBandwidth());
+    int8Rates.push(int8Rate());
+    faults.push(...(await runRound(entries, round, workload, threads)));
+  }
+  faults.push(...idleEngines(entries, workload, threads));
+
+  const fileBytes = statSync(modelPath).size;
+  const model = `${about}, ${megabytes(fileBytes)}`;
+  console.log(`\n${name}: ${model}\n`);
+  printTable(entries, phasesOf(workload), fileBytes);
+  const [bandwidth, peak, ours] = [percentile(bandwidths, 0.5), percentile(int8Rates, 0.5), entries[0] as Entry];
+  console.log(`
+Memory reads at ${(bandwidth / 1e9).toFixed(1)} GB/s. At ${megabytes(bytesPerToken)} of weights a token, decoding is at ${percent((ours.median('decode') * bytesPerToken) / bandwidth)} of that.
+The peak int8 rate is ${(peak / 1e9).toFixed(0)} billion multiply-adds a second. At ${(macsPerPromptToken / 1e6).toFixed(0)} million a token, prefill is at ${percent((ours.median('prefill') * macsPerPromptToken) / peak)} of that.`);
+  if (faults.length > 0) {
+    console.error(`These rates and ratios are void: ${[...new Set(faults)].join('; ')}.`);
+    process.exitCode = 1;
+  } else if (values.chart && name === MAIN_CASE) writeChart(entries, model);
+}
+
+console.log(`${cpus()[0]?.model}, ${threads} threads, node-llama-cpp ${PEER_VERSION}.`);
+console.log(`Medians of ${rounds} round(s) in tok/s, with the ratio to llama.cpp's better setting.`);
+for (const name of names) await runCase(name, CASES[name] as Case);

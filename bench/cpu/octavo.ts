@@ -5,10 +5,10 @@ import { sumOf } from '../../src/bench/sum.js';
 import { MIB } from '../../src/units.js';
 import { startServer } from '../../test/support/server.js';
 import { cpuSeconds, peakResidentBytes, withDescendants } from '../processes.js';
-import { type Arrival, CONTEXT, type Contender } from './workload.js';
+import { type Arrival, type Contender, TOP_K } from './workload.js';
 
 /** On each rank. */
-export const CACHE_BYTES = 32 * MIB;
+export const CACHE_BYTES = 128 * MIB;
 
 export interface Setup {
   readonly modelPath: string;
@@ -16,6 +16,7 @@ export interface Setup {
   readonly ranks: number;
   /** On each rank. */
   readonly threads: number;
+  readonly context: number;
 }
 
 export interface PeakMemory {
@@ -30,10 +31,10 @@ function peakMemory(server: number): PeakMemory {
 }
 
 export async function withOctavo<T>(
-  { modelPath, dtype, ranks, threads }: Setup,
+  { modelPath, dtype, ranks, threads, context }: Setup,
   use: (contender: Contender) => Promise<T>,
 ): Promise<T & { memory: PeakMemory }> {
-  const flags = { dtype, tp: ranks, threads, 'max-model-len': CONTEXT, 'kv-cache-memory-bytes': CACHE_BYTES };
+  const flags = { dtype, tp: ranks, threads, 'max-model-len': context, 'kv-cache-memory-bytes': CACHE_BYTES };
   const server = await startServer([
     modelPath,
     ...['--device=cpu', '--served-model-name=bench', '--no-enable-prefix-caching', '--speculative-config.method=none'],
@@ -45,7 +46,7 @@ export async function withOctavo<T>(
       cpuSeconds: () => sumOf(withDescendants(server.pid), cpuSeconds),
       async generate(prompts, tokens, temperature, onFirstTokens) {
         const request = { model: 'bench', prompt: [...prompts], max_tokens: tokens, temperature, seed: 1 };
-        const extras = { ignore_eos: true, return_token_ids: true };
+        const extras = { top_k: TOP_K, ignore_eos: true, return_token_ids: true };
         const streams = prompts.map((): Arrival[] => []);
         for await (const chunk of await client.completions.create({ ...request, ...extras, stream: true })) {
           const time = performance.now();

@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { packagePath } from '../../src/package-root.js';
 import { cpuSeconds } from '../processes.js';
-import { type Arrival, CONTEXT, type Contender, STREAMS } from './workload.js';
+import { type Arrival, type Contender, STREAM_CONTEXT, STREAMS, TOP_K } from './workload.js';
 
 export const PEER_VERSION = '3.22.3';
 
@@ -25,6 +25,16 @@ interface Package {
   getLlama(options: object): Promise<Llama>;
 }
 
+interface Setup {
+  readonly modelPath: string;
+  readonly threads: number;
+  readonly flashAttention: boolean;
+  readonly context: number;
+}
+
+/** llama.cpp's own default. */
+const BATCH_SIZE = 512;
+
 /** Installs the peer into the build folder on first use, without its builds for GPUs. */
 export async function installPeer(): Promise<Package> {
   const folder = packagePath(`.build/peer-${PEER_VERSION}`);
@@ -40,25 +50,30 @@ export async function installPeer(): Promise<Package> {
 
 export async function withPeer<T>(
   peer: Package,
-  { modelPath, threads, flashAttention }: { modelPath: string; threads: number; flashAttention: boolean },
+  { modelPath, threads, flashAttention, context }: Setup,
   use: (contender: Contender) => Promise<T>,
 ): Promise<T> {
   // Any other `maxThreads` is split between the two contexts, even while one is idle. Each context sets its own.
   const llama = await peer.getLlama({ gpu: false, build: 'never', maxThreads: 0, logLevel: 'error' });
   try {
     const model = await llama.loadModel({ modelPath });
-    const openSequences = async (sequences: number): Promise<Sequence[]> => {
-      const sizes = { sequences, contextSize: CONTEXT, batchSize: CONTEXT };
-      const context = await model.createContext({ ...sizes, threads, flashAttention });
-      return Array.from({ length: sequences }, () => context.getSequence());
+    const openSequences = async (sequences: number, contextSize: number): Promise<Sequence[]> => {
+      const opened = await model.createContext({
+        sequences,
+        contextSize,
+        batchSize: BATCH_SIZE,
+        threads,
+        flashAttention,
+      });
+      return Array.from({ length: sequences }, () => opened.getSequence());
     };
     // A lone stream has a context of its own, so that it pays nothing for the others' cache.
-    const [one, many] = [await openSequences(1), await openSequences(STREAMS)];
+    const [one, many] = [await openSequences(1, context), await openSequences(STREAMS, STREAM_CONTEXT)];
     return await use({
       cpuSeconds: () => cpuSeconds(process.pid),
       async generate(prompts, tokens, temperature, onFirstTokens) {
         const sequences = prompts.length === 1 ? one : many;
-        const sampling = { temperature, topK: 0, topP: 1, yieldEogToken: true };
+        const sampling = { temperature, topK: TOP_K, topP: 1, yieldEogToken: true };
         const generators = prompts.map((prompt, i) =>
           (sequences[i] as Sequence).evaluate(prompt, { ...sampling, seed: i + 1 }),
         );

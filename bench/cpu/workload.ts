@@ -1,11 +1,22 @@
 // What every engine is asked to do, and how its timings become rates.
 import { Random } from '../../test/support/random.js';
 
-export const PROMPT_TOKENS = 256;
 export const DECODED_TOKENS = 32;
 export const STREAMS = 8;
-export const CONTEXT = 512;
+/** llama.cpp's default. With none, it sorts the whole vocabulary for each token. */
+export const TOP_K = 40;
 const STREAM_PROMPT_TOKENS = 8;
+const WARM_UP_TOKENS = 96;
+
+export interface Workload {
+  readonly promptTokens: number;
+  /** Whether several streams are timed too. Their prompts are short whatever the lone stream's is. */
+  readonly withStreams: boolean;
+  readonly vocabulary: number;
+}
+
+export const STREAM_CONTEXT = 512;
+export const contextOf = ({ promptTokens }: Workload): number => promptTokens + 256;
 
 export interface Arrival {
   readonly token: number;
@@ -31,8 +42,11 @@ export interface Contender {
 export const PHASES = ['prefill', 'decode', 'streams'] as const;
 export type Phase = (typeof PHASES)[number];
 
+export const phasesOf = ({ withStreams }: Workload): Phase[] =>
+  PHASES.filter((phase) => withStreams || phase !== 'streams');
+
 export interface Measurement {
-  /** In tokens a second. */
+  /** In tokens a second. Both are 0 for a phase that the workload lacks. */
   readonly rates: Readonly<Record<Phase, number>>;
   readonly busyCores: Readonly<Record<Phase, number>>;
 }
@@ -74,9 +88,11 @@ function coreMeter(contender: Contender): () => number {
   };
 }
 
-async function runWorkload(contender: Contender, seed: number, vocabulary: number): Promise<Measurement> {
-  const long = prompts(2 * seed + 1, 1, PROMPT_TOKENS, vocabulary);
-  const short = prompts(2 * seed + 2, STREAMS, STREAM_PROMPT_TOKENS, vocabulary);
+/** It starts with an untimed prompt, in which an engine that maps its file touches the experts. */
+export async function measure(contender: Contender, round: number, workload: Workload): Promise<Measurement> {
+  const { promptTokens, withStreams, vocabulary } = workload;
+  await contender.generate(prompts(3 * round + 1, 1, WARM_UP_TOKENS, vocabulary), 4, 1);
+  const long = prompts(3 * round + 2, 1, promptTokens, vocabulary);
   const busyCores = { prefill: 0, decode: 0, streams: 0 };
   const busySince = coreMeter(contender);
   const start = performance.now();
@@ -84,15 +100,13 @@ async function runWorkload(contender: Contender, seed: number, vocabulary: numbe
     busyCores.prefill = busySince();
   });
   busyCores.decode = busySince();
-  const together = await contender.generate(short, DECODED_TOKENS + 1, 1, busySince);
-  busyCores.streams = busySince();
   const firstArrival = alone[0]?.[0] as Arrival;
-  const prefill = (1000 * PROMPT_TOKENS) / (firstArrival.time - start);
-  return { rates: { prefill, decode: decodingRate(alone), streams: decodingRate(together) }, busyCores };
-}
-
-/** The whole workload runs once untimed, on other prompts: an engine that maps its file has then touched every expert. */
-export async function measure(contender: Contender, round: number, vocabulary: number): Promise<Measurement> {
-  await runWorkload(contender, 2 * round, vocabulary);
-  return runWorkload(contender, 2 * round + 1, vocabulary);
+  const prefill = (1000 * promptTokens) / (firstArrival.time - start);
+  const rates = { prefill, decode: decodingRate(alone), streams: 0 };
+  if (withStreams) {
+    const short = prompts(3 * round + 3, STREAMS, STREAM_PROMPT_TOKENS, vocabulary);
+    rates.streams = decodingRate(await contender.generate(short, DECODED_TOKENS + 1, 1, busySince));
+    busyCores.streams = busySince();
+  }
+  return { rates, busyCores };
 }

@@ -1,6 +1,6 @@
 // Each check takes a running server, and gives its figures or throws.
 import { checkLogprobs, describeResult, type Reference } from '../support/conformance/check-logprobs.js';
-import { pathOf, type QuantType, readText, runProgram } from './files.js';
+import { pathOf, type QuantType, readText, runProgram } from '../support/real-model.js';
 
 const PERPLEXITY = { chunks: 4, length: 512, tolerance: 0.01 };
 

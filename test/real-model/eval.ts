@@ -1,8 +1,8 @@
 // `octavo eval` against llama-perplexity: each measures what Q4_K_M costs beside Q8_0.
 import { rmSync } from 'node:fs';
 import type { EvalReport } from '../../src/eval/report.js';
+import { pathOf, runProgram } from '../support/real-model.js';
 import { runCli } from '../support/server.js';
-import { pathOf, runProgram } from './files.js';
 
 const [CHUNKS, CONTEXT] = ['4', '512'];
 const TOLERANCES = { perplexity: 0.01, 'KL divergence': 0.1 };
@@ -22,7 +22,13 @@ async function ours(type: string, ...words: string[]): Promise<EvalReport> {
   return JSON.parse(stdout) as EvalReport;
 }
 
-function theirs(type: string, ...words: string[]): string {
+/**
+ * llama.cpp rounds as Octavo does in each mode. From 32 rows on it hands a matmul to BLAS, which does not round the
+ * activations. With fewer, its own kernels round them to int8.
+ */
+const MICRO_BATCH: Readonly<Record<string, string>> = { float16: CONTEXT, auto: '16' };
+
+function theirs(type: string, dtype: string, ...words: string[]): string {
   const text = [
     '-f',
     pathOf('prose.txt'),
@@ -30,6 +36,8 @@ function theirs(type: string, ...words: string[]): string {
     CONTEXT,
     '-b',
     CONTEXT,
+    '-ub',
+    MICRO_BATCH[dtype] as string,
     '--chunks',
     CHUNKS,
     '--no-warmup',
@@ -42,7 +50,7 @@ function theirs(type: string, ...words: string[]): string {
 export async function checkEval(dtype: string): Promise<string> {
   const base = await ours('Q8_0', '--dtype', dtype, '--save', pathOf('base.eval'));
   const { perplexity, against } = await ours('Q4_K_M', '--dtype', dtype, '--against', pathOf('base.eval'));
-  const [theirBase, theirCost] = [theirs('Q8_0'), theirs('Q4_K_M', '--kl-divergence')];
+  const [theirBase, theirCost] = [theirs('Q8_0', dtype), theirs('Q4_K_M', dtype, '--kl-divergence')];
   for (const name of ['base.eval', 'base.kld']) rmSync(pathOf(name));
   const rows = [
     ['Q8_0', 'perplexity', base.perplexity.value, /Final estimate: PPL = ([\d.]+)/.exec(theirBase)],

@@ -2,11 +2,11 @@
 // Usage: npm run test:real-model [-- PATTERN], which keeps the runs whose names match, such as "cpu" or "eval".
 
 import { packagePath } from '../../src/package-root.js';
+import { makeFiles, pathOf, type QuantType, TYPES } from '../support/real-model.js';
 import { reportCheck } from '../support/report-check.js';
 import { startServer } from '../support/server.js';
 import { checkChat, checkExact, checkPerplexity, checkTokens } from './checks.js';
 import { checkEval } from './eval.js';
-import { makeFiles, pathOf, type QuantType, TYPES } from './files.js';
 
 type Checks = Readonly<Record<string, (url: string, type: QuantType) => Promise<string>>>;
 

@@ -88,8 +88,8 @@ export function writeModel(spec: ModelSpec, path: string, holes: boolean = false
 }
 
 /** The path of the named spec's model, which is made on first use and kept in the build folder. */
-export function modelPath(name: string): string {
-  const spec = readSpec(name);
+export function modelPath(name: string, changes: Partial<ModelSpec> = {}): string {
+  const spec = { ...readSpec(name), ...changes };
   const version = createHash('sha256').update(JSON.stringify(spec)).digest('hex').slice(0, 8);
   const path = packagePath(`.build/models/${name}-${version}.gguf`);
   if (existsSync(path)) return path;

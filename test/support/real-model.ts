@@ -25,7 +25,7 @@ function runRecipe(command: string, ...args: string[]): void {
   runProgram(process.env.PYTHON ?? 'python3', ['-B', packagePath('recipes/real_model.py'), command, FOLDER, ...args]);
 }
 
-export function makeFiles(): void {
+export function makeModels(): void {
   mkdirSync(FOLDER, { recursive: true });
   // The conversion writes this last.
   if (!existsSync(pathOf('mixed.json'))) runRecipe('convert');
@@ -33,6 +33,10 @@ export function makeFiles(): void {
     runProgram('llama-quantize', [pathOf('F16.gguf'), pathOf('unfinished.gguf'), type]);
     renameSync(pathOf('unfinished.gguf'), pathOf(`${type}.gguf`));
   }
+}
+
+export function makeFiles(): void {
+  makeModels();
   const lacking = TYPES.filter((type) => !existsSync(pathOf(`${type}.json`)));
   if (lacking.length > 0) runRecipe('reference', ...lacking);
 }
