@@ -18,14 +18,14 @@ namespace {
     for (int i = 0; i < args.count; i++) {
       float* output = args.outputs[i] + row;
       const Floats sum = sums[i][s] * args.scale;
-      const auto result = [&](Floats old) { return args.factors ? old + sum * args.factors[i] : sum; };
+      const auto result = [&](const float* old) { return args.factors ? load(old) + sum * args.factors[i] : sum; };
       if (valid >= kLanes) {
-        store(output, result(load(output)));
+        store(output, result(output));
       } else {
-        Floats edge{};
-        __builtin_memcpy(&edge, output, valid * sizeof(float));
-        edge = result(edge);
-        __builtin_memcpy(output, &edge, valid * sizeof(float));
+        float edge[kLanes] = {};
+        __builtin_memcpy(edge, output, valid * sizeof(float));
+        store(edge, result(edge));
+        __builtin_memcpy(output, edge, valid * sizeof(float));
       }
       sums[i][s] = Floats{};
     }
@@ -44,30 +44,45 @@ constexpr int kTileInputs = kLanes == 16 ? 8 : 4;
 // Only the 32 registers of AVX-512 hold both strips' codes at once.
 constexpr int kHeldStrips = kLanes == 16 ? kStrips : 1;
 
-// Adds the dot products of `runs` decoded runs with the inputs from `first` on, in tiles of at most kTile.
+// Some decoded runs of a panel.
+template <typename Strip>
+struct Stage {
+  const Strip (*strips)[kStrips];
+  size_t first_run, runs;
+  // Where they came from, and the bytes of each.
+  const uint8_t* source;
+  int run_bytes;
+};
+
+// Adds a stage's dot products with the inputs from `first` on, in tiles of at most kTile. The first tile prefetches:
+// in one burst while decoding, that would stall.
 template <int kTile, typename Input, typename Strip>
-[[gnu::flatten, gnu::noinline]] void add_tiles(const Strip (*stage)[kStrips], size_t runs, size_t first_run,
-                                               const MatmulArgs& args, int first, Sums& sums) {
+[[gnu::flatten, gnu::noinline]] void add_tiles(const Stage<Strip>& stage, const MatmulArgs& args, int first,
+                                               Prefetcher& read_ahead, Sums& sums) {
+  const auto [strips, first_run, runs, source, run_bytes] = stage;
   for (; first + kTile <= args.count; first += kTile) {
     const Input* inputs[kTile];
-    OCTAVO_UNROLL for (int i = 0; i < kTile; i++) inputs[i] =
-        static_cast<const Input*>(args.inputs[first + i]) + first_run;
+    OCTAVO_UNROLL for (int i = 0; i < kTile; i++) {
+      inputs[i] = static_cast<const Input*>(args.inputs[first + i]) + first_run;
+    }
     _Pragma("GCC unroll 1") for (size_t run = 0; run < runs; run++) {
-      add_tile(stage[run], inputs, sums + first);
+      if (first == 0) read_ahead.advance(source + run * run_bytes, run_bytes);
+      add_tile(strips[run], inputs, sums + first);
       OCTAVO_UNROLL for (int i = 0; i < kTile; i++) inputs[i]++;
       asm volatile("" : : : "memory");
     }
   }
   if constexpr (kTile > 1) {
-    if (first < args.count) add_tiles<(kTile > 4 ? 4 : kTile - 1), Input>(stage, runs, first_run, args, first, sums);
+    if (first < args.count) add_tiles<(kTile > 4 ? 4 : kTile - 1), Input>(stage, args, first, read_ahead, sums);
   }
 }
 
-template <TensorType kType, typename Inputs>
+template <TensorType kType, typename Inputs, bool kUnrolled>
 [[gnu::flatten, gnu::noinline]] void gemm(const MatmulArgs& args) {
   using Strip = typename Inputs::Stored;
-  constexpr int kRunBytes = kBlockBytes<kType> / kBlockRuns<kType>;
-  constexpr size_t kStageRuns = (kStageBytes + sizeof(Strip[kStrips]) - 1) / sizeof(Strip[kStrips]);
+  constexpr int kRuns = kBlockRuns<kType>, kRunBytes = kBlockBytes<kType> / kRuns;
+  constexpr bool kByBlock = kUnrolled && sizeof(Strip[kRuns][kStrips]) <= 3 * kStageBytes;
+  constexpr size_t kStageRuns = kByBlock ? kRuns : (kStageBytes - 1) / sizeof(Strip[kStrips]) + 1;
   const size_t runs = args.cols / kRun;
   const int panels = panels_of(args);
   Prefetcher read_ahead(args.panels, panels * runs * kRunBytes);
@@ -77,22 +92,26 @@ template <TensorType kType, typename Inputs>
     const uint8_t* blocks = args.panels + panel * runs * kRunBytes;
     for (size_t first = 0; first < runs; first += kStageRuns) {
       const size_t count = runs - first < kStageRuns ? runs - first : kStageRuns;
-      Strip stage[kStageRuns][kStrips];
-      _Pragma("GCC unroll 1") for (size_t run = first; run < first + count; run++) {
-        read_ahead.advance(blocks + run * kRunBytes, kRunBytes);
-        const uint8_t* block = blocks + run / kBlockRuns<kType> * kBlockBytes<kType>;
-        _Pragma("GCC unroll 1") for (int s = 0; s < kStrips; s++) {
-          Inputs::decode_into(stage[run - first][s], {block + s * kStripBlockBytes<kType>}, run % kBlockRuns<kType>);
+      const uint8_t* source = blocks + first * kRunBytes;
+      Strip strips[kStageRuns][kStrips];
+      _Pragma("GCC unroll 1") for (int s = 0; s < kStrips; s++) {
+        const size_t at = s * kStripBlockBytes<kType>;
+        if constexpr (kByBlock) {
+          OCTAVO_UNROLL for (int run = 0; run < kRuns; run++) Inputs::decode_into(strips[run][s], {source + at}, run);
+        } else {
+          _Pragma("GCC unroll 1") for (size_t run = first; run < first + count; run++) {
+            Inputs::decode_into(strips[run - first][s], {blocks + run / kRuns * kBlockBytes<kType> + at}, run % kRuns);
+          }
         }
       }
-      add_tiles<kTileInputs, typename Inputs::Input>(stage, count, first, args, 0, sums);
+      const Stage<Strip> stage{strips, first, count, source, kRunBytes};
+      add_tiles<kTileInputs, typename Inputs::Input>(stage, args, 0, read_ahead, sums);
     }
     finish_panel(args, panel * kStrips * kLanes, sums);
   }
 }
 
-// For one or two inputs, where the decoded weights stay in registers. With a block's runs unrolled, its shifts are
-// constants and its scales are unpacked once.
+// For one or two inputs, where the decoded weights stay in registers.
 template <TensorType kType, typename Inputs, int kCount, bool kUnrolled>
 [[gnu::flatten, gnu::noinline]] void gemv(const MatmulArgs& args) {
   using Input = typename Inputs::Input;
@@ -106,6 +125,8 @@ template <TensorType kType, typename Inputs, int kCount, bool kUnrolled>
   for (int panel = 0; panel < panels; panel++) {
     for (size_t first_run = 0; first_run < runs; first_run += kBlockRuns<kType>) {
       _Pragma("GCC unroll 1") for (int strip = 0; strip < kStrips; strip += kHeldStrips, block += kHeldBytes) {
+        // Or the compiler loads the activations once for both strips, and spills them.
+        asm volatile("" : : : "memory");
         Floats held[kCount][kHeldStrips];
         const Input* firsts[kCount];
         OCTAVO_UNROLL for (int i = 0; i < kCount; i++) {
@@ -121,8 +142,7 @@ template <TensorType kType, typename Inputs, int kCount, bool kUnrolled>
           }
           OCTAVO_UNROLL for (int i = 0; i < kCount; i++) inputs[i] = firsts[i] + run;
           add_tile(strips, inputs, held);
-          // Keeps the compiler from starting every run at once, which spills.
-          asm volatile("" : : : "memory");
+          OCTAVO_UNROLL for (int n = 0; n < kCount * kHeldStrips; n++) pin(held[n / kHeldStrips][n % kHeldStrips]);
         };
         if constexpr (kUnrolled) {
           OCTAVO_UNROLL for (size_t run = 0; run < kBlockRuns<kType>; run++) add_run(run);
@@ -138,13 +158,14 @@ template <TensorType kType, typename Inputs, int kCount, bool kUnrolled>
   }
 }
 
+// With a block's runs unrolled, its shifts are constants and its scales are unpacked once.
 template <TensorType kType, typename Inputs, bool kUnrolled = false>
 void multiply(const MatmulArgs& args) {
   if (args.count == 1) return gemv<kType, Inputs, 1, kUnrolled>(args);
   if constexpr (kUnrolled) {
     if (args.count == 2) return gemv<kType, Inputs, 2, kUnrolled>(args);
   }
-  gemm<kType, Inputs>(args);
+  gemm<kType, Inputs, kUnrolled>(args);
 }
 
 template <TensorType kType, bool kVnni>
