@@ -3,7 +3,7 @@
 # Usage: vllm-router.sh URL... [-- more of the router's flags]
 # Start the replicas with --shutdown-delay 5, so that this notices their SIGTERM before they refuse anything.
 #
-#   POLICY=cache_aware  the default: it remembers where it sent each text, and needs nothing of the replicas
+#   POLICY=cache_aware  the default: it remembers where it sent each chat, and needs no flags on the replicas
 #   POLICY=kv_aware     it follows each replica's cache. Set MODEL to the served name, and start the replicas with
 #     --kv-events-config '{"enable_kv_cache_events": true, "endpoint": "tcp://*:5557", "replay_endpoint": "tcp://*:5558"}'
 #     Those ports give out the prompts' tokens and ask for no key: let only the router reach them.
@@ -25,9 +25,12 @@ done
 [ $# -eq 0 ] || shift
 
 set -f
+# The temperature is in tokens. At 0, one idle replica would win every new conversation. The router does not read
+# messages, so those follow their session's id.
 # shellcheck disable=SC2086
 if [ "$policy" = kv_aware ]; then
-  set -- $sources --kv-event-model "${MODEL:?name the served model}" --kv-event-block-size "${BLOCK_SIZE:-64}" "$@"
+  set -- $sources --kv-event-model "${MODEL:?name the served model}" --kv-event-block-size "${BLOCK_SIZE:-64}" \
+    --router-temperature "${BLOCK_SIZE:-64}" --kv-aware-session-affinity-ttl-secs 3600 "$@"
 fi
 
 # With the router's own intervals, it would take minutes to notice that a replica has gone or come back.

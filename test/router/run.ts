@@ -3,7 +3,7 @@
 import { spawnSync } from 'node:child_process';
 import { reportCheck } from '../support/report-check.js';
 import { startServer } from '../support/server.js';
-import { checkKill, checkRollingUpdate, hitRate, PAGES } from './checks.js';
+import { checkKill, checkRollingUpdate, checkSessions, hitRate, PAGES } from './checks.js';
 import { Fleet, flagsFor } from './fleet.js';
 
 const LEAST_SHARE = 0.9;
@@ -29,6 +29,7 @@ for (const policy of process.argv.length > 2 ? process.argv.slice(2) : [CONTROL,
   }
   const others = {
     'hit rate, one request at a time': () => checkHits(1),
+    ...(policy === 'kv_aware' && { 'sessions of messages': checkSessions }),
     kill: checkKill,
     'rolling update': checkRollingUpdate,
     'hit rate after it': () => checkHits(5),
