@@ -143,6 +143,8 @@ template <TensorType kType, typename Inputs, int kCount, bool kUnrolled>
           OCTAVO_UNROLL for (int i = 0; i < kCount; i++) inputs[i] = firsts[i] + run;
           add_tile(strips, inputs, held);
           OCTAVO_UNROLL for (int n = 0; n < kCount * kHeldStrips; n++) pin(held[n / kHeldStrips][n % kHeldStrips]);
+          // With two strips, the fields that runs share do not fit the registers, and are best loaded again.
+          if (kHeldStrips > 1) asm volatile("" : : : "memory");
         };
         if constexpr (kUnrolled) {
           OCTAVO_UNROLL for (size_t run = 0; run < kBlockRuns<kType>; run++) add_run(run);
