@@ -10,7 +10,7 @@ export interface Case {
   /** Makes the file on first use. */
   path(): string;
   readonly workload: Omit<Workload, 'vocabulary'>;
-  /** Without it llama.cpp is slower in every phase, and takes minutes for a round. */
+  /** llama.cpp is no faster without it in any phase, and its rounds are long. */
   readonly needsFlashAttention?: boolean;
 }
 
@@ -28,11 +28,13 @@ export const CASES: Readonly<Record<string, Case>> = {
     about: 'the slice in IQ2_XXS, IQ2_XS and IQ2_S',
     path: () => sliceIn({ ffn_down: 'IQ2_S', attn_: 'IQ2_XS', '.': 'IQ2_XXS' }),
     workload: SHORT,
+    needsFlashAttention: true,
   },
   iq3: {
     about: 'the slice in IQ3_XXS and IQ3_S',
     path: () => sliceIn({ 'ffn_down|attn_': 'IQ3_S', '.': 'IQ3_XXS' }),
     workload: SHORT,
+    needsFlashAttention: true,
   },
   flash: { about: "layers at GLM-5.3-Flash's width", path: () => modelPath('bench-glm5-next-slice'), workload: SHORT },
   long: {
